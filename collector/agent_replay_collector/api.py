@@ -10,8 +10,8 @@ from starlette.routing import BaseRoute, Route
 from otel_agent_replay import __version__
 from otel_agent_replay.app.remote.client import LIVE
 from otel_agent_replay.model.run import Run, replay_id
-from otel_agent_replay.store.values import json_text
 from otel_agent_replay.wire import bundle
+from otel_agent_replay.wire.strict_json import json_text
 
 from . import api_audit, api_exports, api_requests, api_retention, openapi
 from .api_errors import ApiError

@@ -16,8 +16,8 @@ from otel_agent_replay.model.run import Run
 from otel_agent_replay.store import derive, inbox, names
 from otel_agent_replay.store.folder import Store
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.values import json_text
 from otel_agent_replay.wire import spool
+from otel_agent_replay.wire.strict_json import json_text
 
 from . import witness
 from .api_errors import ApiError

@@ -12,7 +12,7 @@ from otel_agent_replay.app.remote.client import NoSuchRun
 from otel_agent_replay.app.retention import holding, removing
 from otel_agent_replay.app.retention.holding import Json
 from otel_agent_replay.store.folder import Store
-from otel_agent_replay.store.values import json_text
+from otel_agent_replay.wire.strict_json import json_text
 
 from . import api_requests
 from .api_errors import ApiError

@@ -13,8 +13,8 @@ from typing import Any
 
 from otel_agent_replay import config
 from otel_agent_replay.config import limits, settings
+from otel_agent_replay.errors import warn
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.problems import warn
 from otel_agent_replay.store.results import to_cell
 from otel_agent_replay.wire import sealing
 

@@ -29,7 +29,7 @@ from otel_agent_replay.model.run import Run, moment
 from otel_agent_replay.store import engine, names, search
 from otel_agent_replay.store.folder import Store
 from otel_agent_replay.store.results import MALFORMED, from_cell, to_cell
-from otel_agent_replay.store.values import json_text
+from otel_agent_replay.wire.strict_json import json_text
 
 from . import confinement
 from .api_errors import ApiError

@@ -2,9 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 from urllib.parse import urlsplit
 
+from ..config.dotenv import from_dotenv
 from ..errors import AgentReplayError
 from ..providers.registry import is_provider
 from ..redact.placeholders import PLACEHOLDER
@@ -87,12 +87,3 @@ class Addresser:
                 return value
         wanted = " or ".join(dict.fromkeys(holders)) or "the model's API key"
         raise AgentReplayError(f"A live call needs a key, and recordings hold none. Set {wanted}.")
-
-
-def from_dotenv(name: str) -> str | None:
-    with suppress(OSError), open(".env", encoding="utf-8-sig", errors="replace") as file:
-        found = re.search(
-            rf"""^(?:export )?{re.escape(name)} ?= ?["']?([^\s"']+)""", file.read(), re.MULTILINE
-        )
-        return found[1] if found else None
-    return None

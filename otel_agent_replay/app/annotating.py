@@ -95,7 +95,7 @@ def _rewrite(path: str, span: Span) -> None:
     """The file keeps only the newest of each kind."""
     from .. import __version__
     from ..wire import attributes, bundle
-    from .transfer import save_file
+    from ..wire.files import save_file
 
     if not bundle.is_bundle(path):
         raise AgentReplayError(

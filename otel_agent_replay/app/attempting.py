@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .. import config
 from ..errors import AgentReplayError
+from ..errors import warn as log
 from ..model.span import Span
 from ..replay.plan import Plan
-from ..store import files, temporary
-from ..store.problems import warn as log
-from ..wire import spool, spool_reading, store_key
+from ..store import temporary
+from ..wire import files, spool, spool_reading, store_key
 from .judging import Case, case_of
 from .launching import afresh, forget, launched
 from .planning import Options

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import AgentReplayError
+from ..errors import AgentReplayError, warn
 from ..store.audit.acting import action, actor
 from ..store.audit.chain import Chain, Checkpoint, Report
 from ..store.audit.log import Log
 from ..store.audit.rows import Link, Row
 from ..store.folder import Store
-from ..store.problems import Unavailable, warn
+from ..store.problems import Unavailable
 from ..wire import sealing
 from .catching_up import catch_up
 

@@ -63,8 +63,7 @@ def start_alone(*, everywhere: bool) -> Session:
 
 def _ship(process: Process) -> None:
     """Under a launcher, that does it."""
-    from ..errors import AgentReplayError
-    from ..store.problems import warn
+    from ..errors import AgentReplayError, warn
     from .remote import address
     from .remote.shipping import Shipper
 

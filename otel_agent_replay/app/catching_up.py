@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from ..config import limits
-from ..errors import AgentReplayError
+from ..errors import AgentReplayError, warn
 from ..model.span import Span
-from ..store import erasing, files, inbox, merging, publishing
+from ..store import erasing, inbox, merging, publishing
 from ..store.audit.waiting import settle
 from ..store.folder import Store
-from ..store.problems import Damaged, Unavailable, Unreachable, warn
-from ..wire import spool, spool_reading
+from ..store.problems import Damaged, Unavailable, Unreachable
+from ..wire import files, spool, spool_reading
 
 # A batch becomes one segment. Its files stay open, and its spans in memory, until that commits.
 _BATCH_FILES = 128

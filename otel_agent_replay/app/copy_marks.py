@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from ..errors import AgentReplayError
-from ..store import files, marks
+from ..store import marks
 from ..store.folder import Store
 from ..store.layout import Layout
-from ..wire import store_key
-from ..wire.folders import make_private_folder
+from ..wire import files, store_key
+from ..wire.files import make_private_folder
 from ..wire.sealing import Key
 
 VERSION = 1

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from .. import config
 from ..errors import AgentReplayError
-from ..store import copying, files, inbox, temporary
+from ..store import copying, inbox, temporary
 from ..store.catalog import ONLY_MACHINE
 from ..store.folder import MACHINE, Store, machine_of
 from ..store.layout import Layout, placing
 from ..store.problems import Damaged
-from ..wire import spool, spool_reading, store_key
+from ..wire import files, spool, spool_reading, store_key
 from ..wire.sealing import Key
 from ..wire.spool_lines import Lines
 from .catching_up import catch_up_or_raise

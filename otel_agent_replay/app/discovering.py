@@ -127,7 +127,7 @@ def _remembered() -> dict[str, Any]:
 
 
 def _remember(seen: dict[str, Any]) -> None:
-    from .transfer import save_file
+    from ..wire.files import save_file
 
     os.makedirs(config.home(), 0o700, exist_ok=True)
     memory = json.dumps({"for": _key(), "logs": seen}).encode()

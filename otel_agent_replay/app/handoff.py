@@ -15,9 +15,9 @@ from ..export.redacting import redacted
 from ..model.run import Run
 from ..model.verdict import Verdict
 from ..store.derive import label
+from ..wire.files import save_file
 from . import auditing
 from .reading import is_file, load_run
-from .transfer import save_file
 from .verify import history
 
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from .. import config
@@ -13,14 +13,15 @@ from ..ingest.rebuilt import by_trace
 from ..model.run import Run
 from ..model.span import Span
 from ..store import intake, search, temporary
+from ..store.folder import Store
 from ..wire import bundle
 from ..wire.otlp_files import OtlpFile, is_otlp
 from .catching_up import current_store
 from .logs import LogFile
 from .reading import remote_client
-from .retention.anywhere import erased_among
 from .scrubbing import scrub_spans, scrubber_for
 
+_IDS_AT_ONCE = 200
 _BATCH_BYTES = 16 * MIB
 _BATCH_SPANS = 20_000
 _BUNDLE_RATIO = 8  # roughly what its compression saves
@@ -168,3 +169,15 @@ def _batches(parts: Iterable[_Part]) -> Iterator[list[Span]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def erased_among(trace_ids: list[str]) -> set[str]:
+    if not (client := remote_client()):
+        with Store(config.home()) as store:
+            return store.catalog.tombstones.among(trace_ids)
+    found: set[str] = set()
+    with suppress(AgentReplayError):  # an older collector has erased nothing
+        for at in range(0, len(trace_ids), _IDS_AT_ONCE):
+            asked = {"traces": ",".join(trace_ids[at : at + _IDS_AT_ONCE])}
+            found.update(client.call("GET", "erased", "erased", asked)["erased"])
+    return found

@@ -10,14 +10,13 @@ from contextlib import contextmanager
 
 from .. import config
 from ..config import limits
-from ..errors import AgentReplayError
+from ..errors import AgentReplayError, warn
 from ..ingest.logs import formats
 from ..ingest.logs.session import Log
 from ..ingest.logs.source import Source
 from ..ingest.logs.spans import spans_of
 from ..model.run import Run
 from ..model.span import Span
-from ..store.problems import warn
 
 _WORTH_A_BAR = 20 * limits.MIB
 _WORTH_A_LINE = 200 * limits.MIB  # where stderr is no terminal

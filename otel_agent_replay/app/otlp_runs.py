@@ -2,11 +2,10 @@
 
 import shlex
 
-from ..errors import AgentReplayError
+from ..errors import AgentReplayError, warn
 from ..ingest.stitching import runs_among
 from ..model.span import Span
 from ..store.derive import run_of
-from ..store.problems import warn
 from ..wire.otlp_files import OtlpFile
 from .logs import several
 

@@ -6,9 +6,9 @@ from ..compare import Comparison
 from ..export.html.document import Document, diff_document, run_document
 from ..export.html.page import page
 from ..model.run import Run
+from ..wire.files import save_file
 from .auditing import exported
 from .reading import load_run
-from .transfer import save_file
 
 
 class Saved(NamedTuple):

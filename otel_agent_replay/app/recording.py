@@ -5,9 +5,9 @@ Every recording pays for what this imports, so the run model and `dataclasses` w
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .. import config
 from ..errors import AgentReplayError
@@ -16,12 +16,9 @@ from ..record.resource import agent_name
 from ..wire import attributes as names
 from ..wire import spool
 from ..wire.spool_lines import Lines
-from . import alerts, proxy
+from . import proxy
 from .child import hooked_environment, run_child
 from .root_span import RootSpan
-
-if TYPE_CHECKING:
-    from .failures import FailedRun
 
 _NOT_HOOKED = (
     "No Python process was recorded, and no Node process. The command must start Python 3.11 or later with "
@@ -30,10 +27,16 @@ _NOT_HOOKED = (
 )
 
 
+class Watcher(Protocol):
+    """Work that goes on beside the agent until it ends, such as sending alerts."""
+
+    def close(self, *, failed: bool) -> None: ...
+
+
 class Recording(NamedTuple):
     exit_code: int
     trace_id: str | None = None  # None if nothing was kept
-    failure: "FailedRun | None" = None
+    summary: str = ""  # of a failed run
     problem: str = ""
     warnings: Sequence[str] = ()
 
@@ -55,7 +58,9 @@ def record(
     labels: dict[str, Any],
     *,
     failures_only: bool,
-    proxied: bool = False,
+    proxied: bool,
+    watch: Callable[[RootSpan], Watcher | None],
+    assess: Callable[[RootSpan], tuple[bool, str]],
 ) -> Recording:
     command = with_interpreter(command)
     if config.disabled():
@@ -79,11 +84,7 @@ def record(
         from .remote.shipping import Shipper
 
         shipper = Shipper(root.handover.home)
-    lookout = None
-    if alerts.are_sent_from_here(root.handover.home):
-        from .alerts.prompting import Lookout
-
-        lookout = Lookout(root.handover.home, root.writer.path)
+    watcher = watch(root)
     seed = os.environ.get("PYTHONHASHSEED", "")
     seed = seed if seed.isdecimal() else str(int.from_bytes(os.urandom(4)) or 1)
     try:
@@ -94,7 +95,7 @@ def record(
     except AgentReplayError:
         root.writer.erase()
         raise
-    problem, failure, failed = "", None, bool(ended.code)
+    problem, summary, failed = "", "", bool(ended.code)
     with suppress(OSError):
         hooked, declared = _holds(root.writer.path, f'"{names.KIND}":"interpreter"', f'"{names.FAILURE}":')
         if not hooked:
@@ -103,12 +104,10 @@ def record(
             problem = proxy.NO_CALL
         root.end(ended)
         if ended.code or declared:
-            from .failures import failure_in
-
-            failed, failure = failure_in(root.writer.path, root.handover.parent, is_shipped=bool(shipper))
+            failed, summary = assess(root)
     kept = root.settle(failed=failed)
-    if lookout:
-        lookout.close(failed=failed)
+    if watcher:
+        watcher.close(failed=failed)
     warnings = []
     if shipper:
         outcome = shipper.flush()
@@ -117,7 +116,7 @@ def record(
             "It stays in the spool, and the next recording or reading command sends it."
         )
         warnings = list(filter(None, [unsent, outcome.dropped_sentence()]))
-    return Recording(ended.code, root.handover.trace_id if kept else None, failure, problem, warnings)
+    return Recording(ended.code, root.handover.trace_id if kept else None, summary, problem, warnings)
 
 
 def _holds(path: str, *marks: str) -> list[bool]:

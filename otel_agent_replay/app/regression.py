@@ -35,7 +35,8 @@ def is_exported_test(source: bytes) -> bool:
 
 
 def export_test(name: str, path: str, command: list[str], *, with_earlier: bool) -> Written:
-    from .transfer import export, save_file
+    from ..wire.files import save_file
+    from .transfer import export
 
     subject = find(name)
     run = subject.run

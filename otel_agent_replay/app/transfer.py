@@ -2,15 +2,14 @@
 
 import functools
 import os
-import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .. import __version__
 from ..errors import AgentReplayError
 from ..model.span import Span
-from ..store import files
 from ..wire import bundle, sealing
+from ..wire.files import save_file
 from .auditing import exported
 from .reading import Loaded, load
 
@@ -69,22 +68,3 @@ def _duckdb(loaded: Loaded, traces: dict[str, list[Span]], path: str) -> Iterabl
             f"{path} is open in another program, or {path}.wal was left. Choose another path."
         )
     return database_of([(spans, loaded.live and key == loaded.trace_id) for key, spans in traces.items()])
-
-
-def save_file(path: str, content: Iterable[bytes]) -> int:
-    """The file is private, like the store, and a failure leaves any earlier one as it was. Gives its size."""
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device is not replaced
-            with open(path, "wb") as stream:
-                return sum(map(stream.write, content))
-        target = os.path.realpath(path)
-        fd, partial = tempfile.mkstemp(files.PARTIAL, ".", os.path.dirname(target))
-        try:
-            with open(fd, "wb") as file:
-                size = sum(map(file.write, content))
-            files.install(partial, target)
-            return size
-        finally:
-            files.remove(partial)
-    except OSError as error:
-        raise AgentReplayError(f"{path} cannot be written ({error.strerror}). Choose another path.") from None

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from .. import config
+from ..errors import warn
 from ..store import compaction, rebuilding
 from ..store.catalog import LIVE
 from ..store.folder import Store
 from ..store.parts import Spread, in_turn
-from ..store.problems import warn
 from ..store.tokens import Tokens, current_mark
 from .catching_up import catch_up
 

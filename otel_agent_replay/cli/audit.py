@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _export(form: str | None, path: str | None) -> None:
     from ..app import audit_files, auditing
-    from ..app.transfer import save_file
+    from ..wire.files import save_file
 
     links = auditing.links()
     first = list(islice(links, 1))  # so that a refusal comes before any output

@@ -100,7 +100,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _deliver(job: "Job", attempt: "Attempt", arguments: argparse.Namespace) -> None:
-    from ..app.transfer import save_file
+    from ..wire.files import save_file
 
     patch = attempt.patch.encode(errors="surrogateescape")
     if arguments.output not in (None, "-"):

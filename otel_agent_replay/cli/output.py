@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from os import environ
 from typing import Any
 
-from ..store.values import json_text
 from ..view.text import one_line
+from ..wire.strict_json import json_text
 
 _STEERING = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _CODES = {"bold": 1, "dim": 2, "marked": 7, "red": 31, "green": 32, "yellow": 33}

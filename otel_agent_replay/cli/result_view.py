@@ -9,9 +9,9 @@ from decimal import Decimal
 from typing import Any
 
 from ..store.results import Result
-from ..store.values import json_text
 from ..view.spreadsheet import Literal, csv_lines
 from ..view.text import count, local_time, one_line
+from ..wire.strict_json import json_text
 from .output import Cell, Column, Styled, print_table, width, write_json_parts
 
 _ID = re.compile(r"(rpl_)?[0-9a-f]{12,32}")

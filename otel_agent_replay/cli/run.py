@@ -3,9 +3,12 @@
 import argparse
 import sys
 
-from ..app.recording import Recording, record
+from ..app import alerts
+from ..app.recording import Recording, Watcher, record
+from ..app.root_span import RootSpan
 from ..errors import AgentReplayError
 from ..view.text import visible
+from ..wire import spool
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +45,13 @@ def run(arguments: argparse.Namespace) -> int:
         "service.version": arguments.release,
     }
     recording = record(
-        command, arguments.name, labels, failures_only=arguments.capture, proxied=arguments.proxy
+        command,
+        arguments.name,
+        labels,
+        failures_only=arguments.capture,
+        proxied=arguments.proxy,
+        watch=_watch,
+        assess=_assess,
     )
     try:
         for warning in recording.warnings:
@@ -54,13 +63,27 @@ def run(arguments: argparse.Namespace) -> int:
     return recording.exit_code
 
 
+def _watch(root: RootSpan) -> Watcher | None:
+    if not alerts.are_sent_from_here(root.handover.home):
+        return None
+    from ..app.alerts.prompting import Lookout
+
+    return Lookout(root.handover.home, root.writer.path)
+
+
+def _assess(root: RootSpan) -> tuple[bool, str]:
+    from ..app.failures import failure_in
+    from .run_summary import summary
+
+    failed, failure = failure_in(root.writer.path, root.handover.parent, is_shipped=spool.is_shipping())
+    return failed, summary(failure) if failure else ""
+
+
 def _message(recording: Recording) -> str | None:
     if recording.problem:
         return f"agent-replay: {recording.problem}"
-    if recording.failure:
-        from .run_summary import summary
-
-        return summary(recording.failure)
+    if recording.summary:
+        return recording.summary
     if recording.trace_id and sys.stderr.isatty():
         from ..model.run import replay_id
 

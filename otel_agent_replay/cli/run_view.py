@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator
 
 from ..model.run import Run, Step, is_logged, replay_id
-from ..store.values import json_text
 from ..view.gist import cost, result, tokens
 from ..view.story import cited
 from ..view.text import count, dollars, duration, local_time, number, one_line, visible
+from ..wire.strict_json import json_text
 from .blocks import print_bullets, print_failure, print_fields, print_heading
 from .diagnosis_view import print_findings
 from .output import Cell, Column, Styled, print_table, status, write_json_parts

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple
 
-from ..store.values import json_text
 from ..view.content import as_text
+from ..wire.strict_json import json_text
 from .aligning import common, stretches
 from .masking import DEPTH
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..model.run import Run
 from ..redact.placeholders import PLACEHOLDER
-from ..store.values import json_text
+from ..wire.strict_json import json_text
 
 ID, TIME, SECRET = "‹id›", "‹time›", "‹redacted›"
 DEPTH = 60  # below this, a value is compared as text

@@ -16,9 +16,9 @@ from ..config.limits import VALUE_DEPTH
 from ..model.run import Failure, Run, Step
 from ..redact import Redactor
 from ..redact.placeholders import PLACEHOLDER, highest_placeholder
-from ..store.values import json_text
 from ..view.repeats import repeated_from
 from ..view.text import count
+from ..wire.strict_json import json_text
 from .qa.playwright_actions import actions_of, passwords
 from .typed_passwords import Masker
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import warn
 from ..wire import annotations
 from . import segments
 from .catalog import Entry
 from .folder import Store
-from .problems import Conflict, Damaged, warn
+from .problems import Conflict, Damaged
 
 # What is said about a run afterwards does not make it younger.
 _AFTERWARDS = {f"agent_replay.{kind}" for kind in annotations.KINDS}

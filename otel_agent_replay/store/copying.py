@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import AgentReplayError
-from . import cells, files, ledger, marks, periods, segments, tables
+from ..wire import files
+from . import cells, ledger, marks, periods, segments, tables
 from .catalog import LIVE, ONLY_MACHINE, Catalog, Entry
 from .database import Database
 from .layout import EMPTY_SEGMENT, Layout

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from ..errors import AgentReplayError
-from . import files
+from ..wire import files
 from .layout import Layout
 from .problems import CatalogLost, TooNew, Unavailable
 

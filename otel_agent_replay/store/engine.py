@@ -10,13 +10,14 @@ from typing import Any
 
 import duckdb
 
-from ..errors import AgentReplayError
+from ..errors import AgentReplayError, warn
+from ..wire import files
 from ..wire.jsontext import printable
-from . import files, tables, views
+from . import tables, views
 from .catalog import Snapshot
 from .folder import Store
 from .layout import Layout
-from .problems import Damaged, Unavailable, warn
+from .problems import Damaged, Unavailable
 from .results import Parameters as Parameters
 from .results import Result as Result
 

@@ -8,12 +8,13 @@ import time
 from contextlib import AbstractContextManager
 
 from ..config import limits
-from ..wire import outbox, spool
-from . import files, ledger, publishing
+from ..errors import warn
+from ..wire import files, outbox, spool
+from . import ledger, publishing
 from .deliveries import Deliveries
 from .folder import Store
 from .objects import Listed, Objects
-from .problems import Damaged, warn
+from .problems import Damaged
 
 LOCK = "erasure"
 """Shared by whoever writes traces. Holds and erasures are decided by one who has it alone."""

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from ..errors import AgentReplayError
 from ..model.span import Span
 from ..wire import spool
-from ..wire.folders import make_private_folder
+from ..wire.files import make_private_folder
 from ..wire.store_key import COPYING, key_of, unfinished_copy
 from . import marks
 from .catalog import ONLY_MACHINE, Catalog, Entry

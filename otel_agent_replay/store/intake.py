@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from google.protobuf.message import DecodeError
 
 from ..config.limits import MIB
+from ..errors import warn
 from ..ingest.rebuilt import by_trace
 from ..model.span import Span
 from ..wire import otlp, otlp_logs
@@ -13,7 +14,7 @@ from . import inbox
 from .announcing import unmark_history
 from .folder import Store
 from .layout import Layout
-from .problems import TooNew, warn
+from .problems import TooNew
 from .writing import from_outside, revise
 
 # A batch becomes one segment, and is in memory some ten times over until then.

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from .. import config
 from ..errors import AgentReplayError
+from ..wire.home import catalog_path, lock_path
 from .objects import Objects
 
 Cluster = tuple[str, str]
@@ -53,7 +54,7 @@ class Layout:
         self.home, self.cluster = home, cluster_of(home)
         self.root = self.cluster[0] if self.cluster else home
         self._objects = objects
-        self.catalog = os.path.join(home, "catalog.sqlite")
+        self.catalog = catalog_path(home)
         self.inbox = os.path.join(self.root, "inbox")
         # Trino and Hive can only make a table of a whole folder.
         self.manifest = os.path.join(self.root, "manifest" if self.cluster else "", "manifest.jsonl")
@@ -68,7 +69,7 @@ class Layout:
         return self._objects
 
     def lock(self, name: str) -> str:
-        return os.path.join(self.home, "locks", name)
+        return lock_path(self.home, name)
 
     def folder(self, table: str) -> str:
         return os.path.join(self.root, "segments", table)

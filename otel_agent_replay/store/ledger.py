@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable
 
 from ..errors import AgentReplayError
-from ..wire.folders import sync
-from . import files
+from ..wire import files
+from ..wire.files import sync
 from .audit.acting import erase
 from .folder import Store
 from .holds import Hold

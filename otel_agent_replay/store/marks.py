@@ -3,7 +3,7 @@
 import os
 from contextlib import closing, suppress
 
-from . import files
+from ..wire import files
 from .database import Database
 from .layout import Layout
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, BinaryIO, NamedTuple
 
-from . import files
+from ..wire import files
 
 
 class Listed(NamedTuple):

@@ -40,10 +40,3 @@ class TooNew(AgentReplayError):
         super().__init__(
             f"{path} was written by a newer release (format {version}). Upgrade otel-agent-replay to read it."
         )
-
-
-def warn(message: str) -> None:
-    """Say it on stderr, or wherever a program that uses `open_store()` sends its logs."""
-    import logging
-
-    logging.getLogger("otel_agent_replay").warning("agent-replay: %s", message)

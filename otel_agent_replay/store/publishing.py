@@ -9,9 +9,10 @@ import zlib
 from collections.abc import Collection
 from itertools import product
 
+from ..wire import files
 from ..wire.jsontext import printable
 from ..wire.store_key import key_of
-from . import files, periods, tables, views
+from . import periods, tables, views
 from .catalog import LIVE, RETIRED, WRITING, Snapshot
 from .folder import Store
 from .layout import EMPTY_SEGMENT, Layout

@@ -5,13 +5,15 @@ from contextlib import suppress
 from itertools import chain, groupby
 
 from ..config import limits
-from . import erasing, files, ledger, publishing, segments
+from ..errors import warn
+from ..wire import files
+from . import erasing, ledger, publishing, segments
 from .audit.acting import give_up
 from .catalog import LIVE
 from .folder import Store
 from .layout import Layout, new_segment_name
 from .parts import Spread, in_turn
-from .problems import CatalogLost, warn
+from .problems import CatalogLost
 from .webhooks import Webhooks
 from .writing import from_outside, revise, unchanged
 

@@ -10,8 +10,8 @@ from ..model.message import Message
 from ..model.run import Failure, Run
 from ..model.span import Event, Link, Span
 from ..wire.jsontext import printable
+from ..wire.strict_json import json_text
 from . import tables
-from .values import json_bytes, json_text
 
 Row = dict[str, Any]
 
@@ -194,3 +194,8 @@ _CELLS: dict[str, Callable[[Any], Any]] = {
     tables.FINDING: _finding,
     tables.FINDINGS: lambda findings: list(map(_finding, findings)),
 }
+
+
+def json_bytes(value: Any, *, keep_nan: bool = False) -> bytes:
+    """`json_text` in UTF-8, as Arrow holds it."""
+    return quick_json.encoded(value) or json_text(value, keep_nan=keep_nan).encode()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from ..errors import AgentReplayError
 from ..model.run import Run
 from ..wire.jsontext import printable
+from ..wire.strict_json import json_text
 from . import tables, views
 from .folder import Store
 from .rows import run_from
-from .values import json_text
 
 if TYPE_CHECKING:
     from .engine import Connect

@@ -6,10 +6,10 @@ was made anew without them. It holds the address of the collector that last serv
 
 from dataclasses import dataclass, field
 
+from ..errors import warn
 from . import cells, marks
 from .folder import Store
 from .layout import Layout
-from .problems import warn
 
 
 @dataclass(frozen=True, slots=True)

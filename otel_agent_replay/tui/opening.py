@@ -15,9 +15,9 @@ from ..ingest.logs.spans import completed
 from ..model.run import Run, Step
 from ..redact import Redactor
 from ..store.derive import label
-from ..store.values import json_text
 from ..view.story import Story
 from ..view.text import one_line
+from ..wire.strict_json import json_text
 
 _REDACTED_WHOLE = 100_000  # characters; of a larger value, only the text that is shown
 _OVERLAP = 4000  # a secret that straddles a cut is still seen whole

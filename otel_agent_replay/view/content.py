@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ..store.values import json_text
+from ..wire.strict_json import json_text
 
 _ONE_LINE = 70
 _WORTH_INDENTING = 1_000_000  # indenting is done in Python, and would be slow past this

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..ingest.logs import edits
 from ..model.run import Run, Step
-from ..store.values import json_text
+from ..wire.strict_json import json_text
 from .content import messages_in, parts_of
 from .text import dollars, number
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from .. import config
 from ..errors import AgentReplayError
 from . import attributes as names
-from .folders import make_private_folder
+from .files import make_private_folder
 from .spool_lines import Lines
 from .writers import has_named_writer
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from ..errors import AgentReplayError
 from . import sealing
-from .folders import make_private_folder, sync
+from .files import make_private_folder, sync
 from .sealing import Cipher, Key
 
 VERSION = 1

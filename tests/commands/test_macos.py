@@ -15,7 +15,7 @@ from support.agents import ASK
 
 from otel_agent_replay import open_store
 from otel_agent_replay.app.proxy import family
-from otel_agent_replay.wire import folders
+from otel_agent_replay.wire import files
 
 AGENT = """
     import shutil, signal, subprocess, tempfile
@@ -70,5 +70,5 @@ def test_descendants_are_found_without_proc(monkeypatch):
 def test_fsync_serves_only_where_a_full_one_is_refused(monkeypatch, command, synced):
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", command, raising=False)
     monkeypatch.setattr(os, "fsync", (calls := []).append)
-    folders.sync(1)
+    files.sync(1)
     assert calls == synced

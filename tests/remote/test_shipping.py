@@ -17,7 +17,6 @@ from support.project import PATIENT, eventually, free_port, http
 
 from otel_agent_replay.app.remote import overflow
 from otel_agent_replay.ingest.assemble import assemble
-from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.writing import from_outside
 from otel_agent_replay.wire import otlp, spool
 
@@ -113,7 +112,7 @@ def test_a_full_spool_drops_its_oldest_run_and_says_so(remote, collector, monkey
         )
     monkeypatch.setattr(spool, "is_shipping", lambda: True)
     size = sum(map(os.path.getsize, spool.waiting(str(remote.home))))
-    dropped = overflow.make_room(Layout(str(remote.home)), size - 1)
+    dropped = overflow.make_room(str(remote.home), size - 1)
     newer, older = remote.json("ls", "--where", "agent in ('older', 'newer')")
     assert (dropped, newer["fidelity"], older["fidelity"]) == ([older["id"]], "exact", "view-only")
     assert "spool there was full" in older["gaps"][0]

@@ -14,8 +14,8 @@ from otel_agent_replay.ingest import quick_json
 from otel_agent_replay.model.span import Span
 from otel_agent_replay.store import compaction, inbox, intake, segments
 from otel_agent_replay.store.folder import Store
-from otel_agent_replay.store.values import json_bytes, json_text
 from otel_agent_replay.wire import otlp
+from otel_agent_replay.wire.strict_json import json_bytes, json_text
 
 TEXT = st.text(st.characters(exclude_categories=()))
 VALUES = st.recursive(

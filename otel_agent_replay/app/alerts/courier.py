@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from ...config import limits
-from ...store import files
 from ...store.deliveries import Deliveries, now_ms
 from ...store.folder import Store
 from ...store.layout import Layout
+from ...wire import files
 from ..catching_up import catch_up
 from .delivering import Sender
 

@@ -5,11 +5,10 @@ import threading
 
 from ... import config
 from ...config import limits
-from ...errors import AgentReplayError
+from ...errors import AgentReplayError, warn
 from ...store.deliveries import Deliveries, Delivery, now_ms
 from ...store.folder import Store
 from ...store.layout import Layout
-from ...store.problems import warn
 from ...store.webhooks import Webhook, Webhooks, collector_address
 from .messages import request_for
 from .posting import Answer, post

@@ -11,7 +11,7 @@ from ... import config
 from ...model.run import Run, Step
 from ...providers.loose import objects
 from ...redact import Redactor
-from ...store.values import json_text
+from ...wire.strict_json import json_text
 
 _PAST_THE_RECORDING = 1000  # so that a new placeholder is never taken for a recorded one
 _SHORTEST, _LONGEST = 100, 6000  # characters of one value

@@ -4,10 +4,10 @@ import os
 
 from ...errors import AgentReplayError
 from ...wire.annotations import CONTINUATION, EXPECTATIONS
+from ...wire.files import save_file
 from .. import annotating
 from ..reading import is_file
 from ..subject import find
-from ..transfer import save_file
 from .candidate import content
 
 _RUN, _EXPECTED, _REST = "The run", "What is expected of the run", "The stored rest of the run"

@@ -15,10 +15,9 @@ from ... import config
 from ...classify import Thresholds, plugins
 from ...errors import AgentReplayError
 from ...ingest.prices import own_prices
-from ...store import files
 from ...store.folder import Store
 from ...version import __version__
-from ...wire import store_key
+from ...wire import files, store_key
 
 
 class Job(TypedDict):

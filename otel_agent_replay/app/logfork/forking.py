@@ -12,8 +12,8 @@ from ...llm.client import connect
 from ...model.run import Run
 from ...replay.policy import Fork
 from ...store import derive, intake, temporary
-from ...store.values import json_text
 from ...wire import attributes as names
+from ...wire.strict_json import json_text
 from .. import planning
 from ..broker import Budget
 from ..catching_up import current_store

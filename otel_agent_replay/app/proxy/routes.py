@@ -59,7 +59,7 @@ def _in_dotenv() -> list[str]:
     """A loader lets the environment win, so a default of ours would send the key to another provider."""
     if not os.path.isfile(".env"):
         return []
-    from ..addressing import from_dotenv
+    from ...config.dotenv import from_dotenv
 
     return list(filter(from_dotenv, known_variables()))
 

@@ -15,10 +15,9 @@ from urllib.parse import quote, urlencode
 from urllib.request import HTTPSHandler, Request, build_opener
 
 from ...config import limits
-from ...errors import AgentReplayError
+from ...errors import AgentReplayError, warn
 from ...model.diagnosis import Finding
 from ...model.run import Failure, Run
-from ...store.problems import warn
 from ...store.results import MALFORMED, Parameters, Result, from_cell, to_cell
 from ...view.text import visible
 from ...wire.jsontext import printable

@@ -3,8 +3,7 @@
 from contextlib import suppress
 
 from ... import config
-from ...store.layout import Layout
-from ...store.problems import warn
+from ...errors import warn
 from . import overflow
 from .address import configured
 from .client import Client
@@ -17,8 +16,8 @@ def connect() -> Client:
     """Sends what this machine has recorded first, so that the answer includes it."""
     server, home = configured(), config.home()
     with suppress(OSError):
-        overflow.tidy(layout := Layout(home))
-        if any(overflow.has_news(layout, path) for path in waiting(home)):
+        overflow.tidy(home)
+        if any(overflow.has_news(home, path) for path in waiting(home)):
             shipper = Shipper(home)
             outcome = shipper.flush(_FLUSH_SECONDS)
             shipper.close()

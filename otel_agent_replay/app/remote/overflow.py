@@ -5,11 +5,9 @@ from contextlib import closing, suppress
 
 from ...config import limits
 from ...model.run import replay_id
-from ...store import files
-from ...store.folder import Store
-from ...store.layout import Layout
 from ...wire import attributes as names
-from ...wire import outbox, spool, spool_reading
+from ...wire import files, outbox, spool, spool_reading
+from ...wire.home import catalog_path, lock_path
 from ...wire.parts import digest
 from .shipping import waiting
 
@@ -17,51 +15,60 @@ _DROPPED = (
     "This run was dropped where it was recorded, because the spool there was full while the collector "
     "took nothing. Keep the collector reachable from that machine, or record with --capture."
 )
+_CATALOG_SECONDS = 10
 _KEPT = (names.KIND, names.FORMAT, names.CONTEXT_ONLY, "gen_ai.operation.name", "gen_ai.agent.name")
 
 
-def remove(layout: Layout, path: str, size: int | None = None) -> bool:
+def remove(home: str, path: str, size: int | None = None) -> bool:
     """Unless it has a writer. Given the `size` that was sent, it also stays if more is needed of it."""
-    with files.locked(layout.lock("spool")), spool.claim(path) as file:
+    with files.locked(lock_path(home, "spool")), spool.claim(path) as file:
         if file is None or file.live or size not in (None, file.size):
             return False
-        if size is not None and _is_being_taken_in(layout, path):
+        if size is not None and _is_being_taken_in(home, path):
             return False
         file.remove()
         outbox.forget(path)
     return True
 
 
-def _is_being_taken_in(layout: Layout, path: str) -> bool:
-    """The store here, perhaps the collector's, has read its start, and takes the rest only from it."""
-    if not os.path.exists(layout.catalog):
+def _is_being_taken_in(home: str, path: str) -> bool:
+    """True if the store in `home` has read the start of this spool file, and so needs the rest of it.
+
+    This asks the catalog directly, because the recorder's own distribution has no `store` package.
+    """
+    if not os.path.exists(catalog := catalog_path(home)):
         return False
-    with Store(layout.home) as store:
-        name = store.catalog.spool_name(os.path.basename(path))
-        return any(entry.spool_file == name for entry in store.catalog.still_recording())
+    import sqlite3
+
+    try:
+        with closing(sqlite3.connect(catalog, timeout=_CATALOG_SECONDS)) as database:
+            query = "SELECT 1 FROM traces WHERE spool_file = ?"
+            return bool(database.execute(query, [os.path.basename(path)]).fetchone())
+    except sqlite3.Error:  # when in doubt the file stays, and the next pass asks again
+        return True
 
 
-def tidy(layout: Layout) -> None:
+def tidy(home: str) -> None:
     """Remove replays, and the progress of files that a reader has taken in."""
     with suppress(FileNotFoundError):
-        for path in [entry.path for entry in os.scandir(spool.folder(layout.home))]:
+        for path in [entry.path for entry in os.scandir(spool.folder(home))]:
             if path.endswith(spool.REPLAY_SUFFIX) and spool.shipping_name(path):
-                remove(layout, path)
+                remove(home, path)
             elif path.endswith(outbox.SUFFIX) and not os.path.exists(
                 file := path.removesuffix(outbox.SUFFIX)
             ):
                 outbox.forget(file)
 
 
-def make_room(layout: Layout, most_bytes: int = limits.SPOOL_BYTES) -> list[str]:
+def make_room(home: str, most_bytes: int = limits.SPOOL_BYTES) -> list[str]:
     """Drop the oldest runs that have ended, and give their ids. Each leaves a span that says so."""
-    counts = spool.counts_path(layout.home)
-    sizes = {path: _size(path) for path in waiting(layout.home)}
+    counts = spool.counts_path(home)
+    sizes = {path: _size(path) for path in waiting(home)}
     excess, dropped = sum(sizes.values()) - most_bytes, []
     for path in sorted(sizes, key=_worth) if excess > 0 else ():
         with suppress(FileNotFoundError):
             root = None if spool.holds_counts(path) else spool_reading.first_span(path)
-            if excess <= 0 or not remove(layout, path):
+            if excess <= 0 or not remove(home, path):
                 continue
             excess -= sizes[path]
             dropped.append(replay_id(root.trace_id) if root else os.path.basename(path))
@@ -76,11 +83,11 @@ def make_room(layout: Layout, most_bytes: int = limits.SPOOL_BYTES) -> list[str]
     return dropped
 
 
-def has_news(layout: Layout, path: str) -> bool:
+def has_news(home: str, path: str) -> bool:
     """Whether a sender would find anything to do."""
     if path.endswith(spool.REPLAY_SUFFIX):
         return False
-    with files.locked(layout.lock("spool")), spool.claim(path) as file:
+    with files.locked(lock_path(home, "spool")), spool.claim(path) as file:
         name = spool.shipping_name(path)
     if file is None or name is None:
         return False

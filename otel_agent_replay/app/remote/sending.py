@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 from ...errors import AgentReplayError
 from ...model.span import Span
-from ...store import files
-from ...store.layout import Layout
 from ...wire import attributes as names
-from ...wire import manifests, outbox, parts, spool, spool_reading
+from ...wire import files, manifests, outbox, parts, spool, spool_reading
+from ...wire.home import lock_path
 from ...wire.manifests import Mark
 from . import address, overflow
 from .answers import NotSent, Refused
@@ -30,7 +29,7 @@ _TURN_SECONDS = 12
 
 class Sender:
     def __init__(self, home: str) -> None:
-        self._home, self._layout = home, Layout(home)
+        self._home = home
         self._dropped: list[str] = []
         self._refused: dict[str, float] = {}
 
@@ -56,11 +55,11 @@ class Sender:
         deadline = time.monotonic() + _TURN_SECONDS
         try:
             while True:
-                with files.locked(self._layout.lock("shipper"), wait=False) as held:
+                with files.locked(lock_path(self._home, "shipper"), wait=False) as held:
                     if held:
-                        overflow.tidy(self._layout)
+                        overflow.tidy(self._home)
                         if problem := self._send_all(eager):
-                            self._dropped += overflow.make_room(self._layout)
+                            self._dropped += overflow.make_room(self._home)
                         return problem
                 if not eager:
                     return None
@@ -94,7 +93,7 @@ class Sender:
 
     def _send_file(self, path: str, eager: bool, *, as_host: bool = False) -> Mark | None:
         """Gives how far the collector has the file."""
-        with files.locked(self._layout.lock("spool")), spool.claim(path) as file:
+        with files.locked(lock_path(self._home, "spool")), spool.claim(path) as file:
             name = spool.shipping_name(path)
         if file is None or name is None:
             return None
@@ -114,7 +113,7 @@ class Sender:
             if shipment.at_end:
                 break
         if not file.live and progress.last:
-            overflow.remove(self._layout, path, progress.offset)
+            overflow.remove(self._home, path, progress.offset)
         return Mark(name, progress.offset)
 
     def _send_host(self, root: Span) -> Mark | None:

@@ -6,12 +6,9 @@ from urllib.parse import quote
 from ... import config
 from ...errors import AgentReplayError
 from ...store import names
-from ...store.folder import Store
 from ..reading import remote_client
 from . import holding
 from .holding import Json
-
-IDS_AT_ONCE = 200
 
 
 def hold(name: str, reason: str | None) -> Json:
@@ -57,18 +54,6 @@ def prune(older_than: str | None, agent: str | None, *, dry_run: bool) -> Json:
     from . import removing
 
     return removing.prune(config.home(), older_than, agent, dry_run=dry_run)
-
-
-def erased_among(trace_ids: list[str]) -> set[str]:
-    if not (client := remote_client()):
-        with Store(config.home()) as store:
-            return store.catalog.tombstones.among(trace_ids)
-    found: set[str] = set()
-    with suppress(AgentReplayError):  # an older collector has erased nothing
-        for at in range(0, len(trace_ids), IDS_AT_ONCE):
-            asked = {"traces": ",".join(trace_ids[at : at + IDS_AT_ONCE])}
-            found.update(client.call("GET", "erased", "erased", asked)["erased"])
-    return found
 
 
 def _route(name: str) -> str:

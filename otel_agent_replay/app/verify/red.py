@@ -8,8 +8,8 @@ from dataclasses import replace
 from ... import config
 from ...model.verdict import Divergence, Verdict
 from ...replay.plan import Plan
-from ...store import files, temporary
-from ...wire import store_key
+from ...store import temporary
+from ...wire import files, store_key
 from ..attempting import Bench
 from ..judging import Case
 from ..launching import redirected

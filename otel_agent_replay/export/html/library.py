@@ -3,8 +3,8 @@
 from typing import Any
 
 from ...model.message import Message
-from ...store.values import json_text
 from ...view.content import as_text, parts_of
+from ...wire.strict_json import json_text
 
 Part = tuple[str, str, int]
 """Its type, a title, and its text."""

@@ -11,11 +11,11 @@ from ...classify.labels.unapproved_action import refused
 from ...classify.text import parts
 from ...model.run import Run, Step
 from ...redact.placeholders import PLACEHOLDER, has_placeholder
-from ...store.values import json_text
 from ...view import gist
 from ...view.starting import EXAMPLE, pasteable
 from ...view.story import cited
 from ...view.text import count
+from ...wire.strict_json import json_text
 from .wording import exact, named, prose, spoken, value
 
 _KINDS = {

@@ -8,8 +8,8 @@ from importlib.resources import files
 from typing import Any
 
 from ...model.run import Run
-from ...store.values import json_text
 from ...view.text import count
+from ...wire.strict_json import json_text
 from .mcp_servers import Server, servers_of
 
 _WIDTH = 108

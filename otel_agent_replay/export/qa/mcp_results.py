@@ -7,7 +7,7 @@ from typing import Any
 from ...classify.calls import Call
 from ...config.limits import VALUE_DEPTH
 from ...model.run import Step
-from ...store.values import json_text
+from ...wire.strict_json import json_text
 
 
 def object_of(given: Any) -> dict[str, Any] | None:

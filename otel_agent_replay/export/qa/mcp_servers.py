@@ -8,9 +8,9 @@ from typing import Any
 
 from ...config.limits import CHECKED_CALLS
 from ...model.run import Run, Step, is_logged
-from ...store.values import json_text
 from ...view.content import messages_in, parts_of
 from ...view.text import count
+from ...wire.strict_json import json_text
 from .mcp_results import error_of, never_ran, object_of
 
 Json = dict[str, Any]

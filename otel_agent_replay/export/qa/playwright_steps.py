@@ -7,7 +7,7 @@ from typing import Any
 
 from ...config.limits import PROMPT_VALUE_CHARACTERS
 from ...redact.placeholders import PLACEHOLDER
-from ...store.values import json_text
+from ...wire.strict_json import json_text
 from .playwright_actions import Action, nodes
 
 _PLAIN = {"back": "Go back.", "forward": "Go forward.", "reload": "Reload the page."}

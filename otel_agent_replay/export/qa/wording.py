@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ...store.values import json_text
 from ...view.text import one_line, visible
+from ...wire.strict_json import json_text
 
 _EXACT, _SPOKEN, _END = "\x01", "\x02", "\x03"
 _MARKED = re.compile(f"([{_EXACT}{_SPOKEN}])([^{_END}]*){_END}")

@@ -9,7 +9,7 @@ from typing import Any
 from ...model.run import Failure, Run, Step, is_logged
 from ...model.span import Span
 from ...wire import annotations
-from ..values import json_text
+from ...wire.strict_json import json_text
 from .digests import keyed
 from .rows import Row, cell, time_text
 

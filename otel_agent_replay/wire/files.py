@@ -2,11 +2,11 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from ..wire.folders import make_private_folder, sync
+from ..errors import AgentReplayError
 
 PARTIAL = ".partial"
 
@@ -65,3 +65,42 @@ def _sync(path: str) -> None:
         sync(fd)
     finally:
         os.close(fd)
+
+
+def save_file(path: str, content: Iterable[bytes]) -> int:
+    """The file is private, like the store, and a failure leaves any earlier one as it was. Gives its size."""
+    import tempfile  # slow to import, and a recorded process never needs it
+
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device is not replaced
+            with open(path, "wb") as stream:
+                return sum(map(stream.write, content))
+        target = os.path.realpath(path)
+        fd, partial = tempfile.mkstemp(PARTIAL, ".", os.path.dirname(target))
+        try:
+            with open(fd, "wb") as file:
+                size = sum(map(file.write, content))
+            install(partial, target)
+            return size
+        finally:
+            remove(partial)
+    except OSError as error:
+        raise AgentReplayError(f"{path} cannot be written ({error.strerror}). Choose another path.") from None
+
+
+def make_private_folder(path: str) -> None:
+    """Create a folder and its missing parents."""
+    if not os.path.isdir(path):
+        if (parent := os.path.dirname(path)) not in (path, ""):
+            make_private_folder(parent)
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+
+
+def sync(fd: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's own cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        with suppress(OSError):  # not every file system has it
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)

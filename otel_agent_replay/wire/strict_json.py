@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ..config.limits import STORED_DEPTH
-from ..ingest import quick_json
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _INTEGER_BITS = 14_000  # Python refuses to print or parse more than 4,300 digits
@@ -36,11 +35,6 @@ def json_text(value: Any, *, keep_nan: bool = False) -> str:
     except UnicodeEncodeError:
         return _SURROGATE.sub(lambda found: f"\\\\u{ord(found[0]):04x}", text)
     return text
-
-
-def json_bytes(value: Any, *, keep_nan: bool = False) -> bytes:
-    """`json_text` in UTF-8, as Arrow holds it."""
-    return quick_json.encoded(value) or json_text(value, keep_nan=keep_nan).encode()
 
 
 def _tamed(value: Any, depth: int) -> Any:
