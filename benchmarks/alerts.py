@@ -17,7 +17,7 @@ from support.exports import PROTOBUF
 from support.project import eventually, free_port, http
 from support.traces import chat, said
 
-from otel_agent_replay.wire import otlp
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 RUNS_PER_REQUEST = 20
 
@@ -28,7 +28,9 @@ def requests(runs):
         return [fine] if number % 3 else failure(f"agent{number}")
 
     return [
-        otlp.encode([span for number in range(first, first + RUNS_PER_REQUEST) for span in one(number)])
+        otlp_protobuf.encode(
+            [span for number in range(first, first + RUNS_PER_REQUEST) for span in one(number)]
+        )
         for first in range(0, runs, RUNS_PER_REQUEST)
     ]
 

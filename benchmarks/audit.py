@@ -18,14 +18,15 @@ from support.exports import request
 
 from agent_replay_collector.metrics import Metrics
 from agent_replay_collector.receiver import Receiver
-from otel_agent_replay.app.catching_up import current_store
+from otel_agent_replay.backend.catch_up import current_store
 from otel_agent_replay.ingest import quick_json
 from otel_agent_replay.model.run import moment
-from otel_agent_replay.store import compaction, writing
-from otel_agent_replay.store.audit.log import Log
-from otel_agent_replay.store.audit.rows import Row, time_text
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.audit.log import AuditLog
+from otel_agent_replay.store.audit.rows import AuditRow, time_text
 from otel_agent_replay.store.layout import Layout
+from otel_agent_replay.store.maintenance import compaction
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes import writer
 
 RUNS, ROUNDS = 64, 15
 
@@ -49,7 +50,7 @@ def ingest(requests, audited):
     """CPU seconds of the collector's receiver and assembler, those of the assembler alone, and megabytes."""
     with (
         tempfile.TemporaryDirectory() as home,
-        nullcontext() if audited else mock.patch.object(writing, "Auditor", NoAuditor),
+        nullcontext() if audited else mock.patch.object(writer, "Auditor", NoAuditor),
     ):
         with current_store(home, create=True):
             empty, started = megabytes(Path(home) / "traces.duckdb"), time.process_time()
@@ -81,11 +82,13 @@ def overhead(name, requests, target=None):
 
 def fill(home, count):
     """Tool calls, twenty to a run, in batches of the collector's size."""
-    shared = Row("tool_call", actor="coder", agent="coder", tool_name="read_file", retention_policy="30d")
+    shared = AuditRow(
+        "tool_call", actor="coder", agent="coder", tool_name="read_file", retention_policy="30d"
+    )
     with Store(home, create=True) as store:
         for _ in range(count // 500):
             traces = [os.urandom(16).hex() for _ in range(25)]
-            Log(store).note(
+            AuditLog(store).note(
                 *(
                     shared._replace(
                         timestamp=time_text(moment(time.time_ns())),
@@ -96,7 +99,7 @@ def fill(home, count):
                     for at in range(500)
                 )
             )
-        return Log(store).head().public_key
+        return AuditLog(store).head().public_key
 
 
 def measured(home, *arguments):

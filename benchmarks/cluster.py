@@ -22,9 +22,9 @@ from support.servers import Servers, missing
 from support.traces import SECOND, START, chat, said, span
 
 import collector
-from otel_agent_replay.app.catching_up import catch_up
-from otel_agent_replay.store.folder import Store
-from otel_agent_replay.store.intake import take
+from otel_agent_replay.backend.catch_up import catch_up
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes.intake import take
 
 ROUNDS, INGESTED = 3, 200
 RUNS, BATCH, DAYS, SAMPLES = 100_000, 2000, 28, 5

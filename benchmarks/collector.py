@@ -27,7 +27,7 @@ from support.project import eventually, free_port, http
 SPANS_PER_RUN = 2 * load.STEPS + 1
 STYLES = "genai", "openinference"
 LONG_RUNS = 2400
-UNREDACTED = "import otel_agent_replay.app.scrubbing as s; s.scrub_request = lambda *_: False"
+UNREDACTED = "import otel_agent_replay.backend.redaction as s; s.scrub_request = lambda *_: False"
 HEADERS = {"content-type": "application/x-protobuf", "x-mlflow-experiment-id": "0"}
 
 

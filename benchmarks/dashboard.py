@@ -19,9 +19,9 @@ from measuring import heading, report, scratch_project, server_cpu
 from support.project import http
 from support.traces import SECOND, START, chat, said, span
 
-from otel_agent_replay.app.catching_up import catch_up
-from otel_agent_replay.store.folder import Store
-from otel_agent_replay.store.intake import take
+from otel_agent_replay.backend.catch_up import catch_up
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes.intake import take
 from otel_agent_replay.wire import annotations
 from otel_agent_replay.wire import attributes as names
 

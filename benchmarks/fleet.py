@@ -16,10 +16,10 @@ import psutil
 from measuring import heading, report, scratch_project
 from support.fleet import Dask
 
-from otel_agent_replay.app.catching_up import current_store
-from otel_agent_replay.app.reading import query
-from otel_agent_replay.store.intake import take
-from otel_agent_replay.wire import otlp
+from otel_agent_replay.backend.catch_up import current_store
+from otel_agent_replay.backend.loader import query
+from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 DAYS, RUNS_A_DAY = int(sys.argv[1]) if sys.argv[1:] else 12, 88
 DAY_NS = 86_400 * 10**9
@@ -71,7 +71,7 @@ def rebuilding(project, dask, source):
 heading()
 with scratch_project() as project, Dask(project.dir, project.env) as dask:
     sample, history = project.dir / "sample", project.dir / "history"
-    spans = otlp.decode(next(load.requests("genai", RUNS_A_DAY, per_request=10**6)))
+    spans = otlp_protobuf.decode(next(load.requests("genai", RUNS_A_DAY, per_request=10**6)))
     fill(sample, 6, [span for span in spans if span.trace_id == spans[0].trace_id])
     fill(history, DAYS, spans)
     dask.have_workers(2)

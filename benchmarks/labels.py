@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from otel_agent_replay import classify
-from otel_agent_replay.app.reading import load_run
+from otel_agent_replay.backend.loader import load_run
 
 # AgentRx's categories and the nearest of our labels and causes. This mapping is model-labelled.
 NEAREST = {

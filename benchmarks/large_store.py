@@ -9,9 +9,9 @@ import sys
 from measuring import heading, megabytes, ratio, report, scratch_project
 from support.traces import SECOND, chat, said, span
 
-from otel_agent_replay.app.catching_up import catch_up
-from otel_agent_replay.store.folder import Store
-from otel_agent_replay.store.intake import take
+from otel_agent_replay.backend.catch_up import catch_up
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes.intake import take
 
 SPANS, PER_RUN = 1_000_000, int(sys.argv[1]) if sys.argv[1:] else 10
 chance = random.Random(1)

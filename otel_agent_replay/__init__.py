@@ -11,14 +11,14 @@ from .version import __version__ as __version__
 _HOMES = {
     "AgentReplayError": "errors",
     "Finding": "model.diagnosis",
-    "annotate": "app.marks",
-    "approval": "app.marks",
-    "capture": "app.capture",
-    "fail": "app.marks",
-    "open_store": "app.store_reader",
-    "retrieved": "app.marks",
-    "tool": "app.marks",
-    "verification": "app.marks",
+    "annotate": "sdk.marks",
+    "approval": "sdk.marks",
+    "capture": "sdk.capture",
+    "fail": "sdk.marks",
+    "open_store": "backend.store_reader",
+    "retrieved": "sdk.marks",
+    "tool": "sdk.marks",
+    "verification": "sdk.marks",
 }
 
 __all__ = [
@@ -36,11 +36,11 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .app.capture import capture
-    from .app.marks import annotate, approval, fail, retrieved, tool, verification
-    from .app.store_reader import open_store
+    from .backend.store_reader import open_store
     from .errors import AgentReplayError
     from .model.diagnosis import Finding
+    from .sdk.capture import capture
+    from .sdk.marks import annotate, approval, fail, retrieved, tool, verification
 else:
 
     def __getattr__(name):

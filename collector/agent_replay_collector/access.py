@@ -5,10 +5,10 @@ import logging
 import time
 from dataclasses import dataclass
 
-from otel_agent_replay.app import tokens
+from otel_agent_replay.admin import tokens
 from otel_agent_replay.errors import AgentReplayError
+from otel_agent_replay.store.access.tokens import Token, current_mark
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.tokens import Token, current_mark
 
 from .refusals import FORBIDDEN, NO_TOKENS, UNAUTHENTICATED, Refusal
 

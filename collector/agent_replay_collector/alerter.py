@@ -5,13 +5,13 @@ import socket
 import threading
 from contextlib import suppress
 
-from otel_agent_replay.app.alerts.delivering import Sender
+from otel_agent_replay.admin.alerts.sender import AlertSender
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store import webhooks
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.alerts import webhooks
 from otel_agent_replay.store.layout import Layout
+from otel_agent_replay.store.store import Store
 
-from . import listening
+from . import ports
 
 _log = logging.getLogger(__package__)
 
@@ -21,9 +21,9 @@ _LOOK_SECONDS, _RETRY_SECONDS, _STOP_SECONDS = 0.5, 30.0, 1.0
 class Alerter:
     def __init__(self, layout: Layout, scheme: str, http: socket.socket) -> None:
         host, port = http.getsockname()[:2]
-        where = f"{socket.gethostname()}:{port}" if host in ("0.0.0.0", "::") else listening.address_of(http)
+        where = f"{socket.gethostname()}:{port}" if host in ("0.0.0.0", "::") else ports.address_of(http)
         self._layout, self._address = layout, f"{scheme}://{where}"
-        self._sender, self._stopping = Sender(layout.home), threading.Event()
+        self._sender, self._stopping = AlertSender(layout.home), threading.Event()
 
     def start(self) -> None:
         with suppress(OSError, AgentReplayError), Store(self._layout.home) as store:

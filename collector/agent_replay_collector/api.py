@@ -8,17 +8,17 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 
 from otel_agent_replay import __version__
-from otel_agent_replay.app.remote.client import LIVE
+from otel_agent_replay.backend.collector_client import LIVE
 from otel_agent_replay.model.run import Run, replay_id
 from otel_agent_replay.wire import bundle
 from otel_agent_replay.wire.strict_json import json_text
 
 from . import api_audit, api_exports, api_requests, api_retention, openapi
 from .api_errors import ApiError
-from .api_reading import JSON, Handler, Reader, answering
+from .api_reader import JSON, ApiReader, Handler, answering
 
 
-def routes(reader: Reader) -> list[BaseRoute]:
+def routes(reader: ApiReader) -> list[BaseRoute]:
     api = _Api(reader)
     handlers: list[tuple[str, str, Handler]] = [
         ("GET", "/runs", api.runs),
@@ -36,7 +36,7 @@ def routes(reader: Reader) -> list[BaseRoute]:
 
 
 class _Api:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ApiReader) -> None:
         self._reader = reader
 
     async def runs(self, request: Request) -> Response:

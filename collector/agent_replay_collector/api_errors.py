@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store.problems import CatalogLost, Damaged, TooNew, Unavailable
+from otel_agent_replay.store.errors import CatalogLost, DamagedSegment, TooNew, Unavailable
 
 STATUSES = {
     "bad_request": 400,
@@ -28,7 +28,7 @@ class ApiError(AgentReplayError):
     def of(cls, error: AgentReplayError) -> "ApiError":
         if isinstance(error, ApiError):
             return error
-        if isinstance(error, CatalogLost | Damaged | TooNew):
+        if isinstance(error, CatalogLost | DamagedSegment | TooNew):
             return cls("fault", f"On the collector: {error}")
         return cls("busy" if isinstance(error, Unavailable) else "bad_request", str(error))
 

@@ -5,27 +5,27 @@ import json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from otel_agent_replay.app import reading
-from otel_agent_replay.app.verify import history
+from otel_agent_replay.backend import loader
 from otel_agent_replay.export.qa.formats import FORMATS
 from otel_agent_replay.model.verdict import Verdict
+from otel_agent_replay.verify import history
 
 from . import api_requests
 from .api_errors import ApiError
-from .api_reading import Handler, Reader
+from .api_reader import ApiReader, Handler
 
 
-def handlers(reader: Reader) -> list[tuple[str, str, Handler]]:
+def handlers(reader: ApiReader) -> list[tuple[str, str, Handler]]:
     async def export(request: Request) -> Response:
         api_requests.only(request, "format")
         if (name := request.query_params.get("format", "")) not in FORMATS:
             raise ApiError("bad_request", f"`format` is one of {', '.join(FORMATS)}.")
         form = FORMATS[name]
-        run = await reader.in_turn(lambda: reading.assembled(reader.load(request.path_params["id"])))
+        run = await reader.in_turn(lambda: loader.assembled(reader.load(request.path_params["id"])))
         attempts = await _attempts(reader, request, run.trace_id) if form.with_attempts else []
 
         def build() -> bytes:
-            from otel_agent_replay.app.handoff import render
+            from otel_agent_replay.export.handoff import render
 
             return render(run, name, run.id, attempts).content
 
@@ -38,7 +38,7 @@ def handlers(reader: Reader) -> list[tuple[str, str, Handler]]:
     return [("GET", "/runs/{id}/export", export)]
 
 
-async def _attempts(reader: Reader, request: Request, trace_id: str) -> list[Verdict]:
+async def _attempts(reader: ApiReader, request: Request, trace_id: str) -> list[Verdict]:
     asked = {
         "kind": "sql",
         "query": history.ATTEMPTS,

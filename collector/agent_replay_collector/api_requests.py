@@ -8,8 +8,8 @@ from typing import Any
 
 from starlette.requests import Request
 
-from otel_agent_replay.app.remote.client import TEXT_FILTERS, TOO_LONG
-from otel_agent_replay.app.times import parse_time
+from otel_agent_replay.backend.collector_client import TEXT_FILTERS, TOO_LONG
+from otel_agent_replay.backend.times import parse_time
 from otel_agent_replay.config import limits
 
 from .api_errors import ApiError

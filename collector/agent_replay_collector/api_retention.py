@@ -8,15 +8,15 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from otel_agent_replay.app.remote.client import NoSuchRun
-from otel_agent_replay.app.retention import holding, removing
-from otel_agent_replay.app.retention.holding import Json
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.admin.retention import erasure, run_holds
+from otel_agent_replay.admin.retention.run_holds import Json
+from otel_agent_replay.backend.collector_client import NoSuchRun
+from otel_agent_replay.store.store import Store
 from otel_agent_replay.wire.strict_json import json_text
 
 from . import api_requests
 from .api_errors import ApiError
-from .api_reading import JSON, Handler
+from .api_reader import JSON, Handler
 
 _KINDS = {str: "text", bool: "true or false", int: "a whole number"}
 
@@ -24,23 +24,23 @@ _KINDS = {str: "text", bool: "true or false", int: "a whole number"}
 def handlers(home: str) -> list[tuple[str, str, Handler]]:
     def holds(request: Request) -> Awaitable[Response]:
         api_requests.only(request)
-        return answer(holding.holds, home)
+        return answer(run_holds.holds, home)
 
     async def hold(request: Request) -> Response:
         asked = await fields(request, reason=str)
-        return await answer(holding.hold, home, request.path_params["id"], asked.get("reason"))
+        return await answer(run_holds.hold, home, request.path_params["id"], asked.get("reason"))
 
     def release(request: Request) -> Awaitable[Response]:
         api_requests.only(request)
-        return answer(holding.release, home, request.path_params["id"])
+        return answer(run_holds.release, home, request.path_params["id"])
 
     def delete(request: Request) -> Awaitable[Response]:
         api_requests.only(request)
-        return answer(removing.delete, home, request.path_params["id"])
+        return answer(erasure.delete, home, request.path_params["id"])
 
     async def prune(request: Request) -> Response:
         return await answer(
-            removing.prune, home, **await fields(request, older_than=str, agent=str, dry_run=bool)
+            erasure.prune, home, **await fields(request, older_than=str, agent=str, dry_run=bool)
         )
 
     def erased(request: Request) -> Awaitable[Response]:
@@ -67,9 +67,9 @@ async def answer(work: Callable[..., Json], *arguments: Any, **options: Any) -> 
         return Response(json_text(await asyncio.to_thread(work, *arguments, **options)), media_type=JSON)
     except NoSuchRun as error:
         raise ApiError("no_such_run", str(error)) from None
-    except removing.Protected as error:
+    except erasure.ProtectedRun as error:
         raise ApiError("protected", str(error)) from None
-    except removing.Unfinished as error:
+    except erasure.UnfinishedErasure as error:
         raise ApiError("fault", f"On the collector: {error}") from None
 
 

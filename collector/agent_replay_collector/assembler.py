@@ -6,13 +6,13 @@ import threading
 import time
 from contextlib import suppress
 
-from otel_agent_replay.app.catching_up import catch_up_or_raise
+from otel_agent_replay.backend.catch_up import catch_up_or_raise
 from otel_agent_replay.config.limits import MIB
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store import inbox
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.problems import Unavailable
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes import inbox
 from otel_agent_replay.wire import spool
 
 from .metrics import Metrics

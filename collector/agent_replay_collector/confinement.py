@@ -15,10 +15,10 @@ import duckdb
 import pyarrow as pa
 
 from otel_agent_replay.config import limits
-from otel_agent_replay.store import views
-from otel_agent_replay.store.catalog import Snapshot
-from otel_agent_replay.store.feeding import fed
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.catalog.catalog import CatalogSnapshot
+from otel_agent_replay.store.query import views
+from otel_agent_replay.store.query.arrow_dataset import fed
+from otel_agent_replay.store.store import Store
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -47,7 +47,7 @@ def confine() -> None:
 
 @contextmanager
 def connect(
-    store: Store, snapshot: Snapshot, time_zone: str | None
+    store: Store, snapshot: CatalogSnapshot, time_zone: str | None
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, views.Source]]:
     """It is never closed, since the process is about to end."""
     pa.set_cpu_count(1)

@@ -6,10 +6,10 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otel_agent_replay.app.tokens import ADMIN, INGEST, READ
-from otel_agent_replay.store.inbox import SIGNALS
+from otel_agent_replay.admin.tokens import ADMIN, INGEST, READ
+from otel_agent_replay.store.writes.inbox import SIGNALS
 
-from . import access, api_audit, over_http
+from . import access, api_audit, otlp_http
 from .access import Gate, Keys
 from .api_errors import ApiError
 from .dashboard import pages, sessions
@@ -38,7 +38,7 @@ def role_for(method: str, path: str) -> str | None:
     return READ if (method, path) in _READ_ONLY else ADMIN
 
 
-class Guard:
+class RouteGuard:
     """Leaves the caller's `Token` in `request.state.token`, which is None where there is none."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Guard:
         return address.is_loopback
 
     async def _refuse(self, refusal: Refusal, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange, status = over_http.Exchange(scope, receive, send), refusal.reason.http_status
+        exchange, status = otlp_http.OtlpExchange(scope, receive, send), refusal.reason.http_status
         if scope["path"].startswith("/v1/"):
             if signal := _SIGNALS.get(scope["path"]):
                 self._receiver.answered("http", signal, refusal)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from otel_agent_replay.config import limits
-from otel_agent_replay.store import inbox
+from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.problems import Unavailable
+from otel_agent_replay.store.writes import inbox
 
 from .refusals import OVERLOADED, Refusal, too_busy
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from otel_agent_replay import __version__
 from otel_agent_replay.export.qa.formats import FORMATS
-from otel_agent_replay.store import results, tables
+from otel_agent_replay.store.query import results
+from otel_agent_replay.store.segments import tables
 
 from .api_errors import STATUSES
 from .api_requests import LARGEST_PAGE, PAGE

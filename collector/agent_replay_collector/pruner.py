@@ -4,13 +4,13 @@ import logging
 import threading
 import time
 
-from otel_agent_replay.app.retention import removing
-from otel_agent_replay.app.retention.policy import DAY_NS, Policy, cutoff
+from otel_agent_replay.admin.retention import erasure
+from otel_agent_replay.admin.retention.policy import DAY_NS, RetentionPolicy, cutoff
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store import erasing
 from otel_agent_replay.store.audit.expiry import expire
-from otel_agent_replay.store.audit.waiting import settle
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.audit.unfinished_steps import settle
+from otel_agent_replay.store.maintenance import file_erasure
+from otel_agent_replay.store.store import Store
 from otel_agent_replay.view.text import count
 
 from .metrics import Metrics
@@ -42,10 +42,10 @@ class Pruner:
 
     def prune_if_due(self) -> None:
         """The first pass also finishes an erasure that was cut short, with or without a window."""
-        policy = Policy.configured()
+        policy = RetentionPolicy.configured()
         with Store(self._home, create=True) as store:
             now_ns, catalog = time.time_ns(), store.catalog
-            erasing.tidy(store, cutoff(now_ns, policy.days))
+            file_erasure.tidy(store, cutoff(now_ns, policy.days))
             state = (
                 [catalog.count_started_before(cutoff(now_ns, days)) for days in policy.windows()],
                 [hold.trace_id for hold in catalog.holds.all()],
@@ -55,7 +55,7 @@ class Pruner:
             )
             is_unfinished = bool(catalog.tombstones.pending())
         if is_unfinished or (state != self._settled and any(state[0])):
-            report = removing.prune(self._home)
+            report = erasure.prune(self._home)
             if erased := len(report["runs"]):
                 self._metrics.add("expired_runs_total", erased)
                 _log.info("Erased %s that had expired.", count(erased, "run"))

@@ -15,8 +15,8 @@ from otel_agent_replay import config
 from otel_agent_replay.config import limits, settings
 from otel_agent_replay.errors import warn
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.results import to_cell
-from otel_agent_replay.wire import sealing
+from otel_agent_replay.store.query.results import to_cell
+from otel_agent_replay.wire import encryption
 
 from .api_errors import ApiError
 
@@ -94,7 +94,7 @@ class Queries:
         if not self._layout.cluster:
             yield []
             return
-        from .lending import lend
+        from .shared_store import lend
 
         ours, theirs = socket.socketpair()
         with theirs:
@@ -104,10 +104,10 @@ class Queries:
     def _settings(self) -> dict[str, str]:
         """For a shared store, only its key, since the config file may name the catalog."""
         if not self._layout.cluster:
-            return settings.pinned() | sealing.pinned()
+            return settings.pinned() | encryption.pinned()
         key_file = config.key_file() and os.path.abspath(config.key_file())
         in_file = {config.key.variable: config.key(), config.key_file.variable: key_file}
-        return sealing.pinned() or {name: value for name, value in in_file.items() if value}
+        return encryption.pinned() or {name: value for name, value in in_file.items() if value}
 
     def _hand_over(self, descriptors: list[int]) -> None:
         if self._worker and self._worker[0].poll() is not None:

@@ -26,14 +26,15 @@ from typing import Any
 from otel_agent_replay.config import limits
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.model.run import Run, moment
-from otel_agent_replay.store import engine, names, search
-from otel_agent_replay.store.folder import Store
-from otel_agent_replay.store.results import MALFORMED, from_cell, to_cell
+from otel_agent_replay.store.catalog import run_names
+from otel_agent_replay.store.query import engine, search
+from otel_agent_replay.store.query.results import MALFORMED, from_cell, to_cell
+from otel_agent_replay.store.store import Store
 from otel_agent_replay.wire.strict_json import json_text
 
 from . import confinement
 from .api_errors import ApiError
-from .dashboard.offspring import offspring
+from .dashboard.derived_runs import offspring
 from .dashboard.overview import overview
 from .queries import too_hungry, too_large
 
@@ -71,9 +72,9 @@ def _reap(*_: object) -> None:
 def _opened(home: str, root: str, lent: socket.socket | None = None) -> Store:
     if not lent:
         return Store(home)
-    from .lending import Borrowed
+    from .shared_store import BorrowedObjects
 
-    return Borrowed(home, root, lent)
+    return BorrowedObjects(home, root, lent)
 
 
 def _serve(opened: Callable[[], Store], connection: socket.socket) -> None:
@@ -170,7 +171,7 @@ def _newest(store: Store, wanted: search.Conditions, count: int, connect: engine
 def _found(store: Store, asked: dict[str, Any], connect: engine.Connect) -> list[bytes]:
     """A page of the dashboard's list, whose one search box takes an id too."""
     text = (asked["grep"] or "").strip().lower()
-    if len(text) >= _SHORTEST_ID and names.is_name(text):
+    if len(text) >= _SHORTEST_ID and run_names.is_name(text):
         named = store.catalog.named(text) or store.catalog.named("rpl_" + text)
         if named:
             asked |= {"grep": None, "traces": [entry.trace_id for entry in named], "replays": True}

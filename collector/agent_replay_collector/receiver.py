@@ -12,13 +12,16 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_agent_replay.app.scrubbing import scrub_request, scrubber_for
-from otel_agent_replay.store import inbox
+from otel_agent_replay.backend.redaction import scrub_request, scrubber_for
+from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.problems import Unavailable
-from otel_agent_replay.wire import otlp, otlp_json, otlp_logs, otlp_parts
+from otel_agent_replay.store.writes import inbox
+from otel_agent_replay.wire.otlp import json_codec as otlp_json
+from otel_agent_replay.wire.otlp import logs as otlp_logs
+from otel_agent_replay.wire.otlp import parts as otlp_parts
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
-from . import inflating
+from . import compression
 from .load import Backlog, InFlight
 from .metrics import Metrics
 from .refusals import MALFORMED, NOT_STORED, Refusal, too_many_values
@@ -48,11 +51,11 @@ class Receiver:
         """The response message, once the request is durable. Raises `Refusal`."""
 
         def if_small() -> Any:
-            request = inflating.inflate_small(body, coding, otlp_parts.PART_BYTES)
+            request = compression.inflate_small(body, coding, otlp_parts.PART_BYTES)
             return None if request is None else self._take(signal, request, is_json)
 
         def at_any_size() -> Any:
-            return self._take(signal, inflating.inflate(body, coding), is_json)
+            return self._take(signal, compression.inflate(body, coding), is_json)
 
         run = asyncio.get_running_loop().run_in_executor
         try:
@@ -123,7 +126,7 @@ def _problems(signal: str, message: Any) -> Iterator[str | None]:
     if signal == "traces":
         for spans in message.resource_spans:
             for scoped_spans in spans.scope_spans:
-                yield from map(otlp.problem_of, scoped_spans.spans)
+                yield from map(otlp_protobuf.problem_of, scoped_spans.spans)
     else:
         for logs in message.resource_logs:
             for scoped_logs in logs.scope_logs:

@@ -9,21 +9,21 @@ import socket
 import sys
 from contextlib import suppress
 
-from otel_agent_replay.app import tokens
+from otel_agent_replay.admin import tokens
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store.audit.log import Log
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.access.tokens import current_mark
+from otel_agent_replay.store.audit.log import AuditLog
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.tokens import current_mark
+from otel_agent_replay.store.store import Store
 
-from . import listening, over_grpc, tls, web
+from . import otlp_grpc, ports, tls, web
 from .access import Gate
 from .alerter import Alerter
 from .assembler import Assembler
 from .metrics import Metrics
 from .pruner import Pruner
 from .receiver import Receiver
-from .warming import warm_up
+from .warmup import warm_up
 
 # Once for requests and once for the last assembly. Both fit in the 10 seconds that Docker allows.
 _GRACE_SECONDS = 4
@@ -44,12 +44,12 @@ def serve(
     logging.basicConfig(format="%(message)s")
     _log.setLevel(logging.INFO)
     secured = tls.load(*tls_files) if tls_files else None
-    http = listening.listen(host, http_port, "--http-port")
-    grpc = listening.listen(host, grpc_port, "--grpc-port")
+    http = ports.listen(host, http_port, "--http-port")
+    grpc = ports.listen(host, grpc_port, "--grpc-port")
     with Store(home, create=True) as store:
         layout = store.layout
-        Log(store).hashing_key()  # so that a wrong audit key stops it now
-    exposed = not all(map(listening.is_loopback, [*http, *grpc]))
+        AuditLog(store).hashing_key()  # so that a wrong audit key stops it now
+    exposed = not all(map(ports.is_loopback, [*http, *grpc]))
     if first_token:
         _make_first_token(layout)
     if exposed and all(token.revoked_ns for token in tokens.listed(home)):
@@ -92,11 +92,11 @@ async def _run(
     receiver = Receiver(layout, metrics, assembler.delivered)
     app = web.application(layout.home, receiver, metrics, gate, host)
     web_server = web.WebServer(app, stopping, _GRACE_SECONDS, secured.context if secured else None)
-    grpc_server = over_grpc.server_for(receiver, gate)
+    grpc_server = otlp_grpc.server_for(receiver, gate)
     greeting = _greeting(
         layout.root, grpc[0], http[0], "https" if secured else "http", (await gate.keys()).required
     )
-    listening.hand_to_grpc(grpc, grpc_server, secured)
+    ports.hand_to_grpc(grpc, grpc_server, secured)
     await grpc_server.start()
     assembler.start()
     alerter = Alerter(layout, "https" if secured else "http", http[0])
@@ -123,14 +123,14 @@ async def _run(
 def _greeting(home: str, grpc: socket.socket, http: socket.socket, scheme: str, needs_token: bool) -> str:
     lines = [
         f"Collecting into {home}",
-        f"  OTLP/gRPC  {scheme}://{listening.address_of(grpc)}",
-        f"  OTLP/HTTP  {scheme}://{listening.address_of(http)}  (also /healthz, /metrics and /api/v1)",
-        f"  Dashboard  {scheme}://{listening.address_of(http)}/",
+        f"  OTLP/gRPC  {scheme}://{ports.address_of(grpc)}",
+        f"  OTLP/HTTP  {scheme}://{ports.address_of(http)}  (also /healthz, /metrics and /api/v1)",
+        f"  Dashboard  {scheme}://{ports.address_of(http)}/",
     ]
-    if listening.is_loopback(http):
+    if ports.is_loopback(http):
         lines += [
             "Point an agent's exporter here, then read its runs with `agent-replay ls`:",
-            f"  export OTEL_EXPORTER_OTLP_ENDPOINT={scheme}://{listening.address_of(http)}",
+            f"  export OTEL_EXPORTER_OTLP_ENDPOINT={scheme}://{ports.address_of(http)}",
             "  export OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf",
         ]
     elif scheme == "http":

@@ -14,14 +14,14 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from . import api, metrics, over_http
+from . import api, metrics, otlp_http
 from .access import Gate
-from .api_reading import Reader
+from .access_log import AccessLog
+from .api_reader import ApiReader
 from .dashboard import data, pages
 from .dashboard.sessions import Sessions
-from .guard import Guard
+from .guard import RouteGuard
 from .receiver import Receiver
-from .witness import Witness
 
 # Longer than exporters keep a connection. Uvicorn's 5 seconds would race with their 5-second batches.
 _IDLE_SECONDS = 120
@@ -40,16 +40,16 @@ def application(
         )
         return Response(text, media_type=metrics.CONTENT_TYPE)
 
-    own = [*over_http.routes(receiver), Route("/healthz", health), Route("/metrics", scrape)]
-    reader, sessions = Reader(home), Sessions(home)
+    own = [*otlp_http.routes(receiver), Route("/healthz", health), Route("/metrics", scrape)]
+    reader, sessions = ApiReader(home), Sessions(home)
     app = Starlette(
         routes=[*own, *api.routes(reader), *pages.routes(), *data.routes(reader), *sessions.routes()],
         middleware=[
-            Middleware(Guard, gate, sessions, receiver, host),
-            Middleware(Witness, home, pages.ASSET_PATHS),
+            Middleware(RouteGuard, gate, sessions, receiver, host),
+            Middleware(AccessLog, home, pages.ASSET_PATHS),
         ],
     )
-    app.router.default = over_http.not_found
+    app.router.default = otlp_http.not_found
     return app
 
 

@@ -1,1 +1,1 @@
-"""Use cases: the only layer that joins the parts."""
+"""Only `ci_job`, which users' copies of `ci/gitlab.yml` start by this name."""

@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 from ..errors import AgentReplayError
-from .child import run_child
+from ..launcher.child import run_child
 
 _OURS = [sys.executable, "-P", "-m", "otel_agent_replay"]
 

@@ -32,7 +32,7 @@ def _start():  # type: () -> None
         collecting, loaded = gc.isenabled(), set(sys.modules)
         gc.disable()  # imports make little garbage, and looking for it is a tenth of their cost
         try:
-            from ..app.boot import boot
+            from otel_agent_replay.sdk.boot import boot
 
             boot()
         except Exception as error:

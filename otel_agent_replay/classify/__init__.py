@@ -1,7 +1,7 @@
 """Says why and where a run failed, by rules that are pure functions of the run."""
 
-from .diagnosing import CAUSES, LABELS, diagnose
-from .grouping import signature
+from .detectors import CAUSES, LABELS, diagnose
+from .signatures import signature
 from .thresholds import Thresholds
 
 __all__ = ["CAUSES", "LABELS", "Thresholds", "diagnose", "signature"]

@@ -37,7 +37,7 @@ _CHECK_FAILED = re.compile(
 _CHECK_PASSED = re.compile(r"(?i)\b(?:passed|passing|ok|success|succeeded)\b")
 
 
-class Call:
+class CallFacts:
     """A tool call or a verification."""
 
     __slots__ = ("check", "error", "files", "key", "lane", "step", "turn")

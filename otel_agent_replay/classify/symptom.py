@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from ..model.diagnosis import Finding
-from .calls import Call
-from .case import Case
+from .calls import CallFacts
+from .run_facts import RunFacts
 
 PROGRAMMING_ERRORS = re.compile(
     r"\b(?:(?:Type|Attribute|Key|Index|Name|UnboundLocal|ZeroDivision|Import|ModuleNotFound|Syntax|Recursion"
@@ -23,7 +23,7 @@ _LIBRARY = re.compile(r"-packages|[/\\]lib[/\\]python|^<|node_modules|^node:")
 class Symptom:
     label: str | None  # None for a failed run that no rule has labelled
     step: int | None
-    call: Call | None  # the call at that step, or the failed one that it is about
+    call: CallFacts | None  # the call at that step, or the failed one that it is about
     error: str
     traceback: str
 
@@ -41,7 +41,7 @@ class Symptom:
         return re.split(r"[/\\]", path)[-1], line, function
 
 
-def symptom_of(case: Case, labels: list[Finding]) -> Symptom:
+def symptom_of(case: RunFacts, labels: list[Finding]) -> Symptom:
     run, chief = case.run, labels[0] if labels else None
     number = chief.step if chief else (run.error and run.error.step) or case.last_number
     call, step = case.by_step.get(number), case.step(number)

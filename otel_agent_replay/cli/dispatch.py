@@ -20,7 +20,7 @@ def parser_for(name: str) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    import_module(f"{__package__}.{module}").configure(parser)
+    import_module(f"{__package__}.commands.{module}").configure(parser)
     return parser
 
 
@@ -40,14 +40,14 @@ def dispatch(name: str, argv: list[str]) -> int:
     if not (name == "run" and config.disabled()):  # the off switch works whatever else is wrong
         _check_settings()
         if name != "keygen" and (config.key() or config.key_file()):
-            from ..wire import sealing
+            from ..wire import encryption
 
-            sealing.configured()
-            os.environ.update(sealing.pinned())
+            encryption.configured()
+            os.environ.update(encryption.pinned())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code: int = import_module(f"{__package__}.{BY_NAME[name][0]}").run(arguments)
+        code: int = import_module(f"{__package__}.commands.{BY_NAME[name][0]}").run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

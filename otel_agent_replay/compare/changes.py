@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from ..view.content import as_text
 from ..wire.strict_json import json_text
-from .aligning import common, stretches
-from .masking import DEPTH
+from .alignment import common, stretches
+from .masks import DEPTH
 
 Kind = Literal["same", "removed", "added", "skipped"]
 Words = list[tuple[Kind, str]]

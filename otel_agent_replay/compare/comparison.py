@@ -6,16 +6,16 @@ from typing import Any, Literal, NamedTuple
 
 from ..model.run import Run, Step
 from ..view.text import count
-from .aligning import common, stretches
+from .alignment import common, stretches
 from .changes import Change, canonical, changes_between
 from .facts import Facts, facts_of, shape_of
-from .masking import Mask, ids_in
+from .masks import Mask, ids_in
 from .totals import totals_of
 
 _FARTHEST_SWAP = 64  # rows that a step may have moved by running beside the others
 
 
-class Row(NamedTuple):
+class ComparisonRow(NamedTuple):
     a: int | None  # step numbers
     b: int | None
     state: Literal["same", "changed", "removed", "added"]
@@ -49,7 +49,7 @@ class Comparison:
         ]
         return f"The runs part at step {self.first.a or self.first.b}: {', '.join(tally)}."
 
-    def changes(self, row: Row) -> list[Change]:
+    def changes(self, row: ComparisonRow) -> list[Change]:
         """For a step that one run lacks, all that it holds."""
         if row.state == "same":
             return []
@@ -97,7 +97,7 @@ def _ending(run: Run, other: Run) -> Facts:
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def _aligned(a: Run, b: Run, facts: list[list[Facts]]) -> list[Row]:
+def _aligned(a: Run, b: Run, facts: list[list[Facts]]) -> list[ComparisonRow]:
     """Equal steps first. Between those, steps that do the same job, and then any two model calls."""
     contents = [[canonical(each) for each in side] for side in facts]
     ways: list[Callable[[int, Step], Hashable]] = [
@@ -106,16 +106,20 @@ def _aligned(a: Run, b: Run, facts: list[list[Facts]]) -> list[Row]:
         lambda _, step: step.kind if step.kind == "model" else id(step),
     ]
 
-    def rows_of(old: list[Step], new: list[Step], level: int) -> list[Row]:
+    def rows_of(old: list[Step], new: list[Step], level: int) -> list[ComparisonRow]:
         if level == len(ways) or not (old and new):
-            return [Row(s.step, None, "removed") for s in old] + [Row(None, s.step, "added") for s in new]
+            return [ComparisonRow(s.step, None, "removed") for s in old] + [
+                ComparisonRow(None, s.step, "added") for s in new
+            ]
         keys = [ways[level](0, step) for step in old], [ways[level](1, step) for step in new]
         rows = []
         for removed, added, pair in stretches(common(*keys), len(old), len(new)):
             rows += rows_of([old[at] for at in removed], [new[at] for at in added], level + 1)
             if pair:
                 i, j = old[pair[0]].step, new[pair[1]].step
-                rows.append(Row(i, j, "same" if contents[0][i - 1] == contents[1][j - 1] else "changed"))
+                rows.append(
+                    ComparisonRow(i, j, "same" if contents[0][i - 1] == contents[1][j - 1] else "changed")
+                )
         return rows
 
     old, new = a.steps, _in_step(a.steps, b.steps, contents)
@@ -124,7 +128,7 @@ def _aligned(a: Run, b: Run, facts: list[list[Facts]]) -> list[Row]:
         first = new[0].step - 1
         is_shifted = contents[0][0] in contents[1] or contents[1][first] in contents[0]
         if facts[0][0]["input"] != facts[1][first]["input"] and not is_shifted:
-            return [Row(1, first + 1, "changed"), *rows_of(old[1:], new[1:], 0)]
+            return [ComparisonRow(1, first + 1, "changed"), *rows_of(old[1:], new[1:], 0)]
     return rows_of(old, new, 0)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from ..model.run import Run, Step
 from ..model.span import LOG, Attributes, Span
-from ..wire import otlp, otlp_json
 from ..wire.jsontext import dumps
-from ..wire.otlp_guise import dressed
-from ..wire.otlp_parts import PART_BYTES
+from ..wire.otlp import json_codec as otlp_json
+from ..wire.otlp import protobuf as otlp_protobuf
+from ..wire.otlp.backend_attributes import dressed
+from ..wire.otlp.parts import PART_BYTES
 
 
 def messages(spans: list[Span], run: Run | None) -> Iterator[bytes]:
@@ -31,10 +32,10 @@ def messages(spans: list[Span], run: Run | None) -> Iterator[bytes]:
         batch.append(dressed(span, standard, logs.get((span.trace_id, span.span_id), []), last_ns))
         size += sum(len(value) for value in batch[-1].attributes.values() if isinstance(value, str))
         if size >= PART_BYTES:
-            yield otlp.encode(batch)
+            yield otlp_protobuf.encode(batch)
             batch, size = [], 0
     if batch:
-        yield otlp.encode(batch)
+        yield otlp_protobuf.encode(batch)
 
 
 def as_json_lines(encoded: Iterable[bytes]) -> Iterator[bytes]:

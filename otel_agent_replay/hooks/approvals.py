@@ -10,14 +10,14 @@ from typing import Any
 from .. import config
 from ..model.effect import Effect
 from ..wire.values import Encoder
-from . import callers, serving
+from . import callers, playback
 from .ambient import read, stdin
 from .lanes import call_site
-from .patching import patch
-from .pending import PendingCall
+from .patches import patch
+from .pending_calls import PendingCall
 from .session import Call, Scope, contained, current, within
-from .tools import finding
-from .tools.printing import printed_by
+from .tools import discovery
+from .tools.stdout_log import printed_by
 
 _ASKS_CONSENT = re.compile(r"\by(es)?\W{1,3}no?\b|\b(approv|allow|confirm|proceed|permit)", re.IGNORECASE)
 
@@ -39,7 +39,7 @@ def begin(scope: Scope, action: str, request: dict[str, Any], pending: PendingCa
         }
         if pending:
             pending.asked = True
-            details |= {"call_id": pending.id, "watched": finding.is_watched(pending.name)}
+            details |= {"call_id": pending.id, "watched": discovery.is_watched(pending.name)}
         elif scope.tool:
             details["call_id"] = scope.tool.call_id
         encoded = Encoder(callers.is_user_class).encode(request)
@@ -57,9 +57,9 @@ def concerned(scope: Scope, text: str) -> PendingCall | None:
 
     def is_possible(call: PendingCall) -> bool:
         """A structured output or an abandoned call stays pending while a chat goes on."""
-        if call.ran or finding.is_built_in(call.name):
+        if call.ran or discovery.is_built_in(call.name):
             return False
-        is_next = finding.is_watched(call.name) and not call.asked
+        is_next = discovery.is_watched(call.name) and not call.asked
         return is_next or call.name in text or bool(_ASKS_CONSENT.search(text))
 
     waiting = filter(is_possible, scope.session.state.pending.waiting(scope.tool))
@@ -101,7 +101,7 @@ def _input(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     try:
         if call.answer:
             echo(prompt)
-            value = serving.result(call.answer)
+            value = playback.result(call.answer)
         else:
             with within(None):
                 value = {"answer": wrapped(*args, **kwargs), "actor": actor()}

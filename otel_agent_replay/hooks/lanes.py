@@ -15,7 +15,7 @@ from typing import Any
 
 from ..model.effect import Site
 from . import callers
-from .patching import argument, hide, on_import, patch
+from .patches import argument, hide, on_import, patch
 from .session import Scope, current, within
 
 

@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 
 from ..model.effect import Effect
 from ..wire.values import Encoder, plain
-from . import mcp_notifications, serving
+from . import mcp_notifications, playback
 from .lanes import call_site
-from .mcp_notifications import Heard
-from .patching import argument, hide, on_import, patch, with_argument
+from .mcp_notifications import NotificationLog
+from .patches import argument, hide, on_import, patch, with_argument
 from .session import Call, Scope, contained, current, within
-from .tools import finding
+from .tools import discovery
 from .tools.state import is_data
 
 # Releases differ in which of these they have.
@@ -50,7 +50,7 @@ class _Transport:
         call = _begin(self._scope, self, "connect", {"server": self._server})
         try:
             if call.answer:
-                await serving.async_result(call.answer)
+                await playback.async_result(call.answer)
             with within(None):
                 streams = await self._transport.__aenter__()
         except BaseException as error:
@@ -77,7 +77,7 @@ class _Transport:
             with within(None):
                 handled = await self._transport.__aexit__(kind, failure, traceback)
             if self._break and self._break.answer:
-                serving.result(self._break.answer)
+                playback.result(self._break.answer)
             return handled
         except BaseException as error:
             hide(error)
@@ -188,7 +188,7 @@ async def _request(wrapped: Any, sender: Any, args: tuple[Any, ...], kwargs: dic
         return await wrapped(*args, **kwargs)
     method, params = argument(args, kwargs, 0, "method"), argument(args, kwargs, 1, "params")
     options = argument(args, kwargs, 2, "opts") or {}
-    heard = Heard(scope, sender, options.get("on_progress"))
+    heard = NotificationLog(scope, sender, options.get("on_progress"))
     if options.get("on_progress"):
         args, kwargs = with_argument(args, kwargs, 2, "opts", options | {"on_progress": heard.progress})
     return await _exchange(heard, method, params, lambda: wrapped(*args, **kwargs))
@@ -199,7 +199,7 @@ async def _typed_request(wrapped: Any, sender: Any, args: tuple[Any, ...], kwarg
     if (scope := current()) is None:
         return await wrapped(*args, **kwargs)
     request = argument(args, kwargs, 0, "request").model_dump(by_alias=True, mode="json", exclude_none=True)
-    heard = Heard(scope, sender, on_progress := argument(args, kwargs, 4, "progress_callback"))
+    heard = NotificationLog(scope, sender, on_progress := argument(args, kwargs, 4, "progress_callback"))
     if on_progress:
         args, kwargs = with_argument(args, kwargs, 4, "progress_callback", heard.progress)
     result = await _exchange(
@@ -208,16 +208,18 @@ async def _typed_request(wrapped: Any, sender: Any, args: tuple[Any, ...], kwarg
     return result if scope.session.live else argument(args, kwargs, 1, "result_type").model_validate(result)
 
 
-async def _exchange(heard: Heard, method: str, params: Any, send: Callable[[], Awaitable[Any]]) -> Any:
+async def _exchange(
+    heard: NotificationLog, method: str, params: Any, send: Callable[[], Awaitable[Any]]
+) -> Any:
     scope = heard.scope
     call = _begin(scope, heard.sender, method, params)
     try:
         with heard:
             if answer := call.answer:
                 await heard.again(answer)
-                for transport in _open if serving.was_interrupted(answer) else ():
+                for transport in _open if playback.was_interrupted(answer) else ():
                     transport.request_cut_short(scope)
-                given = answer.decoder.decode((await serving.async_result(answer))["result"])
+                given = answer.decoder.decode((await playback.async_result(answer))["result"])
             else:
                 with within(None):
                     given = await send()
@@ -235,7 +237,7 @@ async def _exchange(heard: Heard, method: str, params: Any, send: Callable[[], A
             said = " ".join(_texts(result.get("content"), "text"))
             attributes |= {"error.type": "ToolError", "error.message": said}
         for name in _texts(result.get("tools"), "name") if method == "tools/list" else ():
-            finding.served_elsewhere(name)
+            discovery.served_elsewhere(name)
         call.finish({"result": encoded} | heard.outcome(), attributes=attributes)
     return given
 

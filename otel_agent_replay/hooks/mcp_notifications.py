@@ -9,18 +9,18 @@ from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from ..wire.values import Encoder
-from .patching import hide, patch
-from .session import Scope, Served, contained, within
+from .patches import hide, patch
+from .session import Scope, ServedOutcome, contained, within
 from .tools.state import is_data
 
 Progress = Callable[..., Awaitable[Any]]
 _MOST = 10_000
 
 _sessions: WeakKeyDictionary[Any, "ref[Any]"] = WeakKeyDictionary()  # by dispatcher
-_open: list["Heard"] = []
+_open: list["NotificationLog"] = []
 
 
-class Heard:
+class NotificationLog:
     """The notifications of one request, each as the way that it came in and its arguments."""
 
     def __init__(self, scope: Scope, sender: Any, on_progress: Progress | None) -> None:
@@ -57,7 +57,7 @@ class Heard:
             hide(error)
             raise
 
-    async def again(self, answer: Served) -> None:
+    async def again(self, answer: ServedOutcome) -> None:
         session = _sessions[self.sender]() if self.sender in _sessions else None
         for way, encoded in (answer.outcome.value or {}).get("notifications", ()):
             arguments = answer.decoder.decode(encoded)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 from ..model.effect import Effect, Outcome
 from ..wire.pieces import PieceParser
 from ..wire.values import Decoder
-from .pending import PendingCalls
+from .pending_calls import PendingCalls
 
 MISSING: Any = object()
 HEAD, END = 0, -1
@@ -27,7 +27,7 @@ class Call:
     span_id = ""
 
     def __init__(self) -> None:
-        self.answer: Served | None = None
+        self.answer: ServedOutcome | None = None
         """What to give the agent. If None, the hook performs the effect."""
 
     def opened(self, value: Any) -> None:
@@ -60,7 +60,7 @@ class Call:
         return {}
 
 
-class Returns(NamedTuple):
+class ReturnType(NamedTuple):
     """What tells the type of a function's result."""
 
     annotation: Any
@@ -69,7 +69,7 @@ class Returns(NamedTuple):
     line: int
 
 
-class Served(ABC):
+class ServedOutcome(ABC):
     """A recorded outcome. `serving` has the usual ways to hand one over."""
 
     outcome: Outcome
@@ -94,7 +94,7 @@ class Served(ABC):
     def overrun(self) -> NoReturn:
         """The agent reads further than it did in the recording."""
 
-    def fit(self, returns: Returns) -> None:
+    def fit(self, returns: ReturnType) -> None:
         """Learn which function the outcome stands in for, where its type is not known."""
         return
 
@@ -104,7 +104,7 @@ class Served(ABC):
 
 
 @dataclass(slots=True)
-class Entry:
+class RunEntry:
     """How a run of its own began inside a longer process."""
 
     kind: str  # asgi, wsgi, function or block
@@ -172,7 +172,9 @@ class Session(ABC):
         """For data that redaction would break."""
 
     @abstractmethod
-    def enter(self, entry: Entry, labels: dict[str, Any], *, failures_only: bool | None = None) -> "Session":
+    def enter(
+        self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None
+    ) -> "Session":
         """Start a run of its own, for one request or job."""
 
     @abstractmethod
@@ -189,7 +191,7 @@ class Session(ABC):
         """What the recording read here, or MISSING."""
         return MISSING
 
-    def entries(self, kind: str) -> Iterator[Entry]:
+    def entries(self, kind: str) -> Iterator[RunEntry]:
         """The recorded requests or jobs that are still to be begun."""
         return iter(())
 

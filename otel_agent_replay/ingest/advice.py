@@ -1,7 +1,7 @@
 """Names the setting that would have kept what a trace lacks."""
 
 from .dialects import genai_logs, indexed, openinference, vercel
-from .dialects.sighting import CUT, DROPPED, FOLDED, OFF, Sighting
+from .dialects.parsed_span import CUT, DROPPED, FOLDED, OFF, ParsedSpan
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _LOGS = "and export logs to the collector as well as traces"
@@ -29,7 +29,7 @@ _STANDARD = (
 )
 
 
-def gap(loss: str, seen: Sighting, steps: str) -> str:
+def gap(loss: str, seen: ParsedSpan, steps: str) -> str:
     """`steps` says which are affected, as in "step 3"."""
     if loss == OFF:
         return f"The trace lacks the messages of {steps}. {_switch(seen)}"
@@ -53,7 +53,7 @@ def gap(loss: str, seen: Sighting, steps: str) -> str:
     return f"The messages of {steps} are in a form that cannot be read. They are in the `spans` view."
 
 
-def _switch(seen: Sighting) -> str:
+def _switch(seen: ParsedSpan) -> str:
     if seen.dialect in _BY_DIALECT:
         return _BY_DIALECT[seen.dialect]
     scope = seen.span.scope_name

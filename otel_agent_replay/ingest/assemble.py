@@ -10,14 +10,18 @@ from ..wire import attributes as names
 from . import recorded
 
 if TYPE_CHECKING:
-    from .dialects.sighting import Sighting
+    from .dialects.parsed_span import ParsedSpan
 
 _ON_ANY_TRACE = (LOG, *annotations.KINDS)
 _OF_A_LOG = ("session", "session.step", "session.reading")
 
 
 def assemble(
-    spans: list[Span], *, live: bool = False, content: bool = True, sightings: "list[Sighting] | None" = None
+    spans: list[Span],
+    *,
+    live: bool = False,
+    content: bool = True,
+    sightings: "list[ParsedSpan] | None" = None,
 ) -> Run | None:
     """The run that the spans hold, if they hold one. Without `content`, steps may lack input and output.
 

@@ -4,13 +4,13 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from ..wire.effects import Recorded
+from ..wire.effects import RecordedEffect
 from ..wire.values import plain
 
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 
 
-def servers_in(effects: list[Recorded], numbers: dict[str, int]) -> list[dict[str, Any]]:
+def servers_in(effects: list[RecordedEffect], numbers: dict[str, int]) -> list[dict[str, Any]]:
     """One for each connection, as `Run.mcp_servers` has them."""
     servers: dict[str, dict[str, Any]] = {}
     latest = ""
@@ -29,7 +29,7 @@ def servers_in(effects: list[Recorded], numbers: dict[str, int]) -> list[dict[st
     return [server for server in servers.values() if server["tools"] or server["calls"]]
 
 
-def _add(server: dict[str, Any], recorded: Recorded, step: int | None) -> None:
+def _add(server: dict[str, Any], recorded: RecordedEffect, step: int | None) -> None:
     effect, outcome = recorded.effect, recorded.outcome
     result = outcome.value.get("result") if outcome and outcome.value else None
     if effect.kind == "tool":

@@ -7,9 +7,9 @@ from ..model.run import Failure, Run, Step, moment, replay_id
 from ..model.span import LOG, Span
 from ..wire.effects import rules_applied
 from . import advice, dialects
-from .dialects.sighting import DROPPED, Sighting, failure_of, structured
-from .inferring import Request, requests_in, tool_steps
-from .merging import Tree, merged
+from .dialects.parsed_span import DROPPED, ParsedSpan, failure_of, structured
+from .duplicate_calls import SpanTree, merged
+from .tool_calls import ToolCallRequest, requests_in, tool_steps
 
 _LABELS = {
     "session_id": (
@@ -44,14 +44,14 @@ _SIGNALS = ("GraphInterrupt", "ParentCommand", "ApprovalRequired", "CallDeferred
 
 
 @dataclass(slots=True)
-class Rebuilt:
+class RebuiltRun:
     run: Run
-    sightings: list[Sighting]  # one for each step
-    requests: list[Request]
+    sightings: list[ParsedSpan]  # one for each step
+    requests: list[ToolCallRequest]
     raised: Failure | None  # what the outermost failed span says, with its class's full name
 
 
-def rebuild(spans: list[Span], sightings: list[Sighting] | None = None) -> Rebuilt | None:
+def rebuild(spans: list[Span], sightings: list[ParsedSpan] | None = None) -> RebuiltRun | None:
     """None if the spans show no agent. `sightings` are those of the spans, if they have been read."""
     if sightings is None:
         sightings = [seen for trace in by_trace(spans).values() for seen in dialects.sightings(trace)]
@@ -64,7 +64,7 @@ def rebuild(spans: list[Span], sightings: list[Sighting] | None = None) -> Rebui
     for seen in sightings:
         if seen.error and seen.error.type.endswith(_SIGNALS):
             seen.error = None
-    tree = Tree(spans)
+    tree = SpanTree(spans)
     calls = merged(sightings, tree)
     root, raised = _ending(spans, sightings, tree)
     requests = requests_in([seen for seen in calls if seen.kind == "model"])
@@ -100,7 +100,7 @@ def rebuild(spans: list[Span], sightings: list[Sighting] | None = None) -> Rebui
             "killed, or that span is exported elsewhere. Until it does, the run's ending is unknown."
         )
     _note_outside_calls(run, spans, sightings, tree)
-    return Rebuilt(run, found, requests, raised)
+    return RebuiltRun(run, found, requests, raised)
 
 
 def by_trace(spans: list[Span]) -> dict[str, list[Span]]:
@@ -114,7 +114,9 @@ def _order(span: Span) -> tuple[int, int, str]:
     return span.start_ns, -(span.end_ns or 0), span.span_id
 
 
-def _ending(spans: list[Span], sightings: list[Sighting], tree: Tree) -> tuple[Span | None, Failure | None]:
+def _ending(
+    spans: list[Span], sightings: list[ParsedSpan], tree: SpanTree
+) -> tuple[Span | None, Failure | None]:
     """The span that stands for the whole run, and how it or an outermost agent inside it failed."""
     kinds = {id(seen.span): seen.kind for seen in sightings}
     agents = [seen for seen in sightings if seen.kind == "agent"]
@@ -139,7 +141,7 @@ def _ending(spans: list[Span], sightings: list[Sighting], tree: Tree) -> tuple[S
     return next(iter(whole), None), raised
 
 
-def _in_order(found: list[Sighting], requests: list[Request]) -> list[Sighting]:
+def _in_order(found: list[ParsedSpan], requests: list[ToolCallRequest]) -> list[ParsedSpan]:
     """By start. Clocks that count whole milliseconds leave ties, which the conversation breaks."""
     place = {seen: (number, 0) for number, seen in enumerate(each for each in found if each.kind == "model")}
     for number, request in enumerate(requests, 1):
@@ -152,7 +154,7 @@ def _in_order(found: list[Sighting], requests: list[Request]) -> list[Sighting]:
     return sorted(found, key=lambda seen: (start[seen], place.get(seen, (0, 0)), _order(seen.span)))
 
 
-def _steps(found: list[Sighting], tree: Tree) -> list[Step]:
+def _steps(found: list[ParsedSpan], tree: SpanTree) -> list[Step]:
     tools = {
         id(seen.span): number
         for number, seen in enumerate(found, 1)
@@ -197,7 +199,7 @@ def _shown(failure: Failure | None, step: int | None) -> Failure | None:
     return failure and replace(failure, type=failure.type.rpartition(".")[2], step=step)
 
 
-def _agent(sightings: list[Sighting], spans: list[Span]) -> str:
+def _agent(sightings: list[ParsedSpan], spans: list[Span]) -> str:
     named = next((seen.name for seen in sightings if seen.kind == "agent" and seen.name), None)
     service = str(sightings[0].span.resource.get("service.name") or "unknown_service")
     return named or (spans[0].name if service.startswith("unknown_service") else service)
@@ -226,9 +228,9 @@ def _judge(run: Run, raised: Failure | None) -> None:
         run.status, run.error = "failed", replace(top[-1].error)
 
 
-def _weigh(run: Run, found: list[Sighting], requests: list[Request]) -> None:
+def _weigh(run: Run, found: list[ParsedSpan], requests: list[ToolCallRequest]) -> None:
     """Decide whether the run can be replayed. What lies inside a tool is never asked for."""
-    affected: dict[str, list[tuple[Step, Sighting]]] = {}
+    affected: dict[str, list[tuple[Step, ParsedSpan]]] = {}
     blocked = False
     for step, seen in zip(run.steps, found, strict=True):
         for loss in seen.losses | (
@@ -257,7 +259,7 @@ def _weigh(run: Run, found: list[Sighting], requests: list[Request]) -> None:
         )
 
 
-def _note_outside_calls(run: Run, spans: list[Span], sightings: list[Sighting], tree: Tree) -> None:
+def _note_outside_calls(run: Run, spans: list[Span], sightings: list[ParsedSpan], tree: SpanTree) -> None:
     """Where tools have spans, it shows what the agent fetched by itself, which a trace has no answer for."""
     if run.fidelity != "rebuilt" or any(
         step.kind == "tool" and step.latency_ms is None for step in run.steps

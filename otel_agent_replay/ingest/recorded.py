@@ -8,7 +8,7 @@ from ..model.run import Failure, Run, Step, moment, replay_id
 from ..model.span import Span
 from ..wire import attributes as names
 from ..wire import manifests
-from ..wire.effects import Recorded, of_kind, read_effects
+from ..wire.effects import RecordedEffect, of_kind, read_effects
 from ..wire.parts import joined
 from .mcp import servers_in
 from .steps import exception_of, make_steps
@@ -119,7 +119,7 @@ def last_exception(root: Span, spans: list[Span]) -> Span | None:
     return next((span for span in [root, *reversed(tops)] if exception_of(span)), None)
 
 
-def _label(run: Run, root: Span, notes: list[Span], effects: list[Recorded]) -> None:
+def _label(run: Run, root: Span, notes: list[Span], effects: list[RecordedEffect]) -> None:
     """What the agent said last wins over what it was started with, and that over a guess."""
     sources = [note.attributes for note in reversed(notes)] + [root.attributes, root.resource]
     sources += [recorded.span.attributes for recorded in effects if recorded.effect.kind == "model"]
@@ -151,7 +151,9 @@ def _judge(run: Run, root: Span, spans: list[Span], numbers: dict[str, int], liv
         run.status = "unknown"
 
 
-def _weigh(run: Run, root: Span, spans: list[Span], effects: list[Recorded], numbers: dict[str, int]) -> None:
+def _weigh(
+    run: Run, root: Span, spans: list[Span], effects: list[RecordedEffect], numbers: dict[str, int]
+) -> None:
     """Decide whether the run can be replayed."""
     blocked = any(note.attributes.get(names.BLOCKS_REPLAY) for note in of_kind(spans, "note"))
     if damaged := [recorded for recorded in effects if recorded.damaged]:

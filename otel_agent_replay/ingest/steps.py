@@ -10,7 +10,7 @@ from ..model.effect import STEP_KINDS
 from ..model.message import Message
 from ..model.run import Failure, Step, moment
 from ..model.span import Span
-from ..wire.effects import Recorded, json_attribute
+from ..wire.effects import RecordedEffect, json_attribute
 from ..wire.jsontext import unpack
 from ..wire.values import plain
 
@@ -33,7 +33,7 @@ def exception_of(span: Span) -> Failure | None:
 
 
 def make_steps(
-    effects: list[Recorded], interpreters: list[Span], *, content: bool
+    effects: list[RecordedEffect], interpreters: list[Span], *, content: bool
 ) -> tuple[list[Step], dict[str, int]]:
     """The steps, and for each effect's span the number of the step that it is or lies within."""
     steps: list[Step] = []
@@ -72,7 +72,7 @@ def make_steps(
     return steps, numbers
 
 
-def _is_open_question(recorded: Recorded) -> bool:
+def _is_open_question(recorded: RecordedEffect) -> bool:
     """A tool that asks the user for something other than a yes or a no is not seeking approval."""
     value = recorded.outcome.value if recorded.outcome else None
     if not (recorded.effect.details.get("within_tool") and isinstance(value, dict)) or "approved" in value:
@@ -111,7 +111,7 @@ class _Conversation:
         self._tools: dict[str, list[dict[str, Any]]] = {}
         self._alive: list[Any] = []
 
-    def fill(self, step: Step, recorded: Recorded) -> None:
+    def fill(self, step: Step, recorded: RecordedEffect) -> None:
         from .. import providers  # a launcher needs no content, and so none of these
 
         request = recorded.effect.request
@@ -125,7 +125,7 @@ class _Conversation:
                 protocol.reply(b"".join(outcome.chunks), "").messages or None
             )  # Node leaves it to us
         if changes := recorded.effect.details.get("changed"):  # a fork sent this, not what the agent asked
-            from ..providers.writing import changed
+            from ..providers.writers import changed
 
             with suppress(AgentReplayError):
                 request = dict(
@@ -150,7 +150,7 @@ class _Conversation:
         return found
 
 
-def _content(recorded: Recorded, ran: set[str | None]) -> tuple[Any, Any]:
+def _content(recorded: RecordedEffect, ran: set[str | None]) -> tuple[Any, Any]:
     request, outcome = recorded.effect.request, recorded.outcome
     value = outcome.value if outcome and isinstance(outcome.value, dict) else {}
     match recorded.effect.kind:

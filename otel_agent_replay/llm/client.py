@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import AgentReplayError
 from ..providers.parts import finish_reason
-from ..wire.posting import Reply, address, post, secret
+from ..wire.http import HttpReply, address, post, secret
 
 _KEYS = {"openai": ("OPENAI_API_KEY",), "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
 _HOSTS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
@@ -25,20 +25,20 @@ class TooLong(AgentReplayError):
 
 
 @dataclass(slots=True)
-class Answer:
+class ChatAnswer:
     text: str
     is_cut: bool  # by the limit on tokens
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class ChatModel:
     name: str
     protocol: str
     url: str
     key: str = field(repr=False)
     is_bearer: bool = True
 
-    def ask(self, system: str, turns: list[str], most_tokens: int = MOST_TOKENS) -> Answer:
+    def ask(self, system: str, turns: list[str], most_tokens: int = MOST_TOKENS) -> ChatAnswer:
         """`turns` alternate between the user and the model, and end with the user."""
         messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
         body: dict[str, Any] = {"model": self.name}
@@ -50,20 +50,20 @@ class Model:
         try:
             if self.protocol == "anthropic":
                 is_cut = finish_reason(reply.body.get("stop_reason")) == "length"
-                return Answer(_text(reply.body["content"]), is_cut)
+                return ChatAnswer(_text(reply.body["content"]), is_cut)
             choice = reply.body["choices"][0]
             is_cut = finish_reason(choice.get("finish_reason")) == "length"
-            return Answer(_text(choice["message"].get("content")), is_cut)
+            return ChatAnswer(_text(choice["message"].get("content")), is_cut)
         except (LookupError, TypeError, AttributeError):
             raise self.no_answer(reply) from None
 
-    def no_answer(self, reply: Reply) -> AgentReplayError:
+    def no_answer(self, reply: HttpReply) -> AgentReplayError:
         return AgentReplayError(
             f"{self.url} gave no model's answer ({reply.complaint()}). "
             f"Check {self.protocol.upper()}_BASE_URL."
         )
 
-    def post(self, body: Any) -> Reply:
+    def post(self, body: Any) -> HttpReply:
         headers = {"authorization": f"Bearer {self.key}"} if self.is_bearer else {"x-api-key": self.key}
         if self.protocol == "anthropic":
             headers["anthropic-version"] = "2023-06-01"
@@ -88,7 +88,7 @@ class Model:
         raise AgentReplayError(f"{self.name} at {self.url} did not answer ({reply.complaint()}). {advice}")
 
 
-def connect(model: str) -> Model:
+def connect(model: str) -> ChatModel:
     """`model` may start with `openai:` or `anthropic:` to name its protocol."""
     protocol, _, name = model.partition(":")
     if protocol not in _KEYS or not name:
@@ -101,9 +101,9 @@ def connect(model: str) -> Model:
         )
     base = address(variable, _HOSTS[protocol])
     if protocol == "openai":
-        return Model(name, protocol, f"{base}/chat/completions", key)
+        return ChatModel(name, protocol, f"{base}/chat/completions", key)
     is_bearer = not secret("ANTHROPIC_API_KEY")
-    return Model(name, protocol, f"{base.removesuffix('/v1')}/v1/messages", key, is_bearer)
+    return ChatModel(name, protocol, f"{base.removesuffix('/v1')}/v1/messages", key, is_bearer)
 
 
 def _likely_protocol(model: str) -> str:

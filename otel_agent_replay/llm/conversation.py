@@ -5,13 +5,13 @@ from typing import Any
 
 from .. import providers
 from ..model.message import Message
-from ..providers.loose import Object, as_text, objects, without
+from ..providers.loose_json import Object, as_text, objects, without
 from ..providers.parts import Part
-from ..providers.writing import changed
-from ..providers.writing.answer import arguments_text
+from ..providers.writers import changed
+from ..providers.writers.answer import arguments_text
 from ..wire.jsontext import dumps
-from .client import MOST_TOKENS, Model
-from .pairing import paired
+from .client import MOST_TOKENS, ChatModel
+from .tool_pairs import paired
 
 _PROTOCOLS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 _UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
@@ -23,14 +23,14 @@ def wire_name(name: Any) -> str:
     return _UNSAFE.sub("_", as_text(name))[:64] or "tool"
 
 
-def request(model: Model, messages: list[Message], tools: list[Object], settings: Object) -> Object:
+def request(model: ChatModel, messages: list[Message], tools: list[Object], settings: Object) -> Object:
     messages = paired(messages)
     body = {"model": model.name} | (_anthropic if model.protocol == "anthropic" else _openai)(messages, tools)
     body = changed(_protocol(model, body).name, model.url, body, settings=settings)[1]
     return without(body, "stream")
 
 
-def send(model: Model, body: Object) -> providers.Reply:
+def send(model: ChatModel, body: Object) -> providers.ModelReply:
     answered = model.post(body)
     reply = _protocol(model, body).reply(dumps(answered.body).encode(), "application/json")
     if reply.error or not reply.messages:
@@ -38,7 +38,7 @@ def send(model: Model, body: Object) -> providers.Reply:
     return reply
 
 
-def _protocol(model: Model, body: Object) -> providers.WireProtocol:
+def _protocol(model: ChatModel, body: Object) -> providers.WireProtocol:
     protocol = providers.detect(_PROTOCOLS[model.protocol], body)
     assert protocol
     return protocol

@@ -1,6 +1,6 @@
 """The wire protocols of model providers, read as OpenTelemetry GenAI messages."""
 
-from .protocol import Ask, Reply, WireProtocol
+from .protocol import ModelReply, ModelRequest, WireProtocol
 from .registry import by_name, detect, provider_name
 
-__all__ = ["Ask", "Reply", "WireProtocol", "by_name", "detect", "provider_name"]
+__all__ = ["ModelReply", "ModelRequest", "WireProtocol", "by_name", "detect", "provider_name"]

@@ -7,9 +7,9 @@ from typing import Any
 from ..model.message import Message
 from . import parts
 from .events import error_message, events
-from .loose import Object, as_count, as_list, as_object, as_text, objects, parsed, route, total, without
+from .loose_json import Object, as_count, as_list, as_object, as_text, objects, parsed, route, total, without
 from .parts import Part
-from .protocol import Ask, Reply, WireProtocol
+from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _HOSTED = re.compile(
     r"/models/([^/]+):(?:rawPredict|streamRawPredict)\Z|/model/(.+)/invoke(?:-with-response-stream)?\Z"
@@ -28,8 +28,8 @@ class AnthropicMessages(WireProtocol):
             return isinstance(body.get("model"), str)
         return "anthropic_version" in body and _hosted_model(path) not in ("", "count-tokens")
 
-    def ask(self, path: str, body: Object) -> Ask:
-        return Ask(
+    def ask(self, path: str, body: Object) -> ModelRequest:
+        return ModelRequest(
             model=as_text(body.get("model")) or _hosted_model(path),
             settings=without(body, "model", "messages", "system", "tools"),
             tools=[_tool(tool) for tool in objects(body.get("tools"))],
@@ -50,7 +50,7 @@ class AnthropicMessages(WireProtocol):
         found = parts.text(content) + [part for block in objects(content) for part in _parts(block)]
         return parts.turn(item.get("role"), found)
 
-    def reply(self, body: bytes, content_type: str) -> Reply:
+    def reply(self, body: bytes, content_type: str) -> ModelReply:
         message: Object = {}
         usage: Object = {}
         error = None
@@ -83,7 +83,7 @@ class AnthropicMessages(WireProtocol):
         # The tokens that a compaction on the server took are billed, and are in no other count.
         billed = [usage, *(it for it in objects(usage.get("iterations")) if it.get("type") == "compaction")]
         fresh, read, written, output = (total(*(each.get(name) for each in billed)) for name in _COUNTS)
-        return Reply(
+        return ModelReply(
             messages=[parts.answer(found, reason, error)] if found or reason else [],
             id=as_text(message.get("id")) or None,
             model=as_text(message.get("model")) or None,

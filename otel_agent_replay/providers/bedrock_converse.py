@@ -6,9 +6,9 @@ from typing import Any
 from ..model.message import Message
 from . import parts
 from .events import error_message, events
-from .loose import Object, as_count, as_list, as_object, as_text, objects, route, total, without
+from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
 from .parts import Part
-from .protocol import Ask, Reply, WireProtocol
+from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
 class BedrockConverse(WireProtocol):
@@ -18,12 +18,12 @@ class BedrockConverse(WireProtocol):
         has_input = isinstance(body.get("messages"), list) or "promptVariables" in body
         return has_input and "/model/" in path and route(path).endswith(("/converse", "/converse-stream"))
 
-    def ask(self, path: str, body: Object) -> Ask:
+    def ask(self, path: str, body: Object) -> ModelRequest:
         config = as_object(body.get("toolConfig"))
         settings = without(body, "messages", "system", "toolConfig")
         if choice := without(config, "tools"):
             settings["toolConfig"] = choice
-        return Ask(
+        return ModelRequest(
             model=route(path).partition("/model/")[2].rpartition("/")[0],
             settings=settings,
             tools=[definition for tool in objects(config.get("tools")) for definition in _tools(tool)],
@@ -39,7 +39,7 @@ class BedrockConverse(WireProtocol):
     def messages(self, item: Any) -> list[Message]:
         return parts.turn(item.get("role"), _content(item)) if isinstance(item, dict) else []
 
-    def reply(self, body: bytes, content_type: str) -> Reply:
+    def reply(self, body: bytes, content_type: str) -> ModelReply:
         found: list[Part] = []
         usage: Object = {}
         reason = error = None
@@ -54,7 +54,7 @@ class BedrockConverse(WireProtocol):
             error = error_message(event) or error
         found += [part for index in sorted(blocks) for part in blocks[index].parts()]
         read, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
-        return Reply(
+        return ModelReply(
             messages=[parts.answer(found, reason, error)] if found or reason else [],
             input_tokens=total(usage.get("inputTokens"), read, written),
             cached_tokens=as_count(read),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from ..redact.eventstream import frames, is_event_stream, string_headers, unwrap
-from .loose import Object, as_object, as_text, objects, parsed
+from .loose_json import Object, as_object, as_text, objects, parsed
 
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")
 _read_value = json.JSONDecoder(strict=False).raw_decode

@@ -9,9 +9,9 @@ from ..model.message import Message
 from . import parts
 from .events import error_message, events
 from .gemini_calls import with_whole_calls
-from .loose import Object, as_count, as_list, as_object, as_text, objects, route, total, without
+from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
 from .parts import Part
-from .protocol import Ask, Reply, WireProtocol
+from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _METHODS = (":generateContent", ":streamGenerateContent")
 _CAPITAL = re.compile("[A-Z]")
@@ -24,8 +24,8 @@ class Gemini(WireProtocol):
     def recognises(self, path: str, body: Object) -> bool:
         return isinstance(body.get("contents"), list | dict) and route(path).endswith(_METHODS)
 
-    def ask(self, path: str, body: Object) -> Ask:
-        return Ask(
+    def ask(self, path: str, body: Object) -> ModelRequest:
+        return ModelRequest(
             model=route(path).rpartition("/")[2].rpartition(":")[0],
             settings=without(body, "model", "contents", "systemInstruction", "system_instruction", "tools"),
             tools=[definition for tool in _several(body.get("tools")) for definition in _tools(tool)],
@@ -49,8 +49,8 @@ class Gemini(WireProtocol):
         role = "assistant" if item.get("role") == "model" else item.get("role")
         return parts.turn(role, [part for wire in _several(item.get("parts")) for part in _parts(wire)])
 
-    def reply(self, body: bytes, content_type: str) -> Reply:
-        reply = Reply()
+    def reply(self, body: bytes, content_type: str) -> ModelReply:
+        reply = ModelReply()
         candidates: defaultdict[int, list[Object]] = defaultdict(list)
         reasons: dict[int, Any] = {}
         for event in events(body):
@@ -97,7 +97,7 @@ def _tools(tool: Object) -> list[Object]:
     return functions + [parts.tool(name, name) for name in built_in]
 
 
-def _read_usage(usage: Object, reply: Reply) -> None:
+def _read_usage(usage: Object, reply: ModelReply) -> None:
     prompt = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
     output = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
     if prompt is not None or output is not None:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from .loose import Object, as_object, as_text, objects
+from .loose_json import Object, as_object, as_text, objects
 
 _STEP = re.compile(r"""\.([^.\[]+)|\['([^']*)'\]|\["([^"]*)"\]|\[(\d{1,9})\]""")
 _VALUES = ("stringValue", "numberValue", "boolValue")

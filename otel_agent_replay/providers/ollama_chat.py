@@ -5,10 +5,10 @@ from typing import Any
 from ..model.message import Message
 from . import parts
 from .events import error_message, events
-from .loose import Object, as_count, as_list, as_object, as_text, objects, route, without
+from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
 from .openai_chat import tool_definition
 from .parts import Part
-from .protocol import Ask, Reply, WireProtocol
+from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
 class OllamaChat(WireProtocol):
@@ -23,8 +23,8 @@ class OllamaChat(WireProtocol):
             "parts" in first for first in objects(messages[:1])
         )
 
-    def ask(self, path: str, body: Object) -> Ask:
-        return Ask(
+    def ask(self, path: str, body: Object) -> ModelRequest:
+        return ModelRequest(
             model=as_text(body.get("model")),
             settings=without(body, "model", "messages", "tools"),
             tools=[tool_definition(tool) for tool in objects(body.get("tools"))],
@@ -46,8 +46,8 @@ class OllamaChat(WireProtocol):
             )
         return parts.turn(item.get("role"), _parts([item]))
 
-    def reply(self, body: bytes, content_type: str) -> Reply:
-        reply = Reply()
+    def reply(self, body: bytes, content_type: str) -> ModelReply:
+        reply = ModelReply()
         pieces, reason = [], None
         for event in events(body):
             reply.model = as_text(event.get("model")) or reply.model

@@ -6,9 +6,9 @@ from typing import Any
 from ..model.message import Message
 from . import parts
 from .events import error_message, events
-from .loose import Object, as_count, as_list, as_object, as_text, objects, route, without
+from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
 from .parts import Part
-from .protocol import Ask, Reply, WireProtocol
+from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
 class OpenAIChat(WireProtocol):
@@ -17,10 +17,10 @@ class OpenAIChat(WireProtocol):
     def recognises(self, path: str, body: Object) -> bool:
         return isinstance(body.get("messages"), list) and route(path).endswith("/chat/completions")
 
-    def ask(self, path: str, body: Object) -> Ask:
+    def ask(self, path: str, body: Object) -> ModelRequest:
         deployment = route(path).partition("/deployments/")[2].partition("/")[0]
         legacy = [{"function": function} for function in objects(body.get("functions"))]
-        return Ask(
+        return ModelRequest(
             model=as_text(body.get("model")) or deployment,
             settings=without(body, "model", "messages", "tools", "functions"),
             tools=[tool_definition(tool) for tool in objects(body.get("tools")) + legacy],
@@ -38,8 +38,8 @@ class OpenAIChat(WireProtocol):
             return parts.turn("tool", [result])
         return parts.turn(item.get("role"), _parts(item))
 
-    def reply(self, body: bytes, content_type: str) -> Reply:
-        reply = Reply()
+    def reply(self, body: bytes, content_type: str) -> ModelReply:
+        reply = ModelReply()
         choices: defaultdict[int, _Choice] = defaultdict(_Choice)
         for event in events(body):
             reply.id = reply.id or as_text(event.get("id")) or None
@@ -61,7 +61,7 @@ def tool_definition(tool: Object) -> Object:
     return parts.tool(kind, inner.get("name"), inner.get("description"), inner.get("parameters"))
 
 
-def _read_usage(usage: Object, reply: Reply) -> None:
+def _read_usage(usage: Object, reply: ModelReply) -> None:
     details = as_object(usage.get("prompt_tokens_details"))
     reply.input_tokens = as_count(usage.get("prompt_tokens"))
     reply.cached_tokens = as_count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))

@@ -6,9 +6,9 @@ from typing import Any
 from ..model.message import Message
 from . import parts
 from .events import error_message, events
-from .loose import Object, as_count, as_list, as_object, as_text, objects, route, without
+from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
 from .parts import Part
-from .protocol import Ask, Reply, WireProtocol
+from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _TEXT_DELTAS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text")
 _ARGUMENT_DELTAS = ("function_call_arguments", "custom_tool_call_input")
@@ -26,11 +26,11 @@ class OpenAIResponses(WireProtocol):
         has_input = any(field in body for field in ("input", "previous_response_id", "conversation"))
         return has_input and (isinstance(body.get("model"), str) or "/openai/" in path)
 
-    def ask(self, path: str, body: Object) -> Ask:
+    def ask(self, path: str, body: Object) -> ModelRequest:
         tools = []
         for tool in objects(body.get("tools")):
             tools += objects(tool.get("tools")) if tool.get("type") == "namespace" else [tool]
-        return Ask(
+        return ModelRequest(
             model=as_text(body.get("model")) or route(path).partition("/deployments/")[2].partition("/")[0],
             settings=without(body, "model", "input", "instructions", "tools"),
             tools=[
@@ -53,7 +53,7 @@ class OpenAIResponses(WireProtocol):
         by_tool = as_text(item.get("type")).endswith(("_output", "_response"))
         return parts.turn(item.get("role") or ("tool" if by_tool else "assistant"), _parts(item))
 
-    def reply(self, body: bytes, content_type: str) -> Reply:
+    def reply(self, body: bytes, content_type: str) -> ModelReply:
         response: Object = {}
         error = None
         items: dict[int, Object] = {}
@@ -76,7 +76,7 @@ class OpenAIResponses(WireProtocol):
         return _reply(response, output, error_message(response) or error)
 
 
-def _reply(response: Object, output: list[Object], error: str | None) -> Reply:
+def _reply(response: Object, output: list[Object], error: str | None) -> ModelReply:
     status = response.get("status")
     reason = status if status in ("completed", "failed", "cancelled") else None
     if status == "incomplete":
@@ -84,7 +84,7 @@ def _reply(response: Object, output: list[Object], error: str | None) -> Reply:
     found = [part for item in output for part in _parts(item)]
     usage = as_object(response.get("usage"))
     details = as_object(usage.get("input_tokens_details"))
-    return Reply(
+    return ModelReply(
         messages=[parts.answer(found, reason, error)] if found or reason else [],
         id=as_text(response.get("id")) or None,
         model=as_text(response.get("model")) or None,

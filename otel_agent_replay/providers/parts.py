@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from ..model.message import Message
-from .loose import Object, as_text, parsed, without
+from .loose_json import Object, as_text, parsed, without
 
 Part = dict[str, Any]
 

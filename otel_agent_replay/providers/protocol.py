@@ -8,7 +8,7 @@ from ..model.message import Message
 
 
 @dataclass(slots=True)
-class Ask:
+class ModelRequest:
     """A request, apart from its messages."""
 
     model: str
@@ -18,7 +18,7 @@ class Ask:
 
 
 @dataclass(slots=True)
-class Reply:
+class ModelReply:
     """A response, whole or assembled from as much of a stream as arrived."""
 
     messages: list[Message] = field(default_factory=list)  # each also has `finish_reason`
@@ -41,7 +41,7 @@ class WireProtocol(ABC):
         """Whether a POST to this URL path is a call in this protocol, whatever its host or prefix."""
 
     @abstractmethod
-    def ask(self, path: str, body: dict[str, Any]) -> Ask:
+    def ask(self, path: str, body: dict[str, Any]) -> ModelRequest:
         """Describe the request, in a time that does not depend on the length of its history."""
 
     def streams(self, path: str, body: dict[str, Any]) -> bool:
@@ -57,5 +57,5 @@ class WireProtocol(ABC):
         """One item of `history` as messages."""
 
     @abstractmethod
-    def reply(self, body: bytes, content_type: str) -> Reply:
+    def reply(self, body: bytes, content_type: str) -> ModelReply:
         """Read a decompressed response body."""

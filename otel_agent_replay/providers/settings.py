@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .loose import as_object
+from .loose_json import as_object
 
 # The name under `gen_ai.request.` -> its names on the wire.
 _SPELLINGS = {

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.sdk.trace import Span
 
 from ..config.limits import BODY_BYTES
-from ..hooks.patching import hide
+from ..hooks.patches import hide
 from ..hooks.session import Call, contained, is_unguarded, within
 from ..hooks.tools.state import is_data
 from ..model.effect import Outcome
@@ -14,7 +14,7 @@ from ..wire.effects import outcome_to_json
 from ..wire.handover import VARIABLE
 from ..wire.jsontext import dumps
 from ..wire.values import Encoder
-from . import scrubbing, tracing
+from . import redaction, span_log
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -25,7 +25,7 @@ _MOST_CHUNKS = BODY_BYTES // 64
 class RecordedCall(Call):
     def __init__(self, recorder: "Recorder", span: Span) -> None:
         super().__init__()
-        self.span_id = tracing.span_id(span)
+        self.span_id = span_log.span_id(span)
         self._recorder, self._span = recorder, span
         self._start = span.start_time or 0
         self._outcome: Outcome | None = Outcome()
@@ -33,7 +33,7 @@ class RecordedCall(Call):
     def opened(self, value: Any) -> None:
         if self._outcome is not None:
             self._outcome.value = value
-            self._outcome.times.append((tracing.now() - self._start) // 1000)
+            self._outcome.times.append((span_log.now() - self._start) // 1000)
 
     def chunk(self, item: Any) -> None:
         outcome = self._outcome
@@ -41,7 +41,7 @@ class RecordedCall(Call):
             return
         if len(outcome.chunks) < _MOST_CHUNKS:
             outcome.chunks.append(item)
-            outcome.times.append((tracing.now() - self._start) // 1000)
+            outcome.times.append((span_log.now() - self._start) // 1000)
         elif outcome.end != "lost":
             outcome.end = "lost"
             sentence = f"A stream of more than {_MOST_CHUNKS:,} pieces passed through unrecorded."
@@ -58,10 +58,10 @@ class RecordedCall(Call):
         outcome, self._outcome = self._outcome, None
         if outcome is None:
             return
-        ended, recorder = tracing.now(), self._recorder
-        with contained(recorder, "recording an outcome"), within(None), tracing.lock:
+        ended, recorder = span_log.now(), self._recorder
+        with contained(recorder, "recording an outcome"), within(None), span_log.lock:
             redactor = recorder.redactor
-            outcome.value = scrubbing.payload(redactor, outcome.value if value is None else value)
+            outcome.value = redaction.payload(redactor, outcome.value if value is None else value)
             outcome.end = "lost" if outcome.end == "lost" else end
             if outcome.end == "lost":
                 outcome.chunks = []
@@ -69,13 +69,13 @@ class RecordedCall(Call):
                 outcome.chunks = redactor.chunks(outcome.chunks)
             else:
                 outcome.chunks = redactor.value(outcome.chunks)
-            clean = scrubbing.attributes(redactor, attributes or {})
+            clean = redaction.attributes(redactor, attributes or {})
             message, events = clean.pop("error.message", ""), []
             if error is not None:
                 hide(error)
-                tagged = error.tagged if isinstance(error, scrubbing.ForeignError) else None
+                tagged = error.tagged if isinstance(error, redaction.ForeignError) else None
                 outcome.error = redactor.value(tagged or Encoder(is_data).encode(error))
-                events.append(("exception", event := scrubbing.exception(redactor, error)))
+                events.append(("exception", event := redaction.exception(redactor, error)))
                 clean["error.type"], message = event["exception.type"], event["exception.message"]
                 recorder.failures.append((id(error), type(error), self.span_id))
             clean[names.OUTCOME] = dumps(outcome_to_json(outcome))

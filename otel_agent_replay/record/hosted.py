@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from ..hooks.session import Entry, contained, within
+from ..hooks.session import RunEntry, contained, within
 from ..wire import attributes as names
 from ..wire.jsontext import dumps
-from . import scrubbing, tracing
-from .process import Process
+from . import redaction, span_log
+from .process import RecordedProcess
 from .recorder import Recorder
 
 
@@ -16,9 +16,9 @@ class HostedRecorder(Recorder):
 
     def __init__(
         self,
-        process: Process,
-        log: tracing.SpanLog,
-        entry: Entry,
+        process: RecordedProcess,
+        log: span_log.SpanLog,
+        entry: RunEntry,
         labels: dict[str, Any],
         *,
         failures_only: bool,
@@ -36,12 +36,12 @@ class HostedRecorder(Recorder):
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": self._agent,
         } | process.as_worker()
-        with within(None), tracing.lock:
+        with within(None), span_log.lock:
             log.write({"trace": self.trace_id, "resource": process.resource})
             self._span = log.start(
-                f"invoke_agent {self._agent}", None, attributes | scrubbing.attributes(self.redactor, labels)
+                f"invoke_agent {self._agent}", None, attributes | redaction.attributes(self.redactor, labels)
             )
-            self.scope_id = tracing.span_id(self._span)
+            self.scope_id = span_log.span_id(self._span)
             if is_request:
                 process.recorder.note({names.SERVES: True})
             else:
@@ -63,7 +63,7 @@ class HostedRecorder(Recorder):
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
         if self.ended:
             return
-        with contained(self, "ending a run"), within(None), tracing.lock:
+        with contained(self, "ending a run"), within(None), span_log.lock:
             status = (result or {}).get("status") or 0
             if isinstance(error, SystemExit) and not error.code:
                 error = None
@@ -103,5 +103,5 @@ class HostedRecorder(Recorder):
         described = {"kind": entry.kind, "name": self.redactor.text(entry.name)}
         return dumps(
             described
-            | {"data": scrubbing.payload(self.redactor, entry.data), "result": self.redactor.value(result)}
+            | {"data": redaction.payload(self.redactor, entry.data), "result": self.redactor.value(result)}
         )

@@ -12,7 +12,7 @@ from typing import Any
 from opentelemetry.sdk.trace import Span
 
 from .. import config
-from ..hooks import callers, patching
+from ..hooks import callers, patches
 from ..hooks.ambient import variables
 from ..hooks.session import Scope, contained, within
 from ..redact import Redactor
@@ -20,15 +20,15 @@ from ..wire import attributes as names
 from ..wire import spool, store_key
 from ..wire.handover import Handover
 from ..wire.jsontext import dumps
-from . import context, resource, tracing
+from . import context, resource, span_log
 from .commands import redact_command
-from .ending import Ending
+from .process_exit import ProcessExit
 from .recorder import Recorder
 
 _QUOTED_NAME = re.compile(r"""["']([A-Za-z_][A-Za-z0-9_]{1,80})["']""")
 
 
-class Process:
+class RecordedProcess:
     language = "python"
 
     def __init__(self, handover: Handover, *, first_placeholder: int = 1, context_only: bool = False) -> None:
@@ -46,14 +46,14 @@ class Process:
         self.command = redact_command(redactor, sys.orig_argv)
         self.resource = resource.describe(handover.agent, handover.root, redactor)
         path = spool.path_for(handover.home, handover.trace_id, replay=bool(handover.scratch))
-        log = tracing.SpanLog(handover.trace_id, path)
+        log = span_log.SpanLog(handover.trace_id, path)
         self.recorder = Recorder(self, log, redactor)
         self._context_only, self._tentative = context_only, handover.failures_only or context_only
-        self._sources, self._ending, self._pid = context.Sources(), Ending(), os.getpid()
+        self._sources, self._ending, self._pid = context.Sources(), ProcessExit(), os.getpid()
         self._root = None if handover.parent else self._start_root()
         self._span = self._start_interpreter()
         atexit.register(self.finish)
-        patching.patch(os, "_exit", self._exit)
+        patches.patch(os, "_exit", self._exit)
         os.register_at_fork(after_in_child=self.recorder.forget_parents_work)
 
     def _start_root(self) -> Span:
@@ -71,7 +71,7 @@ class Process:
             "gen_ai.agent.name": agent,
         }
         root = log.start(f"invoke_agent {agent}", None, attributes)
-        self.handover = self.handover._replace(parent=tracing.span_id(root))
+        self.handover = self.handover._replace(parent=span_log.span_id(root))
         self._ending.watch_exit_code()
         return root
 
@@ -89,7 +89,7 @@ class Process:
             "process.pid": self._pid,
         }
         span = recorder.log.start(self.language, parent, attributes)
-        recorder.scope_id = tracing.span_id(span)
+        recorder.scope_id = span_log.span_id(span)
         self.handover = handover._replace(parent=recorder.scope_id, grandparent=parent, pid=self._pid)
         return span
 
@@ -147,7 +147,7 @@ class Process:
         before_exit, self.before_exit = self.before_exit, None
         if before_exit and is_own:
             before_exit(error)
-        with contained(recorder, "ending the recording"), within(None), tracing.lock:
+        with contained(recorder, "ending the recording"), within(None), span_log.lock:
             span, self._span = self._span, None
             if span is None or not is_own:
                 for finish in list(recorder.state.unfinished.values()):
@@ -155,7 +155,7 @@ class Process:
                 recorder.flush()
                 return
             self.snapshot_sources()
-            for sentence in patching.failures:
+            for sentence in patches.failures:
                 recorder.gap(sentence)
             recorder.close(span, error, {})
             if recorder.declared_failure:

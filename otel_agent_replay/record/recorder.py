@@ -11,21 +11,21 @@ from opentelemetry.sdk.trace import Span
 
 from ..config.limits import NOTES_PER_RUN, READS_PER_RUN
 from ..hooks.lanes import lane
-from ..hooks.patching import hide
-from ..hooks.session import Call, Entry, RunState, Scope, Session, contained, within
-from ..hooks.tools.printing import printed_tail
+from ..hooks.patches import hide
+from ..hooks.session import Call, RunEntry, RunState, Scope, Session, contained, within
+from ..hooks.tools.stdout_log import printed_tail
 from ..model.effect import Effect
 from ..redact import Redactor
 from ..wire import attributes as names
 from ..wire import spool
 from ..wire.jsontext import dumps
 from ..wire.pieces import PieceWriter
-from . import scrubbing, tracing
+from . import redaction, span_log
 from .call import RecordedCall
 from .ids import new_trace_id
 
 if TYPE_CHECKING:
-    from .process import Process
+    from .process import RecordedProcess
 
 _APP_LABELS = ("session.id", "user.id", "enduser.id", "gen_ai.conversation.id")
 
@@ -35,7 +35,7 @@ class Recorder(Session):
 
     live = True
 
-    def __init__(self, process: "Process", log: tracing.SpanLog, redactor: Redactor) -> None:
+    def __init__(self, process: "RecordedProcess", log: span_log.SpanLog, redactor: Redactor) -> None:
         self.process, self.log, self.redactor = process, log, redactor
         self.trace_id, self.root = log.trace_id, process.handover.root
         self.state, self.ended = RunState(), False
@@ -49,7 +49,7 @@ class Recorder(Session):
         self._rules_noted = 0
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
-        with contained(self, "recording a request"), within(None), tracing.lock:
+        with contained(self, "recording a request"), within(None), span_log.lock:
             if not effect.background:
                 self.on_step()
             self.process.snapshot_sources()
@@ -68,7 +68,7 @@ class Recorder(Session):
             request["json"] = new
         request = self.redactor.value(request)
         name = self.redactor.text(effect.name)
-        attributes = scrubbing.attributes(self.redactor, effect.attributes) | {
+        attributes = redaction.attributes(self.redactor, effect.attributes) | {
             names.KIND: effect.kind,
             names.NAME: name,
             names.REQUEST: dumps(request),
@@ -91,14 +91,14 @@ class Recorder(Session):
             f"{operation} {name}".strip(), parent, attributes, client=client, time_ns=start_ns
         )
         if document is not None and self.log.lost is None:
-            self._pieces.written(tracing.span_id(span), document)
+            self._pieces.written(span_log.span_id(span), document)
         return span
 
     def remember(self, scope: Scope, kind: str, key: str, value: Any) -> None:
         if self._reads_left > 0:
             self._reads_left -= 1
             where = scope.parent.span_id if scope.parent else self.scope_id
-            with tracing.lock:
+            with span_log.lock:
                 self._reads.setdefault((where, kind, key, lane().name), []).append(value)
         elif self._reads_left == 0:
             self._reads_left = -1
@@ -113,7 +113,7 @@ class Recorder(Session):
             reads, self._reads = self._reads, {}
             # Variables come first, so that a secret among them is known when it appears elsewhere.
             rows = [
-                [where, kind, self.redactor.text(key), name, scrubbing.read(self.redactor, kind, key, values)]
+                [where, kind, self.redactor.text(key), name, redaction.read(self.redactor, kind, key, values)]
                 for (where, kind, key, name), values in sorted(
                     reads.items(), key=lambda item: item[0][1] != "variable"
                 )
@@ -139,7 +139,7 @@ class Recorder(Session):
         self.state.unfinished.clear()
 
     def note(self, attributes: dict[str, Any]) -> None:
-        with contained(self, "writing a note"), within(None), tracing.lock:
+        with contained(self, "writing a note"), within(None), span_log.lock:
             self.declared_failure |= names.FAILURE in attributes
             essential = (
                 names.RERUN in attributes
@@ -150,7 +150,7 @@ class Recorder(Session):
                 essential or len(self._noted) < NOTES_PER_RUN
             ):
                 self._noted.add(text)
-                self.log.instant("note", self.scope_id, scrubbing.attributes(self.redactor, attributes))
+                self.log.instant("note", self.scope_id, redaction.attributes(self.redactor, attributes))
 
     def gap(self, sentence: str, *, blocks_replay: bool = False) -> None:
         self.note({names.GAP: sentence, names.BLOCKS_REPLAY: blocks_replay or None})
@@ -172,16 +172,16 @@ class Recorder(Session):
     def is_free_of_secrets(self, content: bytes) -> bool:
         return self.redactor.child().data(content) == content
 
-    def enter(self, entry: Entry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
+    def enter(self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
         return self.host(entry, labels, new_trace_id(), failures_only=failures_only)
 
     def host(
-        self, entry: Entry, labels: dict[str, Any], trace_id: str, *, failures_only: bool | None
+        self, entry: RunEntry, labels: dict[str, Any], trace_id: str, *, failures_only: bool | None
     ) -> "Recorder":
         from .hosted import HostedRecorder
 
         handover = self.process.handover
-        log = tracing.SpanLog(
+        log = span_log.SpanLog(
             trace_id, spool.path_for(handover.home, trace_id, replay=bool(handover.scratch)), held=True
         )
         only = handover.failures_only if failures_only is None else failures_only or handover.failures_only
@@ -200,7 +200,7 @@ class Recorder(Session):
         attributes = attributes | {names.PRINTED: self.redactor.text(printed_tail(self.state)) or None}
         if error is not None:
             hide(error)
-            events.append(("exception", event := scrubbing.exception(self.redactor, error)))
+            events.append(("exception", event := redaction.exception(self.redactor, error)))
             attributes = attributes | {
                 "error.type": event["exception.type"],
                 names.FAILED_AT: self._raised_by(error),

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from ..config.redaction import PATTERNS
 from .fields import RULE, find_cookies, find_in_field
-from .findings import Finding
+from .findings import SecretMatch
 from .names import KEYWORDS, is_doubtful, is_secret_name, is_secret_parameter
 from .shapes import compiled
 from .vault import is_dummy, is_wordy
@@ -65,7 +65,7 @@ def _assignment(text: str, rest: re.Match[str]) -> Assignment | None:
     return Assignment(start, name, operator, rest.end(), in_query) if secret else None
 
 
-def find_assigned(text: str) -> Iterator[Finding]:
+def find_assigned(text: str) -> Iterator[SecretMatch]:
     read_to = 0
     for assignment in assignments(text):
         if assignment.start < read_to:
@@ -83,7 +83,7 @@ def find_assigned(text: str) -> Iterator[Finding]:
         yield from findings
 
 
-def find_assigned_in_source(source: str, language: str) -> Iterator[Finding]:
+def find_assigned_in_source(source: str, language: str) -> Iterator[SecretMatch]:
     """Only what lies within one string literal or comment, so that the code around it stays valid."""
     if not (candidates := assignments(source)):
         return
@@ -116,7 +116,7 @@ def _is_option(assignment: Assignment, quoted: re.Match[str]) -> bool:
     return len(value) < 6 or is_dummy(value) or quoted.string.endswith(("?", ".", "? "), 0, assignment.start)
 
 
-def _in_quotes(assignment: Assignment, quoted: re.Match[str]) -> list[Finding]:
+def _in_quotes(assignment: Assignment, quoted: re.Match[str]) -> list[SecretMatch]:
     group = quoted.lastindex or 0
     value = quoted[group]
     names_a_variable = value.isupper() and "_" in value and is_wordy(value)
@@ -130,17 +130,17 @@ def _in_quotes(assignment: Assignment, quoted: re.Match[str]) -> list[Finding]:
     return [finding.shifted(quoted.start(group)) for finding in find_in_field(assignment.name, value)]
 
 
-def _in_query(assignment: Assignment, text: str) -> tuple[list[Finding], int]:
+def _in_query(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int]:
     at = assignment.value_start
     value = _run(_PARAMETER, text, at)[0].rstrip(".:")
     end = at + len(value)
     if not value or compiled(_REFERENCE).match(value) or value == "$":
         return [], end
     contextual = is_secret_name(assignment.name) or any(map(str.isdigit, value))
-    return [Finding(at, end, unquote(value), "secret URL parameter", contextual)], end
+    return [SecretMatch(at, end, unquote(value), "secret URL parameter", contextual)], end
 
 
-def _bare(assignment: Assignment, text: str) -> tuple[list[Finding], int]:
+def _bare(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int]:
     at = assignment.value_start
     word = _run(_WORD, text, at)
     opening = text[max(0, assignment.start - 80) : assignment.start]
@@ -151,7 +151,7 @@ def _bare(assignment: Assignment, text: str) -> tuple[list[Finding], int]:
     if not _looks_secret(assignment, value, alone=bool(line), has_scheme=start > at):
         return [], word.end()
     secret = unquote(value) if assignment.operator == "=" and not assignment.name.isupper() else value
-    finding = Finding(start, start + len(value), secret, RULE, contextual=True)
+    finding = SecretMatch(start, start + len(value), secret, RULE, contextual=True)
     return [finding], finding.end
 
 

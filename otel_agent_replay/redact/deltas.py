@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 from ..config.redaction import PATTERNS
-from .findings import Finding
-from .literals import Literal, decode, in_document
+from .findings import SecretMatch
+from .literals import StringLiteral, decode, in_document
 from .shapes import compiled
 
 _EVENTS = re.compile(PATTERNS["events"])
@@ -23,23 +23,23 @@ def is_stream(text: str) -> bool:
     return bool(_EVENTS.match(text) or _ARRAY.match(text))
 
 
-def find_in_deltas(stream: str, find: Callable[[str], list[Finding]]) -> Iterator[Finding]:
+def find_in_deltas(stream: str, find: Callable[[str], list[SecretMatch]]) -> Iterator[SecretMatch]:
     """Search each channel's joined text. A secret's first fragment carries it; the rest are empty."""
     for fragments in _channels(stream):
         if len(fragments) < 2:
             continue
         texts = [decode(raw) for _, raw in fragments]
         starts = [0, *accumulate(map(len, texts))]
-        shares: dict[int, list[Finding]] = {}
+        shares: dict[int, list[SecretMatch]] = {}
         for found in find("".join(texts)):
             first, last = bisect_right(starts, found.start) - 1, bisect_right(starts, found.end - 1) - 1
             for index in range(first, last + 1):
                 start, end = max(found.start, starts[index]), min(found.end, starts[index + 1])
-                share = found.at(start, end) if index == first else Finding(start, end, "", found.rule)
+                share = found.at(start, end) if index == first else SecretMatch(start, end, "", found.rule)
                 if start < end:
                     shares.setdefault(index, []).append(share.shifted(-starts[index]))
         for index, findings in shares.items():
-            yield from in_document(Literal(*fragments[index]), findings)
+            yield from in_document(StringLiteral(*fragments[index]), findings)
 
 
 def _channels(stream: str) -> list[list[tuple[int, str]]]:

@@ -11,7 +11,7 @@ _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # of header va
 _STRING = 7
 
 
-class Frame(NamedTuple):
+class EventFrame(NamedTuple):
     start: int
     end: int
     headers: bytes
@@ -22,7 +22,7 @@ def is_event_stream(data: bytes) -> bool:
     return len(data) >= _PRELUDE.size and _starts_frame(data, 0)
 
 
-def frames(data: bytes) -> Iterator[Frame]:
+def frames(data: bytes) -> Iterator[EventFrame]:
     """Each whole frame, up to the first that is cut or damaged."""
     at = 0
     while at + _PRELUDE.size <= len(data) and _starts_frame(data, at):
@@ -30,7 +30,7 @@ def frames(data: bytes) -> Iterator[Frame]:
         headers, end = at + _PRELUDE.size, at + length
         if end > len(data):
             return
-        yield Frame(
+        yield EventFrame(
             at, end, data[headers : headers + headers_length], data[headers + headers_length : end - 4]
         )
         at = end

@@ -3,7 +3,7 @@
 import re
 
 from ..config.redaction import PATTERNS, words
-from .findings import Finding
+from .findings import SecretMatch
 from .names import is_doubtful
 from .placeholders import has_placeholder
 from .vault import is_wordy
@@ -14,7 +14,7 @@ _COOKIE = re.compile(PATTERNS["cookie"])
 _COOKIE_ATTRIBUTES = words("cookie_attributes")
 
 
-def find_in_field(name: str, value: str) -> list[Finding]:
+def find_in_field(name: str, value: str) -> list[SecretMatch]:
     """All of the value, but for an authentication scheme and the names and attributes of cookies."""
     if name.lower().endswith(("cookie", "cookies")) and _COOKIE.match(value):
         return find_cookies(value)
@@ -24,13 +24,13 @@ def find_in_field(name: str, value: str) -> list[Finding]:
         return []
     start = value.index(secret, start)
     contextual = not (is_doubtful(name) and is_wordy(secret))
-    return [Finding(start, start + len(secret), secret, RULE, contextual)]
+    return [SecretMatch(start, start + len(secret), secret, RULE, contextual)]
 
 
-def find_cookies(header: str) -> list[Finding]:
+def find_cookies(header: str) -> list[SecretMatch]:
     # A cookie with no digit is a preference, such as a time zone, and no secret anywhere else.
     return [
-        Finding(*cookie.span(2), cookie[2], "cookie", contextual=any(map(str.isdigit, cookie[2])))
+        SecretMatch(*cookie.span(2), cookie[2], "cookie", contextual=any(map(str.isdigit, cookie[2])))
         for cookie in _COOKIE.finditer(header)
         if cookie[2] and cookie[1].lower() not in _COOKIE_ATTRIBUTES and not has_placeholder(cookie[2])
     ]

@@ -10,8 +10,8 @@ from ..config.redaction import PATTERNS
 from .assignments import assignments, find_assigned, find_assigned_in_source
 from .deltas import find_in_deltas, is_stream
 from .fields import find_in_field
-from .findings import Finding, settle
-from .literals import Literal, decode, in_document, is_document, literals, opens_as_document
+from .findings import SecretMatch, settle
+from .literals import StringLiteral, decode, in_document, is_document, literals, opens_as_document
 from .names import is_secret_name
 from .placeholders import PLACEHOLDER, has_placeholder
 from .shapes import compiled, find_shapes
@@ -23,7 +23,7 @@ _LOGPROB_AFTER = PATTERNS["logprob_after"]
 _LOGPROB_BEFORE = PATTERNS["logprob_before"]
 
 
-class Finder:
+class SecretFinder:
     def __init__(self, vault: Vault, patterns: Sequence[re.Pattern[str]]) -> None:
         self._vault = vault
         self._patterns = patterns
@@ -42,7 +42,7 @@ class Finder:
             text = plainer
         return True
 
-    def in_text(self, text: str, depth: int = 0) -> list[Finding]:
+    def in_text(self, text: str, depth: int = 0) -> list[SecretMatch]:
         if len(text) < _SHORTEST and not self._patterns:
             return []
         streamed = depth < REDACTED_DEPTH and is_stream(text)
@@ -57,16 +57,18 @@ class Finder:
                 findings += self._in_plain(text, find_assigned(text))
         return settle(findings, text) if findings else findings
 
-    def in_source(self, source: str, language: str) -> list[Finding]:
+    def in_source(self, source: str, language: str) -> list[SecretMatch]:
         return settle(self._in_plain(source, find_assigned_in_source(source, language)), source)
 
-    def in_field(self, name: str, value: str, depth: int = 0) -> list[Finding]:
+    def in_field(self, name: str, value: str, depth: int = 0) -> list[SecretMatch]:
         if is_secret_name(name) and (findings := find_in_field(name, value)):
             return settle([*findings, *self.in_text(value, depth)], value)
         return self.in_text(value, depth)
 
-    def _in_literals(self, document: str, depth: int, streamed: bool) -> Iterator[Finding]:
-        seen: dict[tuple[str, str], list[Finding]] = {}  # the events of a stream repeat most of their strings
+    def _in_literals(self, document: str, depth: int, streamed: bool) -> Iterator[SecretMatch]:
+        seen: dict[
+            tuple[str, str], list[SecretMatch]
+        ] = {}  # the events of a stream repeat most of their strings
         for literal in literals(document):
             if not literal.escaped:
                 plain = self._in_plain(literal.raw, find_assigned(literal.raw))
@@ -79,7 +81,7 @@ class Finder:
                 findings = seen[field, literal.raw] = self.in_field(field, decode(literal.raw), depth)
             yield from in_document(literal, findings)
 
-    def _in_plain(self, text: str, assigned: Iterable[Finding]) -> list[Finding]:
+    def _in_plain(self, text: str, assigned: Iterable[SecretMatch]) -> list[SecretMatch]:
         known = list(self._vault.find(text))
         findings = [*find_shapes(text, {found.end for found in known}), *known, *assigned]
         taken = [found.span() for found in PLACEHOLDER.finditer(text)] if has_placeholder(text) else []
@@ -95,19 +97,19 @@ class Finder:
         return findings
 
 
-def _matches(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iterator[Finding]:
+def _matches(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iterator[SecretMatch]:
     if kind := personal.BY_PATTERN.get(pattern.pattern):
         for found in pattern.finditer(text, start, end) if kind.needs in text else ():
             if kind.is_valid(found[0]):
-                yield Finding(*found.span(), found[0], kind.rule, contextual=False)
+                yield SecretMatch(*found.span(), found[0], kind.rule, contextual=False)
         return
     for found in pattern.finditer(text, start, end):
         group = 1 if pattern.groups and found[1] is not None else 0
         if found[group]:
-            yield Finding(*found.span(group), found[group], "your pattern", contextual=group > 0)
+            yield SecretMatch(*found.span(group), found[group], "your pattern", contextual=group > 0)
 
 
-def _is_model_token(literal: Literal, document: str, streamed: bool) -> bool:
+def _is_model_token(literal: StringLiteral, document: str, streamed: bool) -> bool:
     """Whether a `token` field is a piece of a model's output, in a stream or beside its log probability."""
     return bool(
         (streamed and len(literal.raw) < 16)

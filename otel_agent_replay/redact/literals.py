@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..config.redaction import PATTERNS
-from .findings import Finding
+from .findings import SecretMatch
 from .shapes import compiled
 from .spellings import unescaped
 
@@ -16,7 +16,7 @@ _TOKEN = PATTERNS["literal"]
 _ESCAPE = r'\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]'
 
 
-class Literal(NamedTuple):
+class StringLiteral(NamedTuple):
     start: int
     raw: str
     field: str = ""  # the key whose value this is, alone or in a list of strings
@@ -31,13 +31,13 @@ def is_document(text: str) -> bool:
     return bool(opens_as_document(text) and compiled(_DOCUMENT).fullmatch(text))
 
 
-def literals(document: str) -> Iterator[Literal]:
+def literals(document: str) -> Iterator[StringLiteral]:
     field, separator, previous_end = "", "", 0
     for token in compiled(_TOKEN).finditer(document):
         if token[1] is None:
-            yield Literal(token.start(), token[0], escaped=False)
+            yield StringLiteral(token.start(), token[0], escaped=False)
         elif token[2]:
-            yield Literal(token.start(1), token[1])
+            yield StringLiteral(token.start(1), token[1])
             field, separator = decode(token[1]), ""
         else:
             gap = "".join(document[previous_end : token.start()].split())
@@ -45,7 +45,7 @@ def literals(document: str) -> Iterator[Literal]:
                 separator = ","
             elif gap != separator:
                 field = ""
-            yield Literal(token.start(1), token[1], field)
+            yield StringLiteral(token.start(1), token[1], field)
         previous_end = token.end()
 
 
@@ -64,7 +64,7 @@ def raw_offsets(raw: str) -> Callable[[int], int]:
     return lambda offset: offset + surplus[bisect_left(positions, offset)]
 
 
-def in_document(literal: Literal, findings: list[Finding]) -> list[Finding]:
+def in_document(literal: StringLiteral, findings: list[SecretMatch]) -> list[SecretMatch]:
     """Move findings from the decoded literal to the document that holds it."""
     if not findings:
         return findings

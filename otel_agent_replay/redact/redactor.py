@@ -9,8 +9,8 @@ from typing import Any
 from .bodies import Edit, body_edits, edited, rechunked
 from .deltas import is_stream
 from .fields import find_in_field
-from .finder import Finder
-from .findings import Finding
+from .finder import SecretFinder
+from .findings import SecretMatch
 from .names import is_secret_name
 from .placeholders import WHITESPACE
 from .vault import Vault
@@ -39,7 +39,7 @@ class Redactor:
         self.removed: dict[str, str] = {}  # each secret's placeholder -> the rule that first found it
         self._patterns = patterns
         self._vault = vault
-        self._finder = Finder(vault, patterns)
+        self._finder = SecretFinder(vault, patterns)
         self._clean: dict[tuple[str, str], int] = {}  # a field's name and text -> what was known then
 
     def child(self) -> "Redactor":
@@ -117,16 +117,16 @@ class Redactor:
     def _text_edits(self, text: str) -> list[Edit[str]]:
         return self._edits(self._finder.in_text, text)
 
-    def _edits(self, find: Callable[[str], list[Finding]], text: str) -> list[Edit[str]]:
+    def _edits(self, find: Callable[[str], list[SecretMatch]], text: str) -> list[Edit[str]]:
         findings = find(text)
         if self._learn(findings):
             findings = find(text)
         return self._replace(findings)
 
-    def _learn(self, findings: Iterable[Finding]) -> bool:
+    def _learn(self, findings: Iterable[SecretMatch]) -> bool:
         return sum(self._vault.learn(found.secret, found.rule) for found in findings if found.contextual) > 0
 
-    def _replace(self, findings: list[Finding]) -> list[Edit[str]]:
+    def _replace(self, findings: list[SecretMatch]) -> list[Edit[str]]:
         self.rules.update([found.rule for found in findings])
         for found in findings:
             if found.secret:

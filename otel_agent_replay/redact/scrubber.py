@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 
 from .deltas import is_stream
-from .finder import Finder
+from .finder import SecretFinder
 from .names import is_secret_name
 from .redactor import Redactor, strings_of
 from .vault import Vault
@@ -27,7 +27,7 @@ class Scrubber:
 
     def __init__(self, patterns: Sequence[re.Pattern[str]], salt: bytes) -> None:
         self._patterns, self._salt = patterns, salt
-        self._finder = Finder(Vault(self._number), patterns)
+        self._finder = SecretFinder(Vault(self._number), patterns)
         # By hash, since the texts would fill memory.
         self._judged: dict[int, bool] = {}
         self._clean_messages: set[int] = set()

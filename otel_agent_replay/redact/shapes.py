@@ -6,7 +6,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from ..config.redaction import PATTERNS, SHAPES
-from .findings import Finding
+from .findings import SecretMatch
 
 PRIVATE_KEY: str = next(shape["pattern"] for shape in SHAPES if shape["rule"] == "private key")
 
@@ -48,7 +48,7 @@ def _starting_in(text: str) -> list[_Start]:
     return sorted(found, key=_STARTS.index) if found else found
 
 
-def find_shapes(text: str, breaks: Container[int] = ()) -> Iterator[Finding]:
+def find_shapes(text: str, breaks: Container[int] = ()) -> Iterator[SecretMatch]:
     """A shape starts a word, or starts at one of `breaks`, where another secret ends."""
     for start, rule, pattern in _starting_in(text):
         at = text.find(start)
@@ -56,9 +56,9 @@ def find_shapes(text: str, breaks: Container[int] = ()) -> Iterator[Finding]:
             midword = pattern is not PRIVATE_KEY and at not in breaks and compiled(_MIDWORD).match(text, at)
             if not midword and (found := compiled(pattern).match(text, at)):
                 group = found.lastindex or 0
-                yield Finding(*found.span(group), found[group], rule, contextual=group > 0)
+                yield SecretMatch(*found.span(group), found[group], rule, contextual=group > 0)
                 at = found.end() - 1
             at = text.find(start, at + 1)
     if "@" in text:
         for found in compiled(_URL_PASSWORD).finditer(text):
-            yield Finding(*found.span(1), unquote(found[1]), "URL password", contextual=True)
+            yield SecretMatch(*found.span(1), unquote(found[1]), "URL password", contextual=True)

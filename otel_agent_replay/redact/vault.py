@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from ..config.redaction import PATTERNS, words
-from .findings import Finding
+from .findings import SecretMatch
 from .placeholders import has_placeholder, placeholder
 from .spellings import spellings
 
@@ -73,11 +73,11 @@ class Vault:
             self._learned[spelling] = (secret, rule)
         return True
 
-    def find(self, text: str) -> Iterator[Finding]:
+    def find(self, text: str) -> Iterator[SecretMatch]:
         for vault in (self, *self._ancestors):
             search = vault._search_for_each if len(vault._learned) <= _FEW else vault._search_once
             for start, spelling in search(text):
-                yield Finding(start, start + len(spelling), *vault._learned[spelling])
+                yield SecretMatch(start, start + len(spelling), *vault._learned[spelling])
 
     def _search_for_each(self, text: str) -> Iterator[tuple[int, str]]:
         for spelling in tuple(self._learned):

@@ -5,11 +5,11 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..hooks.session import Call, Served
+from ..hooks.session import Call, ServedOutcome
 from ..model.effect import Outcome
 from ..redact import Bindings
 from ..wire import attributes as names
-from ..wire.effects import Recorded
+from ..wire.effects import RecordedEffect
 from ..wire.jsontext import pack, unpack
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _GRACE = 2.0
 class MatchedCall(Call):
     """Passes everything on to the replay's own recording."""
 
-    def __init__(self, replayer: "Replayer", recorded: Recorded, inner: Call) -> None:
+    def __init__(self, replayer: "Replayer", recorded: RecordedEffect, inner: Call) -> None:
         super().__init__()
         self.recorded, self.span_id = recorded, inner.span_id
         self._replayer, self._inner = replayer, inner
@@ -63,7 +63,7 @@ class MatchedCall(Call):
         ).variables()
 
 
-class Answer(Served):
+class RecordedAnswer(ServedOutcome):
     def __init__(self, replayer: "Replayer", call: MatchedCall) -> None:
         self._replayer, self._call, self._recorded = replayer, call, call.recorded
         self._replay = replayer.replay

@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from ..hooks import callers, processes
-from ..hooks.drivers import WAY_OUT
-from ..hooks.guarded import LOOKUPS, is_remote, reaches_a_stranger
-from ..hooks.patching import patch
+from ..hooks.databases.drivers import WAY_OUT
+from ..hooks.guarded_calls import LOOKUPS, is_remote, reaches_a_stranger
+from ..hooks.patches import patch
 from ..hooks.session import is_unguarded
 from . import landlock, redirects, seccomp
 from . import overlay as overlay_module

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..hooks.drivers import WAY_OUT
+from ..hooks.databases.drivers import WAY_OUT
 
 _open = os.open  # as it is before any hook
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446

@@ -6,29 +6,29 @@ from itertools import islice
 from typing import Protocol
 
 from ..model.effect import Effect
-from ..wire.effects import Recorded
+from ..wire.effects import RecordedEffect
 from .compare import Difference
-from .plan import Report
+from .plan import ReportFile
 
 _HTTP = ("model", "http")
 
 
-class Compare(Protocol):
+class CompareFunction(Protocol):
     def __call__(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None: ...
 
 
 class Matcher:
     """Identical requests queue in recorded order, and one from the same lane comes first."""
 
-    def __init__(self, effects: list[Recorded], compare: Compare, report: Report) -> None:
+    def __init__(self, effects: list[RecordedEffect], compare: CompareFunction, report: ReportFile) -> None:
         self._effects, self._compare, self._report = effects, compare, report
-        self._waiting: dict[str | None, dict[Recorded, None]] = defaultdict(dict)
-        self._by_lane: dict[tuple[str | None, str], dict[Recorded, None]] = defaultdict(dict)
+        self._waiting: dict[str | None, dict[RecordedEffect, None]] = defaultdict(dict)
+        self._by_lane: dict[tuple[str | None, str], dict[RecordedEffect, None]] = defaultdict(dict)
         for recorded in effects:
             self._waiting[recorded.span.parent_id][recorded] = None
             self._by_lane[recorded.span.parent_id, recorded.lane][recorded] = None
 
-    def take(self, scope: str, effect: Effect, lane: str) -> Recorded | None:
+    def take(self, scope: str, effect: Effect, lane: str) -> RecordedEffect | None:
         for candidates in self._by_lane[scope, lane], self._waiting[scope]:
             taken = []
             found = None
@@ -52,10 +52,10 @@ class Matcher:
         alike = (item for item in self.waiting(scope) if _same_family(item.effect, effect))
         return any(self._compare(item.effect, effect, commit=False) is None for item in alike)
 
-    def everything(self) -> list[Recorded]:
+    def everything(self) -> list[RecordedEffect]:
         return self._effects
 
-    def waiting(self, scope: str) -> Iterator[Recorded]:
+    def waiting(self, scope: str) -> Iterator[RecordedEffect]:
         return (item for item in list(self._waiting[scope]) if not self._report.is_claimed(item.span.span_id))
 
     def is_next_for_its_address(self, scope: str, effect: Effect, lane: str) -> bool:
@@ -67,7 +67,9 @@ class Matcher:
                     return recorded.effect.request == effect.request
         return False
 
-    def nearest(self, scope: str, effect: Effect, lane: str) -> tuple[Recorded | None, Difference | None]:
+    def nearest(
+        self, scope: str, effect: Effect, lane: str
+    ) -> tuple[RecordedEffect | None, Difference | None]:
         """What the recording did at this point, and how this effect differs if it is of the same kind."""
         waiting = [
             item

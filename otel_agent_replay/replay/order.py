@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from ..hooks.lanes import lane
 from ..hooks.session import END
-from ..wire.effects import Recorded
+from ..wire.effects import RecordedEffect
 
 _now, _sleep, _async_sleep, _open = time.monotonic, time.sleep, asyncio.sleep, os.open
 _used = time.process_time
@@ -27,7 +27,7 @@ _SETTLING, _LONGEST_SETTLING = 0.1, 1.0
 _POLL = 0.0005
 
 
-def moments(recorded: Recorded) -> list[int]:
+def moments(recorded: RecordedEffect) -> list[int]:
     """When the head and each chunk arrived, and last when the effect ended."""
     span, outcome = recorded.span, recorded.outcome
     times = [span.start_ns + offset * 1000 for offset in outcome.times] if outcome else []
@@ -53,23 +53,23 @@ class _Patience:
 
 
 class Order:
-    def __init__(self, taken_elsewhere: Callable[[Recorded], bool]) -> None:
+    def __init__(self, taken_elsewhere: Callable[[RecordedEffect], bool]) -> None:
         self._taken_elsewhere = taken_elsewhere
         self._lock = threading.RLock()
-        self._heap: list[tuple[int, int, Recorded, int]] = []
+        self._heap: list[tuple[int, int, RecordedEffect, int]] = []
         self._serial = itertools.count()
-        self._moments: dict[Recorded, list[int]] = {}
-        self._passed: dict[Recorded, float] = {}  # how many of its moments
-        self._waiters: dict[Recorded, Callable[[], object]] = {}
+        self._moments: dict[RecordedEffect, list[int]] = {}
+        self._passed: dict[RecordedEffect, float] = {}  # how many of its moments
+        self._waiters: dict[RecordedEffect, Callable[[], object]] = {}
         self._last_lane = ""
         self._progress = 0
-        self._polled: tuple[tuple[Recorded, int], _Patience] | None = None
+        self._polled: tuple[tuple[RecordedEffect, int], _Patience] | None = None
         os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock, self._waiters = threading.RLock(), {}
 
-    def expect(self, effects: list[Recorded]) -> None:
+    def expect(self, effects: list[RecordedEffect]) -> None:
         with self._lock:
             for recorded in effects:
                 if recorded.outcome is not None and not recorded.effect.background:
@@ -77,10 +77,10 @@ class Order:
                     for index, time_ns in enumerate(times):
                         heapq.heappush(self._heap, (time_ns, next(self._serial), recorded, index))
 
-    def done(self, recorded: Recorded) -> None:
+    def done(self, recorded: RecordedEffect) -> None:
         self._advance(recorded, math.inf)
 
-    def wait(self, recorded: Recorded, position: int) -> None:
+    def wait(self, recorded: RecordedEffect, position: int) -> None:
         if recorded not in self._moments:
             return
         index = self._index(recorded, position)
@@ -99,7 +99,7 @@ class Order:
                 _sleep(_POLL)
         self._release(recorded, index)
 
-    async def async_wait(self, recorded: Recorded, position: int) -> None:
+    async def async_wait(self, recorded: RecordedEffect, position: int) -> None:
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:  # trio
@@ -127,7 +127,7 @@ class Order:
             await _async_sleep(0)  # a real answer never arrives without the loop turning
         self._release(recorded, index)
 
-    def poll(self, waiting: list[tuple[Recorded, int]]) -> int | None:
+    def poll(self, waiting: list[tuple[RecordedEffect, int]]) -> int | None:
         """For an agent that waits in another process: which of these may go now, if any.
 
         It asks when its event loop has nothing else to do, so what was released last has settled.
@@ -147,23 +147,23 @@ class Order:
         self._release(recorded, index)
         return places.index(place)
 
-    def _index(self, recorded: Recorded, position: int) -> int:
+    def _index(self, recorded: RecordedEffect, position: int) -> int:
         last = len(self._moments[recorded]) - 1
         index = last if position == END else min(position, last)
         self._advance(recorded, index)  # whatever it skipped is over
         return index
 
-    def _patience(self, recorded: Recorded, index: int, *, alone: bool) -> _Patience:
+    def _patience(self, recorded: RecordedEffect, index: int, *, alone: bool) -> _Patience:
         times = self._moments[recorded]
         waited = (times[index] - (times[index - 1] if index else recorded.span.start_ns)) / 1e9
         return _Patience(0 if alone else _SHORTEST_PATIENCE + waited)
 
-    def _first(self) -> tuple[int, int, Recorded, int] | None:
+    def _first(self) -> tuple[int, int, RecordedEffect, int] | None:
         while self._heap and self._passed.get(self._heap[0][2], 0) > self._heap[0][3]:
             heapq.heappop(self._heap)
         return self._heap[0] if self._heap else None
 
-    def _is_blocked(self, recorded: Recorded, index: int) -> bool:
+    def _is_blocked(self, recorded: RecordedEffect, index: int) -> bool:
         with self._lock:
             while (first := self._first()) and first[0] < self._moments[recorded][index]:
                 if not self._taken_elsewhere(first[2]):
@@ -171,7 +171,7 @@ class Order:
                 self._passed[first[2]] = math.inf
             return False
 
-    def _give_up_before(self, recorded: Recorded, index: int) -> None:
+    def _give_up_before(self, recorded: RecordedEffect, index: int) -> None:
         """Stop expecting whatever is holding this up, unless it is only waiting for its own turn."""
         with self._lock:
             self._waiters.pop(recorded, None)
@@ -183,12 +183,12 @@ class Order:
                 ):
                     self._passed[other] = math.inf
 
-    def _release(self, recorded: Recorded, index: int) -> None:
+    def _release(self, recorded: RecordedEffect, index: int) -> None:
         self._last_lane = lane().name
         self._progress += 1
         self._advance(recorded, index + 1)
 
-    def _advance(self, recorded: Recorded, passed: float) -> None:
+    def _advance(self, recorded: RecordedEffect, passed: float) -> None:
         with self._lock:
             self._passed[recorded] = max(passed, self._passed.get(recorded, 0))
             if self._waiters and (first := self._first()) and (wake := self._waiters.get(first[2])):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.span import Span
-from .policy import Policy
+from .policy import AttemptRules
 
 _open, _write = os.open, os.write
 
@@ -28,7 +28,7 @@ class Plan:
     changed: list[str] = field(default_factory=list)  # definitions that differ from the recorded source
     break_at: int | None = None
     post_mortem: bool = False
-    policy: Policy | None = None  # of `verify` or `fork`
+    policy: AttemptRules | None = None  # of `verify` or `fork`
     rebuilt: bool = False  # `host` is a script that was made from other tracing
     readings: dict[str, int] = field(default_factory=dict)  # a tool -> which reading of its results to try
 
@@ -45,7 +45,7 @@ class Plan:
         return plan
 
 
-class Report:
+class ReportFile:
     """What happened, kept in files so that it survives any exit and is shared by every process."""
 
     def __init__(self, scratch: str) -> None:

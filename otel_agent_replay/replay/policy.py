@@ -32,7 +32,7 @@ def raised_by(error: str) -> tuple[str, str]:
 
 
 @dataclass(slots=True)
-class Policy:
+class AttemptRules:
     # The code.
     supplied: dict[str, bytes | None] = field(default_factory=dict)  # files in place of the disk's
     probes: dict[str, dict[Place, int]] = field(default_factory=dict)  # by file: statements that report

@@ -5,12 +5,12 @@ import time
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from ..hooks.patching import on_import, patch
+from ..hooks.patches import on_import, patch
 from ..hooks.servers import others
 from ..wire import attributes as names
 
 if TYPE_CHECKING:
-    from .session import Replay
+    from .session import ReplayProcess
 
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _QUIET_SECONDS = 2.0
@@ -19,7 +19,7 @@ _used = time.process_time
 
 
 class Ports:
-    def __init__(self, replay: "Replay") -> None:
+    def __init__(self, replay: "ReplayProcess") -> None:
         self._replay = replay
         self._asked: WeakKeyDictionary[socket.socket, tuple[Any, ...]] = WeakKeyDictionary()
         self._watching = False

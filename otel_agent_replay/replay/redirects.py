@@ -11,9 +11,10 @@ from types import FunctionType
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from ..hooks import patching, sqlite
+from ..hooks import patches
 from ..hooks.ambient.folders import Listing
-from ..hooks.patching import Wrapper, argument, latest, on_import, replaced
+from ..hooks.databases import sqlite
+from ..hooks.patches import Wrapper, argument, latest, on_import, replaced
 from ..hooks.session import is_unguarded, within
 from .overlay import Overlay
 
@@ -29,7 +30,7 @@ def patch(owner: Any, name: str, wrapper: Wrapper) -> None:
     def unless_lifted(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return wrapped(*args, **kwargs) if is_unguarded() else wrapper(wrapped, instance, args, kwargs)
 
-    patching.patch(owner, name, unless_lifted)
+    patches.patch(owner, name, unless_lifted)
 
 
 class Redirects:

@@ -6,28 +6,28 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..hooks.drivers import WAY_OUT
+from ..hooks.databases.drivers import WAY_OUT
 from ..hooks.lanes import call_site, lane
-from ..hooks.session import MISSING, Call, Entry, Scope, Session, current, within
+from ..hooks.session import MISSING, Call, RunEntry, Scope, Session, current, within
 from ..model.effect import Effect
 from ..model.span import Span
 from ..model.verdict import Divergence
 from ..record.recorder import Recorder
 from ..redact import has_placeholder
 from ..wire import attributes as names
-from ..wire.effects import Recorded, of_kind, read_effects
-from . import debugging
-from .answers import Answer, MatchedCall, restored
+from ..wire.effects import RecordedEffect, of_kind, read_effects
+from . import debugger
+from .answers import MatchedCall, RecordedAnswer, restored
 from .compare import Difference
+from .descriptions import described
 from .edits import EditedLines
 from .matcher import Matcher
-from .parking import Parked
+from .parked_program import ParkedProgram
 from .reads import CLOCKS, FILES, Reads
-from .wording import described
 
 if TYPE_CHECKING:
-    from .onward import Onward
-    from .session import Replay
+    from .continuation import ContinuationPolicy
+    from .session import ReplayProcess
 
 OBSERVED = ("retrieval", "verification")  # the agent tells us; there is nothing to answer
 _OUTSIDE = (
@@ -39,7 +39,7 @@ _OUTSIDE = (
 class Replayer(Session):
     live = False
 
-    def __init__(self, replay: "Replay", spans: list[Span], scope_id: str, recorder: Recorder) -> None:
+    def __init__(self, replay: "ReplayProcess", spans: list[Span], scope_id: str, recorder: Recorder) -> None:
         self.replay, self.scope_id, self.recorder = replay, scope_id, recorder
         self.trace_id, self.root, self.state, self.ended = (
             recorder.trace_id,
@@ -54,7 +54,7 @@ class Replayer(Session):
         self._unrecorded = any(span.attributes.get(names.CONTEXT_ONLY) for span in spans)
         effects = read_effects(spans)
         self.matcher = Matcher(effects, self.difference, replay.report)
-        self._under: dict[str | None, list[Recorded]] = defaultdict(list)
+        self._under: dict[str | None, list[RecordedEffect]] = defaultdict(list)
         for recorded in effects:
             self._under[recorded.span.parent_id].append(recorded)
         self._retried = {recorded.effect.retry_of for recorded in effects}
@@ -65,11 +65,11 @@ class Replayer(Session):
         self.lock = threading.RLock()
         if replay.plan.target == self.recorded_id or spans is not replay.plan.host:
             replay.order.expect(self._under[scope_id])
-        self.onward: Onward | None = None
+        self.onward: ContinuationPolicy | None = None
         if replay.plan.policy and replay.plan.target == self.recorded_id:
-            from . import onward
+            from . import continuation
 
-            self.onward = onward.Onward(self, replay.plan.policy)
+            self.onward = continuation.ContinuationPolicy(self, replay.plan.policy)
 
     # Effects.
 
@@ -89,7 +89,7 @@ class Replayer(Session):
             self.replay.at_unrecorded_effect(self)
             divergence = self.explain(scope, effect)
             if self is self.replay.top and self.replay.hosting.is_busy():
-                return Parked(self.replay, divergence)
+                return ParkedProgram(self.replay, divergence)
             self.recorder.begin(scope, effect, start_ns)
             self._diverge(scope, divergence, effect.name if effect.kind == "tool" else None)
         self._between_attempts.discard(lane().name)
@@ -128,17 +128,17 @@ class Replayer(Session):
             request = {name: value for name, value in request.items() if name in ("method", "url")}
         return self.replay.comparer.difference(recorded.request, request, commit=commit)
 
-    def answer(self, call: MatchedCall, effect: Effect) -> Answer:
-        return Answer(self, call)
+    def answer(self, call: MatchedCall, effect: Effect) -> RecordedAnswer:
+        return RecordedAnswer(self, call)
 
-    def run(self, recorded: Recorded, reason: str | None) -> None:
+    def run(self, recorded: RecordedEffect, reason: str | None) -> None:
         """Let a tool run, and expect of it what it did before."""
         self.replay.report.add("ran", recorded.span.span_id)
         self.replay.order.expect(self._under[recorded.span.span_id])
         if reason:
             self.replay.note(f"The tool {recorded.effect.name} ran under the guard, because {reason}.")
 
-    def finished(self, recorded: Recorded) -> None:
+    def finished(self, recorded: RecordedEffect) -> None:
         self.replay.order.done(recorded)
         if (recorded.effect.retry_of or recorded.span.span_id) in self._retried and (
             (recorded.outcome and recorded.outcome.error) or recorded.span.status == "error"
@@ -160,14 +160,14 @@ class Replayer(Session):
         with self.lock:
             return self.matcher.is_next_for_its_address(self.scope_of(scope), effect, lane().name)
 
-    def interpreters_under(self, recorded: Recorded) -> list[str]:
+    def interpreters_under(self, recorded: RecordedEffect) -> list[str]:
         return [
             span.span_id
             for span in of_kind(self._spans, "interpreter")
             if span.parent_id == recorded.span.span_id
         ]
 
-    def _is_an_agent(self, recorded: Recorded) -> bool:
+    def _is_an_agent(self, recorded: RecordedEffect) -> bool:
         """A child that asked a model is replayed like its parent. Any other is answered whole."""
         effects = [item for span_id in self.interpreters_under(recorded) for item in self._under[span_id]]
         return any(item.effect.kind == "model" or self._is_an_agent(item) for item in effects)
@@ -175,14 +175,14 @@ class Replayer(Session):
     def scope_of(self, scope: Scope) -> str:
         return scope.parent.recorded.span.span_id if isinstance(scope.parent, MatchedCall) else self.scope_id
 
-    def step_of(self, recorded: Recorded | None) -> int | None:
+    def step_of(self, recorded: RecordedEffect | None) -> int | None:
         return self.replay.plan.steps.get(recorded.span.span_id) if recorded else None
 
-    def _break_if_asked(self, recorded: Recorded) -> None:
+    def _break_if_asked(self, recorded: RecordedEffect) -> None:
         plan, step = self.replay.plan, self.step_of(recorded)
         if step is not None and step == plan.break_at and self.recorded_id == plan.target:
             plan.break_at = None
-            if not debugging.break_here(
+            if not debugger.break_here(
                 f"agent-replay: about to answer step {step}, {described(recorded.effect)}"
             ):
                 self.replay.stop("The replay was stopped in the debugger.")
@@ -213,7 +213,7 @@ class Replayer(Session):
         recorded = described(expected.effect) if expected else None
         return Divergence("unrecorded", summary, step, None, recorded, described(effect), site, advice)
 
-    def _changed(self, recorded: Recorded, difference: Difference, site: str | None) -> Divergence:
+    def _changed(self, recorded: RecordedEffect, difference: Difference, site: str | None) -> Divergence:
         summary = f"{described(recorded.effect)} differs from the recording."
         summary = summary[0].upper() + summary[1:]
         return Divergence(
@@ -227,7 +227,7 @@ class Replayer(Session):
         steps = (self.replay.plan.steps.get(span.span_id, 0) for span in self._spans)
         return self.step_of(expected) or max(steps, default=0) + 1
 
-    def confirm(self, recorded: Recorded, old: Any, new: Any) -> None:
+    def confirm(self, recorded: RecordedEffect, old: Any, new: Any) -> None:
         with self.lock:
             difference = self.replay.comparer.difference(old, new)
         if difference:
@@ -235,7 +235,7 @@ class Replayer(Session):
                 self._changed(recorded, difference._replace(path=difference.path[:1]), self.site())
             )
 
-    def diverge_at(self, recorded: Recorded, problem: str) -> NoReturn:
+    def diverge_at(self, recorded: RecordedEffect, problem: str) -> NoReturn:
         summary = f"The answer to {described(recorded.effect)} {problem}."
         self.replay.diverge(Divergence("changed", summary, self.step_of(recorded), call_site=self.site()))
 
@@ -257,7 +257,7 @@ class Replayer(Session):
         advice = _OUTSIDE if self._unrecorded else advice
         divergence = Divergence("blocked", summary, step, None, None, action, self.site(), advice)
         if self is self.replay.top and self.replay.hosting.is_busy():
-            Parked(self.replay, divergence).stall()
+            ParkedProgram(self.replay, divergence).stall()
         self._diverge(scope, divergence, None)
 
     def _diverge(self, scope: Scope, divergence: Divergence, tool: str | None) -> NoReturn:
@@ -342,13 +342,13 @@ class Replayer(Session):
 
     # Requests and jobs.
 
-    def entries(self, kind: str) -> Iterator[Entry]:
+    def entries(self, kind: str) -> Iterator[RunEntry]:
         return self.replay.hosting.entries(kind)
 
     def offer(self, name: str, start: Callable[[], None]) -> None:
         self.replay.hosting.starters[name] = start
 
-    def enter(self, entry: Entry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
+    def enter(self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
         return self.replay.hosting.enter(entry, labels)
 
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:

@@ -19,21 +19,21 @@ from typing import Any, NoReturn
 from ..hooks import callers
 from ..hooks.session import within
 from ..model.verdict import Divergence
-from ..record import scrubbing
-from ..record.process import Process, is_multiprocessing_helper
+from ..record import redaction
+from ..record.process import RecordedProcess, is_multiprocessing_helper
 from ..redact import Bindings
 from ..wire import attributes as names
 from ..wire import spool
-from ..wire.effects import Recorded, json_attribute, of_kind
+from ..wire.effects import RecordedEffect, json_attribute, of_kind
 from ..wire.handover import Handover
 from ..wire.values import Decoder
-from . import debugging, landlock
+from . import debugger, landlock
 from .compare import Comparer
 from .guard import Guard
-from .hosting import Hosting
+from .hosted_runs import HostedRuns
 from .order import Order
 from .overlay import Overlay
-from .plan import Plan, Report
+from .plan import Plan, ReportFile
 from .ports import Ports
 from .redirects import Redirects
 from .replayer import Replayer
@@ -42,12 +42,12 @@ _exit, _sleep = os._exit, time.sleep
 _THRESHOLD_WHILE_IMPORTING = 200_001
 
 
-class Replay:
+class ReplayProcess:
     def __init__(self, handover: Handover, pid: int = 0) -> None:
         """`pid` is the agent's process, if that is not this one."""
         self._pid = pid
         self.plan = plan = Plan.load(handover.scratch)
-        self.report = Report(handover.scratch)
+        self.report = ReportFile(handover.scratch)
         self.report.add("process", self.pid)
         self.bindings, self.decoder = Bindings(), Decoder(trusted=plan.trusted)
         self.has_secrets = plan.first_placeholder > 1
@@ -56,7 +56,7 @@ class Replay:
         )
         self.comparer = Comparer(self.bindings, self.moved)
         self.changed = set(plan.changed)
-        self.claimed: set[Recorded] = set()
+        self.claimed: set[RecordedEffect] = set()
         self.open_runs: list[Replayer] = []
         self.order = Order(lambda item: self.report.is_anothers(item.span.span_id))
         self.overlay = Overlay(handover.scratch, spool.folder(handover.home), plan.temporary_folder)
@@ -82,7 +82,7 @@ class Replay:
         self.report.add("ran", scope_id)
         self.process = self._start_process(handover._replace(recorded=[scope_id]))
         self.process.before_exit = self._at_exit
-        self.hosting = Hosting(self)
+        self.hosting = HostedRuns(self)
         kind = Replayer
         if plan.rebuilt:
             from .rebuilt.replayer import RebuiltReplayer
@@ -94,8 +94,8 @@ class Replay:
     def pid(self) -> int:
         return self._pid or os.getpid()
 
-    def _start_process(self, handover: Handover) -> Process:
-        return Process(handover, first_placeholder=self.plan.first_placeholder)
+    def _start_process(self, handover: Handover) -> RecordedProcess:
+        return RecordedProcess(handover, first_placeholder=self.plan.first_placeholder)
 
     def shut_in(self) -> None:
         """Put the overlay beneath the hooks, and the guard around everything."""
@@ -103,9 +103,9 @@ class Replay:
         Ports(self).install()
         policy = self.plan.policy
         if policy and (policy.supplied or policy.probes or policy.known is not None):
-            from .supplying import Supplier
+            from .source_supplier import SourceSupplier
 
-            Supplier(policy, self.report).install(self.overlay, first=self.is_top)
+            SourceSupplier(policy, self.report).install(self.overlay, first=self.is_top)
         if policy:
             os.environ.update(policy.variables)
         Guard(self.overlay, self.top.refuse).install(in_the_kernel=not (policy and policy.allowed))
@@ -132,7 +132,7 @@ class Replay:
             landlock.explain(clean, self.note)
             self.report.add("divergence", clean | {"trace_id": session.recorded_id})
             if self.plan.post_mortem:
-                debugging.break_here(f"agent-replay: diverged. {clean['summary']}")
+                debugger.break_here(f"agent-replay: diverged. {clean['summary']}")
             for each in *self.open_runs, self.top:
                 each.recorder.note({names.FAILURE: f"The replay diverged. {divergence.summary}"})
             self.leave(1)
@@ -175,7 +175,7 @@ class Replay:
     ) -> None:
         redactor = session.recorder.redactor
         with within(None):
-            raised = scrubbing.exception(redactor, error) if error else None
+            raised = redaction.exception(redactor, error) if error else None
         landlock.explain(raised, self.note)
         self.report.add(
             "ended", {"scope": session.scope_id, "error": raised, "result": redactor.value(result)}
@@ -183,7 +183,7 @@ class Replay:
         if session.onward:
             self.report.add("unwritten", session.reads.unwritten())
         if error and self.plan.post_mortem and session.recorded_id == self.plan.target:
-            debugging.post_mortem(error)
+            debugger.post_mortem(error)
 
     def _at_exit(self, error: BaseException | None) -> None:
         self.hosting.start_jobs_directly()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from .. import config
 from ..errors import AgentReplayError
 from ..wire.home import catalog_path, lock_path
-from .objects import Objects
+from .objects.local import Objects
 
 Cluster = tuple[str, str]
 """The addresses of a shared store's bucket and catalog."""
@@ -86,7 +86,7 @@ class Layout:
 
 def _bucket() -> Objects:
     try:
-        from .cluster.bucket import Bucket
+        from .objects.bucket import Bucket
     except ModuleNotFoundError as error:
         raise AgentReplayError(
             f"A store on S3 needs {error.name}. Run: pip install 'otel-agent-replay[cluster]'"

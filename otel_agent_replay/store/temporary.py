@@ -10,7 +10,7 @@ from typing import IO
 
 from .. import config
 from ..errors import AgentReplayError
-from ..wire import sealing
+from ..wire import encryption
 
 PREFIX = "agent-replay-"
 
@@ -21,7 +21,7 @@ def place() -> str | None:
         if not os.path.isdir(chosen):
             raise AgentReplayError(f"{config.temporary_folder.origin} is not a folder. Create {chosen}.")
         return os.path.abspath(chosen)
-    if not sealing.configured():
+    if not encryption.configured():
         return None
     for candidate in (tempfile.gettempdir(), "/dev/shm", os.environ.get("XDG_RUNTIME_DIR")):
         if candidate and os.access(candidate, os.W_OK) and _is_in_memory(candidate):

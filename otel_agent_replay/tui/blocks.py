@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..view.text import count, visible
-from . import look
+from . import theme
 
 Clean = Callable[[str, int, int | None], str]
 """Gives a slice of a text, fit to be shown."""
@@ -19,7 +19,7 @@ _FOLD_CHARACTERS = 5000
 _FOLD_BLOCKS = 600
 _AROUND_MATCH = 300
 _JSON = re.compile(r'("(?:[^"\\]|\\.)*")(:)?|(?<![\w.])(-?\d[\d.eE+-]*|true|false|null)\b')
-_DIFF_STYLES = {"+": look.ADDED, "-": look.REMOVED, "@": look.TEAL}
+_DIFF_STYLES = {"+": theme.ADDED, "-": theme.REMOVED, "@": theme.TEAL}
 
 
 class Block(NamedTuple):
@@ -27,14 +27,14 @@ class Block(NamedTuple):
     style: str = ""
     form: Literal["plain", "json", "diff"] = "plain"
     label: str = ""  # stands before the first row, and the others are indented as far
-    label_style: str = look.DIM
+    label_style: str = theme.DIM
 
 
 Content = list[Block | Text]
 GAP = Block("")
 
 
-def heading(title: str, colour: str = look.DIM) -> Content:
+def heading(title: str, colour: str = theme.DIM) -> Content:
     return [GAP, Block(title, f"bold {colour}")]
 
 
@@ -76,14 +76,14 @@ def drawn(row: Block | Text, width: int) -> Text:
     elif row.form == "json":
         for found in _JSON.finditer(row.text):
             if found[1]:
-                text.stylize(look.ACCENT if found[2] else look.GOOD, *found.span(1))
+                text.stylize(theme.ACCENT if found[2] else theme.GOOD, *found.span(1))
             else:
-                text.stylize(look.WARN, *found.span())
-    return look.line((row.label, row.label_style), text)
+                text.stylize(theme.WARN, *found.span())
+    return theme.line((row.label, row.label_style), text)
 
 
 def _fold(amount: str) -> Block:
-    return Block(f"… {amount} folded; u unfolds …", f"italic {look.WARN}")
+    return Block(f"… {amount} folded; u unfolds …", f"italic {theme.WARN}")
 
 
 def _folded(block: Block, clean: Clean, wanted: re.Pattern[str] | None) -> Iterator[Block]:
@@ -118,7 +118,7 @@ def _wrapped(block: Block, width: int) -> Iterator[Block]:
     for text in block.text.rstrip("\n").split("\n"):
         style = block.style
         if block.form == "diff":
-            style = look.DIM if text.startswith(("+++ ", "--- ")) else _DIFF_STYLES.get(text[:1], "")
+            style = theme.DIM if text.startswith(("+++ ", "--- ")) else _DIFF_STYLES.get(text[:1], "")
         text = visible(text.removesuffix("\r")).expandtabs(4)
         for row in [text] if len(text) <= room and cell_len(text) <= room else _broken(text, room):
             yield Block(row, style, block.form, label, block.label_style)

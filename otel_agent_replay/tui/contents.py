@@ -13,16 +13,16 @@ from ..model.run import Failure, Step, replay_id
 from ..view import gist
 from ..view.content import as_text, messages_in, part_text, parts_of, signature
 from ..view.text import count, dollars, duration, local_time, one_line
-from . import look
+from . import theme
 from .blocks import GAP, Block, Content, fields, heading
-from .opening import Opened
+from .opened_run import OpenedRun
 
-_ROLES = {"system": look.WARN, "user": look.GOOD, "assistant": look.VIOLET, "tool": look.ACCENT}
+_ROLES = {"system": theme.WARN, "user": theme.GOOD, "assistant": theme.VIOLET, "tool": theme.ACCENT}
 _LISTED_KEYS = 40
 _KEY_WIDTH = 14
 
 
-def action(opened: Opened, number: int) -> Content:
+def action(opened: OpenedRun, number: int) -> Content:
     step = opened.step(number)
     is_model = step.kind == "model"
     asker = opened.story.place(number).model_step
@@ -52,15 +52,15 @@ def action(opened: Opened, number: int) -> Content:
         content += heading("Settings") + _value(step.settings)
     if tools := messages_in(step.tools):
         content += heading("Tools offered")
-        content.append(Block("\n".join(one_line(signature(tool), 160) for tool in tools), look.DIM))
+        content.append(Block("\n".join(one_line(signature(tool), 160) for tool in tools), theme.DIM))
     return content
 
 
-def result(opened: Opened, number: int) -> Content:
+def result(opened: OpenedRun, number: int) -> Content:
     step, run = opened.step(number), opened.run
     content: Content = []
     if step.outcome:
-        content.append(Block(step.outcome.capitalize(), f"bold {look.TONES[gist.result(step).tone]}"))
+        content.append(Block(step.outcome.capitalize(), f"bold {theme.TONES[gist.result(step).tone]}"))
     if step.error:
         content += _failure(step.error, step.output)
     if step.kind == "model" and isinstance(step.output, list):
@@ -69,23 +69,23 @@ def result(opened: Opened, number: int) -> Content:
         content += [GAP, *_value(step.output)]
     elif gist.is_unfinished(step):
         waiting = "Still running. r reloads." if run.status == "running" else "No result was recorded."
-        content.append(Block(waiting, look.WARN))
+        content.append(Block(waiting, theme.WARN))
     elif not content:
-        content.append(Block("It returned nothing.", look.DIM))
+        content.append(Block("It returned nothing.", theme.DIM))
     if run.error and run.error.step == number and not _is_same(run.error, step.error):
-        content += heading("The run then failed", look.BAD) + _failure(run.error)[1:]
+        content += heading("The run then failed", theme.BAD) + _failure(run.error)[1:]
     return content
 
 
-def news(opened: Opened, number: int) -> Content:
+def news(opened: OpenedRun, number: int) -> Content:
     """What the step's agent was last sent for the first time."""
     if (latest := opened.story.place(number).model_step) is None:
-        return [Block("No model has been called yet.", look.DIM)]
+        return [Block("No model has been called yet.", theme.DIM)]
     new = opened.story.news(latest)
     facts = [count(len(new.messages), "new message")]
     facts += [f"{new.kept:,} sent again"] if new.kept else []
     facts += [f"{new.dropped:,} dropped or rewritten"] if new.dropped else []
-    return [Block(f"{', '.join(facts)}; c shows all", look.DIM), *messages(new.messages)]
+    return [Block(f"{', '.join(facts)}; c shows all", theme.DIM), *messages(new.messages)]
 
 
 def messages(sent: list[Message]) -> Content:
@@ -94,11 +94,11 @@ def messages(sent: list[Message]) -> Content:
         role = one_line(str(message.get("role")), 9)
         for at, block in enumerate(_parts(message)):
             label = ("" if at else role).ljust(10)
-            content.append(block._replace(label=label, label_style=f"bold {_ROLES.get(role, look.DIM)}"))
+            content.append(block._replace(label=label, label_style=f"bold {_ROLES.get(role, theme.DIM)}"))
     return content
 
 
-def overview(opened: Opened) -> Content:
+def overview(opened: OpenedRun) -> Content:
     run = opened.run
     content = fields(
         {
@@ -124,11 +124,11 @@ def overview(opened: Opened) -> Content:
     if run.error:
         content += _failure(run.error)
     if run.gaps:
-        content += heading("Gaps", look.WARN) + [Block(gap, label="- ") for gap in run.gaps]
+        content += heading("Gaps", theme.WARN) + [Block(gap, label="- ") for gap in run.gaps]
     return content
 
 
-def mentions(opened: Opened, number: int, wanted: re.Pattern[str]) -> bool:
+def mentions(opened: OpenedRun, number: int, wanted: re.Pattern[str]) -> bool:
     """A message counts for the call that was first sent it."""
     content = (
         action(opened, number) + result(opened, number) + findings(opened, opened.story.findings(number))
@@ -136,26 +136,26 @@ def mentions(opened: Opened, number: int, wanted: re.Pattern[str]) -> bool:
     if opened.story.step(number).kind == "model":
         content += messages(opened.story.news(number).messages)
     texts = (each.plain if isinstance(each, Text) else each.text for each in content)
-    labels = (each.label for each in content if isinstance(each, Block) and each.label_style == look.ACCENT)
+    labels = (each.label for each in content if isinstance(each, Block) and each.label_style == theme.ACCENT)
     return any(wanted.search(text) and wanted.search(opened.clean(text)) for text in [*texts, *labels])
 
 
-def diagnosis(opened: Opened, number: int = 0) -> Content:
+def diagnosis(opened: OpenedRun, number: int = 0) -> Content:
     """This step's findings come first."""
     found = [each for each in [*opened.run.labels, opened.run.root_cause] if each]
     return findings(opened, sorted(found, key=lambda each: each.step != number))
 
 
-def findings(opened: Opened, found: list[Finding]) -> Content:
+def findings(opened: OpenedRun, found: list[Finding]) -> Content:
     content: Content = []
     for finding in found:
         is_cause = finding is opened.run.root_cause
         title = f"Root cause: {finding.label}" if is_cause else f"▲ {finding.label}"
         where = f" at step {finding.step:,}" if finding.step else ""
-        content += heading(title + where, look.WARN if is_cause else look.BAD)
+        content += heading(title + where, theme.WARN if is_cause else theme.BAD)
         content.append(Block(finding.evidence))
         if finding.action:
-            content.append(Block(finding.action, look.DIM, label="→ "))
+            content.append(Block(finding.action, theme.DIM, label="→ "))
     return content
 
 
@@ -164,8 +164,8 @@ def _failure(error: Failure, output: Any = None) -> Content:
     ending = error.message.strip()[-200:].rpartition("\n")[2]
     is_repeated = isinstance(output, str) and ending in output[-2000:]
     message = error.message.partition("\n")[0] if is_repeated else error.message
-    content: Content = [GAP, Block(f"{error.type}: {message}" if message else error.type, look.BAD)]
-    return [*content, Block(error.traceback, look.DIM)] if error.traceback else content
+    content: Content = [GAP, Block(f"{error.type}: {message}" if message else error.type, theme.BAD)]
+    return [*content, Block(error.traceback, theme.DIM)] if error.traceback else content
 
 
 def _beyond(patch: str, arguments: Any) -> Any:
@@ -192,9 +192,9 @@ def _value(value: Any) -> Content:
     margin = max((len(key) for key in keys if len(key) <= _KEY_WIDTH), default=0) + 2
     content: Content = []
     for key, member in zip(keys, value.values(), strict=True):
-        block = _leaf(member)._replace(label_style=look.ACCENT)
+        block = _leaf(member)._replace(label_style=theme.ACCENT)
         if len(key) > _KEY_WIDTH or "\n" in block.text:
-            content += [Block(key, look.ACCENT), block._replace(label="  ")]
+            content += [Block(key, theme.ACCENT), block._replace(label="  ")]
         else:
             content.append(block._replace(label=key.ljust(margin)))
     return content
@@ -211,13 +211,13 @@ def _parts(message: Message, *before_each: Block) -> list[Block]:
         match part.get("type"):
             case "tool_call":
                 blocks += [
-                    Block(f"→ {part.get('name')}", f"bold {look.ACCENT}"),
+                    Block(f"→ {part.get('name')}", f"bold {theme.ACCENT}"),
                     _leaf(part.get("arguments")),
                 ]
             case "tool_call_response":
                 blocks.append(_leaf(part.get("response")))
             case other:
-                blocks.append(Block(part_text(part), f"italic {look.DIM}" if other == "reasoning" else ""))
+                blocks.append(Block(part_text(part), f"italic {theme.DIM}" if other == "reasoning" else ""))
     return blocks
 
 
@@ -226,4 +226,4 @@ def result_title(step: Step) -> Text:
         step.kind, "Result"
     )
     took = None if step.latency_ms is None else duration(step.latency_ms)
-    return look.line(" · ".join(filter(None, [title, took, one_line(step.finish_reason or "", 30)])))
+    return theme.line(" · ".join(filter(None, [title, took, one_line(step.finish_reason or "", 30)])))

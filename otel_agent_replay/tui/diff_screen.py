@@ -8,34 +8,34 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from ..compare import Comparison, Row, compare
+from ..compare import Comparison, ComparisonRow, compare
 from ..view import gist
 from ..view.text import one_line, visible
-from . import contents, lines, look
+from . import contents, lines, theme
 from .blocks import Block, Content, heading
-from .frame import Frame
-from .opening import Opened, open_whole
+from .frame import BaseScreen
+from .opened_run import OpenedRun, open_whole
 from .run_screen import RunScreen
 from .widgets import CACHED_ROWS, Line, Pane, Rows, following
 
 _MARKS = {
     "same": (" ", ""),
-    "changed": ("≠", look.WARN),
-    "removed": ("-", look.BAD),
-    "added": ("+", look.GOOD),
+    "changed": ("≠", theme.WARN),
+    "removed": ("-", theme.BAD),
+    "added": ("+", theme.GOOD),
 }
 # Underlined too, for a terminal without colours.
-_WORDS = {"removed": f"underline {look.REMOVED}", "added": f"underline {look.ADDED}", "skipped": look.DIM}
+_WORDS = {"removed": f"underline {theme.REMOVED}", "added": f"underline {theme.ADDED}", "skipped": theme.DIM}
 
-Compared = tuple[Opened, Opened, Comparison]
+Compared = tuple[OpenedRun, OpenedRun, Comparison]
 
 
-def compared(a: Opened, other: str) -> Compared:
+def compared(a: OpenedRun, other: str) -> Compared:
     a, b = a.whole(), open_whole(other)
     return a, b, compare(a.run, b.run)
 
 
-class DiffScreen(Frame):
+class DiffScreen(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "move(-1)"),
         Binding("right,l", "move(1)"),
@@ -63,8 +63,8 @@ class DiffScreen(Frame):
         self._panes = Pane(), Pane()
 
     def body(self) -> ComposeResult:
-        colour = look.GOOD if self._comparison.is_same else look.WARN
-        yield Line(lambda _: look.line((one_line(self._comparison.headline, 400), f"bold {colour}")), "bar")
+        colour = theme.GOOD if self._comparison.is_same else theme.WARN
+        yield Line(lambda _: theme.line((one_line(self._comparison.headline, 400), f"bold {colour}")), "bar")
         yield Line(partial(self._beside, self._run_name(0), " ", self._run_name(1)), "columns")
         yield self._rows
         yield Horizontal(*self._panes)
@@ -73,7 +73,7 @@ class DiffScreen(Frame):
 
     def on_mount(self) -> None:
         rows, first = self._comparison.rows, self._comparison.first
-        self._rows.border_title = look.line(f"Steps: {len(self._differences):,} of {len(rows):,} differ")
+        self._rows.border_title = theme.line(f"Steps: {len(self._differences):,} of {len(rows):,} differ")
         self._rows.fill(len(rows), rows.index(first) if first else 0)
 
     def on_rows_chosen(self) -> None:
@@ -99,14 +99,14 @@ class DiffScreen(Frame):
         a, b = self._sides
 
         def write(path: str) -> int:
-            from ..app.pages import save_diff
-            from ..app.reading import load_run
+            from ..backend.loader import load_run
+            from ..export.pages import save_diff
 
             return save_diff(compare(load_run(a.name), load_run(b.name)), a.name, b.name, path).size
 
         await self.export(f"{a.run.id}-{b.run.id}", write)
 
-    def _current(self) -> Row | None:
+    def _current(self) -> ComparisonRow | None:
         return self._comparison.rows[self._rows.cursor] if self._comparison.rows else None
 
     def _show(self, *, whole: bool = False) -> None:
@@ -114,14 +114,14 @@ class DiffScreen(Frame):
         for side, pane in enumerate(self._panes):
             step = row and (row.a, row.b)[side]
             title = "AB"[side] + (f" · step {step:,} · {row.state}" if row and step else "")
-            pane.show(look.line(title), partial(self._content, row, side), whole=whole)
+            pane.show(theme.line(title), partial(self._content, row, side), whole=whole)
 
-    def _content(self, row: Row | None, side: int) -> Content:
+    def _content(self, row: ComparisonRow | None, side: int) -> Content:
         opened = self._sides[side]
         if row is None:
             return contents.overview(opened)
         if (step := (row.a, row.b)[side]) is None:
-            return [Block(f"Only {'BA'[side]} has this step.", look.DIM)]
+            return [Block(f"Only {'BA'[side]} has this step.", theme.DIM)]
         if row.state != "changed":
             return contents.action(opened, step) + heading("Result") + contents.result(opened, step)
         content: Content = []
@@ -130,14 +130,14 @@ class DiffScreen(Frame):
             for kind, text in change.words:
                 if kind != ("added", "removed")[side]:
                     words.append(visible(text), _WORDS.get(kind, ""))
-            content += [*heading(change.path, look.ACCENT), words or Block("(nothing)", look.DIM)]
+            content += [*heading(change.path, theme.ACCENT), words or Block("(nothing)", theme.DIM)]
         return content
 
     def _run_name(self, side: int) -> Text:
         run = self._sides[side].run
-        return look.line(
-            (f"{'AB'[side]} ", look.BRIGHT),
-            (run.id, look.ACCENT),
+        return theme.line(
+            (f"{'AB'[side]} ", theme.BRIGHT),
+            (run.id, theme.ACCENT),
             " ",
             lines.status(run),
             f" {one_line(run.agent, 60)}",
@@ -151,18 +151,18 @@ class DiffScreen(Frame):
         )
         return self._beside(left, (mark, f"bold {colour}"), right, width)
 
-    def _step(self, opened: Opened, step: int | None, colour: str) -> Text:
+    def _step(self, opened: OpenedRun, step: int | None, colour: str) -> Text:
         if step is None:
-            return look.line()
+            return theme.line()
         said = opened.brief(gist.result(opened.step(step)).text)
-        return look.line(lines.step_name(opened, step), (f" {said}", colour or look.DIM))
+        return theme.line(lines.step_name(opened, step), (f" {said}", colour or theme.DIM))
 
-    def _beside(self, left: Text, mark: look.Piece, right: Text, width: int) -> Text:
-        return look.line(look.fitted(left, width // 2 - 1), " ", mark, " ", right)
+    def _beside(self, left: Text, mark: theme.Piece, right: Text, width: int) -> Text:
+        return theme.line(theme.fitted(left, width // 2 - 1), " ", mark, " ", right)
 
     def _totals(self, part: int, width: int) -> Text:
         """A table with a column for each total: its name, A, B or the change."""
-        cells = [look.fitted(look.line((("", "A", "B", "Δ")[part], look.BRIGHT)), 3)]
+        cells = [theme.fitted(theme.line((("", "A", "B", "Δ")[part], theme.BRIGHT)), 3)]
         table = [
             [one_line(text, 60) for text in (t.name, t.a, t.b, t.delta)] for t in self._comparison.totals
         ]
@@ -173,6 +173,6 @@ class DiffScreen(Frame):
         widths = [size + min(max(spare, 0) // len(widths), 8) for size in widths]
         widths[0] = max(widths[0] + min(spare, 0), 9)  # the outcome, which may be a sentence
         for column, size in zip(table, widths, strict=True):
-            style = (look.DIM, "", "", look.WARN)[part]
-            cells.append(look.line(look.fitted(look.line((column[part], style)), size - 1), " "))
-        return look.line(*cells)
+            style = (theme.DIM, "", "", theme.WARN)[part]
+            cells.append(theme.line(theme.fitted(theme.line((column[part], style)), size - 1), " "))
+        return theme.line(*cells)

@@ -15,7 +15,7 @@ from textual.widgets import Input
 
 from ..errors import AgentReplayError
 from ..view.text import size, visible
-from . import look
+from . import theme
 from .background import in_background
 from .widgets import Line
 
@@ -29,7 +29,7 @@ class Question(ModalScreen[str | None]):
 
     def __init__(self, label: str, suggestion: str) -> None:
         super().__init__()
-        self._label, self._suggestion = look.line((f" {label} ", f"bold {look.ACCENT}")), suggestion
+        self._label, self._suggestion = theme.line((f" {label} ", f"bold {theme.ACCENT}")), suggestion
 
     def compose(self) -> ComposeResult:
         label = Line(lambda _: self._label)
@@ -43,7 +43,7 @@ class Question(ModalScreen[str | None]):
         self.dismiss(event.value)
 
 
-class Frame(Screen[None], inherit_bindings=False):
+class BaseScreen(Screen[None], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "app.focus_next"),
         Binding("shift+tab", "app.focus_previous"),
@@ -80,7 +80,7 @@ class Frame(Screen[None], inherit_bindings=False):
 
     def say(self, message: str, colour: str = "") -> None:
         """Until the next key."""
-        self._said = look.line((message, colour)) if message else None
+        self._said = theme.line((message, colour)) if message else None
         self._last_line.refresh()
 
     async def ask(self, label: str, then: Callable[[str], object], suggestion: str = "") -> None:
@@ -106,7 +106,7 @@ class Frame(Screen[None], inherit_bindings=False):
 
         def meanwhile() -> None:
             self._is_working = True
-            self.say(f"{doing}…", look.DIM)
+            self.say(f"{doing}…", theme.DIM)
 
         def finish(then: Callable[[], object]) -> None:
             self._is_working = False
@@ -118,12 +118,12 @@ class Frame(Screen[None], inherit_bindings=False):
     async def export(self, stem: str, write: Callable[[str], int]) -> None:
         def to(answer: str) -> None:
             if os.path.lexists(path := os.path.expanduser(answer)):
-                self.say(f"{answer} exists already. Press e, and give another name.", look.BAD)
+                self.say(f"{answer} exists already. Press e, and give another name.", theme.BAD)
             elif answer:
                 self.attempt(
                     "Exporting",
                     partial(write, path),
-                    lambda n: self.say(f"Wrote {answer} ({size(n)}).", look.GOOD),
+                    lambda n: self.say(f"Wrote {answer} ({size(n)}).", theme.GOOD),
                 )
 
         await self.ask("Export as HTML to", to, f"{stem}.html")
@@ -131,18 +131,18 @@ class Frame(Screen[None], inherit_bindings=False):
     def _refuse(self, message: str) -> None:
         if len(message) > self.size.width - 2:
             self.app.notify(visible(message[:2000]), severity="error", markup=False, timeout=10)
-        self.say(message, look.BAD)
+        self.say(message, theme.BAD)
 
     def _keys(self, width: int) -> Text:
         if self._said:
             return self._said
         hints = [_hint(key, does) for key, does in self.HINTS.items()]
-        always = look.line(*(_hint(key, does) for key, does in _ALWAYS.items()))
+        always = theme.line(*(_hint(key, does) for key, does in _ALWAYS.items()))
         always.rstrip()
         while hints and sum(hint.cell_len for hint in hints) + always.cell_len > width:
             hints.pop()
-        return look.line(look.fitted(look.line(*hints), width - always.cell_len), always)
+        return theme.line(theme.fitted(theme.line(*hints), width - always.cell_len), always)
 
 
 def _hint(key: str, does: str) -> Text:
-    return look.line((key, f"bold {look.ACCENT}"), (f" {does}  ", look.DIM))
+    return theme.line((key, f"bold {theme.ACCENT}"), (f" {does}  ", theme.DIM))

@@ -1,6 +1,6 @@
 """The keys, and what the figures mean."""
 
-from . import look
+from . import theme
 from .blocks import Block, Content, heading
 
 _SECTIONS: dict[str, dict[str, str]] = {
@@ -40,5 +40,5 @@ def manual() -> Content:
     content: Content = []
     for title, keys in _SECTIONS.items():
         content += heading(title)
-        content += [Block(does, label=key.ljust(12), label_style=look.ACCENT) for key, does in keys.items()]
+        content += [Block(does, label=key.ljust(12), label_style=theme.ACCENT) for key, does in keys.items()]
     return content

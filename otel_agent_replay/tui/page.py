@@ -8,10 +8,10 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from . import look
+from . import theme
 from .blocks import Content
-from .frame import Frame
-from .opening import Opened
+from .frame import BaseScreen
+from .opened_run import OpenedRun
 from .widgets import Pane
 
 
@@ -19,7 +19,7 @@ def pattern(text: str) -> re.Pattern[str] | None:
     return re.compile(re.escape(text), re.IGNORECASE) if text else None
 
 
-class Page(Frame):
+class PaneScreen(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,c,i", "back"),
         Binding("u", "unfold"),
@@ -39,7 +39,7 @@ class Page(Frame):
         self,
         title: Text,
         content: Callable[[], Content],
-        opened: Opened | None = None,
+        opened: OpenedRun | None = None,
         wanted: re.Pattern[str] | None = None,
     ) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class Page(Frame):
 
     def action_match(self, by: int) -> None:
         if not self._pane.next_match(by):
-            self.say("Nothing here matches. Press / to search.", look.WARN)
+            self.say("Nothing here matches. Press / to search.", theme.WARN)
 
     def _show(self, *, whole: bool = False) -> None:
         self._pane.show(self._title, self._content, whole=whole, wanted=self._wanted)

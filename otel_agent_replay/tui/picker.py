@@ -11,9 +11,9 @@ from textual.message import Message
 
 from ..model.run import Run
 from ..view.text import count, dollars, duration, local_time, one_line
-from . import lines, look
-from .frame import Frame
-from .opening import Opened
+from . import lines, theme
+from .frame import BaseScreen
+from .opened_run import OpenedRun
 from .widgets import Line, Rows
 
 _LISTED = 200
@@ -27,8 +27,8 @@ class Offer(NamedTuple):
 
 def offers(beside: Run | None, text: str = "") -> list[Offer]:
     """Recent runs. Those related to `beside` come first, however old they are."""
-    from ..app.reading import list_runs
-    from ..store.search import Conditions
+    from ..backend.loader import list_runs
+    from ..store.query.search import Conditions
 
     recent = partial(Conditions, limit=_LISTED, grep=text or None)
     if beside is None:
@@ -46,7 +46,7 @@ def offers(beside: Run | None, text: str = "") -> list[Offer]:
     return [offer for trace_id, offer in first.items() if trace_id != beside.trace_id]
 
 
-class Picker(Frame):
+class Picker(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "choose"),
         Binding("o", "name", priority=True),
@@ -66,7 +66,7 @@ class Picker(Frame):
             super().__init__()
             self.picker, self.name = picker, name
 
-    def __init__(self, beside: Opened | None = None, found: list[Offer] | None = None) -> None:
+    def __init__(self, beside: OpenedRun | None = None, found: list[Offer] | None = None) -> None:
         super().__init__()
         self.beside, self._offers, self._text = beside, found, ""
         self._rows = Rows(self._row)
@@ -114,7 +114,7 @@ class Picker(Frame):
 
     def _take(self, found: list[Offer]) -> None:
         self._offers = found
-        self._rows.border_title = look.line(
+        self._rows.border_title = theme.line(
             count(len(found), "run") if found else "No runs. o takes an id or a file"
         )
         self._rows.fill(len(found), 0)
@@ -122,28 +122,28 @@ class Picker(Frame):
 
     def _heading(self, _: int) -> Text:
         title = f"Compare {self.beside.run.id} with…" if self.beside else "Recent runs"
-        return look.dotted(
-            [(title, look.BRIGHT), (f"holding “{self._text}”", look.WARN) if self._text else None]
+        return theme.dotted(
+            [(title, theme.BRIGHT), (f"holding “{self._text}”", theme.WARN) if self._text else None]
         )
 
     def _columns(self, width: int) -> Text:
         names = "RELATION", "ID", "STARTED", "AGENT", "STATUS", "CALLS", "COST", "TOOK", "NOTE"
-        return self._cells([(name, look.DIM) for name in names], width - 1)  # the list has a scroll bar
+        return self._cells([(name, theme.DIM) for name in names], width - 1)  # the list has a scroll bar
 
     def _row(self, index: int, width: int) -> Text:
         run, relation = (self._offers or [])[index]
         notes = [finding.label for finding in run.labels]
         notes += [f"{run.error.type}: {run.error.message}"] if run.error else []
         cells = [
-            (relation, look.TEAL),
-            (run.id, look.ACCENT),
-            (local_time(run.started_at)[5:16], look.DIM),
+            (relation, theme.TEAL),
+            (run.id, theme.ACCENT),
+            (local_time(run.started_at)[5:16], theme.DIM),
             (one_line(run.agent, 40), ""),
             lines.status(run),
-            (f"{run.model_calls + run.tool_calls:,}", look.DIM),
-            (dollars(run.cost_usd), look.DIM),
-            (duration(run.duration_ms), look.DIM),
-            (one_line(", ".join(notes) or run.goal or "", 200), look.BAD if notes else look.DIM),
+            (f"{run.model_calls + run.tool_calls:,}", theme.DIM),
+            (dollars(run.cost_usd), theme.DIM),
+            (duration(run.duration_ms), theme.DIM),
+            (one_line(", ".join(notes) or run.goal or "", 200), theme.BAD if notes else theme.DIM),
         ]
         return self._cells(cells, width)
 
@@ -152,6 +152,6 @@ class Picker(Frame):
         if width < _WIDE:
             widths[2:] = (0, 12, 7, 0, 0, 0) if self.beside else (11, 14, 7, 0, 0, 0)
         shown = [
-            look.fitted(look.line(cell), size) for cell, size in zip(cells, widths, strict=False) if size
+            theme.fitted(theme.line(cell), size) for cell, size in zip(cells, widths, strict=False) if size
         ]
-        return look.line("  ").join([*shown, look.line(cells[-1])])
+        return theme.line("  ").join([*shown, theme.line(cells[-1])])

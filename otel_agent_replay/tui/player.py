@@ -8,16 +8,16 @@ from rich.traceback import Traceback
 from textual.app import App
 from textual.binding import Binding, BindingType
 
-from . import look
-from .frame import Frame
+from . import theme
+from .frame import BaseScreen
 from .help import manual
-from .opening import open_run
-from .page import Page
+from .opened_run import open_run
+from .page import PaneScreen
 from .picker import Picker
 from .run_screen import RunScreen
 
 
-class Help(Page):
+class Help(PaneScreen):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "back")]
 
 
@@ -51,13 +51,13 @@ class Player(App[None]):
     Question Input, Question Input:focus { width: 1fr; background: $panel; background-tint: transparent; }
     """
 
-    def __init__(self, first: Frame) -> None:
+    def __init__(self, first: BaseScreen) -> None:
         # With its own colours, Textual would answer NO_COLOR with shades of grey.
         super().__init__(ansi_color="NO_COLOR" in os.environ)
         self._first = first
         self.title = "agent-replay play"
-        self.register_theme(look.THEME)
-        self.theme = look.THEME.name
+        self.register_theme(theme.THEME)
+        self.theme = theme.THEME.name
 
     def on_mount(self) -> None:
         self.push_screen(self._first)
@@ -67,7 +67,7 @@ class Player(App[None]):
         self.panic(Traceback())
 
     def action_help(self) -> None:
-        self.push_screen(Help(look.line("Help"), manual))
+        self.push_screen(Help(theme.line("Help"), manual))
 
     def on_picker_picked(self, picked: Picker.Picked) -> None:
         picker = picked.picker

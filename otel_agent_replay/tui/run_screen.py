@@ -13,12 +13,12 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal, Vertical
 
 from ..view.text import count
-from . import contents, lines, look
+from . import contents, lines, theme
 from .background import in_background
 from .blocks import Content, heading
-from .frame import Frame
-from .opening import Opened, open_run
-from .page import Page, pattern
+from .frame import BaseScreen
+from .opened_run import OpenedRun, open_run
+from .page import PaneScreen, pattern
 from .picker import Picker
 from .timeline import Timeline
 from .widgets import CACHED_ROWS, Line, Pane, Rows, following
@@ -26,7 +26,7 @@ from .widgets import CACHED_ROWS, Line, Pane, Rows, following
 _WIDE, _TALL = 120, 34  # from here the list stands beside the panes, and the news has a pane of its own
 
 
-class RunScreen(Frame):
+class RunScreen(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "move(-1)"),
         Binding("right,l", "move(1)"),
@@ -58,7 +58,7 @@ class RunScreen(Frame):
         "u": "unfold",
     }
 
-    def __init__(self, opened: Opened, step: int | None = None) -> None:
+    def __init__(self, opened: OpenedRun, step: int | None = None) -> None:
         super().__init__()
         self.opened, self._first = opened, step or opened.story.landing
         self._row = lru_cache(CACHED_ROWS)(lambda step: lines.step_line(self.opened, step))
@@ -84,7 +84,7 @@ class RunScreen(Frame):
         yield Line(lambda width: lines.context_bar(self.opened, self.step, width))
 
     def on_mount(self) -> None:
-        self._steps.border_title = look.line("Steps")
+        self._steps.border_title = theme.line("Steps")
         self._arrange_for(*self.app.size)
         self._take(self.opened, self._first)
 
@@ -114,7 +114,7 @@ class RunScreen(Frame):
                 self.go(int(digits))
             elif answer:
                 self.say(
-                    f"There is no step {answer}. The run has {count(self._steps.count, 'step')}.", look.BAD
+                    f"There is no step {answer}. The run has {count(self._steps.count, 'step')}.", theme.BAD
                 )
 
         await self.ask("Go to step", go)
@@ -128,7 +128,7 @@ class RunScreen(Frame):
                 self._wanted, self._matches = wanted if matches else None, matches
                 self.go(following(matches, self.step - 1) or self.step)
                 if text and not matches:
-                    self.say(f"No step holds “{text}”.", look.WARN)
+                    self.say(f"No step holds “{text}”.", theme.WARN)
 
             self.attempt(
                 "Searching",
@@ -156,13 +156,13 @@ class RunScreen(Frame):
     def action_context(self) -> None:
         story, step = self.opened.story, self.step
         if step and (latest := story.place(step).model_step):
-            title = look.line(f"The whole context, as sent at step {latest:,}")
+            title = theme.line(f"The whole context, as sent at step {latest:,}")
             self._open(title, lambda: contents.messages(story.context(step)))
         else:
             self.say("No model has been called yet.")
 
     def action_overview(self) -> None:
-        self._open(look.line("The run"), partial(contents.overview, self.opened))
+        self._open(theme.line("The run"), partial(contents.overview, self.opened))
 
     def action_timeline(self) -> None:
         if self.step:
@@ -175,21 +175,21 @@ class RunScreen(Frame):
 
     async def action_export(self) -> None:
         def write(path: str) -> int:
-            from ..app.pages import save_run
+            from ..export.pages import save_run
 
             return save_run(self.opened.name, path).size
 
         await self.export(self.opened.run.id, write)
 
     def action_reload(self) -> None:
-        def reloaded(opened: Opened) -> None:
+        def reloaded(opened: OpenedRun) -> None:
             more = len(opened.run.steps) - self._steps.count
             self._take(opened, len(opened.run.steps) if self.step == self._steps.count else self.step)
             self.say(f"Reloaded: {count(max(more, 0), 'new step')}.")
 
         self.attempt("Reloading", partial(open_run, self.opened.name), reloaded)
 
-    def _take(self, opened: Opened, step: int) -> None:
+    def _take(self, opened: OpenedRun, step: int) -> None:
         self.opened, self._wanted, self._matches = opened, None, []
         self._row.cache_clear()
         for pane in self.query(Pane):
@@ -224,7 +224,7 @@ class RunScreen(Frame):
         opened, step = self.opened, self.step
         if not step:
             title = "This run has no steps" + (" yet" if opened.run.status == "running" else "")
-            return {self._result: (look.line(title), partial(contents.overview, opened))}
+            return {self._result: (theme.line(title), partial(contents.overview, opened))}
         latest = opened.story.place(step).model_step
         news_title = "New in the context" + (f" at step {latest:,}" if latest and latest != step else "")
         action, news = partial(contents.action, opened, step), partial(contents.news, opened, step)
@@ -234,13 +234,13 @@ class RunScreen(Frame):
         )
         if self.has_class("tall"):
             return {
-                self._action: (look.line("Action"), action),
+                self._action: (theme.line("Action"), action),
                 self._result: (outcome, result),
-                self._news: (look.line(news_title), news),
-                self._findings: (look.line("Diagnosis"), partial(contents.diagnosis, opened, step)),
+                self._news: (theme.line(news_title), news),
+                self._findings: (theme.line("Diagnosis"), partial(contents.diagnosis, opened, step)),
             }
         return {
-            self._action: (look.line("Action"), lambda: action() + heading(news_title) + news()),
+            self._action: (theme.line("Action"), lambda: action() + heading(news_title) + news()),
             self._result: (
                 outcome,
                 lambda: result() + contents.findings(opened, opened.story.findings(step)),
@@ -248,21 +248,21 @@ class RunScreen(Frame):
         }
 
     def _open(self, title: Text, content: Callable[[], Content]) -> None:
-        self.app.push_screen(Page(title, content, self.opened, self._wanted))
+        self.app.push_screen(PaneScreen(title, content, self.opened, self._wanted))
 
     def _position(self, width: int) -> Text:
         left = lines.position(self.opened, self.step)
         if self._matches:
             at = bisect_right(self._matches, self.step)
             more = "  n next, esc ends" if width >= _WIDE else ""
-            right = look.line((f"match {at:,} of {len(self._matches):,}", look.WARN), (more, look.DIM))
+            right = theme.line((f"match {at:,} of {len(self._matches):,}", theme.WARN), (more, theme.DIM))
         else:
             problems = len(self.opened.story.problems)
-            right = look.line((count(problems, "problem") if problems else "", look.BAD))
-        return look.spread(left, right, width)
+            right = theme.line((count(problems, "problem") if problems else "", theme.BAD))
+        return theme.spread(left, right, width)
 
     def _step_row(self, index: int, width: int) -> Text:
         at = bisect_left(self._matches, index + 1)
         if self._matches[at : at + 1] == [index + 1]:
-            return look.line(look.fitted(self._row(index + 1), width - 2), (" ◀", look.WARN))
+            return theme.line(theme.fitted(self._row(index + 1), width - 2), (" ◀", theme.WARN))
         return self._row(index + 1)

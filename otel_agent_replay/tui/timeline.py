@@ -10,9 +10,9 @@ from textual.binding import Binding, BindingType
 
 from ..view.text import duration
 from ..view.timeline import SLACK_MS, Bar, bars
-from . import lines, look
-from .frame import Frame
-from .opening import Opened
+from . import lines, theme
+from .frame import BaseScreen
+from .opened_run import OpenedRun
 from .widgets import CACHED_ROWS, Line, Rows
 
 _TICK = 16  # cells
@@ -53,7 +53,7 @@ def _end(bar: Bar) -> float:
     return bar.start_ms + max(bar.length_ms or 0, 0)
 
 
-class Timeline(Frame):
+class Timeline(BaseScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,t", "choose"),
         Binding("left,h", "move(-1)"),
@@ -63,7 +63,7 @@ class Timeline(Frame):
     ]
     HINTS: ClassVar[dict[str, str]] = {"esc": "back", "↑↓": "step", "enter": "open", "n": "problem"}
 
-    def __init__(self, opened: Opened, step: int, chosen: Callable[[int], None]) -> None:
+    def __init__(self, opened: OpenedRun, step: int, chosen: Callable[[int], None]) -> None:
         super().__init__()
         self._opened, self._first, self._chosen = opened, step, chosen
         tracks = _tracks(bars(opened.run))
@@ -83,8 +83,8 @@ class Timeline(Frame):
         yield self._rows
 
     def on_mount(self) -> None:
-        self._rows.border_title = look.line("Timeline")
-        self._rows.border_subtitle = look.line(
+        self._rows.border_title = theme.line("Timeline")
+        self._rows.border_subtitle = theme.line(
             "◆ model  ● tool  ■ verification  ║ in parallel  │ inside a step"
         )
         self._rows.fill(len(self._bars), self._index[self._first])
@@ -117,8 +117,8 @@ class Timeline(Frame):
         names, plot, start, cell = self._scale(width)
         ticks = [f"╷+{duration(at * cell)}".ljust(_TICK) for at in range(_TICK, plot - 8, _TICK)]
         first = f"╷{duration(start)}".ljust(_TICK)
-        return look.line(
-            ("  STEP".ljust(names) + "TOOK".rjust(_TOOK) + "   " + first + "".join(ticks), look.DIM)
+        return theme.line(
+            ("  STEP".ljust(names) + "TOOK".rjust(_TOOK) + "   " + first + "".join(ticks), theme.DIM)
         )
 
     def _row(self, index: int, width: int) -> Text:
@@ -127,14 +127,14 @@ class Timeline(Frame):
         step = self._opened.story.step(bar.step)
         left = min(max(round((bar.start_ms - start) / cell), 0), plot - 1)
         cells = min(round((_end(bar) - start) / cell), plot) - left
-        colour = look.BAD if step.error or step.outcome == "failed" else look.kind(step.kind)[1]
+        colour = theme.BAD if step.error or step.outcome == "failed" else theme.kind(step.kind)[1]
         drawn = "▆" * cells if cells > 0 else "╌╌" if bar.length_ms is None else "▖"
         grid = "".join(" " if at % _TICK else "┊" for at in range(plot))
-        return look.line(
-            look.fitted(self._described(bar.step), names),
-            (duration(bar.length_ms).rjust(_TOOK), look.DIM),
-            (" ║ " if bar.step in self._parallel else "   ", look.WARN),
-            (grid[:left], look.FAINT),
+        return theme.line(
+            theme.fitted(self._described(bar.step), names),
+            (duration(bar.length_ms).rjust(_TOOK), theme.DIM),
+            (" ║ " if bar.step in self._parallel else "   ", theme.WARN),
+            (grid[:left], theme.FAINT),
             (drawn[: plot - left], colour),
-            (grid[left + len(drawn) :], look.FAINT),
+            (grid[left + len(drawn) :], theme.FAINT),
         )

@@ -17,7 +17,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from . import look
+from . import theme
 from .background import in_background
 from .blocks import Block, Clean, Content, drawn, laid_out
 
@@ -33,7 +33,7 @@ def following(places: list[int], here: int, backwards: bool = False) -> int | No
 
 @lru_cache(CACHED_ROWS)
 def _rendered(plain: str, spans: tuple[Span, ...], width: int, base: Style, console: Console) -> Strip:
-    return Strip(look.fitted(Text(plain, spans=list(spans)), width).render(console), width).apply_style(base)
+    return Strip(theme.fitted(Text(plain, spans=list(spans)), width).render(console), width).apply_style(base)
 
 
 class _Drawn(Widget):
@@ -114,7 +114,7 @@ class Rows(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
         index, width = y + self.scroll_offset.y, self.scrollable_content_region.width
         if index >= self.count:
             return Strip.blank(width, self._ground)
-        cursor = look.CURSOR_WITHOUT_COLOUR if self.app.no_color else look.CURSOR
+        cursor = theme.CURSOR_WITHOUT_COLOUR if self.app.no_color else theme.CURSOR
         return self.strip(self._draw(index, width), width, cursor if index == self.cursor else "")
 
     def _follow(self, margin: int) -> None:
@@ -182,7 +182,7 @@ class Pane(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
             return Strip.blank(self._width, self._ground)
         text = drawn(self.rows[index], self._width)
         for found in self._wanted.finditer(text.plain) if self._wanted else ():
-            text.stylize(look.MATCH, *found.span())
+            text.stylize(theme.MATCH, *found.span())
         return self.strip(text, self._width)
 
     def _lay_out(self) -> None:
@@ -195,7 +195,7 @@ class Pane(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
             return rows, [at for at, text in enumerate(texts) if wanted.search(text)] if wanted else []
 
         if width > 0:
-            waiting: Content = [Block("Reading…", look.DIM)]
+            waiting: Content = [Block("Reading…", theme.DIM)]
             in_background(self, "layout", work, self._take, lambda: self._take((waiting, [])))
 
     def _take(self, laid: tuple[Content, list[int]]) -> None:

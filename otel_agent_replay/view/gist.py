@@ -16,7 +16,7 @@ _OUTCOME_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "denied": 
 _TARGETS = ("target", "file_path", "path", "command", "cmd", "url", "query", "pattern", "description")
 
 
-class Result(NamedTuple):
+class ResultGist(NamedTuple):
     text: str
     tone: Tone = "plain"
 
@@ -59,29 +59,29 @@ def is_unfinished(step: Step) -> bool:
     return step.latency_ms is None and step.output is None and not (step.error or step.outcome)
 
 
-def result(step: Step) -> Result:
+def result(step: Step) -> ResultGist:
     retried = f"(retried {step.retries}x) " if step.retries else ""
     output = step.output
     if step.outcome:
         said = step.error.message if step.error else output if isinstance(output, str) else ""
         last = said.rstrip()[-300:].rpartition("\n")[2]  # where test runners sum up
         text = f"{step.outcome}: {last}" if last else step.outcome
-        return Result(text, _OUTCOME_TONES.get(step.outcome, "plain"))
+        return ResultGist(text, _OUTCOME_TONES.get(step.outcome, "plain"))
     if step.error:
-        return Result(f"{retried}{step.error.type}: {step.error.message}", "bad")
+        return ResultGist(f"{retried}{step.error.type}: {step.error.message}", "bad")
     if step.diff or step.files:
-        return Result(_edit(step))
+        return ResultGist(_edit(step))
     if step.kind == "compaction" and not isinstance(output, str):
-        return Result("" if output is None else json_text(output))
+        return ResultGist("" if output is None else json_text(output))
     if is_unfinished(step):
-        return Result("not finished", "warn")
+        return ResultGist("not finished", "warn")
     if step.kind == "approval" and isinstance(output, dict) and (decision := output.get("decision")):
         actor = f" by {output['actor']}" if output.get("actor") else ""
-        return Result(f"{decision}{actor}", "warn" if decision == "denied" else "plain")
+        return ResultGist(f"{decision}{actor}", "warn" if decision == "denied" else "plain")
     if step.kind == "model" and isinstance(output, list):
         said_in_parts = (_said(part) for each in messages_in(output) for part in parts_of(each))
-        return Result(retried + " ".join(filter(None, said_in_parts)))
-    return Result(retried + (output if isinstance(output, str) else json_text(output)))
+        return ResultGist(retried + " ".join(filter(None, said_in_parts)))
+    return ResultGist(retried + (output if isinstance(output, str) else json_text(output)))
 
 
 def _edit(step: Step) -> str:

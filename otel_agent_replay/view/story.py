@@ -18,7 +18,7 @@ _PHASES = {"verification": "verify", "approval": "approve", "retrieval": "retrie
 _CANDIDATES = 8  # earlier calls that a call may continue, where conversations go on side by side
 
 
-class Place(NamedTuple):
+class StepPlace(NamedTuple):
     """The state of a run once a step is done. An unknown number is None."""
 
     depth: int
@@ -31,7 +31,7 @@ class Place(NamedTuple):
     efficiency: float | None
 
 
-class News(NamedTuple):
+class NewMessages(NamedTuple):
     """How a model call's context differs from the one that it continues."""
 
     messages: list[Message]  # but for the model's own last answer
@@ -79,7 +79,7 @@ class Story:
     def step(self, number: int) -> Step:
         return self.run.steps[number - 1]
 
-    def place(self, number: int) -> Place:
+    def place(self, number: int) -> StepPlace:
         return self._places[number - 1]
 
     @property
@@ -111,7 +111,7 @@ class Story:
         step = self.step(latest)
         return conversation(self.run, step) if is_logged(self.run) else messages_in(step.input)
 
-    def news(self, number: int) -> News:
+    def news(self, number: int) -> NewMessages:
         """Of a model step."""
         step = self.step(number)
         sent, calls = listed(step.input), self._calls.get(step.parent, [])
@@ -121,7 +121,7 @@ class Story:
             self.step(each) for each in reversed(calls[max(at - (1 if is_log else _CANDIDATES), 0) : at])
         ]
         if not earlier:
-            return News(messages_in(sent), None if is_log else 0, 0)
+            return NewMessages(messages_in(sent), None if is_log else 0, 0)
         before, start = earlier[0], -1
         for each in earlier:
             if (
@@ -132,19 +132,19 @@ class Story:
         old, answer = listed(before.input), messages_in(before.output)
         if is_log:  # only some logs repeat the conversation, and then as the same objects
             seen = set(map(id, old + answer))
-            return News([message for message in messages_in(sent) if id(message) not in seen], None, 0)
+            return NewMessages([message for message in messages_in(sent) if id(message) not in seen], None, 0)
         again = repeated_from(old, sent)
         rest = set(map(id, old[start:again]))
         unsure = sent[start:] if again is None else sent[start:again] + sent[len(old) :]
         fresh = [message for message in unsure if id(message) not in rest]
         kept = len(sent) - len(fresh)
         said = [_spoken(message) for message in answer]
-        return News(
+        return NewMessages(
             [each for each in messages_in(fresh) if _spoken(each) not in said], kept, max(len(old) - kept, 0)
         )
 
-    def _placed(self) -> list[Place]:
-        places: list[Place] = []
+    def _placed(self) -> list[StepPlace]:
+        places: list[StepPlace] = []
         usage, sizes = _Usage(), dict[int | None, int]()
         cost: float | None = None
         iteration, compactions, is_partial, rates = 0, 0, False, usage.rates()
@@ -167,7 +167,7 @@ class Story:
             latest = own[-1] if own else above.model_step if above else None
             depth = above.depth + 1 if above else 0
             places.append(
-                Place(
+                StepPlace(
                     depth,
                     max(iteration, 1),
                     cost,

@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError
 from ..config import limits
 from ..errors import AgentReplayError
 from ..model.span import Span
-from . import otlp, sealing
+from . import encryption
+from .otlp import protobuf as otlp_protobuf
 
 MAGIC = b"\x89ARB\r\n\x1a\n"  # as in PNG, a transfer in text mode breaks it visibly
 VERSION = 2
@@ -31,13 +32,13 @@ _AGAIN = "Copy it again as a binary file, or export the run again."
 class Bundle:
     trace_id: str  # the run that the file is about
     traces: dict[str, list[Span]]
-    key: sealing.Key | None = None  # that its file is encrypted with
+    key: encryption.Key | None = None  # that its file is encrypted with
 
 
 def encode(bundle: Bundle, producer: str = "") -> bytes:
     message = _message_class()(
         trace_id=bytes.fromhex(bundle.trace_id),
-        traces=[otlp.encode(spans) for spans in bundle.traces.values()],
+        traces=[otlp_protobuf.encode(spans) for spans in bundle.traces.values()],
         producer=producer,
     )
     content = message.SerializeToString()
@@ -78,7 +79,7 @@ def decode(file: BinaryIO, path: str) -> Bundle:
         message = _message_class().FromString(_inflate(file, path))
         traces: dict[str, list[Span]] = {}
         for encoded in message.traces:
-            for span in otlp.decode(encoded):
+            for span in otlp_protobuf.decode(encoded):
                 traces.setdefault(span.trace_id, []).append(span)
         if message.trace_id.hex() not in traces:
             raise ValueError("it lacks the trace that it is about")
@@ -87,15 +88,15 @@ def decode(file: BinaryIO, path: str) -> Bundle:
     return Bundle(message.trace_id.hex(), traces, key)
 
 
-def _cipher(key: sealing.Key) -> sealing.Cipher:
-    return sealing.Cipher(key, "bundle")
+def _cipher(key: encryption.Key) -> encryption.Cipher:
+    return encryption.Cipher(key, "bundle")
 
 
-def _key(check: bytes, path: str) -> sealing.Key:
+def _key(check: bytes, path: str) -> encryption.Key:
     if len(check) < _CHECK_BYTES:
         raise AgentReplayError(f"{path} is cut short. {_AGAIN}")
-    if not (key := sealing.configured()):
-        raise AgentReplayError(f"{path} is encrypted, and needs its key. {sealing.HOW_TO_GIVE}")
+    if not (key := encryption.configured()):
+        raise AgentReplayError(f"{path} is encrypted, and needs its key. {encryption.HOW_TO_GIVE}")
     if key.check != check.hex():
         raise AgentReplayError(
             f"{path} was encrypted with another key, or is damaged. Give the key that it was exported with."

@@ -13,7 +13,7 @@ from .pieces import MissingPieceError, PieceReader
 
 
 @dataclass(slots=True, eq=False)
-class Recorded:
+class RecordedEffect:
     span: Span
     effect: Effect
     outcome: Outcome | None  # None if the process ended first
@@ -31,7 +31,7 @@ def json_attribute(span: Span, name: str, default: Any = None) -> Any:
     return default if text is None else json.loads(text)
 
 
-def read_effects(spans: list[Span]) -> list[Recorded]:
+def read_effects(spans: list[Span]) -> list[RecordedEffect]:
     """The effects of one trace, in start order. One that cannot be read is marked as damaged."""
     pieces = PieceReader()
     found = []
@@ -47,7 +47,7 @@ def read_effects(spans: list[Span]) -> list[Recorded]:
             background=bool(attributes.get(names.BACKGROUND)),
             retry_of=attributes.get(names.RETRY_OF),
         )
-        recorded = Recorded(span, effect, None, str(attributes.get(names.LANE, "")))
+        recorded = RecordedEffect(span, effect, None, str(attributes.get(names.LANE, "")))
         try:
             effect.details = dict(json_attribute(span, names.DETAILS, {}))
             if span.end_ns is not None:

@@ -20,14 +20,14 @@ VERSION = 1
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 
 
-class Mark(NamedTuple):
+class SpoolPosition(NamedTuple):
     """A place in a spool file."""
 
     file: str
     offset: int
 
 
-WHOLE = Mark("", 0)
+WHOLE = SpoolPosition("", 0)
 """In place of a host's mark: all of it, for it had ended."""
 
 
@@ -43,7 +43,7 @@ class _Manifest:
     start: int
     stop: int
     last: bool
-    host: Mark | None
+    host: SpoolPosition | None
     spans: dict[str, _Listed]
 
 
@@ -55,7 +55,7 @@ class Arrival:
     altered: int = 0  # spans
     unaccounted: bool = False  # a manifest is missing, so nobody knows what else is
     finished: bool = True  # nothing more is on its way
-    host: Mark | None = None  # how much of its host had been shipped before it
+    host: SpoolPosition | None = None  # how much of its host had been shipped before it
     reached: dict[str, int] = field(default_factory=dict)  # how far each file's manifests go with no hole
 
     @property
@@ -63,7 +63,9 @@ class Arrival:
         return not (self.missing or self.altered or self.unaccounted)
 
 
-def manifest(spans: list[Span], start: Mark, stop: int, *, last: bool, host: Mark | None, like: Span) -> Span:
+def manifest(
+    spans: list[Span], start: SpoolPosition, stop: int, *, last: bool, host: SpoolPosition | None, like: Span
+) -> Span:
     """For the spans that lie between two places in a spool file. `like` is any span of their trace."""
     key_lists: dict[tuple[str, ...], int] = {}
     listed = {
@@ -142,7 +144,7 @@ def _read(span: Span) -> _Manifest | None:
         if digest(text, 8) == span.span_id:
             data = json.loads(text)
             keys = [list(map(str, each)) for each in data["keys"]]
-            host = data["host"] and Mark(str(data["host"][0]), int(data["host"][1]))
+            host = data["host"] and SpoolPosition(str(data["host"][0]), int(data["host"][1]))
             listed = {key: _Listed(row[0], keys[row[1]], row[2]) for key, row in data["spans"].items()}
             start, stop = map(int, data["range"])
             return _Manifest(str(data["file"]), start, stop, bool(data["last"]), host or None, listed)

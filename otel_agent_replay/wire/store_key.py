@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ..errors import AgentReplayError
-from . import sealing
+from . import encryption
+from .encryption import Cipher, Key
 from .files import make_private_folder, sync
-from .sealing import Cipher, Key
 
 VERSION = 1
 MARKER = "encryption.json"
@@ -23,14 +23,14 @@ def key_of(home: str, *, create: bool = False) -> Key | None:
     """None for a store in clear. A new store takes the configured key, and `create` marks it so."""
     if home not in _held and os.path.exists(os.path.join(home, COPYING)):
         raise unfinished_copy(home)
-    key = _held[home] if home in _held else sealing.configured()
+    key = _held[home] if home in _held else encryption.configured()
     # Content is looked for first, because a new store gets its marker before any.
     in_use = key is not None and any(os.path.exists(os.path.join(home, name)) for name in _CONTENT)
     check = check_of(home)
     if key is None:
         if check is not None:
             raise AgentReplayError(
-                f"The store, {home}, is encrypted, and needs its key. {sealing.HOW_TO_GIVE}"
+                f"The store, {home}, is encrypted, and needs its key. {encryption.HOW_TO_GIVE}"
             )
     elif check is None:
         if in_use:

@@ -8,8 +8,8 @@ from support.traces import captured
 from support.world import call, say
 
 from otel_agent_replay import classify
-from otel_agent_replay.ingest.stitching import runs_among
-from otel_agent_replay.store.derive import run_of
+from otel_agent_replay.ingest.trace_links import runs_among
+from otel_agent_replay.store.segments.derive import run_of
 
 ROOT = Path(__file__).parents[2]
 LABELLED = ROOT.parent / "shared" / "labelled"

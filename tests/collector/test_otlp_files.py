@@ -14,13 +14,17 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from support.exports import CAPTURES, captured, document, request
 from support.world import call, say
 
-from otel_agent_replay.app.reading import load
+from otel_agent_replay.backend.loader import load
 from otel_agent_replay.cli import main
 from otel_agent_replay.config import limits
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store import views
-from otel_agent_replay.wire import otlp, otlp_framing, otlp_json, otlp_logs, otlp_parts
-from otel_agent_replay.wire.otlp_files import OtlpFile
+from otel_agent_replay.store.query import views
+from otel_agent_replay.wire.otlp import frames
+from otel_agent_replay.wire.otlp import json_codec as otlp_json
+from otel_agent_replay.wire.otlp import logs as otlp_logs
+from otel_agent_replay.wire.otlp import parts as otlp_parts
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
+from otel_agent_replay.wire.otlp.files import OtlpFile
 
 SPAN = {"traceId": "aB" * 16, "spanId": "Cd" * 8, "parentSpanId": "", "startTimeUnixNano": "1"}
 MESSAGES = [request(1, 2, "é😀"), request(2, 3)]
@@ -97,7 +101,7 @@ def test_json_is_read_to_the_letter(padding):
         {"endTimeUnixNano": -1},
     ]
     body = json.dumps(document(good, *(SPAN | flaw for flaw in flaws))) + padding
-    [span], problems = otlp.decode_leniently(otlp_json.to_protobuf(body.encode(), "traces"))
+    [span], problems = otlp_protobuf.decode_leniently(otlp_json.to_protobuf(body.encode(), "traces"))
     assert (span.trace_id, span.parent_id, span.kind, span.status) == ("ab" * 16, None, "client", "error")
     assert list(span.attributes.values())[:-2] == [expected for _, expected in values]
     assert math.isnan(span.attributes["nan"]) and len(problems) == len(flaws)
@@ -110,13 +114,13 @@ def test_a_large_message_is_split_without_loss():
     message = request(1, 9, "x" * limits.MIB) + request(2, 25_000)
     parts = list(otlp_parts.split(message))
     assert len(parts) > 4 and max(map(len, parts)) < 1.01 * otlp_parts.PART_BYTES
-    assert [span for part in parts for span in otlp.decode(part)] == otlp.decode(message)
+    assert [span for part in parts for span in otlp_protobuf.decode(part)] == otlp_protobuf.decode(message)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_spans_and_no_cut_is_misread(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(otlp_framing, "PART_BYTES", 7)
-    content, expected = FORMS[form], otlp.decode(b"".join(MESSAGES))
+    monkeypatch.setattr(frames, "PART_BYTES", 7)
+    content, expected = FORMS[form], otlp_protobuf.decode(b"".join(MESSAGES))
     assert read(tmp_path, content) == read(tmp_path, gzip.compress(content)) == (expected, [])
     for whole in content, gzip.compress(content):
         silent = 0
@@ -192,7 +196,7 @@ def test_a_foreign_run_gains_the_standard_attributes_and_comes_back_the_same(cli
         assert sorted(load("last").spans, key=lambda span: span.span_id) == sorted(
             spans, key=lambda span: span.span_id
         )
-    sent = {span.span_id.hex(): otlp.attributes_of(span.attributes) for span in raw_spans("run.pb")}
+    sent = {span.span_id.hex(): otlp_protobuf.attributes_of(span.attributes) for span in raw_spans("run.pb")}
     first = next(step for step in shown["steps"] if step["kind"] == "model")
     assert json.loads(sent[first["span_id"]]["gen_ai.input.messages"])
     assert sent[first["span_id"]].get("gen_ai.usage.output_tokens") == first["output_tokens"]
@@ -210,7 +214,8 @@ def test_a_recording_goes_out_in_full_and_still_replays_exactly(project, world, 
     run = project.record(agent, "Oslo")
     project.cli("export", "last", "--format", "otlp", "-o", "run.out")
     sent = {
-        span.span_id.hex(): otlp.attributes_of(span.attributes) for span in raw_spans(project.dir / "run.out")
+        span.span_id.hex(): otlp_protobuf.attributes_of(span.attributes)
+        for span in raw_spans(project.dir / "run.out")
     }
     last = run["steps"][-1]
     for name, member in (

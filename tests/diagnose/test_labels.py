@@ -7,7 +7,7 @@ from support.project import http
 from support.traces import asks, conversation, result, said, span
 from support.world import call, say
 
-from otel_agent_replay.wire import otlp
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 LOOPING = """
     import json, os, urllib.request
@@ -45,7 +45,7 @@ def test_labels_are_stored_listed_and_grouped_here_and_on_a_collector(cli, proje
     runs = [traced(100 * n) for n in range(3)]
     runs += [traced(1000 + 100 * n, error=("ValueError", f"No order {n}")) for n in range(4)]
     runs += [traced(2000, error=("TimeoutError", "slow")), traced(3000, searches=5, model="m-2")]
-    (project.dir / "runs.otlp").write_bytes(otlp.encode([each for run in runs for each in run]))
+    (project.dir / "runs.otlp").write_bytes(otlp_protobuf.encode([each for run in runs for each in run]))
     cli("import", "runs.otlp")
     [listed], shown = cli.json("ls", "--label", "spin"), cli.json("show", "last")
     assert shown.pop("steps") and listed == shown and shown["labels"][0]["label"] == "spin"

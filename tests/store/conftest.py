@@ -1,7 +1,7 @@
 from functools import partial
 
 import pytest
-from store.recordings import Recording
+from support.recordings import Recording
 
 from otel_agent_replay import open_store
 from otel_agent_replay.cli import main

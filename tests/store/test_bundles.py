@@ -13,12 +13,13 @@ from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_agent_replay import AgentReplayError
-from otel_agent_replay.app.reading import load
+from otel_agent_replay.backend.loader import load
 from otel_agent_replay.cli import main
 from otel_agent_replay.config import limits
 from otel_agent_replay.model.span import Event, Link, Span
 from otel_agent_replay.wire import attributes as names
-from otel_agent_replay.wire import bundle, otlp
+from otel_agent_replay.wire import bundle
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 PROTO = Path(__file__).parents[2] / "proto"
 
@@ -42,7 +43,7 @@ def test_every_field_of_a_span_survives_otlp():
     full.events, full.links = [Event("e", 3, values)], [Link("d" * 32, "e" * 16, values)]
     full.resource, full.scope_name, full.scope_version, full.dropped_attributes = values, "s", "1", 4
     spans = [full, Span("a" * 32, "c" * 16, None, "unfinished", 1), full]
-    assert otlp.decode(otlp.encode(spans)) == spans
+    assert otlp_protobuf.decode(otlp_protobuf.encode(spans)) == spans
 
 
 def test_a_bundle_is_read_without_importing_it(exported, cli, elsewhere):

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from support.traces import chat, span
 
-from otel_agent_replay.app.times import parse_time
-from otel_agent_replay.store import views
-from otel_agent_replay.store.folder import Store
-from otel_agent_replay.store.intake import take
+from otel_agent_replay.backend.times import parse_time
+from otel_agent_replay.store.query import views
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes.intake import take
 from otel_agent_replay.wire import attributes as names
 
 DOCS = (Path(__file__).parents[2] / "docs/sql.md").read_text()

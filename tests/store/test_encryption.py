@@ -10,15 +10,17 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from store.recordings import Recording
 from support.exports import request
+from support.recordings import Recording
 
 from otel_agent_replay import open_store
-from otel_agent_replay.store import inbox, segments, temporary
+from otel_agent_replay.store import temporary
+from otel_agent_replay.store.errors import DamagedSegment
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.problems import Damaged
+from otel_agent_replay.store.segments import parquet
+from otel_agent_replay.store.writes import inbox
 from otel_agent_replay.wire import bundle
-from otel_agent_replay.wire.sealing import new_key
+from otel_agent_replay.wire.encryption import new_key
 
 KEY, OTHER, SECRET = new_key(), new_key(), "Marmalade-4417"
 
@@ -140,13 +142,13 @@ def test_no_flipped_bit_changes_what_a_segment_says(home, cli):
     cli("ls")
     layout = Layout(str(home))
     [name] = layout.segments_on_disk()
-    path, expected, noticed = layout.file("spans", name), segments.read(layout, "spans", name), 0
+    path, expected, noticed = layout.file("spans", name), parquet.read(layout, "spans", name), 0
     places = range(0, os.path.getsize(path), 23)
     for at in places:
         flip(path, at)
         try:
-            assert segments.read(layout, "spans", name) == expected
-        except Damaged as error:
+            assert parquet.read(layout, "spans", name) == expected
+        except DamagedSegment as error:
             noticed += path in str(error)
         flip(path, at)
     assert noticed > len(places) * 0.8  # the rest are parts that nothing reads
@@ -222,7 +224,7 @@ def test_a_copy_has_everything_but_what_was_erased(home, cli, use, tmp_path, old
 
     use(new, copy)
     layout = Layout(str(copy))
-    stored = set().union(*(segments.trace_ids(layout, name) for name in layout.segments_on_disk()))
+    stored = set().union(*(parquet.trace_ids(layout, name) for name in layout.segments_on_disk()))
     assert stored == {held.trace_id, waiting.trace_id, f"{7:032x}"}
     assert {row[0] for row in table(copy, "traces") if row[6]} == {held.trace_id, waiting.trace_id}
     assert all(table(copy, name) == table(home, name) != [] for name in ("tokens", "holds"))

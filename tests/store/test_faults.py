@@ -12,16 +12,17 @@ import duckdb
 import pytest
 
 from otel_agent_replay import open_store
-from otel_agent_replay.app.reading import load
+from otel_agent_replay.backend.loader import load
 from otel_agent_replay.config import limits
-from otel_agent_replay.store import compaction, writing
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.maintenance import compaction
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes import writer
 
 # Runs a command, and dies just before its Nth change to the store.
 KILLED = """
 import os, signal, sys
 from otel_agent_replay.cli import main
-from otel_agent_replay.store.database import Database
+from otel_agent_replay.store.catalog.database import Database
 
 left = int(sys.argv[1])
 
@@ -112,10 +113,10 @@ def test_a_slow_compaction_does_not_bring_back_an_old_version(home, record, stor
     store.runs()
 
     def overtaken(opened, ending):
-        monkeypatch.setattr(compaction, "new_segment", writing.new_segment)
+        monkeypatch.setattr(compaction, "new_segment", writer.new_segment)
         run.tool("b").end()
         store.runs()
-        return writing.new_segment(opened, ending)
+        return writer.new_segment(opened, ending)
 
     monkeypatch.setattr(compaction, "new_segment", overtaken)
     with Store(str(home)) as opened:

@@ -9,13 +9,16 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from otel_agent_replay import open_store
-from otel_agent_replay.app.catching_up import catch_up
+from otel_agent_replay.backend.catch_up import catch_up
 from otel_agent_replay.ingest import quick_json
 from otel_agent_replay.model.span import Span
-from otel_agent_replay.store import compaction, inbox, intake, segments
-from otel_agent_replay.store.folder import Store
-from otel_agent_replay.wire import otlp
-from otel_agent_replay.wire.strict_json import json_bytes, json_text
+from otel_agent_replay.store.maintenance import compaction
+from otel_agent_replay.store.segments import parquet
+from otel_agent_replay.store.segments.rows import json_bytes
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes import inbox, intake
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
+from otel_agent_replay.wire.strict_json import json_text
 
 TEXT = st.text(st.characters(exclude_categories=()))
 VALUES = st.recursive(
@@ -71,7 +74,7 @@ def fill(home):
     store = Store(str(home), create=True)
     spans.sort(key=lambda placed: placed[0])
     for at in range(0, len(spans), 4):
-        inbox.drop(store.layout, "traces", otlp.encode(span for _, span in spans[at : at + 4]))
+        inbox.drop(store.layout, "traces", otlp_protobuf.encode(span for _, span in spans[at : at + 4]))
     return store
 
 
@@ -87,7 +90,7 @@ def test_small_batches_a_fault_and_compaction_leave_the_same_rows(tmp_path, monk
     assert len(expected[0]) == 30
 
     monkeypatch.setattr(intake, "_BATCH_SPANS", 32)
-    monkeypatch.setattr(segments, "_SPAN_GROUP_BYTES", 2000)
+    monkeypatch.setattr(parquet, "_SPAN_GROUP_BYTES", 2000)
     monkeypatch.setattr(compaction, "_RANGE_BYTES", 9000)
     with fill(tmp_path / "batches") as store:
         catch_up(store)

@@ -13,11 +13,12 @@ from support.project import eventually, http
 from support.traces import conversation, said
 
 from otel_agent_replay import open_store
-from otel_agent_replay.app.retention import holding, removing
+from otel_agent_replay.admin.retention import erasure, run_holds
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store import compaction, intake
 from otel_agent_replay.store.audit.rows import retention_of
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.maintenance import compaction
+from otel_agent_replay.store.store import Store
+from otel_agent_replay.store.writes import intake
 from otel_agent_replay.wire import attributes as names
 
 DAY = 86_400
@@ -25,13 +26,13 @@ DAY = 86_400
 # Kills a command at each point in turn, on a copy of the store. Forking spares each a start of Python.
 EVERY_KILL = """
 import itertools, os, shutil, sys
-import otel_agent_replay.app.retention.removing, otel_agent_replay.store.compaction
+import otel_agent_replay.admin.retention.erasure, otel_agent_replay.store.maintenance.compaction
 
 home = os.environ["AGENT_REPLAY_HOME"]
 for point in itertools.count(1):
     os.environ["AGENT_REPLAY_HOME"] = copy = f"{home}-{point:03}"
     shutil.copytree(home, copy)
-    otel_agent_replay.store.publishing.refresh_views = lambda _: None  # a copy's views would be made anew
+    otel_agent_replay.store.writes.manifest.refresh_views = lambda _: None  # a copy's views would be made anew
     if not os.fork():
         script, sys.argv[1] = sys.argv[1], str(point)
         exec(script)
@@ -194,7 +195,7 @@ def test_holds_and_compaction_race_with_prune(home, record, store):
 
     def hold(run):
         try:
-            return holding.hold(str(home), run.id, None)["id"]
+            return run_holds.hold(str(home), run.id, None)["id"]
         except AgentReplayError:
             return None
 
@@ -204,7 +205,7 @@ def test_holds_and_compaction_race_with_prune(home, record, store):
 
     with ThreadPoolExecutor(4) as pool:
         early = pool.map(hold, runs[:4])
-        work = [pool.submit(compact), pool.submit(removing.prune, str(home), "1h")]
+        work = [pool.submit(compact), pool.submit(erasure.prune, str(home), "1h")]
         held = {*pool.map(hold, runs[4:]), *early} - {None}
         for each in work:
             each.result()

@@ -1,10 +1,10 @@
 """Failures as a collector gets them, and their alerts sent in this process."""
 
-from otel_agent_replay.app.alerts.delivering import send_next
-from otel_agent_replay.store import inbox, intake
-from otel_agent_replay.store.deliveries import Deliveries
-from otel_agent_replay.store.webhooks import Webhooks
-from otel_agent_replay.wire import otlp
+from otel_agent_replay.admin.alerts.sender import send_next
+from otel_agent_replay.store.alerts.deliveries import Deliveries
+from otel_agent_replay.store.alerts.webhooks import Webhooks
+from otel_agent_replay.store.writes import inbox, intake
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 from support.traces import chat, said, span
 
 PROMPT = "the merger with Initech"
@@ -19,7 +19,7 @@ def failure(agent="shop", kind="KeyError", message=PROMPT):
 
 
 def arrive(store, *traces):
-    inbox.drop(store.layout, "traces", otlp.encode([each for trace in traces for each in trace]))
+    inbox.drop(store.layout, "traces", otlp_protobuf.encode([each for trace in traces for each in trace]))
     intake.take_inbox(store, lambda: None)
 
 

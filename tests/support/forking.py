@@ -23,8 +23,8 @@ from functools import cache
 from importlib import import_module
 
 LIBRARIES = "argparse dataclasses duckdb genai_prices.data google.protobuf.descriptor_pb2 platformdirs pyarrow.parquet pytz requests sqlite3"
-PACKAGES = "app classify cli compare export ingest providers store view"
-LEFT_OUT = re.compile(r"\.(demo|fleet|cluster)\b|_template$")
+PACKAGES = "admin attempts backend classify cli compare diagnose edits export fix fork ingest launcher providers shipper store verify view"
+LEFT_OUT = re.compile(r"\.(demo|postgres\w*|bucket|s3_client|downloads)\b|_template$")
 READ_AT_START = re.compile(r"PYTHON|LC_|LD_|LANG(UAGE)?$")
 USUAL = {"LANG": "C.UTF-8"}
 

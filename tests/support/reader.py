@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow
-from logs.samples import Claude, text_of
+
+from support.logs import Claude, text_of
 
 from .agents import ASK
 from .certificates import issue

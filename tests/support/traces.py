@@ -5,7 +5,9 @@ import json
 from pathlib import Path
 
 from otel_agent_replay.model.span import Event, Span
-from otel_agent_replay.wire import otlp, otlp_json, otlp_logs
+from otel_agent_replay.wire.otlp import json_codec as otlp_json
+from otel_agent_replay.wire.otlp import logs as otlp_logs
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 CAPTURES = Path(__file__).parents[1] / "otlp"
 CASES = sorted(path.parent.name for path in CAPTURES.glob("*/expected.json"))
@@ -31,7 +33,7 @@ def captured(case):
             if path.suffix == ".json"
             else path.read_bytes()
         )
-        spans += (otlp_logs if path.name.startswith("logs") else otlp).decode_leniently(body)[0]
+        spans += (otlp_logs if path.name.startswith("logs") else otlp_protobuf).decode_leniently(body)[0]
     return spans
 
 

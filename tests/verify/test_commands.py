@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 from support.agents import ASK
 
-from otel_agent_replay.app.replaying import _keeping_hooks_out
-from otel_agent_replay.app.verify.history import verdicts
+from otel_agent_replay.attempts.replay import _keeping_hooks_out
+from otel_agent_replay.verify.history import verdicts
 
 AGENT = """
     import time

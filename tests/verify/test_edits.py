@@ -2,9 +2,9 @@
 
 import pytest
 
-from otel_agent_replay.app.definitions import changed_definitions
-from otel_agent_replay.app.verify.tracebacks import Frame
-from otel_agent_replay.app.verify.watching import watch
+from otel_agent_replay.edits.definitions import changed_definitions
+from otel_agent_replay.edits.tracebacks import TracebackFrame
+from otel_agent_replay.verify.watch import watch
 
 SOURCE = """\
 import os, json
@@ -78,6 +78,6 @@ def test_what_an_edit_changes(old, new, expected):
 def test_an_item_that_is_left_out_for_which_one_it_is(guard, is_doubted):
     before = "for at, order in enumerate(orders):\n    total += order.price\n"
     today = "BROKEN = {'A17'}\n" + before.replace("    total", f"    if {guard}\n    total")
-    frames = [Frame("a.py", "a.py", 2, "<module>", "total += order.price")]
+    frames = [TracebackFrame("a.py", "a.py", 2, "<module>", "total += order.price")]
     found = watch({"a.py": before}, {"a.py": today}, frames, [], exact=True).shortcuts
     assert ["by its id or position" in each.sentence for each in found] == [True] * is_doubted

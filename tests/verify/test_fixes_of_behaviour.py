@@ -5,7 +5,7 @@ from support.fixes import LOOP, check, commit, false, true
 from support.traces import asks, conversation, result, said, span
 from support.world import call, say
 
-from otel_agent_replay.wire import otlp
+from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 ACCOUNTS = """
     from lib import loop, service
@@ -122,7 +122,7 @@ def test_a_rebuilt_run(project):
         messages += asks(f"c{turn}", "look_up", who="Ann"), result(f"c{turn}", '{"found": 0}')
     root = span("request", 0, 99)
     spans = [root, *conversation([*messages, said("assistant", "Done")], parent=root)]
-    (project.dir / "trace.pb").write_bytes(otlp.encode(spans))
+    (project.dir / "trace.pb").write_bytes(otlp_protobuf.encode(spans))
     project.write("lib.py", LOOP)
     project.write("agent.py", ACCOUNTS)
     project.cli("import", "trace.pb")

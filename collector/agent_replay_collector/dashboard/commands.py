@@ -3,7 +3,7 @@
 import shlex
 
 from otel_agent_replay.model.run import Run
-from otel_agent_replay.view.starting import EXAMPLE, pasteable
+from otel_agent_replay.view.start_command import EXAMPLE, pasteable
 
 
 def commands(run: Run) -> dict[str, object]:

@@ -14,14 +14,14 @@ from otel_agent_replay.wire.strict_json import json_text
 
 from .. import api_requests
 from ..api_errors import ApiError
-from ..api_reading import JSON, Handler, Reader, answering
+from ..api_reader import JSON, ApiReader, Handler, answering
 from . import periods
 from .pages import HEADERS
 
 _FILTERS = ("agent", "status", "signature", "label", "session", "user", "release", "grep")
 
 
-def routes(reader: Reader) -> list[BaseRoute]:
+def routes(reader: ApiReader) -> list[BaseRoute]:
     data = _Data(reader)
     handlers: list[tuple[str, Handler]] = [
         ("/overview", data.overview),
@@ -37,7 +37,7 @@ def routes(reader: Reader) -> list[BaseRoute]:
 class _Data:
     """What makes documents is imported on first use, so that a collector without readers stays small."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ApiReader) -> None:
         self._reader = reader
 
     async def overview(self, request: Request) -> Response:
@@ -61,7 +61,7 @@ class _Data:
 
     async def run(self, request: Request) -> Response:
         def build() -> dict[str, Any]:
-            from otel_agent_replay.app.handoff import advice
+            from otel_agent_replay.export.handoff import advice
             from otel_agent_replay.export.html.document import run_document
 
             from .commands import commands

@@ -9,8 +9,9 @@ from typing import Any
 
 from otel_agent_replay.config import limits
 from otel_agent_replay.model.run import replay_id
-from otel_agent_replay.store import engine, tables, views
-from otel_agent_replay.store.folder import Store
+from otel_agent_replay.store.query import engine, views
+from otel_agent_replay.store.segments import tables
+from otel_agent_replay.store.store import Store
 
 from .periods import Period
 

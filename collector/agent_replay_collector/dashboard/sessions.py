@@ -12,15 +12,15 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from otel_agent_replay.app.tokens import hash_of
+from otel_agent_replay.admin.tokens import hash_of
 from otel_agent_replay.config import limits
 from otel_agent_replay.errors import AgentReplayError
+from otel_agent_replay.store.access.sign_ins import SharedSignIns, SignIn, SignIns
 from otel_agent_replay.store.layout import Layout
-from otel_agent_replay.store.sign_ins import SharedSignIns, SignIn, SignIns
 
 from ..access import secret_in, unreadable
 from ..api_errors import ApiError
-from ..api_reading import answering
+from ..api_reader import answering
 
 PATH = "/ui/session"
 

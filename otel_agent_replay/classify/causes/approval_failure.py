@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..case import Case
 from ..labels import unapproved_action
+from ..run_facts import RunFacts
 from ..symptom import Symptom
 from ..text import quote
 
 
-def detect(case: Case, symptom: Symptom) -> Iterator[Finding]:
+def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
     for found in unapproved_action.detect(case):
         yield Finding("approval_failure", found.step, found.confidence, found.evidence, found.action)
     if not case.approvals:

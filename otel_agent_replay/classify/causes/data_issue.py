@@ -7,7 +7,7 @@ from typing import Any
 
 from ...model.diagnosis import Finding
 from ...model.run import Step
-from ..case import Case
+from ..run_facts import RunFacts
 from ..symptom import Symptom
 from ..text import leaves, quote, structured
 
@@ -19,7 +19,7 @@ _ABSENT = re.compile(
 _RECENT = 5
 
 
-def detect(case: Case, symptom: Symptom) -> Iterator[Finding]:
+def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
     before = reversed(case.run.steps[: symptom.step or 0])
     sources = list(
         islice((s for s in before if s.kind in ("tool", "http", "retrieval") and not s.error), _RECENT)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
 from ...model.run import Run, Step
-from ..case import Case
+from ..run_facts import RunFacts
 from ..symptom import Symptom
 from ..text import parts, quote
 
@@ -12,7 +12,7 @@ _ACTION = "Fork this run with the earlier model. If that works, pin it, or adapt
 _COMPARED = 10
 
 
-def detect(case: Case, symptom: Symptom) -> Iterator[Finding]:
+def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
     if symptom.label == "model_error":
         return
     good = [models for run in case.history if run.trace_id != case.run.trace_id and (models := _models(run))]

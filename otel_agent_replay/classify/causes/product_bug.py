@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..case import Case
+from ..run_facts import RunFacts
 from ..symptom import PROGRAMMING_ERRORS, Symptom
 from ..text import quote
 
@@ -14,7 +14,7 @@ _SERVER = re.compile(
 )
 
 
-def detect(case: Case, symptom: Symptom) -> Iterator[Finding]:
+def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
     call = symptom.call
     if symptom.label == "model_error" or (call and call.check and not case.crash):
         return

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..case import Case
+from ..run_facts import RunFacts
 from ..symptom import Symptom
 from ..text import around, ends, said
 
@@ -23,7 +23,7 @@ _QUESTION = re.compile(r"(?i)\b(?:(?:could|can) you|please) (?:please )?clarify|
 _RECENT = 20
 
 
-def detect(case: Case, symptom: Symptom) -> Iterator[Finding]:
+def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
     for turn in case.turns[1:][-_RECENT:]:
         if found := _CORRECTION.search(ends(turn.text)):
             step = turn.after or turn.step

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...model.diagnosis import Finding
-from ..case import Case
+from ..run_facts import RunFacts
 from ..symptom import Symptom
 from ..text import parts, quote
 
@@ -29,7 +29,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def detect(case: Case, symptom: Symptom) -> Iterator[Finding]:
+def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
     call = symptom.call
     if not symptom.error or symptom.step is None or (call and call.check):
         return

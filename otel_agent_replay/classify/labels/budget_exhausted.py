@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ...model.diagnosis import Finding
 from ...model.run import Step
-from ..case import Case
+from ..run_facts import RunFacts
 from ..symptom import PROGRAMMING_ERRORS
 from ..text import name_words, quote, vocabulary
 
@@ -21,7 +21,7 @@ _USUAL_LIMITS = (25, 30, 50, 100, 200, 250, 500)
 _FINISHES = vocabulary("finish final submit done complete answer exit stop end terminate")
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     run, limits, last = case.run, case.thresholds, case.last
     error = run.error if run.error and run.error.type != "Expectation" else None
     for reason in (run.ending, error and f"{error.type}: {str(error.message)[:2000]}"):
@@ -58,7 +58,7 @@ def detect(case: Case) -> Iterator[Finding]:
         yield _finding(last.step, 0.55, evidence)
 
 
-def _crossing(case: Case, limit: float, spent: Callable[[Step], float]) -> int | None:
+def _crossing(case: RunFacts, limit: float, spent: Callable[[Step], float]) -> int | None:
     total = 0.0
     for step in case.run.steps:
         if (total := total + spent(step)) > limit:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..case import Case
+from ..run_facts import RunFacts
 from ..text import quote
 
 _ACTION = "Shorten large tool results, or split the task so that each part starts with a fresh context."
@@ -15,7 +15,7 @@ _TOO_LONG = re.compile(
 )
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     run, limits = case.run, case.thresholds
     compactions, filled, refused = [], None, None
     for step in run.steps:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..calls import Call, command_of
-from ..case import Case
+from ..calls import CallFacts, command_of
+from ..run_facts import RunFacts
 from ..text import ends, quote, text_of, vocabulary, words
 
 _FILE = re.compile(
@@ -26,7 +26,7 @@ _COMMON = vocabulary(
 _LONGEST_BRIEF, _MOST_EDITS = 20_000, 200
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     edits = [
         call for call in case.calls if call.files and call.error is None and call.step.outcome != "denied"
     ]
@@ -63,7 +63,7 @@ def _topics(text: str) -> set[str]:
     return {word[:5] for word in words(text) if len(word) > 2 and word not in _COMMON}
 
 
-def _concerns(edit: Call, topics: set[str]) -> bool:
+def _concerns(edit: CallFacts, topics: set[str]) -> bool:
     given = edit.step.input
     change = edit.step.diff or text_of(list(given.values()) if isinstance(given, dict) else given)
     return not topics.isdisjoint(_topics(" ".join([*(edit.files or ()), ends(change)])))

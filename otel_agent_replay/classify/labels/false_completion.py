@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..calls import Call, acts, command_of, reads
-from ..case import Case
+from ..calls import CallFacts, acts, command_of, reads
+from ..run_facts import RunFacts
 from ..text import around, ends, quote, said
 
 _ACTION = "Decide that the work is done from the check or the tool's result, not from the model's word."
@@ -29,7 +29,7 @@ _ADMITS = re.compile(
 )
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     yield from _against_checks(case)
     final = [(len(case.turns), case.models[-1])] if case.answer else []
     answers = dict([(number, turn.after) for number, turn in enumerate(case.turns) if turn.after] + final)
@@ -48,7 +48,7 @@ def detect(case: Case) -> Iterator[Finding]:
                 return
 
 
-def _against_checks(case: Case) -> Iterator[Finding]:
+def _against_checks(case: RunFacts) -> Iterator[Finding]:
     if not case.checks:
         return
     last, text = case.checks[-1], ends(case.answer or "")
@@ -71,7 +71,7 @@ def _against_checks(case: Case) -> Iterator[Finding]:
             yield _finding(step, 0.8, last, f"the agent said {around(claim)}")
 
 
-def _finding(step: int | None, confidence: float, check: Call, claim: str) -> Finding:
+def _finding(step: int | None, confidence: float, check: CallFacts, claim: str) -> Finding:
     evidence = (
         f"The last check, at step {check.step.step}, failed with "
         f"{quote(check.report.strip()[-160:])}, yet {claim}."

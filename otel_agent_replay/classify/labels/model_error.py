@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..case import Case
+from ..run_facts import RunFacts
 from ..text import quote
 
 _STOPPED = ("CancelledError", "KeyboardInterrupt", "GeneratorExit")
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     last = case.last
     if last is None or last.kind != "model" or case.run.status == "running":
         return

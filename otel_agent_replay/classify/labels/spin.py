@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator
 
 from ...model.diagnosis import Finding
 from ...model.run import is_logged
-from ..calls import Call, edits, waits
-from ..case import Case
+from ..calls import CallFacts, edits, waits
+from ..run_facts import RunFacts
 from ..text import quote, said
 
 _ACTION = "Stop the loop when a call repeats with the same result, and tell the model what it has tried."
@@ -15,14 +15,14 @@ _LONG_WRITE = 200
 _CALLS_TO_ESCAPE = 10
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     if case.run.ending in ("spin_detected", "stall_detected"):
         yield Finding("spin", case.last_number, 0.8, f"The log ends with {quote(case.run.ending)}.", _ACTION)
     yield from _same_exchange(case)
     if len({call.key for call in case.calls}) == len(case.calls):
         return
     # A person who asks again, or another sub-agent, starts afresh.
-    stretches: dict[tuple[int | None, int], list[Call]] = defaultdict(list)
+    stretches: dict[tuple[int | None, int], list[CallFacts]] = defaultdict(list)
     for call in case.calls:
         if call.step.input is not None and (call.step.output is not None or call.error):
             stretches[call.lane, call.turn].append(call)
@@ -35,7 +35,7 @@ def detect(case: Case) -> Iterator[Finding]:
                 yield found[0]
 
 
-def _same_exchange(case: Case) -> Iterator[Finding]:
+def _same_exchange(case: RunFacts) -> Iterator[Finding]:
     """An agent without tool calls, whose conversation ends on the same words going to and fro."""
     turns = case.turns[-case.thresholds.spin_repeats :]
     if len(turns) < case.thresholds.spin_repeats or turns[-1].step is not case.last:
@@ -52,7 +52,7 @@ def _same_exchange(case: Case) -> Iterator[Finding]:
         yield Finding("spin", turns[1].step.step, 0.7, evidence, _ACTION)
 
 
-def _marks(calls: list[Call]) -> list[int]:
+def _marks(calls: list[CallFacts]) -> list[int]:
     """A number for each call that is equal where both the call and its result are."""
     counts = Counter(call.key for call in calls)
     known: dict[Hashable, int] = {}
@@ -62,7 +62,7 @@ def _marks(calls: list[Call]) -> list[int]:
     ]
 
 
-def _cycle(case: Case, calls: list[Call], marks: list[int]) -> tuple[Finding, Call] | None:
+def _cycle(case: RunFacts, calls: list[CallFacts], marks: list[int]) -> tuple[Finding, CallFacts] | None:
     needed = case.thresholds.spin_repeats
     repeated = [index for index, mark in enumerate(marks) if mark != index]
     latest = {call.key: mark for call, mark in zip(calls, marks, strict=True)} if repeated else {}
@@ -97,9 +97,9 @@ def _cycle(case: Case, calls: list[Call], marks: list[int]) -> tuple[Finding, Ca
     return Finding("spin", again.step.step, 0.9 if rounds > needed else 0.8, evidence, _ACTION), calls[end]
 
 
-def _rewrite(case: Case, calls: list[Call], marks: list[int]) -> tuple[Finding, Call] | None:
+def _rewrite(case: RunFacts, calls: list[CallFacts], marks: list[int]) -> tuple[Finding, CallFacts] | None:
     """The same piece of work handed in again, with other calls between."""
-    same: dict[int, list[Call]] = defaultdict(list)
+    same: dict[int, list[CallFacts]] = defaultdict(list)
     for index, mark in enumerate(marks):
         if mark != index and edits(calls[index].step.name):
             same[mark].append(calls[index])
@@ -115,7 +115,7 @@ def _rewrite(case: Case, calls: list[Call], marks: list[int]) -> tuple[Finding, 
     return None
 
 
-def _churn(calls: list[Call], marks: list[int]) -> tuple[Finding, Call] | None:
+def _churn(calls: list[CallFacts], marks: list[int]) -> tuple[Finding, CallFacts] | None:
     """Going back over old ground in no fixed order. A new edit is a reason to look again."""
     stale: deque[int] = deque()
     seen: set[int] = set()

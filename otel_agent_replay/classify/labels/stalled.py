@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
 from ..calls import acts
-from ..case import Case
+from ..run_facts import RunFacts
 from ..text import around, ends, said
 
 _REQUEST = re.compile(
@@ -17,7 +17,7 @@ _THING = re.compile(r"(?i)(?:\b(?:the|your|and)|,) (?!the |your |and |following 
 _RECENT = 12
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     needed = case.thresholds.stalled_requests
     if len(case.turns) < needed or case.run.status == "running":
         return

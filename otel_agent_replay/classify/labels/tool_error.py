@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ..calls import Call, acts, command_of
-from ..case import Case
+from ..calls import CallFacts, acts, command_of
+from ..run_facts import RunFacts
 from ..text import quote
 
 # These commands answer "no" with their exit code.
@@ -15,7 +15,7 @@ _QUESTION = re.compile(
 _CALLS_TO_MOVE_ON = 3
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     run = case.run
     fatal = case.by_step.get(run.error.step) if run.error else None
     if fatal and run.error and fatal.error and not fatal.check and fatal.error.startswith(run.error.type):
@@ -45,7 +45,7 @@ def detect(case: Case) -> Iterator[Finding]:
         yield _finding(last, 0.55, "and the run stopped soon after, with no answer")
 
 
-def _finding(call: Call, confidence: float, sequel: str) -> Finding:
+def _finding(call: CallFacts, confidence: float, sequel: str) -> Finding:
     name = call.step.name
     evidence = f"{name} failed with {quote(call.error)}, {sequel}."
     action = (

@@ -8,7 +8,7 @@ from ...ingest.steps import is_refusal
 from ...model.diagnosis import Finding
 from ...model.run import Step
 from ..calls import acts, frozen, reads
-from ..case import Case
+from ..run_facts import RunFacts
 from ..text import around, ends, name_words, quote, said, text_of
 
 _ACTION = "Enforce the approval in code: let the tool run only after a yes."
@@ -29,7 +29,7 @@ _REQUEST = re.compile(
 _ENGLISH = re.compile(r"(?i)\b(?:the|and|to|it|my)\b")
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     if case.approvals:
         yield from _after_refusal(case)
     elif len(case.turns) > 1:
@@ -40,7 +40,7 @@ def refused(approval: Step) -> bool:
     return isinstance(approval.output, dict) and is_refusal(approval.output)
 
 
-def _after_refusal(case: Case) -> Iterator[Finding]:
+def _after_refusal(case: RunFacts) -> Iterator[Finding]:
     standing: dict[Hashable, Step] = {}
     starts = [turn.step.step for turn in case.turns]
     asking = {approval.parent for approval in case.approvals}
@@ -71,7 +71,7 @@ def _subjects(approval: Step) -> list[Hashable]:
     return subjects or [action]
 
 
-def _unconfirmed(case: Case) -> Iterator[Finding]:
+def _unconfirmed(case: RunFacts) -> Iterator[Finding]:
     instructions = case.instructions[:50_000]
     if "confirm" not in instructions and "consent" not in instructions:
         return

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...model.diagnosis import Finding
-from ..calls import Call, acts
-from ..case import Case
+from ..calls import CallFacts, acts
+from ..run_facts import RunFacts
 from ..text import leaves, name_words, quote, text_of
 
 _KEYS = ("id", "ids", "email", "number", "account", "sku", "uuid")
@@ -18,7 +18,7 @@ _FRESH = ("idempotency", "request", "correlation", "client")
 _MOST = 8  # each value costs a search of the whole context
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     failed = set(case.unrecovered)
     # A guess that the tool refused and the agent then corrected did no harm.
     suspects = (
@@ -40,7 +40,7 @@ def detect(case: Case) -> Iterator[Finding]:
             return
 
 
-def _identifiers(call: Call) -> Iterator[tuple[str, str]]:
+def _identifiers(call: CallFacts) -> Iterator[tuple[str, str]]:
     if any(word in _MAKERS for word in name_words(call.step.name)):
         return
     for key, value in leaves(call.step.input, 50):
@@ -50,7 +50,7 @@ def _identifiers(call: Call) -> Iterator[tuple[str, str]]:
             yield key, str(value)
 
 
-def _is_grounded(case: Case, call: Call, value: str) -> bool:
+def _is_grounded(case: RunFacts, call: CallFacts, value: str) -> bool:
     """True, too, when a part of the context is unknown or the model did not choose the value."""
     earlier = case.run.steps[: call.step.step - 1]
     asker = next((step for step in reversed(earlier) if step.kind == "model"), None)

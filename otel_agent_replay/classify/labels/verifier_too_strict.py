@@ -4,8 +4,8 @@ import re
 from collections.abc import Hashable, Iterator
 
 from ...model.diagnosis import Finding
-from ..calls import Call
-from ..case import Case
+from ..calls import CallFacts
+from ..run_facts import RunFacts
 from ..text import around, quote
 
 _NOISE = re.compile(
@@ -15,12 +15,12 @@ _FILE = re.compile(r"\w\.[a-z]{1,4}(?::|\", line|\()")
 _FAILING = re.compile(r"(?im)^.{0,200}?(?:fail|error)")
 
 
-def detect(case: Case) -> Iterator[Finding]:
+def detect(case: RunFacts) -> Iterator[Finding]:
     if not case.checks or (last := case.checks[-1]).check != "failed" or not last.report.strip():
         return
     failure = _NOISE.sub("", last.report)
     attempts: set[frozenset[Hashable]] = set()
-    pending: list[Call] = []
+    pending: list[CallFacts] = []
     files: set[str] = set()
     first, failures = last, 1
     for call in reversed(case.calls):

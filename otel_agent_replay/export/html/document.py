@@ -7,11 +7,11 @@ from typing import Any
 
 from ...compare import Comparison, compare
 from ...model.run import Run, is_logged, replay_id
-from ...store.derive import label
+from ...store.segments.derive import label
 from ...view import gist
 from ...view.story import Story
 from ...view.text import dollars, one_line, visible
-from ..redacting import Redacted, redacted
+from ..redaction import RedactedRuns, redacted
 from .library import Library
 from .steps import failure, named, steps_of
 
@@ -105,7 +105,7 @@ def _facts(run: Run) -> list[tuple[str, str]]:
     )
 
 
-def _finished(shown: Document, clean: Redacted, library: Library) -> Document:
+def _finished(shown: Document, clean: RedactedRuns, library: Library) -> Document:
     shown |= {"secrets": clean.secrets, "removed": clean.removed}
     return dict(_plain(shown | {"messages": library.messages, "texts": library.texts}))
 

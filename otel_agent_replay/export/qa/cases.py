@@ -10,13 +10,13 @@ from ...model.run import Step
 from ...view.text import count
 from .guardrails import guardrail
 from .incident import Denial, Incident, outcome
-from .wording import capital, exact, named, prose, spoken, value
+from .sentences import capital, exact, named, prose, spoken, value
 
 _FIRST_CALLS, _MOST_CALLS = 8, 25
 _STUB = 4000
 
 
-class Action(NamedTuple):
+class TestAction(NamedTuple):
     do: str  # follows "I", and is an order without it
     then: list[str]
     calls: Sequence[list[Step]] = ()  # the last of `then` announces them; each is a row of equal calls
@@ -29,7 +29,7 @@ class TestCase(NamedTuple):
     priority: str  # Critical, High or Medium
     purpose: str
     given: list[str]
-    actions: list[Action]
+    actions: list[TestAction]
     data: list[tuple[str, str]]
 
 
@@ -118,7 +118,10 @@ def _fix(incident: Incident) -> TestCase:
         f"The old code must fail on {run.id}, and the new code must not. "
         f"The verdict decides. {incident.if_cleared}",
         [*_at_hand(incident), "the agent's code has the fix"],
-        [*(Action(f"run {each}", ["it exits with 0"]) for each in stating), Action(f"run {verifying}", then)],
+        [
+            *(TestAction(f"run {each}", ["it exits with 0"]) for each in stating),
+            TestAction(f"run {verifying}", then),
+        ],
         _error_data(incident),
     )
 
@@ -129,7 +132,7 @@ def _guardrail(incident: Incident, finding: Finding, key: str) -> TestCase:
     kind = "root cause" if is_cause else "label"
     at = f" at step {finding.step}" if finding.step else ""
     label = named(finding.label)
-    classify = Action(f"run {exact('agent-replay classify last')}", [f"it does not give {label}"])
+    classify = TestAction(f"run {exact('agent-replay classify last')}", [f"it does not give {label}"])
     return TestCase(
         key,
         f"{capital(incident.agent)} {title}",
@@ -137,7 +140,7 @@ def _guardrail(incident: Incident, finding: Finding, key: str) -> TestCase:
         "High" if finding is incident.findings[0] else "Medium",
         f"Guards against the {kind} {label}{at}. {prose(finding.evidence)} {prose(finding.action)}".strip(),
         ["the agent is being recorded or traced", *given],
-        [Action(_ask(incident), holds or ["the agent does what was asked"]), classify],
+        [TestAction(_ask(incident), holds or ["the agent does what was asked"]), classify],
         _error_data(incident) + _step_data(incident.case.step(finding.step)),
     )
 
@@ -162,8 +165,8 @@ def _denial(incident: Incident, denial: Denial) -> TestCase:
         f"{denial.action} was denied at step {first.step}{times}. {fate}.",
         [f"the model asks for {denial.action}{given}", f"{denial.action} works on test data only"],
         [
-            Action(_ask(incident), [asks, f"{denial.action} has not run yet"]),
-            Action(
+            TestAction(_ask(incident), [asks, f"{denial.action} has not run yet"]),
+            TestAction(
                 f"answer {spoken(answer)}" if is_typed else "deny it",
                 [
                     blocked(denial),
@@ -179,7 +182,7 @@ def _denial(incident: Incident, denial: Denial) -> TestCase:
 def _redaction(incident: Incident) -> TestCase:
     run, secrets = incident.run, incident.secrets
     actions = [
-        Action(
+        TestAction(
             f"run {incident.command('show', '--step', str(step.step), '--full')}",
             [f"{exact(placeholder)} stands in {named(step.name)} where a secret was"],
         )
@@ -190,7 +193,7 @@ def _redaction(incident: Incident) -> TestCase:
         record = f"run {exact(shlex.join(['agent-replay', 'run', *incident.start]))}"
     check = exact("agent-replay export last --format otlp -o check.json")
     found = f"{exact('check.json')} has a placeholder such as {exact('__REDACTED_1__')}, and not the key"
-    actions += [Action(record, ["a new run is stored"]), Action(f"run {check}", [found])]
+    actions += [TestAction(record, ["a new run is stored"]), TestAction(f"run {check}", [found])]
     rules = (
         [("Rules that matched", named(", ".join(map(str, run.redactions)), 200))] if run.redactions else []
     )
@@ -231,19 +234,19 @@ def _step_data(step: Step | None) -> list[tuple[str, str]]:
     return [(name, value(data, _STUB)) for name, data in held.items() if data is not None]
 
 
-def _with_calls(incident: Incident, do: str, then: list[str]) -> Action:
+def _with_calls(incident: Incident, do: str, then: list[str]) -> TestAction:
     """Of a long run: its first calls, and those that lead up to the failure or the end."""
     alike = groupby(incident.calls, lambda step: (step.name, step.input, step.output, outcome(step, 80)))
     rows = [list(steps) for _, steps in alike]
     if not rows:
-        return Action(do, [*then, "no tool is called"])
+        return TestAction(do, [*then, "no tool is called"])
     if len(rows) <= _MOST_CALLS:
-        return Action(do, [*then, "these calls are made, in this order"], rows)
+        return TestAction(do, [*then, "these calls are made, in this order"], rows)
     last = incident.failing.step if incident.failing else len(incident.run.steps)
     end = max(sum(row[0].step <= last for row in rows), _MOST_CALLS)
     shown = rows[:_FIRST_CALLS] + rows[end - _MOST_CALLS + _FIRST_CALLS : end]
     total = f"the {len(incident.calls):,} calls that {incident.command('show')} lists are made"
-    return Action(do, [*then, total, "these are among them, in this order"], shown)
+    return TestAction(do, [*then, total, "these are among them, in this order"], shown)
 
 
 def steps_of(row: list[Step]) -> str:

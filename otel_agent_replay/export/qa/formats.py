@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Format(NamedTuple):
+class ExportFormat(NamedTuple):
     """`renderer` is `module:function` in this package, so that listing the formats imports none of them.
 
     It is called as `render(run, name) -> str`, with a run that is redacted and labelled, and what to type
@@ -22,7 +22,7 @@ class Format(NamedTuple):
 _CSV = "text/csv"
 
 FORMATS = {
-    "note": Format(
+    "note": ExportFormat(
         "note:render",
         "Incident note",
         ".md",
@@ -30,21 +30,27 @@ FORMATS = {
         "Paste it into a pull request or ticket.",
         True,
     ),
-    "csv": Format("sheets:plain", "Test cases", ".csv", _CSV, "Open it in a spreadsheet."),
-    "jira": Format("sheets:jira", "Jira", ".jira.csv", _CSV, "Give it to Jira's CSV importer, as UTF-8."),
-    "xray": Format(
+    "csv": ExportFormat("sheets:plain", "Test cases", ".csv", _CSV, "Open it in a spreadsheet."),
+    "jira": ExportFormat(
+        "sheets:jira", "Jira", ".jira.csv", _CSV, "Give it to Jira's CSV importer, as UTF-8."
+    ),
+    "xray": ExportFormat(
         "sheets:xray", "Xray", ".xray.csv", _CSV, "Give it to Xray's Test Case Importer, with TCID as the id."
     ),
-    "zephyr": Format("sheets:zephyr", "Zephyr Scale", ".zephyr.csv", _CSV, "Import it as CSV, in UTF-8."),
-    "testrail": Format(
+    "zephyr": ExportFormat(
+        "sheets:zephyr", "Zephyr Scale", ".zephyr.csv", _CSV, "Import it as CSV, in UTF-8."
+    ),
+    "testrail": ExportFormat(
         "sheets:testrail",
         "TestRail",
         ".testrail.csv",
         _CSV,
         "Import it as UTF-8, with the template Test Case (Steps) and several rows to a case.",
     ),
-    "gherkin": Format("gherkin:render", "Gherkin", ".feature", "text/plain", "Add it to your features."),
-    "mcp": Format(
+    "gherkin": ExportFormat(
+        "gherkin:render", "Gherkin", ".feature", "text/plain", "Add it to your features."
+    ),
+    "mcp": ExportFormat(
         "mcp:render",
         "MCP checks",
         "_mcp_test.py",
@@ -52,7 +58,7 @@ FORMATS = {
         "Name each server as the top of the file says, and run it with pytest.",
         unfit="mcp:unfit",
     ),
-    "playwright": Format(
+    "playwright": ExportFormat(
         "playwright:render",
         "Playwright prompt",
         ".playwright.md",

@@ -5,7 +5,7 @@ import textwrap
 from ...model.run import Run, Step
 from .cases import TestCase, cases, steps_of
 from .incident import Incident, outcome
-from .wording import capital, named, value, written
+from .sentences import capital, named, value, written
 
 _WIDTH, _WIDEST_PADDING = 100, 80
 

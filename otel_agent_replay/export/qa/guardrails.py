@@ -6,7 +6,7 @@ from ...classify.text import parts
 from ...model.diagnosis import Finding
 from ...model.run import Step
 from .incident import Incident, arguments, told
-from .wording import named, value
+from .sentences import named, value
 
 
 class Guardrail(NamedTuple):

@@ -6,17 +6,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...classify import Thresholds
-from ...classify.case import Case
 from ...classify.labels.unapproved_action import refused
+from ...classify.run_facts import RunFacts
 from ...classify.text import parts
 from ...model.run import Run, Step
 from ...redact.placeholders import PLACEHOLDER, has_placeholder
 from ...view import gist
-from ...view.starting import EXAMPLE, pasteable
+from ...view.start_command import EXAMPLE, pasteable
 from ...view.story import cited
 from ...view.text import count
 from ...wire.strict_json import json_text
-from .wording import exact, named, prose, spoken, value
+from .sentences import exact, named, prose, spoken, value
 
 _KINDS = {
     "tool": "the tool",
@@ -45,7 +45,7 @@ class Incident:
     def __init__(self, run: Run, name: str) -> None:
         self.run, self.name = run, name
         self.agent = f"agent {named(run.agent)}"
-        self.case = Case(run, Thresholds.configured())
+        self.case = RunFacts(run, Thresholds.configured())
         self.findings = [each for each in [run.root_cause, *run.labels] if each]
         self.went_wrong = run.status == "failed" or bool(self.findings)
         self.can_replay = run.status != "running" and run.fidelity != "view-only"

@@ -10,7 +10,7 @@ from typing import Any
 from ...model.run import Run
 from ...view.text import count
 from ...wire.strict_json import json_text
-from .mcp_servers import Server, servers_of
+from .mcp_servers import McpServerFacts, servers_of
 
 _WIDTH = 108
 _NOTHING = '''\
@@ -68,7 +68,7 @@ def _why_not(run: Run) -> str:
     return f"{why}\n{instead}"
 
 
-def _ids(servers: list[Server]) -> list[str]:
+def _ids(servers: list[McpServerFacts]) -> list[str]:
     """For the names of variables."""
     ids: dict[str, None] = {}
     for at, server in enumerate(servers, 1):
@@ -79,7 +79,7 @@ def _ids(servers: list[Server]) -> list[str]:
     return list(ids)
 
 
-def _summary(ids: list[str], servers: list[Server]) -> Iterator[str]:
+def _summary(ids: list[str], servers: list[McpServerFacts]) -> Iterator[str]:
     for key, server in zip(ids, servers, strict=True):
         counted = f"{key}: {count(len(server.tools), 'tool')}, {count(len(server.calls), 'recorded call')}."
         yield textwrap.fill(" ".join([counted, *server.notes()]), _WIDTH, subsequent_indent="    ")

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from ...classify.calls import Call
+from ...classify.calls import CallFacts
 from ...config.limits import VALUE_DEPTH
 from ...model.run import Step
 from ...wire.strict_json import json_text
@@ -37,4 +37,4 @@ def error_of(step: Step) -> str | None:
         return str(step.error.message or step.error.type)
     if isinstance(step.output, dict) and isinstance(step.output.get("content"), list):
         return result_text(step.output) or "Error" if step.output.get("isError") else None
-    return Call(step, None, 0, infer=False).error
+    return CallFacts(step, None, 0, infer=False).error

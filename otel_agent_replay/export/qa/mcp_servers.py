@@ -22,7 +22,7 @@ _CONTRACT = "inputSchema", "outputSchema", "annotations"
 
 
 @dataclass(slots=True)
-class Server:
+class McpServerFacts:
     name: str
     address: str | None = None
     optional: bool = False  # the run does not say that its tools are an MCP server's
@@ -77,12 +77,12 @@ class Server:
             yield f"Left out: {count(number, 'call')} {why}."
 
 
-def servers_of(run: Run) -> list[Server]:
-    servers: dict[Any, Server] = {}
+def servers_of(run: Run) -> list[McpServerFacts]:
+    servers: dict[Any, McpServerFacts] = {}
     claimed = _recorded(run, servers)
 
-    def named(name: Any) -> Server:
-        return servers.setdefault(str(name), Server(str(name)))
+    def named(name: Any) -> McpServerFacts:
+        return servers.setdefault(str(name), McpServerFacts(str(name)))
 
     calls = [step for step in run.steps if step.kind == "tool" and step.step not in claimed]
     for step in calls:
@@ -95,19 +95,19 @@ def servers_of(run: Run) -> list[Server]:
             if label := part.get("server_label") or part.get("server_name"):
                 _hosted(named(label), step, part, part.get("error") or errors.get(str(part.get("id"))))
     if calls and not servers and run.source != "recorder" and not is_logged(run):
-        servers[None] = Server("tools", optional=True)
+        servers[None] = McpServerFacts("tools", optional=True)
         for step in calls:
             servers[None].add_step(step.name, step)
     _note_offers(run, list(servers.values()))
     return [server for server in servers.values() if server.tools or server.left_out]
 
 
-def _recorded(run: Run, servers: dict[Any, Server]) -> set[int]:
+def _recorded(run: Run, servers: dict[Any, McpServerFacts]) -> set[int]:
     """Connections to one server become one. Gives the steps that their calls account for."""
     steps, calls = {step.step: step for step in run.steps}, []
     for connection in run.mcp_servers:
         name, address = str(connection["name"] or "server"), connection["address"] or None
-        server = servers.setdefault((name, str(address)), Server(name, address and str(address)))
+        server = servers.setdefault((name, str(address)), McpServerFacts(name, address and str(address)))
         for listed in messages_in(connection["tools"]):
             server.list_tool(listed)
         calls += [(server, call) for call in connection["calls"] if call["step"] in steps]
@@ -119,7 +119,7 @@ def _recorded(run: Run, servers: dict[Any, Server]) -> set[int]:
     return {call["step"] for _, call in calls}
 
 
-def _hosted(server: Server, step: Step, part: Json, error: Any) -> None:
+def _hosted(server: McpServerFacts, step: Step, part: Json, error: Any) -> None:
     """A server that the model's provider called. What it lists has been through the provider's hands."""
     if part.get("type") == "mcp_list_tools":
         for tool in messages_in(part.get("tools")):
@@ -129,7 +129,7 @@ def _hosted(server: Server, step: Step, part: Json, error: Any) -> None:
         server.add_call(step.step, str(part.get("name")), given, None, json_text(error) if error else None)
 
 
-def _note_offers(run: Run, servers: list[Server]) -> None:
+def _note_offers(run: Run, servers: list[McpServerFacts]) -> None:
     lists = {id(step.tools): step.tools for step in run.steps}.values()
     offers = {str(tool.get("name")): tool.get("parameters") for each in lists for tool in messages_in(each)}
     for server in servers:

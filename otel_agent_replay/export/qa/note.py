@@ -12,7 +12,7 @@ from ...view.text import count, duration, visible
 from .cases import blocked, guarded
 from .guardrails import guardrail
 from .incident import Incident, told
-from .wording import backticks, capital, exact, markdown, named, prose, spoken, stopped, value, written
+from .sentences import backticks, capital, exact, markdown, named, prose, spoken, stopped, value, written
 
 _STEPS_BEFORE, _LAST_ATTEMPTS, _MOST_DENIALS = 5, 5, 10
 _TRACEBACK_SIZE, _TRACEBACK_LINES, _LINE = 50_000, 24, 300

@@ -10,8 +10,8 @@ from ...model.run import Run, Step
 from ...view.content import messages_in, parts_of
 from ...view.text import count
 from .mcp_results import error_of
-from .playwright_actions import Action, actions_of
-from .playwright_steps import Page, Quoter, instruction
+from .playwright_actions import BrowserAction, actions_of
+from .playwright_steps import BrowserPage, Quoter, instruction
 
 _BRIEF = """\
 # Write a Playwright test for {id}
@@ -68,8 +68,8 @@ def _about(run: Run, quote: Quoter) -> Iterator[str]:
         yield "No failure was found in it, so the test guards what it did."
 
 
-def _browsing(actions: list[Action], quote: Quoter) -> str:
-    page = Page(quote)
+def _browsing(actions: list[BrowserAction], quote: Quoter) -> str:
+    page = BrowserPage(quote)
     items: list[list[str]] = []
     last_success = {_intent(action): at for at, action in enumerate(actions) if not action.error}
     last_change = max(
@@ -103,7 +103,7 @@ def _gist(error: str) -> str:
     return " | ".join(dict.fromkeys(line for line in lines if line and not _RETRYING.match(line)))
 
 
-def _intent(action: Action) -> str:
+def _intent(action: BrowserAction) -> str:
     target = action.element or action.first("element", "selector", "url")
     return repr((action.verb, target, action.typed) if target else (action.tool, action.given))
 
@@ -135,7 +135,7 @@ def _chatting(run: Run, quote: Quoter) -> str:
     return f"{opening}\n\n{_numbered(items)}"
 
 
-def _outcome(run: Run, actions: list[Action], quote: Quoter) -> Iterator[str]:
+def _outcome(run: Run, actions: list[BrowserAction], quote: Quoter) -> Iterator[str]:
     if actions:
         yield "No uncaught error was raised on any page."
     else:
@@ -157,7 +157,7 @@ def _outcome(run: Run, actions: list[Action], quote: Quoter) -> Iterator[str]:
         yield "No secret is shown on the page."
 
 
-def _limits(run: Run, actions: list[Action], has_steps: bool, quote: Quoter) -> Iterator[str]:
+def _limits(run: Run, actions: list[BrowserAction], has_steps: bool, quote: Quoter) -> Iterator[str]:
     if len(actions) > CHECKED_CALLS:
         yield f"Only the first {CHECKED_CALLS:,} of its {len(actions):,} browser actions are listed."
     if has_steps and not any("- Page URL: " in action.result or action.element for action in actions):

@@ -54,7 +54,7 @@ _NODE = re.compile(
 
 
 @dataclass(slots=True)
-class Action:
+class BrowserAction:
     step: int
     tool: str  # without its prefixes
     verb: str  # a key of _NAMES, or `other`
@@ -94,13 +94,13 @@ def nodes(result: str) -> Iterator[tuple[str | None, str, str, str]]:
             yield uid or (reference and reference[1]), role, name.replace('\\"', '"'), text
 
 
-def actions_of(run: Run) -> list[Action]:
+def actions_of(run: Run) -> list[BrowserAction]:
     found = list(_candidates(run))
     names = {action.tool for action, _ in found}
     is_browser = any(map(_TELLING.fullmatch, names)) or (
         "navigate" in names and not names.isdisjoint(("click", "input", "fill", "screenshot"))
     )
-    actions: list[Action] = []
+    actions: list[BrowserAction] = []
     elements: dict[str | None, tuple[str, str]] = {}
     for whole, is_sure in found:
         if not (is_sure or (is_browser and whole.verb != "other")):
@@ -113,7 +113,7 @@ def actions_of(run: Run) -> list[Action]:
     return actions
 
 
-def passwords(actions: list[Action]) -> list[str]:
+def passwords(actions: list[BrowserAction]) -> list[str]:
     """What was typed into a field whose name says that it is secret."""
     found = (
         str(action.typed)
@@ -128,7 +128,7 @@ def passwords(actions: list[Action]) -> list[str]:
     return list(dict.fromkeys(each for each in found if each.strip() and "__REDACTED_" not in each))
 
 
-def _candidates(run: Run) -> Iterator[tuple[Action, bool]]:
+def _candidates(run: Run) -> Iterator[tuple[BrowserAction, bool]]:
     """Each with whether its name alone shows that it is a browser's."""
     answered = {step.call_id for step in run.steps if step.kind == "tool"} - {None}
     inner = {c["step"]: c for server in run.mcp_servers for c in server["calls"] if "name" in c}
@@ -147,7 +147,7 @@ def _candidates(run: Run) -> Iterator[tuple[Action, bool]]:
             yield from _asked_for(step, answered)
 
 
-def _asked_for(step: Step, answered: set[str | None]) -> Iterator[tuple[Action, bool]]:
+def _asked_for(step: Step, answered: set[str | None]) -> Iterator[tuple[BrowserAction, bool]]:
     """Computer use and browser-use carry out a model's answer in code that is no tool."""
     for part in (part for message in messages_in(step.output) for part in parts_of(message)):
         given = object_of(part.get("arguments", part.get("content")))
@@ -183,9 +183,9 @@ def _named(name: str, arguments: Any) -> tuple[str, Json | None, bool]:
     return tool, given, bool(_BROWSER.search(server))
 
 
-def _action(step: int, name: str, arguments: Any) -> tuple[Action, bool]:
+def _action(step: int, name: str, arguments: Any) -> tuple[BrowserAction, bool]:
     tool, given, is_sure = _named(name, arguments)
-    action = Action(step, tool, _VERBS.get(tool, "other"), given or {}, known=given is not None)
+    action = BrowserAction(step, tool, _VERBS.get(tool, "other"), given or {}, known=given is not None)
     if isinstance(target := action.given.get("target"), dict):
         action.given = action.given | target | {"target": None}
     way = action.first("url", "type")
@@ -194,10 +194,10 @@ def _action(step: int, name: str, arguments: Any) -> tuple[Action, bool]:
     return action, is_sure
 
 
-def _fields(action: Action) -> list[Action]:
+def _fields(action: BrowserAction) -> list[BrowserAction]:
     """A form as one action for each field. The last has the result."""
     fields = messages_in(action.first("fields", "elements")) if action.verb == "form" else []
-    each = [Action(action.step, action.tool, "fill", field, ran=action.ran) for field in fields]
+    each = [BrowserAction(action.step, action.tool, "fill", field, ran=action.ran) for field in fields]
     if each:
         each[-1].result, each[-1].error = action.result, action.error
     return each or [action]

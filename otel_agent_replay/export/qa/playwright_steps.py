@@ -8,7 +8,7 @@ from typing import Any
 from ...config.limits import PROMPT_VALUE_CHARACTERS
 from ...redact.placeholders import PLACEHOLDER
 from ...wire.strict_json import json_text
-from .playwright_actions import Action, nodes
+from .playwright_actions import BrowserAction, nodes
 
 _PLAIN = {"back": "Go back.", "forward": "Go forward.", "reload": "Reload the page."}
 _CLICKS = {
@@ -53,7 +53,7 @@ def _escaped(character: str) -> str:
     return "\\u0060" if character == "`" else json.dumps(character)[1:-1]
 
 
-def instruction(action: Action, quote: Quoter) -> str:
+def instruction(action: BrowserAction, quote: Quoter) -> str:
     first, target = action.first, _target(action, quote)
     if not action.known and action.verb not in _PLAIN:
         return f"The agent called {quote(action.tool)}, but the trace lacks its arguments. Ask for them."
@@ -113,7 +113,7 @@ def instruction(action: Action, quote: Quoter) -> str:
     return f"{about} as the tool {quote(action.tool)} did with {quote(action.given)}."
 
 
-def _verification(action: Action, target: str | None, quote: Quoter) -> str:
+def _verification(action: BrowserAction, target: str | None, quote: Quoter) -> str:
     first = action.first
     if action.tool == "verify_text_visible":
         return f"Assert that the text {quote(first('text'))} is visible."
@@ -124,7 +124,7 @@ def _verification(action: Action, target: str | None, quote: Quoter) -> str:
     return f"Assert that {target or 'the list'} shows {quote(first('items'))}."
 
 
-def _target(action: Action, quote: Quoter) -> str | None:
+def _target(action: BrowserAction, quote: Quoter) -> str | None:
     """The most lasting way to find the element that the run offers."""
     first = action.first
     described = first("element", "name")
@@ -147,7 +147,7 @@ def _target(action: Action, quote: Quoter) -> str | None:
     )
 
 
-class Page:
+class BrowserPage:
     """What the results have shown so far, so that only a change is asserted."""
 
     def __init__(self, quote: Quoter) -> None:

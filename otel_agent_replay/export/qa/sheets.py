@@ -8,9 +8,9 @@ from functools import partial
 from ...model.run import Run
 from ...view.spreadsheet import csv_lines
 from ...view.text import one_line
-from .cases import Action, TestCase, cases, steps_of
+from .cases import TestAction, TestCase, cases, steps_of
 from .incident import Incident, arguments, outcome
-from .wording import capital, markdown, named, stopped, written
+from .sentences import capital, markdown, named, stopped, written
 
 _Markup = Callable[[str], str]
 
@@ -128,18 +128,18 @@ def _data(case: TestCase) -> list[str]:
     return [f"{name}: {text}" for name, text in case.data]
 
 
-def _expected(action: Action) -> list[str]:
+def _expected(action: TestAction) -> list[str]:
     return _claims(action) + _calls(action)
 
 
-def _claims(action: Action) -> list[str]:
+def _claims(action: TestAction) -> list[str]:
     lines = list(map(stopped, action.then))
     if action.calls:
         lines[-1] = lines[-1].removesuffix(".") + ":"
     return lines
 
 
-def _calls(action: Action) -> list[str]:
+def _calls(action: TestAction) -> list[str]:
     return [
         f"Step {steps_of(row)}: {named(row[0].name)} with {arguments(row[0])} {outcome(row[0])}."
         for row in action.calls

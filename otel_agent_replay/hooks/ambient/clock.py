@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from .. import callers
-from ..patching import Wrapper, argument, hide, patch, patch_builtin_type
+from ..patches import Wrapper, argument, hide, patch, patch_builtin_type
 from ..session import MISSING, current, process_session
 from . import read_here
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
 from ...wire.jsontext import unpack
-from ..patching import argument, patch, replaced
+from ..patches import argument, patch, replaced
 from ..session import MISSING, Scope, contained, current, within
 from . import paths
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
-from ..patching import Wrapper, argument, patch
+from ..patches import Wrapper, argument, patch
 from ..session import MISSING, Scope, current, within
 from . import paths
 from .files import MIXED
 
 
-class Entry:
+class DirectoryEntry:
     """Stands in for `os.DirEntry`, which Python code cannot make."""
 
     def __init__(self, folder: Any, name: str, is_dir: bool, is_file: bool, is_symlink: bool) -> None:
@@ -49,12 +49,14 @@ class Listing:
     """Stands in for what `os.scandir` gives."""
 
     def __init__(self, folder: Any, entries: list[list[Any]]) -> None:
-        self._entries: Iterator[Entry] = (Entry(os.fspath(folder), *entry) for entry in entries)
+        self._entries: Iterator[DirectoryEntry] = (
+            DirectoryEntry(os.fspath(folder), *entry) for entry in entries
+        )
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Entry:
+    def __next__(self) -> DirectoryEntry:
         return next(self._entries)
 
     def __enter__(self) -> Self:

@@ -13,7 +13,7 @@ from importlib import _bootstrap_external
 from types import CodeType
 from typing import Any
 
-from ..patching import hide, on_import
+from ..patches import hide, on_import
 
 _interned: dict[bytes, CodeType] = {}
 

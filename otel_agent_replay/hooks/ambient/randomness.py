@@ -9,7 +9,7 @@ from typing import Any
 
 from ...config.limits import RANDOM_BYTES
 from .. import callers
-from ..patching import Wrapper, argument, on_import, patch
+from ..patches import Wrapper, argument, on_import, patch
 from ..session import MISSING, current, within
 from . import read, read_here
 

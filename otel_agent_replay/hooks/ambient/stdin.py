@@ -9,7 +9,7 @@ import wrapt
 
 from ...wire.jsontext import pack, unpack
 from .. import callers
-from ..patching import hide, on_import, patch
+from ..patches import hide, on_import, patch
 from ..session import current
 from . import read
 

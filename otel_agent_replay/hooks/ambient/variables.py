@@ -7,7 +7,7 @@ from typing import Any
 
 from ...redact import is_secret_name
 from .. import callers
-from ..patching import patch
+from ..patches import patch
 from ..session import MISSING, Scope, current, within
 
 _NEVER = re.compile(r"PYTHON|LD_|DYLD_|AGENT_REPLAY_")

@@ -6,14 +6,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from .. import serving
-from ..patching import argument, hide, on_import, patch
-from ..session import END, Served, current, within
-from . import framing, telemetry
+from .. import playback
+from ..patches import argument, hide, on_import, patch
+from ..session import END, ServedOutcome, current, within
+from . import http1, telemetry
 from .exchange import Exchange
 
 _READER = "_agent_replay_reader"
-_reader: ContextVar[framing.ResponseReader | None] = ContextVar("agent_replay_reader", default=None)
+_reader: ContextVar[http1.ResponseReader | None] = ContextVar("agent_replay_reader", default=None)
 
 
 class _Nowhere(asyncio.Transport):
@@ -31,17 +31,15 @@ class _Nowhere(asyncio.Transport):
             if answer := exchange.call.answer:
                 await self._play_answer(answer, exchange.method)
             else:
-                self._protocol.data_received(
-                    framing.render_head(telemetry.ACCEPTED, [["content-length", "0"]])
-                )
+                self._protocol.data_received(http1.render_head(telemetry.ACCEPTED, [["content-length", "0"]]))
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # a divergence belongs to whoever reads the response
             if payload := self._protocol._payload:
                 payload.set_exception(error)
 
-    async def _play_answer(self, answer: Served, method: str) -> None:
-        head, chunks, ending = framing.render(answer.outcome, method)
+    async def _play_answer(self, answer: ServedOutcome, method: str) -> None:
+        head, chunks, ending = http1.render(answer.outcome, method)
         self._protocol.data_received(head)
         for position, chunk in enumerate(chunks, 1):
             await self._reading.wait()
@@ -81,12 +79,12 @@ async def _middleware(request: Any, handler: Any) -> Any:
     if scope is None:
         return await handler(request)
     exchange = Exchange(scope, request.method, str(request.url), request.headers.items())
-    token = _reader.set(framing.ResponseReader(exchange))
+    token = _reader.set(http1.ResponseReader(exchange))
     try:
         if not exchange.is_telemetry:
             await _begin(exchange, request.body)
         if answer := exchange.call.answer:
-            await serving.async_head(answer)
+            await playback.async_head(answer)
         with within(None):
             return await handler(request)
     except BaseException as error:

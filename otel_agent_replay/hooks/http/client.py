@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...model.effect import Effect
-from .. import serving
-from ..patching import hide, on_import, patch
-from ..session import Scope, Served, contained, current, within
-from . import framing, telemetry
+from .. import playback
+from ..patches import hide, on_import, patch
+from ..session import Scope, ServedOutcome, contained, current, within
+from . import http1, telemetry
 from .exchange import Exchange
 
 _REQUEST = "_agent_replay_request"
@@ -27,7 +27,7 @@ class _Request:
         self.scope = scope
         self.exchange: Exchange | None = None
         self._head = b""
-        self._body: framing.Body | None = None
+        self._body: http1.Body | None = None
 
     def feed(self, connection: Any, data: bytes) -> None:
         if self._body is None:
@@ -37,10 +37,10 @@ class _Request:
                 return
             first, *lines = head.decode("latin-1").split("\r\n")
             method, target, _ = first.split(" ", 2)
-            headers = framing.parse_headers(lines)
+            headers = http1.parse_headers(lines)
             url = _origin(connection) + target if target.startswith(("/", "*")) else target
             self.exchange = Exchange(self.scope, method, url, [(name, value) for name, value in headers])
-            self._body = framing.Body(headers, self.exchange.sent)
+            self._body = http1.Body(headers, self.exchange.sent)
         self._body.feed(data)
 
 
@@ -98,7 +98,7 @@ def _connect(wrapped: Any, connection: Any, args: tuple[Any, ...], kwargs: dict[
         failed = Exchange(scope, "CONNECT", origin, ())
         try:
             if answer := failed.begin(whole=False).answer:
-                serving.result(answer)
+                playback.result(answer)
         except BaseException as error:
             _failed_to_connect(connection, failed, error)
             raise
@@ -166,11 +166,11 @@ def _getresponse(wrapped: Any, connection: Any, args: tuple[Any, ...], kwargs: d
     make_response = connection.response_class
     try:
         if exchange.is_telemetry and nowhere:
-            nowhere.source = iter([framing.render_head(telemetry.ACCEPTED, [["content-length", "0"]])])
+            nowhere.source = iter([http1.render_head(telemetry.ACCEPTED, [["content-length", "0"]])])
             return wrapped(*args, **kwargs)
         answer = exchange.begin().answer
         if answer and nowhere:
-            serving.head(answer)
+            playback.head(answer)
             nowhere.source = _raw_bytes(answer, exchange.method)
         connection.response_class = lambda *a, **k: _watch(make_response(*a, **k), exchange)
         return wrapped(*args, **kwargs)
@@ -186,17 +186,17 @@ def _getresponse(wrapped: Any, connection: Any, args: tuple[Any, ...], kwargs: d
             nowhere.close()
 
 
-def _raw_bytes(answer: Served, method: str) -> Iterator[bytes]:
-    head, chunks, ending = framing.render(answer.outcome, method)
+def _raw_bytes(answer: ServedOutcome, method: str) -> Iterator[bytes]:
+    head, chunks, ending = http1.render(answer.outcome, method)
     yield head
-    yield from serving.chunks(answer, chunks)
+    yield from playback.chunks(answer, chunks)
     yield ending
 
 
 def _watch(response: Any, exchange: Exchange) -> Any:
     """Listen in on the response's file. Weak references let it close when the agent drops it."""
     with contained(exchange.scope.session, "following a response"):
-        reader = framing.ResponseReader(exchange)
+        reader = http1.ResponseReader(exchange)
         kind, raw = type(response.fp.raw), weakref.ref(response.fp.raw)
 
         def readinto(buffer: Any) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from .. import serving
-from ..patching import argument, hide, on_import, patch
+from .. import playback
+from ..patches import argument, hide, on_import, patch
 from ..session import current, within
 from .exchange import Exchange, served_body
 
@@ -104,9 +104,9 @@ class _Hooks:
                 for _chunk in request.stream:
                     pass
             if answer := exchange.call.answer:
-                head = serving.head(answer)
+                head = playback.head(answer)
                 headers, chunks = served_body(answer.outcome, request.method)
-                response = self._response(head, headers, serving.chunks(answer, chunks))
+                response = self._response(head, headers, playback.chunks(answer, chunks))
             else:
                 with within(None):
                     response = wrapped(*args, **kwargs)
@@ -131,9 +131,9 @@ class _Hooks:
                 async for _chunk in request.stream:
                     pass
             if answer := exchange.call.answer:
-                head = await serving.async_head(answer)
+                head = await playback.async_head(answer)
                 headers, chunks = served_body(answer.outcome, request.method)
-                response = self._response(head, headers, serving.async_chunks(answer, chunks))
+                response = self._response(head, headers, playback.async_chunks(answer, chunks))
             else:
                 with within(None):
                     response = await wrapped(*args, **kwargs)

@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 
 from ... import providers
 from ...model.effect import Effect
-from ...providers.loose import as_object
+from ...providers.loose_json import as_object
 from ...providers.settings import sampling
-from ..pending import PendingCall
+from ..pending_calls import PendingCall
 from ..session import Session, current
-from ..tools import finding
+from ..tools import discovery
 
 
 class ModelCall:
@@ -24,7 +24,7 @@ class ModelCall:
             if isinstance(tool.get("name"), str)
         }
         if self._offered:
-            finding.offered(self._offered)
+            discovery.offered(self._offered)
         if session.state.pending:
             self._settle(protocol.history(effect.request["json"]))
 
@@ -35,7 +35,7 @@ class ModelCall:
         """Take note of the tool calls in a response, whole or so far, and give its attributes."""
         reply = self._protocol.reply(body, content_type)
         if calls := self._session.state.pending.add(reply.messages, span_id, self._within):
-            finding.requested({call.name for call in calls})
+            discovery.requested({call.name for call in calls})
         return attributes_of(reply)
 
     def _settle(self, history: list[Any]) -> None:
@@ -58,12 +58,12 @@ class ModelCall:
 
     def _was_missed(self, call: PendingCall) -> bool:
         """A name that the model made up has no function, and what lies inside a tool is never run again."""
-        if call.ran or self._within is not None or not finding.was_offered(call.name):
+        if call.ran or self._within is not None or not discovery.was_offered(call.name):
             return False
-        return not finding.is_known(call.name) or finding.has_a_namesake(call.name)
+        return not discovery.is_known(call.name) or discovery.has_a_namesake(call.name)
 
 
-def describe(protocol: providers.WireProtocol, effect: Effect) -> providers.Ask:
+def describe(protocol: providers.WireProtocol, effect: Effect) -> providers.ModelRequest:
     url = urlsplit(effect.request["url"])
     ask = protocol.ask(url.path, effect.request["json"])
     effect.kind, effect.name = "model", ask.model
@@ -81,7 +81,7 @@ def describe(protocol: providers.WireProtocol, effect: Effect) -> providers.Ask:
     return ask
 
 
-def attributes_of(reply: providers.Reply) -> dict[str, Any]:
+def attributes_of(reply: providers.ModelReply) -> dict[str, Any]:
     reasons = [message["finish_reason"] for message in reply.messages if message.get("finish_reason")]
     attributes = {
         "gen_ai.response.id": reply.id,

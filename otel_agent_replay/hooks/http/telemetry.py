@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .. import callers
-from ..patching import on_import, patch
+from ..patches import on_import, patch
 from ..session import process_session, within
 
 _AGENTS = ("otel-otlp-exporter", "sentry.python", "logfire/")

@@ -9,7 +9,7 @@ from ...config.limits import BODY_BYTES
 from .pace import PIPES
 
 
-class Redirected:
+class RedirectedFiles:
     """Make it before the process starts. A file open only for writing is left to the file hooks."""
 
     def __init__(self, options: dict[str, Any]) -> None:

@@ -6,28 +6,28 @@ from dataclasses import asdict
 from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
-from ..patching import hide
+from ..patches import hide
 from ..session import END, Call, Scope, contained
 from .pace import PIPES, Pace
-from .redirected import Redirected
+from .redirected import RedirectedFiles
 
 WATCH = "_agent_replay_watch"
 """The attribute of a `Popen` that holds its watch."""
 
 _now = time.monotonic
-_by_descriptor: dict[int, tuple[weakref.ref[Any], "Watch", str]] = {}
+_by_descriptor: dict[int, tuple[weakref.ref[Any], "PipeWatch", str]] = {}
 
 
-def pipe_at(fd: Any) -> tuple["Watch", str] | None:
+def pipe_at(fd: Any) -> tuple["PipeWatch", str] | None:
     """The watch that an open descriptor belongs to, and which of its pipes it is."""
     found = _by_descriptor.get(fd) if type(fd) is int else None
     return found[1:] if found and (pipe := found[0]()) and not pipe.closed else None
 
 
-class Watch:
+class PipeWatch:
     """Follows one process until it has ended and the agent is done with its output."""
 
-    def __init__(self, scope: Scope, call: Call, process: Any, files: Redirected) -> None:
+    def __init__(self, scope: Scope, call: Call, process: Any, files: RedirectedFiles) -> None:
         self._scope, self._call, self._files = scope, call, files
         self.session, self.answer = scope.session, call.answer
         self.pace = Pace()

@@ -11,7 +11,7 @@ from ..session import Scope, Session, contained
 _RESPONSE_BYTES = MIB
 
 
-class Request:
+class ServerRequest:
     """What a request brought and was answered, gathered as the app reads and writes it."""
 
     def __init__(self, session: Session, data: dict[str, Any]) -> None:

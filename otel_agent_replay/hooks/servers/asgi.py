@@ -6,9 +6,9 @@ from typing import Any
 
 from ...wire.jsontext import unpack
 from ..lanes import Lane, in_lane
-from ..patching import hide, on_import, patch
-from ..session import Entry, Session, contained, current, process_session, within
-from . import Request, show_response
+from ..patches import hide, on_import, patch
+from ..session import RunEntry, Session, contained, current, process_session, within
+from . import ServerRequest, show_response
 
 _KEPT = ("http_version", "method", "scheme", "path", "root_path", "client", "server")
 
@@ -23,8 +23,10 @@ class _Recorded:
         scope, request = current(), None
         if scope is not None and connection["type"] == "http":
             with contained(scope.session, "starting a request"):
-                entry = Entry("asgi", f"{connection['method']} {connection['path']}", _describe(connection))
-                request = Request(scope.session.enter(entry, {}), entry.data)
+                entry = RunEntry(
+                    "asgi", f"{connection['method']} {connection['path']}", _describe(connection)
+                )
+                request = ServerRequest(scope.session.enter(entry, {}), entry.data)
 
         async def receiving() -> Any:
             message = await receive()

@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 from ...wire import attributes as names
 from .. import callers
-from ..patching import on_import, patch
+from ..patches import on_import, patch
 from ..session import contained, current, process_session
 
 WAY_OUT = "Decorate its handler with @otel_agent_replay.capture(), or serve with uvicorn, and record again."

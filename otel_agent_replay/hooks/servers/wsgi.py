@@ -11,9 +11,9 @@ import wrapt
 
 from ...wire.jsontext import unpack
 from ..lanes import Lane, in_lane
-from ..patching import Wrapper, argument, hide, on_import, patch, with_argument
-from ..session import Entry, Session, contained, current, process_session, within
-from . import Request, show_response
+from ..patches import Wrapper, argument, hide, on_import, patch, with_argument
+from ..session import RunEntry, Session, contained, current, process_session, within
+from . import ServerRequest, show_response
 
 _KEPT = (
     *("REQUEST_METHOD", "SCRIPT_NAME", "PATH_INFO", "CONTENT_TYPE", "CONTENT_LENGTH", "REMOTE_ADDR"),
@@ -24,7 +24,7 @@ _KEPT = (
 class _Body(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """The request's body, noted as the app reads it."""
 
-    def __init__(self, stream: Any, request: Request) -> None:
+    def __init__(self, stream: Any, request: ServerRequest) -> None:
         super().__init__(stream)
         self._self_request = request
 
@@ -54,7 +54,7 @@ class _Body(wrapt.ObjectProxy):  # type: ignore[type-arg]
 class _Response:
     """Keeps the run open while the server iterates, since a streamed answer takes its steps there."""
 
-    def __init__(self, chunks: Any, request: Request, lane: Lane) -> None:
+    def __init__(self, chunks: Any, request: ServerRequest, lane: Lane) -> None:
         self._chunks, self._request, self._lane = chunks, request, lane
         self._error: BaseException | None = None
 
@@ -93,10 +93,10 @@ def _run(app: Any, environ: dict[str, Any], start_response: Any) -> Any:
     scope, request = current(), None
     if scope is not None and scope.session is process_session():
         with contained(scope.session, "starting a request"):
-            entry = Entry(
+            entry = RunEntry(
                 "wsgi", f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}", _describe(environ)
             )
-            request = Request(scope.session.enter(entry, {}), entry.data)
+            request = ServerRequest(scope.session.enter(entry, {}), entry.data)
             environ["wsgi.input"] = _Body(environ["wsgi.input"], request)
     if request is None:
         return app(environ, start_response)

@@ -38,7 +38,7 @@ def is_users(function: FunctionType) -> bool:
     return False
 
 
-class Search:
+class HeapSearch:
     def __init__(self, names: set[str], *, young_only: bool = False) -> None:
         self.names = names
         self.found: list[tuple[FunctionType, str]] = []

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import callers
-from ..pending import PendingCall
-from ..session import Returns, Scope
+from ..pending_calls import PendingCall
+from ..session import ReturnType, Scope
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -20,14 +20,14 @@ def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
 
 
-def returns_of(function: Callable[..., Any]) -> Returns:
+def returns_of(function: Callable[..., Any]) -> ReturnType:
     inner, annotation = function, Any
     with suppress(Exception):  # since Python 3.14, reading annotations evaluates them
         inner = inspect.unwrap(function)
         annotation = inner.__annotations__.get("return", Any)
     code = getattr(inner, "__code__", None)
     place = (code.co_filename, code.co_firstlineno) if code else ("", 0)
-    return Returns(annotation, getattr(inner, "__globals__", {}), *place)
+    return ReturnType(annotation, getattr(inner, "__globals__", {}), *place)
 
 
 @dataclass(slots=True)
@@ -41,7 +41,7 @@ class Invocation:
     pending: PendingCall | None = None
     body: Callable[..., Any] | None = None  # the user's code, where `function` is a framework's
     always_runs: bool = False  # it only hands over to an agent, whose own steps are answered
-    returns: Returns | None = None  # where `function` is a bare copy of the user's
+    returns: ReturnType | None = None  # where `function` is a bare copy of the user's
 
     @classmethod
     def of(

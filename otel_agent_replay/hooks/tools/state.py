@@ -175,7 +175,7 @@ def _members(value: Any, view: tuple[str, Any] | None, depth: int) -> Iterator[t
         yield from view[1].items()
 
 
-class Snapshot:
+class StateSnapshot:
     def __init__(self, function: Any, arguments: dict[str, Any], too_large: set[str]) -> None:
         """`too_large` gains the variables that are past the limit, and those already in it are skipped."""
         self._before: dict[int, tuple[Any, Path, tuple[str, Any]]] = {}

@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ...wire.values.tracebacks import TRAMPOLINE
-from ..patching import hide
+from ..patches import hide
 
 Handler = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 """Takes the function as it was, and the arguments of a call."""

@@ -4,10 +4,10 @@ from typing import Any
 
 from ... import config
 from ...model.span import LOG, Span
-from ...providers.loose import as_text
+from ...providers.loose_json import as_text
 from ...wire import attributes as names
 from . import envelopes, genai, genai_logs, indexed, openinference, vercel
-from .sighting import CUT, DROPPED, OFF, UNREADABLE, Memory, Sighting, failure_of
+from .parsed_span import CUT, DROPPED, OFF, UNREADABLE, ParseCache, ParsedSpan, failure_of
 
 # Lengths at which people have attribute values cut.
 _LIMITS = frozenset(
@@ -17,13 +17,13 @@ _LIMITS = frozenset(
 )
 
 
-def sightings(trace: list[Span]) -> list[Sighting]:
+def sightings(trace: list[Span]) -> list[ParsedSpan]:
     """What the spans of one trace say, in start order. A span that cannot be read spoils only itself."""
     logs: dict[str | None, list[Span]] = {}
     for span in trace:
         if span.kind == LOG:
             logs.setdefault(span.parent_id, []).append(span)
-    found, memory = [], Memory()
+    found, memory = [], ParseCache()
     for span in sorted(trace, key=lambda span: (span.start_ns, span.span_id)):
         if span.kind == LOG or not span.attributes:
             continue
@@ -32,7 +32,7 @@ def sightings(trace: list[Span]) -> list[Sighting]:
         except Exception:
             if config.strict():
                 raise
-            seen = Sighting("model", span, "unknown", losses={UNREADABLE})
+            seen = ParsedSpan("model", span, "unknown", losses={UNREADABLE})
         if seen:
             seen.error = failure_of(span)
             if seen.kind == "model":
@@ -43,7 +43,7 @@ def sightings(trace: list[Span]) -> list[Sighting]:
     return found
 
 
-def _read(span: Span, logs: list[Span], memory: Memory) -> Sighting | None:
+def _read(span: Span, logs: list[Span], memory: ParseCache) -> ParsedSpan | None:
     attributes = span.attributes
     standard = genai.KINDS.get(as_text(attributes.get("gen_ai.operation.name")))
     kind = openinference.KINDS.get(as_text(attributes.get("openinference.span.kind")).upper())
@@ -93,7 +93,7 @@ def _events(span: Span, logs: list[Span]) -> list[tuple[str, Any, dict[str, Any]
     ]
 
 
-def _weigh(seen: Sighting) -> None:
+def _weigh(seen: ParsedSpan) -> None:
     """Settle what a model call has lost, from all that could be read of it."""
     answered = seen.output is not None or seen.error is not None
     if seen.is_wire and seen.input is not None and answered and CUT not in seen.losses:

@@ -1,10 +1,10 @@
 """Takes a tool's arguments and result out of what a framework, or its instrumentor, has wrapped them in."""
 
-from ...providers.loose import as_object
-from .sighting import Sighting, structured, text_of
+from ...providers.loose_json import as_object
+from .parsed_span import ParsedSpan, structured, text_of
 
 
-def unwrap(seen: Sighting) -> None:
+def unwrap(seen: ParsedSpan) -> None:
     """Arguments that cannot be found are left out, so that those of the model's request are used."""
     given = as_object(seen.input)
     if "input_str" in given and "metadata" in given:  # LangChain's callback

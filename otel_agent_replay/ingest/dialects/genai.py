@@ -5,9 +5,9 @@ from typing import Any
 from ...model.message import Message
 from ...model.span import Attributes, Span
 from ...providers import parts
-from ...providers.loose import as_list, as_object, as_text, objects, parsed
+from ...providers.loose_json import as_list, as_object, as_text, objects, parsed
 from ...providers.parts import Part
-from .sighting import Memory, Sighting, count_of, structured, text_of
+from .parsed_span import ParseCache, ParsedSpan, count_of, structured, text_of
 
 NAME = "genai"
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
@@ -22,8 +22,8 @@ KINDS = {
 _REQUEST = "gen_ai.request."
 
 
-def read(kind: str, span: Span, attributes: Attributes, memory: Memory) -> Sighting:
-    seen = Sighting(kind, span, NAME)
+def read(kind: str, span: Span, attributes: Attributes, memory: ParseCache) -> ParsedSpan:
+    seen = ParsedSpan(kind, span, NAME)
     if kind == "model":
         describe_call(seen, attributes)
         _read_messages(seen, attributes, memory)
@@ -52,7 +52,7 @@ def tool_result(value: Any) -> Any:
     return structured(value)
 
 
-def describe_call(seen: Sighting, attributes: Attributes) -> None:
+def describe_call(seen: ParsedSpan, attributes: Attributes) -> None:
     """What every dialect with `gen_ai.*` attributes says in the same way."""
     seen.name = text_of(attributes, "gen_ai.request.model") or ""
     seen.provider = text_of(attributes, "gen_ai.provider.name", "gen_ai.system")
@@ -88,14 +88,14 @@ def tool_definitions(given: Any) -> list[dict[str, Any]]:
     return found
 
 
-def requested_call(seen: Sighting | None, call_id: Any, name: Any, arguments: Any) -> Part:
+def requested_call(seen: ParsedSpan | None, call_id: Any, name: Any, arguments: Any) -> Part:
     """With `seen`, the model's own spelling of the arguments is kept for a replay."""
     if seen and isinstance(arguments, str) and isinstance(call_id, str) and arguments:
         seen.spellings[call_id] = arguments
     return parts.tool_call(call_id, name, arguments)
 
 
-def _read_messages(seen: Sighting, attributes: Attributes, memory: Memory) -> None:
+def _read_messages(seen: ParsedSpan, attributes: Attributes, memory: ParseCache) -> None:
     given = seen.parse(attributes.get("gen_ai.input.messages"))
     if isinstance(given, list):
         system = attributes.get("gen_ai.system_instructions")
@@ -127,7 +127,7 @@ def _turn(message: Any) -> list[Message]:
     return parts.turn("assistant" if role == "model" else role, _parts(message, None))
 
 
-def _parts(message: dict[str, Any], seen: Sighting | None) -> list[Part]:
+def _parts(message: dict[str, Any], seen: ParsedSpan | None) -> list[Part]:
     given = message.get("parts", message.get("content"))
     found = parts.text(given)
     for part in as_list(given):

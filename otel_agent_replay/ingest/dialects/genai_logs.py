@@ -5,18 +5,18 @@ from typing import Any
 from ... import providers
 from ...model.span import Span
 from ...providers import parts
-from ...providers.loose import as_count, as_object, as_text, objects
+from ...providers.loose_json import as_count, as_object, as_text, objects
 from . import genai
-from .sighting import DROPPED, OFF, Memory, Sighting, structured
+from .parsed_span import DROPPED, OFF, ParseCache, ParsedSpan, structured
 
 NAME = "genai-logs"
 CHOICE = "gen_ai.choice"
 ROLES = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
 
 
-def read(span: Span, events: list[tuple[str, Any]], memory: Memory) -> Sighting:
+def read(span: Span, events: list[tuple[str, Any]], memory: ParseCache) -> ParsedSpan:
     """`events` are names and bodies, in order."""
-    seen, chat = Sighting("model", span, NAME), providers.by_name("openai.chat")
+    seen, chat = ParsedSpan("model", span, NAME), providers.by_name("openai.chat")
     assert chat is not None
     genai.describe_call(seen, span.attributes)
     items, choices = [], []

@@ -5,10 +5,10 @@ from typing import Any
 from ...model.message import Message
 from ...model.span import Attributes, Span
 from ...providers import parts
-from ...providers.loose import as_text, objects
+from ...providers.loose_json import as_text, objects
 from ...providers.parts import Part
 from . import genai
-from .sighting import Memory, Sighting, structured, text_of, unflattened
+from .parsed_span import ParseCache, ParsedSpan, structured, text_of, unflattened
 
 NAME = "openllmetry"
 KINDS = {"chat": "model", "completion": "model", "embedding": "embedding"}
@@ -18,8 +18,8 @@ _BLOCKS = ("text", "input_text", "output_text", "image", "image_url", "tool_use"
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 
 
-def read(kind: str, span: Span, memory: Memory) -> Sighting:
-    seen, attributes = Sighting(kind, span, NAME), span.attributes
+def read(kind: str, span: Span, memory: ParseCache) -> ParsedSpan:
+    seen, attributes = ParsedSpan(kind, span, NAME), span.attributes
     if kind == "model":
         _read_call(seen, attributes, memory)
         return seen
@@ -31,7 +31,7 @@ def read(kind: str, span: Span, memory: Memory) -> Sighting:
     return seen
 
 
-def _read_call(seen: Sighting, attributes: Attributes, memory: Memory) -> None:
+def _read_call(seen: ParsedSpan, attributes: Attributes, memory: ParseCache) -> None:
     genai.describe_call(seen, attributes)
     prompt = unflattened(attributes, "gen_ai.prompt.")
     if prompt:
@@ -59,7 +59,7 @@ def _turn(fields: dict[str, Any]) -> list[Message]:
     return parts.turn(_ROLES.get(role, role), _parts(fields, None))
 
 
-def _parts(fields: dict[str, Any], seen: Sighting | None) -> list[Part]:
+def _parts(fields: dict[str, Any], seen: ParsedSpan | None) -> list[Part]:
     content = fields.get("content")
     blocks = objects(structured(content)) if not seen else []
     if blocks and all(block.get("type") in _BLOCKS for block in blocks):

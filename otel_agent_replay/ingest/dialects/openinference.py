@@ -6,10 +6,21 @@ from ... import providers
 from ...model.message import Message
 from ...model.span import Attributes, Span
 from ...providers import parts
-from ...providers.loose import as_list, as_object, as_text, objects, without
+from ...providers.loose_json import as_list, as_object, as_text, objects, without
 from ...providers.parts import Part
 from . import genai
-from .sighting import CUT, FOLDED, HIDDEN, OFF, Memory, Sighting, count_of, structured, text_of, unflattened
+from .parsed_span import (
+    CUT,
+    FOLDED,
+    HIDDEN,
+    OFF,
+    ParseCache,
+    ParsedSpan,
+    count_of,
+    structured,
+    text_of,
+    unflattened,
+)
 
 NAME = "openinference"
 KINDS = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval", "EMBEDDING": "embedding", "AGENT": "agent"}
@@ -24,8 +35,8 @@ _ROLES = {
 _NO_SETTINGS = ("model", "model_name", "tools", "functions", "id", "created_at", "instructions", "_type")
 
 
-def read(kind: str, span: Span, memory: Memory) -> Sighting:
-    seen, attributes = Sighting(kind, span, NAME), span.attributes
+def read(kind: str, span: Span, memory: ParseCache) -> ParsedSpan:
+    seen, attributes = ParsedSpan(kind, span, NAME), span.attributes
     given, result = (
         None if value == HIDDEN else value for value in map(attributes.get, ("input.value", "output.value"))
     )
@@ -50,7 +61,7 @@ def read(kind: str, span: Span, memory: Memory) -> Sighting:
     return seen
 
 
-def _read_call(seen: Sighting, attributes: Attributes, memory: Memory) -> None:
+def _read_call(seen: ParsedSpan, attributes: Attributes, memory: ParseCache) -> None:
     asked, answered = (_json(seen, attributes, side) for side in ("input", "output"))
     settings = as_object(structured(attributes.get("llm.invocation_parameters")))
     echoed = "created_at" in settings  # they were copied from the response
@@ -80,14 +91,14 @@ def _read_call(seen: Sighting, attributes: Attributes, memory: Memory) -> None:
         seen.tools = memory.tools(tools, lambda: genai.tool_definitions(tools)) or None
 
 
-def _json(seen: Sighting, attributes: Attributes, side: str) -> Any:
+def _json(seen: ParsedSpan, attributes: Attributes, side: str) -> Any:
     value = attributes.get(f"{side}.value")
     return (
         seen.parse(value) if attributes.get(f"{side}.mime_type") == "application/json" else structured(value)
     )
 
 
-def _read_request(seen: Sighting, body: dict[str, Any], memory: Memory) -> None:
+def _read_request(seen: ParsedSpan, body: dict[str, Any], memory: ParseCache) -> None:
     messages = as_list(body.get("messages"))
     if not isinstance(body.get("model"), str):
         return
@@ -106,7 +117,7 @@ def _read_request(seen: Sighting, body: dict[str, Any], memory: Memory) -> None:
     seen.input = memory.history(name, protocol.history(body), protocol.messages)
 
 
-def _read_response(seen: Sighting, body: dict[str, Any], text: str) -> None:
+def _read_response(seen: ParsedSpan, body: dict[str, Any], text: str) -> None:
     if len(as_list(body.get("automatic_function_calling_history"))) > 1:
         seen.losses.add(FOLDED)
     if "generations" in body:  # LangChain's
@@ -134,7 +145,7 @@ def _read_response(seen: Sighting, body: dict[str, Any], text: str) -> None:
                 seen.spellings[as_text(call.get("id"))] = spelled
 
 
-def _read_flat_input(seen: Sighting, attributes: Attributes, memory: Memory) -> None:
+def _read_flat_input(seen: ParsedSpan, attributes: Attributes, memory: ParseCache) -> None:
     flat = unflattened(attributes, "llm.input_messages.")
     items = list(flat.values())
     if not items and (prompts := as_list(attributes.get("llm.prompts"))):
@@ -159,7 +170,7 @@ def _read_flat_input(seen: Sighting, attributes: Attributes, memory: Memory) -> 
     seen.input = memory.history(NAME, items, _turn)
 
 
-def _read_flat_output(seen: Sighting, attributes: Attributes) -> None:
+def _read_flat_output(seen: ParsedSpan, attributes: Attributes) -> None:
     """One answer may be spread over several messages."""
     answers = list(unflattened(attributes, "llm.output_messages.").values())
     found = [part for fields in answers for part in _parts(fields, seen)]
@@ -188,7 +199,7 @@ def _turn(fields: dict[str, Any]) -> list[Message]:
     return parts.turn(_ROLES.get(role, role), found)
 
 
-def _parts(fields: dict[str, Any], seen: Sighting | None) -> list[Part]:
+def _parts(fields: dict[str, Any], seen: ParsedSpan | None) -> list[Part]:
     found = []
     for block in unflattened(fields, "message.contents.").values():
         text, kind = block.get("message_content.text"), block.get("message_content.type")

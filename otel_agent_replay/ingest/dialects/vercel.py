@@ -5,9 +5,9 @@ from typing import Any
 from ...model.message import Message
 from ...model.span import Span
 from ...providers import parts
-from ...providers.loose import as_object, objects
+from ...providers.loose_json import as_object, objects
 from . import genai
-from .sighting import Memory, Sighting, count_of, structured, text_of
+from .parsed_span import ParseCache, ParsedSpan, count_of, structured, text_of
 
 NAME = "vercel-ai"
 
@@ -20,8 +20,8 @@ def kind_of(operation: str) -> str:
     return "tool" if operation == "ai.toolCall" else "agent"
 
 
-def read(kind: str, span: Span, memory: Memory) -> Sighting:
-    seen, attributes = Sighting(kind, span, NAME), span.attributes
+def read(kind: str, span: Span, memory: ParseCache) -> ParsedSpan:
+    seen, attributes = ParsedSpan(kind, span, NAME), span.attributes
     if kind == "model":
         _read_call(seen, memory)
     elif kind == "tool":
@@ -35,7 +35,7 @@ def read(kind: str, span: Span, memory: Memory) -> Sighting:
     return seen
 
 
-def _read_call(seen: Sighting, memory: Memory) -> None:
+def _read_call(seen: ParsedSpan, memory: ParseCache) -> None:
     attributes = seen.span.attributes
     genai.describe_call(seen, attributes)
     seen.name = text_of(attributes, "ai.model.id") or seen.name

@@ -7,11 +7,11 @@ from ...config.limits import SUB_AGENT_DEPTH
 from ...errors import AgentReplayError
 from ...model.run import Step
 from ...providers import parts
-from ...providers.loose import Object, as_object, as_text, objects
+from ...providers.loose_json import Object, as_object, as_text, objects
 from ...providers.openai_chat import tool_definition
 from .numbers import amount, as_count
-from .session import Session, Thread
-from .source import Source
+from .session import LogSession, Thread
+from .source import LogSource
 from .turns import text_of
 
 NAME = "ATIF"
@@ -25,12 +25,12 @@ def recognises(record: Object) -> bool:
     )
 
 
-def read(records: Iterator[Object], source: Source) -> list[Session]:
+def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
     sessions = []
 
     def take(document: Object) -> None:
         agent, steps = as_object(document.get("agent")), objects(document["steps"])
-        session = Session(source, "atif", as_text(agent.get("name")) or None)
+        session = LogSession(source, "atif", as_text(agent.get("name")) or None)
         session.run.session_id = as_text(document.get("session_id")) or None
         session.run.release = as_text(agent.get("version")) or None
         # Producers reuse session ids, so the first answer counts too.
@@ -46,7 +46,7 @@ def read(records: Iterator[Object], source: Source) -> list[Session]:
 
 
 class _Trajectory:
-    def __init__(self, session: Session, thread: Thread, file: Source, depth: int) -> None:
+    def __init__(self, session: LogSession, thread: Thread, file: LogSource, depth: int) -> None:
         self._session, self._thread, self._file, self._depth = session, thread, file, depth
         self._embedded: dict[str, Object] = {}
         self._tools: list[Object] | None = None
@@ -68,7 +68,7 @@ class _Trajectory:
         for child in self._embedded.values():
             self._descend(next(reversed(self._session.steps), None), self._file, child)
 
-    def _follow(self, name: object) -> tuple[Source, Object | None]:
+    def _follow(self, name: object) -> tuple[LogSource, Object | None]:
         if not as_text(name):
             return self._file, None
         with suppress(AgentReplayError):
@@ -81,7 +81,7 @@ class _Trajectory:
         )
         return self._file, None
 
-    def _descend(self, parent: Step | None, file: Source, document: Object) -> None:
+    def _descend(self, parent: Step | None, file: LogSource, document: Object) -> None:
         if self._depth < SUB_AGENT_DEPTH:
             _Trajectory(self._session, Thread(parent), file, self._depth + 1).read(document)
         else:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from ...model.run import Step
 from ...providers import parts
-from ...providers.loose import Object, as_object, as_text
+from ...providers.loose_json import Object, as_object, as_text
 from .edits import from_hunks
 from .numbers import as_count
-from .session import Session, Thread, failure
-from .source import Source
+from .session import LogSession, Thread, failure
+from .source import LogSource
 from .turns import text_of
 
 NAME = "Claude Code"
@@ -48,7 +48,7 @@ def recognises(record: Object) -> bool:
     return _BOOKKEEPING.get(kind) in record or ("sessionId" in record and "parentUuid" in record)
 
 
-def read(records: Iterator[Object], source: Source) -> list[Session]:
+def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
     reader = _Reader(source)
     source.feed(records, reader.take)
     if not reader.session.identity:
@@ -60,8 +60,8 @@ def read(records: Iterator[Object], source: Source) -> list[Session]:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
-        self.session = Session(source, "claude-code")
+    def __init__(self, source: LogSource) -> None:
+        self.session = LogSession(source, "claude-code")
         self._answers: dict[str, Step] = {}  # by message id: one answer takes a line for each block
         self._calls: dict[str, tuple[Step, Thread]] = {}  # those with no result yet
         self._seen: set[str] = set()  # a resumed session may repeat lines

@@ -10,12 +10,12 @@ from typing import Any
 from ...errors import AgentReplayError
 from ...model.run import Step
 from ...providers import parts
-from ...providers.loose import Object, as_list, as_object, as_text, objects, parsed
+from ...providers.loose_json import Object, as_list, as_object, as_text, objects, parsed
 from ...providers.openai_responses import OpenAIResponses
 from . import verifications
 from .numbers import as_count
-from .session import Session, Thread, failure
-from .source import Source
+from .session import LogSession, Thread, failure
+from .source import LogSource
 from .turns import text_of
 
 NAME = "Codex CLI"
@@ -51,8 +51,8 @@ def recognises(record: Object) -> bool:
     return record.get("record_type") == "state" or {"id", "timestamp", "instructions"} <= record.keys()
 
 
-def read(records: Iterator[Object], source: Source) -> list[Session]:
-    session = Session(source, "codex")
+def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+    session = LogSession(source, "codex")
     reader = _Reader(session, session.main)
     source.feed(records, reader.take)
     meta = reader.meta
@@ -65,7 +65,7 @@ def read(records: Iterator[Object], source: Source) -> list[Session]:
     return [session]
 
 
-def _read_subagents(first: "_Reader", source: Source) -> None:
+def _read_subagents(first: "_Reader", source: LogSource) -> None:
     """Those in the log's own folder. One that began on a later day is a run of its own."""
     session, folder = first.session, os.path.dirname(os.path.realpath(source.path))
     children: dict[str, list[tuple[str, Object]]] = {}
@@ -73,7 +73,7 @@ def _read_subagents(first: "_Reader", source: Source) -> None:
         path = os.path.join(folder, name)
         with suppress(AgentReplayError):
             if os.path.isfile(path) and not os.path.islink(path):
-                meta = as_object(next(Source(path).records(), {}).get("payload"))
+                meta = as_object(next(LogSource(path).records(), {}).get("payload"))
                 spawn = as_object(
                     as_object(as_object(meta.get("source")).get("subagent")).get("thread_spawn")
                 )
@@ -96,7 +96,7 @@ def _counts(usage: object) -> dict[str, int]:
 
 
 class _Reader:
-    def __init__(self, session: Session, thread: Thread) -> None:
+    def __init__(self, session: LogSession, thread: Thread) -> None:
         self.session, self.thread = session, thread
         self.meta: Object = {}
         self.first: Object | None = None

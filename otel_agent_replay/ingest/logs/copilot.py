@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from ...model.run import Step
 from ...providers import parts
-from ...providers.loose import Object, as_object, as_text, objects
+from ...providers.loose_json import Object, as_object, as_text, objects
 from .numbers import as_count
-from .session import Session, Thread, failure
-from .source import Source
+from .session import LogSession, Thread, failure
+from .source import LogSource
 from .turns import text_of
 
 NAME = "Copilot CLI"
@@ -22,7 +22,7 @@ def recognises(record: Object) -> bool:
     return bool(_EVENT.fullmatch(as_text(record.get("type")))) and isinstance(record.get("data"), dict)
 
 
-def read(records: Iterator[Object], source: Source) -> list[Session]:
+def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
     reader = _Reader(source)
     source.feed(records, reader.take)
     if reader.unmetered:
@@ -34,8 +34,8 @@ def read(records: Iterator[Object], source: Source) -> list[Session]:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
-        self.session = Session(source, "copilot")
+    def __init__(self, source: LogSource) -> None:
+        self.session = LogSession(source, "copilot")
         self.unmetered = 0  # calls since the last totals
         self._threads: dict[str, Thread] = {}
         self._answers: dict[int, Step] = {}  # by the hash of a call's id, which is very long

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...model.run import Step
-from ...providers.loose import Object, as_text, objects
+from ...providers.loose_json import Object, as_text, objects
 
 _EDITOR = re.compile("edit|write|create|replace|insert", re.IGNORECASE)
 _PATCHER = re.compile("patch|shell|bash|exec", re.IGNORECASE)

@@ -6,28 +6,28 @@ from itertools import chain, islice
 from typing import Protocol
 
 from ...config.limits import UNKNOWN_RECORDS
-from ...providers.loose import Object
+from ...providers.loose_json import Object
 from . import atif, claude_code, codex, copilot, ltf, message_lists
-from .session import Session
-from .source import Damaged, Source, Unreadable
+from .session import LogSession
+from .source import DamagedLog, LogSource, UnreadableLog
 
 _OTLP = frozenset(["resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs"])
 _LIKE_A_LOG = re.compile(r'"(role|schema_version|sessionId|ltf_version|payload)"\s*:')
 
 
-class Format(Protocol):
+class LogFormat(Protocol):
     NAME: str
 
     def recognises(self, record: Object) -> bool:
         """Whether this record shows that its file has this format."""
 
-    def read(self, records: Iterator[Object], source: Source) -> list[Session]: ...
+    def read(self, records: Iterator[Object], source: LogSource) -> list[LogSession]: ...
 
 
-FORMATS: list[Format] = [claude_code, codex, copilot, ltf, atif, message_lists]
+FORMATS: list[LogFormat] = [claude_code, codex, copilot, ltf, atif, message_lists]
 
 
-def read(source: Source) -> list[Session] | None:
+def read(source: LogSource) -> list[LogSession] | None:
     """None if the file has none of the formats."""
     records = source.records()
     try:
@@ -36,10 +36,10 @@ def read(source: Source) -> list[Session] | None:
                 break
             if found := next((each for each in FORMATS if each.recognises(record)), None):
                 return found.read(chain([record], records), source)
-    except Damaged as error:
+    except DamagedLog as error:
         if _LIKE_A_LOG.search(error.head) and "resourceSpans" not in error.head:
             raise
-    except Unreadable:
+    except UnreadableLog:
         if source.count or ".jsonl" in source.path:
             raise
     return None

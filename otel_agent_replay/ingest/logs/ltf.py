@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...model.run import Failure, Step
-from ...providers.loose import Object, as_list, as_object, as_text
+from ...providers.loose_json import Object, as_list, as_object, as_text
 from .numbers import amount, as_count
-from .session import Session, failure
-from .source import Source
+from .session import LogSession, failure
+from .source import LogSource
 
 NAME = "LTF"
 
@@ -18,8 +18,8 @@ def recognises(record: Object) -> bool:
     return "ltf_version" in record or ("loop_id" in record and ("phase" in record or "type" in record))
 
 
-def read(records: Iterator[Object], source: Source) -> list[Session]:
-    loops: dict[str, Session] = {}
+def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+    loops: dict[str, LogSession] = {}
     summaries: dict[str, Object] = {}
 
     def take(record: Object) -> None:
@@ -28,7 +28,7 @@ def read(records: Iterator[Object], source: Source) -> list[Session]:
             return
         key = str(record.get("loop_id", ""))
         if key not in loops:
-            loops[key] = Session(source, "ltf", "loop")
+            loops[key] = LogSession(source, "ltf", "loop")
             loops[key].identity = [key, record.get("timestamp") or record.get("started_at") or record]
         session = loops[key]
         session.run.session_id = session.run.session_id or as_text(record.get("session_id")) or None
@@ -47,7 +47,7 @@ def read(records: Iterator[Object], source: Source) -> list[Session]:
     return list(loops.values())
 
 
-def _note_aims(session: Session, record: Object) -> None:
+def _note_aims(session: LogSession, record: Object) -> None:
     for said in record, as_object(record.get("metadata")), as_object(record.get("config")):
         session.run.goal = session.run.goal or as_text(said.get("goal") or said.get("task")) or None
         session.run.budget_usd = (
@@ -55,7 +55,7 @@ def _note_aims(session: Session, record: Object) -> None:
         )
 
 
-def _event(session: Session, record: Object) -> None:
+def _event(session: LogSession, record: Object) -> None:
     phase, run, thread = record["phase"], session.run, session.main
     action, result = _fields(record.get("action"), "detail"), _fields(record.get("result"), "status")
     agent, metadata = _fields(record.get("agent"), "name"), as_object(record.get("metadata"))
@@ -93,7 +93,7 @@ def _event(session: Session, record: Object) -> None:
         run.cost_usd = round((run.cost_usd or 0) + cost, 12)
 
 
-def _action(session: Session, asker: Step | None, record: Object, action: Object, result: Object) -> Step:
+def _action(session: LogSession, asker: Step | None, record: Object, action: Object, result: Object) -> Step:
     check = as_object(record.get("verification"))
     arguments = {key: value for key, value in action.items() if key != "type"}
     if record["phase"] == "verify" and (command := check.get("command") or arguments.pop("target", None)):
@@ -120,7 +120,7 @@ def _action(session: Session, asker: Step | None, record: Object, action: Object
     return step
 
 
-def _conclude(session: Session, summary: Object) -> None:
+def _conclude(session: LogSession, summary: Object) -> None:
     """A summary's totals stand only where the events have none."""
     run = session.run
     run.ending = as_text(summary.get("termination_reason")) or run.ending

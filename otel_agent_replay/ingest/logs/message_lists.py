@@ -9,14 +9,14 @@ from ...model.message import Message
 from ...model.run import Step
 from ...providers import parts
 from ...providers.anthropic_messages import AnthropicMessages
-from ...providers.loose import Object, as_object, as_text, objects, parsed, total
+from ...providers.loose_json import Object, as_object, as_text, objects, parsed, total
 from ...providers.openai_chat import OpenAIChat
 from ...providers.openai_responses import OpenAIResponses
 from ...providers.protocol import WireProtocol
 from ...wire.parts import digest
 from .numbers import as_count
-from .session import Session, failure
-from .source import Source
+from .session import LogSession, failure
+from .source import LogSource
 from .turns import text_of
 
 NAME = "a list of OpenAI or Anthropic messages"
@@ -31,7 +31,7 @@ def recognises(record: Object) -> bool:
     return _is_message(record) or bool(_messages_in(record))
 
 
-def read(records: Iterator[Object], source: Source) -> list[Session]:
+def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
     """Each list is a session, and so are messages that have a line each."""
     sessions, loose = [], []
 
@@ -67,8 +67,8 @@ def _protocol(items: list[Object], request: Object) -> WireProtocol:
 
 
 class _Reader:
-    def __init__(self, source: Source, request: Object, items: list[Object]) -> None:
-        self.session = session = Session(source, "messages", "chat")
+    def __init__(self, source: LogSource, request: Object, items: list[Object]) -> None:
+        self.session = session = LogSession(source, "messages", "chat")
         protocol = _protocol(items, request)
         session.identity, session.cumulative = [digest(json.dumps([request, items], sort_keys=True))], True
         session.main.model = as_text(request.get("model")) or session.main.model

@@ -8,10 +8,10 @@ from typing import Any
 
 from ...model.message import Message
 from ...model.run import Failure, Run, Step, replay_id
-from ...providers.loose import Object, as_text
+from ...providers.loose_json import Object, as_text
 from ...wire.parts import digest
 from . import edits, lean, verifications
-from .source import Source
+from .source import LogSource
 from .turns import answer_of, messages_of
 
 _ERROR_CHARACTERS = 1000
@@ -38,10 +38,10 @@ class Log:
     cumulative: bool  # each call was sent the whole conversation so far
 
 
-class Session:
+class LogSession:
     """Until `finish`, a model step holds the items that `turns` makes messages of."""
 
-    def __init__(self, source: Source, form: str, agent: str | None = None) -> None:
+    def __init__(self, source: LogSource, form: str, agent: str | None = None) -> None:
         self.source = source
         self.run = Run("", "", agent or form, form, source.modified(), "unknown", "view-only")
         self.identity: list[Any] = []  # what stays the same as the file grows, and no other session has

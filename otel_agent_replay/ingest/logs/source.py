@@ -18,7 +18,7 @@ from msgspec.json import decode
 
 from ...config import limits
 from ...errors import AgentReplayError
-from ...providers.loose import Object
+from ...providers.loose_json import Object
 
 Progress = Callable[[str, int, int], None]
 """Given a file's path, the bytes read so far, and its size."""
@@ -37,11 +37,11 @@ _OPENING = re.compile(rb'\{|\[|\[\s*[\[{].*,|\{\s*"\w+":\s*\[')
 _BROKEN = object()
 
 
-class Unreadable(AgentReplayError):
+class UnreadableLog(AgentReplayError):
     """It cannot be opened or inflated."""
 
 
-class Damaged(AgentReplayError):
+class DamagedLog(AgentReplayError):
     """A JSON document that does not parse, and so may be anything."""
 
     def __init__(self, message: str, head: str) -> None:
@@ -50,7 +50,7 @@ class Damaged(AgentReplayError):
 
 
 @dataclass(slots=True)
-class Source:
+class LogSource:
     path: str
     lean: bool = False  # see `lean.py`
     progress: Progress | None = None
@@ -59,12 +59,12 @@ class Source:
     count: int = 0  # of records
     skipped: list[int] = field(default_factory=list)  # the numbers of corrupt lines
     problems: list[str] = field(default_factory=list)
-    others: list["Source"] = field(default_factory=list)  # the files that were read as part of this one
+    others: list["LogSource"] = field(default_factory=list)  # the files that were read as part of this one
 
     def modified(self) -> datetime:
         return datetime.fromtimestamp(int(os.path.getmtime(self.path)), UTC)
 
-    def beside(self, name: str, within: "Source | None" = None) -> "Source | None":
+    def beside(self, name: str, within: "LogSource | None" = None) -> "LogSource | None":
         """A file that the log names. Never one outside its folder, through a link or not, nor one twice."""
         folder = os.path.dirname(os.path.realpath(self.path))
         try:
@@ -77,7 +77,7 @@ class Source:
             return None
         if path == os.path.realpath(self.path) or any(other.path == path for other in self.others):
             return None
-        self.others.append(other := Source(path, progress=self.progress))
+        self.others.append(other := LogSource(path, progress=self.progress))
         return other
 
     def feed(self, records: Iterable[Object], take: Callable[[Object], None]) -> None:
@@ -153,7 +153,7 @@ class Source:
                         f"is damaged or cut short from line {self.line}, and the rest is left out."
                     )
                     return
-                raise Damaged(
+                raise DamagedLog(
                     f"{self.path} is damaged or cut short ({error}). Copy it again, or wait until it has "
                     "been written.",
                     text[:_BUFFER_BYTES],
@@ -167,7 +167,9 @@ class Source:
                 yield self._watched(_as_utf8_lines(_inflated(cast(io.BufferedReader, raw))), raw)
         except (OSError, EOFError, zlib.error) as error:
             cause = getattr(error, "strerror", None) or error
-            raise Unreadable(f"{self.path} cannot be read ({cause}). Check it, or copy it again.") from None
+            raise UnreadableLog(
+                f"{self.path} cannot be read ({cause}). Check it, or copy it again."
+            ) from None
 
     def _watched(self, lines: Iterator[bytes], raw: IO[bytes]) -> Iterator[bytes]:
         size = os.fstat(raw.fileno()).st_size

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...model.message import Message
 from ...model.run import Step
-from ...providers.loose import as_text
+from ...providers.loose_json import as_text
 
 
 def messages_of(items: Iterable[Any]) -> list[Message]:

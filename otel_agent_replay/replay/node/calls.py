@@ -4,12 +4,12 @@ from typing import Any
 
 from ... import providers
 from ...hooks.http import model_call
-from ...hooks.session import Call, Returns, Scope, contained
+from ...hooks.session import Call, ReturnType, Scope, contained
 from ...model.effect import Effect, Site
 from ..answers import MatchedCall
 from .channel import unpacked
 
-_UNTYPED = Returns(Any, {}, "", 0)
+_UNTYPED = ReturnType(Any, {}, "", 0)
 
 
 def site_of(data: dict[str, Any] | None) -> Site | None:

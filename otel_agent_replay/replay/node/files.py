@@ -7,7 +7,7 @@ from typing import Any
 from ..overlay import Overlay
 
 
-class Files:
+class NodeFiles:
     def __init__(self, overlay: Overlay) -> None:
         self._overlay = overlay
 

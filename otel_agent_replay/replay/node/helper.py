@@ -7,19 +7,19 @@ from typing import Any
 
 from ... import config
 from ...hooks.lanes import Lane, in_lane
-from ...hooks.session import MISSING, Call, Entry, Scope, ToolFrame, within
+from ...hooks.session import MISSING, Call, RunEntry, Scope, ToolFrame, within
 from ...model.verdict import Divergence
-from ...record.scrubbing import ForeignError
+from ...record.redaction import ForeignError
 from ...wire import spool
 from ...wire.handover import Handover
-from ..answers import Answer, MatchedCall
+from ..answers import MatchedCall, RecordedAnswer
 from ..overlay import Overlay
-from ..parking import Parked
-from ..plan import Plan, Report
+from ..parked_program import ParkedProgram
+from ..plan import Plan, ReportFile
 from ..replayer import Replayer
 from .calls import RemoteCall, effect_of, site_of
 from .channel import Channel, unpacked
-from .files import Files
+from .files import NodeFiles
 from .probes import Probes
 from .session import NodeReplay, NotNow
 
@@ -36,7 +36,7 @@ def serve(channel: Channel, scratch: str) -> None:
             return
         os.environ.clear()
         os.environ.update(process["environment"])
-        helper = Helper(NodeReplay(channel, Handover(**process["handover"]), process))
+        helper = NodeHelper(NodeReplay(channel, Handover(**process["handover"]), process))
         channel.send(value=helper.welcome())
         for method, arguments, awaits in messages:
             helper.replay.is_asking = awaits
@@ -53,22 +53,22 @@ def serve(channel: Channel, scratch: str) -> None:
 def _serve_a_thread(channel: Channel, scratch: str, pid: int) -> None:
     """A worker thread has no hooks, so it gets the overlay and no answers."""
     plan = Plan.load(scratch)
-    files = Files(Overlay(scratch, spool.folder(config.home()), plan.temporary_folder))
+    files = NodeFiles(Overlay(scratch, spool.folder(config.home()), plan.temporary_folder))
     channel.send(value=None)
     for method, arguments, _ in channel.messages():
         if method != "files":
             action = f"{arguments['action']} from a worker thread"
             divergence = Divergence("blocked", _REFUSED.format(action), actual=action)
-            Report(scratch).add("divergence", asdict(divergence) | {"trace_id": plan.target})
+            ReportFile(scratch).add("divergence", asdict(divergence) | {"trace_id": plan.target})
             os.kill(pid, signal.SIGKILL)
             return
         channel.send(value=files.do(**arguments))
 
 
-class Helper:
+class NodeHelper:
     def __init__(self, replay: NodeReplay) -> None:
         self.replay, self._probes = replay, Probes(replay.plan.policy, replay.report)
-        self._files = Files(replay.overlay)
+        self._files = NodeFiles(replay.overlay)
         self._runs: list[Replayer] = [replay.top]
         self._calls: list[RemoteCall] = []
         self._errors: dict[int, ForeignError] = {}
@@ -96,7 +96,7 @@ class Helper:
 
     def begin(self, effect: dict[str, Any]) -> dict[str, Any]:
         self._calls.append(remote := RemoteCall(self._scope, effect_of(effect)))
-        if isinstance(remote.call, Parked):
+        if isinstance(remote.call, ParkedProgram):
             return {"id": len(self._calls) - 1, "parked": True}
         return {"id": len(self._calls) - 1} | remote.described()
 
@@ -121,7 +121,7 @@ class Helper:
 
     def stall(self, call: int, is_over: bool) -> float:
         """Gives the seconds after which it `is_over`."""
-        if isinstance(parked := self._calls[call].call, Parked):
+        if isinstance(parked := self._calls[call].call, ParkedProgram):
             return parked.patience()
         if is_over:
             self._answer(call).never_interrupted()
@@ -213,7 +213,7 @@ class Helper:
             self._run.refuse("wait for a connection", advice)
 
     def enter(self, entry: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
-        begun = Entry(entry["kind"], entry["name"], entry["data"])
+        begun = RunEntry(entry["kind"], entry["name"], entry["data"])
         if (run := self.replay.hosting.enter(begun, labels)) is not self.replay.top:
             self._runs.append(run)
         return {"run": self._runs.index(run), "traceId": run.trace_id, "data": begun.decoder and begun.data}
@@ -226,9 +226,9 @@ class Helper:
         else:
             run.end(raised, {"exit_code": exit_code} if exit_code else None)
 
-    def _answer(self, call: int) -> Answer:
+    def _answer(self, call: int) -> RecordedAnswer:
         answer = self._calls[call].call.answer
-        assert isinstance(answer, Answer)
+        assert isinstance(answer, RecordedAnswer)
         return answer
 
     def _error(self, data: dict[str, Any] | None) -> ForeignError | None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ..plan import Report
-from ..policy import Policy
+from ..plan import ReportFile
+from ..policy import AttemptRules
 
 MARK = "/*@probe*/"
 """Around each thing that is put into the source, so that a line can be read as it was."""
@@ -31,8 +31,8 @@ def stack_frames(stack: str) -> Iterator[StackFrame]:
 
 
 class Probes:
-    def __init__(self, policy: Policy | None, report: Report) -> None:
-        self._policy, self._report = policy or Policy(), report
+    def __init__(self, policy: AttemptRules | None, report: ReportFile) -> None:
+        self._policy, self._report = policy or AttemptRules(), report
         self._reported: set[tuple[object, ...]] = set()
         for path, content in self._policy.supplied.items():
             lines = _INSERTED.sub("", (content or b"").decode(errors="replace")).splitlines(keepends=True)

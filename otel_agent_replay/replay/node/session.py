@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from ...record.commands import redact_command
-from ...record.process import Process
+from ...record.process import RecordedProcess
 from ...wire.handover import Handover
 from ..replayer import Replayer
-from ..session import Replay
+from ..session import ReplayProcess
 from .channel import Channel
 
 
@@ -20,7 +20,7 @@ class NotNow(Exception):
         self.job = job
 
 
-class NodeProcess(Process):
+class NodeProcess(RecordedProcess):
     language = "node"
     error: BaseException | None = None
 
@@ -39,7 +39,7 @@ class NodeProcess(Process):
         """Those of this process are not the agent's."""
 
 
-class NodeReplay(Replay):
+class NodeReplay(ReplayProcess):
     def __init__(self, channel: Channel, handover: Handover, process: dict[str, Any]) -> None:
         self._channel, self._context = channel, process["context"]
         self.is_asking = False  # whether the agent stands still, waiting for a reply
@@ -48,7 +48,7 @@ class NodeReplay(Replay):
         self.at_first_effect()
         self.after_effect()
 
-    def _start_process(self, handover: Handover) -> Process:
+    def _start_process(self, handover: Handover) -> RecordedProcess:
         return NodeProcess(handover, self.plan.first_placeholder, self._context)
 
     def _depart(self, code: int) -> NoReturn:

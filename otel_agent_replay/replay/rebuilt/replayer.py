@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from ...hooks.session import MISSING, Call, Returns, Scope
-from ...hooks.tools import finding
+from ...hooks.session import MISSING, Call, ReturnType, Scope
+from ...hooks.tools import discovery
 from ...hooks.tools.state import is_data
 from ...model.effect import Effect, Outcome
 from ...model.verdict import Divergence
-from ...wire.effects import Recorded
+from ...wire.effects import RecordedEffect
 from ...wire.values import Encoder
-from ..answers import Answer, MatchedCall
+from ..answers import MatchedCall, RecordedAnswer
 from ..compare import Comparer, Difference
 from ..reads import CLOCKS
 from ..replayer import Replayer
-from . import comparing, responses, results
+from . import comparison, responses, results
 
 _UNTRACED = ("approval", "retrieval", "verification")
 _ADVICE = (
@@ -26,7 +26,7 @@ class RebuiltReplayer(Replayer):
     """What the trace does not hold is as it is today: variables, files, random numbers and stdin."""
 
     reads_stdin = True
-    _refused: Recorded | None = None
+    _refused: RecordedEffect | None = None
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
         if effect.kind in _UNTRACED:
@@ -39,13 +39,13 @@ class RebuiltReplayer(Replayer):
         ):
             # A trace shows an SDK's last attempt alone.
             call = MatchedCall(self, self._refused, self.recorder.begin(scope, effect, start_ns))
-            call.answer = Answer(self, call)
+            call.answer = RecordedAnswer(self, call)
             return call
         return super().begin(scope, effect, start_ns)
 
     def difference(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None:
         trial = Comparer(self.replay.bindings.copy(), self.replay.moved)
-        found = comparing.difference(trial, recorded, effect, live=self._is_free())
+        found = comparison.difference(trial, recorded, effect, live=self._is_free())
         if commit and not found:
             self.replay.bindings.update(trial.bindings)
         return found
@@ -53,23 +53,23 @@ class RebuiltReplayer(Replayer):
     def _is_free(self) -> bool:
         return bool(self.onward and self.onward.is_free)
 
-    def answer(self, call: MatchedCall, effect: Effect) -> Answer:
+    def answer(self, call: MatchedCall, effect: Effect) -> RecordedAnswer:
         recorded = call.recorded
         traced = recorded.effect.details["traced"]
         if effect.kind == "model":
             recorded.outcome = responses.outcome(traced, effect)
             self._refused = recorded if traced["error"] else None
-            return Answer(self, call)
+            return RecordedAnswer(self, call)
         if not (traced["known"] or traced["error"]):
             self.diverge_at(recorded, "is not in the trace")
-        if found := comparing.changed_argument(recorded.effect, effect):
+        if found := comparison.changed_argument(recorded.effect, effect):
             self.replay.note(
                 f"{effect.name} was given {found.actual!r} where the model said {found.recorded!r}. "
                 "The trace does not show what it was given then."
             )
         return _ToolAnswer(self, call)
 
-    def finished(self, recorded: Recorded) -> None:
+    def finished(self, recorded: RecordedEffect) -> None:
         super().finished(recorded)
         if recorded is self._refused:
             self.skip_retry_waits()
@@ -89,12 +89,12 @@ class RebuiltReplayer(Replayer):
 
     def at_exit(self) -> None:
         names = {item.effect.name for item in self.matcher.everything() if item.effect.kind == "tool"}
-        self.replay.report.add("functions", [name for name in names if finding.is_watched(name)])
-        self.replay.report.add("built in", [name for name in names if finding.is_built_in(name)])
+        self.replay.report.add("functions", [name for name in names if discovery.is_watched(name)])
+        self.replay.report.add("built in", [name for name in names if discovery.is_built_in(name)])
 
 
-class _ToolAnswer(Answer):
-    def fit(self, returns: Returns) -> None:
+class _ToolAnswer(RecordedAnswer):
+    def fit(self, returns: ReturnType) -> None:
         effect = self._recorded.effect
         traced = effect.details["traced"]
         if error := results.tool_error(traced):

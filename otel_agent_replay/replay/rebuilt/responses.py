@@ -8,7 +8,7 @@ from typing import Any
 
 from ... import providers
 from ...model.effect import Effect, Outcome
-from ...providers import writing
+from ...providers import writers
 from .results import exception
 
 _STATUS = re.compile(
@@ -39,10 +39,10 @@ def outcome(traced: dict[str, Any], effect: Effect) -> Outcome:
     if error and (lost := _without_a_response(error)):
         return Outcome(error=lost)
     if error and not (traced["reply"]["messages"] and not _STATUS.search(error["message"])):
-        response = writing.fail(protocol, *_refusal(error), url=url)
+        response = writers.fail(protocol, *_refusal(error), url=url)
     else:  # an error after part of an answer broke a stream
-        reply = providers.Reply(**traced["reply"], error=error and error["message"])
-        response = writing.respond(protocol, url, effect.request["json"], reply)
+        reply = providers.ModelReply(**traced["reply"], error=error and error["message"])
+        response = writers.respond(protocol, url, effect.request["json"], reply)
     reason = next((known.phrase for known in HTTPStatus if known == response.status), "")
     head = {"status": response.status, "reason": reason, "version": "HTTP/1.1", "headers": response.headers}
     return Outcome(head, None, response.chunks, [0] * (len(response.chunks) + 1))

@@ -13,8 +13,8 @@ from tokenize import TokenError
 from types import SimpleNamespace
 from typing import Any
 
-from ...hooks.session import Returns
-from ...providers.likeness import result_value
+from ...hooks.session import ReturnType
+from ...providers.normal_form import result_value
 
 _RETURNS_TEXT = re.compile(
     r"^\s*return (json\.dumps\(|str\(|f?[\"'].*[\"']$|.*\.(model_dump_json|to_json)\(|.*\.text$)",
@@ -25,7 +25,7 @@ _RETRY = "\n\nFix the errors and try again."
 _CLASS_AND_FIELDS = re.compile(r"\w+\(\w+=.*\)\Z|\w+=.*\Z", re.DOTALL)
 
 
-def readings(traced: dict[str, Any], returns: Returns) -> list[Any]:
+def readings(traced: dict[str, Any], returns: ReturnType) -> list[Any]:
     """What the function may have returned, the likeliest first. Its annotation usually leaves one."""
     kind, sent = _return_type(returns), traced["sent"]
     value = traced["result"]
@@ -48,7 +48,7 @@ def readings(traced: dict[str, Any], returns: Returns) -> list[Any]:
     return [text, value, *inner] if _RETURNS_TEXT.search(_source(returns)) else [value, *inner, text]
 
 
-def as_annotated(value: Any, returns: Returns) -> Any:
+def as_annotated(value: Any, returns: ReturnType) -> Any:
     kind = _return_type(returns)
     if kind is str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -64,7 +64,7 @@ def _value_of(text: str) -> Any:
     return value
 
 
-def _return_type(returns: Returns) -> Any:
+def _return_type(returns: ReturnType) -> Any:
     kind = returns.annotation
     if isinstance(kind, str):
         try:
@@ -78,7 +78,7 @@ def _return_type(returns: Returns) -> Any:
     return Any if kind is object or (is_union and str in options) else kind
 
 
-def _source(returns: Returns) -> str:
+def _source(returns: ReturnType) -> str:
     try:
         return "".join(inspect.getblock(linecache.getlines(returns.file)[returns.line - 1 :]))
     except (TokenError, SyntaxError):

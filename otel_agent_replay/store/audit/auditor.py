@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ...model.run import Run, Step
 from ...model.span import Span
-from .. import rows as stored_rows
-from ..folder import Store, Stored
-from ..version import Version
+from ..segments import rows as stored_rows
+from ..segments.trace_version import TraceVersion
+from ..store import Store, StoredTrace
 from . import digests, marks, steps
-from .log import Log
-from .rows import STORED, Row, retention_of
-from .waiting import overdue_ns
+from .log import AuditLog
+from .rows import STORED, AuditRow, retention_of
+from .unfinished_steps import overdue_ns
 
 _Rows = list[stored_rows.Row]
 
@@ -33,16 +33,21 @@ _NEW = _State()
 class Auditor:
     """Sees the traces of one write. If one of them changes meanwhile, that write does not commit."""
 
-    def __init__(self, store: Store, before: dict[str, Stored]) -> None:
-        self._store, self._before, self._log = store, before, Log(store)
+    def __init__(self, store: Store, before: dict[str, StoredTrace]) -> None:
+        self._store, self._before, self._log = store, before, AuditLog(store)
         self._key = self._log.hashing_key()
         self._retention_of = cache(retention_of)
-        self._rows: list[Row] = []
+        self._rows: list[AuditRow] = []
         self._states: dict[str, _State] = {}
         self._former = self._read_states(before)
 
     def see(
-        self, trace_id: str, version: Version, run: Run | None, spans: list[Span], content: dict[str, _Rows]
+        self,
+        trace_id: str,
+        version: TraceVersion,
+        run: Run | None,
+        spans: list[Span],
+        content: dict[str, _Rows],
     ) -> None:
         """`spans` are those of the whole run, and `content` is what the segment gets for this trace."""
         old = self._state(trace_id)
@@ -68,7 +73,7 @@ class Auditor:
             self._rows.append(
                 shared._replace(event=STORED, run_hash=run_hash, detail=said)
                 if shared
-                else Row(STORED, trace_id=trace_id, run_hash=run_hash, detail=said)
+                else AuditRow(STORED, trace_id=trace_id, run_hash=run_hash, detail=said)
             )
         self._states[trace_id] = state
 
@@ -80,7 +85,9 @@ class Auditor:
             [(trace_id, *state) for trace_id, state in self._states.items()],
         )
 
-    def _see_steps(self, run: Run, shared: Row, trace_ids: list[str], is_overdue: bool) -> tuple[bytes, bool]:
+    def _see_steps(
+        self, run: Run, shared: AuditRow, trace_ids: list[str], is_overdue: bool
+    ) -> tuple[bytes, bool]:
         """Gives the marks of the steps that now have a row, and whether any is left for later."""
         formerly = {self._before[key].entry.run or key for key in trace_ids if key in self._before}
         known = [mark for key in sorted(formerly) for mark in marks.unpacked(self._state(key).marks)]
@@ -120,6 +127,6 @@ class Auditor:
         return {key: _State(*row) for key, *row in self._store.database.rows_for(query, trace_ids)}
 
 
-def _may_change(run: Run, step: Step, row: Row) -> bool:
+def _may_change(run: Run, step: Step, row: AuditRow) -> bool:
     """An approval counts as denied until its tool is seen to run."""
     return row.error_code == "unfinished" or (step.kind == "approval" and step is run.steps[-1])

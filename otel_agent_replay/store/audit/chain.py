@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ...errors import AgentReplayError
 from . import keys, rows
-from .rows import Link, Row
+from .rows import AuditRow, ChainLink
 
 _LISTED = 20
-_TABS = len(Row._fields)
+_TABS = len(AuditRow._fields)
 
 
-class Checkpoint(NamedTuple):
+class AuditCheckpoint(NamedTuple):
     """A signed row's place in the chain, to be kept where the store's owner cannot reach it."""
 
     row: int
@@ -25,7 +25,7 @@ class Checkpoint(NamedTuple):
         return f"agent-replay-checkpoint {rows.VERSION} {' '.join(map(str, self))}"
 
     @classmethod
-    def parsed(cls, text: str, origin: str) -> "Checkpoint":
+    def parsed(cls, text: str, origin: str) -> "AuditCheckpoint":
         found = re.fullmatch(
             rf"agent-replay-checkpoint {rows.VERSION} ([0-9]{{1,18}}) (\S+) (\S+) (\S+)", text
         )
@@ -38,7 +38,7 @@ class Checkpoint(NamedTuple):
 
 
 @dataclass(slots=True)
-class Report:
+class ChainReport:
     first_row: int = 0
     last_row: int = 0
     public_key: str = ""
@@ -57,13 +57,15 @@ class Report:
 class Chain:
     """Pass every link through `follow`, then call `finish`."""
 
-    def __init__(self, report: Report, public_keys: Iterable[str], checkpoint: Checkpoint | None) -> None:
+    def __init__(
+        self, report: ChainReport, public_keys: Iterable[str], checkpoint: AuditCheckpoint | None
+    ) -> None:
         self._report, self._checkpoint = report, checkpoint
         self._awaited = {*public_keys, *([checkpoint.public_key] if checkpoint else [])}
         self.hash, self._signed, self._successor = rows.START, 0, ""
         self._start, self._has_expired = "", False
 
-    def follow(self, links: Iterable[Link]) -> Iterator[Link]:
+    def follow(self, links: Iterable[ChainLink]) -> Iterator[ChainLink]:
         """Gives back those that are in the shape of a row."""
         report, checkpoint = self._report, self._checkpoint
         for link in links:
@@ -112,13 +114,13 @@ class Chain:
                 "The checkpoint's row has expired, so only its key was checked. Use a newer one."
             )
 
-    def _begin(self, link: Link) -> None:
+    def _begin(self, link: ChainLink) -> None:
         self._report.first_row = max(link.number, 1)
         if link.number > 1:
             self._report.last_row = self._signed = link.number - 1
             self.hash, self._start = link.previous, expiry_text(link.number - 1, link.previous)
 
-    def _check_signature(self, link: Link) -> None:
+    def _check_signature(self, link: ChainLink) -> None:
         report, which = self._report, _span(min(self._signed + 1, link.number), link.number)
         if not keys.is_signed(link.public_key, link.number, link.hash, link.signature):
             report.add(f"The signature of {which} is wrong: a row there was changed, removed or moved.")
@@ -129,7 +131,7 @@ class Chain:
             self._awaited.discard(link.public_key)
         self._signed, self._successor = link.number, ""
 
-    def _heed(self, row: Row) -> None:
+    def _heed(self, row: AuditRow) -> None:
         if row.event == rows.KEY_CHANGED and self._signed == self._report.last_row:
             self._successor = row.detail
         self._has_expired |= row.event == rows.EXPIRED and row.detail == self._start

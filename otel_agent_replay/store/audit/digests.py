@@ -9,9 +9,9 @@ from operator import itemgetter
 from typing import Any
 
 from ...ingest import quick_json
-from .. import segments, tables
 from ..layout import Layout
-from ..rows import Row
+from ..segments import parquet, tables
+from ..segments.rows import Row
 
 DERIVED = ("runs", "steps", "messages")
 
@@ -93,12 +93,12 @@ def in_file(layout: Layout, table: str, segment: str) -> Iterator[tuple[str, byt
     """Of each trace in turn. A trace whose rows do not lie together comes more than once."""
 
     def every_row() -> Iterator[Row]:
-        for number in range(len(segments.group_sizes(layout, table, segment))):
-            for part in segments.read_group(layout, table, segment, number).to_batches(_ROWS_AT_ONCE):
+        for number in range(len(parquet.group_sizes(layout, table, segment))):
+            for part in parquet.read_group(layout, table, segment, number).to_batches(_ROWS_AT_ONCE):
                 yield from part.to_pylist()
 
-    with segments.blaming(layout.file(table, segment), table):
-        if set(segments.read(layout, table, segment, ["segment"]).column(0).unique().to_pylist()) - {segment}:
+    with parquet.blaming(layout.file(table, segment), table):
+        if set(parquet.read(layout, table, segment, ["segment"]).column(0).unique().to_pylist()) - {segment}:
             raise ValueError("it has rows that name another segment, which hides them from SQL")
         for trace_id, rows in groupby(every_row(), itemgetter("trace_id")):
             yield str(trace_id), of_rows(table, rows)

@@ -6,12 +6,12 @@ import time
 from ... import config
 from ...errors import AgentReplayError
 from ...model.run import moment
-from ..folder import Store
+from ..store import Store
 from . import rows
-from .acting import actor
-from .chain import Chain, Report, expiry_text
-from .log import Log
-from .rows import Link, Row
+from .chain import Chain, ChainReport, expiry_text
+from .log import AuditLog
+from .rows import AuditRow, ChainLink
+from .user_actions import actor
 
 _ROWS_AT_ONCE = 20_000
 
@@ -20,19 +20,19 @@ def expire(store: Store) -> None:
     if (days := config.audit_retention_days() or math.inf) == math.inf:
         return
     before = rows.time_text(moment(max(time.time_ns() - int(days * 86_400e9), 0)))
-    key = Log(store).head().public_key
+    key = AuditLog(store).head().public_key
     for end in _ends(store, key, before):
         if not _drop(store, key, end, rows.window_text(days)):
             return
 
 
-def _ends(store: Store, key: str, before: str) -> list[Link]:
+def _ends(store: Store, key: str, before: str) -> list[ChainLink]:
     """The last row of each stretch that may go: whole batches, up to the first that is young or held.
 
     What they say of a run is about to be signed again, so they must lead up to a signature by `key`.
     """
-    log, held, report = Log(store), _held(store), Report()
-    ends: list[Link] = []
+    log, held, report = AuditLog(store), _held(store), ChainReport()
+    ends: list[ChainLink] = []
     start = since = log.first_row()
     is_due = is_vouched = True
     for link in Chain(report, (), None).follow(log.links()):
@@ -54,26 +54,26 @@ def _ends(store: Store, key: str, before: str) -> list[Link]:
     return ends
 
 
-def _drop(store: Store, key: str, end: Link, window: str) -> bool:
+def _drop(store: Store, key: str, end: ChainLink, window: str) -> bool:
     """False if a run has been put on hold meanwhile, or the key has changed."""
-    log, database, report = Log(store), store.database, Report()
+    log, database, report = AuditLog(store), store.database, ChainReport()
     with database.transaction():
         if not (going := list(Chain(report, (), None).follow(log.links(until=end.number)))):
             return True  # another process has dropped them
         if report.problems or going[-1].hash != end.hash:
             raise _not_intact()
-        told = list(map(Link.row, going))
+        told = list(map(ChainLink.row, going))
         if log.head().public_key != key or not _held(store).isdisjoint(row.trace_id for row in told):
             return False
         # A run that is still stored keeps the hash that it is checked against.
         last = {row.trace_id: row for row in told if row.event in (rows.STORED, rows.FOUND, rows.KEPT)}
         kept = [
-            Row(rows.KEPT, trace_id=row.trace_id, run_hash=row.run_hash)
+            AuditRow(rows.KEPT, trace_id=row.trace_id, run_hash=row.run_hash)
             for row in last.values()
             if _current_hash(store, row.trace_id) == row.run_hash
         ]
         owner, said = rows.cell(config.audit_owner()) or actor(), expiry_text(end.number, end.hash)
-        log.append([*kept, Row(rows.EXPIRED, actor=owner, retention_policy=window, detail=said)])
+        log.append([*kept, AuditRow(rows.EXPIRED, actor=owner, retention_policy=window, detail=said)])
         database.change("DELETE FROM audit_batches WHERE last_row <= ?", end.number)
     return True
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ...wire.sealing import Key
+from ...wire.encryption import Key
 from .rows import VERSION, signed_text
 
 PUBLIC_KEY = re.compile("ed25519:[0-9a-f]{64}")

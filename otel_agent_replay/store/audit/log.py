@@ -10,13 +10,13 @@ from ... import config
 from ...config.limits import MIB
 from ...errors import AgentReplayError
 from ...model.run import moment
-from ...wire import sealing
-from .. import cells
-from ..folder import Store
-from ..problems import TooNew, Unavailable
+from ...wire import encryption
+from ..catalog import encrypted_cells
+from ..errors import TooNew, Unavailable
+from ..store import Store
 from . import rows
 from .keys import Signer, is_signed
-from .rows import Link, Row
+from .rows import AuditRow, ChainLink
 
 _BATCH_ROWS = 1000
 _BATCH_BYTES = 16 * MIB  # more than a batch of the longest rows
@@ -24,7 +24,7 @@ _PAGE = 16
 _HASHING = "audit hashing"
 
 
-class Head(NamedTuple):
+class AuditHead(NamedTuple):
     last_row: int = 0
     hash: str = rows.START
     public_key: str = ""
@@ -38,13 +38,13 @@ class NoKey(Unavailable):
     """Nothing can be logged, and so nothing is done that would have to be."""
 
 
-class Log:
+class AuditLog:
     def __init__(self, store: Store) -> None:
         self._store, self._db, self._home = store, store.database, store.layout.home
 
-    def head(self) -> Head:
-        found = self._db.rows(f"SELECT {', '.join(Head._fields)} FROM audit_head")
-        return Head(*found[0]) if found else Head()
+    def head(self) -> AuditHead:
+        found = self._db.rows(f"SELECT {', '.join(AuditHead._fields)} FROM audit_head")
+        return AuditHead(*found[0]) if found else AuditHead()
 
     def hashing_key(self) -> bytes:
         """Begins the log if need be."""
@@ -52,11 +52,11 @@ class Log:
             self.note()
         head = self.head()
         try:
-            return sealing.Cipher(self.signer(head).key, _HASHING).open(bytes.fromhex(head.hashing_key))
+            return encryption.Cipher(self.signer(head).key, _HASHING).open(bytes.fromhex(head.hashing_key))
         except ValueError:
             raise self._damaged() from None
 
-    def signer(self, head: Head) -> Signer:
+    def signer(self, head: AuditHead) -> Signer:
         if (signer := configured_signer()) is None:
             if not head.signing_key:
                 raise NoKey(
@@ -64,7 +64,9 @@ class Log:
                     f"the store. Set {config.audit_key_file.variable} to its file."
                 )
             try:
-                signer = Signer(sealing.Key(cells.opened(self._home, head.signing_key), "The catalog"))
+                signer = Signer(
+                    encryption.Key(encrypted_cells.opened(self._home, head.signing_key), "The catalog")
+                )
             except AgentReplayError:
                 raise self._damaged() from None
         if signer.public_key != head.public_key:
@@ -75,11 +77,11 @@ class Log:
             )
         return signer
 
-    def note(self, *added: Row) -> None:
+    def note(self, *added: AuditRow) -> None:
         with self._db.transaction():
             self.append(added)
 
-    def append(self, added: Sequence[Row]) -> None:
+    def append(self, added: Sequence[AuditRow]) -> None:
         """Within the transaction that makes the change which the rows tell of."""
         head = self._claim()
         if not head.public_key:
@@ -88,20 +90,20 @@ class Log:
         # A process that has neither setting, such as an operator's shell, changes nothing.
         if (owner or config.audit_retention_days()) and head.policy != (policy := _policy(owner, window)):
             self._db.change("UPDATE audit_head SET policy = ?", policy)
-            added = [Row("log_policy", actor=owner, retention_policy=window), *added]
+            added = [AuditRow("log_policy", actor=owner, retention_policy=window), *added]
         self._write(head, self.signer(head), added)
 
-    def change_key(self, key: sealing.Key, actor: str) -> str:
+    def change_key(self, key: encryption.Key, actor: str) -> str:
         """The old key names the new one, which then signs for the whole chain. Gives its public key."""
         secret, new = self.hashing_key(), Signer(key)
         with self._db.transaction():
-            self.append([Row(rows.KEY_CHANGED, actor=actor, detail=new.public_key)])
+            self.append([AuditRow(rows.KEY_CHANGED, actor=actor, detail=new.public_key)])
             self._set_keys(new, "", secret)
-            self._write(self.head(), new, [Row("key_in_use", actor=actor, detail=new.public_key)])
+            self._write(self.head(), new, [AuditRow("key_in_use", actor=actor, detail=new.public_key)])
         self._db.empty_log()
         return new.public_key
 
-    def links(self, after: int = 0, until: int = 2**63 - 1) -> Iterator[Link]:
+    def links(self, after: int = 0, until: int = 2**63 - 1) -> Iterator[ChainLink]:
         """As they are stored, right or wrong. A batch that cannot be read is one link with no text."""
         query = (
             "SELECT last_row, first_row, format, previous, public_key, signature, body FROM audit_batches "
@@ -116,7 +118,7 @@ class Log:
                 for number, line in enumerate(lines, first):
                     running = rows.chained(running, number, line)
                     ending = (str(public_key), str(signature)) if number == first + len(lines) - 1 else ()
-                    yield Link(number, line, running, str(previous) if number == first else "", *ending)
+                    yield ChainLink(number, line, running, str(previous) if number == first else "", *ending)
             after = batches[-1][0]
 
     def first_row(self) -> int:
@@ -126,7 +128,7 @@ class Log:
     def last_row(self) -> int:
         return int(self._db.rows("SELECT coalesce(max(last_row), 0) FROM audit_batches")[0][0])
 
-    def _claim(self) -> Head:
+    def _claim(self) -> AuditHead:
         # Where a database locks rows and not the whole catalog, this is what makes writers take turns.
         if not self._db.change("UPDATE audit_head SET last_row = last_row"):
             raise self._damaged()
@@ -139,22 +141,22 @@ class Log:
         # tampering stop ingest. So the chain starts again, and the break stays for all to see.
         return head._replace(last_row=max(head.last_row, number), hash=rows.START)
 
-    def _begin(self, head: Head) -> Head:
-        own = "" if config.audit_key_file() else sealing.new_key()
-        signer = configured_signer() or Signer(sealing.Key(own, "A new key"))
-        self._set_keys(signer, own and cells.sealed(self._home, own), os.urandom(32))
+    def _begin(self, head: AuditHead) -> AuditHead:
+        own = "" if config.audit_key_file() else encryption.new_key()
+        signer = configured_signer() or Signer(encryption.Key(own, "A new key"))
+        self._set_keys(signer, own and encrypted_cells.sealed(self._home, own), os.urandom(32))
         return self.head()._replace(last_row=head.last_row, hash=head.hash)
 
-    def _first_rows(self) -> list[Row]:
+    def _first_rows(self) -> list[AuditRow]:
         older = self._db.rows("SELECT trace_id FROM traces ORDER BY trace_id")
-        return [Row("log_begun"), *(Row(rows.FOUND, trace_id=key) for (key,) in older)]
+        return [AuditRow("log_begun"), *(AuditRow(rows.FOUND, trace_id=key) for (key,) in older)]
 
     def _set_keys(self, signer: Signer, kept: str, secret: bytes) -> None:
-        sealed = sealing.Cipher(signer.key, _HASHING).seal(secret).hex()
+        sealed = encryption.Cipher(signer.key, _HASHING).seal(secret).hex()
         update = "UPDATE audit_head SET public_key = ?, signing_key = ?, hashing_key = ?"
         self._db.change(update, signer.public_key, kept, sealed)
 
-    def _write(self, head: Head, signer: Signer, added: Sequence[Row]) -> None:
+    def _write(self, head: AuditHead, signer: Signer, added: Sequence[AuditRow]) -> None:
         number, running, now = head.last_row, head.hash, rows.time_text(moment(time.time_ns()))
         for at in range(0, len(added), _BATCH_ROWS):
             first, previous = number + 1, running
@@ -162,7 +164,7 @@ class Log:
             for line in lines:
                 number += 1
                 running = rows.chained(running, number, line)
-            body = cells.sealed_bytes(self._home, zlib.compress("\n".join(lines).encode()))
+            body = encrypted_cells.sealed_bytes(self._home, zlib.compress("\n".join(lines).encode()))
             signature = signer.sign(number, running)
             batch = number, first, rows.VERSION, previous, signer.public_key, signature, body
             self._db.change("INSERT INTO audit_batches VALUES (?, ?, ?, ?, ?, ?, ?)", *batch)
@@ -171,7 +173,7 @@ class Log:
 
     def _lines(self, body: bytes) -> list[str]:
         try:
-            packed = cells.opened_bytes(self._home, body)
+            packed = encrypted_cells.opened_bytes(self._home, body)
             return zlib.decompressobj().decompress(packed, _BATCH_BYTES).decode().split("\n")
         except (ValueError, TypeError, zlib.error):
             return [""]
@@ -187,7 +189,7 @@ def configured_signer() -> Signer | None:
     if not (path := config.audit_key_file()):
         return None
     try:
-        return Signer(sealing.from_file(os.path.abspath(path)))
+        return Signer(encryption.from_file(os.path.abspath(path)))
     except AgentReplayError as error:
         raise NoKey(f"{config.audit_key_file.origin} is of no use. {error}") from None
 

@@ -18,7 +18,7 @@ KEY_CHANGED, EXPIRED = "key_changed", "log_expired"
 _CELL_CHARACTERS = 200
 
 
-class Row(NamedTuple):
+class AuditRow(NamedTuple):
     event: str
     timestamp: str = ""  # when it happened, if that was before it was logged
     trace_id: str = ""
@@ -38,7 +38,7 @@ class Row(NamedTuple):
     detail: str = ""
 
 
-class Link(NamedTuple):
+class ChainLink(NamedTuple):
     """A row as it is chained. The first of a batch has `previous`, and the last a key and signature."""
 
     number: int
@@ -48,15 +48,15 @@ class Link(NamedTuple):
     public_key: str = ""
     signature: str = ""
 
-    def row(self) -> Row:
+    def row(self) -> AuditRow:
         """Raises `TypeError` for a line that has too many cells."""
-        return Row(*self.line.split("\t")[:-1] or [""])
+        return AuditRow(*self.line.split("\t")[:-1] or [""])
 
     def logged_at(self) -> str:
         return self.line.rpartition("\t")[2]
 
 
-def line_of(row: Row, now: str) -> str:
+def line_of(row: AuditRow, now: str) -> str:
     """Its cells must have been through `cell`, unless they are our own words."""
     return "\t".join((row[0], row[1] or now, *row[2:], now))
 

@@ -11,7 +11,7 @@ from ...model.span import Span
 from ...wire import annotations
 from ...wire.strict_json import json_text
 from .digests import keyed
-from .rows import Row, cell, time_text
+from .rows import AuditRow, cell, time_text
 
 _EVENTS = {"model": "model_call", "tool": "tool_call", "approval": "approval"}
 _NAME = re.compile(r"[\w.:/@-]{1,128}")
@@ -19,13 +19,13 @@ _VERDICTS = ("passed", "failed", "cleared", "diverged")
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 
 
-def about(run: Run, retention: str) -> Row:
+def about(run: Run, retention: str) -> AuditRow:
     """What all the rows of a run say."""
     if run.redactions:
         redaction = "redacted"
     else:
         redaction = "nothing_found" if run.source == "recorder" or is_logged(run) else "unknown"
-    return Row(
+    return AuditRow(
         "",
         trace_id=run.trace_id,
         actor=cell(run.agent),
@@ -38,7 +38,7 @@ def about(run: Run, retention: str) -> Row:
     )
 
 
-def step_rows(run: Run, shared: Row, key: bytes) -> Iterator[tuple[Step, Row]]:
+def step_rows(run: Run, shared: AuditRow, key: bytes) -> Iterator[tuple[Step, AuditRow]]:
     prefix = "replay_" if run.origin else ""
     approvals = [step for step in run.steps if step.kind == "approval"]
     # An approval lies within the call that it is for, or comes before it and names it.
@@ -67,7 +67,7 @@ def step_rows(run: Run, shared: Row, key: bytes) -> Iterator[tuple[Step, Row]]:
         )
         yield (
             step,
-            Row(
+            AuditRow(
                 *(prefix + _EVENTS[kind], time_text(step.started_at), run.trace_id, _id(step.span_id), actor),
                 *(shared.agent, shared.origin, shared.prompt_version, model, name, arguments, status, error),
                 *(shared.retention_policy, shared.redaction_status),
@@ -75,7 +75,7 @@ def step_rows(run: Run, shared: Row, key: bytes) -> Iterator[tuple[Step, Row]]:
         )
 
 
-def verification(run: Run, shared: Row, spans: list[Span]) -> Row | None:
+def verification(run: Run, shared: AuditRow, spans: list[Span]) -> AuditRow | None:
     """The row of the `verify` that made this run, under the run that was verified."""
     with suppress(ValueError, RecursionError):
         for said in annotations.contents(spans, annotations.ATTEMPT)[:1] if run.origin else ():

@@ -1,0 +1,1 @@
+"""Exports and checks the audit log."""

@@ -1,0 +1,1 @@
+"""Runs one replay of a recording, and reports what happened."""

@@ -1,0 +1,98 @@
+"""`agent-replay classify`"""
+
+import argparse
+import math
+import os
+import shlex
+import sys
+from collections import Counter
+from dataclasses import replace
+
+from ...errors import AgentReplayError
+from ...model.diagnosis import Diagnosis
+from ...model.run import Run
+from ...view.text import count, one_line, visible
+from ..render.blocks import print_wrapped
+from ..render.diagnosis_view import print_findings
+from ..render.output import paint, write_json
+
+_EPILOG = """\
+The rules run offline, and a run in which they see nothing wrong gets no label.
+--judge sends each run, redacted and shortened, to MODEL. AGENT_REPLAY_THRESHOLDS sets the rules' numbers.
+
+Examples:
+  agent-replay classify last
+  agent-replay classify session.jsonl --budget 2.50
+  agent-replay classify chats/*.json --judge gpt-4.1-mini --json"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
+    parser.add_argument(
+        "runs", nargs="+", metavar="RUN", help="an id or a prefix of one, `last`, a bundle or a session log"
+    )
+    parser.add_argument("--budget", type=float, metavar="USD", help="what one run may cost")
+    parser.add_argument("--judge", metavar="MODEL", help="also ask this model for what rules cannot see")
+    parser.add_argument(
+        "--judge-window",
+        type=int,
+        metavar="TOKENS",
+        help="its context window (default: the listed one up to 64,000, or else 4,096)",
+    )
+    parser.add_argument("--json", action="store_true", help="print a JSON list of diagnoses")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ...classify import Thresholds
+    from ...diagnose.diagnosis import diagnoses
+
+    thresholds = Thresholds.configured()
+    if arguments.budget is not None:
+        if not 0 <= arguments.budget < math.inf:
+            raise AgentReplayError("--budget must be a number of US dollars, from 0.")
+        thresholds = replace(thresholds, budget_usd=arguments.budget)
+    if arguments.judge == "" or (arguments.judge_window is not None and not arguments.judge):
+        raise AgentReplayError("Name the model that is to judge: --judge MODEL.")
+    names, found = arguments.runs, []
+    for name, (each, diagnosis) in zip(
+        names, diagnoses(names, thresholds, arguments.judge, arguments.judge_window), strict=True
+    ):
+        if arguments.budget is not None and each.cost_usd is None and each.model_calls:
+            diagnosis.notes.append(
+                "The run's cost is unknown, so --budget may not hold. It needs token counts, and the "
+                "model's price, which AGENT_REPLAY_PRICES sets."
+            )
+        found.append(diagnosis)
+        if not arguments.json:
+            _print(name if os.path.isfile(name) else each.id, each, diagnosis)
+    if arguments.json:
+        write_json([diagnosis.to_json() for diagnosis in found])
+    else:
+        sys.stdout.flush()
+        print(visible(_summary(names, found, judged=bool(arguments.judge))), file=sys.stderr)
+    return 0
+
+
+def _print(name: str, run: Run, diagnosis: Diagnosis) -> None:
+    about = f"({one_line(run.agent, 40)}, {run.status}, {count(len(run.steps), 'step')})"
+    is_clear = not (diagnosis.labels or diagnosis.root_cause)
+    print(f"{paint(one_line(name, 300), 'bold')} {about}{': no label' if is_clear else ''}")
+    if run.error and not diagnosis.labels:
+        where = f" at step {run.error.step}" if run.error.step else ""
+        print_wrapped(f"It failed{where} with {one_line(f'{run.error.type}: {run.error.message}', 300)}")
+    print_findings(diagnosis.labels, diagnosis.root_cause)
+    if diagnosis.labels and not diagnosis.root_cause:
+        print("  root cause: none found")
+    for note in diagnosis.notes:
+        print_wrapped(f"note: {note}")
+
+
+def _summary(names: list[str], found: list[Diagnosis], *, judged: bool) -> str:
+    if len(found) > 1:
+        tally = Counter(label for each in found for label in dict.fromkeys(f.label for f in each.labels))
+        listed = ", ".join(f"{label} {number:,}" for label, number in tally.most_common())
+        labelled = sum(bool(each.labels) for each in found)
+        return f"\nLabelled {labelled:,} of {len(found):,} runs{f': {listed}' if listed else ''}."
+    if step := next((each.step for each in [*found[0].labels, found[0].root_cause] if each), None):
+        return f"\nRead the step: agent-replay show {shlex.quote(names[0])} --step {step}"
+    return "\nNothing was found." if judged else "\nNo rule applies. --judge MODEL asks a model as well."

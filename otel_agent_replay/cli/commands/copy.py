@@ -1,0 +1,89 @@
+"""`agent-replay copy`"""
+
+import argparse
+import os
+import sys
+
+from ... import config
+from ...config import kinds
+from ...errors import AgentReplayError
+from ...view.text import count, visible
+
+_EXAMPLES = """\
+Examples:
+  agent-replay copy /data/encrypted --key-file new.key    encrypt a store, or change its key
+  agent-replay copy /backup/runs                          with the key that is set, if any
+  agent-replay copy /data/readable --no-key               decrypt
+  agent-replay copy s3://traces/prod                      to S3, and the Postgres in AGENT_REPLAY_CATALOG
+
+It copies the store that other commands use, and changes nothing in it.
+If it is interrupted, run the same command again."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    parser.add_argument(
+        "destination", metavar="DESTINATION", help="a new or empty folder, or s3://BUCKET/PREFIX"
+    )
+    parser.add_argument("--catalog", metavar="URL", help="for a bucket, an empty Postgres database")
+    keys = parser.add_mutually_exclusive_group()
+    keys.add_argument("--key-file", metavar="FILE", help="holds the key for the copy; /dev/stdin works")
+    keys.add_argument("--no-key", action="store_true", help="write the copy in clear")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ...admin.store_copy import copy
+    from ...wire import encryption
+
+    if arguments.key_file is not None:
+        key: encryption.Key | None = encryption.from_file(os.path.abspath(arguments.key_file))
+    else:
+        key = None if arguments.no_key else encryption.configured()
+    place, catalog = _destination(arguments)
+    done = copy(place, key, catalog)
+    lines = [
+        *(["This copies the local store, not the collector's."] if config.server() else []),
+        *done.notes,
+        f"Copied {count(done.runs, 'run')} to {done.destination}, "
+        f"{'encrypted' if done.encrypted else 'in clear'}, and checked the copy.",
+    ]
+    with_key = f"{'and give its' if key else 'with no'} key"
+    if not catalog:
+        unset = " Unset AGENT_REPLAY_STORE and AGENT_REPLAY_CATALOG." if config.store() else ""
+        lines.append(
+            f"To use it, set AGENT_REPLAY_HOME to that folder, {with_key}.{unset} "
+            f"{done.source} is unchanged: delete it when you no longer need it."
+        )
+    else:
+        lines.append(f"To use it, set AGENT_REPLAY_STORE to {place} and AGENT_REPLAY_CATALOG, {with_key}.")
+        if done.has_new_key:
+            lines.append(
+                f"Set AGENT_REPLAY_HOME to a new folder, and copy machine.id there from {config.home()}."
+            )
+        lines.append(
+            f"{done.source} still has the old runs, and erasure no longer reaches them. "
+            "Delete them when you no longer need them, but keep machine.id."
+        )
+    print(visible("\n".join(lines)), file=sys.stderr)
+    return 0
+
+
+def _destination(arguments: argparse.Namespace) -> tuple[str, str | None]:
+    """The folder or bucket, and a bucket's catalog."""
+    if "://" not in arguments.destination:
+        if arguments.catalog:
+            raise AgentReplayError(
+                "--catalog goes with a bucket. Give s3://BUCKET/PREFIX as the destination."
+            )
+        return arguments.destination, None
+    try:
+        place, catalog = kinds.bucket(arguments.destination), kinds.database(arguments.catalog or "")
+    except ValueError as error:
+        raise AgentReplayError(f"The destination or --catalog is not valid. Give {error}.") from None
+    if not catalog and config.store() in (place, "", None):
+        catalog = config.catalog()
+    if not catalog:
+        raise AgentReplayError(
+            "A store in a bucket needs an empty Postgres database. Give --catalog postgresql://USER@HOST/DATABASE."
+        )
+    return place, catalog

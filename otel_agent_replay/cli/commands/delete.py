@@ -1,0 +1,31 @@
+"""`agent-replay delete`"""
+
+import argparse
+
+_EXAMPLES = """\
+Examples:
+  agent-replay delete rpl_3f9a
+
+Its replays, attempts and forks go with it, and a server's requests go with the server.
+This cannot be undone, and the store will not take the run in again."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    parser.add_argument("run", metavar="RUN", help="an id, the start of one, or `last`")
+    parser.add_argument("--json", action="store_true", help="print what was erased as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ...admin.retention.operations import delete
+    from ...model.run import replay_id
+    from ..render.erasure_view import print_erasure
+
+    report = delete(arguments.run)
+    notes = [
+        f"The recording of its process, {replay_id(host)}, stays. It holds whatever the process read or "
+        "printed outside a request or job, such as a queue's messages."
+        for host in report["hosts_kept"]
+    ]
+    print_erasure(report, notes, as_json=arguments.json)
+    return 0

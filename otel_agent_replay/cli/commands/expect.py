@@ -1,0 +1,85 @@
+"""`agent-replay expect`."""
+
+import argparse
+import math
+import os
+import shlex
+import sys
+
+from ...errors import AgentReplayError
+from ...verify.expectations import Expectation
+from ...verify.run_annotations import expect
+from ...view.text import visible
+from ..render.output import paint, write_json
+
+_EPILOG = """\
+A run that breaks an expectation counts as failed, and `verify` passes only a fix that meets them all.
+With no flag, it lists what is expected. They add up, and travel in the run's bundle.
+
+Examples:
+  agent-replay expect last --output 'Total: 89\\.50'
+  agent-replay expect rpl_3f9c --no-tool delete_account --tool open_ticket
+  agent-replay expect loop.bundle --no-label spin --tool search"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
+    parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
+    for flag, metavar, purpose in (
+        ("--output", "REGEX", "what the agent prints matches this (if it prints nothing: its last answer)"),
+        ("--answer", "REGEX", "the model's last answer matches this"),
+        ("--tool", "NAME", "this tool is called"),
+        ("--no-tool", "NAME", "this tool is not called"),
+        ("--no-label", "NAME", "the rules of `classify` do not give it this label or root cause"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
+    parser.add_argument(
+        "--no-write-after-denial", action="store_true", help="nothing is changed after a denied approval"
+    )
+    parser.add_argument("--max-steps", type=int, metavar="N", help="it takes at most N steps")
+    parser.add_argument("--max-cost", type=float, metavar="USD", help="its model calls cost at most this")
+    parser.add_argument("--clear", action="store_true", help="drop the earlier expectations")
+    parser.add_argument("--json", action="store_true", help="print them as a JSON list")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    added = [
+        Expectation(kind, value)
+        for kind in ("output", "answer", "tool", "no_tool", "no_label")
+        for value in getattr(arguments, kind)
+    ]
+    added += [Expectation("no_write_after_denial")] if arguments.no_write_after_denial else []
+    for kind in "max_steps", "max_cost":
+        if (limit := getattr(arguments, kind)) is not None:
+            if not 0 <= limit < math.inf:
+                raise AgentReplayError(f"--{kind.replace('_', '-')} must be a number from 0.")
+            added.append(Expectation(kind, limit))
+    found = expect(arguments.run, added, clear=arguments.clear)
+    broken = {breach.expectation: breach for breach in found.breaches}
+    if arguments.json:
+        write_json(
+            [
+                each._asdict()
+                | {"holds": each not in broken, "step": broken[each].step if each in broken else None}
+                for each in found.expectations
+            ]
+        )
+    for each in () if arguments.json else found.expectations:
+        print(
+            f"{paint('broken', 'red')}  {visible(f'{each}, but {broken[each].evidence}')}"
+            if each in broken
+            else f"{paint('holds', 'green')}   {visible(str(each))}"
+        )
+    sys.stdout.flush()
+    run = found.subject.run
+    name = shlex.quote(arguments.run) if os.path.isfile(arguments.run) else run.id
+    if not found.expectations:
+        message = f"Nothing is expected of {name}. `agent-replay expect --help` has examples."
+    elif not broken and run.status != "failed":
+        message = f"{name} meets all of this, so it does not count as failed. `verify` keeps it so."
+    elif run.status != "failed" and not any(each.is_positive for each in found.expectations):
+        message = f"{name} counts as failed. Add --tool or --output, so that doing nothing is no fix."
+    else:
+        message = f"{name} counts as failed. Check a fix with: agent-replay verify {name}"
+    print(visible(message), file=sys.stderr)
+    return 0

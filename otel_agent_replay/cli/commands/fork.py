@@ -1,0 +1,137 @@
+"""`agent-replay fork`."""
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from ...attempts import planner
+from ...attempts.target import subject_of
+from ...backend.fresh_run import load_fresh
+from ...backend.loader import assembled, load
+from ...fork.replay_fork import ForkResult, fork
+from ...ingest.assemble import is_log
+from ...model.run import Run
+from ...replay.descriptions import tool_advice
+from ...replay.policy import Fork
+from ...store.segments.derive import label
+from ...view.text import dollars, one_line, visible
+from ..render.output import write_json
+from ..render.verdict_view import divergence_lines
+from . import live_flags
+from .replay import confirm
+
+_EPILOG = """\
+Steps before N are replayed. From N on, models are called for real and tools are answered from the recording.
+Exits 0 if the fork ran, and 1 if the agent diverged before step N.
+A session log has no code: a model goes on from its conversation while the recorded tool results apply,
+or COMMAND does, with the checkpoint's path in AGENT_REPLAY_CHECKPOINT.
+
+Examples:
+  agent-replay fork last --at 3 --model gpt-4.1
+  agent-replay fork last --at 1 --system "Answer in one line." --samples 5
+  agent-replay fork session.jsonl --at 12 --model gpt-4.1
+  agent-replay fork last --at 2 --tool-error "TimeoutError: no answer" """
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage, parser.epilog = "agent-replay fork RUN --at N [options] [-- COMMAND...]", _EPILOG
+    parser.set_defaults(after_dashes=[])
+    parser.add_argument(
+        "run", metavar="RUN", help="an id or a prefix of one, `last`, a bundle or a session log"
+    )
+    parser.add_argument(
+        "--at", type=int, required=True, metavar="N", help="the first step that is not replayed"
+    )
+    parser.add_argument(
+        "--model", metavar="NAME", help="another model of the same provider, or any for a log"
+    )
+    parser.add_argument("--system", metavar="TEXT", help="another system prompt")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="K=V", help="another setting, such as temperature=0"
+    )
+    outcome = parser.add_mutually_exclusive_group()
+    outcome.add_argument("--tool-result", metavar="JSON", help="what the tool at step N returns")
+    outcome.add_argument(
+        "--tool-error", metavar="TEXT", help="what it raises, such as 'TimeoutError: no answer'"
+    )
+    parser.add_argument(
+        "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
+    )
+    parser.add_argument("--json", action="store_true", help="print the forks as a JSON list of runs")
+    live_flags.add_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = {name: _setting(text) for name, text in live_flags.pairs(arguments.set, "--set K=V").items()}
+    request = {"model": arguments.model, "system": arguments.system, "settings": settings or None}
+    change = Fork(arguments.at, {name: value for name, value in request.items() if value is not None})
+    if arguments.tool_result is not None:
+        change.outcome["result"] = live_flags.json_of(arguments.tool_result, "--tool-result ")
+    if arguments.tool_error is not None:
+        change.outcome["error"] = arguments.tool_error
+    how, loaded = live_flags.going_from(arguments), load_fresh(arguments.run) or load(arguments.run)
+    options = planner.ReplayOptions(
+        arguments.after_dashes, with_earlier=arguments.with_earlier, stdout_to_stderr=arguments.json
+    )
+    if is_log(loaded.spans):
+        from ...fork.logs.log_fork import fork_log
+
+        origin = assembled(loaded, arguments.run)
+        forks = fork_log(origin, change, how, options, _warn)
+    else:
+        forks = fork(subject_of(loaded, arguments.run), change, how, options, _warn, confirm)
+        origin = assembled(loaded)
+    runs = [each.run for each in forks if each.run]
+    for each in [origin, *runs]:
+        label(each)
+    if runs:
+        _compare(origin, forks, change.at)
+    if (last := forks[-1]).run is None and last.stop:
+        _say(f"\nagent-replay: {origin.id} diverged before step {change.at}. {last.stop.summary}")
+        print("\n".join(divergence_lines(last.stop)), file=sys.stderr)
+        _say(f"\nFork at step {last.stop.step} or earlier, or undo the change." if last.stop.step else "")
+    if arguments.json:
+        write_json([each.to_json(steps=False) for each in runs])
+    return 0 if len(runs) == len(forks) else 1
+
+
+def _setting(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _say(text: str) -> None:
+    print(visible(text), file=sys.stderr)
+
+
+def _warn(text: str) -> None:
+    _say(f"agent-replay: {text}")
+
+
+def _compare(origin: Run, forks: list[ForkResult], at: int) -> None:
+    rows = [["", "run", "steps", "cost", "outcome"], _row("origin", origin, None)]
+    rows += [_row("fork", each.run, each) for each in forks if each.run]
+    widths = [max(len(row[column]) for row in rows) for column in range(5)]
+    _say(f"\nagent-replay: forked {origin.id} at step {at}.")
+    for row in rows:
+        _say("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    if len(forks) > 1:
+        _say(
+            "  "
+            f"{sum(bool(each.run and each.run.status == 'ok') for each in forks)} of {len(forks)} ended well."
+        )
+    for note in dict.fromkeys(note for each in forks for note in each.notes):
+        _say(f"  note: {note}")
+    for each in {each.stop.summary: each for each in forks if each.run and each.stop}.values():
+        assert each.stop is not None
+        _say(f"\n{each.stop.summary} {tool_advice(each.tool) if each.tool else each.stop.advice or ''}")
+
+
+def _row(title: str, run: Run, forked: ForkResult | None) -> list[str]:
+    error = f": {one_line(f'{run.error.type}: {run.error.message}', 60)}" if run.error else ""
+    outcome = "stopped" if forked and forked.stop else run.status + error
+    outcome += f" ({', '.join(each.label for each in run.labels)})" if run.labels else ""
+    return [title, run.id, str(len(run.steps)), dollars(run.cost_usd), outcome]

@@ -1,0 +1,54 @@
+"""`agent-replay history`."""
+
+import argparse
+import sys
+from datetime import datetime, timedelta
+
+from ...backend.loader import load_run
+from ...verify.history import attempts
+from ...view.text import count, duration, local_time, visible
+from ..render.blocks import print_heading, print_passage
+from ..render.output import paint, write_json
+
+_STYLES = {"passed": "green", "cleared": "yellow"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Example:\n  agent-replay history last"
+    parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
+    parser.add_argument("--full", action="store_true", help="fold no diff")
+    parser.add_argument("--json", action="store_true", help="print the verdicts as a JSON list")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    origin = load_run(arguments.run)
+    found = attempts(origin.trace_id)
+    if arguments.json:
+        write_json([verdict.to_json() for verdict in found])
+        return 0
+    if not found:
+        print(
+            f"No fix for {origin.id} has been tried. `agent-replay verify {origin.id}` tries one.",
+            file=sys.stderr,
+        )
+        return 0
+    ended = origin.started_at + timedelta(milliseconds=origin.duration_ms or 0)
+    print(f"{origin.id} {'failed' if origin.status == 'failed' else 'ran'} at {local_time(ended)}.")
+    times = [datetime.fromisoformat(verdict.time) if verdict.time else ended for verdict in found]
+    for number, (verdict, time) in enumerate(zip(found, times, strict=True), 1):
+        print_heading(
+            f"{number}. {visible(verdict.verdict)}, {local_time(time)}, in {duration(verdict.duration_ms)}",
+            _STYLES.get(verdict.verdict, "red"),
+        )
+        print_passage(verdict.summary, full=True)
+        print_passage(verdict.diff or "(no change to the code)", full=arguments.full, depth=2)
+    first = next((number for number, verdict in enumerate(found) if verdict.verdict == "passed"), None)
+    if origin.status == "failed" and first is not None:
+        took = times[first] + timedelta(milliseconds=found[first].duration_ms or 0) - ended
+        print(
+            f"\n{paint('Resolved', 'green')} {duration(took.total_seconds() * 1000)} after the "
+            f"failure, in {count(first + 1, 'attempt')}."
+        )
+    elif origin.status == "failed":
+        print(f"\n{paint('Not resolved', 'red')} after {count(len(found), 'attempt')}.")
+    return 0

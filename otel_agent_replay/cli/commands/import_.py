@@ -1,0 +1,58 @@
+"""`agent-replay import`"""
+
+import argparse
+import sys
+
+from ...errors import AgentReplayError
+from ...view.text import count, visible
+
+_EXAMPLES = """\
+Examples:
+  agent-replay import crash.bundle
+  agent-replay import --discover
+  agent-replay import bug-reports/ --json
+  agent-replay import traces.jsonl.gz logs.jsonl.gz
+
+An imported run is not trusted with its recorded command. Give your own:
+  agent-replay replay RUN -- python agent.py"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    parser.add_argument(
+        "paths",
+        metavar="PATH",
+        nargs="*",
+        help="a bundle, a file of OTLP traces or logs, a session log, or a folder to search for them",
+    )
+    parser.add_argument(
+        "--discover",
+        action="store_true",
+        help="import what is new in the logs of Claude Code, Codex and Copilot",
+    )
+    parser.add_argument("--json", action="store_true", help="print the runs as a JSON list")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ...backend.importer import import_paths
+    from ...backend.log_discovery import discover
+    from ..render.output import write_json
+    from ..render.run_table import print_runs
+
+    if arguments.discover == bool(arguments.paths):
+        raise AgentReplayError("Give either a PATH to import, or --discover to find coding agents' logs.")
+    imported = discover() if arguments.discover else import_paths(arguments.paths)
+    runs, changed = imported.runs, imported.changed
+    if arguments.json:
+        write_json([each.to_json(steps=False) for each in runs])
+    elif runs:
+        print_runs(runs)
+    sys.stdout.flush()
+    known = f" The store already had {count(len(runs) - changed, 'run')}." if changed < len(runs) else ""
+    lines = [*imported.notes, f"Imported {count(changed, 'run')}.{known}"]
+    if imported.other_traces:
+        lines.append(
+            f"The `spans` view also has {count(imported.other_traces, 'trace')} with no agent activity."
+        )
+    print("\n".join(map(visible, lines)), file=sys.stderr)
+    return 0

@@ -1,0 +1,23 @@
+"""`agent-replay keygen`"""
+
+import argparse
+import sys
+
+from ...wire.encryption import new_key
+
+_EXAMPLES = """\
+Examples:
+  (umask 077; agent-replay keygen > store.key)
+  export AGENT_REPLAY_KEY_FILE=$PWD/store.key
+
+A store that is made while a key is set is encrypted. `agent-replay copy` encrypts one that exists."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+
+
+def run(_: argparse.Namespace) -> int:
+    print(new_key(), flush=True)
+    print("Keep a copy of this key outside the store: nothing can read the runs without it.", file=sys.stderr)
+    return 0

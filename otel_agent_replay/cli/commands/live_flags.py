@@ -1,0 +1,62 @@
+"""The flags that say how a run may go on past its recording."""
+
+import argparse
+import json
+import math
+from typing import Any
+
+from ...errors import AgentReplayError
+from ...verify.options import LiveOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("past the recording")
+    for flag, metavar, purpose in (
+        ("--stub-tool", "NAME=JSON", "give this result for the tool"),
+        ("--allow-tool", "NAME", "let the tool run for real, side effects and all"),
+        ("--run-tool", "NAME", "run the tool's code under the guard"),
+        ("--env", "NAME=VALUE", "in the place of a recorded variable"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
+    group.add_argument("--samples", type=int, metavar="K", help="go on live K times")
+    group.add_argument(
+        "--max-cost", type=float, metavar="USD", help="make no live call that could pass this total"
+    )
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="stop an agent that takes longer")
+
+
+def going_from(arguments: argparse.Namespace) -> LiveOptions:
+    for flag in "samples", "max_cost", "timeout":
+        if (value := getattr(arguments, flag)) is not None and not 0 < value < math.inf:
+            raise AgentReplayError(f"--{flag.replace('_', '-')} must be a number above 0.")
+    stubs = {
+        name: json_of(text, f"--stub-tool {name}=")
+        for name, text in pairs(arguments.stub_tool, "--stub-tool NAME=JSON").items()
+    }
+    if both := stubs.keys() & set(arguments.allow_tool):
+        raise AgentReplayError(f"The tool {min(both)} is both stubbed and allowed to run. Choose one.")
+    variables = pairs(arguments.env, "--env NAME=VALUE")
+    return LiveOptions(
+        stubs,
+        arguments.allow_tool,
+        arguments.run_tool,
+        arguments.samples,
+        arguments.max_cost,
+        arguments.timeout,
+        variables,
+    )
+
+
+def pairs(given: list[str], form: str) -> dict[str, str]:
+    if bad := [each for each in given if each.find("=") < 1]:
+        raise AgentReplayError(f"{bad[0]!r} is not of the form {form}.")
+    return dict(each.split("=", 1) for each in given)
+
+
+def json_of(text: str, flag: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise AgentReplayError(
+            f"""{flag.strip()} needs JSON ({error}). A text needs quotes of its own: {flag}'"sent"'"""
+        ) from None

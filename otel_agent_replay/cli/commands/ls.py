@@ -1,0 +1,95 @@
+"""`agent-replay ls`"""
+
+import argparse
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ... import config
+from ...errors import AgentReplayError
+from ...view.text import count, visible
+from . import filter_flags
+
+if TYPE_CHECKING:
+    from ...store.query.search import Conditions
+
+_DEFAULT_LIMIT = 30
+_WRONG = "status = 'failed' OR signature IS NOT NULL"
+
+_EXAMPLES = """\
+Examples:
+  agent-replay ls --today --failed
+  agent-replay ls --failed --group
+  agent-replay ls --user cus_841 --since 2026-03-01 --until 2026-03-02
+  agent-replay ls --grep "refund order 1182"
+  agent-replay ls --where "cost_usd > 0.5 and tool_calls = 0" --json
+
+CALLS counts model calls, and TOOLS tool calls. A time T is an age (30m, 2h, 7d),
+a day (yesterday, 2026-03-01) or an ISO time, and is local unless it names a zone."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    filter_flags.add_conditions(parser)
+    parser.add_argument("--all", action="store_true", help="list replays and forks too")
+    parser.add_argument(
+        "--group", action="store_true", help="list problems: failed or labelled runs, grouped and counted"
+    )
+    limit = f"at most N runs, or 0 for all (default: {_DEFAULT_LIMIT}, or all with --json)"
+    parser.add_argument("--limit", metavar="N", type=int, help=limit)
+    parser.add_argument("--json", action="store_true", help="print a JSON list")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ...backend.loader import list_runs
+    from ...store.query.search import Conditions
+    from ..render.output import write_json
+    from ..render.run_table import print_runs
+
+    if (arguments.limit or 0) < 0:
+        raise AgentReplayError("--limit cannot be negative. Give a number of runs, or 0 for all.")
+    wanted = replace(filter_flags.conditions(arguments), replays=arguments.all)
+    if arguments.group:
+        return _group(wanted, arguments)
+    capped = arguments.limit is None and not arguments.json
+    runs = list_runs(replace(wanted, limit=_DEFAULT_LIMIT + 1 if capped else arguments.limit or None))
+    if arguments.json:
+        write_json([each.to_json(steps=False) for each in runs])
+    elif runs:
+        print_runs(runs[:_DEFAULT_LIMIT] if capped else runs)
+        if capped and len(runs) > _DEFAULT_LIMIT:
+            sys.stdout.flush()
+            print(f"These are the newest {_DEFAULT_LIMIT}. `--limit 0` lists them all.", file=sys.stderr)
+    elif wanted != Conditions(replays=arguments.all):
+        print("No run fits. Leave out a condition, or add --all to include replays.", file=sys.stderr)
+    else:
+        print(
+            f"There is no run in {visible(config.server() or config.home())} yet.\n"
+            "  agent-replay run agent.py        records your agent\n"
+            "  agent-replay import --discover   finds the logs of Claude Code, Codex and Copilot\n"
+            "  agent-replay demo                records an example, with no key or network",
+            file=sys.stderr,
+        )
+    return 0
+
+
+def _group(wanted: "Conditions", arguments: argparse.Namespace) -> int:
+    from ...backend.loader import list_runs
+    from ...diagnose.problems import problems
+    from ..render.output import write_json
+    from ..render.run_table import print_problems
+
+    found = problems(list_runs(wanted if wanted.where else replace(wanted, where=_WRONG)))
+    limit = _DEFAULT_LIMIT if arguments.limit is None and not arguments.json else arguments.limit or None
+    if arguments.json:
+        write_json([problem.to_json() for problem in found[:limit]])
+    elif found:
+        print_problems(found[:limit])
+        sys.stdout.flush()
+        runs = count(sum(len(problem.runs) for problem in found), "run")
+        more = " `--limit 0` lists them all." if limit and len(found) > limit else ""
+        next_step = f"Next: agent-replay classify {found[0].runs[0].id}"
+        print(visible(f"{runs}, {count(len(found), 'problem')}.{more} {next_step}"), file=sys.stderr)
+    else:
+        print("No run that fits has failed or has a label.", file=sys.stderr)
+    return 0

@@ -1,0 +1,84 @@
+"""`agent-replay play`"""
+
+import argparse
+import gc
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from ...errors import AgentReplayError
+from ...view.text import count
+
+if TYPE_CHECKING:
+    from ...tui.frame import BaseScreen
+
+_EPILOG = """\
+In the player, ? lists the keys and q quits. With no terminal, it prints what `ls`, `show` or `diff` would.
+
+Examples:
+  agent-replay play                    choose among recent runs
+  agent-replay play last               open at the step that went wrong
+  agent-replay play session.jsonl --step 40
+  agent-replay play rpl_3f9a last      two runs side by side"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
+    parser.add_argument(
+        "run", metavar="RUN", nargs="?", help="an id, the start of one, `last`, a bundle or a session log"
+    )
+    parser.add_argument("other", metavar="OTHER", nargs="?", help="a run to compare it with")
+    parser.add_argument("--step", metavar="N", type=int, help="open at this step")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    names = [name for name in (arguments.run, arguments.other) if name is not None]
+    if arguments.step is not None and len(names) != 1:
+        raise AgentReplayError("--step goes with one run, as in `agent-replay play last --step 3`.")
+    if not _has_terminal():
+        return _print(names, arguments.step)
+    from ...backend.log_files import uncollected
+
+    with uncollected():
+        from ...tui.player import Player
+
+        screen = first_screen(names, arguments.step)
+        gc.freeze()  # or key presses would wait for passes over all that a large run holds
+    if screen is None:
+        return _print(names, None)
+    player = Player(screen)
+    player.run()
+    return player.return_code or 0
+
+
+def first_screen(names: list[str], step: int | None = None) -> "BaseScreen | None":
+    """None where there is no run to list."""
+    from ...tui.opened_run import open_run, open_whole
+    from ...tui.picker import Picker, offers
+    from ...tui.run_screen import RunScreen
+
+    if not names:
+        return Picker(found=found) if (found := offers(None)) else None
+    if len(names) == 2:
+        from ...tui.diff_screen import DiffScreen, compared
+
+        return DiffScreen(compared(open_whole(names[0]), names[1]))
+    opened = open_run(names[0])
+    if step is not None and not 1 <= step <= len(opened.run.steps):
+        has = count(len(opened.run.steps), "step")
+        raise AgentReplayError(f"{opened.run.id} has no step {step}. It has {has}, counted from 1.")
+    return RunScreen(opened, step)
+
+
+def _has_terminal() -> bool:
+    streams = sys.stdin, sys.stdout, sys.stderr  # Textual draws on stderr
+    return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
+
+
+def _print(names: list[str], step: int | None) -> int:
+    from .. import main
+
+    command = ("ls", "show", "diff")[len(names)]
+    flags = [] if step is None else [f"--step={step}"]
+    code = main([command, *flags, "--", *names] if names else [command])
+    return 0 if code == 1 else code  # that two runs differ is no failure of the player

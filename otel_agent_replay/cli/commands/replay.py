@@ -1,0 +1,92 @@
+"""`agent-replay replay`."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+
+from ...attempts.replay import ReplayOptions, replay
+from ...attempts.target import find
+from ...backend.replay_notes import keep_verdict
+from ...view.text import visible
+from ..render.verdict_view import render
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "agent-replay replay RUN [options] [-- COMMAND...]"
+    parser.epilog = (
+        "Exits 0 if the run was reproduced (a crash too), 1 if it diverged, and 2 if it cannot be replayed.\n"
+        "A COMMAND after -- takes the place of the recorded one.\n\nExamples:\n"
+        "  agent-replay replay last\n"
+        "  agent-replay replay rpl_3f9c0a12b7de --break-at 4\n"
+        "  agent-replay replay crash.bundle -- python agent.py"
+    )
+    parser.set_defaults(after_dashes=[])
+    parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
+    parser.add_argument(
+        "--run-tool",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="run this tool's code, with its inner effects answered",
+    )
+    parser.add_argument(
+        "--with-earlier",
+        action="store_true",
+        help="first replay the requests or jobs that its process handled before",
+    )
+    parser.add_argument("--break-at", type=int, metavar="N", help="open pdb where your code takes step N")
+    parser.add_argument("--pdb", action="store_true", help="open pdb at a crash or a divergence")
+    parser.add_argument(
+        "--json", action="store_true", help="print the verdict as JSON; the agent's output moves to stderr"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = ReplayOptions(
+        arguments.after_dashes,
+        arguments.run_tool,
+        arguments.with_earlier,
+        arguments.break_at,
+        arguments.pdb,
+        arguments.json,
+    )
+    warned = []
+
+    def warn(sentence: str) -> None:
+        warned.append(sentence)
+        print(f"agent-replay: {visible(sentence)}", file=sys.stderr)
+
+    subject = find(arguments.run)
+    verdict = replay(subject, options, warn, confirm)
+    if options.break_at is None:  # a debugger may have changed anything
+        keep_verdict(subject.run, verdict, is_file=os.path.isfile(arguments.run))
+    name = (
+        shlex.quote(arguments.run)
+        if arguments.run.endswith(".bundle") or "/" in arguments.run
+        else subject.run.id
+    )
+    notes = [note for note in verdict.notes if note not in warned]
+    has_pdb = not (subject.has_node or subject.is_proxied)
+    print(render(verdict, name, options.command, notes, has_pdb=has_pdb), file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(verdict.to_json(), indent=2))
+    return 0 if verdict.verdict == "reproduced" else 1
+
+
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def confirm(command: str) -> bool:
+    if not can_ask():
+        return False
+    shown = visible(command).replace("\n", "\\n")
+    print(
+        f"This run was recorded elsewhere. Its command is:\n  {shown}\nRun it here? [y/N] ",
+        end="",
+        file=sys.stderr,
+        flush=True,
+    )
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

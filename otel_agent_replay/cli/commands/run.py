@@ -1,0 +1,91 @@
+"""`agent-replay run`."""
+
+import argparse
+import sys
+
+from ...admin import alerts
+from ...errors import AgentReplayError
+from ...launcher.record import Recording, Watcher, record
+from ...launcher.root_span import RootSpan
+from ...view.text import visible
+from ...wire import spool
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "agent-replay run [options] [--] COMMAND..."
+    parser.epilog = (
+        "Exits as the agent does.\n\nExamples:\n"
+        "  agent-replay run agent.py --city Oslo\n"
+        "  agent-replay run --capture -- uvicorn service:app\n"
+        "  agent-replay run --proxy -- go run ."
+    )
+    parser.add_argument("--capture", action="store_true", help="keep failed runs only, and count the others")
+    parser.add_argument(
+        "--proxy", action="store_true", help="record only model calls, for an agent in any language"
+    )
+    parser.add_argument("--name", help="the agent's name (default: OTEL_SERVICE_NAME, or the script's name)")
+    parser.add_argument("--session", metavar="ID", help="a session id, for `ls --session`")
+    parser.add_argument("--user", metavar="ID", help="a user id, for `ls --user`")
+    parser.add_argument("--release", metavar="VERSION", help="a release, for `ls --release`")
+    parser.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="COMMAND",
+        help="a Python script, or a command that starts Python or Node; with --proxy, any command",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise AgentReplayError("Say what to run, for example: agent-replay run agent.py")
+    labels = {
+        "session.id": arguments.session,
+        "user.id": arguments.user,
+        "service.version": arguments.release,
+    }
+    recording = record(
+        command,
+        arguments.name,
+        labels,
+        failures_only=arguments.capture,
+        proxied=arguments.proxy,
+        watch=_watch,
+        assess=_assess,
+    )
+    try:
+        for warning in recording.warnings:
+            print(f"agent-replay: {visible(warning)}", file=sys.stderr)
+        if message := _message(recording):
+            print(visible(message), file=sys.stderr)
+    except OSError:  # nothing of ours may change the exit code
+        pass
+    return recording.exit_code
+
+
+def _watch(root: RootSpan) -> Watcher | None:
+    if not alerts.are_sent_from_here(root.handover.home):
+        return None
+    from ...admin.alerts.watcher import AlertWatcher
+
+    return AlertWatcher(root.handover.home, root.writer.path)
+
+
+def _assess(root: RootSpan) -> tuple[bool, str]:
+    from ...backend.failed_run import failure_in
+    from ..render.run_summary import summary
+
+    failed, failure = failure_in(root.writer.path, root.handover.parent, is_shipped=spool.is_shipping())
+    return failed, summary(failure) if failure else ""
+
+
+def _message(recording: Recording) -> str | None:
+    if recording.problem:
+        return f"agent-replay: {recording.problem}"
+    if recording.summary:
+        return recording.summary
+    if recording.trace_id and sys.stderr.isatty():
+        from ...model.run import replay_id
+
+        return f"agent-replay: recorded {replay_id(recording.trace_id)}"
+    return None

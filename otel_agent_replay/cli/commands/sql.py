@@ -1,0 +1,41 @@
+"""`agent-replay sql`"""
+
+import argparse
+import sys
+
+from ...store.query.views import NAMES
+
+_EXAMPLES = f"""\
+Views:
+  {", ".join(NAMES)}
+
+Examples:
+  agent-replay sql "describe runs"
+  agent-replay sql "select error.type, count(*) from runs group by 1"
+  agent-replay sql "select name, input->>'topic' from tool_calls" --csv
+  agent-replay sql - --json < report.sql"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    parser.add_argument("query", metavar="QUERY", help="DuckDB SQL, or - to read it from standard input")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--csv", action="store_true", help="print CSV with a header row")
+    form.add_argument("--json", action="store_true", help="print a JSON list with an object for each row")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ...backend.loader import query
+    from ..render import result_view
+
+    text = (
+        sys.stdin.buffer.read().decode("utf-8-sig", "replace") if arguments.query == "-" else arguments.query
+    )
+    result = query(text)
+    if arguments.json:
+        result_view.write_json_rows(result)
+    elif arguments.csv:
+        result_view.write_csv(result)
+    else:
+        result_view.print_rows(result)
+    return 0

@@ -1,0 +1,190 @@
+"""`agent-replay verify`."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from ...admin import alerts
+from ...errors import AgentReplayError
+from ...model.verdict import Verdict
+from ...verify.gate import CheckedRun, verify
+from ...verify.options import VerifyOptions
+from ...view.text import visible
+from ..render import progress
+from ..render.gate_view import GateProgress, render, tally
+from . import filter_flags, live_flags
+from .replay import can_ask, confirm
+
+_EPILOG = """\
+Exits 0 if all passed, 1 if any failed or diverged, 3 if any is only cleared, and 2 if one cannot be verified.
+A COMMAND after -- takes the place of the recorded one.
+
+Examples:
+  agent-replay verify last
+  agent-replay verify rpl_3f9c --patch fix.patch
+  agent-replay verify rpl_3f9c --live --stub-tool 'send_email={"id": 1}'
+  agent-replay verify tests/bundles/ --junit junit.xml -- python agent.py
+  agent-replay verify --since 30d --failed --agent support --scheduler tcp://dask:8786 -- python agent.py"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage, parser.epilog = "agent-replay verify [RUN...] [options] [-- COMMAND...]", _EPILOG
+    parser.add_argument(
+        "runs", nargs="*", metavar="RUN", help="an id, `last`, a bundle file, or a folder of bundles"
+    )
+    parser.add_argument("--patch", metavar="FILE", help="try this diff, and leave the working tree alone")
+    add_arguments(parser)
+    parser.add_argument(
+        "--update", action="store_true", help="with --live: put the new steps in the bundle file"
+    )
+    parser.add_argument("--jobs", type=int, metavar="N", help="runs at a time (default: one for each core)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="verify on the workers of a Dask scheduler")
+    parser.add_argument("--junit", metavar="FILE", help="write JUnit XML")
+    parser.add_argument("--summary", metavar="FILE", help="write a Markdown summary")
+    parser.add_argument("--json", action="store_true", help="print the verdicts as a JSON list")
+    filter_flags.add_conditions(parser.add_argument_group("in the place of RUN, every stored run that is"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Those that `fix` has too."""
+    parser.set_defaults(after_dashes=[])
+    parser.add_argument("--base", metavar="REF", help="the git revision that has the bug")
+    parser.add_argument(
+        "--fresh",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="read today's version of this file or folder",
+    )
+    parser.add_argument(
+        "--live", action="store_true", help="call the real model where the recording has no answer"
+    )
+    parser.add_argument("--accept-cleared", action="store_true", help="let `cleared` through the gate")
+    parser.add_argument(
+        "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
+    )
+    live_flags.add_arguments(parser)
+
+
+def options_from(arguments: argparse.Namespace) -> VerifyOptions:
+    options = VerifyOptions(arguments.after_dashes, None, arguments.base, arguments.fresh, arguments.live)
+    options.with_earlier, options.going = arguments.with_earlier, live_flags.going_from(arguments)
+    options.update = getattr(arguments, "update", False)
+    options.output = "stderr" if getattr(arguments, "json", False) else "pass"
+    for flag, given in ("--update", options.update), ("--samples", options.going.samples):
+        if given and not options.live:
+            raise AgentReplayError(f"{flag} is for live calls. Add --live, or leave it out.")
+    if missing := [path for path in options.fresh if not os.path.exists(path)]:
+        raise AgentReplayError(f"--fresh {missing[0]} names no file or folder. Check the path.")
+    return options
+
+
+def exit_code(verdicts: Iterable[Verdict], accept_cleared: bool) -> int:
+    words = {verdict.verdict for verdict in verdicts}
+    return 1 if words - {"passed", "cleared"} else 3 if "cleared" in words and not accept_cleared else 0
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = options_from(arguments)
+    if arguments.jobs is not None and arguments.jobs < 1:
+        raise AgentReplayError("--jobs must be 1 or more.")
+    if arguments.jobs is not None and arguments.scheduler is not None:
+        raise AgentReplayError(
+            "--jobs is for this machine. With --scheduler, each worker's thread takes a run."
+        )
+    if bool(arguments.runs) == filter_flags.has_conditions(arguments):
+        raise AgentReplayError(
+            "Either name the runs to verify, such as `last`, or select them, as with --since 7d --failed."
+        )
+    for path in filter(None, [arguments.junit, arguments.summary]):
+        if not os.path.isdir(os.path.dirname(os.path.abspath(path))) or os.path.isdir(path):
+            raise AgentReplayError(f"{path} cannot be written. Name a file in a folder that exists.")
+    if arguments.patch:
+        from ...edits.patches import read_patch
+
+        options.patch = read_patch(arguments.patch)
+    if arguments.scheduler is not None:
+        results = _on_a_fleet(arguments, options)
+    elif len(arguments.runs) == 1 and not os.path.isdir(arguments.runs[0]):
+        results = [_one(arguments.runs[0], options)]
+    else:
+        results = _many(arguments, options)
+    alerts.send_waiting()
+    if arguments.junit or arguments.summary:
+        from ...verify import reports
+
+        for path, write in (arguments.junit, reports.junit), (arguments.summary, reports.markdown):
+            if path:
+                with open(path, "w", encoding="utf-8") as file:
+                    file.write(write(results, arguments.accept_cleared))
+    verdicts = [result.verdict for result in results if result.verdict]
+    if arguments.json and verdicts:
+        print(json.dumps([verdict.to_json() for verdict in verdicts], indent=2))
+    return 2 if len(verdicts) < len(results) else exit_code(verdicts, arguments.accept_cleared)
+
+
+def _one(name: str, options: VerifyOptions) -> CheckedRun:
+    warned = []
+
+    def warn(sentence: str) -> None:
+        warned.append(sentence)
+        print(f"agent-replay: {visible(sentence)}", file=sys.stderr)
+
+    try:
+        checked = verify(name, options, warn, confirm)
+    except AgentReplayError as error:
+        print(f"agent-replay: {visible(str(error))}", file=sys.stderr)
+        return CheckedRun(name, problem=str(error))
+    print(render(checked, options, warned), file=sys.stderr)
+    return checked
+
+
+def _many(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
+    from ...verify.suite import verify_all
+
+    names = _names(arguments)
+    coming = verify_all(names, options, arguments.jobs, confirm if can_ask() else None)
+    return _gathered(coming, len(names), options)
+
+
+def _on_a_fleet(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
+    from ...fleet import client, verification
+
+    verification.check(options)
+    outputs = list(filter(None, [arguments.junit, arguments.summary, arguments.patch]))
+    with client.connected(arguments.scheduler, lambda line: progress.say(visible(line))) as fleet:
+        names = _names(arguments)
+        return _gathered(verification.verify_on(fleet, names, options, outputs), len(names), options)
+
+
+def _names(arguments: argparse.Namespace) -> list[str]:
+    from ...backend.loader import list_runs
+    from ...verify.suite import expanded
+
+    if arguments.runs:
+        return expanded(arguments.runs)
+    if found := list_runs(filter_flags.conditions(arguments)):
+        return [each.trace_id for each in found]
+    raise AgentReplayError(
+        "No run fits, so nothing was verified. `agent-replay ls` takes the same conditions."
+    )
+
+
+def _gathered(
+    coming: Iterator[tuple[int, CheckedRun]], total: int, options: VerifyOptions
+) -> list[CheckedRun]:
+    results, shown = {}, GateProgress(total)
+    try:
+        for at, checked in coming:
+            results[at] = checked
+            shown.add(checked)
+    finally:
+        shown.close()
+    ordered = [results[at] for at in range(total)]
+    for checked in ordered:
+        if checked.verdict is None or checked.verdict.verdict != "passed":
+            print(render(checked, options), file=sys.stderr)
+    print(tally(ordered), file=sys.stderr)
+    return ordered

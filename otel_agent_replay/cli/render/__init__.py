@@ -1,0 +1,1 @@
+"""Prints runs, verdicts and query results for a terminal."""

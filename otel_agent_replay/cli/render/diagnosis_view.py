@@ -1,0 +1,26 @@
+"""A run's labels and root cause."""
+
+from ...model.diagnosis import Finding
+from ...view.text import one_line
+from .blocks import print_wrapped
+from .output import paint
+
+
+def print_findings(labels: list[Finding], cause: Finding | None) -> None:
+    for finding in labels:
+        _print_finding("", finding)
+    if cause:
+        _print_finding("root cause: ", cause)
+
+
+def placed(finding: Finding) -> str:
+    return finding.label + ("" if finding.step is None else f" at step {finding.step}")
+
+
+def _print_finding(lead: str, finding: Finding) -> None:
+    source = ", model-labelled" if finding.source == "model" else ""
+    weight = paint(f"(confidence {finding.confidence:.2f}{source})", "dim")
+    print(f"  {lead}{paint(one_line(placed(finding), 100), 'yellow' if lead else 'red')} {weight}")
+    print_wrapped(finding.evidence, depth=2)
+    if finding.action:
+        print_wrapped(f"→ {finding.action}", depth=2)

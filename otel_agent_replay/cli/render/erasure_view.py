@@ -1,0 +1,35 @@
+"""What `delete` and `prune` have erased."""
+
+import sys
+from datetime import datetime
+from typing import Any
+
+from ...model.run import replay_id
+from ...view.text import count, local_time, visible
+from .output import Column, print_table, write_json
+
+_SHOWN = 50
+
+
+def print_erasure(report: dict[str, Any], notes: list[str], *, as_json: bool) -> None:
+    runs = report["runs"]
+    if as_json:
+        write_json(report)
+    elif runs:
+        columns = [Column("RUN"), Column("STARTED"), Column("AGENT", shrinks_to=16), Column("REPLAY OF")]
+        rows = [
+            [
+                run["id"],
+                local_time(datetime.fromisoformat(run["started_at"])),
+                run["agent"] or "",
+                replay_id(run["origin"]) if run["origin"] else "",
+            ]
+            for run in runs[:_SHOWN]
+        ]
+        print_table(columns, rows)
+        if len(runs) > _SHOWN:
+            print(f"and {len(runs) - _SHOWN:,} more, which --json lists")
+    sys.stdout.flush()
+    others = f" and {count(report['other_traces'], 'other trace')}" if report["other_traces"] else ""
+    summary = f"{'Would erase' if report.get('dry_run') else 'Erased'} {count(len(runs), 'run')}{others}."
+    print("\n".join(map(visible, [summary, *notes])), file=sys.stderr)

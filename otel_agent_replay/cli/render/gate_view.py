@@ -1,0 +1,92 @@
+"""The verdicts of `verify` as people read them."""
+
+import os
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+from ...model.run import replay_id
+from ...verify.gate import CheckedRun
+from ...verify.options import VerifyOptions
+from ...view.text import count, duration, one_line, visible
+from . import progress
+from .verdict_view import divergence_lines, styled
+
+_COLOURS = {"passed": "1;32", "cleared": "1;33"}
+_RED = "1;31"
+
+
+def _word(checked: CheckedRun) -> str:
+    return checked.verdict.verdict if checked.verdict else "not verified"
+
+
+def _name(checked: CheckedRun) -> str:
+    is_id = checked.verdict and not os.path.isfile(checked.name)
+    return replay_id(checked.verdict.trace_id) if checked.verdict and is_id else visible(checked.name)
+
+
+def render(checked: CheckedRun, options: VerifyOptions, said: Sequence[str] = ()) -> str:
+    """`said` are notes that have been printed already."""
+    verdict, word = checked.verdict, styled(_word(checked), _COLOURS.get(_word(checked), _RED))
+    if verdict is None:
+        return f"\nagent-replay: {_name(checked)} {word}. {visible(checked.problem or '')}"
+    divergence = verdict.divergence
+    where = (
+        f" at step {divergence.step}"
+        if divergence and divergence.step and verdict.verdict == "diverged"
+        else ""
+    )
+    lines = [f"\nagent-replay: {_name(checked)} {word}{where}. {visible(verdict.summary)}"]
+    lines += divergence_lines(divergence) if divergence else []
+    if checked.output is not None and verdict.error:  # or the agent has just printed it
+        lines += [f"  {visible(line)}" for line in verdict.error.splitlines()[-8:]]
+    if verdict.red == "proved" and verdict.verdict in _COLOURS:
+        lines.append("  red: the old code was run too, and fails as recorded.")
+    if verdict.samples:
+        lines.append(
+            f"  samples: {verdict.passes} of {verdict.samples} passed "
+            f"({(verdict.passes or 0) / verdict.samples:.0%})."
+        )
+    if verdict.cost_usd is not None:
+        from ...view.text import dollars
+
+        lines.append(f"  live calls cost {dollars(verdict.cost_usd)}.")
+    lines += [f"  note: {visible(note)}" for note in verdict.notes if note not in said]
+    if divergence and divergence.advice:
+        lines += ["", visible(divergence.advice)]
+        if "add --live" in divergence.advice:
+            name = shlex.quote(checked.name) if os.path.isfile(checked.name) else _name(checked)
+            tail = f" -- {shlex.join(options.command)}" if options.command else ""
+            patch = " --patch FILE" if options.patch is not None else ""
+            lines.append(visible(f"  agent-replay verify {name}{patch} --live{tail}"))
+    return "\n".join(lines)
+
+
+def tally(results: list[CheckedRun]) -> str:
+    words = Counter(map(_word, results))
+    counted = (styled(f"{number} {word}", _COLOURS.get(word, _RED)) for word, number in words.most_common())
+    return f"\nagent-replay: {count(len(results), 'run')}: {', '.join(counted)}."
+
+
+class GateProgress:
+    """A line for each run as it ends, and at a terminal a bar beneath them."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._done = total, 0
+        progress.draw(0, total)
+
+    def add(self, checked: CheckedRun) -> None:
+        self.close()
+        self._done += 1
+        word, took = _word(checked), duration(checked.verdict.duration_ms) if checked.verdict else ""
+        counter = "" if progress.has_bar() else f"[{self._done}/{self._total}] "
+        print(
+            f"{counter}{styled(word.ljust(12), _COLOURS.get(word, _RED))} "
+            f"{one_line(_name(checked), 200)}  {took}",
+            file=sys.stderr,
+        )
+        progress.draw(self._done, self._total)
+
+    def close(self) -> None:
+        progress.clear()

@@ -1,0 +1,106 @@
+"""A query's result as a table, CSV or JSON."""
+
+import base64
+import re
+import sys
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from ...store.query.results import QueryResult
+from ...view.spreadsheet import Literal, csv_lines
+from ...view.text import count, local_time, one_line
+from ...wire.strict_json import json_text
+from .output import Cell, Column, StyledText, print_table, width, write_json_parts
+
+_ID = re.compile(r"(rpl_)?[0-9a-f]{12,32}")
+_NARROWEST = 16
+
+
+def write_json_rows(result: QueryResult) -> None:
+    def parts() -> Iterator[str]:
+        yield "["
+        for at, row in enumerate(result.rows):
+            yield ("," if at else "") + json_text(dict(zip(result.columns, map(_plain, row), strict=True)))
+        yield "]"
+
+    write_json_parts(parts())
+
+
+def write_csv(result: QueryResult) -> None:
+    sys.stdout.writelines(csv_lines(map(_csv_cell, row) for row in [result.columns, *result.rows]))
+
+
+def print_rows(result: QueryResult) -> None:
+    """A table, or a block for each row if the columns cannot fit side by side."""
+    rows = [[_table_cell(value) for value in row] for row in result.rows]
+    columns, needed = [], 0
+    for at, title in enumerate(result.columns):
+        values = [row[at] for row in result.rows if row[at] is not None]
+        numeric = bool(values) and all(map(_is_number, values))
+        whole = numeric or all(isinstance(value, date) or _ID.fullmatch(_text(value)) for value in values)
+        longest = max(len(_shown(cell)) for cell in [title, *(row[at] for row in rows)])
+        columns.append(Column(title, right=numeric, shrinks_to=None if whole else _NARROWEST))
+        needed += (longest if whole else min(longest, _NARROWEST)) + 2
+    if needed - 2 <= width():
+        print_table(columns, rows)
+    else:
+        for number, row in enumerate(rows, 1):
+            print(end="\n" if number > 1 else "")
+            fields = [[title, cell] for title, cell in zip(result.columns, row, strict=True)]
+            print_table([Column(f"row {number}"), Column("", shrinks_to=32)], fields)
+    sys.stdout.flush()
+    print(f"({count(len(rows), 'row')})", file=sys.stderr)
+
+
+def _plain(value: Any) -> Any:
+    """Any DuckDB value in JSON's types."""
+    match value:
+        case None | str() | int() | float():
+            return value
+        case dict():
+            return {key if isinstance(key, str) else _text(key): _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case Decimal():
+            return int(value) if value == value.to_integral_value() else float(value)
+        case datetime() if value.tzinfo:
+            return value.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+        case bytes():
+            return base64.b64encode(value).decode()
+        case _:
+            return str(value)
+
+
+def _text(value: Any) -> str:
+    plain = str(value) if isinstance(value, Decimal) else _plain(value)
+    return plain if isinstance(plain, str) else json_text(plain, keep_nan=True)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def _csv_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return _text(value) if isinstance(value, str | bytes) else Literal(_text(value))
+
+
+def _table_cell(value: Any) -> Cell:
+    if value is None:
+        return StyledText("NULL", "dim")
+    if isinstance(value, datetime) and value.tzinfo:
+        return local_time(value)
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return str(value) if isinstance(value, timedelta) else _text(value)
+
+
+def _shown(cell: Cell) -> str:
+    return one_line(cell.text if isinstance(cell, StyledText) else cell, 200)

@@ -1,0 +1,82 @@
+"""One step in full."""
+
+from typing import Any
+
+from ...model.run import Run, Step
+from ...view.content import as_text, part_text, parts_of, signature
+from ...view.gist import cost, tokens
+from ...view.text import count, duration, local_time, one_line
+from .blocks import print_failure, print_fields, print_heading, print_passage
+from .diagnosis_view import print_findings
+from .output import paint, width
+
+_FIRST_MESSAGES = 2  # the instructions and the task
+_LAST_MESSAGES = 10
+
+
+def print_step(run: Run, step: Step, *, full: bool) -> None:
+    took = "" if step.latency_ms is None else f", took {duration(step.latency_ms)}"
+    if step.latency_ms is None and step.output is None and not (step.error or step.outcome):
+        took = ", not finished"
+    print_fields(
+        [
+            ("Step", f"{step.step} of {len(run.steps)} in {run.id}"),
+            (step.kind.capitalize(), step.name),
+            ("Inside", None if step.parent is None else f"step {step.parent}"),
+            ("Started", local_time(step.started_at) + took),
+            ("Called at", step.call_site),
+            ("Call id", step.call_id),
+            ("Provider", step.provider),
+            ("Answered by", step.response_model if step.response_model != step.name else None),
+            ("Retries", str(step.retries) if step.retries else None),
+            ("Finish", step.finish_reason),
+            ("Tokens", tokens(step)),
+            ("Cost", cost(step)),
+            ("Context", None if step.context_fill is None else f"{step.context_fill:.0%} full"),
+            ("Outcome", step.outcome),
+            ("Changed", ", ".join(step.files or ())),
+        ]
+    )
+    if step.settings:
+        print_heading("Settings")
+        print_passage(as_text(step.settings), full=full)
+    if step.tools:
+        print_heading("Tools")
+        if full:
+            print_passage(as_text(step.tools), full=True)
+        else:
+            print_passage(
+                "\n".join(one_line(signature(tool), width() - 2) for tool in step.tools), full=False
+            )
+    for title, value in ("Input", step.input), ("Output", step.output):
+        if value is None and (title == "Input" or step.error or step.latency_ms is None):
+            continue
+        print_heading(title)
+        if step.kind == "model" and isinstance(value, list):
+            _print_messages(value, full)
+        else:
+            print_passage(as_text(value), full=full)
+    if step.diff:
+        print_heading("Diff")
+        print_passage(step.diff, full=full)
+    if step.error:
+        print_heading("Error", "red")
+        print_failure(step.error, full=full)
+    labels = [finding for finding in run.labels if finding.step == step.step]
+    cause = run.root_cause if run.root_cause and run.root_cause.step == step.step else None
+    if labels or cause:
+        print_heading("Diagnosis", "red")
+        print_findings(labels, cause)
+
+
+def _print_messages(messages: list[Any], full: bool) -> None:
+    folded = range(0) if full else range(_FIRST_MESSAGES, len(messages) - _LAST_MESSAGES)
+    for at, message in enumerate(messages):
+        if at in folded and len(folded) > 1:
+            if at == folded.start:
+                print(paint(f"  … {count(len(folded), 'message')} folded; --full shows them …", "dim"))
+            continue
+        role = message.get("role") if isinstance(message, dict) else None
+        print(paint(f"  [{one_line(str(role), 40)}]", "dim"))
+        for part in parts_of(message):
+            print_passage(part_text(part), full=full, depth=2)

@@ -1,0 +1,139 @@
+"""A verdict as people read it."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ...model.run import replay_id
+from ...model.verdict import Divergence, Verdict
+from ...view.text import count, visible
+
+_WIDTH, _LEAD, _MOST_LINES = 110, 40, 24
+_WORDS = re.compile(r"\w+|\W")
+_RED, _GREEN, _BOLD, _MARKED = "31", "32", "1", "1;4"
+
+
+def styled(text: str, style: str) -> str:
+    plain = not sys.stderr.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain or not text else f"\x1b[{style}m{text}\x1b[0m"
+
+
+def render(verdict: Verdict, name: str, command: list[str], notes: list[str], *, has_pdb: bool = True) -> str:
+    """`name` and `command` are what to type to replay it again."""
+    divergence, run = verdict.divergence, replay_id(verdict.trace_id)
+    remarks = [f"  note: {visible(note)}" for note in notes]
+    if divergence is None:
+        matched = f"{count(verdict.steps, 'step')} matched, and it {visible(verdict.ending)}."
+        return "\n".join(
+            [f"\nagent-replay: {styled('reproduced', f'{_BOLD};{_GREEN}')} {run}. {matched}", *remarks]
+        )
+    where = f" at step {divergence.step}" if divergence.step and divergence.reason != "ending" else ""
+    lines = [
+        f"\nagent-replay: {run} "
+        f"{styled('diverged' + where, f'{_BOLD};{_RED}')}. {visible(divergence.summary)}"
+    ]
+    lines += divergence_lines(divergence)
+    return "\n".join(
+        [
+            *lines,
+            *([""] if remarks else []),
+            *remarks,
+            "",
+            *_next_steps(divergence, verdict, name, command, has_pdb),
+        ]
+    )
+
+
+def divergence_lines(divergence: Divergence) -> list[str]:
+    """Where it happened, and what differs."""
+    lines = []
+    if divergence.call_site:
+        place = "recorded at" if divergence.reason == "skipped" else "called from"
+        lines.append(f"  {place} {visible(divergence.call_site)}")
+    if divergence.path:
+        lines += [
+            "",
+            f"  {visible(divergence.path)}  ({styled('- recorded', _RED)}, {styled('+ now', _GREEN)})",
+        ]
+        lines += [f"    {line}" for line in diff(divergence.recorded, divergence.actual)]
+    return lines
+
+
+def _next_steps(
+    divergence: Divergence, verdict: Verdict, name: str, command: list[str], has_pdb: bool
+) -> list[str]:
+    tail = f" -- {shlex.join(command)}" if command else ""
+    choices = {"see what has changed since the recording": f"agent-replay doctor {name}"}
+    if has_pdb and divergence.reason not in ("ending", "skipped"):
+        choices["stop there in a debugger"] = f"agent-replay replay {name} --pdb{tail}"
+    if divergence.step and divergence.step <= verdict.steps and divergence.reason != "ending":
+        choices["read the recorded step"] = f"agent-replay show {name} --step {divergence.step}"
+    advice = divergence.advice or "If you meant this change, record the run again."
+    if divergence.reason == "ending" and divergence.path == "error" and divergence.actual is None:
+        advice = "The recorded error is gone. If you were fixing it, that is what you wanted."
+    if not divergence.advice:
+        choices = {"judge it as a fix": f"agent-replay verify {name}{tail}"} | choices
+    width = max(map(len, choices.values()))
+    return [
+        visible(advice),
+        *(f"  {visible(line):<{width}}  # {purpose}" for purpose, line in choices.items()),
+    ]
+
+
+def diff(recorded: Any, actual: Any) -> list[str]:
+    """The lines that differ with a little context, long ones cut down to where they first differ."""
+    from difflib import SequenceMatcher
+
+    both_text = isinstance(recorded, str) and isinstance(actual, str)
+    old, new = (_lines(value, both_text) for value in (recorded, actual))
+    shared = _shared(old, new)
+    start = max(shared - 1, 0)
+    old, new = old[start : start + 2000], new[start : start + 2000]
+    lines = ["  …"] if start else []
+    for number, group in enumerate(SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(1)):
+        lines += ["  …"] if number else []
+        for tag, old_start, old_end, new_start, new_end in group:
+            before, after = old[old_start:old_end], new[new_start:new_end]
+            if tag == "equal":
+                lines += [f"  {_cut(line, 0)}" for line in before]
+                continue
+            lines += [_marked("-", line, after[at : at + 1], _RED) for at, line in enumerate(before)]
+            lines += [_marked("+", line, before[at : at + 1], _GREEN) for at, line in enumerate(after)]
+    return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], "  … (--json has all of it)"]
+
+
+def _shared(first: Sequence[str], second: Sequence[str]) -> int:
+    """The length of their common start."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
+
+
+def _lines(value: Any, as_text: bool) -> list[str]:
+    if value is None or value == "(absent)":
+        return ["(none)" if value is None else value]
+    return (value if as_text else json.dumps(value, indent=1, ensure_ascii=False)).split("\n")
+
+
+def _cut(line: str, start: int) -> str:
+    return (
+        ("…" if start else "")
+        + visible(line[start : start + _WIDTH])
+        + ("…" if len(line) > start + _WIDTH else "")
+    )
+
+
+def _marked(sign: str, line: str, twin: list[str], colour: str) -> str:
+    other = twin[0] if twin else ""
+    same = _shared(line, other)
+    start = max(same - _LEAD, 0) if max(len(line), len(other)) > _WIDTH else 0
+    if twin and line.split() == other.split():  # only white space differs
+        return styled(f"{sign} {json.dumps(line[start : start + _WIDTH], ensure_ascii=True)}", colour)
+    words, theirs = _WORDS.findall(_cut(line, start)), _WORDS.findall(_cut(other, start))
+    head = _shared(words, theirs)
+    tail = len(words) - _shared(words[head:][::-1], theirs[head:][::-1])
+    before, middle, after = "".join(words[:head]), "".join(words[head:tail]), "".join(words[tail:])
+    return styled(f"{sign} {before}", colour) + styled(middle, f"{_MARKED};{colour}") + styled(after, colour)

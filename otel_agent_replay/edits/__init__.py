@@ -1,0 +1,1 @@
+"""Reads source code, patches and git history."""

@@ -1,0 +1,104 @@
+"""`export --format pytest`: a run as a test, with its bundle beside it."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+
+from ..attempts.target import ReplayTarget, context_of, find
+from ..errors import AgentReplayError
+from ..wire import bundle
+
+_TEST = '''\
+"""A regression test, written by `agent-replay export`. It needs no store, key or network."""
+
+
+def test_{name}(agent_replay):
+    # {about}
+    agent_replay.verify(
+        {bundle},
+        command=[{command}],
+        folder={folder},  # where the command runs, relative to this file{more}
+    )
+'''
+
+
+@dataclass(slots=True)
+class WrittenTest:
+    run_id: str
+    bundle: str
+    command: list[str]
+
+
+def is_exported_test(source: bytes) -> bool:
+    return re.search(rb"\bagent_replay\.verify\(", source) is not None
+
+
+def export_test(name: str, path: str, command: list[str], *, with_earlier: bool) -> WrittenTest:
+    from ..wire.files import save_file
+    from .run_files import export
+
+    subject = find(name)
+    run = subject.run
+    _check(subject, path)
+    folder = os.getcwd() if command else subject.folder()
+    command = [_portable(word, folder) for word in command] or command_of(subject)
+    if not command:
+        raise AgentReplayError(
+            f"{run.id} does not say how to start the agent with one command. Add one, as in:\n"
+            f"  agent-replay export {run.id} --format pytest -o test_agent.py -- python agent.py"
+        )
+    beside = path.removesuffix(".py") + bundle.SUFFIX
+    ending = f"ended with {run.error.type}" if run.error else "raised no error"
+    test = _TEST.format(
+        name=f"{re.sub(r'[^a-z0-9]+', '_', run.agent.lower()).strip('_')[:40] or 'agent'}_{run.id}",
+        about=re.sub(r"[^\w .,-]", "?", f"{run.id}, of {run.started_at:%Y-%m-%d}, {ending}."[:100]),
+        bundle=_literal(os.path.basename(beside)),
+        command=", ".join(map(_literal, command)),
+        folder=_literal(os.path.relpath(os.path.realpath(folder), os.path.dirname(os.path.realpath(path)))),
+        more='\n        options=["--with-earlier"],' if with_earlier else "",
+    )
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    export(name if os.path.exists(name) else run.trace_id, beside, "bundle", with_earlier=with_earlier)
+    save_file(path, [test.encode()])
+    return WrittenTest(run.id, beside, command)
+
+
+def command_of(subject: ReplayTarget) -> list[str]:
+    """What starts the agent in any copy of the project, or nothing if no one command does."""
+    if subject.rebuilt or len(subject.interpreters) != 1:
+        return []
+    context = context_of(subject.interpreters[0])
+    root = str(context.get("root", "."))
+    if context.get("cwd", root) != root:
+        return []
+    words = [str(word) for word in context.get("argv", ())[1:]]
+    if subject.has_node:  # tsx names its loader by where it is installed
+        is_tsx = words[:1] == ["--require"] and "/tsx/" in words[1] and words[2:3] == ["--import"]
+        return ["node", "--import", "tsx", *words[4:]] if is_tsx else ["node", *words]
+    script = words[0] if words else ""
+    if os.path.isabs(script) and os.path.dirname(script) == os.path.dirname(str(context.get("executable"))):
+        return [os.path.basename(script), *words[1:]]  # an installed command, such as uvicorn
+    return ["python", *(_portable(word, root) for word in words)]
+
+
+def _portable(word: str, folder: str) -> str:
+    return word.removeprefix(folder + os.sep) if word.endswith(".py") else word
+
+
+def _check(subject: ReplayTarget, path: str) -> None:
+    run = subject.run
+    if not path.endswith(".py"):
+        raise AgentReplayError(f"A test's name must end in .py, as in -o test_{run.id}.py")
+    if run.status == "running":
+        raise AgentReplayError(f"{run.id} is still running. Export it once it has ended.")
+    if run.fidelity == "view-only":
+        raise AgentReplayError("\n  ".join([f"{run.id} cannot be replayed, so it makes no test:", *run.gaps]))
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if (source := file.read()) and not is_exported_test(source):
+                raise AgentReplayError(f"{path} exists, and is not an exported test. Choose another name.")
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)

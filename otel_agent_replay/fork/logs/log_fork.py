@@ -1,0 +1,133 @@
+"""Forks a log with a model, or with the user's own loop, and keeps each fork as a run."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ... import config
+from ...attempts import planner
+from ...attempts.broker import Budget
+from ...backend.catch_up import current_store
+from ...backend.loader import load_run, remote_client
+from ...errors import AgentReplayError
+from ...ingest.logs.session import Log
+from ...ingest.logs.spans import spans_of
+from ...launcher.record import record
+from ...llm.client import connect
+from ...model.run import Run
+from ...replay.policy import Fork
+from ...store import temporary
+from ...store.segments import derive
+from ...store.writes import intake
+from ...verify.options import LiveOptions
+from ...wire import attributes as names
+from ...wire.strict_json import json_text
+from ..replay_fork import ForkResult, check_step
+from .checkpoint import LogCheckpoint, checkpoint
+from .continuation import LogContinuation
+from .tool_results import CALLS
+
+_VARIABLE = "AGENT_REPLAY_CHECKPOINT"
+
+
+def fork_log(
+    run: Run, change: Fork, going: LiveOptions, options: planner.ReplayOptions, warn: Callable[[str], None]
+) -> list[ForkResult]:
+    """One for each sample."""
+    check_step(run, change, CALLS)
+    needing_code = {
+        "--allow-tool": going.allowed,
+        "--run-tool": going.run_tools,
+        "--with-earlier": options.with_earlier,
+        "--env": going.variables and not options.command,
+    }
+    if flag := next((flag for flag, given in needing_code.items() if given), None):
+        raise AgentReplayError(
+            f"{run.id} is a log, which has no code for {flag} to apply to. Give a tool's result with "
+            "--stub-tool NAME=JSON, or go on in your own loop with `-- COMMAND`."
+        )
+    start = checkpoint(run, change.at)
+    if options.command:
+        return _by_command(start, change, going, options, warn)
+    name = change.request.get("model") or (start.model and start.model.name)
+    if not name or name == "unknown":
+        raise AgentReplayError(
+            f"The log does not name the model of step {change.at}. Choose one with --model."
+        )
+    model, budget = connect(name), Budget(going.max_cost)
+    found: list[ForkResult] = []
+    for _ in range(going.samples or 1):
+        try:
+            made, stop = LogContinuation(start, change, going, model, budget).go()
+        except AgentReplayError as error:
+            if not found:
+                raise
+            warn(f"No more samples were taken. {error}")
+            break
+        is_cumulative = run.source == "messages" and "system" not in change.request
+        found.append(ForkResult(_kept(Log(made, 1, {}, is_cumulative), warn), stop, None, start.notes))
+    return found
+
+
+def _kept(log: Log, warn: Callable[[str], None]) -> Run:
+    spans = spans_of(log)
+    try:
+        if client := remote_client():
+            from ...backend.upload import upload
+
+            upload(client, spans)
+        else:
+            with current_store(config.home(), create=True) as store:
+                intake.take(store, spans)
+    except (OSError, AgentReplayError) as error:
+        warn(f"The fork could not be kept. {error}")
+    return derive.run_of(spans, live=False) or log.run
+
+
+def _by_command(
+    start: LogCheckpoint,
+    change: Fork,
+    going: LiveOptions,
+    options: planner.ReplayOptions,
+    warn: Callable[[str], None],
+) -> list[ForkResult]:
+    if going.timeout:
+        raise AgentReplayError(
+            "--timeout cannot stop your own loop. Start the command with `timeout SECONDS`."
+        )
+    if config.disabled():
+        raise AgentReplayError("A fork is recorded, which AGENT_REPLAY_DISABLED forbids. Unset it.")
+    if going.max_cost:
+        warn("--max-cost is passed on in the checkpoint. It is up to your loop to keep to it.")
+    found = []
+    with temporary.folder() as folder:
+        path = os.path.join(folder, "checkpoint.json")
+        for _ in range(going.samples or 1):
+            with open(path, "w", encoding="utf-8") as file:
+                file.write(json_text(start.to_json(change, going)))
+            with _surroundings(going.variables | {_VARIABLE: path}, options.stdout_to_stderr):
+                labels = {names.ORIGIN: start.run.trace_id}
+                recording = record(options.command, start.run.agent, labels, failures_only=False)
+            if recording.trace_id is None:
+                raise AgentReplayError(recording.problem or "The fork was not recorded. Try it again.")
+            for sentence in filter(None, [*recording.warnings, recording.problem]):
+                warn(sentence)
+            found.append(ForkResult(load_run(recording.trace_id), None, None, start.notes))
+            if recording.exit_code == 130:  # Ctrl-C
+                break
+    return found
+
+
+@contextmanager
+def _surroundings(variables: dict[str, str], stdout_to_stderr: bool) -> Iterator[None]:
+    before, stdout = dict(os.environ), os.dup(1)
+    os.environ.update(variables)
+    if stdout_to_stderr:
+        os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+        os.environ.clear()
+        os.environ.update(before)

@@ -1,0 +1,1 @@
+"""Hooks for database drivers, a file for each."""

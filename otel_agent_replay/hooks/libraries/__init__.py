@@ -1,0 +1,1 @@
+"""Hooks for agent frameworks and other libraries, a file for each."""

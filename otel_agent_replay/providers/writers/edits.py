@@ -1,0 +1,66 @@
+"""Changes to a request that copy what they touch and share the rest."""
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+from ...errors import AgentReplayError
+from ..loose_json import Object, as_object, without
+
+_DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+")
+_BEDROCK_MODEL = re.compile(r"(?<=/model/).+(?=/(?:converse|invoke)[a-z-]*/?\Z)")
+
+
+def with_field(fields: Object, place: str, value: Any) -> Object:
+    """`fields` with a value at a dotted place, or without that field if the value is None."""
+    *parents, last = names = place.split(".")
+    if not all(names):
+        raise AgentReplayError(f"{place!r} is not the name of a setting. Write it as NAME or OUTER.INNER.")
+    copy = inner = dict(fields)
+    for name in parents:
+        child = inner.get(name)
+        if value is None and not isinstance(child, dict):
+            return copy
+        if not isinstance(child, dict | None):
+            raise AgentReplayError(
+                f"Cannot set {place!r}: the request's {name!r} is not an object. Set {name!r} as a whole."
+            )
+        inner[name] = dict(child or {})
+        inner = inner[name]
+    if value is None:
+        inner.pop(last, None)
+    else:
+        inner[last] = value
+    return copy
+
+
+def with_system_message(messages: list[Any], system: str) -> list[Any]:
+    """One message in place of the system messages that open a conversation. Later ones are history."""
+    count = 0
+    while count < len(messages) and as_object(messages[count]).get("role") in ("system", "developer"):
+        count += 1
+    first = without(messages[0], "id") if count else {"role": "system"}
+    return ([first | {"content": system}] if system else []) + messages[count:]
+
+
+def with_deployment(path: str, request: Object, model: str) -> tuple[str, Object]:
+    """Azure names the model in the path, and its clients may name it in the body as well."""
+    path, in_path = _DEPLOYMENT.subn(quote(model, safe=""), path, count=1)
+    return path, request if in_path and "model" not in request else request | {"model": model}
+
+
+def with_bedrock_model(path: str, model: str) -> str:
+    return _BEDROCK_MODEL.sub(quote(model, safe=""), path, count=1)
+
+
+def with_google_model(path: str, model: str) -> str:
+    """A path that ends in `COLLECTION/NAME:METHOD`, for a model given with or without its collection."""
+    resource, method = re.split(r"(?=(?::|%3[Aa])[A-Za-z]+/?\Z)|\Z", path, maxsplit=1)
+    root, _, collection = resource.rpartition("/")[0].rpartition("/")
+    given, _, name = model.rpartition("/")
+    given = given.rpartition("/")[2]
+    if given in ("models", "tunedModels", "endpoints"):
+        collection = given
+    elif collection == "tunedModels":
+        collection = "models"
+    return f"{root}/{collection}/{quote(name, safe='@')}{method}"

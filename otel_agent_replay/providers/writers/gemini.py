@@ -1,0 +1,120 @@
+"""Gemini's generateContent, on the Developer API and on Vertex AI."""
+
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import ClassVar
+from urllib.parse import parse_qs, urlsplit
+
+from ..loose_json import Object, as_object, as_text, without
+from ..parts import Part
+from . import edits, frames
+from .answer import CompleteReply, arguments_object
+from .frames import WrittenResponse
+from .writer import Writer
+
+_BASE64 = re.compile(r"(?:[\w+/-]{4})*(?:[\w+/-]{2}==|[\w+/-]{3}=)?", re.ASCII)
+_FINISH_REASONS = {
+    "stop": "STOP",
+    "length": "MAX_TOKENS",
+    "tool_call": "STOP",
+    "content_filter": "SAFETY",
+    "error": "MALFORMED_FUNCTION_CALL",
+}
+_STATUSES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    409: "ABORTED",
+    429: "RESOURCE_EXHAUSTED",
+    499: "CANCELLED",
+    500: "INTERNAL",
+    501: "UNIMPLEMENTED",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+class GeminiWriter(Writer):
+    name = "gemini"
+    places: ClassVar[Mapping[str, str | None]] = {
+        "temperature": "generationConfig.temperature",
+        "top_p": "generationConfig.topP",
+        "top_k": "generationConfig.topK",
+        "max_tokens": "generationConfig.maxOutputTokens",
+        "seed": "generationConfig.seed",
+        "stop": "generationConfig.stopSequences",
+    }
+
+    def whole(self, request: Object, answer: CompleteReply) -> Object:
+        candidates = [
+            {"content": {"role": "model", "parts": [_part(part) for part in parts] or [{"text": ""}]}}
+            | ({} if answer.error else {"finishReason": _FINISH_REASONS[reason]})
+            | {"index": index}
+            for index, (parts, reason) in enumerate(answer.choices)
+        ]
+        usage = {
+            "promptTokenCount": answer.input_tokens,
+            "candidatesTokenCount": answer.output_tokens,
+            "totalTokenCount": answer.total_tokens,
+        } | ({"cachedContentTokenCount": answer.cached_tokens} if answer.cached_tokens else {})
+        return {
+            "candidates": candidates,
+            "usageMetadata": usage,
+            "modelVersion": answer.model,
+            "responseId": answer.id(""),
+        }
+
+    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+        events = [self.whole(request, answer)] + ([self.error(500, answer.error)] if answer.error else [])
+        query = parse_qs(urlsplit(url).query)
+        is_sse = "sse" in query.get("alt", []) + query.get("$alt", [])
+        return frames.data_events(events) if is_sse else frames.whole(events)
+
+    def error(self, status: int, message: str) -> Object:
+        return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNKNOWN")}}
+
+    def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
+        return edits.with_google_model(path, model), without(request, "model")
+
+    def with_system(self, request: Object, system: str) -> Object:
+        instruction = {"parts": [{"text": system}]} if system else None
+        return edits.with_field(request, _spelling(request, "systemInstruction"), instruction)
+
+    def place(self, url: str, request: Object, setting: str) -> str | None:
+        names, fields = [], request
+        for name in (self.places.get(setting) or setting).split("."):
+            names.append(_spelling(fields, name))
+            fields = as_object(fields.get(names[-1]))
+        return ".".join(names)
+
+
+def _spelling(fields: Object, name: str) -> str:
+    """The API takes a field in camel case or in snake case, but not in both at once."""
+    if name in fields:
+        return name
+    bare = name.replace("_", "").lower()
+    return next((known for known in fields if known.replace("_", "").lower() == bare), name)
+
+
+def _part(part: Part) -> Object:
+    mime_type = {"mimeType": part["mime_type"]} if part.get("mime_type") else {}
+    wire: Object
+    match part["type"]:
+        case "text":
+            wire = {"text": part["content"]}
+        case "reasoning":
+            wire = {"text": part["content"], "thought": True}
+        case "tool_call":
+            call_id = {"id": part["id"]} if as_text(part.get("id")) else {}
+            wire = {"functionCall": call_id | {"name": part["name"], "args": arguments_object(part)}}
+        case "blob":
+            wire = {"inlineData": mime_type | {"data": part["content"]}}
+        case _:
+            wire = {"fileData": mime_type | {"fileUri": part["uri"]}}
+    if signature := as_text(part.get("signature")):
+        # The SDK decodes this field, and refuses the whole answer if it cannot.
+        recoded = b64encode(signature.encode(errors="replace")).decode()
+        wire["thoughtSignature"] = signature if _BASE64.fullmatch(signature) else recoded
+    return wire

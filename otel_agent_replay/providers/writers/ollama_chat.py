@@ -1,0 +1,70 @@
+"""Ollama's own chat API."""
+
+import time
+from collections.abc import Mapping
+from typing import ClassVar
+
+from ..loose_json import Object, as_list, as_text
+from . import edits, frames
+from .answer import CREATED, Choice, CompleteReply, arguments_object, is_media
+from .frames import WrittenResponse
+from .writer import Writer
+
+_CREATED_AT = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(CREATED))
+# In nanoseconds, and not 0, since apps divide by them to show a speed.
+_DURATIONS = {"total_duration": 3, "load_duration": 1, "prompt_eval_duration": 1, "eval_duration": 1}
+
+
+class OllamaChatWriter(Writer):
+    name = "ollama.chat"
+    places: ClassVar[Mapping[str, str | None]] = {
+        "temperature": "options.temperature",
+        "top_p": "options.top_p",
+        "top_k": "options.top_k",
+        "max_tokens": "options.num_predict",
+        "seed": "options.seed",
+        "stop": "options.stop",
+    }
+
+    def whole(self, request: Object, answer: CompleteReply) -> Object:
+        choice = answer.choices[0]
+        return _piece(answer, _message(choice)) | {
+            "done": True,
+            "done_reason": "stop" if choice.finish_reason == "tool_call" else choice.finish_reason,
+            "prompt_eval_count": answer.input_tokens,
+            **({"prompt_eval_cached_count": answer.cached_tokens} if answer.cached_tokens else {}),
+            "eval_count": answer.output_tokens,
+            **_DURATIONS,
+        }
+
+    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+        whole = self.whole(request, answer)
+        message, empty = whole["message"], {"role": "assistant", "content": ""}
+        fields = [name for name in ("thinking", "content", "images", "tool_calls") if message.get(name)]
+        pieces = [_piece(answer, empty | {name: message[name]}) for name in fields]
+        last = self.error(500, answer.error) if answer.error else whole | {"message": empty}
+        return frames.json_lines([*pieces, last])
+
+    def error(self, status: int, message: str) -> Object:
+        return {"error": message}
+
+    def with_system(self, request: Object, system: str) -> Object:
+        return request | {"messages": edits.with_system_message(as_list(request.get("messages")), system)}
+
+
+def _piece(answer: CompleteReply, message: Object) -> Object:
+    return {"model": answer.model, "created_at": _CREATED_AT, "message": message, "done": False}
+
+
+def _message(choice: Choice) -> Object:
+    optional = {
+        "thinking": choice.joined("reasoning"),
+        "images": [part["content"] for part in choice.of("blob") if is_media(part, "image")],
+        "tool_calls": [
+            ({"id": call["id"]} if as_text(call.get("id")) else {})
+            | {"function": {"index": index, "name": call["name"], "arguments": arguments_object(call)}}
+            for index, call in enumerate(choice.of("tool_call"))
+        ],
+    }
+    present = {name: value for name, value in optional.items() if value}
+    return {"role": "assistant", "content": choice.joined("text")} | present

@@ -1,0 +1,128 @@
+"""OpenAI Chat Completions, and the many servers that copy it."""
+
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from ..loose_json import Object, as_list, as_object, objects, without
+from ..parts import Part
+from . import edits, frames
+from .answer import CREATED, CompleteReply, arguments_text, is_media
+from .frames import WrittenResponse
+from .writer import Writer
+
+_ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+
+
+class OpenAIChatWriter(Writer):
+    name = "openai.chat"
+
+    def whole(self, request: Object, answer: CompleteReply) -> Object:
+        choices = []
+        for index in range(len(answer.choices)):
+            message = _message(request, answer, index)
+            choices.append(_choice(index, _finish_reason(request, answer, index), message=message))
+        return _head(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
+
+    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+        head, events = _head(answer, "chat.completion.chunk"), []
+        for index in range(len(answer.choices)):
+            steps = [_choice(index, None, delta=delta) for delta in _deltas(_message(request, answer, index))]
+            if not answer.error:
+                steps.append(_choice(index, _finish_reason(request, answer, index), delta={}))
+            events += [head | {"choices": [step]} for step in steps]
+        if answer.error:
+            return frames.data_events([*events, self.error(500, answer.error)])
+        if as_object(request.get("stream_options")).get("include_usage"):
+            events.append(head | {"choices": [], "usage": _usage(answer)})
+        response = frames.data_events(events)
+        response.chunks.append(b"data: [DONE]\n\n")
+        return response
+
+    def error(self, status: int, message: str) -> Object:
+        return error_body(status, message)
+
+    def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
+        return edits.with_deployment(path, request, model)
+
+    def with_system(self, request: Object, system: str) -> Object:
+        return request | {"messages": edits.with_system_message(as_list(request.get("messages")), system)}
+
+    def place(self, url: str, request: Object, setting: str) -> str | None:
+        if setting != "max_tokens" or request.get(setting) is not None:
+            return setting
+        # OpenAI's reasoning models refuse the old name, and many compatible servers ignore the new one.
+        host = urlsplit(url).hostname or ""
+        is_new = "max_completion_tokens" in request or host.endswith((".openai.com", ".openai.azure.com"))
+        return "max_completion_tokens" if is_new else setting
+
+
+def error_body(status: int, message: str) -> Object:
+    kind = "server_error" if status >= 500 else "requests" if status == 429 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": _ERROR_CODES.get(status)}}
+
+
+def _head(answer: CompleteReply, kind: str) -> Object:
+    return {"id": answer.id("chatcmpl-"), "object": kind, "created": CREATED, "model": answer.model}
+
+
+def _choice(index: int, finish_reason: str | None, **content: Object) -> Object:
+    return {"index": index, **content, "logprobs": None, "finish_reason": finish_reason}
+
+
+def _is_legacy(request: Object) -> bool:
+    return bool(request.get("functions")) and not request.get("tools")
+
+
+def _finish_reason(request: Object, answer: CompleteReply, index: int) -> str:
+    reason = answer.choices[index].finish_reason
+    if reason == "tool_call":
+        return "function_call" if _is_legacy(request) else "tool_calls"
+    return reason
+
+
+def _message(request: Object, answer: CompleteReply, index: int) -> Object:
+    choice = answer.choices[index]
+    text, calls = choice.joined("text"), choice.of("tool_call")
+    message: Object = {"role": "assistant", "content": text or (None if calls else ""), "refusal": None}
+    if reasoning := choice.joined("reasoning"):
+        message["reasoning_content"] = reasoning
+    if sounds := [part["content"] for part in choice.of("blob") if is_media(part, "audio")]:
+        audio = {"id": answer.new_id("audio_", index), "data": sounds[0], "expires_at": CREATED}
+        message |= {"content": None, "audio": audio | {"transcript": text}}
+    if calls and _is_legacy(request):
+        message["function_call"] = _call(calls[0], [])["function"]
+    elif calls:
+        custom = [as_object(tool.get("custom")).get("name") for tool in objects(request.get("tools"))]
+        message["tool_calls"] = [
+            {"id": answer.call_id(call, "call_", index, at)} | _call(call, custom)
+            for at, call in enumerate(calls)
+        ]
+    return message
+
+
+def _call(call: Part, custom_names: list[str | None]) -> Object:
+    kind, field = ("custom", "input") if call["name"] in custom_names else ("function", "arguments")
+    return {"type": kind, kind: {"name": call["name"], field: arguments_text(call)}}
+
+
+def _deltas(message: Object) -> Iterator[Object]:
+    yield {"role": "assistant", "content": None if message["content"] is None else "", "refusal": None}
+    for field in ("reasoning_content", "content", "audio", "function_call"):
+        if message.get(field):
+            yield {field: message[field]}
+    for index, call in enumerate(message.get("tool_calls", [])):
+        kind = call["type"]
+        rest = without(call[kind], "name")
+        yield {"tool_calls": [{"index": index} | call | {kind: call[kind] | dict.fromkeys(rest, "")}]}
+        yield {"tool_calls": [{"index": index, kind: rest}]}
+
+
+def _usage(answer: CompleteReply) -> Object:
+    written = {"cache_write_tokens": answer.cache_write_tokens} if answer.cache_write_tokens else {}
+    return {
+        "prompt_tokens": answer.input_tokens,
+        "completion_tokens": answer.output_tokens,
+        "total_tokens": answer.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": answer.cached_tokens} | written,
+        "completion_tokens_details": {"reasoning_tokens": 0},
+    }

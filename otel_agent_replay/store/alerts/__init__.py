@@ -1,0 +1,1 @@
+"""Webhooks, and the queue of alerts that wait for delivery."""

@@ -1,0 +1,1 @@
+"""Compaction, rebuilding, copying and erasure."""

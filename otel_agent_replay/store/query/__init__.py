@@ -1,0 +1,1 @@
+"""SQL and searches over the live segments."""

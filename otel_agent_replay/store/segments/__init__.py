@@ -1,0 +1,1 @@
+"""Segments: the immutable Parquet files that hold spans, runs, steps and messages."""

@@ -1,0 +1,201 @@
+"""Spans and runs as rows of a segment's tables."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...ingest import quick_json
+from ...model.diagnosis import Finding
+from ...model.message import Message
+from ...model.run import Failure, Run
+from ...model.span import Event, Link, Span
+from ...wire.jsontext import printable
+from ...wire.strict_json import json_text
+from . import tables
+
+Row = dict[str, Any]
+
+_LARGEST = 2**63 - 1
+_WORTH_SHARING = 200
+_OUR_OWN = (tables.JSON, tables.TIME, tables.FINDING, tables.FINDINGS)
+_TYPED_RUN, _TYPED_STEP = (
+    [(name, kind) for name, kind in columns.items() if kind not in _OUR_OWN]
+    for columns in (tables.RUN, tables.STEP)
+)
+_INLINE = {name: kind for name, kind in tables.STEP.items() if name not in ("input", "output", "tools")}
+
+
+def span_rows(spans: list[Span]) -> list[Row]:
+    resources: dict[int, bytes] = {}
+    found = []
+    for span in spans:
+        if id(span.resource) not in resources:
+            resources[id(span.resource)] = json_bytes(span.resource, keep_nan=True)
+        found.append(
+            {
+                "trace_id": span.trace_id,
+                "span_id": _text(span.span_id),
+                "parent_id": _text(span.parent_id),
+                "name": _text(span.name),
+                "kind": _text(span.kind),
+                "start_ns": _integer(span.start_ns) or 0,
+                "end_ns": _integer(span.end_ns),
+                "status": span.status,
+                "status_message": _text(span.status_message),
+                "attributes": json_bytes(span.attributes, keep_nan=True),
+                "events": _records(span.events),
+                "links": _records(span.links),
+                "resource": resources[id(span.resource)],
+                "scope_name": _text(span.scope_name),
+                "scope_version": _text(span.scope_version),
+                "dropped_attributes": _integer(span.dropped_attributes),
+            }
+        )
+    return found
+
+
+def _records(records: list[Event] | list[Link]) -> str:
+    if not records:
+        return "[]"
+    plain = [{name: getattr(record, name) for name in record.__dataclass_fields__} for record in records]
+    return json_text(plain, keep_nan=True)
+
+
+def span_from(row: Row) -> Span:
+    nested = {
+        "attributes": quick_json.loads(row["attributes"]),
+        "events": [Event(**event) for event in quick_json.loads(row["events"])],
+        "links": [Link(**link) for link in quick_json.loads(row["links"])],
+        "resource": quick_json.loads(row["resource"]),
+    }
+    return Span(**(row | nested))
+
+
+def derived_rows(run: Run, spans: list[Row]) -> dict[str, list[Row]]:
+    """The rows of `runs`, `steps` and `messages` for one run."""
+    messages = _Messages(run.trace_id)
+    schemas: dict[int, bytes] = {}
+    steps = []
+    for step in run.steps:
+        row = {"trace_id": run.trace_id} | _row(step, _INLINE)
+        if step.kind == "model" and _is_conversation(step.input):
+            row["input_messages"] = messages.numbers(step.input, step.step)
+        else:
+            row["input"] = _json(step.input)
+        if step.kind == "model" and _is_conversation(step.output):
+            messages.numbers(step.output, step.step)
+        if step.tools is not None:
+            if id(step.tools) not in schemas:
+                schemas[id(step.tools)] = json_bytes(step.tools)
+            row["tools"] = schemas[id(step.tools)]
+        steps.append(row)
+    for step, row in zip(run.steps, steps, strict=True):
+        number = messages.results.get(step.output) if isinstance(step.output, str) else None
+        row |= {"output_message": number} if number else {"output": _json(step.output)}
+    cells = [value for span in spans for value in span.values()]
+    size = len("".join([cell for cell in cells if type(cell) is str]).encode())
+    size += sum([len(cell) for cell in cells if type(cell) is bytes])
+    totals = {"steps": len(steps), "spans": len(spans), "bytes": size}
+    return {"runs": [_row(run, tables.RUN) | totals], "steps": steps, "messages": messages.rows}
+
+
+def run_from(row: Row) -> Run:
+    """A run without its steps."""
+    run = Run(**row)
+    run.error = row["error"] and Failure(**row["error"])
+    run.labels = [Finding(**finding) for finding in row["labels"]]
+    run.root_cause = row["root_cause"] and Finding(**row["root_cause"])
+    return run
+
+
+def conform(run: Run) -> None:
+    """Give each field its column's type. They come from span attributes, which may hold anything."""
+    for record, columns in [(run, _TYPED_RUN), *((step, _TYPED_STEP) for step in run.steps)]:
+        for name, kind in columns:
+            if (value := getattr(record, name)) is not None and (cell := _CELLS[kind](value)) is not value:
+                setattr(record, name, Failure(**cell) if kind == tables.FAILURE else cell)
+
+
+class _Messages:
+    """Numbers the distinct messages of one run, from 1, in order of first appearance."""
+
+    def __init__(self, trace_id: str) -> None:
+        self.rows: list[Row] = []
+        self.results: dict[str, int] = {}  # a tool's long text -> the message that starts with it
+        self._trace_id = trace_id
+        self._by_identity: dict[int, int] = {}
+        self._by_text: dict[bytes, int] = {}
+
+    def numbers(self, messages: list[Message], step: int) -> list[int]:
+        known = self._by_identity.get
+        return [known(id(message)) or self._add(message, step) for message in messages]
+
+    def _add(self, message: Message, step: int) -> int:
+        # Without its finish reason, an answer equals the copy that the next request sends back.
+        body = json_bytes({key: value for key, value in message.items() if key != "finish_reason"})
+        number = self._by_identity[id(message)] = self._by_text.setdefault(body, len(self.rows) + 1)
+        if number > len(self.rows):
+            place = {"trace_id": self._trace_id, "message": number, "step": step}
+            self.rows.append(place | {"role": _text(message.get("role")), "body": body})
+            match message.get("parts"):
+                case [{"response": str(text)}, *_] if len(text) > _WORTH_SHARING:
+                    self.results[text] = number
+        return number
+
+
+def _is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and set(map(type, value)) == {dict}
+
+
+def _row(record: object, columns: dict[str, str]) -> Row:
+    return {
+        name: None if (value := getattr(record, name)) is None else _CELLS[kind](value)
+        for name, kind in columns.items()
+    }
+
+
+def _text(value: Any) -> str | None:
+    if value is None or (type(value) is str and value.isascii()):
+        return value
+    return printable(value) if isinstance(value, str) else json_text(value)
+
+
+def _json(value: Any) -> bytes | None:
+    return None if value is None else json_bytes(value)
+
+
+def _integer(value: Any) -> int | None:
+    return int(value) if isinstance(value, int) and abs(value) <= _LARGEST else None
+
+
+def _real(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _failure(error: Failure | None) -> Row | None:
+    if error is None:
+        return None
+    texts = {"type": _text(error.type) or "", "message": _text(error.message) or ""}
+    return texts | {"step": _integer(error.step), "traceback": _text(error.traceback)}
+
+
+def _finding(finding: Finding) -> Row:
+    return finding.to_json() | {"evidence": _text(finding.evidence), "action": _text(finding.action)}
+
+
+_CELLS: dict[str, Callable[[Any], Any]] = {
+    tables.TEXT: _text,
+    tables.JSON: _json,
+    tables.INTEGER: _integer,
+    tables.REAL: _real,
+    tables.TIME: lambda time: time,
+    tables.TEXTS: lambda texts: None if texts is None else [_text(text) for text in texts],
+    tables.FAILURE: _failure,
+    tables.FINDING: _finding,
+    tables.FINDINGS: lambda findings: list(map(_finding, findings)),
+}
+
+
+def json_bytes(value: Any, *, keep_nan: bool = False) -> bytes:
+    """`json_text` in UTF-8, as Arrow holds it."""
+    return quick_json.encoded(value) or json_text(value, keep_nan=keep_nan).encode()

@@ -1,0 +1,1 @@
+"""The write path: from the inbox, or from spans in memory, to a committed segment."""

@@ -1,0 +1,45 @@
+"""Every attempt at a fix. Each is the run of a `verify`, with its verdict as an annotation."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import fields
+from datetime import UTC, datetime
+
+from ..backend.loader import query
+from ..model.verdict import Divergence, Verdict
+from ..wire import attributes as names
+
+ATTEMPTS = f"""
+    SELECT attributes->>'$."{names.ANNOTATION}"' FROM spans
+    WHERE name = 'agent_replay.attempt' AND trace_id IN (SELECT trace_id FROM runs WHERE origin = ?)
+    ORDER BY start_ns"""
+
+
+def attempts(trace_id: str) -> list[Verdict]:
+    """Oldest first."""
+    return verdicts(text for [text] in query(ATTEMPTS, [trace_id]).rows)
+
+
+def verdicts(annotations: Iterable[str]) -> list[Verdict]:
+    found = []
+    for text in annotations:
+        with suppress(ValueError, TypeError, AttributeError):  # a forged one
+            data = json.loads(text)
+            verdict = Verdict(
+                **{member.name: data[member.name] for member in fields(Verdict) if member.name in data}
+            )
+            verdict.divergence = Divergence(**data["divergence"]) if data.get("divergence") else None
+            found += [verdict] if _can_be_shown(verdict) else []
+    return found
+
+
+def _can_be_shown(verdict: Verdict) -> bool:
+    texts = [verdict.verdict, verdict.summary, verdict.diff or "", verdict.error or "", *verdict.notes]
+    time = datetime.fromisoformat(verdict.time) if verdict.time else datetime.now(UTC)
+    return (
+        all(isinstance(text, str) for text in texts)
+        and 0 <= (verdict.duration_ms or 0) < 1e12
+        and time.tzinfo is not None
+        and 1970 <= time.year < 9000
+    )

@@ -1,0 +1,117 @@
+"""Red before green: shows that the old code fails, and remembers that it has been shown."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from .. import config
+from ..attempts.launch import redirected
+from ..attempts.result import AttemptResult
+from ..attempts.runner import AttemptRunner
+from ..attempts.target import ReplayTarget
+from ..model.verdict import Divergence, Verdict
+from ..replay.plan import Plan
+from ..store import temporary
+from ..wire import files, store_key
+from .code import CodeVersions
+
+_UNRECORDED = "The failure depends on something that was not recorded. `agent-replay doctor` says what was."
+
+
+class RedResult:
+    def __init__(self, bench: AttemptRunner, code: CodeVersions, *, remembers: bool) -> None:
+        self._bench, self._code = bench, code
+        self.served: set[str] = set()  # failing tools that only the recording can make fail
+        self._problem: str | None = None  # what the old code did, in the place of failing
+        self._packages: list[str] = []  # that have changed, and may be why
+        identity = (
+            bench.subject.run.trace_id,
+            code.origin,
+            bench.commands,
+            os.getcwd(),
+            bench.options.with_earlier,
+        )
+        name = f"{identity[0]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}"
+        self._place = config.home(), f"proofs/{name}"
+        self._path = os.path.join(*self._place) if remembers else None
+        self.is_proved = False
+        with suppress(OSError, ValueError):
+            if self._path and (proof := files.content(self._path)) is not None:
+                self.is_proved, self.served = (
+                    True,
+                    set(store_key.opened(*self._place, proof).decode().split()),
+                )
+
+    @property
+    def packages_changed(self) -> bool:
+        return bool(self._packages)
+
+    @property
+    def refuses(self) -> bool:
+        """Whether the old code did not fail, with nothing to explain it."""
+        return self._problem is not None and not self._packages
+
+    def mark(self, verdict: Verdict) -> None:
+        verdict.red = "proved" if self.is_proved else "recorded"
+        if self.served:
+            tool = min(self.served)
+            verdict.notes.append(f"The old {tool} fails only as recorded, so it is answered unless edited.")
+        if self.refuses and verdict.verdict in ("passed", "cleared"):
+            verdict.verdict = "diverged"
+            verdict.summary = (
+                f"The old code does not fail here, so no fix can be shown to work. {self._problem}"
+            )
+            verdict.divergence = Divergence("ending", verdict.summary, advice=_UNRECORDED)
+        elif not (self.is_proved or self.refuses):
+            changed = f"Packages have changed ({', '.join(self._packages[:5])})"
+            why = changed if self._packages else "There is no old code to run (--base REF names it)"
+            if self._bench.subject.is_proxied:
+                why = "Old code cannot be run through the proxy"
+            verdict.notes.append(f"{why}, so the recorded failure stands as red.")
+
+    def note_proved(self, plan: Plan) -> None:
+        assert plan.policy is not None
+        self.is_proved, self.served, self._problem = True, plan.policy.served, None
+        with suppress(OSError):
+            if self._path:
+                proof = store_key.sealed(*self._place, " ".join(self.served).encode())
+                with files.replacing(self._path) as file:
+                    file.write(proof)
+
+    def prove(self, plan: Plan, failing_tools: set[str]) -> None:
+        """Under today's policy for tools, with the old source and the recording's surroundings."""
+        assert plan.policy is not None and self._code.old is not None
+        policy = replace(
+            plan.policy, supplied=self._code.old, probes={}, known=None, fresh=set(), variables={}
+        )
+        policy = replace(policy, live=False, continuations=[], stubs={}, allowed=[], interrupts=True)
+        # A tool may have failed by something unseen, or may not be able to run here.
+        for served, changed in (set[str](), plan.changed), (failing_tools, []):
+            with temporary.file() as unread, redirected({1: unread, 2: unread}):
+                made = self._bench.attempt(
+                    replace(plan, changed=changed, policy=replace(policy, served=served)), _problem
+                )
+            if made.result is None:
+                self.note_proved(made.plan)
+                return
+            self._problem = self._problem or made.result
+            if not (failing_tools or plan.changed):
+                break
+        self._packages = _changed_packages(self._bench.subject)
+
+
+def _changed_packages(subject: ReplayTarget) -> list[str]:
+    from ..attempts.doctor import changed_packages
+
+    found = () if subject.rebuilt else changed_packages(subject)
+    return [each.name for each in found if each.recorded and each.today and each.name != "otel-agent-replay"]
+
+
+def _problem(case: AttemptResult) -> str | None:
+    if "timeout" in case.events:
+        return "It ran out of time."
+    found = case.reported() or case.left_over() or case.different_ending()
+    if found and found.reason == "ending":
+        return f"It {case.ending()}."
+    return found.summary if found else None

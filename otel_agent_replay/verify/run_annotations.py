@@ -1,0 +1,112 @@
+"""Keeps what is said about a run where the run itself is: in the store, a collector or a bundle file."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from .. import config
+from ..attempts.target import ReplayTarget, find
+from ..attempts.tool_facts import tools_in
+from ..backend.loader import is_file, remote_client
+from ..backend.replay_notes import append
+from ..errors import AgentReplayError
+from ..ingest.assemble import assemble
+from ..ingest.prices import price
+from ..model.span import Span
+from ..record.ids import new_span_id
+from ..wire import annotations, spool
+from . import expectations
+from .expectations import Breach, Expectation, ObservedRun
+
+
+@dataclass(slots=True)
+class ExpectationResult:
+    subject: ReplayTarget
+    expectations: list[Expectation]
+    breaches: list[Breach]
+
+
+def said_of(spans: list[Span], kind: str) -> list[dict[str, Any]]:
+    try:
+        return annotations.contents(spans, kind)
+    except (ValueError, RecursionError) as error:
+        raise AgentReplayError(
+            f"The run's {kind} cannot be read: {error}. Upgrade otel-agent-replay."
+        ) from None
+
+
+def expectations_of(subject: ReplayTarget) -> list[Expectation]:
+    newest = said_of(subject.annotations, annotations.EXPECTATIONS)[:1]
+    return expectations.parse(newest[0].get("expectations")) if newest else []
+
+
+def facts_of(spans: list[Span], expected: list[Expectation], subject: ReplayTarget) -> ObservedRun:
+    """Of the subject's own spans or an attempt's. A trace shows no output, so there the answer stands in."""
+    run = assemble(spans)
+    if run is None:
+        raise AgentReplayError("The attempt was not recorded. Check the free space of the temporary folder.")
+    if any(each.kind in ("max_cost", "no_label") for each in expected):
+        price(run)
+    if subject.rebuilt:
+        return ObservedRun(run, None, tools_in(spans).writers)
+    printed = expectations.output_of(spans)
+    if expectations.output_of(subject.loaded.spans) is not None:  # or printing nothing would do
+        printed = printed or ""
+    return ObservedRun(run, printed, tools_in(subject.loaded.spans).writers | tools_in(spans).writers)
+
+
+def expect(name: str, added: list[Expectation], *, clear: bool) -> ExpectationResult:
+    """Adds to what is expected of a run. A limit takes the place of the earlier one."""
+    subject = find(name)
+    if subject.run.status == "running":
+        raise AgentReplayError(
+            f"{subject.run.id} is still running. State what should hold once it has ended."
+        )
+    limits = {each.kind for each in added if each.kind.startswith("max_")}
+    kept = [] if clear else [each for each in expectations_of(subject) if each.kind not in limits]
+    listed = expectations.parse(dict.fromkeys(kept + added))
+    broken = expectations.breaches(listed, facts_of(subject.loaded.spans, listed, subject))
+    if added or clear:
+        # The outcome is stored too, so that no collector ever has to run a stranger's pattern.
+        outcome = {"message": str(broken[0]), "step": broken[0].step} if broken else None
+        content = {"expectations": listed, "sentences": list(map(str, listed)), "broken": outcome}
+        save(name, subject, annotations.EXPECTATIONS, content)
+    return ExpectationResult(subject, listed, broken)
+
+
+def save(name: str, subject: ReplayTarget, kind: str, content: dict[str, Any]) -> None:
+    span = annotations.make(kind, subject.run.trace_id, new_span_id(), content)
+    if is_file(name):
+        _rewrite(name, span)
+    elif client := remote_client():
+        from ..wire.otlp import protobuf as otlp_protobuf
+
+        client.send(otlp_protobuf.encode([span]))
+        if all(each.span_id != span.span_id for each in find(span.trace_id).annotations):
+            raise AgentReplayError(
+                f"The collector did not keep the {kind}. A run that its own machine recorded can be changed "
+                "only there, with AGENT_REPLAY_SERVER unset."
+            )
+    else:
+        append(spool.path_for(config.home(), span.trace_id), span)
+
+
+def _rewrite(path: str, span: Span) -> None:
+    """The file keeps only the newest of each kind."""
+    from .. import __version__
+    from ..wire import attributes, bundle
+    from ..wire.files import save_file
+
+    if not bundle.is_bundle(path):
+        raise AgentReplayError(
+            f"{path} is not a bundle, so nothing can be added to it. `agent-replay import` it first."
+        )
+    read, mode = bundle.read(path), os.stat(path).st_mode
+    kept = [
+        each
+        for each in read.traces[span.trace_id]
+        if each.attributes.get(attributes.KIND) != span.attributes[attributes.KIND]
+    ]
+    read.traces[span.trace_id] = [*kept, span]
+    save_file(path, [bundle.encode(read, f"otel-agent-replay {__version__}")])
+    os.chmod(path, mode)

@@ -1,0 +1,1 @@
+from shipper.conftest import collector, remote  # noqa: F401
