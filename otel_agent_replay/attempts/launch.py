@@ -15,7 +15,8 @@ from ..launcher.child import ChildExit, hooked_environment, run_child
 from ..launcher.root_span import RootSpan
 from ..record.ids import new_trace_id
 from ..replay.overlay import clean_up
-from ..replay.plan import Plan, ReportFile
+from ..replay.plan import Plan
+from ..replay.report import ReportFile
 from ..store import temporary
 from ..wire import attributes as names
 from ..wire import spool

@@ -14,7 +14,8 @@ from ..model.span import Span
 from ..model.verdict import Divergence, Verdict
 from ..redact import Bindings, has_placeholder
 from ..replay.descriptions import described
-from ..replay.plan import Plan, ReportFile
+from ..replay.plan import Plan
+from ..replay.report import ReportFile
 from ..wire import attributes as names
 from ..wire.effects import json_attribute, of_kind, read_effects
 from .target import ReplayTarget

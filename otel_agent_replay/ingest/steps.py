@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..errors import AgentReplayError
-from ..model.effect import STEP_KINDS
+from ..model.kinds import StepRule
 from ..model.message import Message
 from ..model.run import Failure, Step, moment
 from ..model.span import Span
@@ -47,8 +47,8 @@ def make_steps(
         in_tool = parent is not None and steps[parent - 1].kind == "tool"
         if (
             effect.background
-            or effect.kind not in STEP_KINDS
-            or (in_tool and effect.kind in ("http", "process"))
+            or effect.kind.traits.step is StepRule.NEVER
+            or (in_tool and effect.kind.traits.step is StepRule.OUTSIDE_TOOLS)
             or _is_open_question(recorded)
         ):
             if parent is not None:

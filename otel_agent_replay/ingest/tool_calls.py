@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..model.message import Message
+from ..model.message import Message, Part
 from ..model.run import Failure
 from ..providers.normal_form import result_text
-from ..providers.parts import Part
 from .dialects.parsed_span import ParsedSpan, structured
 
 

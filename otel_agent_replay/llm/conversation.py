@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 from .. import providers
-from ..model.message import Message
+from ..model.message import Message, Part
 from ..providers.loose_json import Object, as_text, objects, without
-from ..providers.parts import Part
 from ..providers.writers import changed
 from ..providers.writers.answer import arguments_text
 from ..wire.jsontext import dumps

@@ -2,9 +2,9 @@
 
 import re
 
-from ..model.message import Message
+from ..model.message import Message, Part
 from ..providers.loose_json import as_text, objects
-from ..providers.parts import Part, text, tool_response
+from ..providers.parts import text, tool_response
 from ..wire.jsontext import dumps
 
 _ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")

@@ -4,10 +4,38 @@ from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from .kinds import Kind
+from .message import ToolDefinition
+from .terms import OpenTerm, Term
+
 if TYPE_CHECKING:
     from .diagnosis import Finding
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Status(Term):
+    OK = "ok"
+    FAILED = "failed"
+    RUNNING = "running"
+    UNKNOWN = "unknown"
+
+
+class Fidelity(Term):
+    """How faithfully a run can be replayed."""
+
+    EXACT = "exact"  # our own recording
+    REBUILT = "rebuilt"  # replayable, from other tracing
+    VIEW_ONLY = "view-only"
+
+
+class StepOutcome(OpenTerm):
+    """The result of a verification, or the reason that a tool call never ran."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    DENIED = "denied"
+    CANCELLED = "cancelled"
 
 
 def replay_id(trace_id: str) -> str:
@@ -41,7 +69,7 @@ class Step:
     """
 
     step: int
-    kind: str  # model, tool, approval, retrieval, verification, compaction, http or process
+    kind: Kind
     name: str
     span_id: str
     started_at: datetime
@@ -56,7 +84,7 @@ class Step:
     provider: str | None = None
     response_model: str | None = None
     settings: dict[str, Any] | None = None
-    tools: list[dict[str, Any]] | None = None
+    tools: list[ToolDefinition] | None = None
     finish_reason: str | None = None
     input_tokens: int | None = None
     cached_tokens: int | None = None
@@ -64,7 +92,7 @@ class Step:
     output_tokens: int | None = None
     cost_usd: float | None = None
     context_fill: float | None = None  # the share of the model's context window that the input took
-    outcome: str | None = None  # passed or failed for a verification; denied or cancelled if a call never ran
+    outcome: StepOutcome | None = None
     files: list[str] | None = None  # those that an edit changed
     diff: str | None = None
 
@@ -81,8 +109,8 @@ class Run:
     agent: str
     source: str  # "recorder" for our own hooks
     started_at: datetime
-    status: str  # ok, failed, running or unknown
-    fidelity: str  # exact, rebuilt or view-only
+    status: Status
+    fidelity: Fidelity
     origin: str | None = None  # the trace that this run replayed or forked
     host: str | None = None  # the trace of the process that served this request or job
     duration_ms: float | None = None
@@ -139,5 +167,7 @@ def _plain(record: Run | Step | Failure) -> dict[str, Any]:
         value = getattr(record, member.name)
         if isinstance(value, datetime):
             value = value.isoformat(timespec="microseconds").replace("+00:00", "Z")
+        elif isinstance(value, Term):
+            value = str(value)
         data[member.name] = _plain(value) if isinstance(value, Failure) else value
     return data

@@ -1,14 +1,43 @@
 """What a replay concluded."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from .kinds import Kind
+from .terms import OpenTerm, Term
+
+
+class VerdictKind(Term):
+    """`replay` gives `reproduced` or `diverged`. `verify` gives any but `reproduced`."""
+
+    REPRODUCED = "reproduced"
+    DIVERGED = "diverged"
+    PASSED = "passed"
+    FAILED = "failed"
+    CLEARED = "cleared"  # the failure is gone, but nothing shows that the rest of the run is correct
+
+
+class RedProof(Term):
+    """How `verify` knows that the old code fails."""
+
+    PROVED = "proved"  # it ran the old code
+    RECORDED = "recorded"  # it could not, so the recorded failure stands
+
+
+class DivergenceReason(OpenTerm):
+    CHANGED = "changed"  # the agent asked for something else than the recording did here
+    UNRECORDED = "unrecorded"  # it asked for something that the recording lacks
+    SKIPPED = "skipped"  # it left out a recorded step
+    BLOCKED = "blocked"  # the guard stopped a side effect
+    ENDING = "ending"  # every step matched, but the run ended differently
+    UNANSWERED = "unanswered"  # past the recording, it needed an answer that nothing could give
 
 
 @dataclass(slots=True)
 class Divergence:
     """The first place where a replay left its recording."""
 
-    reason: str  # changed, unrecorded, skipped, blocked or ending
+    reason: DivergenceReason
     summary: str
     step: int | None = None
     path: str | None = None
@@ -16,12 +45,21 @@ class Divergence:
     actual: Any = None
     call_site: str | None = None
     advice: str | None = None
+    kind: Kind | None = None  # of the effect that it is about, if there is one
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        """Build one from its fields as JSON, and ignore any other member."""
+        known = {member.name: data[member.name] for member in fields(cls) if member.name in data}
+        known["reason"] = DivergenceReason(data["reason"])
+        known["kind"] = Kind(data["kind"]) if data.get("kind") else None
+        return cls(**known)
 
 
 @dataclass(slots=True)
 class Verdict:
     trace_id: str
-    verdict: str  # reproduced or diverged; from `verify`, passed, failed, cleared or diverged
+    verdict: VerdictKind
     notes: list[str] = field(default_factory=list)
     divergence: Divergence | None = None
     steps: int = 0
@@ -29,7 +67,7 @@ class Verdict:
     replay_trace_id: str | None = None  # the attempt is a run of its own
     # From `verify`.
     summary: str = ""  # why, in a sentence or two
-    red: str | None = None  # proved, recorded, or None for a run that never failed
+    red: RedProof | None = None  # None for a run that never failed
     error: str | None = None  # the traceback, where the agent failed
     diff: str = ""  # from the recorded source to the code that was tried
     time: str | None = None
@@ -39,4 +77,7 @@ class Verdict:
     cost_usd: float | None = None  # of live calls
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        data = asdict(self)
+        if self.divergence:
+            del data["divergence"]["kind"]  # it only chooses the advice, and is no part of the stored form
+        return data

@@ -5,12 +5,11 @@ from collections import defaultdict
 from itertools import groupby
 from typing import Any
 
-from ..model.message import Message
+from ..model.message import Message, Part
 from . import parts
 from .events import error_message, events
 from .gemini_calls import with_whole_calls
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
-from .parts import Part
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _METHODS = (":generateContent", ":streamGenerateContent")

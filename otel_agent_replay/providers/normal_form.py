@@ -5,9 +5,8 @@ Reasoning, media, ids, the order of parts and the splitting of a turn into messa
 
 from typing import Any
 
-from ..model.message import Message
+from ..model.message import Message, Part
 from .loose_json import as_list, as_object, as_text, parsed
-from .parts import Part
 
 Turn = dict[str, Any]
 """`role` and `texts`; for the assistant also `calls`; for tools `results` instead."""

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from ..model.message import Message
+from ..model.message import Message, Part
 from . import parts
 from .events import error_message, events
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
-from .parts import Part
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 

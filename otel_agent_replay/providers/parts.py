@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from ..model.message import Message
+from ..model.message import Message, Part
 from .loose_json import Object, as_text, parsed, without
-
-Part = dict[str, Any]
 
 _FINISH_REASONS = {
     "stop": "end_turn stop_sequence pause_turn compaction eos completed",

@@ -8,7 +8,7 @@ from typing import Protocol
 from ..model.effect import Effect
 from ..wire.effects import RecordedEffect
 from .compare import Difference
-from .plan import ReportFile
+from .report import ReportFile
 
 _HTTP = ("model", "http")
 

@@ -33,10 +33,11 @@ from .guard import Guard
 from .hosted_runs import HostedRuns
 from .order import Order
 from .overlay import Overlay
-from .plan import Plan, ReportFile
+from .plan import Plan
 from .ports import Ports
 from .redirects import Redirects
 from .replayer import Replayer
+from .report import ReportFile
 
 _exit, _sleep = os._exit, time.sleep
 _THRESHOLD_WHILE_IMPORTING = 200_001

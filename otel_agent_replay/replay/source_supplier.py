@@ -25,8 +25,8 @@ from ..hooks.patches import hide, patch
 from ..hooks.session import within
 from ..wire.values.encode import safe_text
 from .overlay import Overlay
-from .plan import ReportFile
 from .policy import AttemptRules, Place
+from .report import ReportFile
 
 _PROBE = "__agent_replay__"
 _COUNTER = "__agent_replay_item__"

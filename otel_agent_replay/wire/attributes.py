@@ -1,10 +1,25 @@
 """The `agent_replay.*` span attributes. They are permanent: `docs/span-format.md` specifies each."""
 
+from enum import StrEnum
+
 VERSION = 1
 SCOPE = "otel_agent_replay"
 
 KIND = "agent_replay.kind"
-"""On every span: `run`, `interpreter`, `reads`, `source`, `note`, `log`, or the kind of an effect."""
+"""On every span: a `DataKind`, `log`, or the `Kind` of an effect or annotation."""
+
+
+class DataKind(StrEnum):
+    """The values of `KIND` on a recording's spans that are not effects."""
+
+    RUN = "run"
+    INTERPRETER = "interpreter"
+    READS = "reads"
+    SOURCE = "source"
+    NOTE = "note"
+    MANIFEST = "manifest"
+    PART = "part"
+
 
 IMPORTED = "agent_replay.imported"
 """On the resource of what `import` sends to a collector, which then makes no alert of it."""

@@ -3,9 +3,11 @@
 import json
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
-from ..model.effect import EFFECT_KINDS, Effect, Outcome, Site
+from ..model.effect import Effect, End, Outcome, Site
+from ..model.kinds import EFFECT_KINDS, Kind
+from ..model.requests import EffectDetails, EffectRequest
 from ..model.span import Span
 from . import attributes as names
 from .jsontext import pack, unpack
@@ -40,7 +42,7 @@ def read_effects(spans: list[Span]) -> list[RecordedEffect]:
         if attributes.get(names.KIND) not in EFFECT_KINDS:
             continue
         effect = Effect(
-            attributes[names.KIND],
+            Kind(attributes[names.KIND]),
             str(attributes.get(names.NAME, "")),
             {},
             site=_site(attributes),
@@ -49,14 +51,14 @@ def read_effects(spans: list[Span]) -> list[RecordedEffect]:
         )
         recorded = RecordedEffect(span, effect, None, str(attributes.get(names.LANE, "")))
         try:
-            effect.details = dict(json_attribute(span, names.DETAILS, {}))
+            effect.details = cast(EffectDetails, dict(json_attribute(span, names.DETAILS, {})))
             if span.end_ns is not None:
                 recorded.outcome = outcome_from_json(json.loads(attributes[names.OUTCOME]))
             request = dict(json.loads(attributes[names.REQUEST]))
             if "json" in request:
                 shared = json_attribute(span, names.SHARED, {})
                 request["json"] = pieces.join(span.span_id, request["json"], shared)
-            effect.request = request
+            effect.request = cast(EffectRequest, request)
         except (MissingPieceError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             recorded.damaged = True
         found.append(recorded)
@@ -83,7 +85,7 @@ def outcome_from_json(data: dict[str, Any]) -> Outcome:
         body, sizes = unpack(data["body"]), data["sizes"]
         chunks = [body[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
     times = [int(time) for time in data.get("times", ())]
-    return Outcome(data["value"], data.get("error"), chunks, times, data["end"])
+    return Outcome(data["value"], data.get("error"), chunks, times, End(data["end"]))
 
 
 def _site(attributes: dict[str, Any]) -> Site | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import AgentReplayError
 from ...model.conversation import conversation
-from ...model.message import Message
+from ...model.message import Message, Part
 from ...model.run import Run, Step
 from ...providers import parts
 from ...providers.loose_json import Object, objects
@@ -104,7 +104,7 @@ def _asks(message: Message) -> bool:
     return any(part.get("type") == "tool_call" for part in objects(message.get("parts")))
 
 
-def _call(step: Step) -> parts.Part:
+def _call(step: Step) -> Part:
     return parts.tool_call(step.call_id, step.name, step.input)
 
 

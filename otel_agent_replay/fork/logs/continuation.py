@@ -12,7 +12,7 @@ from ...errors import AgentReplayError
 from ...ingest.prices import price_steps
 from ...llm import conversation
 from ...llm.client import ChatModel
-from ...model.message import Message
+from ...model.message import Message, Part
 from ...model.run import Failure, Run, Step, replay_id
 from ...model.verdict import Divergence
 from ...providers import ModelReply, parts
@@ -63,7 +63,7 @@ class LogContinuation:
             stop.step = len(self._steps)
         return self._run(stop), stop
 
-    def _ask(self) -> list[parts.Part]:
+    def _ask(self) -> list[Part]:
         self._check_limits()
         settings = self._change.request.get("settings") or {}
         messages = self._redactor.value([*self._sent, *self._new])
@@ -137,12 +137,12 @@ class LogContinuation:
         else:
             self._answer(call)
 
-    def _is_overridden(self, call: parts.Part) -> bool:
+    def _is_overridden(self, call: Part) -> bool:
         step = self._start.run.steps[self._start.at - 1]
         is_same = call_key(call["name"], call["arguments"]) == call_key(step.name, step.input)
         return is_same and bool(self._change.outcome)
 
-    def _override(self, call: parts.Part) -> None:
+    def _override(self, call: Part) -> None:
         outcome = self._change.outcome
         if "error" in outcome:
             self._give(call, outcome["error"], Failure(*raised_by(outcome["error"])))
@@ -150,7 +150,7 @@ class LogContinuation:
             self._recorded.use(self._start.run.steps[self._start.at - 1])
             self._give(call, outcome["result"])
 
-    def _answer(self, call: parts.Part) -> None:
+    def _answer(self, call: Part) -> None:
         known = {conversation.wire_name(tool.get("name")): tool.get("name") for tool in self._start.tools}
         call = call | {"name": known.get(call["name"]) or call["name"]}
         name, found = call["name"], self._recorded.find(call["name"], call["arguments"])
@@ -168,12 +168,12 @@ class LogContinuation:
                 f"Give its result with --stub-tool {name}=JSON, or go on in your own loop with `-- COMMAND`.",
             )
 
-    def _replay(self, recorded: Step, call: parts.Part) -> None:
+    def _replay(self, recorded: Step, call: Part) -> None:
         self._recorded.use(recorded)
         self._add(replace(recorded, call_id=call["id"], started_at=datetime.now(UTC), latency_ms=0.0))
         self._new.append({"role": "tool", "parts": [told(self._start.run, recorded) | {"id": call["id"]}]})
 
-    def _give(self, call: parts.Part, result: Any, error: Failure | None = None) -> None:
+    def _give(self, call: Part, result: Any, error: Failure | None = None) -> None:
         self._add(replace(_step_for(call), output=None if error else result, error=error, latency_ms=0.0))
         part = parts.tool_response(call["id"], result) | ({"is_error": True} if error else {})
         self._new.append({"role": "tool", "parts": [part]})
@@ -203,7 +203,7 @@ class LogContinuation:
         return run
 
 
-def _step_for(call: parts.Part) -> Step:
+def _step_for(call: Part) -> Step:
     return Step(0, "tool", call["name"], "", datetime.now(UTC), input=call["arguments"], call_id=call["id"])
 
 

@@ -5,9 +5,10 @@ import re
 from typing import Any
 
 from ...llm.conversation import wire_name
+from ...model.message import Part
 from ...model.run import Run, Step
 from ...providers.loose_json import as_object, objects
-from ...providers.parts import Part, tool_response
+from ...providers.parts import tool_response
 
 CALLS = ("tool", "verification")
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from ...model.message import Message
+from ...model.message import Message, Part
 from ...model.span import Attributes, Span
 from ...providers import parts
 from ...providers.loose_json import as_list, as_object, as_text, objects, parsed
-from ...providers.parts import Part
 from .parsed_span import ParseCache, ParsedSpan, count_of, structured, text_of
 
 NAME = "genai"

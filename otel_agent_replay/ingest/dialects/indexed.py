@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from ...model.message import Message
+from ...model.message import Message, Part
 from ...model.span import Attributes, Span
 from ...providers import parts
 from ...providers.loose_json import as_text, objects
-from ...providers.parts import Part
 from . import genai
 from .parsed_span import ParseCache, ParsedSpan, structured, text_of, unflattened
 

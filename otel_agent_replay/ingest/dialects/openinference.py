@@ -3,11 +3,10 @@
 from typing import Any
 
 from ... import providers
-from ...model.message import Message
+from ...model.message import Message, Part
 from ...model.span import Attributes, Span
 from ...providers import parts
 from ...providers.loose_json import as_list, as_object, as_text, objects, without
-from ...providers.parts import Part
 from . import genai
 from .parsed_span import (
     CUT,

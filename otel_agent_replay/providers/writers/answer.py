@@ -5,10 +5,9 @@ import json
 from functools import cached_property
 from typing import NamedTuple
 
-from ...model.message import Message
+from ...model.message import Message, Part
 from .. import parts
 from ..loose_json import Object, as_object, as_text, objects, parsed
-from ..parts import Part
 from ..protocol import ModelReply
 
 CREATED = 1_700_000_000  # fixed, and not 0, for which clients put in the time of day

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 from urllib.parse import urlsplit
 
+from ...model.message import Part
 from ..anthropic_messages import BEDROCK_STREAM
 from ..loose_json import Object, objects, route
-from ..parts import Part
 from . import edits, frames
 from .answer import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text
 from .frames import WrittenResponse

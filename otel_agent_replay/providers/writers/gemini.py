@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 from urllib.parse import parse_qs, urlsplit
 
+from ...model.message import Part
 from ..loose_json import Object, as_object, as_text, without
-from ..parts import Part
 from . import edits, frames
 from .answer import CompleteReply, arguments_object
 from .frames import WrittenResponse

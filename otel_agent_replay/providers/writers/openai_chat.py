@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from ...model.message import Part
 from ..loose_json import Object, as_list, as_object, objects, without
-from ..parts import Part
 from . import edits, frames
 from .answer import CREATED, CompleteReply, arguments_text, is_media
 from .frames import WrittenResponse

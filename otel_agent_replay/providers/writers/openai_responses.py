@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+from ...model.message import Part
 from ..loose_json import Object, as_text, objects
-from ..parts import Part
 from . import edits, frames
 from .answer import CREATED, FAILED, CompleteReply, arguments_text, is_media
 from .frames import WrittenResponse

@@ -15,8 +15,9 @@ from ...wire.handover import Handover
 from ..answers import MatchedCall, RecordedAnswer
 from ..overlay import Overlay
 from ..parked_program import ParkedProgram
-from ..plan import Plan, ReportFile
+from ..plan import Plan
 from ..replayer import Replayer
+from ..report import ReportFile
 from .calls import RemoteCall, effect_of, site_of
 from .channel import Channel, unpacked
 from .files import NodeFiles

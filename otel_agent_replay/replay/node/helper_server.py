@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import suppress
 
-from ..plan import ReportFile
+from ..report import ReportFile
 from .channel import FOLDER, Channel
 from .helper import FAULT, serve
 

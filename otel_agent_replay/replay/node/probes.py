@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ..plan import ReportFile
 from ..policy import AttemptRules
+from ..report import ReportFile
 
 MARK = "/*@probe*/"
 """Around each thing that is put into the source, so that a line can be read as it was."""

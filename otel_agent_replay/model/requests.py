@@ -1,0 +1,139 @@
+"""The shape of each kind of effect's `request` and `details`, as `docs/span-format.md` specifies them.
+
+A replay must repeat a request exactly. Details are kept beside it, and are not compared.
+"""
+
+from typing import Any, NotRequired, TypedDict
+
+from .message import Message, ToolDefinition
+from .terms import OpenTerm
+
+
+class HttpRequest(TypedDict):
+    """The request of an `http` or `model` effect."""
+
+    method: str
+    url: str
+    json: NotRequired[dict[str, Any]]  # the body, if it is one JSON object
+    body: NotRequired[dict[str, str]]  # any other body, as packed bytes
+
+
+class TracedModelRequest(TypedDict):
+    """The request of a `model` effect that was rebuilt from other tracing, which keeps no bytes."""
+
+    model: str
+    messages: list[Message]
+    headless: bool  # the trace lost the first messages
+    tools: list[ToolDefinition] | None
+    settings: dict[str, Any]
+    wire: bool  # the trace holds the request as it was sent, and not a framework's account of it
+
+
+class ToolRequest(TypedDict):
+    arguments: Any  # tagged values, by parameter name
+    mcp: NotRequired[dict[str, Any]]  # over MCP, the call's other parameters
+
+
+class McpRequest(TypedDict):
+    method: str
+    params: NotRequired[Any]
+    url: NotRequired[str]  # `mcp:SERVER`, for a transport that broke
+
+
+class ProcessRequest(TypedDict):
+    command: list[str]
+    shell: NotRequired[bool]
+    cwd: NotRequired[str]
+
+
+class ApprovalRequest(TypedDict, total=False):
+    """`approval()` gives the first three members. `input()` and the frameworks give the others."""
+
+    action: str
+    risk: Any
+    scope: Any
+    prompt: str
+    approved: bool
+    arguments: Any
+
+
+class RetrievalRequest(TypedDict):
+    query: Any
+    ids: Any
+
+
+class VerificationRequest(TypedDict):
+    name: str
+    passed: bool
+    detail: Any
+
+
+class ConnectionRequest(TypedDict):
+    driver: str  # the function that opens it, such as `psycopg.connect`
+
+
+EffectRequest = (
+    HttpRequest
+    | TracedModelRequest
+    | ToolRequest
+    | McpRequest
+    | ProcessRequest
+    | ApprovalRequest
+    | RetrievalRequest
+    | VerificationRequest
+    | ConnectionRequest
+)
+
+
+class AnswerSource(OpenTerm):
+    """Where the answer to an effect came from, if the recording did not give it."""
+
+    MODEL = "model"  # a live model call
+    ASKED = "asked"  # a person, at the terminal
+    ALLOWED = "allowed"  # the tool ran for real, by `--allow-tool`
+    RUN = "run"  # the tool ran under the guard, by `--run-tool`
+    STUB = "stub"  # `--stub-tool`
+    INJECTED = "injected"  # a fork's `--tool-result` or `--tool-error`
+    STORED = "stored"  # an earlier attempt that went live
+    AGAIN = "again"  # an identical request earlier in the recording
+    OBSERVED = "observed"  # nowhere, since the effect needs no answer
+
+
+class Details(TypedDict, total=False):
+    """The details that an effect of any kind can have."""
+
+    live: AnswerSource
+    traced: dict[str, Any]  # in a rebuilt run, what the trace says of its outcome
+    inferred: bool  # in a rebuilt run, True if no span reports it and it was worked out from the messages
+
+
+class HttpDetails(Details, total=False):
+    """The details of an `http` or `model` effect."""
+
+    partial: bool  # the body was never seen whole, so only the method and URL are compared
+    protocol: str  # of a model call, such as `openai.chat`
+    changed: dict[str, Any]  # what a fork changed in a model call's request
+
+
+class McpDetails(Details, total=False):
+    connection: Any  # the same for all requests over one connection
+    server: Any  # a URL, a stdio server's arguments, or None
+
+
+class ToolDetails(McpDetails, total=False):
+    call_id: str | None  # the model's id for the call
+
+
+class ProcessDetails(Details, total=False):
+    python: bool  # it starts an interpreter that can load the hooks
+    prints: bool  # its stdout is not captured
+
+
+class ApprovalDetails(Details, total=False):
+    action: str
+    within_tool: bool  # it is about the tool that it lies in
+    call_id: str | None  # the tool call that it is about
+    watched: bool  # a run of that tool would be seen
+
+
+EffectDetails = Details | HttpDetails | McpDetails | ToolDetails | ProcessDetails | ApprovalDetails

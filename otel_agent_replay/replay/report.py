@@ -1,0 +1,251 @@
+"""What the processes of a replay tell the launcher: the file that they append to, and its parsed form."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..model.effect import EntryKind
+from ..model.terms import Term
+from ..model.verdict import Divergence
+
+# The replay redirects these two functions to its overlay, which the report must bypass.
+_open, _write = os.open, os.write
+
+
+class ReportEvent(Term):
+    """One line of the report. `AttemptReport` says what each means, and the type of its payload."""
+
+    PROCESS = "process"
+    ABANDONED = "abandoned"
+    TIMEOUT = "timeout"
+    STOPPED = "stopped"
+    NOTE = "note"
+    DIVERGENCE = "divergence"
+    HALTED = "halted"
+    WANTED = "wanted"
+    RAN = "ran"
+    SERVED = "served"
+    ENDED = "ended"
+    FAILURE = "failure"
+    LEFT_RECORDING = "free"
+    ALLOWED = "allowed"
+    UNRUNNABLE = "unrunnable"
+    FRESH = "fresh"
+    UNWRITTEN = "unwritten"
+    TOOL_FUNCTIONS = "functions"
+    BUILT_IN_TOOLS = "built in"
+    GUESS = "guess"
+    REACHED = "reached"
+    REPEATED = "repeated"
+    ITEMS = "items"
+    RAISED = "raised"
+    THROWN = "thrown"
+    UNWATCHED = "unwatched"
+
+
+class ReportedDivergence(NamedTuple):
+    trace_id: str  # of the recorded run that it happened in
+    divergence: Divergence
+
+
+class ScopeEnding(NamedTuple):
+    """How a replayed interpreter, request or job ended."""
+
+    error: dict[str, Any] | None  # a tagged exception
+    result: dict[str, Any] | None  # a request's response, or a job's exit code
+
+
+class DeclaredFailure(NamedTuple):
+    """A call of `fail()`."""
+
+    trace_id: str
+    reason: str
+
+
+class SkippedWrite(NamedTuple):
+    """A change to a file that the recording made and the replay did not."""
+
+    scope: str
+    verb: str
+    paths: str
+
+
+class ResultGuess(NamedTuple):
+    """A traced tool result that could stand for several Python values."""
+
+    tool: str
+    readings: int
+
+
+class ThrownError(NamedTuple):
+    """An error in a Node agent."""
+
+    type: str
+    message: str
+    stack: str
+
+
+@dataclass(slots=True)
+class ProbeReport:
+    """What the statements that `verify` watches did. Each is known by its number.
+
+    "Late" means from the last recorded step on.
+    """
+
+    reached: list[tuple[int, bool]] = field(default_factory=list)  # statement, late
+    repeated: list[int] = field(default_factory=list)
+    items: list[tuple[int, str, int]] = field(default_factory=list)  # a comprehension, its stage, a count
+    raised: list[tuple[int, bool, str, str]] = field(default_factory=list)  # statement, late, type, message
+    thrown: list[ThrownError] = field(default_factory=list)
+    unwatched: bool = False  # Node loaded a watched file without its probes
+
+
+@dataclass(slots=True)
+class AttemptReport:
+    """Everything that the processes of one attempt reported."""
+
+    # The processes.
+    processes: list[int] = field(default_factory=list)  # their ids, in start order
+    abandoned: bool = False  # a child process gave up, and its parent may be waiting for it
+    timeout: float | None = None  # the time limit in seconds, if it was reached
+    fault: str | None = None  # why the replay stopped with no verdict
+    notes: list[str] = field(default_factory=list)
+
+    # How far it followed the recording.
+    claimed: set[str] = field(default_factory=set)  # the recorded spans that it matched
+    ran: set[str] = field(default_factory=set)  # the recorded interpreters, jobs and tools whose code ran
+    served: set[EntryKind] = field(default_factory=set)  # the kinds of server that it started
+    divergences: list[ReportedDivergence] = field(default_factory=list)
+    endings: dict[str, ScopeEnding] = field(default_factory=dict)  # by the recorded scope's span
+    failures: list[DeclaredFailure] = field(default_factory=list)
+
+    # Under `verify` and `fork`.
+    has_left_recording: bool = False
+    halted: bool = False  # it left the recording, and then needed an answer that nothing could give
+    halted_tool: str | None = None  # the tool that it was in, or was about to call, when it halted
+    diverged_tool: str | None = None  # the same for a divergence
+    allowed: set[str] = field(default_factory=set)  # the recorded tool calls that ran for real
+    unrunnable: set[str] = field(default_factory=set)  # optional tools that the guard stopped
+    used_fresh_input: bool = False  # it read today's version of a file, or ran changed code behind the proxy
+    skipped_writes: list[SkippedWrite] = field(default_factory=list)
+    probes: ProbeReport = field(default_factory=ProbeReport)
+
+    # Of a run that was rebuilt from other tracing.
+    tool_functions: set[str] | None = None  # the tools whose functions were found: None if it never looked
+    built_in_tools: set[str] | None = None  # the tools that belong to the framework
+    guesses: list[ResultGuess] = field(default_factory=list)
+
+    def take(self, event: ReportEvent, data: Any) -> None:
+        """Add one line of the file. Where a field holds a single value, the first line wins."""
+        match event:
+            case ReportEvent.PROCESS:
+                self.processes.append(data)
+            case ReportEvent.ABANDONED:
+                self.abandoned = True
+            case ReportEvent.TIMEOUT:
+                self.timeout = data
+            case ReportEvent.STOPPED:
+                self.fault = self.fault or data
+            case ReportEvent.NOTE:
+                self.notes += [] if data in self.notes else [data]
+            case ReportEvent.RAN:
+                self.ran.add(data)
+            case ReportEvent.SERVED:
+                self.served.add(EntryKind(data))
+            case ReportEvent.DIVERGENCE:
+                self.divergences.append(ReportedDivergence(data["trace_id"], Divergence.from_json(data)))
+            case ReportEvent.ENDED:
+                self.endings[data["scope"]] = ScopeEnding(data["error"], data["result"])
+            case ReportEvent.FAILURE:
+                self.failures.append(DeclaredFailure(*data))
+            case ReportEvent.LEFT_RECORDING:
+                self.has_left_recording = True
+            case ReportEvent.HALTED:
+                self.halted, self.halted_tool = True, self.halted_tool if self.halted else data
+            case ReportEvent.WANTED:
+                self.diverged_tool = self.diverged_tool or data
+            case ReportEvent.ALLOWED:
+                self.allowed.add(data)
+            case ReportEvent.UNRUNNABLE:
+                self.unrunnable.add(data)
+            case ReportEvent.FRESH:
+                self.used_fresh_input = True
+            case ReportEvent.UNWRITTEN:
+                self.skipped_writes += [SkippedWrite(*row) for row in data]
+            case ReportEvent.TOOL_FUNCTIONS if self.tool_functions is None:
+                self.tool_functions = set(data)
+            case ReportEvent.BUILT_IN_TOOLS if self.built_in_tools is None:
+                self.built_in_tools = set(data)
+            case ReportEvent.GUESS:
+                self.guesses.append(ResultGuess(*data))
+            case ReportEvent.REACHED:
+                self.probes.reached.append(tuple(data))
+            case ReportEvent.REPEATED:
+                self.probes.repeated.append(data)
+            case ReportEvent.ITEMS:
+                self.probes.items.append(tuple(data))
+            case ReportEvent.RAISED:
+                self.probes.raised.append(tuple(data))
+            case ReportEvent.THROWN:
+                self.probes.thrown.append(ThrownError(*data))
+            case ReportEvent.UNWATCHED:
+                self.probes.unwatched = True
+
+
+class ReportFile:
+    """The report as files in the attempt's scratch folder, which every process shares and any exit leaves."""
+
+    def __init__(self, scratch: str) -> None:
+        self._path, self._claims = os.path.join(scratch, "report"), os.path.join(scratch, "claims")
+        self._own: set[str] = set()
+
+    def add(self, event: ReportEvent, data: Any = None) -> None:
+        """Append a line with one `write`, so that the lines of different processes never mix."""
+        fd = _open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            _write(fd, json.dumps([event, data], default=repr).encode() + b"\n")
+        finally:
+            os.close(fd)
+
+    def read(self) -> AttemptReport:
+        """Parse what has been reported so far."""
+        claimed = {bytes.fromhex(name).decode() for name in os.listdir(self._claims)}
+        report = AttemptReport(claimed=claimed)
+        if os.path.exists(self._path):
+            with open(self._path, "rb") as lines:
+                for event, data in map(json.loads, lines):
+                    report.take(ReportEvent(event), data)
+        return report
+
+    def events(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        if os.path.exists(self._path):
+            with open(self._path, "rb") as lines:
+                for event, data in map(json.loads, lines):
+                    found.setdefault(event, []).append(data)
+        return found
+
+    def claim(self, span_id: str) -> bool:
+        """Take a recorded span, unless a process of this replay already has."""
+        is_new = span_id not in self._own
+        self._own.add(span_id)  # first, so that no other thread takes it for another process's
+        try:
+            os.close(_open(self._claim_path(span_id), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        except FileExistsError:
+            if is_new:
+                self._own.discard(span_id)
+            return False
+        return True
+
+    def claimed(self) -> int:
+        return len(os.listdir(self._claims))
+
+    def is_claimed(self, span_id: str) -> bool:
+        return os.access(self._claim_path(span_id), os.F_OK)
+
+    def is_anothers(self, span_id: str) -> bool:
+        return self.is_claimed(span_id) and span_id not in self._own
+
+    def _claim_path(self, span_id: str) -> str:
+        return f"{self._claims}/{span_id.encode().hex()}"
