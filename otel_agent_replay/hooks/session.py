@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, NamedTuple, NoReturn
 
-from ..model.effect import Effect, Outcome
+from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
 from ..wire.pieces import PieceParser
 from ..wire.values import Decoder
 from .pending_calls import PendingCalls
@@ -40,7 +40,7 @@ class Call:
         value: Any = None,
         *,
         error: BaseException | None = None,
-        end: str = "complete",
+        end: End = End.COMPLETE,
         attributes: dict[str, Any] | None = None,
     ) -> None:
         """Only the first call counts. An `error.type` attribute marks a failure that raised nothing."""
@@ -107,7 +107,7 @@ class ServedOutcome(ABC):
 class RunEntry:
     """How a run of its own began inside a longer process."""
 
-    kind: str  # asgi, wsgi, function or block
+    kind: EntryKind
     name: str
     data: dict[str, Any] = field(default_factory=dict)  # enough to begin it again
     decoder: Decoder | None = None  # set by a replay that has put the recorded `data` in place
@@ -150,7 +150,7 @@ class Session(ABC):
     def begin(self, scope: "Scope", effect: Effect, start_ns: int | None = None) -> Call: ...
 
     @abstractmethod
-    def remember(self, scope: "Scope", kind: str, key: str, value: Any) -> None:
+    def remember(self, scope: "Scope", kind: ReadKind, key: str, value: Any) -> None:
         """Keep something that the agent read from its surroundings."""
 
     @abstractmethod
@@ -187,11 +187,11 @@ class Session(ABC):
         """Whether this effect is the next one recorded for its address."""
         return False
 
-    def recall(self, scope: "Scope", kind: str, key: str) -> Any:
+    def recall(self, scope: "Scope", kind: ReadKind, key: str) -> Any:
         """What the recording read here, or MISSING."""
         return MISSING
 
-    def entries(self, kind: str) -> Iterator[RunEntry]:
+    def entries(self, kind: EntryKind) -> Iterator[RunEntry]:
         """The recorded requests or jobs that are still to be begun."""
         return iter(())
 
