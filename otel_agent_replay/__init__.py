@@ -48,4 +48,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
+        if name == "open_store":
+            from .installation import require_tools
+
+            require_tools("open_store()")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

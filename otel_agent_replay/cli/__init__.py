@@ -82,16 +82,28 @@ def main(argv: list[str] | None = None) -> int:
     try:
         return dispatch(name, rest)
     except AgentReplayError as error:
-        from ..view.text import visible
+        return _refuse(error)
+    except ImportError as error:  # dependencies load on first use, so this can happen anywhere in a command
+        from ..installation import broken_dependency
 
-        print(f"agent-replay: {visible(str(error))}", file=sys.stderr)
-        return 2
+        return _refuse(broken_dependency(error))
     except KeyboardInterrupt:
         return 130
 
 
+def _refuse(error: AgentReplayError) -> int:
+    from ..view.text import visible
+
+    print(f"agent-replay: {visible(str(error))}", file=sys.stderr)
+    return 2
+
+
 def script() -> None:
-    """The launchers do little but start up, so they skip most of the collector's passes and the teardown."""
+    """Run the command line, and exit.
+
+    `run`, `replay` and `verify` do little but start up and wait for a child. So they skip most garbage
+    collection, and the interpreter's teardown.
+    """
     is_launcher = sys.argv[1:2] in (["run"], ["replay"], ["verify"])
     if is_launcher:
         gc.set_threshold(200_000)

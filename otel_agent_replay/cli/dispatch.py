@@ -6,7 +6,7 @@ import os
 import sys
 from importlib import import_module
 
-from .. import config
+from .. import config, installation
 from ..config import settings
 from ..errors import AgentReplayError
 from . import BY_NAME
@@ -25,11 +25,14 @@ def parser_for(name: str) -> argparse.ArgumentParser:
 
 
 def dispatch(name: str, argv: list[str]) -> int:
+    """Run the command `name`, and return its exit code."""
     if name not in BY_NAME:
         from difflib import get_close_matches
 
         guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(name, BY_NAME, 1))
         raise AgentReplayError(f"There is no command {name!r}.{guess} `agent-replay --help` lists them.")
+    if name != "run":
+        installation.require_tools(f"`agent-replay {name}`")
     parser = parser_for(name)
     agent: list[str] = []
     if parser.get_default("after_dashes") is not None and "--" in argv:
@@ -62,9 +65,14 @@ def dispatch(name: str, argv: list[str]) -> int:
 
 
 def _check_settings() -> None:
-    """The modules that parse these two are slow to import, so they are asked only if there is need."""
+    """Refuse a wrong setting before the command does anything.
+
+    The modules that parse thresholds and prices are slow to import, so they load only if those are set.
+    """
     settings.check()
     os.environ.update(settings.pinned())
+    if not installation.has_tools():  # the recorder alone uses neither
+        return
     if config.thresholds():
         from ..classify import Thresholds
 

@@ -1,0 +1,72 @@
+"""How this package is installed: as the recorder alone or as the full tool, beside the agent or apart.
+
+`docs/installation.md` describes each way for users.
+"""
+
+import os
+import sys
+
+from .errors import AgentReplayError
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+"""The folder of this package."""
+
+MODULE_NAME = __name__.partition(".")[0]
+"""The name that this package was imported under. It is a private one in an agent that does not install it."""
+
+_FULL, _RECORDER = "otel-agent-replay", "otel-agent-replay-recorder"
+_TOOL_MANAGER_FILES = ("pipx_metadata.json", "uv-receipt.toml")
+_INSTALL_APART = (
+    f"Install {_FULL} in an environment of its own, with `pipx install` or `uv tool install`. "
+    "From there it records and replays agents in any environment."
+)
+
+
+def has_tools() -> bool:
+    """True for the full tool, and False for the recorder alone."""
+    return os.path.isfile(os.path.join(FOLDER, "backend", "__init__.py"))
+
+
+def require_tools(feature: str) -> None:
+    """Raise the error that says what to install, unless the full tool is installed and whole."""
+    if not has_tools():
+        raise AgentReplayError(
+            f"{feature} needs the full tool, and this environment has only {_RECORDER}. "
+            f"{_INSTALL_APART} Call that copy by its path if this one comes first on PATH."
+        )
+    versions = _installed_versions()
+    if len(set(versions.values())) > 1:
+        raise AgentReplayError(
+            f"{_FULL} {versions[_FULL]} and {_RECORDER} {versions[_RECORDER]} are both installed, and have "
+            f"overwritten each other's files. Uninstall both, then install {_FULL}, which has the recorder."
+        )
+
+
+def broken_dependency(error: ImportError) -> AgentReplayError:
+    """Return the error for a dependency that is missing, or that conflicts with another package."""
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    return AgentReplayError(
+        f"A package that {_FULL} needs does not load in this environment: {cause}. {_INSTALL_APART}"
+    )
+
+
+def agent_python() -> str:
+    """Return the interpreter for an agent whose command names none.
+
+    That is our own, unless pipx or `uv tool` made this environment for the tool alone. Then it is the
+    `python` that the user's shell would start.
+    """
+    if not any(os.path.exists(os.path.join(sys.prefix, name)) for name in _TOOL_MANAGER_FILES):
+        return sys.executable
+    from shutil import which
+
+    return which("python") or which("python3") or sys.executable
+
+
+def _installed_versions() -> dict[str, str]:
+    """Read the versions from folder names, since `importlib.metadata` is slow to import."""
+    suffix = ".dist-info"
+    entries = (entry for entry in os.listdir(os.path.dirname(FOLDER)) if entry.endswith(suffix))
+    pairs = (entry.removesuffix(suffix).partition("-")[::2] for entry in entries)
+    found = {name.replace("_", "-"): version for name, version in pairs}
+    return {name: found[name] for name in (_FULL, _RECORDER) if name in found}
