@@ -1,9 +1,12 @@
 "use strict";
 
-const { approval, tool } = require("./core/hooks/marks.js");
+const { createApproval, tool } = require("./core/hooks/marks.js");
 const { flush, prepare } = require("./sdk/alone.js");
 const { capture } = require("./sdk/capture.js");
+const { loadSettings } = require("./sdk/config_file.js");
 const { annotate, currentRun, fail } = require("./sdk/marks.js");
+
+const approval = createApproval(() => loadSettings().text("actor"));
 
 prepare();
 

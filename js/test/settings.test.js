@@ -4,10 +4,11 @@ const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const path = require("node:path");
 const { test } = require("node:test");
+const { handedConfig } = require("../src/core/config/handed_config.js");
 const { Settings } = require("../src/core/config/index.js");
-const { parse } = require("../src/core/config/toml.js");
 const { redactorFor } = require("../src/core/record/index.js");
 const { checkStore, configuredKey } = require("../src/core/record/sealing.js");
+const { checkKeys, loadSettings } = require("../src/sdk/config_file.js");
 const { configuredServer } = require("../src/sdk/shipping/address.js");
 const { scratch } = require("./support.js");
 
@@ -16,35 +17,24 @@ const KEY = `arkey1_${"0f".repeat(32)}`;
 function settingsOf(t, content, env = {}) {
   const file = path.join(scratch(t), "config.toml");
   fs.writeFileSync(file, content);
-  return new Settings({ AGENT_REPLAY_CONFIG: file, ...env });
+  return loadSettings({ AGENT_REPLAY_CONFIG: file, ...env });
 }
 
-test("TOML's forms of a value", () => {
-  const text = [
-    `a = "x\\t\\u00e9 # \\\\d" # said`,
-    `"b" = [ 'one\\d', # first\n  '''\ntwo'''', ]`,
-    `c = """\nlong \\\n   line"""`,
-    "d = { e = 1.5, f = true }",
-    "[prices.'gpt-4.1']\ninput = 2",
-  ];
-  assert.deepEqual(Object.fromEntries(parse(text.join("\n"))), {
-    a: "x\té # \\d",
-    b: ["one\\d", "two'"],
-    c: "long line",
-    d: new Map(Object.entries({ e: 1.5, f: true })),
-    "prices.gpt-4.1.input": 2,
-  });
+test("values are found by dotted key, whatever else the file holds", (t) => {
+  const text = "redact = ['a\\d', 'b']\nbig = 9007199254740993\n[thresholds]\n[prices.'gpt-4.1']\ninput = 2";
+  const settings = settingsOf(t, text);
+  checkKeys(settings);
+  assert.deepEqual(settings.list("redact", /\n/), ["a\\d", "b"]);
+  assert.equal(settings.values.get("prices.gpt-4.1.input"), 2);
 });
 
-test("what Python's reader refuses is refused", () => {
-  const numbers = ["01", "1__0", "1abc", "0x", "1.", "+0x1", "2026-02-30", "25:00:00"];
-  const others = ['"\\ud800"', '"\\U00110000"', '"\x01"', "{ b = 1, }", "{ b = 1\n}", "{ b = 1, b.c = 2 }"];
-  const tables = ["[a]\n[a]", "a = 1\na.b = 2", "a.b = 1\n[a]", "a = {}\n[a.b]", "[a.b]\n[a]\nb.c = 1"];
-  const keys = ['"""a""" = 1', "a = '''b'''c'''", "# \x7f"];
-  for (const text of [...[...numbers, ...others].map((value) => `a = ${value}`), ...tables, ...keys])
-    assert.throws(() => parse(text), SyntaxError, text);
-  const valid = parse("# \u2028 x\n[a.b]\n[a]\nc = 1_000\nd = 0x10\ne = -inf\nf = 2026-02-28 07:00:00Z");
-  assert.deepEqual([...valid.values()], [1000, 16, -Infinity, new Date("2026-02-28T07:00:00Z")]);
+test("a withheld value is fetched only when no variable replaces it, and a failure is an error", () => {
+  const handed = { file: "/c.toml", values: { strict: true }, withheld: ["redact"], reader: ["/no/python"] };
+  const settingsFor = (env) => new Settings(env, handedConfig(handed, env));
+  assert.equal(settingsFor({}).switch("strict"), true);
+  assert.equal(settingsFor({ AGENT_REPLAY_CONFIG: "" }).switch("strict"), false);
+  assert.deepEqual(settingsFor({ AGENT_REPLAY_REDACT: "a" }).list("redact", /\n/), ["a"]);
+  assert.throws(() => redactorFor(settingsFor({})), /could not be run to read \/c.toml/);
 });
 
 test("a file reads alike however it was saved, and a variable wins over it", (t) => {
@@ -62,7 +52,7 @@ test("a file reads alike however it was saved, and a variable wins over it", (t)
 test("a setting that protects data is obeyed or refused, and never skipped", (t) => {
   const check = (content) => {
     const settings = settingsOf(t, content);
-    settings.checkKeys();
+    checkKeys(settings);
     redactorFor(settings);
     configuredKey(settings);
     if (settings.text("server")) configuredServer(settings);
@@ -76,6 +66,8 @@ test("a setting that protects data is obeyed or refused, and never skipped", (t)
     ["redact-personal = 'all'", /Did you mean `redact_personal`/],
     ["keyfile = 'a'", /Did you mean `key_file`/],
     ["[thresholds]\nredact = 'a'", /inside a table/],
+    ["redact = {}", /`redact` in .* a list of texts/],
+    ["[redact]\nmine = 'a'", /Did you mean `redact`/],
     ["redact = 3", /`redact` in .* a list of texts/],
     ["redact = '('", /`redact` in .* is not valid/],
     ["redact_personal = 'shoes'", /`redact_personal` in .* some of email/],

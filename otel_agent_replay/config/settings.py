@@ -1,119 +1,138 @@
-"""Each setting comes from its variable, or else from the config file. `docs/configuration.md` lists them."""
+"""Reads each setting from its environment variable, or else from the config file.
+
+`docs/configuration.md` lists the settings.
+"""
 
 import os
+import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..errors import AgentReplayError
 from . import kinds, limits
+from .text_files import encoding_of
 
 T = TypeVar("T")
 
 FILE_VARIABLE = "AGENT_REPLAY_CONFIG"
 ALL: "dict[str, Setting[Any]]" = {}
+"""Every setting, by its key in the file."""
+
+
+class ConfigFile(NamedTuple):
+    """The config file's path, and its parsed TOML. There are no values if there is no file."""
+
+    path: str
+    values: dict[str, Any]
 
 
 class Setting(Generic[T]):
-    """Call it for its value. A variable that is set wins over the file, even if it is empty."""
+    """One setting. Call it to get its value. A variable that is set wins over the file, even if empty."""
 
-    def __init__(self, key: str, kind: Callable[[Any], T]) -> None:
-        self.key, self.variable, self._kind = key, f"AGENT_REPLAY_{key.upper()}", kind
+    def __init__(self, key: str, parse: Callable[[Any], T]) -> None:
+        self.key = key
+        self.variable = f"AGENT_REPLAY_{key.upper()}"
+        self._parse = parse
         ALL[key] = self
 
     def __call__(self) -> T:
-        if (given := os.environ.get(self.variable)) is not None:
-            return self._parsed(given, self.variable)
+        if (raw := os.environ.get(self.variable)) is not None:
+            return self._validate(raw, self.variable)
         return self.in_file()
 
     def in_file(self) -> T:
-        file, values = _file()
-        value = self._parsed(values.get(self.key, ""), f"`{self.key}` in {file}")
-        is_path = self._kind in (kinds.path, kinds.json_or_path) and isinstance(value, str)
-        if is_path and str(value)[:1] not in "{[~":  # nor empty
-            return self._kind(os.path.join(os.path.dirname(file), str(value)))
+        """Return the file's value, ignoring the variable. A relative path starts at the file's folder."""
+        file, values = config_file()
+        value = self._validate(values.get(self.key, ""), f"`{self.key}` in {file}")
+        may_be_path = self._parse in (kinds.path, kinds.json_or_path)
+        if may_be_path and isinstance(value, str) and value and not value.startswith(("{", "[", "~")):
+            return self._parse(os.path.join(os.path.dirname(file), value))
         return value
 
     @property
     def origin(self) -> str:
-        """What to call it in an error."""
-        file, values = _file() if self.variable not in os.environ else ("", {})
+        """Where the setting was given, for an error message: its variable, or its key in the file."""
+        if self.variable in os.environ:
+            return self.variable
+        file, values = config_file()
         return f"`{self.key}` in {file}" if self.key in values else self.variable
 
-    def _parsed(self, given: Any, origin: str) -> T:
+    def _validate(self, raw: Any, origin: str) -> T:
         try:
-            return self._kind(given)
+            return self._parse(raw)
         except ValueError as error:
             raise AgentReplayError(f"{origin} is not valid. Give {error}.") from None
 
 
 def check() -> None:
-    """Raises for the first mistake, even in a key that a variable overrides."""
+    """Raise `AgentReplayError` for the first invalid setting, even a key that a variable overrides."""
     for setting in ALL.values():
         setting.in_file()
         setting()
 
 
 def file_path() -> str:
-    """It need not exist, unless the variable names it. A project's folder is never searched, since a
-    cloned repository could then send runs elsewhere.
+    """Return the config file's path, or "" if the file is turned off. The default file need not exist.
+
+    A project's folder is never searched, because a cloned repository could then send runs elsewhere.
     """
-    if (chosen := os.environ.get(FILE_VARIABLE)) is not None:
-        return chosen and os.path.abspath(os.path.expanduser(chosen))
+    if (named := os.environ.get(FILE_VARIABLE)) is not None:
+        return named and os.path.abspath(os.path.expanduser(named))
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return os.path.join(folder, "agent-replay", "config.toml")
 
 
 def pinned() -> dict[str, str]:
-    """Variables that make a child read the same file, whatever its folder or home."""
-    file, values = _file()
+    """Return the variables that make a child process read the same file, whatever its folder or home."""
+    file, values = config_file()
     return {FILE_VARIABLE: file} if values else {}
 
 
-def _file() -> tuple[str, dict[str, Any]]:
+def config_file() -> ConfigFile:
+    """Return the config file that the environment selects. Each file is read only once."""
     path = file_path()
-    return path, _read(path, FILE_VARIABLE in os.environ) if path else {}
+    return ConfigFile(path, _read(path, must_exist=FILE_VARIABLE in os.environ) if path else {})
 
 
 @lru_cache(maxsize=8)
-def _read(path: str, is_named: bool) -> dict[str, Any]:
+def _read(path: str, *, must_exist: bool) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             data = file.read(limits.CONFIG_BYTES + 1)
     except OSError as error:
-        if not is_named and not os.path.lexists(path):
+        if not must_exist and not os.path.lexists(path):
             return {}
         raise AgentReplayError(
             f"The config file {path} cannot be read ({error.strerror}). Correct that, or {FILE_VARIABLE}."
         ) from None
     if len(data) > limits.CONFIG_BYTES:
         raise AgentReplayError(f"{path} is too large to be a config file. Check {FILE_VARIABLE}.")
-    values = _decoded(path, data)
+    values = _parse_toml(path, data)
     for key, value in values.items():
         if key not in ALL:
-            raise AgentReplayError(f"{path} has an unknown key, `{key[:100]}`. {_guess(key)}")
-        if isinstance(value, dict) and (lost := [k for k in value if k in ALL]):
+            raise AgentReplayError(f"{path} has an unknown key, `{key[:100]}`. {_suggest_key(key)}")
+        if isinstance(value, dict) and (misplaced := [inner for inner in value if inner in ALL]):
             raise AgentReplayError(
-                f"`{lost[0]}` in {path} lies inside [{key}]. Move it above the first table."
+                f"`{misplaced[0]}` in {path} lies inside [{key}]. Move it above the first table."
             )
     return values
 
 
-def _decoded(path: str, data: bytes) -> dict[str, Any]:
+def _parse_toml(path: str, data: bytes) -> dict[str, Any]:
     import tomllib
 
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        import re
-
         # The line itself may hold a secret, so only its key is quoted.
         place = re.search(r"line (\d+)", str(error))
-        line = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")[int(place[1]) - 1 if place else -1]
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
         key = re.match(r"\s*([\w-]{1,60})\s*[=:]", line)
         raise AgentReplayError(
             f"{path} is not valid TOML{f' at `{key[1]}`' if key else ''}: {error}. "
@@ -121,7 +140,7 @@ def _decoded(path: str, data: bytes) -> dict[str, Any]:
         ) from None
 
 
-def _guess(key: str) -> str:
+def _suggest_key(key: str) -> str:
     from difflib import get_close_matches
 
     close = get_close_matches(key.lower().removeprefix("agent_replay_"), ALL, 1)

@@ -26,6 +26,7 @@ const WAY_OUT = "Move that call into a function wrapped by tool(), and record ag
  * @property {string} [grandparent]
  * @property {string} [scratch] In a replay, the folder that holds its plan.
  * @property {string[]} [recorded]
+ * @property {import("./config/handed_config.js").HandedConfig | null} [config]
  */
 
 /** @typedef {{file: string, line: number, function: string}} Site A line of the user's code. */

@@ -13,6 +13,7 @@ const { Process } = require("../core/record/process.js");
 const { configuredKey } = require("../core/record/sealing.js");
 const { Spool } = require("../core/record/spool.js");
 const { aside, processSession, setProcessSession } = require("../core/session.js");
+const { checkKeys, loadSettings } = require("./config_file.js");
 
 /** `env.NAME`, a quoted name, and names that are destructured from `process.env`. */
 const NAMED = /\benv\??\.(\w+)|["'`](\w{2,80})["'`]|\{([^{}]*)\}\s*=\s*(?:process\.)?env\b/g;
@@ -49,17 +50,14 @@ function hostSession() {
 
 /** By the variable, which must work even if the config file is broken. */
 function isSwitchedOff() {
-  return new Settings({
-    AGENT_REPLAY_DISABLED: process.env.AGENT_REPLAY_DISABLED,
-    AGENT_REPLAY_CONFIG: "",
-  }).switch("disabled");
+  return new Settings({ AGENT_REPLAY_DISABLED: process.env.AGENT_REPLAY_DISABLED }).switch("disabled");
 }
 
 function start() {
   if (isSwitchedOff()) return;
-  const settings = new Settings();
+  const settings = loadSettings();
   if (settings.switch("disabled")) return;
-  settings.checkKeys();
+  checkKeys(settings);
   const isShipping = Boolean(settings.text("server"));
   const spool = new Spool(settings.home(), configuredKey(settings), isShipping ? "node" : "");
   const parts = { spool, redactor: redactorFor(settings), isStrict: settings.switch("strict") };

@@ -1,114 +1,101 @@
 "use strict";
-// The settings that a Node process needs, from its variables or else the config file, as Python reads them.
+// The settings of a Node process. They follow the same rules as Python's `config` package.
 
 const path = require("node:path");
 const { AgentReplayError } = require("./errors.js");
-const { expanded, readConfig } = require("./file.js");
+const { expandHome } = require("./files.js");
 
-const KEYS = "home server token tls_ca key key_file disabled strict actor redact redact_personal".split(" ");
+/**
+ * The config file's path and values. They come from the launcher (`handed_config.js`), or in the npm package
+ * from the file itself (`sdk/config_file.js`).
+ * @typedef {{file: string, values: {has(key: string): boolean, get(key: string): unknown}}} ConfigFile
+ */
+
 const ON = ["1", "true", "yes", "on"];
 const OFF = ["", "0", "false", "no", "off"];
 
+/** Looks up each setting in its environment variable, and then in the config file. */
 class Settings {
-  /** They are settled here, whatever the agent does to its variables and folder later. */
-  constructor(env = process.env) {
+  /**
+   * Copies the environment and the working folder, so that the agent's later changes to them have no effect.
+   * @param {NodeJS.ProcessEnv} env @param {ConfigFile} [config]
+   */
+  constructor(env, { file, values } = { file: "", values: new Map() }) {
     this.env = { ...env };
     this.cwd = process.cwd();
-    const { file, values } = readConfig(this.env);
     this.file = file;
     this.values = values;
   }
 
-  /** A variable that is set wins over the file, even if it is empty. @param {string} key */
-  given(key) {
-    return this.env[variable(key)] ?? this.values.get(key) ?? "";
+  /** Returns the unchecked value. A variable that is set wins over the file, even if empty. @param {string} key */
+  raw(key) {
+    return this.env[variableName(key)] ?? this.values.get(key) ?? "";
   }
 
-  /** @param {string} key */
+  /** True if the setting has a value that is not blank. @param {string} key */
+  isSet(key) {
+    return String(this.raw(key)).trim() !== "";
+  }
+
+  /** True if the setting comes from an environment variable. @param {string} key */
   isVariable(key) {
-    return this.env[variable(key)] !== undefined;
+    return this.env[variableName(key)] !== undefined;
   }
 
-  /** What to call a setting in an error. @param {string} key */
+  /** Returns where the setting was given, for an error message. @param {string} key */
   origin(key) {
-    return !this.isVariable(key) && this.values.has(key) ? `\`${key}\` in ${this.file}` : variable(key);
+    return !this.isVariable(key) && this.values.has(key) ? `\`${key}\` in ${this.file}` : variableName(key);
   }
 
-  /** @param {string} key @param {string} wanted */
-  invalid(key, wanted) {
-    return new AgentReplayError(`${this.origin(key)} is not valid. Give ${wanted}.`);
+  /** @param {string} key @param {string} expected */
+  #invalid(key, expected) {
+    return new AgentReplayError(`${this.origin(key)} is not valid. Give ${expected}.`);
   }
 
   /** @param {string} key */
   text(key) {
-    const value = this.given(key);
-    if (typeof value !== "string" || value.includes("\0")) throw this.invalid(key, "text in quotes");
+    const value = this.raw(key);
+    if (typeof value !== "string" || value.includes("\0")) throw this.#invalid(key, "text in quotes");
     return value.trim();
   }
 
-  /** Absolute, or empty. @param {string} key */
+  /** Returns an absolute path, or "". A relative path in the file starts at the file's folder. @param {string} key */
   path(key) {
-    const from = this.isVariable(key) ? this.cwd : path.dirname(this.file);
-    return this.text(key) && path.resolve(from, expanded(String(this.given(key))));
+    const base = this.isVariable(key) ? this.cwd : path.dirname(this.file);
+    return this.text(key) && path.resolve(base, expandHome(String(this.raw(key))));
   }
 
-  /** @param {string} key */
+  /** True if the setting is on. @param {string} key */
   switch(key) {
-    const spelled = String(this.given(key)).trim().toLowerCase();
-    if (!ON.includes(spelled) && !OFF.includes(spelled)) throw this.invalid(key, "true or false");
-    return ON.includes(spelled);
+    const word = String(this.raw(key)).trim().toLowerCase();
+    if (!ON.includes(word) && !OFF.includes(word)) throw this.#invalid(key, "true or false");
+    return ON.includes(word);
   }
 
-  /** @param {string} key @param {RegExp} separator @returns {string[]} */
+  /**
+   * Returns the non-blank items of a list, or of a string split at `separator`.
+   * @param {string} key @param {RegExp} separator @returns {string[]}
+   */
   list(key, separator) {
-    const value = this.given(key);
-    const items = Array.isArray(value) ? value : typeof value === "string" ? value.split(separator) : [value];
-    if (items.some((item) => typeof item !== "string")) throw this.invalid(key, "a list of texts in quotes");
+    const value = this.raw(key);
+    const items = typeof value === "string" ? value.split(separator) : value;
+    if (!Array.isArray(items) || items.some((item) => typeof item !== "string")) {
+      throw this.#invalid(key, "a list of texts in quotes");
+    }
     return items.filter((item) => item.trim());
   }
 
+  /** Returns the store's folder. The default is the one that Python's platformdirs chooses. */
   home() {
-    const { XDG_DATA_HOME: data } = this.env;
-    const usual = process.platform === "darwin" ? "~/Library/Application Support" : "~/.local/share";
-    return this.path("home") || path.resolve(data?.trim() || expanded(usual), "agent-replay");
-  }
-
-  /** Keys that only Python uses pass, so that its releases may add some. A misspelt one of ours does not. */
-  checkKeys() {
-    for (const key of this.values.keys()) {
-      if (KEYS.includes(key)) continue;
-      const inner = key.slice(key.lastIndexOf(".") + 1);
-      if (inner !== key && KEYS.includes(inner)) {
-        throw new AgentReplayError(
-          `\`${inner}\` in ${this.file} lies inside a table. Move it above the first table.`,
-        );
-      }
-      const plain = key.toLowerCase().replace(/^agent.replay.|\..*/g, "");
-      const meant = KEYS.findLast((known) => isNear(plain, known));
-      if (meant) {
-        throw new AgentReplayError(
-          `${this.file} has an unknown key, \`${key.slice(0, 100)}\`. Did you mean \`${meant}\`?`,
-        );
-      }
-    }
+    const { XDG_DATA_HOME: dataHome } = this.env;
+    const fallback = process.platform === "darwin" ? "~/Library/Application Support" : "~/.local/share";
+    return this.path("home") || path.resolve(dataHome?.trim() || expandHome(fallback), "agent-replay");
   }
 }
 
 /** @param {string} key */
-function variable(key) {
+function variableName(key) {
   return `AGENT_REPLAY_${key.toUpperCase()}`;
-}
-
-/** Whether two words differ in one short stretch at most. @param {string} typed @param {string} known */
-function isNear(typed, known) {
-  if (known === "redact" && typed.includes(known)) return true;
-  if (known === "key" && typed.includes("crypt")) return true;
-  const shortest = Math.min(typed.length, known.length);
-  let same = 0;
-  while (same < shortest && typed[same] === known[same]) same += 1;
-  for (let back = 1; same < shortest && typed.at(-back) === known.at(-back); back += 1) same += 1;
-  const isShuffled = [...typed].sort().join("") === [...known].sort().join("");
-  return isShuffled || Math.max(typed.length, known.length) - same <= (known.length > 5 ? 2 : 1);
 }
 
 module.exports = { Settings };

@@ -67,12 +67,10 @@ async function ask(prompt) {
   return /^y(es)?$/i.test(answer.trim());
 }
 
-/** Who is at this terminal. */
-function user() {
+/** Returns the name of the person at this terminal, or null. @param {() => string} configuredActor */
+function terminalUser(configuredActor) {
   try {
-    return (
-      new (require("../config/index.js").Settings)().text("actor") || require("node:os").userInfo().username
-    );
+    return configuredActor() || require("node:os").userInfo().username;
   } catch {
     return null;
   }
@@ -81,11 +79,12 @@ function user() {
 /**
  * Asks whether an action may go ahead, and keeps the request, decision, actor and time. It asks at the
  * terminal unless `decide` gives the answer. A replay gives the recorded decision and asks no one.
+ * @param {() => string} configuredActor Returns the `actor` setting.
  * @param {string} action
  * @param {{risk?: string, scope?: unknown, actor?: string, decide?: () => unknown}} [options]
  * @returns {Promise<boolean>}
  */
-async function approval(action, { risk, scope: extent, actor, decide } = {}) {
+async function requestApproval(configuredActor, action, { risk, scope: extent, actor, decide } = {}) {
   if (typeof action !== "string" || (decide !== undefined && typeof decide !== "function")) {
     throw new TypeError(
       'approval() takes an action and options, as in approval("refund", { decide: () => true }).',
@@ -104,7 +103,7 @@ async function approval(action, { risk, scope: extent, actor, decide } = {}) {
       value = await serving.result(call.answer);
     } else {
       const approved = Boolean(await within(null, () => (decide ? decide() : ask(prompt))));
-      value = { approved, actor: actor ?? (decide ? null : aside(user)) };
+      value = { approved, actor: actor ?? (decide ? null : aside(() => terminalUser(configuredActor))) };
     }
   } catch (error) {
     call.finish(null, { error: hide(error) });
@@ -133,4 +132,12 @@ function begin(scope, action, risk, extent) {
   });
 }
 
-module.exports = { approval, tool };
+/** Returns the public `approval` function. @param {() => string} configuredActor */
+function createApproval(configuredActor) {
+  /** @param {string} action @param {Parameters<typeof requestApproval>[2]} [options] */
+  return function approval(action, options) {
+    return requestApproval(configuredActor, action, options);
+  };
+}
+
+module.exports = { createApproval, tool };

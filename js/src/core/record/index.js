@@ -2,6 +2,7 @@
 // Starts recording in a process that a launcher has handed its run to.
 
 const { AgentReplayError, causeOf } = require("../config/errors.js");
+const { handedConfig } = require("../config/handed_config.js");
 const { Settings } = require("../config/index.js");
 const { Redactor, personalPatterns } = require("../redact/index.js");
 const { Session, aside } = require("../session.js");
@@ -32,8 +33,11 @@ function start(handover) {
     /** @type {Spool | undefined} */
     let spool;
     try {
-      const settings = new Settings();
-      spool = new Spool(handover.home, configuredKey(settings), settings.text("server") ? "launcher" : "");
+      const settings = new Settings(
+        process.env,
+        handover.config ? handedConfig(handover.config, process.env) : undefined,
+      );
+      spool = new Spool(handover.home, configuredKey(settings), settings.isSet("server") ? "launcher" : "");
       const parts = { spool, redactor: redactorFor(settings), isStrict: settings.switch("strict") };
       const own = new Process(handover, parts);
       Object.assign(process.env, own.variables());

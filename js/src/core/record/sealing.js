@@ -5,7 +5,7 @@ const crypto = require("node:crypto");
 const fs = require("node:fs");
 const path = require("node:path");
 const { AgentReplayError, causeOf } = require("../config/errors.js");
-const { decoded, readStart } = require("../config/file.js");
+const { decodeText, readStart } = require("../config/files.js");
 
 const PREFIX = "arkey1_";
 const MARKER = "encryption.json";
@@ -75,7 +75,7 @@ function configuredKey(settings) {
       `The key file ${file} cannot be read (${causeOf(error)}). Check the path and its permissions.`,
     );
   }
-  return new Key(decoded(data).trim(), `The file ${file}`);
+  return new Key(decodeText(data).trim(), `The file ${file}`);
 }
 
 /**

@@ -4,9 +4,9 @@
 const { writeSync } = require("node:fs");
 const { createInterface } = require("node:readline");
 const { causeOf } = require("../../core/config/errors.js");
-const { Settings } = require("../../core/config/index.js");
 const { configuredKey } = require("../../core/record/sealing.js");
 const { Spool } = require("../../core/record/spool.js");
+const { loadSettings } = require("../config_file.js");
 const { configuredServer } = require("./address.js");
 const { Collector } = require("./collector.js");
 const { Sender } = require("./sender.js");
@@ -17,7 +17,7 @@ const RETRY_MS = 5000;
 const LINGER_MS = 60_000;
 
 process.title = "agent-replay-shipper";
-const settings = new Settings();
+const settings = loadSettings();
 const collector = new Collector(configuredServer(settings));
 const sender = new Sender(
   new Spool(settings.home(), configuredKey(settings), "node"),

@@ -3,7 +3,7 @@
 
 const fs = require("node:fs");
 const path = require("node:path");
-const { readStart } = require("../../core/config/file.js");
+const { readStart } = require("../../core/config/files.js");
 const { MIB } = require("../../core/config/limits.js");
 const names = require("../../core/record/names.js");
 const { open, seal } = require("../../core/record/sealing.js");
