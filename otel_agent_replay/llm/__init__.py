@@ -1,1 +1,1 @@
-"""Asks a model of the user's choice, for the commands that need one."""
+"""Calls a model of the user's choice, for the commands that need one."""

@@ -1,4 +1,4 @@
-"""A chat with any OpenAI- or Anthropic-compatible endpoint."""
+"""A chat client for any OpenAI- or Anthropic-compatible endpoint."""
 
 import os
 import re
@@ -7,14 +7,32 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import AgentReplayError
-from ..providers.parts import finish_reason
+from ..model.message import Role
+from ..model.terms import Term
+from ..providers.parts import FinishReason, finish_reason
 from ..wire.http import HttpReply, address, post, secret
 
-_KEYS = {"openai": ("OPENAI_API_KEY",), "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
-_HOSTS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-_PASSING = (408, 429, 500, 502, 503, 504, 529)
-MOST_TOKENS = 8192
-_TRIES, _SECONDS, _LONGEST_WAIT = 3, 600, 60
+
+class ChatApi(Term):
+    """The API that an endpoint speaks."""
+
+    OPENAI = "openai"
+    ANTHROPIC = "anthropic"
+
+
+_KEY_VARIABLES = {
+    ChatApi.OPENAI: ("OPENAI_API_KEY",),
+    ChatApi.ANTHROPIC: ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+}
+_DEFAULT_BASE_URLS = {
+    ChatApi.OPENAI: "https://api.openai.com/v1",
+    ChatApi.ANTHROPIC: "https://api.anthropic.com",
+}
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 529)
+MAX_OUTPUT_TOKENS = 8192
+_MAX_ATTEMPTS = 3
+_TIMEOUT_SECONDS = 600
+_MAX_RETRY_WAIT_SECONDS = 60
 _TOO_LONG = re.compile(
     r"context.{0,3}(length|window|size)|too (long|large|many tokens)|maximum.{0,30}tokens", re.IGNORECASE
 )
@@ -26,55 +44,66 @@ class TooLong(AgentReplayError):
 
 @dataclass(slots=True)
 class ChatAnswer:
+    """The text of a model's answer."""
+
     text: str
-    is_cut: bool  # by the limit on tokens
+    is_cut: bool  # True if the limit on output tokens truncated it
 
 
 @dataclass(frozen=True, slots=True)
 class ChatModel:
+    """A model at an endpoint, with the key to call it. `connect` builds one from the environment."""
+
     name: str
-    protocol: str
+    protocol: ChatApi
     url: str
     key: str = field(repr=False)
-    is_bearer: bool = True
+    is_bearer: bool = True  # False sends the key in `x-api-key`
 
-    def ask(self, system: str, turns: list[str], most_tokens: int = MOST_TOKENS) -> ChatAnswer:
-        """`turns` alternate between the user and the model, and end with the user."""
-        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
+    def ask(self, system: str, turns: list[str], max_tokens: int = MAX_OUTPUT_TOKENS) -> ChatAnswer:
+        """Return the model's next answer. `turns` alternate between user and model, and end with the user."""
+        messages = [
+            {"role": Role.ASSISTANT if index % 2 else Role.USER, "content": text}
+            for index, text in enumerate(turns)
+        ]
         body: dict[str, Any] = {"model": self.name}
-        if self.protocol == "anthropic":
-            body |= {"system": system, "messages": messages, "max_tokens": most_tokens}
+        if self.protocol == ChatApi.ANTHROPIC:
+            body |= {"system": system, "messages": messages, "max_tokens": max_tokens}
         else:
-            body["messages"] = [{"role": "system", "content": system}, *messages]
+            body["messages"] = [{"role": Role.SYSTEM, "content": system}, *messages]
         reply = self.post(body)
         try:
-            if self.protocol == "anthropic":
-                is_cut = finish_reason(reply.body.get("stop_reason")) == "length"
+            if self.protocol == ChatApi.ANTHROPIC:
+                is_cut = finish_reason(reply.body.get("stop_reason")) == FinishReason.LENGTH
                 return ChatAnswer(_text(reply.body["content"]), is_cut)
             choice = reply.body["choices"][0]
-            is_cut = finish_reason(choice.get("finish_reason")) == "length"
+            is_cut = finish_reason(choice.get("finish_reason")) == FinishReason.LENGTH
             return ChatAnswer(_text(choice["message"].get("content")), is_cut)
         except (LookupError, TypeError, AttributeError):
-            raise self.no_answer(reply) from None
+            raise self.invalid_reply_error(reply) from None
 
-    def no_answer(self, reply: HttpReply) -> AgentReplayError:
+    def invalid_reply_error(self, reply: HttpReply) -> AgentReplayError:
+        """Return the error for a successful HTTP reply that does not hold a model's answer."""
         return AgentReplayError(
             f"{self.url} gave no model's answer ({reply.complaint()}). "
             f"Check {self.protocol.upper()}_BASE_URL."
         )
 
     def post(self, body: Any) -> HttpReply:
+        """Send a request body and return the successful reply, retrying after a transient status."""
         headers = {"authorization": f"Bearer {self.key}"} if self.is_bearer else {"x-api-key": self.key}
-        if self.protocol == "anthropic":
+        if self.protocol == ChatApi.ANTHROPIC:
             headers["anthropic-version"] = "2023-06-01"
-        for tried in range(1, _TRIES + 1):
-            reply = post(self.url, body, headers, self.key, _SECONDS)
+        for attempt in range(1, _MAX_ATTEMPTS + 1):
+            reply = post(self.url, body, headers, self.key, _TIMEOUT_SECONDS)
             if reply.status == 200:
                 return reply
-            if reply.status not in _PASSING or tried == _TRIES:
+            if reply.status not in _TRANSIENT_STATUSES or attempt == _MAX_ATTEMPTS:
                 break
-            asked = reply.retry_after[:6]
-            time.sleep(min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else tried / 2)
+            retry_after = reply.retry_after[:6]
+            time.sleep(
+                min(int(retry_after), _MAX_RETRY_WAIT_SECONDS) if retry_after.isdecimal() else attempt / 2
+            )
         if reply.status in (400, 413, 422, 500) and _TOO_LONG.search(reply.text[:2000]):
             raise TooLong(
                 f"The request is too long for {self.name} ({reply.complaint()}). "
@@ -82,38 +111,46 @@ class ChatModel:
             )
         advice = f"Check the model's name and {self.protocol.upper()}_BASE_URL."
         if reply.status in (401, 403):
-            advice = f"Check {_KEYS[self.protocol][0]}."
-        elif reply.status in _PASSING:
+            advice = f"Check {_KEY_VARIABLES[self.protocol][0]}."
+        elif reply.status in _TRANSIENT_STATUSES:
             advice = "Try again later."
         raise AgentReplayError(f"{self.name} at {self.url} did not answer ({reply.complaint()}). {advice}")
 
 
 def connect(model: str) -> ChatModel:
-    """`model` may start with `openai:` or `anthropic:` to name its protocol."""
-    protocol, _, name = model.partition(":")
-    if protocol not in _KEYS or not name:
+    """Configure a model from the environment. `model` may start with `openai:` or `anthropic:`."""
+    prefix, _, name = model.partition(":")
+    if prefix in _KEY_VARIABLES and name:
+        protocol = ChatApi(prefix)
+    else:
         protocol, name = _likely_protocol(model), model
     variable = f"{protocol.upper()}_BASE_URL"
-    if not (key := secret(*_KEYS[protocol])):
+    key_variables = _KEY_VARIABLES[protocol]
+    if not (key := secret(*key_variables)):
         raise AgentReplayError(
-            f"{name} needs a key: set {_KEYS[protocol][0]}. For another endpoint set {variable} too; "
+            f"{name} needs a key: set {key_variables[0]}. For another endpoint set {variable} too; "
             "one that asks for no key takes any value."
         )
-    base = address(variable, _HOSTS[protocol])
-    if protocol == "openai":
+    base = address(variable, _DEFAULT_BASE_URLS[protocol])
+    if protocol == ChatApi.OPENAI:
         return ChatModel(name, protocol, f"{base}/chat/completions", key)
     is_bearer = not secret("ANTHROPIC_API_KEY")
-    return ChatModel(name, protocol, f"{base.removesuffix('/v1')}/v1/messages", key, is_bearer)
+    return ChatModel(name, protocol, f"{base.removesuffix('/v1')}/v1/messages", key, is_bearer=is_bearer)
 
 
-def _likely_protocol(model: str) -> str:
-    usual, other = ("anthropic", "openai") if model.lower().startswith("claude") else ("openai", "anthropic")
-    is_gateway = os.environ.get(f"{other.upper()}_BASE_URL") and secret(*_KEYS[other])
-    is_set_up = os.environ.get(f"{usual.upper()}_BASE_URL") or secret(*_KEYS[usual])
+def _likely_protocol(model: str) -> ChatApi:
+    """Return the API that the model's name suggests, unless only the other is set up, as a gateway."""
+    usual, other = ChatApi.OPENAI, ChatApi.ANTHROPIC
+    if model.lower().startswith("claude"):
+        usual, other = other, usual
+    is_gateway = os.environ.get(f"{other.upper()}_BASE_URL") and secret(*_KEY_VARIABLES[other])
+    is_set_up = os.environ.get(f"{usual.upper()}_BASE_URL") or secret(*_KEY_VARIABLES[usual])
     return other if is_gateway and not is_set_up else usual
 
 
 def _text(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part["text"] for part in content if part.get("type") == "text")
-    return "" + (content or "")
+    if content and not isinstance(content, str):
+        raise TypeError("the content is not text")
+    return content or ""

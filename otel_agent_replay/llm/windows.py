@@ -1,19 +1,19 @@
-"""How much a model can read."""
+"""Looks up the size of a model's context window."""
 
 import warnings
 from contextlib import suppress
 
-UNLISTED = 4096
-"""Local servers start with about this, and some drop the excess without a word."""
+_DEFAULT_WINDOW = 4096
+"""For unlisted models. Local servers default to about this, and some silently drop what exceeds it."""
 
 
 def window_of(model: str) -> int:
-    """In tokens."""
+    """Return the model's context window in tokens, from the list that genai-prices ships."""
     from genai_prices import Usage, calc_price
 
-    maker, _, bare = model.rpartition("/")
-    for provider in dict.fromkeys([maker or None, None]):
+    vendor, _, name = model.rpartition("/")
+    for provider in dict.fromkeys([vendor or None, None]):
         with suppress(LookupError, ValueError), warnings.catch_warnings(action="ignore"):
-            listed = calc_price(Usage(input_tokens=1), bare, provider_id=provider).model
-            return listed.context_window or UNLISTED
-    return UNLISTED
+            listed = calc_price(Usage(input_tokens=1), name, provider_id=provider).model
+            return listed.context_window or _DEFAULT_WINDOW
+    return _DEFAULT_WINDOW

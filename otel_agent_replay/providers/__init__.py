@@ -1,4 +1,4 @@
-"""The wire protocols of model providers, read as OpenTelemetry GenAI messages."""
+"""Parses the HTTP protocols of model providers into OpenTelemetry GenAI messages."""
 
 from .protocol import ModelReply, ModelRequest, WireProtocol
 from .registry import by_name, detect, provider_name

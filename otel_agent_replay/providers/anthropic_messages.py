@@ -1,23 +1,25 @@
-"""Anthropic Messages, also as Vertex AI and Bedrock's InvokeModel carry it."""
+"""Reads the Anthropic Messages protocol, also as Vertex AI and Bedrock's InvokeModel carry it."""
 
 import re
 from collections import defaultdict
 from typing import Any
 
-from ..model.message import Message, Part
+from ..model.message import Message, Part, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, parsed, route, total, without
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
-_HOSTED = re.compile(
+_HOSTED_MODEL_PATH = re.compile(
     r"/models/([^/]+):(?:rawPredict|streamRawPredict)\Z|/model/(.+)/invoke(?:-with-response-stream)?\Z"
 )
 BEDROCK_STREAM = "/invoke-with-response-stream"
-_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_USAGE_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 
 
 class AnthropicMessages(WireProtocol):
+    """The reader of the Anthropic Messages protocol."""
+
     name = "anthropic.messages"
 
     def recognises(self, path: str, body: Object) -> bool:
@@ -39,15 +41,15 @@ class AnthropicMessages(WireProtocol):
         return bool(body.get("stream")) or route(path).endswith(BEDROCK_STREAM)
 
     def history(self, body: Object) -> list[Any]:
-        system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+        system = [{"role": Role.SYSTEM, "content": body["system"]}] if body.get("system") else []
         return system + as_list(body.get("messages"))
 
     def messages(self, item: Any) -> list[Message]:
         if not isinstance(item, dict):
             return []
         content = item.get("content")
-        found = parts.text(content) + [part for block in objects(content) for part in _parts(block)]
-        return parts.turn(item.get("role"), found)
+        content_parts = parts.text(content) + [part for block in objects(content) for part in _parts(block)]
+        return parts.turn(item.get("role"), content_parts)
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
         message: Object = {}
@@ -62,7 +64,7 @@ class AnthropicMessages(WireProtocol):
                     blocks[index] = block = as_object(event.get("content_block"))
                     if block.get("type") == "fallback":
                         message["model"] = as_object(block.get("to")).get("model")
-                case "content_block_stop" if event.get("incomplete"):  # no part of the answer
+                case "content_block_stop" if event.get("incomplete"):  # the server discarded this block
                     blocks.pop(index, None)
                     pieces[index] = []
                 case "content_block_delta":
@@ -70,43 +72,61 @@ class AnthropicMessages(WireProtocol):
                     pieces[index].append(as_text(piece or delta.get("content")))
                 case "message_delta":
                     message["stop_reason"] = delta.get("stop_reason")
-                    usage |= {name: n for name, n in as_object(event.get("usage")).items() if n is not None}
+                    usage |= {
+                        name: count
+                        for name, count in as_object(event.get("usage")).items()
+                        if count is not None
+                    }
                 case kind if kind == "message_start" or "content" in event:
                     message = as_object(event.get("message")) if kind == "message_start" else event
                     usage = dict(as_object(message.get("usage")))
                     blocks = dict(enumerate(objects(message.get("content"))))
                 case _:
                     error = error_message(event) or error
-        found = [part for at in sorted(blocks) for part in _parts(_filled(blocks[at], "".join(pieces[at])))]
+        content_parts = [
+            part
+            for index in sorted(blocks)
+            for part in _parts(_with_deltas(blocks[index], "".join(pieces[index])))
+        ]
         reason = message.get("stop_reason")
-        # The tokens that a compaction on the server took are billed, and are in no other count.
-        billed = [usage, *(it for it in objects(usage.get("iterations")) if it.get("type") == "compaction")]
-        fresh, read, written, output = (total(*(each.get(name) for each in billed)) for name in _COUNTS)
+        # A server-side compaction is billed, but its tokens are reported only under `iterations`.
+        billed = [
+            usage,
+            *(
+                iteration
+                for iteration in objects(usage.get("iterations"))
+                if iteration.get("type") == "compaction"
+            ),
+        ]
+        uncached, cache_read, cache_written, output = (
+            total(*(entry.get(name) for entry in billed)) for name in _USAGE_FIELDS
+        )
         return ModelReply(
-            messages=[parts.answer(found, reason, error)] if found or reason else [],
+            messages=[parts.answer(content_parts, reason, error)] if content_parts or reason else [],
             id=as_text(message.get("id")) or None,
             model=as_text(message.get("model")) or None,
-            input_tokens=total(fresh, read, written),
-            cached_tokens=read,
-            cache_write_tokens=written,
-            # The count at the start of a stream is a stub: the real one comes with the stop reason.
+            input_tokens=total(uncached, cache_read, cache_written),
+            cached_tokens=cache_read,
+            cache_write_tokens=cache_written,
+            # The count at the start of a stream is a placeholder: the real one comes with the stop reason.
             output_tokens=output if reason or not pieces else None,
             error=error,
         )
 
 
 def _hosted_model(path: str) -> str:
-    found = _HOSTED.search(route(path))
-    return found[1] or found[2] if found else ""
+    """Return the model that a Vertex AI or Bedrock URL path names, or an empty string."""
+    match = _HOSTED_MODEL_PATH.search(route(path))
+    return match[1] or match[2] if match else ""
 
 
-def _tool(tool: Object) -> Object:
+def _tool(tool: Object) -> ToolDefinition:
     kind = None if tool.get("type") == "custom" else tool.get("type")
     return parts.tool(kind, tool.get("name"), tool.get("description"), tool.get("input_schema"))
 
 
-def _filled(block: Object, streamed: str) -> Object:
-    """A content block with the deltas that have arrived for it."""
+def _with_deltas(block: Object, streamed: str) -> Object:
+    """Return a content block completed with the text that was streamed for it."""
     if not streamed:
         return block
     if "input" in block or block.get("type") == "tool_use":
@@ -124,8 +144,8 @@ def _parts(block: Object) -> list[Part]:
         case "tool_use":
             return [parts.tool_call(block.get("id"), block.get("name"), block.get("input"))]
         case "tool_result":
-            result = parts.tool_response(block.get("tool_use_id"), block.get("content"))
-            return [result | {"is_error": True} if block.get("is_error") else result]
+            is_error = bool(block.get("is_error"))
+            return [parts.tool_response(block.get("tool_use_id"), block.get("content"), is_error=is_error)]
         case "image" | "document" as modality:
             source = as_object(block.get("source"))
             match source.get("type"):

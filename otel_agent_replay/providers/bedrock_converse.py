@@ -1,9 +1,9 @@
-"""Amazon Bedrock's Converse and ConverseStream."""
+"""Reads Amazon Bedrock's Converse and ConverseStream protocols."""
 
 from collections import defaultdict
 from typing import Any
 
-from ..model.message import Message, Part
+from ..model.message import Message, Part, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
@@ -11,6 +11,8 @@ from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
 class BedrockConverse(WireProtocol):
+    """The reader of Bedrock's Converse protocol, which names the model in the URL path."""
+
     name = "bedrock.converse"
 
     def recognises(self, path: str, body: Object) -> bool:
@@ -32,38 +34,38 @@ class BedrockConverse(WireProtocol):
         return route(path).endswith("/converse-stream")
 
     def history(self, body: Object) -> list[Any]:
-        system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+        system = [{"role": Role.SYSTEM, "content": body["system"]}] if body.get("system") else []
         return system + as_list(body.get("messages"))
 
     def messages(self, item: Any) -> list[Message]:
         return parts.turn(item.get("role"), _content(item)) if isinstance(item, dict) else []
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
-        found: list[Part] = []
+        content_parts: list[Part] = []
         usage: Object = {}
         reason = error = None
-        blocks: defaultdict[int, _Block] = defaultdict(_Block)
+        blocks: defaultdict[int, _StreamedBlock] = defaultdict(_StreamedBlock)
         for event in events(body):
             if update := as_object(event.get("contentBlockStart") or event.get("contentBlockDelta")):
                 blocks[as_count(update.get("contentBlockIndex")) or 0].add(update)
                 continue
-            found += _content(as_object(as_object(event.get("output")).get("message")))
+            content_parts += _content(as_object(as_object(event.get("output")).get("message")))
             reason = as_object(event.get("messageStop", event)).get("stopReason") or reason
             usage = as_object(as_object(event.get("metadata", event)).get("usage")) or usage
             error = error_message(event) or error
-        found += [part for index in sorted(blocks) for part in blocks[index].parts()]
-        read, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
+        content_parts += [part for index in sorted(blocks) for part in blocks[index].parts()]
+        cache_read, cache_written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
         return ModelReply(
-            messages=[parts.answer(found, reason, error)] if found or reason else [],
-            input_tokens=total(usage.get("inputTokens"), read, written),
-            cached_tokens=as_count(read),
-            cache_write_tokens=as_count(written),
+            messages=[parts.answer(content_parts, reason, error)] if content_parts or reason else [],
+            input_tokens=total(usage.get("inputTokens"), cache_read, cache_written),
+            cached_tokens=as_count(cache_read),
+            cache_write_tokens=as_count(cache_written),
             output_tokens=as_count(usage.get("outputTokens")),
             error=error,
         )
 
 
-def _tools(tool: Object) -> list[Object]:
+def _tools(tool: Object) -> list[ToolDefinition]:
     if spec := as_object(tool.get("toolSpec")):
         schema = as_object(spec.get("inputSchema")).get("json")
         return [parts.tool("function", spec.get("name"), spec.get("description"), schema)]
@@ -76,6 +78,7 @@ def _content(message: Object) -> list[Part]:
 
 
 def _parts(block: Object) -> list[Part]:
+    """Convert a content block, which is an object with a single member named after its type."""
     kind = next(iter(block), "")
     inner = as_object(block.get(kind))
     source = as_object(inner.get("source"))
@@ -83,12 +86,12 @@ def _parts(block: Object) -> list[Part]:
         case "text":
             return parts.text(block[kind])
         case "citationsContent":
-            return [part for each in objects(inner.get("content")) for part in parts.text(each.get("text"))]
+            return [part for item in objects(inner.get("content")) for part in parts.text(item.get("text"))]
         case "toolUse" if inner.get("type") != "server_tool_use":
             return [parts.tool_call(inner.get("toolUseId"), inner.get("name"), inner.get("input"))]
         case "toolResult":
-            result = parts.tool_response(inner.get("toolUseId"), _result(inner.get("content")))
-            return [result | {"is_error": True} if inner.get("status") == "error" else result]
+            result, is_error = _unwrapped_result(inner.get("content")), inner.get("status") == "error"
+            return [parts.tool_response(inner.get("toolUseId"), result, is_error=is_error)]
         case "reasoningContent" if "reasoningText" in inner:
             return parts.reasoning(as_object(inner["reasoningText"]).get("text"))
         case "image" | "video" | "audio" | "document" if "bytes" in source or "s3Location" in source:
@@ -101,16 +104,16 @@ def _parts(block: Object) -> list[Part]:
     return [parts.generic(block, kind)]
 
 
-def _result(content: Any) -> Any:
-    """A tool's result, out of its wrapping if that is one text or JSON block."""
+def _unwrapped_result(content: Any) -> Any:
+    """Return a tool's result, unwrapped if it is a single text or JSON block."""
     match content:
         case [{"text": value}] | [{"json": value}]:
             return value
     return content
 
 
-class _Block:
-    """One content block of a stream."""
+class _StreamedBlock:
+    """Collects the start event and the deltas of one content block of a stream."""
 
     def __init__(self) -> None:
         self._start: Object = {}

@@ -1,4 +1,4 @@
-"""Splits a response body into JSON objects, whichever way it is framed and wherever it is cut."""
+"""Splits a response body into JSON objects, whatever its framing and even if it is truncated."""
 
 import json
 import re
@@ -12,9 +12,9 @@ _read_value = json.JSONDecoder(strict=False).raw_decode
 
 
 def events(body: bytes) -> Iterator[Object]:
-    """The one object of a whole response, or each object of a stream.
+    """Yield the single object of a whole response, or each object of a stream.
 
-    The framing is told from the bytes, since gateways and error pages mislabel it.
+    The framing is detected from the bytes, since gateways and error pages send the wrong content type.
     """
     if is_event_stream(body):
         return _aws_events(body)
@@ -23,7 +23,7 @@ def events(body: bytes) -> Iterator[Object]:
 
 
 def error_message(event: Object) -> str | None:
-    """The message of an error body or an error event, in any provider's shape."""
+    """Return the message of an error body or an error event, in any provider's shape."""
     if error := event.get("error"):
         return as_text(error) or as_text(as_object(error).get("message")) or json.dumps(error)
     if detail := event.get("detail"):
@@ -32,11 +32,11 @@ def error_message(event: Object) -> str | None:
 
 
 def _json_values(text: str) -> Iterator[Object]:
-    """One object, JSON lines, or the elements of an array."""
-    at = 0
-    while (gap := _BETWEEN_VALUES.match(text, at)) and gap.end() < len(text):
+    """Yield the objects of a single JSON value, of JSON lines or of an array, up to the first that is cut."""
+    position = 0
+    while (separator := _BETWEEN_VALUES.match(text, position)) and separator.end() < len(text):
         try:
-            value, at = _read_value(text, gap.end())
+            value, position = _read_value(text, separator.end())
         except (ValueError, RecursionError):
             return
         if isinstance(value, dict):
@@ -46,16 +46,21 @@ def _json_values(text: str) -> Iterator[Object]:
 def _server_sent_events(text: str) -> Iterator[Object]:
     for block in text.replace("\r\n", "\n").replace("\r", "\n").split("\n\n"):
         lines = block.split("\n")
-        data = "\n".join([line[5:].removeprefix(" ") for line in lines if line.startswith("data:")])
-        # Gemini breaks off a stream with its error as bare JSON.
-        found = list(_json_values(data or block))
-        if not found and data and ("event: error" in lines or "event:error" in lines):
-            found = [{"error": data}]
-        yield from found
+        data = "\n".join(
+            [line.removeprefix("data:").removeprefix(" ") for line in lines if line.startswith("data:")]
+        )
+        # Gemini ends a failed stream with its error as bare JSON, with no `data:` prefix.
+        values = list(_json_values(data or block))
+        if not values and data and ("event: error" in lines or "event:error" in lines):
+            values = [{"error": data}]
+        yield from values
 
 
 def _aws_events(body: bytes) -> Iterator[Object]:
-    """Each as `{event type: payload}`, the way boto3 gives them; a wrapped event as itself."""
+    """Yield each event of an AWS event stream as `{event type: payload}`, as boto3 does.
+
+    A `chunk` event wraps an event of another vendor's protocol, which is yielded as it is.
+    """
     for frame in frames(body):
         headers = string_headers(frame.headers)
         payload = as_object(parsed(unwrap(frame.payload)))

@@ -1,15 +1,16 @@
-"""Gemini's generateContent, on the Developer API and on Vertex AI."""
+"""Reads Gemini's generateContent protocol, on the Developer API and on Vertex AI."""
 
 import re
 from collections import defaultdict
 from itertools import groupby
 from typing import Any
 
-from ..model.message import Message, Part
+from ..model.message import Message, Part, PartType, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
 from .gemini_calls import with_whole_calls
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
+from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _METHODS = (":generateContent", ":streamGenerateContent")
@@ -18,6 +19,8 @@ _ANNOTATIONS = ("thought", "thoughtSignature", "thought_signature")
 
 
 class Gemini(WireProtocol):
+    """The reader of Gemini's protocol, which names the model in the URL path."""
+
     name = "gemini"
 
     def recognises(self, path: str, body: Object) -> bool:
@@ -27,26 +30,28 @@ class Gemini(WireProtocol):
         return ModelRequest(
             model=route(path).rpartition("/")[2].rpartition(":")[0],
             settings=without(body, "model", "contents", "systemInstruction", "system_instruction", "tools"),
-            tools=[definition for tool in _several(body.get("tools")) for definition in _tools(tool)],
+            tools=[definition for tool in _repeated(body.get("tools")) for definition in _tools(tool)],
         )
 
     def streams(self, path: str, body: Object) -> bool:
         return route(path).endswith(":streamGenerateContent")
 
     def history(self, body: Object) -> list[Any]:
-        instruction = _get(body, "systemInstruction")
-        given = (
+        instruction = _field(body, "systemInstruction")
+        system_parts = (
             [{"text": instruction}] if isinstance(instruction, str) else as_object(instruction).get("parts")
         )
         contents = body.get("contents")
-        system = [{"role": "system", "parts": given}] if given else []
+        system = [{"role": Role.SYSTEM, "parts": system_parts}] if system_parts else []
         return system + ([contents] if isinstance(contents, dict) else as_list(contents))
 
     def messages(self, item: Any) -> list[Message]:
         if not isinstance(item, dict):
             return []
-        role = "assistant" if item.get("role") == "model" else item.get("role")
-        return parts.turn(role, [part for wire in _several(item.get("parts")) for part in _parts(wire)])
+        role = Role.ASSISTANT if item.get("role") == "model" else item.get("role")
+        return parts.turn(
+            role, [part for wire_part in _repeated(item.get("parts")) for part in _parts(wire_part)]
+        )
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
         reply = ModelReply()
@@ -58,39 +63,39 @@ class Gemini(WireProtocol):
             reply.error = error_message(event) or reply.error
             _read_usage(as_object(event.get("usageMetadata")), reply)
             if as_object(event.get("promptFeedback")).get("blockReason"):
-                candidates[0], reasons[0] = [], "content_filter"
+                candidates[0], reasons[0] = [], FinishReason.CONTENT_FILTER
             for position, candidate in enumerate(objects(event.get("candidates"))):
                 index = as_count(candidate.get("index")) or position
                 candidates[index] += objects(as_object(candidate.get("content")).get("parts"))
                 reasons[index] = candidate.get("finishReason") or reasons.get(index)
         reply.messages = [
-            parts.answer(_joined(candidates[index]), reasons[index], reply.error)
+            parts.answer(_candidate_parts(candidates[index]), reasons[index], reply.error)
             for index in sorted(candidates)
         ]
         return reply
 
 
-def _get(fields: Object, name: str) -> Any:
-    """A field of a request, which the API takes in camel case or in snake case."""
+def _field(fields: Object, name: str) -> Any:
+    """Return a field of a request, which the API accepts in camel case or in snake case."""
     if name in fields:
         return fields[name]
     return fields.get(_CAPITAL.sub(lambda capital: "_" + capital[0].lower(), name))
 
 
-def _several(value: Any) -> list[Object]:
-    """A repeated field, which the API also takes as one object."""
+def _repeated(value: Any) -> list[Object]:
+    """Return the objects of a repeated field, which the API also accepts as a single object."""
     return [value] if isinstance(value, dict) else objects(value)
 
 
-def _tools(tool: Object) -> list[Object]:
+def _tools(tool: Object) -> list[ToolDefinition]:
     functions = [
         parts.tool(
             "function",
             function.get("name"),
             function.get("description"),
-            function.get("parameters") or _get(function, "parametersJsonSchema"),
+            function.get("parameters") or _field(function, "parametersJsonSchema"),
         )
-        for function in _several(_get(tool, "functionDeclarations"))
+        for function in _repeated(_field(tool, "functionDeclarations"))
     ]
     built_in = without(tool, "functionDeclarations", "function_declarations")
     return functions + [parts.tool(name, name) for name in built_in]
@@ -104,28 +109,30 @@ def _read_usage(usage: Object, reply: ModelReply) -> None:
         reply.cached_tokens = as_count(usage.get("cachedContentTokenCount"))
 
 
-def _joined(wires: list[Object]) -> list[Part]:
-    """The parts of a candidate, with each run of streamed text as one."""
+def _candidate_parts(wire_parts: list[Object]) -> list[Part]:
+    """Return the parts of a candidate, with consecutive pieces of streamed text joined."""
     joined: list[Part] = []
-    found = (part for wire in with_whole_calls(wires) for part in _parts(wire))
-    for kind, run in groupby(found, lambda part: part["type"]):
-        if kind in ("text", "reasoning"):
-            joined.append({"type": kind, "content": "".join(part["content"] for part in run)})
+    content_parts = (part for wire_part in with_whole_calls(wire_parts) for part in _parts(wire_part))
+    for kind, group in groupby(content_parts, lambda part: part["type"]):
+        if kind in (PartType.TEXT, PartType.REASONING):
+            joined.append({"type": kind, "content": "".join(part["content"] for part in group)})
         else:
-            joined += run
+            joined += group
     return joined
 
 
-def _parts(wire: Object) -> list[Part]:
-    if "text" in wire:
-        return parts.reasoning(wire["text"]) if wire.get("thought") else parts.text(wire["text"])
-    if call := as_object(_get(wire, "functionCall")):
+def _parts(wire_part: Object) -> list[Part]:
+    if "text" in wire_part:
+        return (
+            parts.reasoning(wire_part["text"]) if wire_part.get("thought") else parts.text(wire_part["text"])
+        )
+    if call := as_object(_field(wire_part, "functionCall")):
         return [parts.tool_call(call.get("id"), call.get("name"), call.get("args"))]
-    if result := as_object(_get(wire, "functionResponse")):
+    if result := as_object(_field(wire_part, "functionResponse")):
         return [parts.tool_response(result.get("id"), result.get("response"), result.get("name"))]
-    if data := as_object(_get(wire, "inlineData")):
-        return [parts.blob(data.get("data"), _get(data, "mimeType"))]
-    if data := as_object(_get(wire, "fileData")):
-        return [parts.uri(_get(data, "fileUri"), _get(data, "mimeType"))]
-    content = without(wire, *_ANNOTATIONS)
+    if data := as_object(_field(wire_part, "inlineData")):
+        return [parts.blob(data.get("data"), _field(data, "mimeType"))]
+    if data := as_object(_field(wire_part, "fileData")):
+        return [parts.uri(_field(data, "fileUri"), _field(data, "mimeType"))]
+    content = without(wire_part, *_ANNOTATIONS)
     return [parts.generic(content, next(iter(content)))] if content else []

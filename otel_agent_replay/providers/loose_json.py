@@ -16,6 +16,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def objects(value: Any) -> list[Object]:
+    """Return the elements of an array that are objects."""
     return [item for item in as_list(value) if isinstance(item, dict)]
 
 
@@ -24,21 +25,23 @@ def as_text(value: Any) -> str:
 
 
 def as_count(value: Any) -> int | None:
+    """Return the value if it is a non-negative integer that JSON can hold exactly, or else None."""
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 
 def total(*values: Any) -> int | None:
-    """The sum of those that are counts, or None if none is."""
+    """Return the sum of the values that are valid counts, or None if there is none."""
     counts = [count for count in map(as_count, values) if count is not None]
     return sum(counts) if counts else None
 
 
 def without(fields: Object, *names: str) -> Object:
+    """Return a copy of an object without these members."""
     return {name: value for name, value in fields.items() if name not in names}
 
 
 def parsed(text: str | bytes) -> Any:
-    """The JSON value of a text, or None."""
+    """Return the value of a JSON text, or None if it is not valid JSON."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -46,5 +49,5 @@ def parsed(text: str | bytes) -> Any:
 
 
 def route(path: str) -> str:
-    """A URL path, decoded and without any query or final slash."""
+    """Return a URL path decoded, and without its query or trailing slash."""
     return unquote(path.partition("?")[0]).rstrip("/")

@@ -1,54 +1,63 @@
-"""Conversations reduced to what every dialect keeps, so that two accounts of one can be compared.
+"""Reduces a conversation to what every tracing dialect keeps, so that two copies can be compared.
 
 Reasoning, media, ids, the order of parts and the splitting of a turn into messages are all left out.
 """
 
 from typing import Any
 
-from ..model.message import Message, Part
+from ..model.message import Message, Part, PartType, Role
 from .loose_json import as_list, as_object, as_text, parsed
 
 Turn = dict[str, Any]
-"""`role` and `texts`; for the assistant also `calls`; for tools `results` instead."""
+"""Consecutive messages of one role.
 
-_INSTRUCTING = ("system", "developer")
+It has `role`, `texts`, and `at`, the index of its first message. Every turn but the system prompt also has
+`calls` (each a tool's `name` and `arguments`) and `results` (the values that tools returned).
+"""
+
+_SYSTEM_ROLES = (Role.SYSTEM, "developer")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 
 
 def turns(messages: list[Message]) -> list[Turn]:
-    """Any instructions come first. Each turn also has `at`, the index of its first message."""
-    system: Turn = {"role": "system", "texts": [], "at": 0}
-    found: list[Turn] = []
-    asked: list[Part] = []
-    for at, message in enumerate(messages):
+    """Group messages into turns. All system messages are gathered into one turn, which comes first."""
+    system: Turn = {"role": Role.SYSTEM, "texts": [], "at": 0}
+    spoken: list[Turn] = []
+    latest_calls: list[Part] = []  # those of the assistant's latest turn
+    for index, message in enumerate(messages):
         role, parts = message["role"], message["parts"]
-        texts = [part["content"] for part in parts if part["type"] == "text"]
-        calls = [part for part in parts if part["type"] == "tool_call"]
-        results = [part for part in parts if part["type"] == "tool_call_response"]
-        if role in _INSTRUCTING:
+        texts = [part["content"] for part in parts if part["type"] == PartType.TEXT]
+        calls = [part for part in parts if part["type"] == PartType.TOOL_CALL]
+        results = [part for part in parts if part["type"] == PartType.TOOL_RESPONSE]
+        if role in _SYSTEM_ROLES:
             system["texts"] += texts
         elif texts or calls or results:
-            if not found or found[-1]["role"] != role:
-                found.append({"role": role, "texts": [], "calls": [], "results": [], "at": at})
-                asked = [] if role == "assistant" else asked
-            asked += calls
-            turn = found[-1]
+            if not spoken or spoken[-1]["role"] != role:
+                spoken.append({"role": role, "texts": [], "calls": [], "results": [], "at": index})
+                if role == Role.ASSISTANT:
+                    latest_calls = []
+            latest_calls += calls
+            turn = spoken[-1]
             turn["texts"] += texts
             turn["calls"] += [{"name": call["name"], "arguments": call["arguments"]} for call in calls]
-            for result in results:  # in the order of the calls, whichever finished first
-                place = next(
-                    (n for n, call in enumerate(asked) if call["id"] and call["id"] == result["id"]), None
-                )
-                turn["results"].append((len(turn["results"]) if place is None else place, result["response"]))
-    for turn in found:
+            for result in results:
+                position = _call_position(latest_calls, result, default=len(turn["results"]))
+                turn["results"].append((position, result["response"]))
+    # Results are put in the order of their calls, whichever finished first.
+    for turn in spoken:
         turn["results"] = [
             result_value(value) for _, value in sorted(turn["results"], key=lambda item: item[0])
         ]
-    return [system, *found] if system["texts"] else found
+    return [system, *spoken] if system["texts"] else spoken
+
+
+def _call_position(calls: list[Part], result: Part, default: int) -> int:
+    matches = (index for index, call in enumerate(calls) if call["id"] and call["id"] == result["id"])
+    return next(matches, default)
 
 
 def result_text(result: Any) -> Any:
-    """A result that is only blocks of text, as that text. Any other as it is."""
+    """Return a tool result that consists only of text blocks as one string, and any other unchanged."""
     blocks = [as_object(block) for block in as_list(result)]
     if blocks and all(block.get("type") in _TEXT_BLOCKS for block in blocks):
         return "".join(as_text(block.get("text", block.get("content"))) for block in blocks)
@@ -56,7 +65,10 @@ def result_text(result: Any) -> Any:
 
 
 def result_value(result: Any) -> Any:
-    """One account has the text that was sent, and another the value that the text spells."""
+    """Return a tool result, parsed if it is JSON text.
+
+    One source may hold the text that was sent to the model, and another the value that the text encodes.
+    """
     result = result_text(result)
     if isinstance(result, str) and result[:1] in '{["-0123456789tfn':
         value = parsed(result)
@@ -65,14 +77,20 @@ def result_value(result: Any) -> Any:
 
 
 def same_text(these: list[str], those: list[str]) -> bool:
-    """Where a text came in parts, it is not known what went between them."""
+    """True if two lists of text parts say the same.
+
+    If they are split differently, whitespace is ignored, since it is not known what joined the parts.
+    """
     if len(these) == len(those):
         return these == those
     return "".join("".join(these).split()) == "".join("".join(those).split())
 
 
 def same_instructions(traced: list[str], asked: list[str]) -> bool:
-    """A trace may keep a prompt's parts in two attributes, which loses their order."""
+    """True if a traced system prompt matches the one that was sent, with its parts in any order.
+
+    A trace may keep the parts in two attributes, which loses their order.
+    """
     rest = "".join("".join(asked).split())
     for part in sorted(("".join(text.split()) for text in traced), key=len, reverse=True):
         before, found, after = rest.partition(part) if part else (rest, "-", "")

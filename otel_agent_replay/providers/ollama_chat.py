@@ -1,16 +1,19 @@
-"""Ollama's own chat API."""
+"""Reads Ollama's native chat protocol."""
 
 from typing import Any
 
-from ..model.message import Message, Part
+from ..model.message import Message, Part, Role
 from . import parts
 from .events import error_message, events
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
 from .openai_chat import tool_definition
+from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
 class OllamaChat(WireProtocol):
+    """The reader of Ollama's `/api/chat`, which streams unless the request turns that off."""
+
     name = "ollama.chat"
 
     def recognises(self, path: str, body: Object) -> bool:
@@ -38,10 +41,10 @@ class OllamaChat(WireProtocol):
     def messages(self, item: Any) -> list[Message]:
         if not isinstance(item, dict):
             return []
-        if item.get("role") == "tool":
+        if item.get("role") == Role.TOOL:
             name = item.get("tool_name") or item.get("name")
             return parts.turn(
-                "tool", [parts.tool_response(item.get("tool_call_id"), item.get("content"), name)]
+                Role.TOOL, [parts.tool_response(item.get("tool_call_id"), item.get("content"), name)]
             )
         return parts.turn(item.get("role"), _parts([item]))
 
@@ -54,7 +57,7 @@ class OllamaChat(WireProtocol):
             if piece := as_object(event.get("message")):
                 pieces.append(piece)
             if event.get("done"):
-                reason = event.get("done_reason") or "stop"
+                reason = event.get("done_reason") or FinishReason.STOP
                 reply.input_tokens = as_count(event.get("prompt_eval_count"))
                 reply.cached_tokens = as_count(event.get("prompt_eval_cached_count"))
                 reply.output_tokens = as_count(event.get("eval_count"))
@@ -64,12 +67,14 @@ class OllamaChat(WireProtocol):
 
 
 def _parts(pieces: list[Object]) -> list[Part]:
-    """The parts of a message that came whole or in pieces."""
-    found = parts.reasoning("".join(as_text(piece.get("thinking")) for piece in pieces))
-    found += parts.text("".join(as_text(piece.get("content")) for piece in pieces))
+    """Return the parts of a message, which arrived whole or as streamed pieces."""
+    content_parts = parts.reasoning("".join(as_text(piece.get("thinking")) for piece in pieces))
+    content_parts += parts.text("".join(as_text(piece.get("content")) for piece in pieces))
     for piece in pieces:
-        found += [parts.blob(image, None, "image") for image in as_list(piece.get("images"))]
+        content_parts += [parts.blob(image, None, "image") for image in as_list(piece.get("images"))]
         for call in objects(piece.get("tool_calls")):
             function = as_object(call.get("function"))
-            found.append(parts.tool_call(call.get("id"), function.get("name"), function.get("arguments")))
-    return found
+            content_parts.append(
+                parts.tool_call(call.get("id"), function.get("name"), function.get("arguments"))
+            )
+    return content_parts

@@ -1,9 +1,10 @@
-"""OpenAI Chat Completions, and the many servers that copy it."""
+"""Reads OpenAI Chat Completions, which many other servers also implement."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..model.message import Message, Part
+from ..model.message import Message, Part, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
@@ -11,6 +12,8 @@ from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
 class OpenAIChat(WireProtocol):
+    """The reader of the Chat Completions protocol. On Azure, the URL path may name the model."""
+
     name = "openai.chat"
 
     def recognises(self, path: str, body: Object) -> bool:
@@ -32,14 +35,14 @@ class OpenAIChat(WireProtocol):
     def messages(self, item: Any) -> list[Message]:
         if not isinstance(item, dict):
             return []
-        if item.get("role") in ("tool", "function"):
+        if item.get("role") in (Role.TOOL, "function"):
             result = parts.tool_response(item.get("tool_call_id"), item.get("content"), item.get("name"))
-            return parts.turn("tool", [result])
+            return parts.turn(Role.TOOL, [result])
         return parts.turn(item.get("role"), _parts(item))
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
         reply = ModelReply()
-        choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        choices: defaultdict[int, _ChoiceBuilder] = defaultdict(_ChoiceBuilder)
         for event in events(body):
             reply.id = reply.id or as_text(event.get("id")) or None
             reply.model = reply.model or as_text(event.get("model")) or None
@@ -49,12 +52,14 @@ class OpenAIChat(WireProtocol):
             for position, choice in enumerate(objects(event.get("choices"))):
                 index = as_count(choice.get("index"))
                 choices[position if index is None else index].add(choice)
-                reply.error = error_message(choice) if choice.get("error") else reply.error  # OpenRouter
+                if choice.get("error"):  # OpenRouter reports a failure inside the choice
+                    reply.error = error_message(choice)
         reply.messages = [choices[index].message(reply.error) for index in sorted(choices)]
         return reply
 
 
-def tool_definition(tool: Object) -> Object:
+def tool_definition(tool: Object) -> ToolDefinition:
+    """Convert one element of a request's `tools`."""
     kind = as_text(tool.get("type")) or "function"
     inner = as_object(tool.get(kind))
     return parts.tool(kind, inner.get("name"), inner.get("description"), inner.get("parameters"))
@@ -69,29 +74,31 @@ def _read_usage(usage: Object, reply: ModelReply) -> None:
     )
     reply.output_tokens = as_count(usage.get("completion_tokens"))
     # Some compatible servers count reasoning in the total, but not in the completion.
-    thoughts = as_count(as_object(usage.get("completion_tokens_details")).get("reasoning_tokens"))
-    if thoughts and reply.input_tokens is not None and reply.output_tokens is not None:
-        apart = usage.get("total_tokens") == reply.input_tokens + reply.output_tokens + thoughts
-        reply.output_tokens += thoughts if apart else 0
+    reasoning_tokens = as_count(as_object(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+    if reasoning_tokens and reply.input_tokens is not None and reply.output_tokens is not None:
+        with_reasoning = reply.output_tokens + reasoning_tokens
+        if usage.get("total_tokens") == reply.input_tokens + with_reasoning:
+            reply.output_tokens = with_reasoning
 
 
 def _parts(message: Object) -> list[Part]:
-    found = parts.reasoning(message.get("reasoning_content") or message.get("reasoning"))
-    found += parts.text(message.get("content"))
+    content_parts = parts.reasoning(message.get("reasoning_content") or message.get("reasoning"))
+    content_parts += parts.text(message.get("content"))
     for block in objects(message.get("content")):
-        found += _content(block)
-    found += parts.text(message.get("refusal"))
+        content_parts += _content(block)
+    content_parts += parts.text(message.get("refusal"))
     if audio := as_object(message.get("audio")):
-        found += parts.text(audio.get("transcript"))
+        content_parts += parts.text(audio.get("transcript"))
     for call in _calls(message):
         inner = as_object(call.get("function") or call.get("custom"))
-        found.append(
+        content_parts.append(
             parts.tool_call(call.get("id"), inner.get("name"), inner.get("arguments", inner.get("input")))
         )
-    return found
+    return content_parts
 
 
 def _calls(message: Object) -> list[Object]:
+    """Return the tool calls of a message or delta, including the deprecated `function_call`."""
     legacy = as_object(message.get("function_call"))
     return [{"function": legacy}] if legacy else objects(message.get("tool_calls"))
 
@@ -104,7 +111,7 @@ def _content(block: Object) -> list[Part]:
         case "text" | "refusal":
             return parts.text(value)
         case "thinking" if isinstance(value, list):  # Mistral
-            return parts.reasoning(_thought(block))
+            return parts.reasoning(_thinking_text(block))
         case "image_url":
             return [parts.uri(inner.get("url", value), modality="image")]
         case "input_audio":
@@ -117,18 +124,27 @@ def _content(block: Object) -> list[Part]:
     return [parts.generic(block)]
 
 
-def _thought(block: Object) -> str:
+def _thinking_text(block: Object) -> str:
     return "".join(as_text(piece.get("text")) for piece in objects(block.get("thinking")))
 
 
-class _Choice:
-    """One choice: a whole message, or the deltas of one."""
+@dataclass(slots=True)
+class _StreamedCall:
+    """A tool call whose deltas are still arriving."""
+
+    id: str = ""
+    name: str = ""
+    argument_pieces: list[str] = field(default_factory=list)
+
+
+class _ChoiceBuilder:
+    """Builds one choice of a response, from a whole message or from streamed deltas."""
 
     def __init__(self) -> None:
         self._whole: Object | None = None
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._calls: list[tuple[Object, list[str]]] = []  # the id and name, and the pieces of the arguments
-        self._open_calls: dict[int | None, tuple[Object, list[str]]] = {}
+        self._calls: list[_StreamedCall] = []
+        self._open_calls: dict[int | None, _StreamedCall] = {}  # by the deltas' `index`
         self._reason = ""
 
     def add(self, choice: Object) -> None:
@@ -136,13 +152,13 @@ class _Choice:
         if message := as_object(choice.get("message")):
             self._whole = message
         delta = as_object(choice.get("delta"))
-        for field in ("content", "refusal", "reasoning", "reasoning_content"):
-            if piece := as_text(delta.get(field)):
-                self._texts[field].append(piece)
+        for name in ("content", "refusal", "reasoning", "reasoning_content"):
+            if piece := as_text(delta.get(name)):
+                self._texts[name].append(piece)
         self._texts["content"].append(as_text(as_object(delta.get("audio")).get("transcript")))
         for block in objects(delta.get("content")):
             self._texts["content"].append(as_text(block.get("text")))
-            self._texts["reasoning"].append(_thought(block))
+            self._texts["reasoning"].append(_thinking_text(block))
         for call in _calls(delta):
             self._add_call(call)
 
@@ -151,17 +167,18 @@ class _Choice:
         inner = as_object(delta.get("function") or delta.get("custom"))
         call = self._open_calls.get(index)
         # Some servers give every call the same index, or none: there a new id starts a new call.
-        if call is None or (call_id and inner.get("name") and call[0]["id"] not in ("", call_id)):
-            call = self._open_calls[index] = ({"id": "", "name": ""}, [])
+        if call is None or (call_id and inner.get("name") and call.id not in ("", call_id)):
+            call = self._open_calls[index] = _StreamedCall()
             self._calls.append(call)
-        head, pieces = call
-        head["id"] = head["id"] or call_id
-        head["name"] = head["name"] or as_text(inner.get("name"))
-        pieces.append(as_text(inner.get("arguments", inner.get("input"))))
+        call.id = call.id or call_id
+        call.name = call.name or as_text(inner.get("name"))
+        call.argument_pieces.append(as_text(inner.get("arguments", inner.get("input"))))
 
     def message(self, error: str | None) -> Message:
         if self._whole is not None:
             return parts.answer(_parts(self._whole), self._reason, error)
-        found = _parts({field: "".join(pieces) for field, pieces in self._texts.items()})
-        found += [parts.tool_call(head["id"], head["name"], "".join(pieces)) for head, pieces in self._calls]
-        return parts.answer(found, self._reason, error)
+        content_parts = _parts({name: "".join(pieces) for name, pieces in self._texts.items()})
+        content_parts += [
+            parts.tool_call(call.id, call.name, "".join(call.argument_pieces)) for call in self._calls
+        ]
+        return parts.answer(content_parts, self._reason, error)

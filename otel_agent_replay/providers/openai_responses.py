@@ -1,12 +1,13 @@
-"""OpenAI Responses."""
+"""Reads the OpenAI Responses protocol."""
 
 from collections import defaultdict
 from typing import Any
 
-from ..model.message import Message, Part
+from ..model.message import Message, Part, Role
 from . import parts
 from .events import error_message, events
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
+from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _TEXT_DELTAS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text")
@@ -15,6 +16,8 @@ _DELTAS = frozenset(f"response.{name}.delta" for name in _TEXT_DELTAS + _ARGUMEN
 
 
 class OpenAIResponses(WireProtocol):
+    """The reader of the Responses protocol, in which one answer is a list of output items."""
+
     name = "openai.responses"
 
     def recognises(self, path: str, body: Object) -> bool:
@@ -42,15 +45,19 @@ class OpenAIResponses(WireProtocol):
         )
 
     def history(self, body: Object) -> list[Any]:
-        instructions, given = body.get("instructions"), body.get("input")
-        system = [{"role": "system", "content": instructions}] if instructions else []
-        return system + ([{"role": "user", "content": given}] if isinstance(given, str) else as_list(given))
+        instructions, input_items = body.get("instructions"), body.get("input")
+        system = [{"role": Role.SYSTEM, "content": instructions}] if instructions else []
+        return system + (
+            [{"role": Role.USER, "content": input_items}]
+            if isinstance(input_items, str)
+            else as_list(input_items)
+        )
 
     def messages(self, item: Any) -> list[Message]:
         if not isinstance(item, dict):
             return []
-        by_tool = as_text(item.get("type")).endswith(("_output", "_response"))
-        return parts.turn(item.get("role") or ("tool" if by_tool else "assistant"), _parts(item))
+        is_tool_output = as_text(item.get("type")).endswith(("_output", "_response"))
+        return parts.turn(item.get("role") or (Role.TOOL if is_tool_output else Role.ASSISTANT), _parts(item))
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
         response: Object = {}
@@ -70,7 +77,7 @@ class OpenAIResponses(WireProtocol):
                 error = error_message(event) or error
                 response = event if "output" in event else response
         output = objects(response.get("output")) or [
-            _unfinished(items.get(index, {}), "".join(pieces[index])) for index in sorted({*items, *pieces})
+            _with_deltas(items.get(index, {}), "".join(pieces[index])) for index in sorted({*items, *pieces})
         ]
         return _reply(response, output, error_message(response) or error)
 
@@ -79,12 +86,12 @@ def _reply(response: Object, output: list[Object], error: str | None) -> ModelRe
     status = response.get("status")
     reason = status if status in ("completed", "failed", "cancelled") else None
     if status == "incomplete":
-        reason = as_object(response.get("incomplete_details")).get("reason") or "length"
-    found = [part for item in output for part in _parts(item)]
+        reason = as_object(response.get("incomplete_details")).get("reason") or FinishReason.LENGTH
+    content_parts = [part for item in output for part in _parts(item)]
     usage = as_object(response.get("usage"))
     details = as_object(usage.get("input_tokens_details"))
     return ModelReply(
-        messages=[parts.answer(found, reason, error)] if found or reason else [],
+        messages=[parts.answer(content_parts, reason, error)] if content_parts or reason else [],
         id=as_text(response.get("id")) or None,
         model=as_text(response.get("model")) or None,
         input_tokens=as_count(usage.get("input_tokens")),
@@ -95,8 +102,8 @@ def _reply(response: Object, output: list[Object], error: str | None) -> ModelRe
     )
 
 
-def _unfinished(item: Object, streamed: str) -> Object:
-    """An output item with the deltas that have arrived for it."""
+def _with_deltas(item: Object, streamed: str) -> Object:
+    """Return an unfinished output item completed with the text that was streamed for it."""
     if not streamed:
         return item
     match item.get("type"):

@@ -1,115 +1,157 @@
-"""Messages, their parts and tool definitions in the OpenTelemetry GenAI shape."""
+"""Builds messages, their parts and tool definitions in the OpenTelemetry GenAI shape.
+
+The builders take values straight from foreign JSON, and treat one of the wrong type as absent.
+"""
 
 from collections.abc import Iterable
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
-from ..model.message import Message, Part
-from .loose_json import Object, as_text, parsed, without
+from ..model.message import Message, Part, PartType, Role, ToolDefinition
+from ..model.terms import Term
+from .loose_json import Object, as_text, objects, parsed, without
 
-_FINISH_REASONS = {
-    "stop": "end_turn stop_sequence pause_turn compaction eos completed",
-    "length": (
+
+class FinishReason(Term):
+    """Why a model stopped, as the GenAI conventions name it. Other reasons keep the provider's name."""
+
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALL = "tool_call"
+    CONTENT_FILTER = "content_filter"
+    ERROR = "error"
+
+
+# The names that providers give each finish reason, in lower case.
+_WIRE_REASONS = {
+    FinishReason.STOP: "end_turn stop_sequence pause_turn compaction eos completed",
+    FinishReason.LENGTH: (
         "max_tokens max_output_tokens max_messages reasoning_deadline_exceeded model_length "
         "model_context_window_exceeded continuation"
     ),
-    "tool_call": "tool_calls tool_use function_call",
-    "content_filter": (
+    FinishReason.TOOL_CALL: "tool_calls tool_use function_call",
+    FinishReason.CONTENT_FILTER: (
         "refusal safety recitation language blocklist prohibited_content spii image_safety image_recitation "
         "image_prohibited_content guardrail_intervened content_filtered model_armor escalation "
         "pup_limited_disabled"
     ),
-    "error": (
+    FinishReason.ERROR: (
         "failed malformed_function_call malformed_response malformed_model_output malformed_tool_use "
         "unexpected_tool_call too_many_tool_calls missing_thought_signature schema_enforcement_failed "
         "server_timeout"
     ),
 }
-_NORMAL_REASON = {wire: normal for normal, names in _FINISH_REASONS.items() for wire in names.split()}
+_NORMAL_REASON = {wire: normal for normal, names in _WIRE_REASONS.items() for wire in names.split()}
+_STANDARD_PART_TYPES = frozenset(PartType)
 
 
 def text(content: Any) -> list[Part]:
-    return [{"type": "text", "content": content}] if as_text(content) else []
+    """Return a list of one text part, or an empty list if there is no text."""
+    return [{"type": PartType.TEXT, "content": content}] if as_text(content) else []
 
 
 def reasoning(content: Any) -> list[Part]:
-    return [{"type": "reasoning", "content": content}] if as_text(content) else []
+    """Return a list of one reasoning part, or an empty list if there is no text."""
+    return [{"type": PartType.REASONING, "content": content}] if as_text(content) else []
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> Part:
+    """Return a tool call part. Arguments that are the JSON text of an object are parsed."""
     if arguments is None or arguments == "":
         arguments = {}
     elif isinstance(arguments, str) and isinstance(value := parsed(arguments), dict):
         arguments = value
     return {
-        "type": "tool_call",
+        "type": PartType.TOOL_CALL,
         "id": as_text(call_id) or None,
         "name": as_text(name),
         "arguments": arguments,
     }
 
 
-def tool_response(call_id: Any, response: Any, name: Any = None) -> Part:
-    part = {"type": "tool_call_response", "id": as_text(call_id) or None, "response": response}
-    return part | {"name": name} if as_text(name) else part
+def tool_response(call_id: Any, response: Any, name: Any = None, *, is_error: bool = False) -> Part:
+    part: Part = {"type": PartType.TOOL_RESPONSE, "id": as_text(call_id) or None, "response": response}
+    if as_text(name):
+        part["name"] = name
+    if is_error:
+        part["is_error"] = True
+    return part
 
 
 def blob(content: Any, mime_type: Any, modality: str = "") -> Part:
-    return _media("blob", mime_type, modality) | {"content": as_text(content)}
+    """Return a part for media that is given inline, as base64."""
+    return _media(PartType.BLOB, mime_type, modality) | {"content": as_text(content)}
 
 
 def uri(address: Any, mime_type: Any = None, modality: str = "") -> Part:
-    """A part for a URL, which is a blob if the URL holds the data itself."""
-    address = as_text(address)
-    if address.startswith("data:"):
-        header, _, content = address.partition(",")
+    """Return a part for media at a URL, or a blob if it is a base64 `data:` URL."""
+    url = as_text(address)
+    if url.startswith("data:"):
+        header, _, content = url.partition(",")
         if header.endswith(";base64"):
-            return blob(content, header[5:].partition(";")[0], modality)
-    return _media("uri", mime_type, modality) | {"uri": address}
+            return blob(content, header.removeprefix("data:").partition(";")[0], modality)
+    return _media(PartType.URI, mime_type, modality) | {"uri": url}
 
 
 def file(file_id: Any, modality: str) -> Part:
-    return _media("file", None, modality) | {"file_id": as_text(file_id)}
+    """Return a part for a file that was uploaded to the provider."""
+    return _media(PartType.FILE, None, modality) | {"file_id": as_text(file_id)}
 
 
-def _media(kind: str, mime_type: Any, modality: str) -> Part:
+def _media(part_type: PartType, mime_type: Any, modality: str) -> Part:
+    """Start a media part. Without a `modality`, it is inferred from the MIME type."""
     family = as_text(mime_type).partition("/")[0]
     modality = modality or (family if family in ("image", "audio", "video") else "document")
-    return {"type": kind, "modality": modality} | ({"mime_type": mime_type} if family else {})
+    part: Part = {"type": part_type, "modality": modality}
+    if family:
+        part["mime_type"] = mime_type
+    return part
 
 
 def generic(fields: Object, kind: str = "") -> Part:
-    """A part that has no shape in the conventions, under the provider's own name for it."""
+    """Return a part that the conventions do not define, under the provider's own name for its type.
+
+    A name that the conventions use becomes `unknown`, since readers would expect the standard members.
+    """
     kind = kind or as_text(fields.get("type"))
-    reserved = kind in ("", "text", "reasoning", "tool_call", "tool_call_response", "blob", "uri", "file")
-    return {"type": "unknown" if reserved else kind} | without(fields, "type")
+    if not kind or kind in _STANDARD_PART_TYPES:
+        kind = "unknown"
+    return cast(Part, {"type": kind} | without(fields, "type"))
+
+
+def parts_of(message: Message) -> list[Part]:
+    """Return the parts of a message that may be malformed, leaving out any that is not an object."""
+    return cast(list[Part], objects(message.get("parts")))
 
 
 def turn(role: Any, parts: list[Part]) -> list[Message]:
-    """One turn as messages. Tool results get the role `tool`, whichever role carried them."""
-    role = as_text(role) or "user"
-    groups = groupby(parts, lambda part: "tool" if part["type"] == "tool_call_response" else role)
+    """Return one turn as messages. Tool results get the role `tool`, whichever role carried them."""
+    role = as_text(role) or Role.USER
+    groups = groupby(parts, lambda part: Role.TOOL if part["type"] == PartType.TOOL_RESPONSE else role)
     return [{"role": name, "parts": list(group)} for name, group in groups] or [{"role": role, "parts": []}]
 
 
 def finish_reason(wire_reason: Any) -> str | None:
+    """Return the standard name of a provider's finish reason. An unknown one is only put in lower case."""
     reason = as_text(wire_reason).lower()
     return _NORMAL_REASON.get(reason, reason) or None
 
 
 def answer(parts: Iterable[Part], wire_reason: Any, error: str | None = None) -> Message:
-    """A model's message. Its `finish_reason` is None if the stream ended before giving one."""
+    """Return a model's message. Its `finish_reason` is None if the stream ended before giving one."""
     parts = list(parts)
-    reason = finish_reason(wire_reason) or ("error" if error else "")
-    if reason == "stop" and any(part["type"] == "tool_call" for part in parts):
-        reason = "tool_call"
-    return {"role": "assistant", "parts": parts, "finish_reason": reason or None}
+    reason = finish_reason(wire_reason) or (FinishReason.ERROR if error else "")
+    if reason == FinishReason.STOP and any(part["type"] == PartType.TOOL_CALL for part in parts):
+        reason = FinishReason.TOOL_CALL
+    # A plain string, because it also goes into a list-valued span attribute, where some releases of
+    # the OpenTelemetry SDK refuse a subclass of `str`.
+    return {"role": Role.ASSISTANT, "parts": parts, "finish_reason": str(reason) or None}
 
 
-def tool(kind: Any, name: Any, description: Any = None, parameters: Any = None) -> Object:
-    """A tool's definition. A provider's built-in tool with no name is named after its type."""
+def tool(kind: Any, name: Any, description: Any = None, parameters: Any = None) -> ToolDefinition:
+    """Return a tool's definition. A provider's built-in tool with no name is named after its type."""
     kind = as_text(kind) or "function"
-    definition: Object = {"type": kind, "name": as_text(name) or kind}
+    definition: ToolDefinition = {"type": kind, "name": as_text(name) or kind}
     if as_text(description):
         definition["description"] = description
     if parameters is not None:

@@ -1,25 +1,25 @@
-"""What a model wire protocol must be able to tell us."""
+"""The interface that the reader of each model provider's protocol implements."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..model.message import Message
+from ..model.message import Message, ToolDefinition
 
 
 @dataclass(slots=True)
 class ModelRequest:
-    """A request, apart from its messages."""
+    """A request to a model, without its messages."""
 
     model: str
     settings: dict[str, Any]  # every other field of the body, under its wire name
-    tools: list[dict[str, Any]]  # each with `type`, `name`, and any `description` and `parameters`
+    tools: list[ToolDefinition]
     user: str | None = None  # the end user, where the request names one
 
 
 @dataclass(slots=True)
 class ModelReply:
-    """A response, whole or assembled from as much of a stream as arrived."""
+    """A model's response, either whole or assembled from as much of a stream as arrived."""
 
     messages: list[Message] = field(default_factory=list)  # each also has `finish_reason`
     id: str | None = None
@@ -32,30 +32,33 @@ class ModelReply:
 
 
 class WireProtocol(ABC):
-    """Reads one protocol. No method raises on JSON of an unexpected shape."""
+    """Parses the requests and responses of one protocol. No method raises on JSON of an unexpected shape."""
 
     name: str
 
     @abstractmethod
     def recognises(self, path: str, body: dict[str, Any]) -> bool:
-        """Whether a POST to this URL path is a call in this protocol, whatever its host or prefix."""
+        """True if a POST to this URL path is a call in this protocol, whatever its host or path prefix."""
 
     @abstractmethod
     def ask(self, path: str, body: dict[str, Any]) -> ModelRequest:
-        """Describe the request, in a time that does not depend on the length of its history."""
+        """Return the request's model, settings and tools. The time taken does not grow with its history."""
 
     def streams(self, path: str, body: dict[str, Any]) -> bool:
-        """Whether the request asks for its answer as a stream."""
+        """True if the request asks for its response as a stream."""
         return bool(body.get("stream"))
 
     @abstractmethod
     def history(self, body: dict[str, Any]) -> list[Any]:
-        """The request's input items, any system prompt first. Array elements keep their identity."""
+        """Return the request's input items in wire form, with any system prompt first.
+
+        Elements of the body's array are returned as the same objects, so callers can cache by identity.
+        """
 
     @abstractmethod
     def messages(self, item: Any) -> list[Message]:
-        """One item of `history` as messages."""
+        """Convert one item of `history` to messages."""
 
     @abstractmethod
     def reply(self, body: bytes, content_type: str) -> ModelReply:
-        """Read a decompressed response body."""
+        """Parse a response body, which must already be decompressed."""

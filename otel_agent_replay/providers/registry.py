@@ -1,4 +1,4 @@
-"""Which protocol a request speaks, and whose server it goes to."""
+"""Identifies the protocol of a request, and the provider that it goes to."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ _DOMAINS = {
 
 
 def detect(path: str, body: Any) -> WireProtocol | None:
-    """The protocol of a POST with this URL path and parsed body, if it is a model call."""
+    """Return the protocol of a POST with this URL path and parsed body, or None if it is not a model call."""
     if isinstance(body, dict):
         for protocol in _VENDORS:
             if protocol.recognises(path, body):
@@ -57,14 +57,14 @@ def by_name(name: str) -> WireProtocol | None:
 
 
 def is_provider(host: str) -> bool:
-    """Whether this is a vendor's own host, on which no customer can put a server."""
+    """True if this is a vendor's own API host, on which no customer can run a server."""
     return host in ("generativelanguage.googleapis.com", "openrouter.ai") or (
         host.startswith("api.") and host[4:] in _DOMAINS
     )
 
 
 def provider_name(protocol: WireProtocol, host: str) -> str:
-    """The value of `gen_ai.provider.name`: the owner of a well-known host, else the protocol's vendor."""
+    """Return `gen_ai.provider.name`: the owner of a well-known host, or else the protocol's vendor."""
     host = host.lower().partition(":")[0].rstrip(".")
     if host.endswith(".googleapis.com") and "aiplatform." in host:
         return "gcp.vertex_ai"

@@ -1,4 +1,4 @@
-"""GenAI messages written in the wire protocols of model providers, and changes to their requests."""
+"""Writes GenAI messages as responses in each provider's protocol, and edits requests in it."""
 
 from .frames import WrittenResponse
 from .registry import changed, fail, respond

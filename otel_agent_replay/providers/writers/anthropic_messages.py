@@ -1,24 +1,25 @@
-"""Anthropic Messages, also as Vertex AI and Bedrock's InvokeModel carry it."""
+"""Writes the Anthropic Messages protocol, also as Vertex AI and Bedrock's InvokeModel carry it."""
 
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 from urllib.parse import urlsplit
 
-from ...model.message import Part
+from ...model.message import Part, PartType
 from ..anthropic_messages import BEDROCK_STREAM
 from ..loose_json import Object, objects, route
+from ..parts import FinishReason
 from . import edits, frames
-from .answer import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text
+from .complete_reply import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text
 from .frames import WrittenResponse
-from .writer import Writer
+from .writer import ProtocolWriter
 
 _STOP_REASONS = {
-    "stop": "end_turn",
-    "length": "max_tokens",
-    "tool_call": "tool_use",
-    "content_filter": "refusal",
-    "error": "error",
+    FinishReason.STOP: "end_turn",
+    FinishReason.LENGTH: "max_tokens",
+    FinishReason.TOOL_CALL: "tool_use",
+    FinishReason.CONTENT_FILTER: "refusal",
+    FinishReason.ERROR: "error",
 }
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -33,11 +34,13 @@ _ERROR_TYPES = {
 }
 
 
-class AnthropicMessagesWriter(Writer):
-    name = "anthropic.messages"
-    places: ClassVar[Mapping[str, str | None]] = {"stop": "stop_sequences", "seed": None}
+class AnthropicMessagesWriter(ProtocolWriter):
+    """The writer of the Anthropic Messages protocol."""
 
-    def whole(self, request: Object, answer: CompleteReply) -> Object:
+    name = "anthropic.messages"
+    setting_paths: ClassVar[Mapping[str, str | None]] = {"stop": "stop_sequences", "seed": None}
+
+    def response_body(self, request: Object, answer: CompleteReply) -> Object:
         return {
             "id": answer.id("msg_"),
             "type": "message",
@@ -55,7 +58,7 @@ class AnthropicMessagesWriter(Writer):
         }
 
     def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
-        events = list(_events(self.whole(request, answer), answer))
+        events = list(_events(self.response_body(request, answer), answer))
         if route(urlsplit(url).path).endswith(BEDROCK_STREAM):
             chunks = [("chunk", {"bytes": b64encode(frames.encoded(event)).decode()}) for event in events]
             return frames.aws_events(chunks, answer.error)
@@ -73,7 +76,7 @@ class AnthropicMessagesWriter(Writer):
         return super().with_model(path, request, model)
 
     def with_system(self, request: Object, system: str) -> Object:
-        # A prompt that was cached stays so, or the change would seem to cost more than it does.
+        # Keep any `cache_control`, or the new prompt would seem to cost more than it does.
         for block in objects(request.get("system")):
             if system and (control := block.get("cache_control")):
                 return request | {"system": [{"type": "text", "text": system, "cache_control": control}]}
@@ -81,21 +84,29 @@ class AnthropicMessagesWriter(Writer):
 
 
 def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, Object]]:
-    for at, part in enumerate(answer.choices[0].parts):
+    """Yield each part that the protocol can carry, with its content block."""
+    for position, part in enumerate(answer.choices[0].parts):
         match part["type"]:
-            case "text":
+            case PartType.TEXT:
                 yield part, {"type": "text", "text": part["content"]}
-            case "reasoning":
+            case PartType.REASONING:
                 signature = part["signature"] or PLACEHOLDER_SIGNATURE
                 yield part, {"type": "thinking", "thinking": part["content"], "signature": signature}
-            case "tool_call":
-                call = {"type": "tool_use", "id": answer.call_id(part, "toolu_", at), "name": part["name"]}
+            case PartType.TOOL_CALL:
+                call = {
+                    "type": "tool_use",
+                    "id": answer.call_id(part, "toolu_", position),
+                    "name": part["name"],
+                }
                 yield part, call | {"input": arguments_object(part)}
 
 
 def _events(message: Object, answer: CompleteReply) -> Iterator[Object]:
-    begun = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
-    yield {"type": "message_start", "message": message | begun}
+    """Yield the stream events that add up to `message`. If the answer failed, the closing ones are left
+    out.
+    """
+    initial = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
+    yield {"type": "message_start", "message": message | initial}
     for index, (part, block) in enumerate(_blocks(answer)):
         if block["type"] == "tool_use":
             start: Object = block | {"input": {}}

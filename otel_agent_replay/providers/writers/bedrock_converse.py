@@ -1,21 +1,22 @@
-"""Amazon Bedrock's Converse and ConverseStream."""
+"""Writes Amazon Bedrock's Converse and ConverseStream protocols."""
 
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from ...model.message import Part
+from ...model.message import Part, PartType
 from ..loose_json import Object, as_text, objects
+from ..parts import FinishReason
 from . import edits, frames
-from .answer import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text, is_media
+from .complete_reply import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text, is_media
 from .frames import WrittenResponse
-from .writer import Writer
+from .writer import ProtocolWriter
 
 _STOP_REASONS = {
-    "stop": "end_turn",
-    "length": "max_tokens",
-    "tool_call": "tool_use",
-    "content_filter": "content_filtered",
-    "error": "malformed_model_output",
+    FinishReason.STOP: "end_turn",
+    FinishReason.LENGTH: "max_tokens",
+    FinishReason.TOOL_CALL: "tool_use",
+    FinishReason.CONTENT_FILTER: "content_filtered",
+    FinishReason.ERROR: "malformed_model_output",
 }
 _EXCEPTIONS = {
     401: "UnrecognizedClientException",
@@ -28,9 +29,11 @@ _EXCEPTIONS = {
 }
 
 
-class BedrockConverseWriter(Writer):
+class BedrockConverseWriter(ProtocolWriter):
+    """The writer of Bedrock's Converse protocol."""
+
     name = "bedrock.converse"
-    places: ClassVar[Mapping[str, str | None]] = {
+    setting_paths: ClassVar[Mapping[str, str | None]] = {
         "temperature": "inferenceConfig.temperature",
         "top_p": "inferenceConfig.topP",
         "top_k": "additionalModelRequestFields.top_k",
@@ -39,7 +42,7 @@ class BedrockConverseWriter(Writer):
         "stop": "inferenceConfig.stopSequences",
     }
 
-    def whole(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: Object, answer: CompleteReply) -> Object:
         return {
             "output": {"message": {"role": "assistant", "content": [block for _, block in _blocks(answer)]}},
             "stopReason": _STOP_REASONS[answer.choices[0].finish_reason],
@@ -48,11 +51,11 @@ class BedrockConverseWriter(Writer):
     def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
         events: list[tuple[str, Object]] = [("messageStart", {"role": "assistant"})]
         for index, (part, block) in enumerate(_blocks(answer)):
-            where = {"contentBlockIndex": index}
-            start, deltas = _pieces(part, block)
-            events += [("contentBlockStart", where | {"start": start})] if start else []
-            events += [("contentBlockDelta", where | {"delta": delta}) for delta in deltas]
-            events.append(("contentBlockStop", where))
+            block_index = {"contentBlockIndex": index}
+            start, deltas = _start_and_deltas(part, block)
+            events += [("contentBlockStart", block_index | {"start": start})] if start else []
+            events += [("contentBlockDelta", block_index | {"delta": delta}) for delta in deltas]
+            events.append(("contentBlockStop", block_index))
         if not answer.error:
             events.append(("messageStop", {"stopReason": _STOP_REASONS[answer.choices[0].finish_reason]}))
             events.append(("metadata", _metadata(answer)))
@@ -64,8 +67,8 @@ class BedrockConverseWriter(Writer):
     def error_headers(self, status: int, body: Object) -> list[list[str]]:
         if "__type" in body or as_text(body.get("code")):  # the body names the exception itself
             return []
-        usual = "InternalServerException" if status >= 500 else "ValidationException"
-        return [["x-amzn-errortype", _EXCEPTIONS.get(status, usual)]]
+        default = "InternalServerException" if status >= 500 else "ValidationException"
+        return [["x-amzn-errortype", _EXCEPTIONS.get(status, default)]]
 
     def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
         return edits.with_bedrock_model(path, model), request
@@ -76,19 +79,20 @@ class BedrockConverseWriter(Writer):
 
 
 def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, Object]]:
-    for at, part in enumerate(answer.choices[0].parts):
+    """Yield each part that the protocol can carry, with its content block."""
+    for position, part in enumerate(answer.choices[0].parts):
         match part["type"]:
-            case "text":
+            case PartType.TEXT:
                 yield part, {"text": part["content"]}
-            case "reasoning":
+            case PartType.REASONING:
                 thought = {"text": part["content"], "signature": part["signature"] or PLACEHOLDER_SIGNATURE}
                 yield part, {"reasoningContent": {"reasoningText": thought}}
-            case "tool_call":
-                call = {"toolUseId": answer.call_id(part, "tooluse_", at), "name": part["name"]}
+            case PartType.TOOL_CALL:
+                call = {"toolUseId": answer.call_id(part, "tooluse_", position), "name": part["name"]}
                 yield part, {"toolUse": call | {"input": arguments_object(part)}}
-            case "blob" if is_media(part, "image"):
+            case PartType.BLOB if is_media(part, "image"):
                 yield part, _image(part, {"bytes": part["content"]})
-            case "uri" if is_media(part, "image") and part["uri"].startswith("s3://"):
+            case PartType.URI if is_media(part, "image") and part["uri"].startswith("s3://"):
                 yield part, _image(part, {"s3Location": {"uri": part["uri"]}})
 
 
@@ -96,8 +100,8 @@ def _image(part: Part, source: Object) -> Object:
     return {"image": {"format": as_text(part.get("mime_type")).partition("/")[2] or "png", "source": source}}
 
 
-def _pieces(part: Part, block: Object) -> tuple[Object | None, list[Object]]:
-    """What starts a block in a stream, if anything does, and its deltas."""
+def _start_and_deltas(part: Part, block: Object) -> tuple[Object | None, list[Object]]:
+    """Return the payload of a block's start event, if its type has one, and the block's deltas."""
     match block:
         case {"toolUse": call}:
             start = {"toolUse": {"toolUseId": call["toolUseId"], "name": call["name"]}}

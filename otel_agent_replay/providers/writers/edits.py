@@ -1,21 +1,22 @@
-"""Changes to a request that copy what they touch and share the rest."""
+"""Edits of a model request. Each copies only the objects that it changes, and shares the rest."""
 
 import re
 from typing import Any
 from urllib.parse import quote
 
 from ...errors import AgentReplayError
+from ...model.message import Role
 from ..loose_json import Object, as_object, without
 
 _DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+")
 _BEDROCK_MODEL = re.compile(r"(?<=/model/).+(?=/(?:converse|invoke)[a-z-]*/?\Z)")
 
 
-def with_field(fields: Object, place: str, value: Any) -> Object:
-    """`fields` with a value at a dotted place, or without that field if the value is None."""
-    *parents, last = names = place.split(".")
+def with_field(fields: Object, path: str, value: Any) -> Object:
+    """Return `fields` with a value set at a dotted path, or with that field removed if the value is None."""
+    *parents, last = names = path.split(".")
     if not all(names):
-        raise AgentReplayError(f"{place!r} is not the name of a setting. Write it as NAME or OUTER.INNER.")
+        raise AgentReplayError(f"{path!r} is not the name of a setting. Write it as NAME or OUTER.INNER.")
     copy = inner = dict(fields)
     for name in parents:
         child = inner.get(name)
@@ -23,7 +24,7 @@ def with_field(fields: Object, place: str, value: Any) -> Object:
             return copy
         if not isinstance(child, dict | None):
             raise AgentReplayError(
-                f"Cannot set {place!r}: the request's {name!r} is not an object. Set {name!r} as a whole."
+                f"Cannot set {path!r}: the request's {name!r} is not an object. Set {name!r} as a whole."
             )
         inner[name] = dict(child or {})
         inner = inner[name]
@@ -35,16 +36,22 @@ def with_field(fields: Object, place: str, value: Any) -> Object:
 
 
 def with_system_message(messages: list[Any], system: str) -> list[Any]:
-    """One message in place of the system messages that open a conversation. Later ones are history."""
+    """Replace the system messages that open a conversation with one, or with none if `system` is empty.
+
+    Later system messages are part of the history, and are kept.
+    """
     count = 0
-    while count < len(messages) and as_object(messages[count]).get("role") in ("system", "developer"):
+    while count < len(messages) and as_object(messages[count]).get("role") in (Role.SYSTEM, "developer"):
         count += 1
-    first = without(messages[0], "id") if count else {"role": "system"}
+    first = without(messages[0], "id") if count else {"role": Role.SYSTEM}
     return ([first | {"content": system}] if system else []) + messages[count:]
 
 
 def with_deployment(path: str, request: Object, model: str) -> tuple[str, Object]:
-    """Azure names the model in the path, and its clients may name it in the body as well."""
+    """Return the path and body of an OpenAI request for another model.
+
+    Azure names the model in the path, and its clients may name it in the body as well.
+    """
     path, in_path = _DEPLOYMENT.subn(quote(model, safe=""), path, count=1)
     return path, request if in_path and "model" not in request else request | {"model": model}
 
@@ -54,13 +61,16 @@ def with_bedrock_model(path: str, model: str) -> str:
 
 
 def with_google_model(path: str, model: str) -> str:
-    """A path that ends in `COLLECTION/NAME:METHOD`, for a model given with or without its collection."""
+    """Return a path that ends in `COLLECTION/NAME:METHOD`, changed to name another model.
+
+    `model` may be given with or without its collection.
+    """
     resource, method = re.split(r"(?=(?::|%3[Aa])[A-Za-z]+/?\Z)|\Z", path, maxsplit=1)
     root, _, collection = resource.rpartition("/")[0].rpartition("/")
-    given, _, name = model.rpartition("/")
-    given = given.rpartition("/")[2]
-    if given in ("models", "tunedModels", "endpoints"):
-        collection = given
+    named_collection, _, name = model.rpartition("/")
+    named_collection = named_collection.rpartition("/")[2]
+    if named_collection in ("models", "tunedModels", "endpoints"):
+        collection = named_collection
     elif collection == "tunedModels":
         collection = "models"
     return f"{root}/{collection}/{quote(name, safe='@')}{method}"

@@ -1,4 +1,4 @@
-"""JSON objects as an HTTP response, in each of the framings that providers use."""
+"""Encodes JSON objects as an HTTP response, in each of the framings that providers use."""
 
 import json
 from collections.abc import Iterable
@@ -13,17 +13,22 @@ _STRING_HEADER = b"\x07"
 
 @dataclass(slots=True)
 class WrittenResponse:
+    """An HTTP response that is ready to send. Each header is a `[name, value]` pair."""
+
     status: int
     headers: list[list[str]]
     chunks: list[bytes]
 
 
 def encoded(value: Any) -> bytes:
-    """ASCII, since clients split streams at Unicode line breaks and UTF-8 has no lone surrogates."""
+    """Return compact JSON in ASCII.
+
+    Clients split streams at Unicode line breaks, and UTF-8 cannot hold lone surrogates.
+    """
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def whole(value: Any, status: int = 200) -> WrittenResponse:
+def json_response(value: Any, status: int = 200) -> WrittenResponse:
     return WrittenResponse(status, [["content-type", "application/json"]], [encoded(value)])
 
 
@@ -32,17 +37,18 @@ def json_lines(events: Iterable[Object]) -> WrittenResponse:
 
 
 def data_events(events: Iterable[Object]) -> WrittenResponse:
+    """Return a stream of unnamed server-sent events."""
     return _stream("text/event-stream", [b"data: %s\n\n" % encoded(event) for event in events])
 
 
 def named_events(events: Iterable[Object]) -> WrittenResponse:
-    """Server-sent events, each named after its `type`."""
+    """Return a stream of server-sent events, each named after its `type`."""
     chunks = [b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encoded(event)) for event in events]
     return _stream("text/event-stream", chunks)
 
 
 def aws_events(events: Iterable[tuple[str, Object]], error: str | None) -> WrittenResponse:
-    """Pairs of event type and payload, and then any error."""
+    """Return an AWS event stream of these `(event type, payload)` pairs, followed by any error."""
     chunks = [_frame("event", kind, payload) for kind, payload in events]
     if error:
         chunks.append(_frame("exception", "modelStreamErrorException", {"message": error}))

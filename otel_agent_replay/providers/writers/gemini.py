@@ -1,4 +1,4 @@
-"""Gemini's generateContent, on the Developer API and on Vertex AI."""
+"""Writes Gemini's generateContent protocol, on the Developer API and on Vertex AI."""
 
 import re
 from base64 import b64encode
@@ -6,20 +6,21 @@ from collections.abc import Mapping
 from typing import ClassVar
 from urllib.parse import parse_qs, urlsplit
 
-from ...model.message import Part
+from ...model.message import Part, PartType
 from ..loose_json import Object, as_object, as_text, without
+from ..parts import FinishReason
 from . import edits, frames
-from .answer import CompleteReply, arguments_object
+from .complete_reply import CompleteReply, arguments_object
 from .frames import WrittenResponse
-from .writer import Writer
+from .writer import ProtocolWriter
 
 _BASE64 = re.compile(r"(?:[\w+/-]{4})*(?:[\w+/-]{2}==|[\w+/-]{3}=)?", re.ASCII)
 _FINISH_REASONS = {
-    "stop": "STOP",
-    "length": "MAX_TOKENS",
-    "tool_call": "STOP",
-    "content_filter": "SAFETY",
-    "error": "MALFORMED_FUNCTION_CALL",
+    FinishReason.STOP: "STOP",
+    FinishReason.LENGTH: "MAX_TOKENS",
+    FinishReason.TOOL_CALL: "STOP",
+    FinishReason.CONTENT_FILTER: "SAFETY",
+    FinishReason.ERROR: "MALFORMED_FUNCTION_CALL",
 }
 _STATUSES = {
     400: "INVALID_ARGUMENT",
@@ -36,9 +37,11 @@ _STATUSES = {
 }
 
 
-class GeminiWriter(Writer):
+class GeminiWriter(ProtocolWriter):
+    """The writer of Gemini's protocol. A stream holds the whole answer in one event."""
+
     name = "gemini"
-    places: ClassVar[Mapping[str, str | None]] = {
+    setting_paths: ClassVar[Mapping[str, str | None]] = {
         "temperature": "generationConfig.temperature",
         "top_p": "generationConfig.topP",
         "top_k": "generationConfig.topK",
@@ -47,7 +50,7 @@ class GeminiWriter(Writer):
         "stop": "generationConfig.stopSequences",
     }
 
-    def whole(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: Object, answer: CompleteReply) -> Object:
         candidates = [
             {"content": {"role": "model", "parts": [_part(part) for part in parts] or [{"text": ""}]}}
             | ({} if answer.error else {"finishReason": _FINISH_REASONS[reason]})
@@ -67,10 +70,12 @@ class GeminiWriter(Writer):
         }
 
     def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
-        events = [self.whole(request, answer)] + ([self.error(500, answer.error)] if answer.error else [])
+        events = [self.response_body(request, answer)] + (
+            [self.error(500, answer.error)] if answer.error else []
+        )
         query = parse_qs(urlsplit(url).query)
         is_sse = "sse" in query.get("alt", []) + query.get("$alt", [])
-        return frames.data_events(events) if is_sse else frames.whole(events)
+        return frames.data_events(events) if is_sse else frames.json_response(events)
 
     def error(self, status: int, message: str) -> Object:
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNKNOWN")}}
@@ -80,41 +85,44 @@ class GeminiWriter(Writer):
 
     def with_system(self, request: Object, system: str) -> Object:
         instruction = {"parts": [{"text": system}]} if system else None
-        return edits.with_field(request, _spelling(request, "systemInstruction"), instruction)
+        return edits.with_field(request, _existing_key(request, "systemInstruction"), instruction)
 
-    def place(self, url: str, request: Object, setting: str) -> str | None:
+    def setting_path(self, url: str, request: Object, setting: str) -> str | None:
         names, fields = [], request
-        for name in (self.places.get(setting) or setting).split("."):
-            names.append(_spelling(fields, name))
+        for name in (self.setting_paths.get(setting) or setting).split("."):
+            names.append(_existing_key(fields, name))
             fields = as_object(fields.get(names[-1]))
         return ".".join(names)
 
 
-def _spelling(fields: Object, name: str) -> str:
-    """The API takes a field in camel case or in snake case, but not in both at once."""
+def _existing_key(fields: Object, name: str) -> str:
+    """Return the key under which `fields` already has this field, or else `name`.
+
+    The API accepts a field in camel case or in snake case, but not in both at once.
+    """
     if name in fields:
         return name
-    bare = name.replace("_", "").lower()
-    return next((known for known in fields if known.replace("_", "").lower() == bare), name)
+    normalised = name.replace("_", "").lower()
+    return next((key for key in fields if key.replace("_", "").lower() == normalised), name)
 
 
 def _part(part: Part) -> Object:
     mime_type = {"mimeType": part["mime_type"]} if part.get("mime_type") else {}
     wire: Object
     match part["type"]:
-        case "text":
+        case PartType.TEXT:
             wire = {"text": part["content"]}
-        case "reasoning":
+        case PartType.REASONING:
             wire = {"text": part["content"], "thought": True}
-        case "tool_call":
+        case PartType.TOOL_CALL:
             call_id = {"id": part["id"]} if as_text(part.get("id")) else {}
             wire = {"functionCall": call_id | {"name": part["name"], "args": arguments_object(part)}}
-        case "blob":
+        case PartType.BLOB:
             wire = {"inlineData": mime_type | {"data": part["content"]}}
         case _:
             wire = {"fileData": mime_type | {"fileUri": part["uri"]}}
     if signature := as_text(part.get("signature")):
-        # The SDK decodes this field, and refuses the whole answer if it cannot.
+        # The SDK decodes this field as base64, and rejects the whole answer if it cannot.
         recoded = b64encode(signature.encode(errors="replace")).decode()
         wire["thoughtSignature"] = signature if _BASE64.fullmatch(signature) else recoded
     return wire

@@ -1,23 +1,27 @@
-"""Ollama's own chat API."""
+"""Writes Ollama's native chat protocol."""
 
 import time
 from collections.abc import Mapping
 from typing import ClassVar
 
+from ...model.message import PartType
 from ..loose_json import Object, as_list, as_text
+from ..parts import FinishReason
 from . import edits, frames
-from .answer import CREATED, Choice, CompleteReply, arguments_object, is_media
+from .complete_reply import CREATED_AT, CompleteReply, ReplyChoice, arguments_object, is_media
 from .frames import WrittenResponse
-from .writer import Writer
+from .writer import ProtocolWriter
 
-_CREATED_AT = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(CREATED))
+_CREATED_AT_TEXT = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(CREATED_AT))
 # In nanoseconds, and not 0, since apps divide by them to show a speed.
 _DURATIONS = {"total_duration": 3, "load_duration": 1, "prompt_eval_duration": 1, "eval_duration": 1}
 
 
-class OllamaChatWriter(Writer):
+class OllamaChatWriter(ProtocolWriter):
+    """The writer of Ollama's `/api/chat`."""
+
     name = "ollama.chat"
-    places: ClassVar[Mapping[str, str | None]] = {
+    setting_paths: ClassVar[Mapping[str, str | None]] = {
         "temperature": "options.temperature",
         "top_p": "options.top_p",
         "top_k": "options.top_k",
@@ -26,11 +30,11 @@ class OllamaChatWriter(Writer):
         "stop": "options.stop",
     }
 
-    def whole(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: Object, answer: CompleteReply) -> Object:
         choice = answer.choices[0]
-        return _piece(answer, _message(choice)) | {
+        return _chunk(answer, _message(choice)) | {
             "done": True,
-            "done_reason": "stop" if choice.finish_reason == "tool_call" else choice.finish_reason,
+            "done_reason": "stop" if choice.finish_reason == FinishReason.TOOL_CALL else choice.finish_reason,
             "prompt_eval_count": answer.input_tokens,
             **({"prompt_eval_cached_count": answer.cached_tokens} if answer.cached_tokens else {}),
             "eval_count": answer.output_tokens,
@@ -38,12 +42,12 @@ class OllamaChatWriter(Writer):
         }
 
     def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
-        whole = self.whole(request, answer)
+        whole = self.response_body(request, answer)
         message, empty = whole["message"], {"role": "assistant", "content": ""}
         fields = [name for name in ("thinking", "content", "images", "tool_calls") if message.get(name)]
-        pieces = [_piece(answer, empty | {name: message[name]}) for name in fields]
+        chunks = [_chunk(answer, empty | {name: message[name]}) for name in fields]
         last = self.error(500, answer.error) if answer.error else whole | {"message": empty}
-        return frames.json_lines([*pieces, last])
+        return frames.json_lines([*chunks, last])
 
     def error(self, status: int, message: str) -> Object:
         return {"error": message}
@@ -52,19 +56,21 @@ class OllamaChatWriter(Writer):
         return request | {"messages": edits.with_system_message(as_list(request.get("messages")), system)}
 
 
-def _piece(answer: CompleteReply, message: Object) -> Object:
-    return {"model": answer.model, "created_at": _CREATED_AT, "message": message, "done": False}
+def _chunk(answer: CompleteReply, message: Object) -> Object:
+    return {"model": answer.model, "created_at": _CREATED_AT_TEXT, "message": message, "done": False}
 
 
-def _message(choice: Choice) -> Object:
+def _message(choice: ReplyChoice) -> Object:
     optional = {
-        "thinking": choice.joined("reasoning"),
-        "images": [part["content"] for part in choice.of("blob") if is_media(part, "image")],
+        "thinking": choice.joined_content(PartType.REASONING),
+        "images": [
+            part["content"] for part in choice.parts_of_type(PartType.BLOB) if is_media(part, "image")
+        ],
         "tool_calls": [
             ({"id": call["id"]} if as_text(call.get("id")) else {})
             | {"function": {"index": index, "name": call["name"], "arguments": arguments_object(call)}}
-            for index, call in enumerate(choice.of("tool_call"))
+            for index, call in enumerate(choice.parts_of_type(PartType.TOOL_CALL))
         ],
     }
     present = {name: value for name, value in optional.items() if value}
-    return {"role": "assistant", "content": choice.joined("text")} | present
+    return {"role": "assistant", "content": choice.joined_content(PartType.TEXT)} | present

@@ -1,39 +1,44 @@
-"""OpenAI Chat Completions, and the many servers that copy it."""
+"""Writes OpenAI Chat Completions, which many other servers also implement."""
 
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from ...model.message import Part
+from ...model.message import Part, PartType
 from ..loose_json import Object, as_list, as_object, objects, without
+from ..parts import FinishReason
 from . import edits, frames
-from .answer import CREATED, CompleteReply, arguments_text, is_media
+from .complete_reply import CREATED_AT, CompleteReply, arguments_text, is_media
 from .frames import WrittenResponse
-from .writer import Writer
+from .writer import ProtocolWriter
 
 _ERROR_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
-class OpenAIChatWriter(Writer):
+class OpenAIChatWriter(ProtocolWriter):
+    """The writer of the Chat Completions protocol."""
+
     name = "openai.chat"
 
-    def whole(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: Object, answer: CompleteReply) -> Object:
         choices = []
         for index in range(len(answer.choices)):
             message = _message(request, answer, index)
             choices.append(_choice(index, _finish_reason(request, answer, index), message=message))
-        return _head(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
+        return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
 
     def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
-        head, events = _head(answer, "chat.completion.chunk"), []
+        envelope, events = _envelope(answer, "chat.completion.chunk"), []
         for index in range(len(answer.choices)):
-            steps = [_choice(index, None, delta=delta) for delta in _deltas(_message(request, answer, index))]
+            choices = [
+                _choice(index, None, delta=delta) for delta in _deltas(_message(request, answer, index))
+            ]
             if not answer.error:
-                steps.append(_choice(index, _finish_reason(request, answer, index), delta={}))
-            events += [head | {"choices": [step]} for step in steps]
+                choices.append(_choice(index, _finish_reason(request, answer, index), delta={}))
+            events += [envelope | {"choices": [choice]} for choice in choices]
         if answer.error:
             return frames.data_events([*events, self.error(500, answer.error)])
         if as_object(request.get("stream_options")).get("include_usage"):
-            events.append(head | {"choices": [], "usage": _usage(answer)})
+            events.append(envelope | {"choices": [], "usage": _usage(answer)})
         response = frames.data_events(events)
         response.chunks.append(b"data: [DONE]\n\n")
         return response
@@ -47,22 +52,25 @@ class OpenAIChatWriter(Writer):
     def with_system(self, request: Object, system: str) -> Object:
         return request | {"messages": edits.with_system_message(as_list(request.get("messages")), system)}
 
-    def place(self, url: str, request: Object, setting: str) -> str | None:
+    def setting_path(self, url: str, request: Object, setting: str) -> str | None:
         if setting != "max_tokens" or request.get(setting) is not None:
             return setting
         # OpenAI's reasoning models refuse the old name, and many compatible servers ignore the new one.
         host = urlsplit(url).hostname or ""
-        is_new = "max_completion_tokens" in request or host.endswith((".openai.com", ".openai.azure.com"))
-        return "max_completion_tokens" if is_new else setting
+        takes_new_name = "max_completion_tokens" in request or host.endswith(
+            (".openai.com", ".openai.azure.com")
+        )
+        return "max_completion_tokens" if takes_new_name else setting
 
 
 def error_body(status: int, message: str) -> Object:
+    """Return an error in OpenAI's shape, which the Responses protocol shares."""
     kind = "server_error" if status >= 500 else "requests" if status == 429 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": _ERROR_CODES.get(status)}}
 
 
-def _head(answer: CompleteReply, kind: str) -> Object:
-    return {"id": answer.id("chatcmpl-"), "object": kind, "created": CREATED, "model": answer.model}
+def _envelope(answer: CompleteReply, kind: str) -> Object:
+    return {"id": answer.id("chatcmpl-"), "object": kind, "created": CREATED_AT, "model": answer.model}
 
 
 def _choice(index: int, finish_reason: str | None, **content: Object) -> Object:
@@ -70,32 +78,35 @@ def _choice(index: int, finish_reason: str | None, **content: Object) -> Object:
 
 
 def _is_legacy(request: Object) -> bool:
+    """True if the request uses the deprecated `functions`, and so expects a `function_call`."""
     return bool(request.get("functions")) and not request.get("tools")
 
 
 def _finish_reason(request: Object, answer: CompleteReply, index: int) -> str:
     reason = answer.choices[index].finish_reason
-    if reason == "tool_call":
+    if reason == FinishReason.TOOL_CALL:
         return "function_call" if _is_legacy(request) else "tool_calls"
     return reason
 
 
 def _message(request: Object, answer: CompleteReply, index: int) -> Object:
     choice = answer.choices[index]
-    text, calls = choice.joined("text"), choice.of("tool_call")
+    text, calls = choice.joined_content(PartType.TEXT), choice.parts_of_type(PartType.TOOL_CALL)
     message: Object = {"role": "assistant", "content": text or (None if calls else ""), "refusal": None}
-    if reasoning := choice.joined("reasoning"):
+    if reasoning := choice.joined_content(PartType.REASONING):
         message["reasoning_content"] = reasoning
-    if sounds := [part["content"] for part in choice.of("blob") if is_media(part, "audio")]:
-        audio = {"id": answer.new_id("audio_", index), "data": sounds[0], "expires_at": CREATED}
+    if audio_data := [
+        part["content"] for part in choice.parts_of_type(PartType.BLOB) if is_media(part, "audio")
+    ]:
+        audio = {"id": answer.new_id("audio_", index), "data": audio_data[0], "expires_at": CREATED_AT}
         message |= {"content": None, "audio": audio | {"transcript": text}}
     if calls and _is_legacy(request):
         message["function_call"] = _call(calls[0], [])["function"]
     elif calls:
-        custom = [as_object(tool.get("custom")).get("name") for tool in objects(request.get("tools"))]
+        custom_names = [as_object(tool.get("custom")).get("name") for tool in objects(request.get("tools"))]
         message["tool_calls"] = [
-            {"id": answer.call_id(call, "call_", index, at)} | _call(call, custom)
-            for at, call in enumerate(calls)
+            {"id": answer.call_id(call, "call_", index, position)} | _call(call, custom_names)
+            for position, call in enumerate(calls)
         ]
     return message
 
@@ -106,15 +117,16 @@ def _call(call: Part, custom_names: list[str | None]) -> Object:
 
 
 def _deltas(message: Object) -> Iterator[Object]:
+    """Yield the stream deltas that add up to `message`."""
     yield {"role": "assistant", "content": None if message["content"] is None else "", "refusal": None}
     for field in ("reasoning_content", "content", "audio", "function_call"):
         if message.get(field):
             yield {field: message[field]}
     for index, call in enumerate(message.get("tool_calls", [])):
         kind = call["type"]
-        rest = without(call[kind], "name")
-        yield {"tool_calls": [{"index": index} | call | {kind: call[kind] | dict.fromkeys(rest, "")}]}
-        yield {"tool_calls": [{"index": index, kind: rest}]}
+        arguments = without(call[kind], "name")
+        yield {"tool_calls": [{"index": index} | call | {kind: call[kind] | dict.fromkeys(arguments, "")}]}
+        yield {"tool_calls": [{"index": index, kind: arguments}]}
 
 
 def _usage(answer: CompleteReply) -> Object:

@@ -1,20 +1,25 @@
-"""OpenAI Responses."""
+"""Writes the OpenAI Responses protocol."""
 
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from ...model.message import Part
+from ...model.message import Part, PartType
 from ..loose_json import Object, as_text, objects
+from ..parts import FinishReason
 from . import edits, frames
-from .answer import CREATED, FAILED, CompleteReply, arguments_text, is_media
+from .complete_reply import CREATED_AT, FAILURE_MESSAGE, CompleteReply, arguments_text, is_media
 from .frames import WrittenResponse
 from .openai_chat import error_body
-from .writer import Writer
+from .writer import ProtocolWriter
 
-_Event = tuple[str, Object]
+_Event = tuple[str, Object]  # an event's type and its other members
 
-_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-_ECHOED: Object = {
+_INCOMPLETE_REASONS = {
+    FinishReason.LENGTH: "max_output_tokens",
+    FinishReason.CONTENT_FILTER: "content_filter",
+}
+# The fields that a response repeats from its request, with their defaults.
+_ECHOED_FIELDS: Object = {
     "instructions": None,
     "max_output_tokens": None,
     "metadata": {},
@@ -29,46 +34,58 @@ _ECHOED: Object = {
 }
 
 
-class OpenAIResponsesWriter(Writer):
+class OpenAIResponsesWriter(ProtocolWriter):
+    """The writer of the Responses protocol."""
+
     name = "openai.responses"
-    places: ClassVar[Mapping[str, str | None]] = {
+    setting_paths: ClassVar[Mapping[str, str | None]] = {
         "max_tokens": "max_output_tokens",
         "seed": None,
         "stop": None,
     }
 
-    def whole(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: Object, answer: CompleteReply) -> Object:
         parts, reason = answer.choices[0]
-        failed = answer.error or reason == "error"
-        incomplete = None if failed else _INCOMPLETE.get(reason)
+        failed = answer.error or reason == FinishReason.ERROR
+        incomplete = None if failed else _INCOMPLETE_REASONS.get(reason)
         return {
             "id": answer.id("resp_"),
             "object": "response",
-            "created_at": CREATED,
+            "created_at": CREATED_AT,
             "model": answer.model,
             "status": "failed" if failed else "incomplete" if incomplete else "completed",
-            "error": {"code": "server_error", "message": answer.error or FAILED} if failed else None,
+            "error": {"code": "server_error", "message": answer.error or FAILURE_MESSAGE} if failed else None,
             "incomplete_details": {"reason": incomplete} if incomplete else None,
-            "output": [item for at, part in enumerate(parts) if (item := _item(request, answer, part, at))],
+            "output": [
+                item
+                for position, part in enumerate(parts)
+                if (item := _item(request, answer, part, position))
+            ],
             "usage": _usage(answer),
-        } | {name: usual if request.get(name) is None else request[name] for name, usual in _ECHOED.items()}
+        } | {
+            name: default if request.get(name) is None else request[name]
+            for name, default in _ECHOED_FIELDS.items()
+        }
 
     def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
-        response = self.whole(request, answer)
-        begun = response | {"status": "in_progress", "output": []}
-        begun |= dict.fromkeys(("error", "incomplete_details", "usage"))
+        response = self.response_body(request, answer)
+        initial = response | {"status": "in_progress", "output": []}
+        initial |= dict.fromkeys(("error", "incomplete_details", "usage"))
         events: list[_Event] = [
-            (f"response.{step}", {"response": begun}) for step in ("created", "in_progress")
+            (f"response.{step}", {"response": initial}) for step in ("created", "in_progress")
         ]
         for index, item in enumerate(response["output"]):
-            events += [(f"response.{kind}", {"output_index": index} | rest) for kind, rest in _events(item)]
+            events += [
+                (f"response.{kind}", {"output_index": index} | members) for kind, members in _events(item)
+            ]
         if answer.error:
             # The SDK raises on the nested error; the flat fields are the documented ones.
             body = self.error(500, answer.error)
             events.append(("error", body | {"code": "server_error", "message": answer.error, "param": None}))
         events.append((f"response.{response['status']}", {"response": response}))
         return frames.named_events(
-            {"type": kind, "sequence_number": number} | rest for number, (kind, rest) in enumerate(events)
+            {"type": kind, "sequence_number": number} | members
+            for number, (kind, members) in enumerate(events)
         )
 
     def error(self, status: int, message: str) -> Object:
@@ -78,38 +95,40 @@ class OpenAIResponsesWriter(Writer):
         return edits.with_deployment(path, request, model)
 
     def with_system(self, request: Object, system: str) -> Object:
-        if isinstance(given := request.get("input"), list):
-            rest = edits.with_system_message(given, "")
-            if len(rest) < len(given) and not request.get("instructions"):
-                return request | {"input": edits.with_system_message(given, system)}
-            request = request | {"input": rest}
+        if isinstance(items := request.get("input"), list):
+            without_system = edits.with_system_message(items, "")
+            if len(without_system) < len(items) and not request.get("instructions"):
+                return request | {"input": edits.with_system_message(items, system)}
+            request = request | {"input": without_system}
         return edits.with_field(request, "instructions", system or None)
 
 
-def _item(request: Object, answer: CompleteReply, part: Part, at: int) -> Object | None:
+def _item(request: Object, answer: CompleteReply, part: Part, position: int) -> Object | None:
+    """Return the output item for a part, or None if the protocol cannot carry it."""
     match part["type"]:
-        case "text":
+        case PartType.TEXT:
             text = {"type": "output_text", "text": part["content"], "annotations": [], "logprobs": []}
             prefix, item = "msg_", {"type": "message", "role": "assistant", "content": [text]}
-        case "reasoning":
+        case PartType.REASONING:
             summary = [{"type": "summary_text", "text": part["content"]}] if part["content"] else []
-            sealed = {"encrypted_content": part["signature"]} if part["signature"] else {}
-            return {"id": answer.new_id("rs_", at), "type": "reasoning", "summary": summary} | sealed
-        case "tool_call":
-            item = _call(request, part) | {"call_id": answer.call_id(part, "call_", at)}
+            encrypted = {"encrypted_content": part["signature"]} if part["signature"] else {}
+            return {"id": answer.new_id("rs_", position), "type": "reasoning", "summary": summary} | encrypted
+        case PartType.TOOL_CALL:
+            item = _call(request, part) | {"call_id": answer.call_id(part, "call_", position)}
             prefix = "fc_" if item["type"] == "function_call" else "ctc_"
-        case "blob" if is_media(part, "image"):
+        case PartType.BLOB if is_media(part, "image"):
             image_format = as_text(part.get("mime_type")).partition("/")[2] or "png"
             prefix = "ig_"
             item = {"type": "image_generation_call", "result": part["content"], "output_format": image_format}
         case _:
             return None
-    return {"id": answer.new_id(prefix, at), "status": "completed"} | item
+    return {"id": answer.new_id(prefix, position), "status": "completed"} | item
 
 
 def _call(request: Object, call: Part) -> Object:
-    """A call, of the kind and in the namespace that the request declares for its tool."""
-    item, is_custom = {"name": call["name"]}, False
+    """Return a tool call item, of the type and in the namespace that the request declares for its tool."""
+    item: Object = {"name": call["name"]}
+    is_custom = False
     for outer in objects(request.get("tools")):
         nested = outer.get("type") == "namespace"
         for tool in objects(outer.get("tools")) if nested else [outer]:
@@ -121,27 +140,28 @@ def _call(request: Object, call: Part) -> Object:
 
 
 def _events(item: Object) -> Iterator[_Event]:
+    """Yield the stream events of one output item, without the `response.` prefix of their types."""
     empty: Object = {"status": "in_progress", "content": [], "summary": [], "arguments": "", "input": ""}
     yield "output_item.added", {"item": {name: empty.get(name, value) for name, value in item.items()}}
-    where = {"item_id": item["id"]}
+    location = {"item_id": item["id"]}
     for part in item.get("content", []):
-        yield from _text_events("content_part", "output_text", part, where | {"content_index": 0})
+        yield from _text_events("content_part", "output_text", part, location | {"content_index": 0})
     for part in item.get("summary", []):
-        place = where | {"summary_index": 0}
-        yield from _text_events("reasoning_summary_part", "reasoning_summary_text", part, place)
+        summary_location = location | {"summary_index": 0}
+        yield from _text_events("reasoning_summary_part", "reasoning_summary_text", part, summary_location)
     for field in ("arguments", "input"):
         if field in item:
-            yield f"{item['type']}_{field}.delta", where | {"delta": item[field]}
-            yield f"{item['type']}_{field}.done", where | {"name": item["name"], field: item[field]}
+            yield f"{item['type']}_{field}.delta", location | {"delta": item[field]}
+            yield f"{item['type']}_{field}.done", location | {"name": item["name"], field: item[field]}
     yield "output_item.done", {"item": item}
 
 
-def _text_events(part_kind: str, text_kind: str, part: Object, where: Object) -> Iterator[_Event]:
+def _text_events(part_kind: str, text_kind: str, part: Object, location: Object) -> Iterator[_Event]:
     logprobs: Object = {"logprobs": []} if "logprobs" in part else {}
-    yield f"{part_kind}.added", where | {"part": part | {"text": ""}}
-    yield f"{text_kind}.delta", where | logprobs | {"delta": part["text"]}
-    yield f"{text_kind}.done", where | logprobs | {"text": part["text"]}
-    yield f"{part_kind}.done", where | {"part": part}
+    yield f"{part_kind}.added", location | {"part": part | {"text": ""}}
+    yield f"{text_kind}.delta", location | logprobs | {"delta": part["text"]}
+    yield f"{text_kind}.done", location | logprobs | {"text": part["text"]}
+    yield f"{part_kind}.done", location | {"part": part}
 
 
 def _usage(answer: CompleteReply) -> Object:
