@@ -1,7 +1,7 @@
 """What a pane holds, and how it is folded and broken into rows. Only rows on the screen are styled."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from rich.cells import cell_len, chop_cells
@@ -38,7 +38,7 @@ def heading(title: str, colour: str = theme.DIM) -> Content:
     return [GAP, Block(title, f"bold {colour}")]
 
 
-def fields(named: dict[str, str | None]) -> Content:
+def fields(named: Mapping[str, str | None]) -> Content:
     """Those with no value are left out."""
     given = {name: value for name, value in named.items() if value}
     margin = max(map(len, given), default=0) + 2

@@ -12,6 +12,7 @@ from ..model.message import Message
 from ..model.run import Failure, Step, replay_id
 from ..view import gist
 from ..view.content import as_text, messages_in, part_text, parts_of, signature
+from ..view.step_facts import step_facts
 from ..view.text import count, dollars, duration, local_time, one_line
 from . import theme
 from .blocks import GAP, Block, Content, fields, heading
@@ -25,22 +26,10 @@ _KEY_WIDTH = 14
 def action(opened: OpenedRun, number: int) -> Content:
     step = opened.step(number)
     is_model = step.kind == "model"
-    asker = opened.story.place(number).model_step
-    content = fields(
-        {
-            step.kind[:20].capitalize(): step.name,
-            "Target": opened.brief(gist.target(step)),
-            "Asked by": f"{opened.story.step(asker).name}, step {asker:,}"
-            if asker and not is_model
-            else None,
-            "Served by": step.response_model if step.response_model != step.name else None,
-            "Tokens": gist.tokens(step),
-            "Cost": None if opened.pricing else gist.cost(step),
-            "Retries": str(step.retries) if step.retries else None,
-            "Inside": f"step {step.parent:,}" if step.parent else None,
-            "Called at": step.call_site,
-        }
-    )
+    facts = step_facts(opened.story, step, with_cost=not opened.pricing)
+    main = {fact.label: opened.brief(fact.value) for fact in facts if not fact.is_minor}
+    minor = {fact.label: opened.brief(fact.value) for fact in facts if fact.is_minor}
+    content = fields({step.kind[:20].capitalize(): step.name} | main)
     given = step.input
     if patch := gist.edit_diff(step if is_model else replace(step, error=None, outcome=None)):
         title = "Edit, not applied" if step.error or step.outcome in ("denied", "cancelled") else "Edit"
@@ -53,6 +42,8 @@ def action(opened: OpenedRun, number: int) -> Content:
     if tools := messages_in(step.tools):
         content += heading("Tools offered")
         content.append(Block("\n".join(one_line(signature(tool), 160) for tool in tools), theme.DIM))
+    if minor:
+        content += [GAP, *fields(minor)]
     return content
 
 

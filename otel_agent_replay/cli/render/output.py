@@ -3,7 +3,6 @@
 import re
 import shutil
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import environ
@@ -17,6 +16,7 @@ _CODES = {"bold": 1, "dim": 2, "marked": 7, "red": 31, "green": 32, "yellow": 33
 _STATUS_STYLES = {"ok": "green", "failed": "red", "running": "yellow"}
 _GAP = "  "
 _PIPED_WIDTH = 160
+_OWN_MARKS = str.maketrans("", "", "…→")  # the tables add these themselves, and each is one cell wide
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,25 +107,30 @@ def _flat(text: str, limit: int) -> str:
     return " " * min(indent, 20) + one_line(text, limit)
 
 
+def _is_single_width(text: str) -> bool:
+    """True if each character is known to take one cell, so that rich need not be imported to measure it."""
+    return text.isascii() or text.translate(_OWN_MARKS).isascii()
+
+
 def _cells(text: str) -> int:
-    """How many terminal columns the text takes."""
-    if text.isascii():
+    """Return how many terminal cells the text takes."""
+    if _is_single_width(text):
         return len(text)
-    return sum(
-        0
-        if unicodedata.category(char) in ("Mn", "Me", "Cf")
-        else 1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-    )
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def _cut(text: str, size: int) -> str:
+    """Shorten the text to at most `size` cells, ending in an ellipsis if anything was removed."""
     if _cells(text) <= size:
         return text
-    text = text[: size - 1]
-    while _cells(text) >= size:
-        text = text[:-1]
-    return text + "…"
+    if _is_single_width(text):
+        return text[: size - 1] + "…"
+    from rich.cells import set_cell_size
+
+    # Where the cut falls inside a wide character, rich puts a space in its place.
+    return set_cell_size(text, size - 1).removesuffix(" ") + "…"
 
 
 def _escape(found: re.Match[str]) -> str:

@@ -4,7 +4,9 @@ from typing import Any
 
 from ...model.run import Run, Step
 from ...view.content import as_text, part_text, parts_of, signature
-from ...view.gist import cost, tokens
+from ...view.gist import is_unfinished
+from ...view.step_facts import step_facts
+from ...view.story import Story
 from ...view.text import count, duration, local_time, one_line
 from .blocks import print_failure, print_fields, print_heading, print_passage
 from .diagnosis_view import print_findings
@@ -16,25 +18,14 @@ _LAST_MESSAGES = 10
 
 def print_step(run: Run, step: Step, *, full: bool) -> None:
     took = "" if step.latency_ms is None else f", took {duration(step.latency_ms)}"
-    if step.latency_ms is None and step.output is None and not (step.error or step.outcome):
+    if is_unfinished(step):
         took = ", not finished"
     print_fields(
         [
             ("Step", f"{step.step} of {len(run.steps)} in {run.id}"),
             (step.kind.capitalize(), step.name),
-            ("Inside", None if step.parent is None else f"step {step.parent}"),
             ("Started", local_time(step.started_at) + took),
-            ("Called at", step.call_site),
-            ("Call id", step.call_id),
-            ("Provider", step.provider),
-            ("Answered by", step.response_model if step.response_model != step.name else None),
-            ("Retries", str(step.retries) if step.retries else None),
-            ("Finish", step.finish_reason),
-            ("Tokens", tokens(step)),
-            ("Cost", cost(step)),
-            ("Context", None if step.context_fill is None else f"{step.context_fill:.0%} full"),
-            ("Outcome", step.outcome),
-            ("Changed", ", ".join(step.files or ())),
+            *((fact.label, fact.value) for fact in step_facts(Story(run), step)),
         ]
     )
     if step.settings:

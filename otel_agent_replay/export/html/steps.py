@@ -5,6 +5,7 @@ from typing import Any
 from ...model.run import Failure, Step
 from ...view import gist
 from ...view.content import messages_in, signature
+from ...view.step_facts import step_facts
 from ...view.story import Story
 from ...view.text import one_line
 from ...view.timeline import bars
@@ -43,7 +44,7 @@ def steps_of(story: Story, library: Library) -> list[dict[str, Any]]:
             "compactions": place.compactions or None,
             "hits": _rounded(place.cache_hit_rate, 4),
             "efficiency": _rounded(place.efficiency, 4),
-            "facts": _facts(step) or None,
+            "facts": named({fact.label: fact.value for fact in step_facts(story, step)}) or None,
             "action": _action(step, library) or None,
             "result": results[step.step - 1] or None,
             "error": failure(step.error, library),
@@ -76,21 +77,6 @@ def named(facts: dict[str, str | None]) -> list[tuple[str, str]]:
 
 def _rounded(value: float | None, digits: int) -> float | None:
     return value and round(value, digits)
-
-
-def _facts(step: Step) -> list[tuple[str, str]]:
-    return named(
-        {
-            "Answered by": step.response_model if step.response_model != step.name else None,
-            "Provider": step.provider,
-            "Tokens": gist.tokens(step),
-            "Cost": gist.cost(step),
-            "Finish": step.finish_reason,
-            "Retries": str(step.retries) if step.retries else None,
-            "Called at": step.call_site,
-            "Call id": step.call_id,
-        }
-    )
 
 
 def _action(step: Step, library: Library) -> list[Part]:

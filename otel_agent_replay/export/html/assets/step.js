@@ -36,7 +36,8 @@ function isEdit(step) {
 }
 
 function actionCard(page, step, query, title = "Action") {
-  const known = [...(step.target ? [["Target", el("code", {}, marked(step.target, query))]] : []), ...(step.facts ?? [])];
+  const known = (step.facts ?? []).map(([label, value]) =>
+    [label, value === step.target ? el("code", {}, marked(value, query)) : marked(value, query)]);
   const parts = step.action ?? [];
   const isAside = ([type, heading]) => (isEdit(step) ? type !== "patch" : heading === "Settings" || heading === "Tools offered");
   const aside = parts.filter(isAside);

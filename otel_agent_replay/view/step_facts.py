@@ -1,0 +1,46 @@
+"""The labelled facts about a step. `show`, the player and the HTML page all lay out this one list."""
+
+from typing import NamedTuple
+
+from ..model.kinds import Kind
+from ..model.run import Step
+from . import gist
+from .story import Story
+
+
+class StepFact(NamedTuple):
+    """One labelled value. It can be long and come from the trace, so the viewer must cut and escape it."""
+
+    label: str
+    value: str
+    is_minor: bool = False  # a viewer with little room may put it after the step's content
+
+
+def step_facts(story: Story, step: Step, *, with_cost: bool = True) -> list[StepFact]:
+    """Return the facts that are known about a step, apart from its kind, name and timing.
+
+    Each viewer shows those three in its own heading.
+    """
+    model_step = None if step.kind == Kind.MODEL else story.place(step.step).model_step
+    main = {
+        "Target": gist.target(step),
+        "Asked by": f"{story.step(model_step).name}, step {model_step:,}" if model_step else None,
+        "Answered by": step.response_model if step.response_model != step.name else None,
+        "Tokens": gist.tokens(step),
+        "Cost": gist.cost(step) if with_cost else None,
+        "Retries": str(step.retries) if step.retries else None,
+        "Inside": f"step {step.parent:,}" if step.parent else None,
+        "Called at": step.call_site,
+    }
+    minor = {
+        "Call id": step.call_id,
+        "Provider": step.provider,
+        "Finish": step.finish_reason,
+        "Context": None if step.context_fill is None else f"{step.context_fill:.0%} full",
+        "Outcome": step.outcome,
+    }
+    return [
+        StepFact(label, str(value), is_minor=label in minor)
+        for label, value in (main | minor).items()
+        if value
+    ]
