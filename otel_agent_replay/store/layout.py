@@ -16,6 +16,10 @@ Cluster = tuple[str, str]
 EMPTY_SEGMENT = "empty"
 """Has no rows. It is there because DuckDB refuses a glob that matches nothing."""
 
+TOKENS_FLAG, WEBHOOKS_FLAG = "tokens.required", "webhooks.active"
+DURABLE_FLAGS = (TOKENS_FLAG, WEBHOOKS_FLAG)
+"""The flags that must survive a lost catalog. A shared store's bucket has an empty object for each."""
+
 _SUFFIX = ".parquet"
 _placed: dict[str, Cluster | None] = {}
 
@@ -58,7 +62,7 @@ class Layout:
         self.inbox = os.path.join(self.root, "inbox")
         # Trino and Hive can only make a table of a whole folder.
         self.manifest = os.path.join(self.root, "manifest" if self.cluster else "", "manifest.jsonl")
-        self.webhooks_marker = os.path.join(home, "webhooks.active")
+        self.webhooks_marker = os.path.join(home, WEBHOOKS_FLAG)
         self.views = os.path.join(home, "traces.duckdb")
         self.views_stamp = os.path.join(home, "traces.stamp")
 

@@ -13,7 +13,7 @@ from ..wire.files import make_private_folder
 from ..wire.store_key import COPYING, key_of, unfinished_copy
 from .catalog import shared_flags
 from .catalog.catalog import ONLY_MACHINE, Catalog, CatalogEntry
-from .catalog.database import Database
+from .catalog.connection import open_database
 from .errors import Conflict, DamagedSegment
 from .layout import Layout, is_placed
 
@@ -57,7 +57,7 @@ class Store:
             self._open_embedded(home, create, recovering)
 
     def _open_shared(self, home: str, recovering: bool) -> None:
-        self.database = Database(self.layout, writable=True, recovering=recovering)
+        self.database = open_database(self.layout, writable=True, recovering=recovering)
         if not is_placed(home) and shared_flags.in_catalog(self.database, COPYING):
             self.database.close()
             raise unfinished_copy(self.layout.root)
@@ -82,7 +82,7 @@ class Store:
                 f"The store, {home}, is read-only. "
                 "Check its permissions, or set AGENT_REPLAY_HOME to another folder."
             )
-        self.database = Database(self.layout, writable=self.writable, recovering=recovering)
+        self.database = open_database(self.layout, writable=self.writable, recovering=recovering)
         self.catalog = Catalog(self.database)
 
     def __enter__(self) -> Self:

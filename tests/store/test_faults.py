@@ -22,7 +22,7 @@ from otel_agent_replay.store.writes import writer
 KILLED = """
 import os, signal, sys
 from otel_agent_replay.cli import main
-from otel_agent_replay.store.catalog.database import Database
+from otel_agent_replay.store.catalog.sqlite import SqliteDatabase
 
 left = int(sys.argv[1])
 
@@ -36,12 +36,12 @@ def watch(event, details):
     if event in ("os.rename", "os.remove") and os.path.exists(details[0]):
         tick()
 
-def change(self, statement, *parameters, real=Database.change):
+def change(self, statement, *parameters, real=SqliteDatabase.change):
     if statement == "COMMIT":
         tick()
     return real(self, statement, *parameters)
 
-Database.change = change
+SqliteDatabase.change = change
 sys.addaudithook(watch)
 sys.exit(main(sys.argv[2:]))
 """

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ...config import limits
 from ..alerts.deliveries import now_ms
+from ..catalog.connection import open_database
 from ..catalog.database import Database
 from ..layout import Layout
 
@@ -59,4 +60,4 @@ class SharedSignIns(SignIns):
             database.change("DELETE FROM sign_ins WHERE cookie_hash = ?", cookie_hash)
 
     def _opened(self) -> closing[Database]:
-        return closing(Database(self._layout, writable=True))
+        return closing(open_database(self._layout, writable=True))

@@ -3,17 +3,26 @@
 import os
 from typing import NamedTuple
 
+from ...model.terms import OpenTerm
 from ..catalog import shared_flags
 from ..catalog.database import Database
-from ..layout import Layout
+from ..layout import TOKENS_FLAG, Layout
 from ..store import Store
+
+
+class TokenRole(OpenTerm):
+    """What a token may do."""
+
+    INGEST = "ingest"  # send spans
+    READ = "read"  # use the API, the dashboard and /metrics
+    ADMIN = "admin"  # everything
 
 
 class Token(NamedTuple):
     """A row of `tokens`. A revoked one stays, so that a name always means one token."""
 
     name: str
-    role: str
+    role: TokenRole
     hash: str
     created_ns: int
     revoked_ns: int | None = None
@@ -25,7 +34,7 @@ class Tokens:
 
     def all(self) -> list[Token]:
         found = self._db.rows(f"SELECT {', '.join(Token._fields)} FROM tokens ORDER BY created_ns, name")
-        return [Token(*row) for row in found]
+        return [Token(name, TokenRole(role), *rest) for name, role, *rest in found]
 
     def add(self, token: Token) -> bool:
         """False if the name is taken."""
@@ -42,13 +51,13 @@ class Tokens:
 def mark(store: Store) -> None:
     """The mark outlives a lost catalog. It differs each time, which tells a collector to read the tokens."""
     with store.locked("tokens"):
-        shared_flags.put(store.layout, store.database, shared_flags.TOKENS, os.urandom(8).hex().encode())
+        shared_flags.put(store.layout, store.database, TOKENS_FLAG, os.urandom(8).hex().encode())
 
 
 def current_mark(layout: Layout) -> bytes | None:
     """None only if it is known that there is none. Raises if a shared catalog cannot be asked."""
     try:
-        return shared_flags.content(layout, shared_flags.TOKENS)
+        return shared_flags.content(layout, TOKENS_FLAG)
     except NotADirectoryError:
         return None
     except OSError:

@@ -14,7 +14,7 @@ from ...wire import annotations
 from ...wire import attributes as names
 from ..segments import derive
 from ..store import Store, StoredTrace
-from .deliveries import FAILED_RUN, FINISHED_VERIFY, AlertEvent, Deliveries, now_ms
+from .deliveries import AlertEvent, AlertType, Deliveries, now_ms
 from .webhooks import Webhooks
 
 _VERDICTS = ("passed", "failed", "cleared", "diverged")
@@ -47,7 +47,9 @@ class AlertEvents:
             if is_attempt and run.ending in _VERDICTS and re.fullmatch("[0-9a-f]{32}", str(run.origin)):
                 self._attempts.append((run.trace_id, run.origin, run.ending, facts))
         elif facts.failure and not _breaks_an_expectation(run) and not self._was_history(trace_ids):
-            self._failed.append((trace_ids, AlertEvent(FAILED_RUN, run.trace_id, facts.failure, facts.data)))
+            self._failed.append(
+                (trace_ids, AlertEvent(AlertType.RUN_FAILED, run.trace_id, facts.failure, facts.data))
+            )
 
     def prepare(self) -> None:
         """Reads what the attempts were made of, which is too slow for a transaction."""
@@ -72,7 +74,7 @@ class AlertEvents:
         failure = next(iter(self._queue.announced(origin)), facts.failure)
         data = facts.data | {"trace_id": origin, "verdict": verdict, "attempt": replay_id(attempt)}
         data["page"] = data["id"] if origin in self._facts else data["attempt"]
-        return AlertEvent(FINISHED_VERIFY, origin, failure if verdict == "passed" else None, data)
+        return AlertEvent(AlertType.VERIFY_FINISHED, origin, failure if verdict == "passed" else None, data)
 
     def _was_history(self, trace_ids: list[str]) -> bool:
         """Whether it had failed already and made no event: it was imported, or came before any webhook."""

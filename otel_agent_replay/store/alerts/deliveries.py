@@ -7,11 +7,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ...config import limits
+from ...model.terms import OpenTerm
 from ..catalog import encrypted_cells
 from ..store import Store
-
-FAILED_RUN, FINISHED_VERIFY = "run.failed", "verify.finished"
-PENDING, SENT, GIVEN_UP = "pending", "sent", "failed"
 
 _DAY_MS = 86_400_000
 # Events of one failure go in order, or a late trigger would reopen an incident that a fix has resolved.
@@ -21,8 +19,26 @@ _DUE = """
         AND place < own.place AND state = 'pending')"""
 
 
+class AlertType(OpenTerm):
+    """What an alert reports."""
+
+    RUN_FAILED = "run.failed"
+    VERIFY_FINISHED = "verify.finished"
+
+
+FAILED_RUN, FINISHED_VERIFY = AlertType.RUN_FAILED, AlertType.VERIFY_FINISHED
+
+
+class DeliveryState(OpenTerm):
+    """How far a delivery has got."""
+
+    PENDING = "pending"
+    SENT = "sent"
+    GIVEN_UP = "failed"
+
+
 class AlertEvent(NamedTuple):
-    type: str
+    type: AlertType
     trace_id: str  # of the run that it is about
     failure: str | None  # the one that it reports, or shows to be fixed
     data: dict[str, Any]
@@ -33,7 +49,7 @@ class Delivery(NamedTuple):
     event: AlertEvent
     runs: int  # how many it stands for
     created_ms: int
-    state: str = PENDING
+    state: DeliveryState = DeliveryState.PENDING
     attempts: int = 0
     due_ms: int = 0
     problem: str | None = None
@@ -72,7 +88,7 @@ class Deliveries:
         query = """
             SELECT 1 FROM deliveries JOIN webhooks ON webhooks.id = webhook WHERE state = ? AND due_ms <= ?
             AND paused_until_ms <= ? AND (attempts > 0 OR due_ms <= paused_until_ms) LIMIT 1"""
-        return bool(self._db.rows(query, PENDING, until, until))
+        return bool(self._db.rows(query, DeliveryState.PENDING, until, until))
 
     def lease(self, webhook: str, now: int) -> Delivery | None:
         """Take the next one that is due. Unless it is settled in time, it falls due again."""
@@ -100,19 +116,32 @@ class Deliveries:
         pause_ms: int,
     ) -> None:
         """For `pause_ms`, the webhook gets nothing at all."""
-        state = SENT if problem is None else GIVEN_UP if retry_at is None else PENDING
+        state = (
+            DeliveryState.SENT
+            if problem is None
+            else DeliveryState.GIVEN_UP
+            if retry_at is None
+            else DeliveryState.PENDING
+        )
         with self._db.transaction():
             self._db.change(
                 "UPDATE deliveries SET state = ?, due_ms = ?, problem = ? WHERE id = ? AND attempts = ?",
                 *(state, retry_at or now, problem, leased.id, leased.attempts),
             )
-            if state == SENT:  # its row stays for a while, only to hold a storm back
-                self._db.change("UPDATE deliveries SET data = '' WHERE id = ? AND state = ?", leased.id, SENT)
+            if state == DeliveryState.SENT:  # its row stays for a while, only to hold a storm back
+                self._db.change(
+                    "UPDATE deliveries SET data = '' WHERE id = ? AND state = ?",
+                    leased.id,
+                    DeliveryState.SENT,
+                )
                 self._db.change("UPDATE webhooks SET delivered = delivered + 1 WHERE id = ?", webhook)
             elif pause_ms:
                 pause = "UPDATE webhooks SET paused_until_ms = ? WHERE id = ? AND paused_until_ms < ?"
                 self._db.change(pause, now + pause_ms, webhook, now + pause_ms)
-            kept = {SENT: limits.ALERT_STORM_SECONDS * 1000, GIVEN_UP: limits.ALERT_FAILED_DAYS * _DAY_MS}
+            kept = {
+                DeliveryState.SENT: limits.ALERT_STORM_SECONDS * 1000,
+                DeliveryState.GIVEN_UP: limits.ALERT_FAILED_DAYS * _DAY_MS,
+            }
             self._db.change_each(
                 "DELETE FROM deliveries WHERE webhook = ? AND state = ? AND due_ms < ?",
                 [(webhook, over, now - span) for over, span in kept.items()],
@@ -131,7 +160,9 @@ class Deliveries:
 
     def unsent(self, webhook: str) -> list[Delivery]:
         """Those that are pending or were given up, oldest first."""
-        return self._read("FROM deliveries WHERE webhook = ? AND state <> ? ORDER BY place", webhook, SENT)
+        return self._read(
+            "FROM deliveries WHERE webhook = ? AND state <> ? ORDER BY place", webhook, DeliveryState.SENT
+        )
 
     def _queue(self, webhook: str, event: AlertEvent, now: int) -> None:
         opens = now
@@ -139,12 +170,12 @@ class Deliveries:
         for key, kind, attempts, opened in self._db.rows(
             f"{latest} ORDER BY place DESC LIMIT 1", webhook, event.failure
         ):
-            if kind != FAILED_RUN:  # the failure is back after a fix, which is news
+            if kind != AlertType.RUN_FAILED:  # the failure is back after a fix, which is news
                 continue
             if attempts:  # a body that may have arrived never changes
-                if event.type == FAILED_RUN:
+                if event.type == AlertType.RUN_FAILED:
                     opens = max(now, opened + limits.ALERT_STORM_SECONDS * 1000)
-            elif event.type == FAILED_RUN:
+            elif event.type == AlertType.RUN_FAILED:
                 self._db.change("UPDATE deliveries SET runs = runs + 1 WHERE id = ?", key)
                 return
             else:  # the count of a storm must not hold up the news of its fix
@@ -155,20 +186,21 @@ class Deliveries:
         self._db.change(
             "INSERT INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, 0, ?, NULL)",
             *(new_id(), webhook, place, event.type, event.trace_id, event.failure),
-            *(encrypted_cells.sealed(self._home, json.dumps(event.data)), now, opens, PENDING, opens),
+            *(
+                encrypted_cells.sealed(self._home, json.dumps(event.data)),
+                now,
+                opens,
+                DeliveryState.PENDING,
+                opens,
+            ),
         )
 
-    def _read(self, source: str, *parameters: object) -> list[Delivery]:
+    def _read(self, from_clause: str, *parameters: object) -> list[Delivery]:
         columns = "id, type, trace_id, failure, data, runs, created_ms, state, attempts, due_ms, problem"
-        return [
-            Delivery(
-                key,
-                AlertEvent(
-                    kind, trace_id, failure, json.loads(encrypted_cells.opened(self._home, data) or "{}")
-                ),
-                *rest,
-            )
-            for key, kind, trace_id, failure, data, *rest in self._db.rows(
-                f"SELECT {columns} {source}", *parameters
-            )
-        ]
+        deliveries = []
+        for row in self._db.rows(f"SELECT {columns} {from_clause}", *parameters):
+            delivery_id, alert_type, trace_id, failure, cell, runs, created_ms, state, *progress = row
+            data = json.loads(encrypted_cells.opened(self._home, cell) or "{}")
+            event = AlertEvent(AlertType(alert_type), trace_id, failure, data)
+            deliveries.append(Delivery(delivery_id, event, runs, created_ms, DeliveryState(state), *progress))
+        return deliveries

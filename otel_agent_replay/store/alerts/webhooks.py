@@ -7,15 +7,24 @@ was made anew without them. It holds the address of the collector that last serv
 from dataclasses import dataclass, field
 
 from ...errors import warn
+from ...model.terms import OpenTerm
 from ..catalog import encrypted_cells, shared_flags
-from ..layout import Layout
+from ..layout import WEBHOOKS_FLAG, Layout
 from ..store import Store
+
+
+class WebhookFormat(OpenTerm):
+    """The shape of the request body that a webhook's receiver expects."""
+
+    JSON = "json"
+    SLACK = "slack"
+    PAGERDUTY = "pagerduty"
 
 
 @dataclass(frozen=True, slots=True)
 class Webhook:
     id: str
-    format: str
+    format: WebhookFormat
     url: str = field(repr=False)
     secret: str = field(repr=False)  # for signing, or PagerDuty's routing key
     created_ms: int
@@ -34,7 +43,11 @@ class Webhooks:
         home = self._layout.home
         return [
             Webhook(
-                key, format, encrypted_cells.opened(home, url), encrypted_cells.opened(home, secret), *rest
+                key,
+                WebhookFormat(format),
+                encrypted_cells.opened(home, url),
+                encrypted_cells.opened(home, secret),
+                *rest,
             )
             for key, format, url, secret, *rest in self._db.rows(query)
         ]
@@ -53,7 +66,7 @@ class Webhooks:
             self._db.change("DELETE FROM deliveries WHERE webhook = ?", webhook_id)
             self._db.change("DELETE FROM webhooks WHERE id = ?", webhook_id)
             if not self.ids():
-                shared_flags.remove(self._layout, self._db, shared_flags.WEBHOOKS)
+                shared_flags.remove(self._layout, self._db, WEBHOOKS_FLAG)
 
     def warn_if_lost(self) -> None:
         """Also puts a missing marker back."""
@@ -73,14 +86,14 @@ class Webhooks:
 
     def _mark(self) -> None:
         if collector_address(self._layout) is None:
-            shared_flags.put(self._layout, self._db, shared_flags.WEBHOOKS, b"")
+            shared_flags.put(self._layout, self._db, WEBHOOKS_FLAG, b"")
 
 
 def collector_address(layout: Layout) -> str | None:
     """None where there is no webhook, and empty if no collector has served the store since there is one."""
-    noted = shared_flags.content(layout, shared_flags.WEBHOOKS)
+    noted = shared_flags.content(layout, WEBHOOKS_FLAG)
     return None if noted is None else noted.decode(errors="replace")
 
 
 def note_collector(layout: Layout, address: str) -> None:
-    shared_flags.change(layout, shared_flags.WEBHOOKS, address.encode())
+    shared_flags.change(layout, WEBHOOKS_FLAG, address.encode())

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
+from ...config import limits
 from ...model.run import Run, Step
 from ...model.span import Span
 from ..segments import rows as stored_rows
@@ -12,8 +13,7 @@ from ..segments.trace_version import TraceVersion
 from ..store import Store, StoredTrace
 from . import digests, marks, steps
 from .log import AuditLog
-from .rows import STORED, AuditRow, retention_of
-from .unfinished_steps import overdue_ns
+from .rows import AuditEvent, AuditRow, retention_of
 
 _Rows = list[stored_rows.Row]
 
@@ -28,6 +28,10 @@ class _State(NamedTuple):
 
 
 _NEW = _State()
+
+
+def overdue_ns() -> int:
+    return time.time_ns() - limits.AUDIT_WAIT_MINUTES * 60 * 10**9
 
 
 class Auditor:
@@ -71,9 +75,9 @@ class Auditor:
             said += f", part of {version.run}" if version.run else ""
             said += f", was {was}" if was else ""
             self._rows.append(
-                shared._replace(event=STORED, run_hash=run_hash, detail=said)
+                shared._replace(event=AuditEvent.STORED, run_hash=run_hash, detail=said)
                 if shared
-                else AuditRow(STORED, trace_id=trace_id, run_hash=run_hash, detail=said)
+                else AuditRow(AuditEvent.STORED, trace_id=trace_id, run_hash=run_hash, detail=said)
             )
         self._states[trace_id] = state
 
@@ -102,7 +106,7 @@ class Auditor:
             if old is None:
                 self._rows.append(row)
             elif old.facts != mark.facts:
-                self._rows.append(row._replace(event="correction", detail=row.event))
+                self._rows.append(row._replace(event=AuditEvent.CORRECTION, detail=row.event))
             kept.append(mark)
         return marks.packed(kept), waits
 

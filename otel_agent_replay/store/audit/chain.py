@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...errors import AgentReplayError
 from . import keys, rows
-from .rows import AuditRow, ChainLink
+from .rows import AuditEvent, AuditRow, ChainLink
 
 _LISTED = 20
 _TABS = len(AuditRow._fields)
@@ -88,7 +88,7 @@ class Chain:
             if link.line.count("\t") != _TABS:
                 report.add(f"Row {link.number:,} cannot be read.")
                 continue
-            if link.line.startswith((rows.KEY_CHANGED, rows.EXPIRED)):
+            if link.line.startswith((AuditEvent.KEY_CHANGED, AuditEvent.LOG_EXPIRED)):
                 self._heed(link.row())
             yield link
 
@@ -132,9 +132,9 @@ class Chain:
         self._signed, self._successor = link.number, ""
 
     def _heed(self, row: AuditRow) -> None:
-        if row.event == rows.KEY_CHANGED and self._signed == self._report.last_row:
+        if row.event == AuditEvent.KEY_CHANGED and self._signed == self._report.last_row:
             self._successor = row.detail
-        self._has_expired |= row.event == rows.EXPIRED and row.detail == self._start
+        self._has_expired |= row.event == AuditEvent.LOG_EXPIRED and row.detail == self._start
 
 
 def expiry_text(number: int, last_hash: str) -> str:

@@ -10,7 +10,7 @@ from ..store import Store
 from . import rows
 from .chain import Chain, ChainReport, expiry_text
 from .log import AuditLog
-from .rows import AuditRow, ChainLink
+from .rows import AuditEvent, AuditRow, ChainLink
 from .user_actions import actor
 
 _ROWS_AT_ONCE = 20_000
@@ -66,14 +66,20 @@ def _drop(store: Store, key: str, end: ChainLink, window: str) -> bool:
         if log.head().public_key != key or not _held(store).isdisjoint(row.trace_id for row in told):
             return False
         # A run that is still stored keeps the hash that it is checked against.
-        last = {row.trace_id: row for row in told if row.event in (rows.STORED, rows.FOUND, rows.KEPT)}
+        last = {
+            row.trace_id: row
+            for row in told
+            if row.event in (AuditEvent.STORED, AuditEvent.FOUND, AuditEvent.KEPT)
+        }
         kept = [
-            AuditRow(rows.KEPT, trace_id=row.trace_id, run_hash=row.run_hash)
+            AuditRow(AuditEvent.KEPT, trace_id=row.trace_id, run_hash=row.run_hash)
             for row in last.values()
             if _current_hash(store, row.trace_id) == row.run_hash
         ]
         owner, said = rows.cell(config.audit_owner()) or actor(), expiry_text(end.number, end.hash)
-        log.append([*kept, AuditRow(rows.EXPIRED, actor=owner, retention_policy=window, detail=said)])
+        log.append(
+            [*kept, AuditRow(AuditEvent.LOG_EXPIRED, actor=owner, retention_policy=window, detail=said)]
+        )
         database.change("DELETE FROM audit_batches WHERE last_row <= ?", end.number)
     return True
 

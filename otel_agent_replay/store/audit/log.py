@@ -16,7 +16,7 @@ from ..errors import TooNew, Unavailable
 from ..store import Store
 from . import rows
 from .keys import Signer, is_signed
-from .rows import AuditRow, ChainLink
+from .rows import AuditEvent, AuditRow, ChainLink
 
 _BATCH_ROWS = 1000
 _BATCH_BYTES = 16 * MIB  # more than a batch of the longest rows
@@ -90,16 +90,18 @@ class AuditLog:
         # A process that has neither setting, such as an operator's shell, changes nothing.
         if (owner or config.audit_retention_days()) and head.policy != (policy := _policy(owner, window)):
             self._db.change("UPDATE audit_head SET policy = ?", policy)
-            added = [AuditRow("log_policy", actor=owner, retention_policy=window), *added]
+            added = [AuditRow(AuditEvent.LOG_POLICY, actor=owner, retention_policy=window), *added]
         self._write(head, self.signer(head), added)
 
     def change_key(self, key: encryption.Key, actor: str) -> str:
         """The old key names the new one, which then signs for the whole chain. Gives its public key."""
         secret, new = self.hashing_key(), Signer(key)
         with self._db.transaction():
-            self.append([AuditRow(rows.KEY_CHANGED, actor=actor, detail=new.public_key)])
+            self.append([AuditRow(AuditEvent.KEY_CHANGED, actor=actor, detail=new.public_key)])
             self._set_keys(new, "", secret)
-            self._write(self.head(), new, [AuditRow("key_in_use", actor=actor, detail=new.public_key)])
+            self._write(
+                self.head(), new, [AuditRow(AuditEvent.KEY_IN_USE, actor=actor, detail=new.public_key)]
+            )
         self._db.empty_log()
         return new.public_key
 
@@ -149,7 +151,10 @@ class AuditLog:
 
     def _first_rows(self) -> list[AuditRow]:
         older = self._db.rows("SELECT trace_id FROM traces ORDER BY trace_id")
-        return [AuditRow("log_begun"), *(AuditRow(rows.FOUND, trace_id=key) for (key,) in older)]
+        return [
+            AuditRow(AuditEvent.LOG_BEGUN),
+            *(AuditRow(AuditEvent.FOUND, trace_id=key) for (key,) in older),
+        ]
 
     def _set_keys(self, signer: Signer, kept: str, secret: bytes) -> None:
         sealed = encryption.Cipher(signer.key, _HASHING).seal(secret).hex()

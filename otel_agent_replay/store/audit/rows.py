@@ -7,19 +7,50 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ... import config
+from ...model.terms import Term
 
 VERSION = 1
 START = "0" * 64
 """What comes before the first row."""
 
-STORED, FOUND, KEPT, DELETED, LOST = "stored", "found", "kept", "deletion", "lost"
-KEY_CHANGED, EXPIRED = "key_changed", "log_expired"
 
 _CELL_CHARACTERS = 200
 
 
+class AuditEvent(Term):
+    """What a row records. The events of a replay's steps also have the prefix `replay_`."""
+
+    # The steps of a run.
+    MODEL_CALL = "model_call"
+    TOOL_CALL = "tool_call"
+    APPROVAL = "approval"
+    CORRECTION = "correction"  # a late span changed a step that was already logged
+    VERIFICATION = "verification"
+    # The life of a trace in the store.
+    STORED = "stored"
+    FOUND = "found"  # it was in the store before the log began
+    KEPT = "kept"  # its earlier rows expired while it was still stored
+    DELETED = "deletion"
+    LOST = "lost"  # its file is gone, and a rebuild gave it up
+    # What users do.
+    READ = "read"
+    EXPORT = "export"
+    HOLD = "hold"
+    HOLD_RELEASED = "hold_released"
+    TOKEN_CREATED = "token_created"
+    TOKEN_REVOKED = "token_revoked"
+    # The log itself.
+    LOG_BEGUN = "log_begun"
+    LOG_POLICY = "log_policy"
+    LOG_EXPIRED = "log_expired"
+    LOG_EXPORTED = "log_exported"
+    LOG_VERIFIED = "log_verified"
+    KEY_CHANGED = "key_changed"
+    KEY_IN_USE = "key_in_use"
+
+
 class AuditRow(NamedTuple):
-    event: str
+    event: str  # an `AuditEvent` when written, but a row that is read back may hold any text
     timestamp: str = ""  # when it happened, if that was before it was logged
     trace_id: str = ""
     span_id: str = ""

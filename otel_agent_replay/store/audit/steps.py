@@ -11,7 +11,7 @@ from ...model.span import Span
 from ...wire import annotations
 from ...wire.strict_json import json_text
 from .digests import keyed
-from .rows import AuditRow, cell, time_text
+from .rows import AuditEvent, AuditRow, cell, time_text
 
 _EVENTS = {"model": "model_call", "tool": "tool_call", "approval": "approval"}
 _NAME = re.compile(r"[\w.:/@-]{1,128}")
@@ -81,7 +81,7 @@ def verification(run: Run, shared: AuditRow, spans: list[Span]) -> AuditRow | No
         for said in annotations.contents(spans, annotations.ATTEMPT)[:1] if run.origin else ():
             if said.get("verdict") in _VERDICTS:
                 return shared._replace(
-                    event="verification",
+                    event=AuditEvent.VERIFICATION,
                     timestamp=time_text(run.started_at),
                     trace_id=shared.origin,
                     origin="",

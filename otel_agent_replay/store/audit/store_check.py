@@ -9,16 +9,20 @@ from contextlib import closing
 
 from ...errors import AgentReplayError
 from ...model.run import replay_id
-from ..catalog.catalog import LIVE
+from ..catalog.catalog import SegmentState
 from ..errors import DamagedSegment, Unavailable
 from ..store import Store
 from . import digests, rows
 from .chain import AuditCheckpoint, Chain, ChainReport
 from .log import AuditHead, AuditLog, NoKey, configured_signer
+from .rows import AuditEvent
 
 _ROUNDS = 50
 _PAGE = 5000
-_OF_TRACES = tuple(f"{event}\t" for event in (rows.STORED, rows.FOUND, rows.KEPT, rows.DELETED, rows.LOST))
+_OF_TRACES = tuple(
+    f"{event}\t"
+    for event in (AuditEvent.STORED, AuditEvent.FOUND, AuditEvent.KEPT, AuditEvent.DELETED, AuditEvent.LOST)
+)
 _SCRATCH = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE seen (segment, trace, part, digest, PRIMARY KEY (segment, trace, part)) WITHOUT ROWID;
@@ -82,7 +86,7 @@ class _Check:
         """The head at a moment of which every segment has been read. Segments never change."""
         database, catalog = self._store.database, self._store.catalog
         for _ in range(_ROUNDS):
-            self._read(list(catalog.segments(LIVE)))
+            self._read(list(catalog.segments(SegmentState.LIVE)))
             self._scratch.execute("DELETE FROM placed")
             with database.snapshot():
                 head, until, (self._live, superseded) = (
@@ -115,15 +119,15 @@ class _Check:
                     self._scratch.executemany(insert, ((segment, key, table, each) for key, each in found))
                 self._damage[segment] = None
             except DamagedSegment as error:
-                if segment in self._store.catalog.segments(LIVE):
+                if segment in self._store.catalog.segments(SegmentState.LIVE):
                     self._damage[segment] = str(error)
         return not self._key or self._damage.keys() >= set(segments)
 
     def _heed(self, number: int, row: rows.AuditRow) -> None:
         run = self._scratch.execute
-        if row.event in (rows.DELETED, rows.LOST):
+        if row.event in (AuditEvent.DELETED, AuditEvent.LOST):
             run("DELETE FROM logged WHERE trace = ?", [row.trace_id])
-            if row.event == rows.LOST and len(self._report.notes) < 10:
+            if row.event == AuditEvent.LOST and len(self._report.notes) < 10:
                 self._report.notes.append(
                     f"{replay_id(row.trace_id)} lost its file, and was given up in row {number:,}."
                 )
@@ -132,7 +136,7 @@ class _Check:
             "",
             0,
         )
-        was = row.run_hash if row.event == rows.KEPT else row.detail.partition("was ")[2]
+        was = row.run_hash if row.event == AuditEvent.KEPT else row.detail.partition("was ")[2]
         if old and old.partition(".")[0] != was.partition(".")[0]:
             broken = broken or number
         run("INSERT OR REPLACE INTO logged VALUES (?, ?, ?)", [row.trace_id, row.run_hash, broken])

@@ -1,14 +1,9 @@
 """Steps of a running run get their row when they end. This sees to those that never do."""
 
-import time
 from collections.abc import Iterable
 
-from ...config import limits
 from ..store import Store
-
-
-def overdue_ns() -> int:
-    return time.time_ns() - limits.AUDIT_WAIT_MINUTES * 60 * 10**9
+from .auditor import overdue_ns
 
 
 def settle(store: Store, at_once: Iterable[str] = ()) -> None:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from ... import config
 from ..store import Store
 from .log import AuditLog
-from .rows import DELETED, LOST, AuditRow, cell
+from .rows import AuditEvent, AuditRow, cell
 
 _actor: ContextVar[str | None] = ContextVar("actor", default=None)
 
@@ -32,12 +32,12 @@ def actor() -> str:
     return f"uid {os.getuid()}"
 
 
-def action(event: str, trace_id: str = "", detail: str = "", error_code: str = "") -> AuditRow:
+def action(event: AuditEvent, trace_id: str = "", detail: str = "", error_code: str = "") -> AuditRow:
     return AuditRow(event, trace_id=trace_id, actor=actor(), detail=cell(detail), error_code=error_code)
 
 
 @contextmanager
-def logged(store: Store, event: str, trace_id: str = "", detail: str = "") -> Iterator[None]:
+def logged(store: Store, event: AuditEvent, trace_id: str = "", detail: str = "") -> Iterator[None]:
     """The block's changes to the catalog commit with their row, or not at all."""
     with store.database.transaction():
         AuditLog(store).append([action(event, trace_id, detail)])
@@ -45,16 +45,18 @@ def logged(store: Store, event: str, trace_id: str = "", detail: str = "") -> It
 
 
 def erase(store: Store, trace_ids: Collection[str], cause: str) -> None:
-    store.catalog.bury(trace_ids, alongside=lambda stored: _note_gone(store, stored, DELETED, cause))
+    store.catalog.bury(
+        trace_ids, alongside=lambda stored: _note_gone(store, stored, AuditEvent.DELETED, cause)
+    )
 
 
 def give_up(store: Store, segment: str) -> int:
     return store.catalog.give_up(
-        segment, lambda stored: _note_gone(store, stored, LOST, f"segment {segment}")
+        segment, lambda stored: _note_gone(store, stored, AuditEvent.LOST, f"segment {segment}")
     )
 
 
-def _note_gone(store: Store, trace_ids: Collection[str], event: str, cause: str) -> None:
+def _note_gone(store: Store, trace_ids: Collection[str], event: AuditEvent, cause: str) -> None:
     if trace_ids:
         AuditLog(store).append([action(event, key, cause) for key in sorted(trace_ids)])
         store.database.change_each(

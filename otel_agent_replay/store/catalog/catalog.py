@@ -7,12 +7,11 @@ longer where the trace lies.
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ...model.terms import Term
 from ..errors import Conflict
 from .database import Database
 from .holds import Holds
 from .tombstones import Tombstones
-
-WRITING, LIVE, RETIRED = "writing", "live", "retired"
 
 ONLY_MACHINE = 1
 """The number of an embedded store's machine. Those of a shared store have random ones."""
@@ -22,6 +21,17 @@ _ID_CHARACTERS = 256
 
 Witness = Callable[[list[str]], None]
 """Hears which stored traces are going, within the transaction that takes them out."""
+
+
+class SegmentState(Term):
+    """The stages of a segment's life, in order."""
+
+    WRITING = "writing"  # registered, but not committed
+    LIVE = "live"
+    RETIRED = "retired"  # no current trace is in it, and its files can be deleted
+
+
+WRITING, LIVE = SegmentState.WRITING, SegmentState.LIVE
 
 
 class CatalogEntry(NamedTuple):
@@ -134,7 +144,7 @@ class Catalog:
         own = self.spool_name("")
         return [e for e in self._entries("spool_file IS NOT NULL") if (e.spool_file or "").startswith(own)]
 
-    def segments(self, *states: str) -> dict[str, int]:
+    def segments(self, *states: SegmentState) -> dict[str, int]:
         """Segments in these states, oldest first, each with its size before compression."""
         rows = self._db.rows("SELECT name, state, bytes FROM segments ORDER BY name")
         return {name: size for name, state, size in rows if state in states}
@@ -143,13 +153,13 @@ class Catalog:
         rows = self._db.rows(
             "SELECT name, trace_id FROM segments LEFT JOIN superseded ON segment = name "
             "WHERE state = ? ORDER BY name, trace_id",
-            LIVE,
+            SegmentState.LIVE,
         )
         return CatalogSnapshot(list(dict.fromkeys(name for name, _ in rows)), [row for row in rows if row[1]])
 
     def announce(self, segment: str) -> None:
         """Note a segment before its files are written, so that they can be cleared after a crash."""
-        self._db.change("INSERT INTO segments VALUES (?, ?, 0)", segment, WRITING)
+        self._db.change("INSERT INTO segments VALUES (?, ?, 0)", segment, SegmentState.WRITING)
 
     def commit(
         self,
@@ -212,11 +222,11 @@ class Catalog:
     def abandon(self, segment: str) -> bool:
         """Retire a segment, unless it has been committed."""
         update = "UPDATE segments SET state = ? WHERE name = ? AND state = ?"
-        return bool(self._db.change(update, RETIRED, segment, WRITING))
+        return bool(self._db.change(update, SegmentState.RETIRED, segment, SegmentState.WRITING))
 
     def forget(self, segment: str) -> None:
         """Drop the record of a segment whose files are gone."""
-        self._db.change("DELETE FROM segments WHERE name = ? AND state <> ?", segment, LIVE)
+        self._db.change("DELETE FROM segments WHERE name = ? AND state <> ?", segment, SegmentState.LIVE)
 
     def _entries(self, condition: str, *parameters: object) -> list[CatalogEntry]:
         query = f"SELECT {', '.join(CatalogEntry._fields)} FROM traces WHERE {condition}"
@@ -224,7 +234,7 @@ class Catalog:
 
     def _go_live(self, segment: str, size: int) -> None:
         update = "UPDATE segments SET state = ?, bytes = ? WHERE name = ? AND state = ?"
-        if not self._db.change(update, LIVE, size, segment, WRITING):
+        if not self._db.change(update, SegmentState.LIVE, size, segment, SegmentState.WRITING):
             raise Conflict
 
     def _add_ties(self, ties: Iterable[Sequence[Any]]) -> None:
@@ -241,7 +251,7 @@ class Catalog:
     def _retire_unused(self, segments: Iterable[str]) -> None:
         for segment in set(segments):
             if not self._db.rows("SELECT 1 FROM traces WHERE segment = ? LIMIT 1", segment):
-                self._db.change("UPDATE segments SET state = ? WHERE name = ?", RETIRED, segment)
+                self._db.change("UPDATE segments SET state = ? WHERE name = ?", SegmentState.RETIRED, segment)
                 self._db.change("DELETE FROM superseded WHERE segment = ?", segment)
 
 

@@ -1,18 +1,11 @@
-"""The SQLite file behind the catalog: opening, migrations, transactions and locks."""
+"""The catalog's schema, and the interface that its SQLite and Postgres databases share."""
 
-import os
-import sqlite3
-import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
-from ...errors import AgentReplayError
-from ...wire import files
-from ..errors import CatalogLost, TooNew, Unavailable
-from ..layout import Layout
-
-# Append only: a store records how many of these it has had.
+# Only ever append to this list: a store records how many of these migrations it has applied.
 MIGRATIONS = [
     [
         "CREATE TABLE migrations (version INTEGER PRIMARY KEY)",
@@ -80,161 +73,62 @@ MIGRATIONS = [
 ]
 
 BUSY_SECONDS = 60
-_KEYS_AT_ONCE = 500
-_LOG_ATTEMPTS = 5
+"""How long a writer waits for another writer's transaction to end."""
+
+_KEYS_PER_QUERY = 500
 
 
-class Database:
-    """Unless it is `writable`, nothing is created, and a catalog that does not exist is empty.
+class Database(ABC):
+    """A connection to the catalog's database. `connection.open_database` makes one.
 
-    For a shared store, this gives a `cluster.postgres.Postgres`.
+    Statements are written in SQLite's dialect, with `?` for each parameter.
     """
 
-    may_write = True
+    name: str  # what error messages call it
+    may_write = True  # False for a Postgres role or server that can only read
 
-    def __new__(cls, layout: Layout, **_: bool) -> "Database":
-        if not layout.cluster:
-            return super().__new__(cls)
-        try:
-            from .postgres import Postgres
-        except ImportError as error:  # also if it finds no libpq
-            raise AgentReplayError(
-                f"A catalog in Postgres needs {error.name or 'psycopg'}. "
-                "Run: pip install 'otel-agent-replay[cluster]'"
-            ) from None
-        return super().__new__(Postgres)
+    @abstractmethod
+    def close(self) -> None: ...
 
-    def __init__(self, layout: Layout, *, writable: bool, recovering: bool = False) -> None:
-        self._layout = layout
-        self.name = self._path = layout.catalog
-        # Segments are looked for first, because a new store gets its catalog before its first one.
-        expected = not recovering and bool(layout.segments_on_disk())
-        self._connect(":memory:")
-        try:
-            if os.path.exists(self._path):
-                self._reconnect(writable)
-            version = self._version()
-            if expected and not version:
-                raise CatalogLost(self._path, "missing")
-            if version < len(MIGRATIONS):
-                self._set_up(layout, writable)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._connection.close()
-
+    @abstractmethod
     def rows(self, statement: str, *parameters: object) -> list[Any]:
-        with self._explained():
-            return self._connection.execute(statement, parameters).fetchall()
+        """Run a query and return all its rows."""
 
     def rows_for(self, statement: str, keys: Collection[object], *parameters: object) -> list[Any]:
-        """For a query whose `{}` takes a list of keys, before its other parameters."""
-        listed, found = list(keys), []
-        for at in range(0, len(listed), _KEYS_AT_ONCE):
-            some = listed[at : at + _KEYS_AT_ONCE]
-            found += self.rows(statement.format(", ".join("?" * len(some))), *some, *parameters)
-        return found
+        """Run a query for any number of keys, in batches, and return all its rows.
 
+        The list of keys replaces `{}` in the statement, which must come before its other parameters.
+        """
+        key_list, rows = list(keys), []
+        for start in range(0, len(key_list), _KEYS_PER_QUERY):
+            batch = key_list[start : start + _KEYS_PER_QUERY]
+            rows += self.rows(statement.format(", ".join("?" * len(batch))), *batch, *parameters)
+        return rows
+
+    @abstractmethod
     def change(self, statement: str, *parameters: object) -> int:
-        """Gives the number of rows changed."""
-        with self._explained():
-            return self._connection.execute(statement, parameters).rowcount
+        """Run a statement and return the number of rows that it changed."""
 
+    @abstractmethod
     def change_each(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
-        with self._explained():
-            return self._connection.executemany(statement, rows).rowcount
+        """Run a statement once for each row of parameters, and return the number of rows changed."""
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        self.change("BEGIN IMMEDIATE")
-        try:
-            yield
-            self.change("COMMIT")
-        finally:
-            if self._connection.in_transaction:
-                self.change("ROLLBACK")
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """Run the block as one write transaction. Only one writer runs at a time."""
 
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """The block reads the catalog as of one moment, and keeps no writer waiting."""
-        self.change("BEGIN")
-        try:
-            yield
-        finally:
-            self.change("ROLLBACK")
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Let the block read the catalog as of one moment, without blocking writers."""
 
+    @abstractmethod
     def locked(self, name: str, *, shared: bool = False, wait: bool = True) -> AbstractContextManager[bool]:
-        return files.locked(self._layout.lock(name), shared=shared, wait=wait)
+        """Hold a named lock for the block. Yield False if it is taken and `wait` is off."""
 
+    @abstractmethod
     def table_names(self) -> list[str]:
-        query = (
-            "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY name"
-        )
-        return [name for (name,) in self.rows(query)]
+        """Return the names of the tables that `MIGRATIONS` creates."""
 
+    @abstractmethod
     def empty_log(self) -> None:
-        """Deleted rows stay in the write-ahead log until this."""
-        for _ in range(_LOG_ATTEMPTS):  # SQLite waits for readers, but not for another checkpoint
-            if not self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                return
-            time.sleep(0.2)
-        raise Unavailable(f"Another program keeps a transaction open on {self._path}. Close that program.")
-
-    def _connect(self, address: str) -> None:
-        with self._explained():
-            self._connection = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)
-
-    def _reconnect(self, writable: bool) -> None:
-        # Reading in WAL mode needs side files, which a read-only folder has only while a writer lives.
-        mode = "mode=rw" if writable else "mode=ro" if os.path.exists(self._path + "-wal") else "immutable=1"
-        escaped = self._path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
-        self.close()
-        self._connect(f"file://{escaped}?{mode}")
-        self.change("PRAGMA synchronous = FULL")
-        self.change("PRAGMA fullfsync = ON")  # for macOS
-        self.rows("PRAGMA secure_delete = ON")
-
-    def _set_up(self, layout: Layout, writable: bool) -> None:
-        if not writable:
-            on_disk = self._connection
-            self._connect(":memory:")
-            on_disk.backup(self._connection)
-            on_disk.close()
-            self._migrate()
-            return
-        with files.locked(layout.lock("catalog")):
-            with suppress(FileExistsError):  # SQLite gives its side files this file's permissions
-                os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-            self._reconnect(writable)
-            self.rows("PRAGMA journal_mode = WAL")
-            self._migrate()
-
-    def _version(self) -> int:
-        if not self.rows("SELECT 1 FROM sqlite_master WHERE name = 'migrations'"):
-            return 0
-        version: int = self.rows("SELECT coalesce(max(version), 0) FROM migrations")[0][0]
-        if version > len(MIGRATIONS):
-            raise TooNew(self._path, version)
-        return version
-
-    def _migrate(self) -> None:
-        with self.transaction():
-            done = self._version()
-            for version, statements in enumerate(MIGRATIONS[done:], done + 1):
-                for statement in statements:
-                    self.change(statement)
-                self.change("INSERT INTO migrations VALUES (?)", version)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise CatalogLost(self._path, f"damaged ({error})") from None
-            raise Unavailable(
-                f"{self._path} cannot be used ({error}). Check its permissions and the free space."
-            ) from None
+        """Empty the write-ahead log, which still holds deleted rows until then."""

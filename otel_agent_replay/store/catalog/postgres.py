@@ -31,10 +31,10 @@ _STATE = """
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY tablename"
 
 
-class Postgres(Database):
+class PostgresDatabase(Database):
     """A catalog that does not exist is made, since nothing can stand in for it as a missing file does."""
 
-    def __init__(self, layout: Layout, *, writable: bool, recovering: bool = False) -> None:
+    def __init__(self, layout: Layout, *, recovering: bool = False) -> None:
         assert layout.cluster
         self._url = layout.cluster[1]
         self.name = postgres_pool.name_of(self._url)

@@ -4,18 +4,17 @@ import os
 from contextlib import closing, suppress
 
 from ...wire import files
-from ..layout import Layout
+from ..layout import DURABLE_FLAGS, Layout
+from .connection import open_database
 from .database import Database
 
-TOKENS, WEBHOOKS, SALT = "tokens.required", "webhooks.active", "redaction.salt"
-LASTING = (TOKENS, WEBHOOKS)
-"""That these exist must outlive a lost catalog, so a shared store's bucket has an empty object for each."""
+SALT = "redaction.salt"
 
 
 def content(layout: Layout, name: str) -> bytes | None:
     if not layout.cluster:
         return files.content(os.path.join(layout.home, name))
-    with closing(Database(layout, writable=False)) as database:
+    with closing(open_database(layout, writable=False)) as database:
         return in_catalog(database, name)
 
 
@@ -25,7 +24,7 @@ def put(layout: Layout, database: Database, name: str, value: bytes) -> None:
         with files.replacing(os.path.join(layout.home, name)) as file:
             file.write(value)
         return
-    if name in LASTING and in_catalog(database, name) is None:
+    if name in DURABLE_FLAGS and in_catalog(database, name) is None:
         with layout.objects.replacing(f"{layout.root}/{name}"):
             pass
     put_in_catalog(database, name, value)
@@ -34,7 +33,7 @@ def put(layout: Layout, database: Database, name: str, value: bytes) -> None:
 def change(layout: Layout, name: str, value: bytes) -> None:
     """Only if it exists."""
     if layout.cluster:
-        with closing(Database(layout, writable=True)) as database:
+        with closing(open_database(layout, writable=True)) as database:
             database.change("UPDATE marks SET content = ? WHERE name = ?", value, name)
         return
     with suppress(FileNotFoundError), open(os.path.join(layout.home, name), "r+b") as file:
@@ -52,7 +51,7 @@ def random(layout: Layout, name: str, size: int) -> bytes:
     """Whoever asks first makes it."""
     if not layout.cluster:
         return random_file(layout, name, size)
-    with closing(Database(layout, writable=True)) as database:
+    with closing(open_database(layout, writable=True)) as database:
         database.change("INSERT INTO marks VALUES (?, ?) ON CONFLICT DO NOTHING", name, os.urandom(size))
         return in_catalog(database, name) or b""
 

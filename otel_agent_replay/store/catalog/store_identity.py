@@ -9,8 +9,7 @@ from ...errors import AgentReplayError
 from ...wire import encryption
 from ...wire.store_key import key_of
 from ..errors import TooNew, Unreachable
-from ..layout import Layout
-from . import shared_flags
+from ..layout import DURABLE_FLAGS, Layout
 from .database import Database
 
 VERSION = 1
@@ -34,9 +33,7 @@ def new_identity(layout: Layout, catalog: str, recovering: bool) -> dict[str, by
             f"{layout.root} holds a store, but {catalog} is empty. Set AGENT_REPLAY_CATALOG to that store's "
             "catalog. If it is lost, `agent-replay compact --rebuild` makes a new one from the stored spans."
         )
-    found = dict.fromkeys(
-        (name for name in shared_flags.LASTING if layout.objects.exists(_path(layout, name))), b""
-    )
+    found = dict.fromkeys((name for name in DURABLE_FLAGS if layout.objects.exists(_path(layout, name))), b"")
     if theirs is not None:
         check_key(layout, theirs)
         found[_REPLACES] = theirs
@@ -47,7 +44,8 @@ def new_identity(layout: Layout, catalog: str, recovering: bool) -> dict[str, by
 
 def settle(layout: Layout, database: Database, identity: bytes | None) -> None:
     """Refuses another store's bucket. The caller has the lock."""
-    ours, seen_in = _read(identity, database.name), shared_flags.in_catalog(database, _BUCKET)
+    marks = dict(database.rows("SELECT name, content FROM marks WHERE name IN (?, ?)", _BUCKET, _REPLACES))
+    ours, seen_in = _read(identity, database.name), marks.get(_BUCKET)
     assert identity
     path, is_same_place = _path(layout, IDENTITY), seen_in == layout.root.encode()
     try:
@@ -58,13 +56,14 @@ def settle(layout: Layout, database: Database, identity: bytes | None) -> None:
         theirs = identity  # a token can be revoked while the bucket is down
     if theirs is None and seen_in is not None and not _has_its_segments(layout, database):
         raise _mismatch(layout, database, seen_in, "is not there")
-    if theirs is None or (seen_in is None and theirs == shared_flags.in_catalog(database, _REPLACES)):
+    if theirs is None or (seen_in is None and theirs == marks.get(_REPLACES)):
         with layout.objects.replacing(path) as file:
             file.write(identity)
     elif _read(theirs, path)["id"] != ours["id"]:
         raise _mismatch(layout, database, seen_in, "is another store's")
     if not is_same_place and database.may_write:
-        shared_flags.put_in_catalog(database, _BUCKET, layout.root.encode())
+        upsert = "INSERT INTO marks VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET content = excluded.content"
+        database.change(upsert, _BUCKET, layout.root.encode())
     _settled.add((layout.root, identity))
 
 

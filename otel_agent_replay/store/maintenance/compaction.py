@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pyarrow as pa
 
 from ...config import limits
-from ..catalog.catalog import LIVE, CatalogEntry
+from ..catalog.catalog import CatalogEntry, SegmentState
 from ..layout import Layout
 from ..segments import parquet, periods, tables
 from ..store import Store
@@ -22,7 +22,9 @@ _PIECES, _SPLITS = 8, 6
 
 
 def compact(store: Store, spread: Spread = in_turn) -> None:
-    for _ in range(len(store.catalog.segments(LIVE)) + _SPLITS):  # bounded, however fast others add segments
+    for _ in range(
+        len(store.catalog.segments(SegmentState.LIVE)) + _SPLITS
+    ):  # bounded, however fast others add segments
         if not (groups := merge_plan.groups(store.catalog)):
             break
         spread(store, merge, groups)

@@ -18,14 +18,11 @@ from ..store import Store
 from ..writes import manifest
 from . import ledger
 
-LOCK = "erasure"
-"""Shared by whoever writes traces. Holds and erasures are decided by one who has it alone."""
-
 _ABANDONED_SECONDS = 5
 
 
 def exclusively(store: Store) -> AbstractContextManager[bool]:
-    return store.locked(LOCK)
+    return store.locked(manifest.ERASURE_LOCK)
 
 
 def finish(store: Store, pending: list[str], *, wait: bool) -> None:

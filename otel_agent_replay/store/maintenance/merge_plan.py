@@ -1,7 +1,7 @@
 """Which segments compaction should merge, and when it is worth starting by itself."""
 
 from ...config import limits
-from ..catalog.catalog import LIVE, Catalog
+from ..catalog.catalog import Catalog, SegmentState
 from ..segments import periods
 
 
@@ -13,7 +13,9 @@ def groups(catalog: Catalog) -> list[list[str]]:
     stale = {segment for segment, _ in catalog.snapshot().superseded}
     found: list[list[str]] = []
     filling: dict[str | None, tuple[list[str], int]] = {}
-    for segment, size in sorted(catalog.segments(LIVE).items(), key=lambda item: periods.of(item[0]) or ()):
+    for segment, size in sorted(
+        catalog.segments(SegmentState.LIVE).items(), key=lambda item: periods.of(item[0]) or ()
+    ):
         if (day := _day(segment)) == periods.MIXED:
             stale.add(segment)
         if day == periods.MIXED or not _is_small(size):
@@ -30,7 +32,7 @@ def groups(catalog: Catalog) -> list[list[str]]:
 
 def is_due(catalog: Catalog) -> bool:
     """A quiet day's one small segment has nothing to merge with, and does not count."""
-    days = [_day(segment) for segment, size in catalog.segments(LIVE).items() if _is_small(size)]
+    days = [_day(segment) for segment, size in catalog.segments(SegmentState.LIVE).items() if _is_small(size)]
     return len(days) - len(set(days) - {None}) > limits.SMALL_SEGMENTS
 
 

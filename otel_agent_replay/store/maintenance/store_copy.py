@@ -12,10 +12,11 @@ import pyarrow as pa
 from ...errors import AgentReplayError
 from ...wire import files
 from ..catalog import encrypted_cells, shared_flags
-from ..catalog.catalog import LIVE, ONLY_MACHINE, Catalog, CatalogEntry
+from ..catalog.catalog import ONLY_MACHINE, Catalog, CatalogEntry, SegmentState
+from ..catalog.connection import open_database
 from ..catalog.database import Database
 from ..errors import DamagedSegment
-from ..layout import EMPTY_SEGMENT, Layout
+from ..layout import EMPTY_SEGMENT, TOKENS_FLAG, WEBHOOKS_FLAG, Layout
 from ..segments import parquet, periods, tables
 from . import ledger
 
@@ -34,9 +35,11 @@ class CopyState:
 
 def state_of(layout: Layout) -> CopyState:
     """Read in one transaction, and without the right to write."""
-    with closing(Database(layout, writable=False)) as database, database.snapshot():
+    with closing(open_database(layout, writable=False)) as database, database.snapshot():
         catalog, found = Catalog(database), _tables(database)
-        current: dict[str, list[CatalogEntry]] = {segment: [] for segment in catalog.segments(LIVE)}
+        current: dict[str, list[CatalogEntry]] = {
+            segment: [] for segment in catalog.segments(SegmentState.LIVE)
+        }
         for entry in sorted(catalog.everything()):
             current[entry.segment].append(entry)
     known = {row[0] for row in found["segments"]}
@@ -62,7 +65,7 @@ def copy_committed(source: Layout, destination: Layout, state: CopyState, machin
     for segment, held in state.current.items():
         for table in tables.TABLES:
             _copy_file(source, destination, table, segment, names[segment], {e.trace_id for e in held})
-    with closing(Database(destination, writable=True, recovering=True)) as database:
+    with closing(open_database(destination, writable=True, recovering=True)) as database:
         old, new = (Catalog(database, machine) for machine in machines)
         copied: dict[str, list[Any]] = {name: list(rows.elements()) for name, rows in state.tables.items()}
         copied |= {
@@ -74,9 +77,9 @@ def copy_committed(source: Layout, destination: Layout, state: CopyState, machin
             ],
         }
         _fill(database, encrypted_cells.resealed(copied, source.home, destination.home))
-        for name in shared_flags.TOKENS, shared_flags.WEBHOOKS, shared_flags.SALT:
+        for name in TOKENS_FLAG, WEBHOOKS_FLAG, shared_flags.SALT:
             content = shared_flags.content(source, name)
-            if content is not None or (name == shared_flags.WEBHOOKS and copied["webhooks"]):
+            if content is not None or (name == WEBHOOKS_FLAG and copied["webhooks"]):
                 shared_flags.put(destination, database, name, content or b"")
             else:
                 shared_flags.remove(destination, database, name)

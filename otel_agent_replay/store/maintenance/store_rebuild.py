@@ -9,7 +9,7 @@ from ...errors import warn
 from ...wire import files
 from ..alerts.webhooks import Webhooks
 from ..audit.user_actions import give_up
-from ..catalog.catalog import LIVE
+from ..catalog.catalog import SegmentState
 from ..errors import CatalogLost
 from ..layout import Layout, new_segment_name
 from ..segments import parquet
@@ -54,7 +54,7 @@ def _rebuild(home: str, period: Period, spread: Spread) -> None:
     with Store(home, create=True, recovering=True) as store:
         with file_erasure.exclusively(store):
             ledger.restore(store)
-        for segment in store.catalog.segments(LIVE):
+        for segment in store.catalog.segments(SegmentState.LIVE):
             path = store.layout.file("spans", segment)
             if not store.layout.objects.exists(path) and (lost := give_up(store, segment)):
                 warn(f"{path} is gone, and with it {lost:,} trace(s).")
@@ -75,7 +75,7 @@ def _rebuild(home: str, period: Period, spread: Spread) -> None:
 
 def _parts(store: Store, period: Period) -> list[list[str]]:
     """Each is a range of trace ids in one segment, and so in one stretch of time and few row groups."""
-    sizes, parts = store.catalog.segments(LIVE), []
+    sizes, parts = store.catalog.segments(SegmentState.LIVE), []
     entries = sorted(store.catalog.started_between(*period), key=lambda e: (e.segment, e.run or e.trace_id))
     for segment, held in groupby(entries, lambda entry: entry.segment):
         # The traces of a stitched run stay together, or their parts would conflict.

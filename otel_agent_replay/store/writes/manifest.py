@@ -12,11 +12,14 @@ from itertools import product
 from ...wire import files
 from ...wire.jsontext import printable
 from ...wire.store_key import key_of
-from ..catalog.catalog import LIVE, RETIRED, WRITING, CatalogSnapshot
+from ..catalog.catalog import CatalogSnapshot, SegmentState
 from ..layout import EMPTY_SEGMENT, Layout
 from ..query import views
 from ..segments import periods, tables
 from ..store import Store
+
+ERASURE_LOCK = "erasure"
+"""Every writer of traces shares this lock. Holds and erasures are decided while holding it exclusively."""
 
 WRITERS = "writers"
 """The lock that is shared by every process with an uncommitted segment."""
@@ -27,14 +30,16 @@ _PUBLISHER = "publisher"
 def publish(store: Store) -> None:
     """Update the manifest, then erase the segments that are retired or were never committed."""
     layout = store.layout
-    retired = store.catalog.segments(RETIRED)  # read first: only these are sure to leave the manifest
+    retired = store.catalog.segments(
+        SegmentState.RETIRED
+    )  # read first: only these are sure to leave the manifest
     if (published := layout.objects.content(layout.manifest)) != _manifest(store.catalog.snapshot()):
         if layout.cluster and published is None:
             _write_empty_segment(layout)
         with store.locked(_PUBLISHER), layout.objects.replacing(layout.manifest) as file:
             file.write(_manifest(store.catalog.snapshot()))
     _erase(store, retired)
-    if store.catalog.segments(WRITING):
+    if store.catalog.segments(SegmentState.WRITING):
         with store.locked(WRITERS, wait=False) as alone:
             if alone:
                 clear_uncommitted(store)
@@ -42,7 +47,9 @@ def publish(store: Store) -> None:
 
 def clear_uncommitted(store: Store) -> None:
     """For one who has `WRITERS` alone. A writer that only lost its lock can then no longer commit."""
-    _erase(store, [name for name in store.catalog.segments(WRITING) if store.catalog.abandon(name)])
+    _erase(
+        store, [name for name in store.catalog.segments(SegmentState.WRITING) if store.catalog.abandon(name)]
+    )
 
 
 def refresh_views(layout: Layout) -> None:
@@ -58,7 +65,7 @@ def refresh_views(layout: Layout) -> None:
 def strays(store: Store) -> list[str]:
     """Segments that the catalog has never heard of, as after it was lost or restored from a backup."""
     on_disk = store.layout.segments_on_disk()
-    known = store.catalog.segments(WRITING, LIVE, RETIRED)
+    known = store.catalog.segments(SegmentState.WRITING, SegmentState.LIVE, SegmentState.RETIRED)
     exists = store.layout.objects.exists
     return [name for name in on_disk if name not in known and exists(store.layout.file("spans", name))]
 

@@ -13,7 +13,6 @@ from ..audit.auditor import Auditor
 from ..catalog.catalog import CatalogEntry
 from ..errors import Conflict
 from ..layout import new_segment_name
-from ..maintenance import file_erasure
 from ..segments import derive, parquet, periods, rows, tables
 from ..segments.trace_version import TraceVersion as TraceVersion
 from ..store import Store, StoredTrace
@@ -48,7 +47,7 @@ def revise(
                 _write(store, versions, inputs, AlertEvents(store, news, current), Auditor(store, current))
         return list(versions)
 
-    with store.locked(file_erasure.LOCK, shared=True):
+    with store.locked(manifest.ERASURE_LOCK, shared=True):
         changed = store.retrying(attempt)
     manifest.publish(store)
     return changed

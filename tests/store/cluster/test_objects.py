@@ -17,7 +17,7 @@ from support.servers import BUCKET, PASSWORD, SECRET_KEY
 
 from agent_replay_collector import shared_store
 from otel_agent_replay.config import limits
-from otel_agent_replay.store.catalog.catalog import LIVE
+from otel_agent_replay.store.catalog.catalog import SegmentState
 from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.objects import downloads, s3_client
@@ -201,7 +201,7 @@ def test_assemblers_share_the_inbox_and_a_reader_waits_for_all(cluster, home):
         with busy.locked(f"inbox-{lanes[0]}"):
             intake.take_inbox(other, lambda: None, wait=False)
             assert [delivery.lane for delivery in inbox.waiting(busy.layout)] == [lanes[0]] * 2
-            assert len(busy.catalog.everything()) == 4 and len(busy.catalog.segments(LIVE)) == 1
+            assert len(busy.catalog.everything()) == 4 and len(busy.catalog.segments(SegmentState.LIVE)) == 1
             reader.start()
             eventually(lambda: cluster.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
         reader.join()

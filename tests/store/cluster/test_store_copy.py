@@ -11,7 +11,7 @@ from otel_agent_replay.backend.loader import load
 from otel_agent_replay.config import limits
 from otel_agent_replay.store.alerts.webhooks import Webhooks
 from otel_agent_replay.store.catalog import shared_flags
-from otel_agent_replay.store.layout import Layout
+from otel_agent_replay.store.layout import TOKENS_FLAG, Layout
 from otel_agent_replay.store.objects import s3_client
 from otel_agent_replay.store.segments import tables
 from otel_agent_replay.store.store import Store
@@ -24,7 +24,7 @@ def described(home, cli):
         side = (
             Webhooks(store).all(),
             store.catalog.tombstones.all(),
-            shared_flags.content(store.layout, shared_flags.TOKENS),
+            shared_flags.content(store.layout, TOKENS_FLAG),
         )
     said = [cli(*command, "--json") for command in (["token", "list"], ["hold", "--list"])]
     return side, said, [open_store(home).sql(f"from {view} order by all") for view in tables.TABLES]

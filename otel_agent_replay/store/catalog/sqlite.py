@@ -1,0 +1,143 @@
+"""The catalog in a SQLite file, as an embedded store keeps it."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from ...wire import files
+from ..errors import CatalogLost, TooNew, Unavailable
+from ..layout import Layout
+from .database import BUSY_SECONDS, MIGRATIONS, Database
+
+_CHECKPOINT_ATTEMPTS = 5
+
+
+class SqliteDatabase(Database):
+    """A SQLite catalog. Unless it is `writable`, no file is created, and a missing catalog reads as empty."""
+
+    def __init__(self, layout: Layout, *, writable: bool, recovering: bool = False) -> None:
+        self._layout = layout
+        self.name = self._path = layout.catalog
+        # Segments are looked for first, because a new store gets its catalog before its first one.
+        expected = not recovering and bool(layout.segments_on_disk())
+        self._connect(":memory:")
+        try:
+            if os.path.exists(self._path):
+                self._reconnect(writable)
+            version = self._version()
+            if expected and not version:
+                raise CatalogLost(self._path, "missing")
+            if version < len(MIGRATIONS):
+                self._set_up(layout, writable)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def rows(self, statement: str, *parameters: object) -> list[Any]:
+        with self._explained():
+            return self._connection.execute(statement, parameters).fetchall()
+
+    def change(self, statement: str, *parameters: object) -> int:
+        with self._explained():
+            return self._connection.execute(statement, parameters).rowcount
+
+    def change_each(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
+        with self._explained():
+            return self._connection.executemany(statement, rows).rowcount
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.change("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.change("COMMIT")
+        finally:
+            if self._connection.in_transaction:
+                self.change("ROLLBACK")
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        self.change("BEGIN")
+        try:
+            yield
+        finally:
+            self.change("ROLLBACK")
+
+    def locked(self, name: str, *, shared: bool = False, wait: bool = True) -> AbstractContextManager[bool]:
+        return files.locked(self._layout.lock(name), shared=shared, wait=wait)
+
+    def table_names(self) -> list[str]:
+        query = (
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY name"
+        )
+        return [name for (name,) in self.rows(query)]
+
+    def empty_log(self) -> None:
+        for _ in range(_CHECKPOINT_ATTEMPTS):  # SQLite waits for readers, but not for another checkpoint
+            if not self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                return
+            time.sleep(0.2)
+        raise Unavailable(f"Another program keeps a transaction open on {self._path}. Close that program.")
+
+    def _connect(self, address: str) -> None:
+        with self._explained():
+            self._connection = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)
+
+    def _reconnect(self, writable: bool) -> None:
+        # Reading in WAL mode needs side files, which a read-only folder has only while a writer lives.
+        mode = "mode=rw" if writable else "mode=ro" if os.path.exists(self._path + "-wal") else "immutable=1"
+        escaped = self._path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+        self.close()
+        self._connect(f"file://{escaped}?{mode}")
+        self.change("PRAGMA synchronous = FULL")
+        self.change("PRAGMA fullfsync = ON")  # for macOS
+        self.rows("PRAGMA secure_delete = ON")
+
+    def _set_up(self, layout: Layout, writable: bool) -> None:
+        if not writable:
+            on_disk = self._connection
+            self._connect(":memory:")
+            on_disk.backup(self._connection)
+            on_disk.close()
+            self._migrate()
+            return
+        with files.locked(layout.lock("catalog")):
+            with suppress(FileExistsError):  # SQLite gives its side files this file's permissions
+                os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+            self._reconnect(writable)
+            self.rows("PRAGMA journal_mode = WAL")
+            self._migrate()
+
+    def _version(self) -> int:
+        if not self.rows("SELECT 1 FROM sqlite_master WHERE name = 'migrations'"):
+            return 0
+        version: int = self.rows("SELECT coalesce(max(version), 0) FROM migrations")[0][0]
+        if version > len(MIGRATIONS):
+            raise TooNew(self._path, version)
+        return version
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            done = self._version()
+            for version, statements in enumerate(MIGRATIONS[done:], done + 1):
+                for statement in statements:
+                    self.change(statement)
+                self.change("INSERT INTO migrations VALUES (?)", version)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise CatalogLost(self._path, f"damaged ({error})") from None
+            raise Unavailable(
+                f"{self._path} cannot be used ({error}). Check its permissions and the free space."
+            ) from None
