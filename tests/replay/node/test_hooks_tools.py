@@ -7,7 +7,7 @@ import pytest
 from support.project import outline
 from support.world import call, say
 
-MARKS = Path(__file__).parents[3] / "js" / "src" / "core" / "hooks" / "marks.js"
+PACKAGE = Path(__file__).parents[3] / "js" / "src" / "index.js"
 AGENT = """
 const tools = {
   lookup: ai.tool({
@@ -76,7 +76,7 @@ def test_the_tools_of_the_ai_sdk(project, world, packages, name, head, command):
 def test_marked_tools_and_approvals(project):
     project.write(
         "agent.cjs",
-        f"const {{ approval, tool }} = require({json.dumps(str(MARKS))});\n",
+        f"const {{ approval, tool }} = require({json.dumps(str(PACKAGE))});\n",
         """
         class Missing extends Error { code = 404; }
         class Till { open() {} }
@@ -122,6 +122,6 @@ def test_marked_tools_and_approvals(project):
         "Missing",
         9,
     )
-    assert str(MARKS.parent) not in run["error"]["traceback"]
+    assert str(PACKAGE.parent) not in run["error"]["traceback"]
     assert ["`cart`" in run["gaps"][0], "a Till" in run["gaps"][1], len(run["gaps"])] == [True, True, 2]
     assert "RAN" not in project.reproduces(run).stderr
