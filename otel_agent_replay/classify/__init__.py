@@ -1,4 +1,4 @@
-"""Says why and where a run failed, by rules that are pure functions of the run."""
+"""Diagnoses why and where a run failed, with rules that are pure functions of the run."""
 
 from .detectors import CAUSES, LABELS, diagnose
 from .signatures import signature

@@ -1,21 +1,26 @@
-"""What a tool call did, judged the same way whichever source it came from."""
+"""Works out what a tool call did, in the same way for every source of runs."""
 
 import re
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
-from ..model.run import Step
-from .text import ends, name_words, structured, text_of, vocabulary
+from ..model.kinds import Kind
+from ..model.run import Step, StepOutcome
+from .text import head_and_tail, name_words, structured, text_of, vocabulary
 
-_READS = vocabulary("get list read search find fetch view show extract query describe lookup")
-_EDITS = vocabulary("write edit editor patch replace")
-_WRITES = vocabulary(
+# These are compared for every call of a log, and looking up an enum member is slow.
+_VERIFICATION, _DENIED = Kind.VERIFICATION, StepOutcome.DENIED
+
+# Words in a tool's name that show what the tool does.
+_READ_WORDS = vocabulary("get list read search find fetch view show extract query describe lookup")
+_EDIT_WORDS = vocabulary("write edit editor patch replace")
+_WRITE_WORDS = vocabulary(
     "create update delete remove cancel send modify pay refund submit deploy publish insert post"
 )
-_SCRATCH = vocabulary("plan todo todos note notes memory task stdin")
-_CHECKS = vocabulary("test tests pytest lint build compile typecheck check checks")
-_WAITS = vocabulary("wait sleep poll status scroll next press key click")
+_SCRATCH_WORDS = vocabulary("plan todo todos note notes memory task stdin")  # the agent's own working state
+_CHECK_WORDS = vocabulary("test tests pytest lint build compile typecheck check checks")
+_WAIT_WORDS = vocabulary("wait sleep poll status scroll next press key click")
 _PATH_KEYS = ("path", "file_path", "filename", "file")
 
 _ERROR_TEXT = re.compile(
@@ -38,92 +43,112 @@ _CHECK_PASSED = re.compile(r"(?i)\b(?:passed|passing|ok|success|succeeded)\b")
 
 
 class CallFacts:
-    """A tool call or a verification."""
+    """A tool call or verification, with what the rules need to know about it.
 
-    __slots__ = ("check", "error", "files", "key", "lane", "step", "turn")
+    A check is a call that tests the agent's work, such as a test run or a build.
+    """
 
-    def __init__(self, step: Step, lane: int | None, turn: int, *, infer: bool) -> None:
-        """`infer` looks for checks among the commands of a source that does not mark them."""
+    __slots__ = ("check", "error", "files", "key", "step", "subagent", "turn")
+
+    def __init__(self, step: Step, subagent: int | None, turn: int, *, infer: bool) -> None:
+        """With `infer`, a call that runs a test command is a check even though the source did not mark it."""
         self.step = step
-        self.lane = lane  # the call that started its sub-agent
-        self.turn = turn  # how many times a person had spoken
-        self.key = (step.name, frozen(step.input))
-        self.error = _error(step)
-        self.files = step.files or (_files(step) if edits(step.name) else None)
-        may_check = infer or step.kind == "verification" or _checks(step.name)
-        self.check = _check(step, self.error) if may_check else None
+        self.subagent = subagent  # the step that started its sub-agent, or None for the main agent
+        self.turn = turn  # how many times the user had spoken before it
+        self.key = (step.name, arguments_hash(step.input))  # equal for calls of one tool with equal arguments
+        self.error = _error_text(step)
+        self.files = step.files or (
+            _edited_files(step) if is_edit_tool(step.name) else None
+        )  # the files that it edits
+        may_check = infer or step.kind == _VERIFICATION or _is_check_tool(step.name)
+        self.check = _check_outcome(step, self.error) if may_check else None  # the result, if it is a check
 
     @property
     def succeeded(self) -> bool:
+        """True if the call finished without an error and was not denied."""
         step = self.step
         answered = step.output is not None or step.latency_ms is not None
-        return answered and self.error is None and step.error is None and step.outcome != "denied"
+        return answered and self.error is None and step.error is None and step.outcome != _DENIED
 
     @property
     def result(self) -> str:
+        """The call's output as text, or else its error."""
         return text_of(self.step.output) or self.error or ""
 
     @property
     def report(self) -> str:
-        """What a check printed."""
+        """The start and the end of what a check printed."""
         output = self.step.output
         if isinstance(output, dict):
             return (
-                "\n".join(ends(value) for value in output.values() if isinstance(value, str)) or self.result
+                "\n".join(head_and_tail(value) for value in output.values() if isinstance(value, str))
+                or self.result
             )
-        return ends(self.result)
+        return head_and_tail(self.result)
 
 
 @lru_cache(maxsize=1024)
-def edits(name: str) -> bool:
-    named = name_words(name)
-    return not _EDITS.isdisjoint(named) and _SCRATCH.isdisjoint(named) and _READS.isdisjoint(named[:1])
+def is_edit_tool(name: str) -> bool:
+    """True if the name says that the tool edits files."""
+    words = name_words(name)
+    return (
+        not _EDIT_WORDS.isdisjoint(words)
+        and _SCRATCH_WORDS.isdisjoint(words)
+        and _READ_WORDS.isdisjoint(words[:1])
+    )
 
 
 @lru_cache(maxsize=1024)
-def acts(name: str) -> bool:
-    """Whether the name says that the tool changes something outside the agent."""
-    named = name_words(name)
-    return not _WRITES.isdisjoint(named[:1]) and _SCRATCH.isdisjoint(named)
+def is_write_tool(name: str) -> bool:
+    """True if the name says that the tool changes something outside the agent."""
+    words = name_words(name)
+    return not _WRITE_WORDS.isdisjoint(words[:1]) and _SCRATCH_WORDS.isdisjoint(words)
 
 
-def reads(name: str) -> bool:
-    return not _READS.isdisjoint(name_words(name)[:1])
+def is_read_tool(name: str) -> bool:
+    return not _READ_WORDS.isdisjoint(name_words(name)[:1])
 
 
-def waits(name: str) -> bool:
-    """Whether the tool is one that is meant to be repeated, and to say the same each time."""
-    return not _WAITS.isdisjoint(name_words(name))
+def is_polling_tool(name: str) -> bool:
+    """True if the name says that the tool is meant to be repeated, and may give the same result each time."""
+    return not _WAIT_WORDS.isdisjoint(name_words(name))
 
 
 def command_of(step: Step) -> str:
-    given = step.input
-    if isinstance(given, dict):
-        given = given.get("command") or given.get("cmd") or given.get("args") or given.get("argv")
-    if isinstance(given, list):
-        return " ".join(map(str, given[:50]))[:1000]
-    return given[:1000] if isinstance(given, str) else ""
+    """Return the start of the shell command that a call runs, or an empty string."""
+    arguments = step.input
+    if isinstance(arguments, dict):
+        arguments = (
+            arguments.get("command") or arguments.get("cmd") or arguments.get("args") or arguments.get("argv")
+        )
+    if isinstance(arguments, list):
+        return " ".join(map(str, arguments[:50]))[:1000]
+    return arguments[:1000] if isinstance(arguments, str) else ""
 
 
-def frozen(arguments: Any) -> int:
-    """Equal for equal arguments. It is a hash, so that a long log's arguments are not all held at once."""
+def arguments_hash(arguments: Any) -> int:
+    """Return a hash that is equal for equal arguments. It saves holding all of a long log's arguments."""
     return hash(_hashable(arguments))
 
 
 def _hashable(arguments: Any) -> Hashable:
     if not isinstance(arguments, dict):
         return text_of(arguments)
-    if "description" in arguments and "command" in arguments:  # free text, worded afresh each time
+    if "description" in arguments and "command" in arguments:  # free text that the model rewords each time
         arguments = arguments | {"description": None}
     try:
-        # -1 is spelled out, since it has the hash of -2.
+        # CPython gives -1 and -2 the same hash, so -1 is replaced with a distinct value.
         return frozenset((key, ("-1",) if value == -1 else value) for key, value in arguments.items())
     except TypeError:
         return frozenset((key, text_of(value)) for key, value in arguments.items())
 
 
-def _error(step: Step) -> str | None:
-    if step.outcome == "denied":
+def _error_text(step: Step) -> str | None:
+    """Return the call's error, whether it was raised or only reported in the output, or None.
+
+    A call that the user denied or cancelled has no error.
+    """
+    if step.outcome == _DENIED:
         return None
     if error := step.error:
         message = str(error.message)
@@ -153,31 +178,33 @@ def _error(step: Step) -> str | None:
     return None
 
 
-def _files(step: Step) -> list[str] | None:
-    given = step.input
-    if isinstance(given, dict) and given.get("command") != "view":
-        return [given[key] for key in _PATH_KEYS if isinstance(given.get(key), str)][:1] or None
+def _edited_files(step: Step) -> list[str] | None:
+    arguments = step.input
+    if isinstance(arguments, dict) and arguments.get("command") != "view":
+        return [arguments[key] for key in _PATH_KEYS if isinstance(arguments.get(key), str)][:1] or None
     return None
 
 
 @lru_cache(maxsize=1024)
-def _checks(name: str) -> bool:
-    named = name_words(name)
-    return bool(named) and named[-1] in _CHECKS and (len(named) == 1 or named[0] in ("run", "execute"))
+def _is_check_tool(name: str) -> bool:
+    words = name_words(name)
+    return bool(words) and words[-1] in _CHECK_WORDS and (len(words) == 1 or words[0] in ("run", "execute"))
 
 
-def _check(step: Step, error: str | None) -> str | None:
-    """`passed` or `failed`, if the call tested the agent's work and its result is known."""
+def _check_outcome(step: Step, error: str | None) -> StepOutcome | None:
+    """Return whether the call passed or failed, if it is a check and its result is known."""
     if step.outcome is not None:
-        return step.outcome if step.outcome in ("passed", "failed") else None
-    if step.kind == "verification":
-        # An unreadable report may have been a pass, and a pass only ever withholds a label.
-        return "failed" if error else None if step.output is None else "passed"
-    if not (_checks(step.name) or _CHECK_COMMAND.search(command_of(step))):
+        return step.outcome if step.outcome in (StepOutcome.PASSED, StepOutcome.FAILED) else None
+    if step.kind == _VERIFICATION:
+        if error:
+            return StepOutcome.FAILED
+        # An unreadable report may have been a pass, and assuming so can only suppress a label.
+        return None if step.output is None else StepOutcome.PASSED
+    if not (_is_check_tool(step.name) or _CHECK_COMMAND.search(command_of(step))):
         return None
     if step.error and step.error.traceback:  # the tool itself broke
         return None
-    printed = ends(text_of(step.output))
+    printed = head_and_tail(text_of(step.output))
     if error or _CHECK_FAILED.search(printed):
-        return "failed"
-    return "passed" if _CHECK_PASSED.search(printed) or '"exit_code": 0' in printed else None
+        return StepOutcome.FAILED
+    return StepOutcome.PASSED if _CHECK_PASSED.search(printed) or '"exit_code": 0' in printed else None

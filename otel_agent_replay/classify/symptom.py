@@ -1,57 +1,72 @@
-"""The failure that a root cause has to explain."""
+"""Finds the main failure of a run, which a root cause has to explain."""
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..model.diagnosis import Finding
 from .calls import CallFacts
+from .names import Label
 from .run_facts import RunFacts
 
 PROGRAMMING_ERRORS = re.compile(
     r"\b(?:(?:Type|Attribute|Key|Index|Name|UnboundLocal|ZeroDivision|Import|ModuleNotFound|Syntax|Recursion"
     r"|NotImplemented|Assertion|Reference)Error|NullPointerException)\b"
-    r"(?!: (?:fetch failed|terminated)$)"  # how Node's fetch reports the network
+    r"(?!: (?:fetch failed|terminated)$)"  # Node's fetch reports a network failure as these TypeErrors
 )
-_FRAME = re.compile(r'^\s{0,20}File "([^"\n]{1,500})", line (\d+), in (\S+)', re.M)
+_PYTHON_FRAME = re.compile(r'^\s{0,20}File "([^"\n]{1,500})", line (\d+), in (\S+)', re.M)
 _V8_FRAME = re.compile(
     r"^ {1,20}at (?:async |new )?(?:(\S{1,200})[^(\n]{0,200}\()?([^()\n]{1,500}):(\d+):\d+\)?$", re.M
 )
 _LIBRARY = re.compile(r"-packages|[/\\]lib[/\\]python|^<|node_modules|^node:")
 
 
+class CrashSite(NamedTuple):
+    """The frame of a Python or JavaScript traceback at which an error is reported, as it was printed."""
+
+    file: str  # without its folder
+    line: str
+    function: str
+
+
 @dataclass(frozen=True, slots=True)
 class Symptom:
+    """The run's most likely label, with the call and the error behind it."""
+
     label: str | None  # None for a failed run that no rule has labelled
     step: int | None
-    call: CallFacts | None  # the call at that step, or the failed one that it is about
+    call: CallFacts | None  # the call at that step, or for a false claim, the failed call that it is about
     error: str
     traceback: str
 
     @property
-    def frame(self) -> tuple[str, str, str] | None:
-        """The file's name, line and function of the innermost frame outside any library."""
-        frames = _FRAME.findall(self.traceback)
-        if not frames:  # JavaScript puts the innermost first, and causes after
+    def frame(self) -> CrashSite | None:
+        """The innermost frame outside any library, or else the innermost of all."""
+        frames = _PYTHON_FRAME.findall(self.traceback)
+        if not frames:  # a JavaScript stack lists the innermost frame first, and is followed by its causes
             found = _V8_FRAME.findall(self.traceback.partition("\nCaused by: ")[0])
             frames = [(path, line, function or "<anonymous>") for function, path, line in reversed(found)]
-        own = [frame for frame in frames if not _LIBRARY.search(frame[0])]
+        own_frames = [frame for frame in frames if not _LIBRARY.search(frame[0])]
         if not frames:
             return None
-        path, line, function = (own or frames)[-1]
-        return re.split(r"[/\\]", path)[-1], line, function
+        path, line, function = (own_frames or frames)[-1]
+        return CrashSite(re.split(r"[/\\]", path)[-1], line, function)
 
 
-def symptom_of(case: RunFacts, labels: list[Finding]) -> Symptom:
-    run, chief = case.run, labels[0] if labels else None
-    number = chief.step if chief else (run.error and run.error.step) or case.last_number
-    call, step = case.by_step.get(number), case.step(number)
-    if chief and chief.label == "false_completion" and case.unrecovered:
-        call = case.unrecovered[-1]
-    failure = (step.error if step else None) or run.error
-    if call and call.error and not (chief and chief.label == "crash"):
+def symptom_of(facts: RunFacts, labels: list[Finding]) -> Symptom:
+    """Return the symptom for the first of `labels`, or for the run's own error if there is none."""
+    run = facts.run
+    if labels:
+        label, number = labels[0].label, labels[0].step
+    else:
+        label, number = None, (run.error and run.error.step) or facts.last_step_number
+    call, step = facts.calls_by_step.get(number), facts.step(number)
+    if label == Label.FALSE_COMPLETION and facts.unrecovered:
+        call = facts.unrecovered[-1]
+    if call and call.error and label != Label.CRASH:
         error, failure = call.error, call.step.error
     else:
-        failure = case.crash if chief and chief.label == "crash" else failure
+        failure = facts.crash if label == Label.CRASH else (step.error if step else None) or run.error
         error = f"{failure.type}: {failure.message}"[:2000] if failure else ""
     traceback = str(failure.traceback or "")[-8000:] if failure else ""
-    return Symptom(chief.label if chief else None, number, call, error, traceback)
+    return Symptom(label, number, call, error, traceback)

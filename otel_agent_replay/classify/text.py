@@ -1,16 +1,20 @@
-"""Reads content of any shape as text, at a bounded cost where only a part is wanted."""
+"""Reads content of any shape as text. Where only a part is needed, the cost is bounded."""
 
 import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
+from ..model.message import Part, PartType
+
+_TEXT = PartType.TEXT  # bound once, since looking up an enum member is slow in a loop over a large log
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def text_of(value: Any) -> str:
+    """Return a value as text: a string as it is, a list of text parts joined, and anything else as JSON."""
     if isinstance(value, str):
         return value
     if value is None:
@@ -18,7 +22,7 @@ def text_of(value: Any) -> str:
     if (
         isinstance(value, list)
         and value
-        and all(isinstance(p, dict) and p.get("type") == "text" for p in value)
+        and all(isinstance(part, dict) and part.get("type") == _TEXT for part in value)
     ):
         return "\n".join(str(part.get("text") or part.get("content") or "") for part in value)
     try:
@@ -27,57 +31,63 @@ def text_of(value: Any) -> str:
         return ""
 
 
-def ends(text: str, size: int = 2000) -> str:
-    """The start and the end, which is where tools and models put their conclusions."""
+def head_and_tail(text: str, size: int = 2000) -> str:
+    """Return the start and the end of a long text, which is where tools and models put their conclusions."""
     return text if len(text) <= 2 * size else f"{text[:size]}\n{text[-size:]}"
 
 
 def quote(value: Any, size: int = 160) -> str:
+    """Return the start of a value as one line in double quotes, for a finding's evidence."""
     text = " ".join(text_of(value)[: size * 4].split())
     text = text if len(text) <= size else text[: size - 1] + "…"
     return '"' + text.encode(errors="backslashreplace").decode() + '"'
 
 
-def around(found: re.Match[str]) -> str:
-    """The sentence or line that holds a match, quoted."""
+def quote_sentence(found: re.Match[str]) -> str:
+    """Return the sentence or line that holds a match, in quotes."""
     text, floor = found.string, max(0, found.start() - 80)
     start = max(floor, *(text.rfind(mark, floor, found.start()) + 1 for mark in ("\n", ". ", "? ", "! ")))
     return quote(re.split(r"\n|(?<=[.?!]) ", text[start : found.end() + 160].lstrip())[0])
 
 
-def words(text: str) -> list[str]:
-    """The words of prose or of a name in any case style."""
+def split_words(text: str) -> list[str]:
+    """Return the lower-case words of prose, or of a name in any case style."""
     return [word.lower() for word in _WORD.findall(text)]
 
 
 def vocabulary(listed: str) -> frozenset[str]:
+    """Return the set of the words in a space-separated string."""
     return frozenset(listed.split())
 
 
 @lru_cache(maxsize=1024)
 def name_words(name: str) -> tuple[str, ...]:
-    """The words of a tool's name, without the prefix of the server that offers it."""
-    return tuple(words(name[:200].rpartition("__")[2].rpartition(".")[2]))
+    """Return the words of a tool's name, without the prefix of the server that offers it."""
+    return tuple(split_words(name[:200].rpartition("__")[2].rpartition(".")[2]))
 
 
-def parts(messages: Any, kind: str) -> list[dict[str, Any]]:
+def parts_of_type(messages: Any, part_type: PartType) -> list[Part]:
     return [
-        part
+        cast(Part, part)
         for message in (messages if isinstance(messages, list) else ())
         if isinstance(message, dict) and isinstance(message.get("parts"), list)
         for part in message["parts"]
-        if isinstance(part, dict) and part.get("type") == kind
+        if isinstance(part, dict) and part.get("type") == part_type
     ]
 
 
-def said(messages: Any) -> str:
+def message_text(messages: Any) -> str:
+    """Return the text parts of some messages as one string."""
     if isinstance(messages, str):
         return messages
-    return "\n".join(text_of(part.get("content")) for part in parts(messages, "text"))
+    return "\n".join(text_of(part.get("content")) for part in parts_of_type(messages, _TEXT))
 
 
 def structured(value: Any) -> Any:
-    """A result as data, for tracing and logs keep only its JSON text."""
+    """Parse a result that is JSON text, which is all that traces and logs keep.
+
+    Return any other unchanged.
+    """
     if isinstance(value, str) and len(value) < 100_000 and value.startswith(("{", "[", "null")):
         try:
             return json.loads(value)
@@ -86,13 +96,13 @@ def structured(value: Any) -> Any:
     return value
 
 
-def leaves(value: Any, most: int = 500) -> Iterator[tuple[str, Any]]:
-    """The first scalars and empty containers inside a value, each with the key that it is under."""
+def leaves(value: Any, limit: int = 500) -> Iterator[tuple[str, Any]]:
+    """Yield the first scalars and empty containers inside a value, breadth first, each with its key."""
     pending = [("", value)]
-    for key, item in islice(pending, most):
+    for key, item in islice(pending, limit):
         if isinstance(item, dict) and item:
-            pending += ((str(name), member) for name, member in islice(item.items(), most))
+            pending += ((str(name), member) for name, member in islice(item.items(), limit))
         elif isinstance(item, list) and item:
-            pending += ((key, member) for member in item[:most])
+            pending += ((key, member) for member in item[:limit])
         else:
             yield key, item

@@ -1,4 +1,4 @@
-"""The numbers that the rules compare with. `docs/labels.md` describes each."""
+"""The configurable numbers that the rules compare against."""
 
 import math
 from dataclasses import dataclass, fields
@@ -8,9 +8,14 @@ from typing import Any
 from .. import config
 from ..errors import AgentReplayError
 
+_MINIMUMS = {"spin_repeats": 2, "stalled_requests": 2, "verifier_failures": 2, "compactions": 0}
+_MAXIMUMS = {"context_fill": 1, "min_confidence": 1, "spin_cycle": 50}
+
 
 @dataclass(frozen=True, slots=True)
 class Thresholds:
+    """The limits at which the rules fire. `docs/labels.md` describes each."""
+
     budget_usd: float | None = None
     budget_tokens: int | None = None
     budget_steps: int | None = None
@@ -26,7 +31,7 @@ class Thresholds:
 
     @staticmethod
     def configured() -> "Thresholds":
-        """The defaults, overridden by the `thresholds` setting."""
+        """Return the defaults, overridden by the `thresholds` setting."""
         return _parsed(tuple(config.thresholds().items()))
 
 
@@ -40,22 +45,21 @@ def _parsed(setting: tuple[tuple[str, str], ...]) -> Thresholds:
                 f"{config.thresholds.origin} names no threshold in {name!r}. "
                 f"Write NAME=NUMBER, with these names: {', '.join(known)}."
             )
-        values[name] = _number(name, text, whole=known[name].type in (int, int | None))
+        values[name] = _parse_number(name, text, whole=known[name].type in (int, int | None))
     return Thresholds(**values)
 
 
-def _number(name: str, text: str, *, whole: bool) -> float:
-    least = {"spin_repeats": 2, "stalled_requests": 2, "verifier_failures": 2, "compactions": 0}.get(
-        name, int(whole)
-    )
-    most = {"context_fill": 1, "min_confidence": 1, "spin_cycle": 50}.get(name, math.inf)
+def _parse_number(name: str, text: str, *, whole: bool) -> float:
+    least = _MINIMUMS.get(name, 1 if whole else 0)
+    most = _MAXIMUMS.get(name, math.inf)
     try:
         number = int(text) if whole else float(text)
     except ValueError:
         number = math.nan
     if not least <= number <= most:
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        noun = "whole number" if whole else "number"
+        allowed = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise AgentReplayError(
-            f"{config.thresholds.origin} sets {name} to {text!r}. Give a {'whole ' * whole}number {span}."
+            f"{config.thresholds.origin} sets {name} to {text!r}. Give a {noun} {allowed}."
         )
     return number

@@ -1,76 +1,102 @@
-"""Where two values differ, word by word."""
+"""Finds where two values differ, and marks the differences word by word."""
 
 import re
 from collections.abc import Iterator
 from itertools import groupby, islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+from ..model.terms import Term
 from ..view.content import as_text
 from ..wire.strict_json import json_text
 from .alignment import common, stretches
-from .masks import DEPTH
+from .masks import MAX_DEPTH
 
-Kind = Literal["same", "removed", "added", "skipped"]
-Words = list[tuple[Kind, str]]
 
+class SegmentKind(Term):
+    """Which of the two texts a segment of a word diff belongs to."""
+
+    SAME = "same"
+    REMOVED = "removed"
+    ADDED = "added"
+    SKIPPED = "skipped"  # an ellipsis in place of text that is not shown
+
+
+Words = list[tuple[SegmentKind, str]]
+
+_ELLIPSIS = (SegmentKind.SKIPPED, "…")
 _ABSENT = object()
-_MOST_CHANGES, _MOST_STRETCHES = 20, 120
-_SPELLED_OUT = 2  # levels of what only one side has that are shown part by part: fields, and messages
-_COMPARED_CHARACTERS = 200_000  # from the first that differs
-_AROUND, _LONGEST = 120, 2000  # characters shown beside a change, and of one
+_MAX_CHANGES, _MAX_SEGMENTS = 20, 120
+# A value that only one side has is split this many levels deep: into fields, then into messages.
+_EXPANDED_LEVELS = 2
+_COMPARED_CHARACTERS = 200_000  # counted from the first character that differs
+_CONTEXT_CHARACTERS = 120  # shown on each side of a change
+_CHANGE_CHARACTERS = 2000  # shown of the change itself
 _WORD = re.compile(r"‹\w+›|\w{1,200}|\s{1,200}|.", re.DOTALL)
 
 
 class Change(NamedTuple):
-    path: str
-    words: Words  # "skipped" stands for what is not shown
+    """The word diff of one place, such as `input[0].user`, at which two values differ."""
 
-    def side(self, kind: Kind) -> Words:
-        """The text as it was, for "removed", or as it became."""
-        return [each for each in self.words if each[0] in ("same", "skipped", kind)]
+    path: str
+    words: Words
+
+    def side(self, kind: SegmentKind) -> Words:
+        """Return the old text's segments for `REMOVED`, or the new text's for `ADDED`."""
+        shown = (SegmentKind.SAME, SegmentKind.SKIPPED, kind)
+        return [segment for segment in self.words if segment[0] in shown]
 
 
 def changes_between(a: Any, b: Any) -> list[Change]:
-    found = list(islice(_differing(a, b, "", 0), _MOST_CHANGES + 1))
-    listed = [Change(path.lstrip("."), words(*_texts(x, y))) for path, x, y in found[:_MOST_CHANGES]]
-    return listed + [Change("…", [("skipped", "and more changes")])] * (len(found) > _MOST_CHANGES)
+    """Return the first places at which two JSON values differ. A last entry says if there are more."""
+    found = list(islice(_differences(a, b, "", 0), _MAX_CHANGES + 1))
+    changes = [
+        Change(path.lstrip("."), word_diff(*_as_texts(old, new))) for path, old, new in found[:_MAX_CHANGES]
+    ]
+    if len(found) > _MAX_CHANGES:
+        changes.append(Change("…", [(SegmentKind.SKIPPED, "and more changes")]))
+    return changes
 
 
 def canonical(value: Any) -> str:
-    """Equal for equal values. The order of an object's keys does not count."""
-    return json_text(_sorted(value, 0))
+    """Return JSON text that is equal for equal values, whatever the order of their keys."""
+    return json_text(_with_sorted_keys(value, 0))
 
 
-def words(old: str, new: str) -> Words:
-    head = _shared_start(old, new)
-    tail = max(_shared_start(old[head:][::-1], new[head:][::-1]) - 2 * _AROUND, 0)
-    head, old, new = max(head - 2 * _AROUND, 0), old[: len(old) - tail], new[: len(new) - tail]
+def word_diff(old: str, new: str) -> Words:
+    """Compare two texts word by word, and shorten long segments with an ellipsis."""
+    # Long identical ends are dropped before aligning, apart from some context next to the change.
+    head = _common_prefix_length(old, new)
+    tail = max(_common_prefix_length(old[head:][::-1], new[head:][::-1]) - 2 * _CONTEXT_CHARACTERS, 0)
+    head, old, new = max(head - 2 * _CONTEXT_CHARACTERS, 0), old[: len(old) - tail], new[: len(new) - tail]
     is_cut = tail or max(len(old), len(new)) - head > _COMPARED_CHARACTERS
     a, b = (_WORD.findall(text[head : head + _COMPARED_CHARACTERS]) for text in (old, new))
     pieces: Words = []
-    for removed, added, pair in stretches(_worth_keeping(common(a, b), a), len(a), len(b)):
-        pieces += [("removed", a[at]) for at in removed]
-        pieces += [("added", b[at]) for at in added]
-        pieces += [("same", a[pair[0]])] if pair else []
+    for removed, added, pair in stretches(_without_lone_spaces(common(a, b), a), len(a), len(b)):
+        pieces += [(SegmentKind.REMOVED, a[index]) for index in removed]
+        pieces += [(SegmentKind.ADDED, b[index]) for index in added]
+        pieces += [(SegmentKind.SAME, a[pair[0]])] if pair else []
     joined: Words = [
         (kind, "".join(text for _, text in group)) for kind, group in groupby(pieces, lambda p: p[0])
     ]
     shown: Words = []
-    for at, (kind, text) in enumerate(joined[:_MOST_STRETCHES]):
-        first, last = (
-            (_AROUND * (at > 0), _AROUND * (at < len(joined) - 1)) if kind == "same" else (_LONGEST, 0)
-        )
-        if len(text) <= first + last + _AROUND // 2 and not (head and not at):
+    for index, (kind, text) in enumerate(joined[:_MAX_SEGMENTS]):
+        if kind == SegmentKind.SAME:
+            keep_start = _CONTEXT_CHARACTERS if index > 0 else 0
+            keep_end = _CONTEXT_CHARACTERS if index < len(joined) - 1 else 0
+        else:
+            keep_start, keep_end = _CHANGE_CHARACTERS, 0
+        if len(text) <= keep_start + keep_end + _CONTEXT_CHARACTERS // 2 and not (head and not index):
             shown.append((kind, text))
         else:
-            shown += [(kind, text[:first]), ("skipped", "…"), (kind, text[len(text) - last :])]
-    if (is_cut or len(joined) > _MOST_STRETCHES) and shown[-1] != ("skipped", "…"):
-        shown.append(("skipped", "…"))
-    return [each for each, _ in groupby(each for each in shown if each[1])]
+            shown += [(kind, text[:keep_start]), _ELLIPSIS, (kind, text[len(text) - keep_end :])]
+    if (is_cut or len(joined) > _MAX_SEGMENTS) and shown[-1] != _ELLIPSIS:
+        shown.append(_ELLIPSIS)
+    # Drop empty segments, and merge ellipses that end up next to each other.
+    return [segment for segment, _ in groupby(segment for segment in shown if segment[1])]
 
 
-def _worth_keeping(pairs: list[tuple[int, int]], tokens: list[str]) -> list[tuple[int, int]]:
-    """A lone space that two rewritten sentences share would only chop them up."""
+def _without_lone_spaces(pairs: list[tuple[int, int]], tokens: list[str]) -> list[tuple[int, int]]:
+    """Drop matches of a lone space, which would only chop two rewritten sentences into fragments."""
     known = set(pairs)
     return [
         (i, j)
@@ -79,7 +105,8 @@ def _worth_keeping(pairs: list[tuple[int, int]], tokens: list[str]) -> list[tupl
     ]
 
 
-def _shared_start(old: str, new: str) -> int:
+def _common_prefix_length(old: str, new: str) -> int:
+    """Return the length of the common prefix. A binary search over slices is faster than a Python loop."""
     low, high = 0, min(len(old), len(new))
     while low < high:
         middle = (low + high + 1) // 2
@@ -87,8 +114,8 @@ def _shared_start(old: str, new: str) -> int:
     return low
 
 
-def _texts(a: Any, b: Any) -> tuple[str, str]:
-    """Where only one is a string, it is quoted, or `1` and `"1"` would look the same."""
+def _as_texts(a: Any, b: Any) -> tuple[str, str]:
+    """Format both values. If only one is a string it is quoted, or `1` and `"1"` would look the same."""
     is_mixed = isinstance(a, str) != isinstance(b, str) and _ABSENT not in (a, b)
     old, new = (
         "" if each is _ABSENT else json_text(each) if is_mixed or "" in (a, b) else as_text(each)
@@ -97,32 +124,34 @@ def _texts(a: Any, b: Any) -> tuple[str, str]:
     return old, new
 
 
-def _differing(a: Any, b: Any, path: str, depth: int) -> Iterator[tuple[str, Any, Any]]:
-    if depth <= _SPELLED_OUT and (a is _ABSENT) != (b is _ABSENT):
+def _differences(a: Any, b: Any, path: str, depth: int) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the path and both values of each innermost difference. List items are aligned first."""
+    if depth <= _EXPANDED_LEVELS and (a is _ABSENT) != (b is _ABSENT):
         given = b if a is _ABSENT else a
         if given and isinstance(given, dict | list):
             a, b = (type(given)() if each is _ABSENT else each for each in (a, b))
-    if isinstance(a, dict) and isinstance(b, dict) and depth < DEPTH:
+    if isinstance(a, dict) and isinstance(b, dict) and depth < MAX_DEPTH:
         for key in dict.fromkeys([*a, *b]):
-            yield from _differing(
+            yield from _differences(
                 a.get(key, _ABSENT), b.get(key, _ABSENT), f"{path}.{str(key)[:80]}", depth + 1
             )
-    elif isinstance(a, list) and isinstance(b, list) and depth < DEPTH:
-        for removed, added, _ in stretches(
-            common([*map(canonical, a)], [*map(canonical, b)]), len(a), len(b)
-        ):
+    elif isinstance(a, list) and isinstance(b, list) and depth < MAX_DEPTH:
+        matched = common([*map(canonical, a)], [*map(canonical, b)])
+        for removed, added, _ in stretches(matched, len(a), len(b)):
             for at in range(max(len(removed), len(added))):
                 old = a[removed[at]] if at < len(removed) else _ABSENT
                 new = b[added[at]] if at < len(added) else _ABSENT
                 index = "" if max(len(a), len(b)) == 1 else f"[{(added if old is _ABSENT else removed)[at]}]"
-                yield from _differing(old, new, path + index, depth + 1)
+                yield from _differences(old, new, path + index, depth + 1)
     elif a is _ABSENT or b is _ABSENT or canonical(a) != canonical(b):
         yield path, a, b
 
 
-def _sorted(value: Any, depth: int) -> Any:
-    if isinstance(value, dict) and depth < DEPTH:
-        return {key: _sorted(value[key], depth + 1) for key in sorted(value, key=str)}
+def _with_sorted_keys(value: Any, depth: int) -> Any:
+    if isinstance(value, dict) and depth < MAX_DEPTH:
+        return {key: _with_sorted_keys(value[key], depth + 1) for key in sorted(value, key=str)}
     return (
-        [_sorted(item, depth + 1) for item in value] if isinstance(value, list) and depth < DEPTH else value
+        [_with_sorted_keys(item, depth + 1) for item in value]
+        if isinstance(value, list) and depth < MAX_DEPTH
+        else value
     )

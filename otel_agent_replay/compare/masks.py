@@ -1,7 +1,7 @@
-"""Hides what differs between any two runs: generated ids, and readings of the clock.
+"""Masks what differs between any two runs: generated ids and clock readings.
 
-An id that both runs hold is data, such as a customer's. So is a time that lies outside both runs, such
-as a flight's.
+An id that both runs hold, such as a customer's, is data and is kept. So is a time outside both runs, such as
+a flight's.
 """
 
 import re
@@ -14,7 +14,7 @@ from ..redact.placeholders import PLACEHOLDER
 from ..wire.strict_json import json_text
 
 ID, TIME, SECRET = "‹id›", "‹time›", "‹redacted›"
-DEPTH = 60  # below this, a value is compared as text
+MAX_DEPTH = 60  # anything nested deeper is compared as JSON text
 
 _IDS = re.compile(
     r"(?<![0-9A-Za-z])(?:"
@@ -33,23 +33,28 @@ _TIMES = re.compile(
     r"|(?P<epoch>[0-9]{10})(?:[0-9]{3}){0,3}(?:\.[0-9]{1,9})?"
     r")(?![0-9])"
 )
-# As in "3 passed in 0.12s". A whole number of seconds is more often a setting.
+# Matches "3 passed in 0.12s". Whole seconds are left alone, since they are more often a setting.
 _DURATIONS = re.compile(
     r"\b(in|took|time:|elapsed:?|duration:?) {1,8}"
     r"(?:[0-9]{1,9}\.[0-9]{1,20} ?(?:seconds|ms|s)|[0-9]{1,9} ?ms)\b",
     re.IGNORECASE,
 )
-_MEASURED = re.compile(
+_DURATION_FIELD = re.compile(
     r"(?:duration|elapsed|latency|took)(?:_?(?:ms|seconds))?|(?:wall|response)_?time\w*", re.I
 )
-_ZONE_STEP, _FARTHEST_ZONE, _DAY = 900, 14 * 3600, 24 * 3600
+_ZONE_STEP = 900  # every time zone is offset from UTC by a multiple of 15 minutes
+_MAX_ZONE_OFFSET = 14 * 3600
+_DAY = 24 * 3600
 
 
 def ids_in(value: Any) -> set[str]:
-    return {found for text in _texts(value) for found in _IDS.findall(text)}
+    """Return everything that looks like a generated id in the strings and keys of a value."""
+    return {found for text in _strings_in(value) for found in _IDS.findall(text)}
 
 
 class Mask:
+    """Replaces the ids, times and redacted secrets in two runs' content with fixed markers."""
+
     def __init__(self, runs: tuple[Run, Run], shared_ids: set[str]) -> None:
         self._shared = shared_ids
         self._periods = list(map(_period, runs))
@@ -57,33 +62,36 @@ class Mask:
         self._days = {day for moment in moments for day in (moment.date(), moment.astimezone().date())}
 
     def value(self, value: Any, depth: int = 0) -> Any:
+        """Return a masked copy of a JSON value."""
         if isinstance(value, str):
             return self.text(value)
-        if isinstance(value, dict | list) and depth >= DEPTH:
+        if isinstance(value, dict | list) and depth >= MAX_DEPTH:
             return self.text(json_text(value))
         if isinstance(value, list):
             return [self.value(item, depth + 1) for item in value]
         if isinstance(value, dict):
             masked = {self.text(str(key)): self._field(str(key), item, depth) for key, item in value.items()}
-            return (
-                masked
-                if len(masked) == len(value)
-                else [self.value([*pair], depth) for pair in value.items()]
-            )
+            if len(masked) == len(value):
+                return masked
+            # Masking made some keys equal, so keep every entry as a pair.
+            return [self.value([*pair], depth) for pair in value.items()]
+        # A number of this size may be a Unix time, in any unit from seconds to nanoseconds.
         if type(value) in (int, float) and 10**9 <= value < 10**19 and self.text(str(value)) == TIME:
             return TIME
         return value
 
     def text(self, text: str) -> str:
         text = _IDS.sub(lambda found: found[0] if found[0] in self._shared else ID, text)
-        text = _TIMES.sub(lambda found: TIME if self._is_now(found) else found[0], text)
+        text = _TIMES.sub(lambda found: TIME if self._is_clock_reading(found) else found[0], text)
         return PLACEHOLDER.sub(SECRET, _DURATIONS.sub(rf"\1 {TIME}", text))
 
     def _field(self, name: str, value: Any, depth: int) -> Any:
+        """Mask one member of an object. Its name can show that a number is a measured duration."""
         is_measured = type(value) is float or (type(value) is int and name.lower().endswith("ms"))
-        return TIME if is_measured and _MEASURED.fullmatch(name) else self.value(value, depth + 1)
+        return TIME if is_measured and _DURATION_FIELD.fullmatch(name) else self.value(value, depth + 1)
 
-    def _is_now(self, found: re.Match[str]) -> bool:
+    def _is_clock_reading(self, found: re.Match[str]) -> bool:
+        """True if the matched date or time falls within either run."""
         try:
             if found["epoch"]:
                 return self._during(int(found["epoch"]), 2)
@@ -100,18 +108,20 @@ class Mask:
             time = moment.replace(tzinfo=UTC).timestamp()
         except (ValueError, OverflowError):
             return False
-        return self._during(time, _FARTHEST_ZONE) and self._in_some_zone(time, slack)
+        return self._during(time, _MAX_ZONE_OFFSET) and self._in_some_zone(time, slack)
 
     def _during(self, time: float, slack: float) -> bool:
         return any(start - slack <= time <= end + slack for start, end in self._periods)
 
     def _in_some_zone(self, time: float, slack: float) -> bool:
+        """True if the time of day falls within either run in at least one time zone."""
         return any(
             (time - start + slack) % _ZONE_STEP <= end - start + 2 * slack for start, end in self._periods
         )
 
 
 def _period(run: Run) -> tuple[float, float]:
+    """Return when a run started and ended, in Unix seconds. Its length is capped at a year."""
     start = run.started_at.timestamp()
     latest = max(
         (step.started_at.timestamp() + (step.latency_ms or 0) / 1000 for step in run.steps), default=0
@@ -119,7 +129,7 @@ def _period(run: Run) -> tuple[float, float]:
     return start, min(max(start + (run.duration_ms or 0) / 1000, start, latest), start + 365 * _DAY)
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _strings_in(value: Any) -> Iterator[str]:
     pending = [value]
     for item in pending:
         if isinstance(item, str):

@@ -1,1 +1,1 @@
-"""Writes a run in a form that other programs read."""
+"""Exports runs as files for other people and other programs."""

@@ -1,9 +1,10 @@
-"""A run as OTLP traces, with the GenAI attributes that other backends show."""
+"""Exports a run as OTLP traces, with the GenAI attributes that other backends display."""
 
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..model.kinds import Kind
 from ..model.run import Run, Step
 from ..model.span import LOG, Attributes, Span
 from ..wire.jsontext import dumps
@@ -14,21 +15,28 @@ from ..wire.otlp.parts import PART_BYTES
 
 
 def messages(spans: list[Span], run: Run | None) -> Iterator[bytes]:
-    """`TracesData` messages of a few megabytes, since a long conversation repeats itself in every call."""
+    """Yield encoded `TracesData` messages of a few megabytes each.
+
+    One message could be huge, since a long conversation is repeated in every model call.
+    """
     steps: dict[str, Step] = {}
     for step in run.steps if run else ():
-        steps.setdefault(step.span_id, step)  # an inferred tool call has the span of the call that asked
+        # An inferred tool call shares the span of the model call that asked for it.
+        steps.setdefault(step.span_id, step)
     logs: dict[tuple[str, str | None], list[Span]] = {
-        (s.trace_id, s.span_id): [] for s in spans if s.kind != LOG
+        (span.trace_id, span.span_id): [] for span in spans if span.kind != LOG
     }
-    shown: list[Span] = []
+    exported: list[Span] = []
     for span in spans:
-        held = logs.get((span.trace_id, span.parent_id), shown) if span.kind == LOG else shown
-        held.append(span)
+        # A log record goes with the span that logged it. If that span is missing, it is exported by itself.
+        if span.kind == LOG and (span.trace_id, span.parent_id) in logs:
+            logs[span.trace_id, span.parent_id].append(span)
+        else:
+            exported.append(span)
     last_ns = max(span.end_ns or span.start_ns for span in spans)
     batch, size = [], 0
-    for span in shown:
-        standard = _standard(steps[span.span_id]) if span.span_id in steps else {}
+    for span in exported:
+        standard = _genai_attributes(steps[span.span_id]) if span.span_id in steps else {}
         batch.append(dressed(span, standard, logs.get((span.trace_id, span.span_id), []), last_ns))
         size += sum(len(value) for value in batch[-1].attributes.values() if isinstance(value, str))
         if size >= PART_BYTES:
@@ -39,12 +47,13 @@ def messages(spans: list[Span], run: Run | None) -> Iterator[bytes]:
 
 
 def as_json_lines(encoded: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield each encoded message as a line of OTLP JSON."""
     for message in encoded:
         yield dumps(otlp_json.from_protobuf(message, "traces")).encode() + b"\n"
 
 
 def as_json(encoded: Iterable[bytes]) -> Iterator[bytes]:
-    """One document, which can be the body of a request."""
+    """Yield the pieces of one OTLP JSON document, which can be the body of a request."""
     yield b'{"resourceSpans":['
     groups = (group for each in encoded for group in otlp_json.from_protobuf(each, "traces")["resourceSpans"])
     for number, group in enumerate(groups):
@@ -52,8 +61,8 @@ def as_json(encoded: Iterable[bytes]) -> Iterator[bytes]:
     yield b"]}\n"
 
 
-def _standard(step: Step) -> Attributes:
-    if step.kind == "model":
+def _genai_attributes(step: Step) -> Attributes:
+    if step.kind == Kind.MODEL:
         return {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": step.provider,
@@ -68,7 +77,7 @@ def _standard(step: Step) -> Attributes:
             "gen_ai.usage.cache_creation.input_tokens": step.cache_write_tokens,
             "gen_ai.usage.output_tokens": step.output_tokens,
         }
-    if step.kind in ("tool", "verification"):
+    if step.kind in (Kind.TOOL, Kind.VERIFICATION):
         return {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": step.name,
@@ -76,7 +85,7 @@ def _standard(step: Step) -> Attributes:
             "gen_ai.tool.call.arguments": _json(step.input),
             "gen_ai.tool.call.result": _json(step.output),
         }
-    return {"gen_ai.operation.name": "retrieval"} if step.kind == "retrieval" else {}
+    return {"gen_ai.operation.name": "retrieval"} if step.kind == Kind.RETRIEVAL else {}
 
 
 def _json(value: Any) -> str | None:

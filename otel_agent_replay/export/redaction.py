@@ -1,9 +1,12 @@
-"""Copies of runs with their secrets taken out, whatever their source.
+"""Makes copies of runs with their secrets removed, whatever their source.
 
-This comes before anything is cut short, quoted or compared, since part of a secret is not recognised.
+This must happen before any text is shortened, quoted or compared, because a fragment of a secret is not
+recognised.
 """
 
+import json
 import os
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -13,87 +16,138 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import config
 from ..config.limits import VALUE_DEPTH
+from ..model.kinds import Kind
 from ..model.run import Failure, Run, Step
 from ..redact import Redactor
-from ..redact.placeholders import PLACEHOLDER, highest_placeholder
+from ..redact.placeholders import PLACEHOLDER, highest_placeholder, placeholder
 from ..view.repeats import repeated_from
 from ..view.text import count
 from ..wire.strict_json import json_text
 from .qa.playwright_actions import actions_of, passwords
-from .typed_passwords import Masker
 
 _Record = TypeVar("_Record", Run, Step, Failure)
-_OURS = ("trace_id", "id", "kind", "status", "fidelity", "span_id", "labels", "steps")  # never a trace's text
+# Fields that never hold text from a trace.
+_OWN_FIELDS = ("trace_id", "id", "kind", "status", "fidelity", "span_id", "labels", "steps")
+
+# Members that give a message its structure, and stay even if the password is `user`.
+_STRUCTURAL_KEYS = ("role", "type")
+_TYPED_KEYS = ("text", "value")
+
+
+class _PasswordMasker:
+    """Masks what a browser tool typed into a password field, such as a PIN that redaction would miss."""
+
+    def __init__(self, typed_values: list[str], first_number: int) -> None:
+        self.numbers: dict[str, int] = {}  # the placeholder number of each password that was found
+        self._first = first_number
+        self._spellings = {each: typed for typed in typed_values for each in (json.dumps(typed)[1:-1], typed)}
+        self._pattern = re.compile(
+            "|".join(map(_password_pattern, sorted(self._spellings, key=len, reverse=True)))
+        )
+
+    def value(self, value: Any, key: str = "") -> Any:
+        """Mask the passwords in JSON data. A value that holds none is returned as the same object."""
+        if isinstance(value, str) and key not in _STRUCTURAL_KEYS:
+            masked, times = self._pattern.subn(lambda found: self._mask(found[0]), value)
+            return masked if times else value
+        if type(value) is int and key in _TYPED_KEYS and str(value) in self._spellings:
+            return self._mask(str(value))
+        if isinstance(value, dict):
+            members = {name: self.value(item, name) for name, item in value.items()}
+            return value if all(map(is_, members.values(), value.values())) else members
+        if isinstance(value, list | tuple):
+            items = [self.value(item) for item in value]
+            return value if all(map(is_, items, value)) else items
+        return value
+
+    def _mask(self, spelling: str) -> str:
+        typed = self._spellings[spelling]
+        return placeholder(self.numbers.setdefault(typed, self._first + len(self.numbers)), typed)
 
 
 class RedactedRuns(NamedTuple):
-    runs: list[Run]  # with no diagnosis, whose evidence quotes the run
-    changed: bool
-    secrets: int  # distinct ones, removed now or earlier
-    removed: list[str]  # sentences that say which
-    beside: Any
+    """The redacted copies of some runs, and a summary of what was removed."""
+
+    runs: list[Run]  # without their diagnosis, whose evidence quotes the unredacted run
+    changed: bool  # this pass removed something
+    secrets: int  # how many distinct secrets were removed, by this pass or when the run was stored
+    removed: list[str]  # sentences that tell the user what was removed
+    beside: Any  # the redacted copy of the extra JSON that was passed in
 
 
-class _History:
-    """Each model call repeats the last one's messages, and those need not be changed one by one again."""
+class _MessageHistory:
+    """Remembers an agent's last request, so that the messages that it resends are not processed again."""
 
     def __init__(self) -> None:
-        self._given: list[Any] = []
-        self._changed: list[Any] = []
+        self._previous: list[Any] = []
+        self._previous_result: list[Any] = []
 
     def changed(self, messages: list[Any], change: Callable[[Any], Any]) -> list[Any]:
-        start = repeated_from(self._given, messages)
-        start, end = (0, 0) if start is None else (start, len(self._given))
-        head, tail = (list(map(change, some)) for some in (messages[:start], messages[end:]))
+        """Return the messages with `change` applied. If nothing changes, return the same list."""
+        start = repeated_from(self._previous, messages)
+        # Only the messages outside the repeated stretch go through `change`.
+        start, end = (0, 0) if start is None else (start, len(self._previous))
+        head, tail = (list(map(change, part)) for part in (messages[:start], messages[end:]))
         is_same = all(map(is_, head + tail, messages[:start] + messages[end:]))
-        if is_same and (self._changed is self._given or not end):
-            self._changed = messages
+        if is_same and (self._previous_result is self._previous or not end):
+            self._previous_result = messages
         else:
-            self._changed = head + self._changed[start:end] + tail
-        self._given = messages
-        return self._changed
+            self._previous_result = head + self._previous_result[start:end] + tail
+        self._previous = messages
+        return self._previous_result
 
 
 def redacted(*runs: Run, beside: Any = None, made: str = "page") -> RedactedRuns:
-    """Redacted together, so that a secret has one placeholder in them all, and in the JSON `beside` them."""
+    """Redact runs, and the extra JSON in `beside`, together, so that a secret has one placeholder in all.
+
+    `made` is the noun for the export in the summary, such as "page" or "file".
+    """
     joined = [replace(run, command=run.command and [shlex.join(map(str, run.command))]) for run in runs]
-    held = [_values_of(run) for run in joined]
-    found = {key: value for each in held for key, value in each.items()}
-    found[id(beside)] = beside
-    values = list(found.values())
-    earlier = [set(map(int, PLACEHOLDER.findall(json_text(list(each.values()))))) for each in held]
-    first = max(set[int]().union(*earlier), default=0) + 1
-    redactor = Redactor(config.redaction_patterns(), first)
+    # All values go through the redactor in one call, and are then put back into the copies by identity.
+    values_by_run = [_values_of(run) for run in joined]
+    values_by_id = {key: value for each in values_by_run for key, value in each.items()}
+    values_by_id[id(beside)] = beside
+    values = list(values_by_id.values())
+    existing_numbers = [
+        set(map(int, PLACEHOLDER.findall(json_text(list(each.values()))))) for each in values_by_run
+    ]
+    first_number = max(set[int]().union(*existing_numbers), default=0) + 1
+    redactor = Redactor(config.redaction_patterns(), first_number)
     redactor.learn_environment(os.environ)
     typed = [each for run in runs for each in passwords(actions_of(run))]
     for each in typed:
-        redactor.learn_environment({"PASSWORD": each})  # only the page's field says that it is one
-    commands = [command for run in runs for step in run.steps for command in _commands(step)]
+        redactor.learn_environment({"PASSWORD": each})  # only the form field showed that it is a password
+    commands = [command for run in runs for step in run.steps for command in _joined_arguments(step)]
     try:
         cleaned = redactor.value([values, commands])[0]
     except RecursionError:
         cleaned = redactor.value([_shallow(values, VALUE_DEPTH), commands])[0]
-    now = Counter(redactor.removed.values())
+    removed_now = Counter(redactor.removed.values())
     if typed:
-        masker = Masker(typed, max(first, highest_placeholder("".join(redactor.removed)) + 1))
+        masker = _PasswordMasker(typed, max(first_number, highest_placeholder("".join(redactor.removed)) + 1))
         try:
             cleaned = masker.value(cleaned)
         except RecursionError:
             cleaned = masker.value(_shallow(cleaned, VALUE_DEPTH))
-        now += Counter({"typed password": len(masker.numbers)})
-    clean = dict(zip(found, cleaned, strict=True))
+        removed_now += Counter({"typed password": len(masker.numbers)})
+    clean = dict(zip(values_by_id, cleaned, strict=True))
     copies = [_copied(run, lambda value: clean[id(value)]) for run in joined]
     rules = sorted({rule for run in copies for rule in run.redactions})
-    before = sum(map(len, earlier))
+    removed_earlier = sum(map(len, existing_numbers))
     unlabelled = [replace(run, labels=[], root_cause=None) for run in copies]
-    said = _said(before, rules, now, made)
-    return RedactedRuns(unlabelled, cleaned is not values, before + now.total(), said, clean[id(beside)])
+    summary = _removal_summary(removed_earlier, rules, removed_now, made)
+    return RedactedRuns(
+        unlabelled, cleaned is not values, removed_earlier + removed_now.total(), summary, clean[id(beside)]
+    )
 
 
-def _copied(record: _Record, change: Callable[[Any], Any], history: _History | None = None) -> _Record:
-    """`change` is given a model call's messages one at a time, so that those that were shared stay so."""
+def _copied(record: _Record, change: Callable[[Any], Any], history: _MessageHistory | None = None) -> _Record:
+    """Return a copy of a run, step or failure with `change` applied to each value from the trace.
+
+    A model call's messages are changed one at a time, so that those shared between steps stay shared.
+    """
     changes: dict[str, Any] = {}
-    is_model = isinstance(record, Step) and record.kind == "model"
+    is_model = isinstance(record, Step) and record.kind == Kind.MODEL
     for member in fields(record):
         value = getattr(record, member.name)
         if isinstance(value, Failure):
@@ -102,23 +156,23 @@ def _copied(record: _Record, change: Callable[[Any], Any], history: _History | N
             changes[member.name] = history.changed(value, change)
         elif is_model and isinstance(value, list):
             changes[member.name] = list(map(change, value))
-        elif isinstance(value, str | list | tuple | dict) and member.name not in _OURS:
+        elif isinstance(value, str | list | tuple | dict) and member.name not in _OWN_FIELDS:
             changes[member.name] = change(value)
     if isinstance(record, Run):
-        histories: dict[int | None, _History] = defaultdict(_History)  # of each agent
+        histories: dict[int | None, _MessageHistory] = defaultdict(_MessageHistory)  # one for each agent
         changes["steps"] = [_copied(step, change, histories[step.parent]) for step in record.steps]
     return replace(record, **changes)
 
 
 def _values_of(run: Run) -> dict[int, Any]:
-    """All that a trace put in it, by identity."""
+    """Return every value that the trace put in the run, keyed by its `id()`."""
     found: dict[int, Any] = {}
     _copied(run, lambda value: found.setdefault(id(value), value))
     return found
 
 
-def _commands(step: Step) -> list[str]:
-    """A list of words, such as `--password` and its value, gives its secret away only once it is joined."""
+def _joined_arguments(step: Step) -> list[str]:
+    """Join each list of words in a step's input. `["--password", "x"]` is recognised only once joined."""
     lists = (
         [each for each in step.input.values() if isinstance(each, list)]
         if isinstance(step.input, dict)
@@ -128,7 +182,7 @@ def _commands(step: Step) -> list[str]:
 
 
 def _shallow(value: Any, depth: int) -> Any:
-    """What lies deeper becomes JSON text, which the redactor reads without recursion."""
+    """Turn whatever is nested deeper than `depth` into JSON text, which is redacted without recursion."""
     if not isinstance(value, dict | list | tuple):
         return value
     if not depth:
@@ -138,8 +192,12 @@ def _shallow(value: Any, depth: int) -> Any:
     return [_shallow(item, depth - 1) for item in value]
 
 
-def _said(earlier: int, rules: list[str], now: Counter[str], made: str) -> list[str]:
-    """A stored run names the rules that redacted it, but not which placeholder is whose."""
+def _removal_summary(earlier: int, rules: list[str], now: Counter[str], made: str) -> list[str]:
+    """Describe what was removed.
+
+    A stored run names the rules that redacted it, but not which rule made each placeholder, so earlier
+    removals are not counted by rule.
+    """
     kinds = f" ({', '.join(rules)})" if rules else ""
     sentences = []
     if earlier:
@@ -150,3 +208,17 @@ def _said(earlier: int, rules: list[str], now: Counter[str], made: str) -> list[
         counts = ", ".join(f"{number:,} × {rule}" for rule, number in now.most_common())
         sentences.append(f"Removed for this {made}: {count(now.total(), 'secret')} ({counts}).")
     return sentences or ["No secret was found, so nothing was removed."]
+
+
+def _password_pattern(typed: str) -> str:
+    """Return a pattern for a password.
+
+    The shorter it is, the more likely it is to be part of other text, so the stricter the boundaries are.
+    """
+    exact = re.escape(typed)
+    if len(typed) > 5:
+        return exact
+    if len(typed) > 3 and not typed.isalpha():
+        return rf"(?:(?<!\w)|(?<=\\n)){exact}(?!\w)"
+    # Match only a whole value, a quoted one, or a field's content in a page snapshot.
+    return rf"""\A{exact}\Z|(?<=["']){exact}(?=\\?["'])|(?<=\]: ){exact}(?=\n|\\n|\Z)"""

@@ -1,4 +1,4 @@
-"""Keeps slow work from holding up the keys."""
+"""Runs slow work in a thread, so that the player keeps responding to keys."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,17 +10,21 @@ from textual.widget import Widget
 
 Value = TypeVar("Value")
 
-_UNNOTICED_SECONDS = 0.05
+_INLINE_WAIT_SECONDS = 0.05
 
 
 def in_background(
     owner: Widget,
     group: str,
     work: Callable[[], Value],
-    done: Callable[[Value], object],
-    meanwhile: Callable[[], object],
+    on_done: Callable[[Value], object],
+    on_slow: Callable[[], object],
 ) -> None:
-    """Quick work is waited for, so that nothing flickers. Newer work of a group replaces the older."""
+    """Run `work` in a thread, and pass its result to `on_done` on the UI thread.
+
+    Quick work is simply waited for, so that nothing flickers. Otherwise `on_slow` is called first. New work
+    in a `group` discards the result of that group's older work.
+    """
     future: Future[Value] = Future()
     future.set_running_or_notify_cancel()
 
@@ -31,12 +35,14 @@ def in_background(
             future.set_exception(error)
 
     async def finish() -> None:
-        done(await asyncio.wrap_future(future))
+        on_done(await asyncio.wrap_future(future))
 
     owner.workers.cancel_group(owner, group)
-    Thread(target=run, daemon=True).start()  # Textual's own threads would keep `q` waiting
-    if wait([future], _UNNOTICED_SECONDS).done:
-        done(future.result())
+    # Textual's thread workers are joined at exit, which would make `q` wait for the work to finish.
+    Thread(target=run, daemon=True).start()
+    if wait([future], _INLINE_WAIT_SECONDS).done:
+        on_done(future.result())
     else:
-        meanwhile()
-        owner.run_worker(cast(Any, finish), group=group)  # Textual's type is too narrow
+        on_slow()
+        # Textual's annotation rejects this coroutine function.
+        owner.run_worker(cast(Any, finish), group=group)

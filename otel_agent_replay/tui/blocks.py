@@ -1,32 +1,43 @@
-"""What a pane holds, and how it is folded and broken into rows. Only rows on the screen are styled."""
+"""Folds and wraps a pane's content into rows. Only the rows on the screen are styled."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
+from ..model.terms import Term
 from ..view.text import count, visible
 from . import theme
 
-Clean = Callable[[str, int, int | None], str]
-"""Gives a slice of a text, fit to be shown."""
+SliceRedactor = Callable[[str, int, int | None], str]
+"""Takes a text, a start and an end, and returns that slice with its secrets removed."""
 
 _FOLD_LINES = 60
 _FOLD_CHARACTERS = 5000
 _FOLD_BLOCKS = 600
-_AROUND_MATCH = 300
-_JSON = re.compile(r'("(?:[^"\\]|\\.)*")(:)?|(?<![\w.])(-?\d[\d.eE+-]*|true|false|null)\b')
+_MATCH_CONTEXT_CHARACTERS = 300
+_JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(:)?|(?<![\w.])(-?\d[\d.eE+-]*|true|false|null)\b')
 _DIFF_STYLES = {"+": theme.ADDED, "-": theme.REMOVED, "@": theme.TEAL}
 
 
+class BlockSyntax(Term):
+    """How a block's text is highlighted."""
+
+    PLAIN = "plain"
+    JSON = "json"
+    DIFF = "diff"
+
+
 class Block(NamedTuple):
+    """A passage of text with its style. After layout, each block is one row of the screen."""
+
     text: str
     style: str = ""
-    form: Literal["plain", "json", "diff"] = "plain"
-    label: str = ""  # stands before the first row, and the others are indented as far
+    syntax: BlockSyntax = BlockSyntax.PLAIN
+    label: str = ""  # printed before the first row; the other rows are indented to match
     label_style: str = theme.DIM
 
 
@@ -39,102 +50,114 @@ def heading(title: str, colour: str = theme.DIM) -> Content:
 
 
 def fields(named: Mapping[str, str | None]) -> Content:
-    """Those with no value are left out."""
+    """Return a block for each label and value, leaving out the fields that have no value."""
     given = {name: value for name, value in named.items() if value}
     margin = max(map(len, given), default=0) + 2
     return [Block(value, label=name.ljust(margin)) for name, value in given.items()]
 
 
-def laid_out(
-    content: Content, width: int, clean: Clean, *, whole: bool, wanted: re.Pattern[str] | None
+def layout_rows(
+    content: Content,
+    width: int,
+    redact_slice: SliceRedactor,
+    *,
+    unfolded: bool,
+    query: re.Pattern[str] | None,
 ) -> Content:
-    """One item for each row of the screen."""
+    """Return one item for each row of the screen. Long content is folded unless `unfolded` is set."""
     if content[:1] == [GAP]:
         content = content[1:]
-    if not whole and len(content) > _FOLD_BLOCKS:
+    if not unfolded and len(content) > _FOLD_BLOCKS:
         half = _FOLD_BLOCKS // 2
-        content = [*content[:half], _fold(count(len(content) - 2 * half, "part")), *content[-half:]]
+        content = [*content[:half], _fold_notice(count(len(content) - 2 * half, "part")), *content[-half:]]
     rows: Content = []
     console = Console(color_system=None)
     for block in content:
         if isinstance(block, Text):
             rows += block.wrap(console, width, overflow="fold", no_wrap=False)
             continue
-        for piece in (
-            [block._replace(text=clean(block.text, 0, None))] if whole else _folded(block, clean, wanted)
-        ):
+        if unfolded:
+            rows += _wrapped(block._replace(text=redact_slice(block.text, 0, None)), width)
+            continue
+        for piece in _folded(block, redact_slice, query):
             rows += _wrapped(piece, width)
     return rows
 
 
-def drawn(row: Block | Text, width: int) -> Text:
+def styled_row(row: Block | Text, width: int) -> Text:
+    """Return a row with its label and its syntax highlighting."""
     if isinstance(row, Text):
         return row.copy()
     text = Text(row.text, row.style)
-    if row.form == "diff":
+    if row.syntax == BlockSyntax.DIFF:
         text.pad_right(width - cell_len(row.label + row.text))
-    elif row.form == "json":
-        for found in _JSON.finditer(row.text):
-            if found[1]:
-                text.stylize(theme.ACCENT if found[2] else theme.GOOD, *found.span(1))
+    elif row.syntax == BlockSyntax.JSON:
+        for token in _JSON_TOKEN.finditer(row.text):
+            if token[1]:
+                text.stylize(theme.ACCENT if token[2] else theme.GOOD, *token.span(1))
             else:
-                text.stylize(theme.WARN, *found.span())
+                text.stylize(theme.WARN, *token.span())
     return theme.line((row.label, row.label_style), text)
 
 
-def _fold(amount: str) -> Block:
+def _fold_notice(amount: str) -> Block:
     return Block(f"… {amount} folded; u unfolds …", f"italic {theme.WARN}")
 
 
-def _folded(block: Block, clean: Clean, wanted: re.Pattern[str] | None) -> Iterator[Block]:
-    """Its start, its end, and the surroundings of the first match between them."""
+def _folded(block: Block, redact_slice: SliceRedactor, query: re.Pattern[str] | None) -> Iterator[Block]:
+    """Yield a long block's start, its end, and the text around the first search match between them."""
     text = block.text
     if len(text) <= _FOLD_CHARACTERS and text.count("\n") <= _FOLD_LINES:
-        yield block._replace(text=clean(text, 0, None))
+        yield block._replace(text=redact_slice(text, 0, None))
         return
     lines, characters = _FOLD_LINES // 3, _FOLD_CHARACTERS // 4
     head = len("\n".join(text[:characters].split("\n")[:lines]))
     tail = len(text) - len("\n".join(text[-characters:].split("\n")[-lines:]))
     spans = [(0, head), (tail, len(text))]
-    if wanted and (found := wanted.search(text, max(head - _AROUND_MATCH, 0))) and found.start() < tail:
-        spans.insert(1, (found.start() - _AROUND_MATCH, found.end() + _AROUND_MATCH))
+    if (
+        query
+        and (found := query.search(text, max(head - _MATCH_CONTEXT_CHARACTERS, 0)))
+        and found.start() < tail
+    ):
+        spans.insert(1, (found.start() - _MATCH_CONTEXT_CHARACTERS, found.end() + _MATCH_CONTEXT_CHARACTERS))
     shown = [spans[0]]
     for start, end in spans[1:]:
         if start <= shown[-1][1]:
             shown[-1] = shown[-1][0], max(end, shown[-1][1])
         else:
             shown.append((start, end))
-    for at, (start, end) in enumerate(shown):
-        if at:
+    for index, (start, end) in enumerate(shown):
+        if index:
             block = block._replace(label=" " * cell_len(block.label))
-            yield _fold(count(start - shown[at - 1][1], "character"))
-        yield block._replace(text=clean(text, start, end))
+            yield _fold_notice(count(start - shown[index - 1][1], "character"))
+        yield block._replace(text=redact_slice(text, start, end))
 
 
 def _wrapped(block: Block, width: int) -> Iterator[Block]:
+    """Yield a block for each row that the text takes at this width, with control characters escaped."""
     label = visible(block.label)
     indent = " " * cell_len(label)
     room = max(width - len(indent), 4)
     for text in block.text.rstrip("\n").split("\n"):
         style = block.style
-        if block.form == "diff":
+        if block.syntax == BlockSyntax.DIFF:
             style = theme.DIM if text.startswith(("+++ ", "--- ")) else _DIFF_STYLES.get(text[:1], "")
         text = visible(text.removesuffix("\r")).expandtabs(4)
-        for row in [text] if len(text) <= room and cell_len(text) <= room else _broken(text, room):
-            yield Block(row, style, block.form, label, block.label_style)
+        for row in [text] if len(text) <= room and cell_len(text) <= room else _wrap_line(text, room):
+            yield Block(row, style, block.syntax, label, block.label_style)
             label = indent
 
 
-def _broken(text: str, room: int) -> Iterator[str]:
-    """At spaces where it can be. The rest of an indented line hangs under its start."""
+def _wrap_line(text: str, room: int) -> Iterator[str]:
+    """Wrap one line, at spaces where possible. The rest of an indented line gets a hanging indent."""
     depth = len(text) - len(text.lstrip(" +-"))
     hanging = " " * min(depth + 2, room // 3) if depth else ""
-    at, lead = 0, ""
-    while at < len(text):
-        end = at + room - len(lead)
-        if not text[at:end].isascii():  # some characters take two cells
-            end = at + max(len(chop_cells(text[at:end], end - at)[0]), 1)
+    start, indent = 0, ""
+    while start < len(text):
+        end = start + room - len(indent)
+        if not text[start:end].isascii():  # some characters take two cells
+            end = start + max(len(chop_cells(text[start:end], end - start)[0]), 1)
         if end < len(text):
-            end = text.rfind(" ", (at + end) // 2, end) + 1 or end
-        yield lead + text[at:end]
-        at, lead = end, hanging
+            end = text.rfind(" ", (start + end) // 2, end) + 1 or end
+        yield indent + text[start:end]
+        start, indent = end, hanging

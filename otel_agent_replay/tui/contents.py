@@ -1,4 +1,4 @@
-"""What the panes say about a step and about a run."""
+"""Builds the content of the panes that describe a step or a run."""
 
 import re
 import shlex
@@ -8,71 +8,87 @@ from typing import Any
 from rich.text import Text
 
 from ..model.diagnosis import Finding
-from ..model.message import Message
-from ..model.run import Failure, Step, replay_id
+from ..model.kinds import Kind
+from ..model.message import Message, PartType, Role
+from ..model.run import Failure, Status, Step, StepOutcome, replay_id
 from ..view import gist
-from ..view.content import as_text, messages_in, part_text, parts_of, signature
+from ..view.content import as_text, messages_in, part_text, parts_of, tool_signature, tools_of
 from ..view.step_facts import step_facts
 from ..view.text import count, dollars, duration, local_time, one_line
 from . import theme
-from .blocks import GAP, Block, Content, fields, heading
+from .blocks import GAP, Block, BlockSyntax, Content, fields, heading
 from .opened_run import OpenedRun
 
-_ROLES = {"system": theme.WARN, "user": theme.GOOD, "assistant": theme.VIOLET, "tool": theme.ACCENT}
-_LISTED_KEYS = 40
-_KEY_WIDTH = 14
+_ROLE_COLOURS: dict[str, str] = {
+    Role.SYSTEM: theme.WARN,
+    Role.USER: theme.GOOD,
+    Role.ASSISTANT: theme.VIOLET,
+    Role.TOOL: theme.ACCENT,
+}
+_RESULT_TITLES = {Kind.MODEL: "Answer", Kind.VERIFICATION: "Verification", Kind.APPROVAL: "Decision"}
+_MAX_LISTED_KEYS = 40
+_MAX_INLINE_KEY_WIDTH = 14
 
 
 def action(opened: OpenedRun, number: int) -> Content:
+    """Return the Action pane: the step's facts, its edit or input, its settings and its tools."""
     step = opened.step(number)
-    is_model = step.kind == "model"
-    facts = step_facts(opened.story, step, with_cost=not opened.pricing)
-    main = {fact.label: opened.brief(fact.value) for fact in facts if not fact.is_minor}
-    minor = {fact.label: opened.brief(fact.value) for fact in facts if fact.is_minor}
+    is_model = step.kind == Kind.MODEL
+    facts = step_facts(opened.outline, step, with_cost=not opened.pricing)
+    main = {fact.label: opened.redacted_line(fact.value) for fact in facts if not fact.is_minor}
+    minor = {fact.label: opened.redacted_line(fact.value) for fact in facts if fact.is_minor}
     content = fields({step.kind[:20].capitalize(): step.name} | main)
-    given = step.input
+    arguments = step.input
+    # An edit that failed or was denied is still shown as a diff, so its error is hidden from `edit_diff`.
     if patch := gist.edit_diff(step if is_model else replace(step, error=None, outcome=None)):
-        title = "Edit, not applied" if step.error or step.outcome in ("denied", "cancelled") else "Edit"
-        content += [*heading(title), Block(patch, form="diff")]
-        given = _beyond(patch, given)
-    if given not in (None, {}) and not (is_model and isinstance(given, list)):
-        content += heading("Arguments" if step.kind in ("tool", "verification") else "Input") + _value(given)
+        title = (
+            "Edit, not applied"
+            if step.error or step.outcome in (StepOutcome.DENIED, StepOutcome.CANCELLED)
+            else "Edit"
+        )
+        content += [*heading(title), Block(patch, syntax=BlockSyntax.DIFF)]
+        arguments = _arguments_not_in(patch, arguments)
+    if arguments not in (None, {}) and not (is_model and isinstance(arguments, list)):
+        content += heading(
+            "Arguments" if step.kind in (Kind.TOOL, Kind.VERIFICATION) else "Input"
+        ) + _value_blocks(arguments)
     if step.settings:
-        content += heading("Settings") + _value(step.settings)
-    if tools := messages_in(step.tools):
+        content += heading("Settings") + _value_blocks(step.settings)
+    if tools := tools_of(step):
         content += heading("Tools offered")
-        content.append(Block("\n".join(one_line(signature(tool), 160) for tool in tools), theme.DIM))
+        content.append(Block("\n".join(one_line(tool_signature(tool), 160) for tool in tools), theme.DIM))
     if minor:
         content += [GAP, *fields(minor)]
     return content
 
 
 def result(opened: OpenedRun, number: int) -> Content:
+    """Return the Result pane: the step's outcome, error and output, and the run's error if it came next."""
     step, run = opened.step(number), opened.run
     content: Content = []
     if step.outcome:
         content.append(Block(step.outcome.capitalize(), f"bold {theme.TONES[gist.result(step).tone]}"))
     if step.error:
         content += _failure(step.error, step.output)
-    if step.kind == "model" and isinstance(step.output, list):
-        content += [each for message in messages_in(step.output) for each in _parts(message, GAP)]
+    if step.kind == Kind.MODEL and isinstance(step.output, list):
+        content += [each for message in messages_in(step.output) for each in _part_blocks(message, GAP)]
     elif step.output is not None:
-        content += [GAP, *_value(step.output)]
+        content += [GAP, *_value_blocks(step.output)]
     elif gist.is_unfinished(step):
-        waiting = "Still running. r reloads." if run.status == "running" else "No result was recorded."
+        waiting = "Still running. r reloads." if run.status == Status.RUNNING else "No result was recorded."
         content.append(Block(waiting, theme.WARN))
     elif not content:
         content.append(Block("It returned nothing.", theme.DIM))
-    if run.error and run.error.step == number and not _is_same(run.error, step.error):
+    if run.error and run.error.step == number and not _is_same_error(run.error, step.error):
         content += heading("The run then failed", theme.BAD) + _failure(run.error)[1:]
     return content
 
 
-def news(opened: OpenedRun, number: int) -> Content:
-    """What the step's agent was last sent for the first time."""
-    if (latest := opened.story.place(number).model_step) is None:
+def new_context(opened: OpenedRun, number: int) -> Content:
+    """Return the messages that were new in the latest model call of the step's agent."""
+    if (latest := opened.outline.place(number).model_step) is None:
         return [Block("No model has been called yet.", theme.DIM)]
-    new = opened.story.news(latest)
+    new = opened.outline.new_messages(latest)
     facts = [count(len(new.messages), "new message")]
     facts += [f"{new.kept:,} sent again"] if new.kept else []
     facts += [f"{new.dropped:,} dropped or rewritten"] if new.dropped else []
@@ -80,16 +96,20 @@ def news(opened: OpenedRun, number: int) -> Content:
 
 
 def messages(sent: list[Message]) -> Content:
+    """Return a conversation, with each message's role in the margin."""
     content: Content = []
     for message in sent:
         role = one_line(str(message.get("role")), 9)
-        for at, block in enumerate(_parts(message)):
-            label = ("" if at else role).ljust(10)
-            content.append(block._replace(label=label, label_style=f"bold {_ROLES.get(role, theme.DIM)}"))
+        for index, block in enumerate(_part_blocks(message)):
+            label = ("" if index else role).ljust(10)
+            content.append(
+                block._replace(label=label, label_style=f"bold {_ROLE_COLOURS.get(role, theme.DIM)}")
+            )
     return content
 
 
 def overview(opened: OpenedRun) -> Content:
+    """Return the run's summary, diagnosis, error and gaps."""
     run = opened.run
     content = fields(
         {
@@ -119,20 +139,24 @@ def overview(opened: OpenedRun) -> Content:
     return content
 
 
-def mentions(opened: OpenedRun, number: int, wanted: re.Pattern[str]) -> bool:
-    """A message counts for the call that was first sent it."""
+def step_matches(opened: OpenedRun, number: int, query: re.Pattern[str]) -> bool:
+    """True if a search matches the step. A message counts only for the first call that was sent it.
+
+    The text must also match after redaction, so that searching cannot reveal a secret.
+    """
     content = (
-        action(opened, number) + result(opened, number) + findings(opened, opened.story.findings(number))
+        action(opened, number) + result(opened, number) + findings(opened, opened.outline.findings(number))
     )
-    if opened.story.step(number).kind == "model":
-        content += messages(opened.story.news(number).messages)
+    if opened.outline.step(number).kind == Kind.MODEL:
+        content += messages(opened.outline.new_messages(number).messages)
     texts = (each.plain if isinstance(each, Text) else each.text for each in content)
+    # Labels in the accent colour are the keys of a value, which are content too.
     labels = (each.label for each in content if isinstance(each, Block) and each.label_style == theme.ACCENT)
-    return any(wanted.search(text) and wanted.search(opened.clean(text)) for text in [*texts, *labels])
+    return any(query.search(text) and query.search(opened.redact_slice(text)) for text in [*texts, *labels])
 
 
 def diagnosis(opened: OpenedRun, number: int = 0) -> Content:
-    """This step's findings come first."""
+    """Return all of the run's findings, with those of step `number` first."""
     found = [each for each in [*opened.run.labels, opened.run.root_cause] if each]
     return findings(opened, sorted(found, key=lambda each: each.step != number))
 
@@ -151,16 +175,16 @@ def findings(opened: OpenedRun, found: list[Finding]) -> Content:
 
 
 def _failure(error: Failure, output: Any = None) -> Content:
-    """Without what the step's output says again."""
-    ending = error.message.strip()[-200:].rpartition("\n")[2]
-    is_repeated = isinstance(output, str) and ending in output[-2000:]
+    """Return an error and its traceback. If `output` repeats the message, only its first line is kept."""
+    last_line = error.message.strip()[-200:].rpartition("\n")[2]
+    is_repeated = isinstance(output, str) and last_line in output[-2000:]
     message = error.message.partition("\n")[0] if is_repeated else error.message
     content: Content = [GAP, Block(f"{error.type}: {message}" if message else error.type, theme.BAD)]
     return [*content, Block(error.traceback, theme.DIM)] if error.traceback else content
 
 
-def _beyond(patch: str, arguments: Any) -> Any:
-    """The arguments that the patch does not show already."""
+def _arguments_not_in(patch: str, arguments: Any) -> Any:
+    """Return the arguments whose text the patch does not already show."""
     if not isinstance(arguments, dict):
         return arguments
     shown = {text for line in patch.splitlines() for text in (line, line[1:], line.removeprefix("+++ "))}
@@ -171,50 +195,50 @@ def _beyond(patch: str, arguments: Any) -> Any:
     }
 
 
-def _is_same(one: Failure, other: Failure | None) -> bool:
+def _is_same_error(one: Failure, other: Failure | None) -> bool:
     return other is not None and (one.type, one.message) == (other.type, other.message)
 
 
-def _value(value: Any) -> Content:
-    """An object's members stand by themselves, so that code and commands keep their lines."""
-    if not isinstance(value, dict) or not 0 < len(value) <= _LISTED_KEYS:
-        return [_leaf(value)]
+def _value_blocks(value: Any) -> Content:
+    """Lay out a value. An object gets a block for each member, so that code keeps its line breaks."""
+    if not isinstance(value, dict) or not 0 < len(value) <= _MAX_LISTED_KEYS:
+        return [_value_block(value)]
     keys = [one_line(str(key), 200) for key in value]
-    margin = max((len(key) for key in keys if len(key) <= _KEY_WIDTH), default=0) + 2
+    margin = max((len(key) for key in keys if len(key) <= _MAX_INLINE_KEY_WIDTH), default=0) + 2
     content: Content = []
     for key, member in zip(keys, value.values(), strict=True):
-        block = _leaf(member)._replace(label_style=theme.ACCENT)
-        if len(key) > _KEY_WIDTH or "\n" in block.text:
+        block = _value_block(member)._replace(label_style=theme.ACCENT)
+        if len(key) > _MAX_INLINE_KEY_WIDTH or "\n" in block.text:
             content += [Block(key, theme.ACCENT), block._replace(label="  ")]
         else:
             content.append(block._replace(label=key.ljust(margin)))
     return content
 
 
-def _leaf(value: Any) -> Block:
-    return Block(as_text(value), form="plain" if isinstance(value, str) else "json")
+def _value_block(value: Any) -> Block:
+    return Block(as_text(value), syntax=BlockSyntax.PLAIN if isinstance(value, str) else BlockSyntax.JSON)
 
 
-def _parts(message: Message, *before_each: Block) -> list[Block]:
+def _part_blocks(message: Message, *before_each: Block) -> list[Block]:
     blocks: list[Block] = []
     for part in parts_of(message):
         blocks += before_each
         match part.get("type"):
-            case "tool_call":
+            case PartType.TOOL_CALL:
                 blocks += [
                     Block(f"→ {part.get('name')}", f"bold {theme.ACCENT}"),
-                    _leaf(part.get("arguments")),
+                    _value_block(part.get("arguments")),
                 ]
-            case "tool_call_response":
-                blocks.append(_leaf(part.get("response")))
+            case PartType.TOOL_RESPONSE:
+                blocks.append(_value_block(part.get("response")))
             case other:
-                blocks.append(Block(part_text(part), f"italic {theme.DIM}" if other == "reasoning" else ""))
+                blocks.append(
+                    Block(part_text(part), f"italic {theme.DIM}" if other == PartType.REASONING else "")
+                )
     return blocks
 
 
 def result_title(step: Step) -> Text:
-    title = {"model": "Answer", "verification": "Verification", "approval": "Decision"}.get(
-        step.kind, "Result"
-    )
+    title = _RESULT_TITLES.get(step.kind, "Result")
     took = None if step.latency_ms is None else duration(step.latency_ms)
     return theme.line(" · ".join(filter(None, [title, took, one_line(step.finish_reason or "", 30)])))

@@ -1,7 +1,7 @@
-"""Two runs side by side."""
+"""The screen that shows two runs side by side."""
 
 from functools import lru_cache, partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -9,6 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from ..compare import Comparison, ComparisonRow, compare
+from ..compare.changes import SegmentKind
+from ..compare.comparison import RowState
 from ..view import gist
 from ..view.text import one_line, visible
 from . import contents, lines, theme
@@ -16,26 +18,39 @@ from .blocks import Block, Content, heading
 from .frame import BaseScreen
 from .opened_run import OpenedRun, open_whole
 from .run_screen import RunScreen
-from .widgets import CACHED_ROWS, Line, Pane, Rows, following
+from .widgets import CACHED_ROWS, Line, Pane, Rows, next_position
 
 _MARKS = {
-    "same": (" ", ""),
-    "changed": ("≠", theme.WARN),
-    "removed": ("-", theme.BAD),
-    "added": ("+", theme.GOOD),
+    RowState.SAME: (" ", ""),
+    RowState.CHANGED: ("≠", theme.WARN),
+    RowState.REMOVED: ("-", theme.BAD),
+    RowState.ADDED: ("+", theme.GOOD),
 }
-# Underlined too, for a terminal without colours.
-_WORDS = {"removed": f"underline {theme.REMOVED}", "added": f"underline {theme.ADDED}", "skipped": theme.DIM}
+# Changed words are also underlined, so that they stand out in a terminal without colours.
+_SEGMENT_STYLES = {
+    SegmentKind.REMOVED: f"underline {theme.REMOVED}",
+    SegmentKind.ADDED: f"underline {theme.ADDED}",
+    SegmentKind.SKIPPED: theme.DIM,
+}
 
-Compared = tuple[OpenedRun, OpenedRun, Comparison]
+
+class ComparedRuns(NamedTuple):
+    """Two opened runs and their comparison."""
+
+    a: OpenedRun
+    b: OpenedRun
+    comparison: Comparison
 
 
-def compared(a: OpenedRun, other: str) -> Compared:
-    a, b = a.whole(), open_whole(other)
-    return a, b, compare(a.run, b.run)
+def compared(a: OpenedRun, other: str) -> ComparedRuns:
+    """Load the run named `other` and compare `a` with it. Both are fully priced and redacted first."""
+    a, b = a.fully_loaded(), open_whole(other)
+    return ComparedRuns(a, b, compare(a.run, b.run))
 
 
 class DiffScreen(BaseScreen):
+    """The aligned steps of two runs, with a pane for each. `side` is 0 for run A and 1 for run B."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "move(-1)"),
         Binding("right,l", "move(1)"),
@@ -55,21 +70,23 @@ class DiffScreen(BaseScreen):
         "tab": "pane",
     }
 
-    def __init__(self, found: Compared) -> None:
+    def __init__(self, runs: ComparedRuns) -> None:
         super().__init__()
-        self._sides, self._comparison = found[:2], found[2]
-        self._differences = [at for at, row in enumerate(self._comparison.rows) if row.state != "same"]
+        self._sides, self._comparison = (runs.a, runs.b), runs.comparison
+        self._differences = [
+            index for index, row in enumerate(self._comparison.rows) if row.state != RowState.SAME
+        ]
         self._rows = Rows(lru_cache(CACHED_ROWS)(self._row), self._show)
         self._panes = Pane(), Pane()
 
     def body(self) -> ComposeResult:
         colour = theme.GOOD if self._comparison.is_same else theme.WARN
         yield Line(lambda _: theme.line((one_line(self._comparison.headline, 400), f"bold {colour}")), "bar")
-        yield Line(partial(self._beside, self._run_name(0), " ", self._run_name(1)), "columns")
+        yield Line(partial(self._side_by_side, self._run_name(0), " ", self._run_name(1)), "columns")
         yield self._rows
         yield Horizontal(*self._panes)
         for part in range(4):
-            yield Line(partial(self._totals, part), "columns")
+            yield Line(partial(self._totals_line, part), "columns")
 
     def on_mount(self) -> None:
         rows, first = self._comparison.rows, self._comparison.first
@@ -83,17 +100,17 @@ class DiffScreen(BaseScreen):
         self._rows.action_move(by)
 
     def action_difference(self, backwards: bool) -> None:
-        if (found := following(self._differences, self._rows.cursor, backwards)) is not None:
+        if (found := next_position(self._differences, self._rows.cursor, backwards=backwards)) is not None:
             self._rows.go(found)
         else:
             self.say("No step differs.")
 
     def action_open(self, side: int) -> None:
-        row = self._current()
+        row = self._current_row()
         self.app.push_screen(RunScreen(self._sides[side], row and (row.a, row.b)[side]))
 
     def action_unfold(self) -> None:
-        self._show(whole=not self._panes[0].is_whole)
+        self._show(unfolded=not self._panes[0].is_unfolded)
 
     async def action_export(self) -> None:
         a, b = self._sides
@@ -106,15 +123,15 @@ class DiffScreen(BaseScreen):
 
         await self.export(f"{a.run.id}-{b.run.id}", write)
 
-    def _current(self) -> ComparisonRow | None:
+    def _current_row(self) -> ComparisonRow | None:
         return self._comparison.rows[self._rows.cursor] if self._comparison.rows else None
 
-    def _show(self, *, whole: bool = False) -> None:
-        row = self._current()
+    def _show(self, *, unfolded: bool = False) -> None:
+        row = self._current_row()
         for side, pane in enumerate(self._panes):
             step = row and (row.a, row.b)[side]
             title = "AB"[side] + (f" · step {step:,} · {row.state}" if row and step else "")
-            pane.show(theme.line(title), partial(self._content, row, side), whole=whole)
+            pane.show(theme.line(title), partial(self._content, row, side), unfolded=unfolded)
 
     def _content(self, row: ComparisonRow | None, side: int) -> Content:
         opened = self._sides[side]
@@ -122,14 +139,14 @@ class DiffScreen(BaseScreen):
             return contents.overview(opened)
         if (step := (row.a, row.b)[side]) is None:
             return [Block(f"Only {'BA'[side]} has this step.", theme.DIM)]
-        if row.state != "changed":
+        if row.state != RowState.CHANGED:
             return contents.action(opened, step) + heading("Result") + contents.result(opened, step)
         content: Content = []
         for change in self._comparison.changes(row):
             words = Text()
             for kind, text in change.words:
-                if kind != ("added", "removed")[side]:
-                    words.append(visible(text), _WORDS.get(kind, ""))
+                if kind != (SegmentKind.ADDED, SegmentKind.REMOVED)[side]:
+                    words.append(visible(text), _SEGMENT_STYLES.get(kind, ""))
             content += [*heading(change.path, theme.ACCENT), words or Block("(nothing)", theme.DIM)]
         return content
 
@@ -147,32 +164,36 @@ class DiffScreen(BaseScreen):
         row = self._comparison.rows[index]
         mark, colour = _MARKS[row.state]
         left, right = (
-            self._step(opened, step, colour) for opened, step in zip(self._sides, (row.a, row.b), strict=True)
+            self._step_summary(opened, step, colour)
+            for opened, step in zip(self._sides, (row.a, row.b), strict=True)
         )
-        return self._beside(left, (mark, f"bold {colour}"), right, width)
+        return self._side_by_side(left, (mark, f"bold {colour}"), right, width)
 
-    def _step(self, opened: OpenedRun, step: int | None, colour: str) -> Text:
+    def _step_summary(self, opened: OpenedRun, step: int | None, colour: str) -> Text:
         if step is None:
             return theme.line()
-        said = opened.brief(gist.result(opened.step(step)).text)
-        return theme.line(lines.step_name(opened, step), (f" {said}", colour or theme.DIM))
+        summary = opened.redacted_line(gist.result(opened.step(step)).text)
+        return theme.line(lines.step_name(opened, step), (f" {summary}", colour or theme.DIM))
 
-    def _beside(self, left: Text, mark: theme.Piece, right: Text, width: int) -> Text:
+    def _side_by_side(self, left: Text, mark: theme.Piece, right: Text, width: int) -> Text:
         return theme.line(theme.fitted(left, width // 2 - 1), " ", mark, " ", right)
 
-    def _totals(self, part: int, width: int) -> Text:
-        """A table with a column for each total: its name, A, B or the change."""
-        cells = [theme.fitted(theme.line((("", "A", "B", "Δ")[part], theme.BRIGHT)), 3)]
+    def _totals_line(self, line: int, width: int) -> Text:
+        """Draw one of the four lines of the totals table: the names, run A, run B or the change."""
+        cells = [theme.fitted(theme.line((("", "A", "B", "Δ")[line], theme.BRIGHT)), 3)]
         table = [
-            [one_line(text, 60) for text in (t.name, t.a, t.b, t.delta)] for t in self._comparison.totals
+            [one_line(text, 60) for text in (total.name, total.a, total.b, total.delta)]
+            for total in self._comparison.totals
         ]
         if sum(max(map(len, column)) + 2 for column in table) > width - 3:
-            table = [[*column[:3], column[3].partition(" (")[0]] for column in table]
+            for column, total in zip(table, self._comparison.totals, strict=True):
+                column[3] = total.difference  # there is no room for the percentage
         widths = [max(map(len, column)) + 2 for column in table]
         spare = width - 3 - sum(widths)
         widths = [size + min(max(spare, 0) // len(widths), 8) for size in widths]
-        widths[0] = max(widths[0] + min(spare, 0), 9)  # the outcome, which may be a sentence
+        # The outcome can be a whole sentence, so it gives up the space.
+        widths[0] = max(widths[0] + min(spare, 0), 9)
         for column, size in zip(table, widths, strict=True):
-            style = (theme.DIM, "", "", theme.WARN)[part]
-            cells.append(theme.line(theme.fitted(theme.line((column[part], style)), size - 1), " "))
+            style = (theme.DIM, "", "", theme.WARN)[line]
+            cells.append(theme.line(theme.fitted(theme.line((column[line], style)), size - 1), " "))
         return theme.line(*cells)

@@ -1,4 +1,4 @@
-"""Reads a run for the screen."""
+"""Loads a run for the player. A large log is redacted piece by piece as it is shown, so it opens quickly."""
 
 import os
 from collections.abc import Callable
@@ -12,73 +12,92 @@ from ..backend.log_files import LogFile, log_in
 from ..config import limits
 from ..ingest.logs import costs
 from ..ingest.logs.spans import completed
+from ..model.kinds import Kind
 from ..model.run import Run, Step
 from ..redact import Redactor
 from ..store.segments.derive import label
-from ..view.story import Story
+from ..view.outline import RunOutline
 from ..view.text import one_line
 from ..wire.strict_json import json_text
 
-_REDACTED_WHOLE = 100_000  # characters; of a larger value, only the text that is shown
-_OVERLAP = 4000  # a secret that straddles a cut is still seen whole
+# A value with more characters than this is not redacted whole, but only where it is shown.
+_MAX_REDACTED_WHOLE = 100_000
+_OVERLAP = 4000  # extra characters on each side, so that a secret that spans a cut is found
 
 
 class OpenedRun:
-    """A labelled run. A large log still holds its secrets, and is priced once it is on the screen."""
+    """A labelled run that is ready to be shown.
+
+    A large log comes with `pricing`, which is called once the run is on the screen. Such a run still holds
+    its secrets, so its text must go through `step`, `redact_slice` or `redacted_line`.
+    """
 
     def __init__(self, name: str, run: Run, pricing: Callable[[], None] | None = None) -> None:
         label(run)
-        self.run, self.story = run, Story(run)
-        self.name = name if is_file(name) else run.trace_id  # `last` may come to mean another
+        self.run, self.outline = run, RunOutline(run)
+        # `last` could name another run by the next reload.
+        self.name = name if is_file(name) else run.trace_id
         self.pricing = pricing
         self._redactor = Redactor(config.redaction_patterns()) if pricing else None
 
     def price(self) -> None:
+        """Work out the costs that were put off when a large log was opened."""
         if self.pricing:
             self.pricing()
-            self.story, self.pricing = Story(self.run), None
+            self.outline, self.pricing = RunOutline(self.run), None
 
-    def whole(self) -> "OpenedRun":
-        """Priced, and with no secret in it."""
+    def fully_loaded(self) -> "OpenedRun":
+        """Return this run fully priced and redacted, loading it again if it is a large log."""
         return open_whole(self.name) if self._redactor else self
 
     def step(self, number: int) -> Step:
-        step = self.story.step(number)
-        if not self._redactor or step.kind == "model":
-            return step
-        return replace(step, input=self._value(step.input), output=self._value(step.output))
+        """Return a step, with the secrets removed from its input and output if they are small enough.
 
-    def clean(self, text: str, start: int = 0, end: int | None = None) -> str:
-        """A slice of the text, without secrets."""
+        Its text must still go through `redact_slice`, which also covers large values and model calls.
+        """
+        step = self.outline.step(number)
+        if not self._redactor or step.kind == Kind.MODEL:
+            return step
+        return replace(step, input=self._redacted_value(step.input), output=self._redacted_value(step.output))
+
+    def redact_slice(self, text: str, start: int = 0, end: int | None = None) -> str:
+        """Return a slice of the text with its secrets removed."""
         if not self._redactor:
             return text[start:end]
         end = len(text) if end is None else min(end, len(text))
         before, after = text[max(start - _OVERLAP, 0) : start], text[end : end + _OVERLAP]
         cleaned = self._redactor.text(before + text[start:end] + after)
-        cleaned = cleaned[_shared(before, cleaned) :]
-        return cleaned[: len(cleaned) - _shared(after[::-1], cleaned[::-1])]
+        cleaned = cleaned[_unchanged_margin(before, cleaned) :]
+        return cleaned[: len(cleaned) - _unchanged_margin(after[::-1], cleaned[::-1])]
 
-    def brief(self, text: str, width: int = 300) -> str:
-        return one_line(self.clean(text, 0, width * 8 + 1), width)
+    def redacted_line(self, text: str, width: int = 300) -> str:
+        """Return the start of the text as one line, with its secrets removed."""
+        return one_line(self.redact_slice(text, 0, width * 8 + 1), width)
 
-    def _value(self, value: Any) -> Any:
+    def _redacted_value(self, value: Any) -> Any:
         size = len(value if isinstance(value, str) else json_text(value))
-        return self._redactor.value(value) if self._redactor and size < _REDACTED_WHOLE else value
+        return self._redactor.value(value) if self._redactor and size < _MAX_REDACTED_WHOLE else value
 
 
 def open_run(name: str) -> OpenedRun:
+    """Open a run by its id or path. For a large log, pricing and redaction are put off."""
     is_large = is_file(name) and os.path.getsize(name) > limits.EAGER_LOG_BYTES
     if is_large and (log := log_in(LogFile(name), to_keep=False)):
-        run = completed(log, priced=log.run.budget_usd is not None)  # a rule weighs the budget
+        # The rule for an exhausted budget needs the cost straight away.
+        run = completed(log, priced=log.run.budget_usd is not None)
         return OpenedRun(name, run, partial(costs.price, run, log.totals))
     return open_whole(name)
 
 
 def open_whole(name: str) -> OpenedRun:
+    """Open a run fully priced and redacted, however large it is."""
     return OpenedRun(name, load_run(name))
 
 
-def _shared(margin: str, text: str) -> int:
+def _unchanged_margin(margin: str, text: str) -> int:
+    """Return how many characters of the margin are still at the start of the redacted text."""
     if text.startswith(margin):
         return len(margin)
-    return next((at for at, pair in enumerate(zip(margin, text, strict=False)) if pair[0] != pair[1]), 0)
+    return next(
+        (index for index, pair in enumerate(zip(margin, text, strict=False)) if pair[0] != pair[1]), 0
+    )

@@ -1,4 +1,4 @@
-"""The main screen: a run's steps, and what happened at one of them."""
+"""The main screen: the list of a run's steps, and panes that show the selected one."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -12,21 +12,25 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal, Vertical
 
+from ..model.run import Status
 from ..view.text import count
 from . import contents, lines, theme
 from .background import in_background
 from .blocks import Content, heading
 from .frame import BaseScreen
 from .opened_run import OpenedRun, open_run
-from .page import PaneScreen, pattern
+from .pane_screen import PaneScreen, search_pattern
 from .picker import Picker
-from .timeline import Timeline
-from .widgets import CACHED_ROWS, Line, Pane, Rows, following
+from .timeline import TimelineScreen
+from .widgets import CACHED_ROWS, Line, Pane, Rows, next_position
 
-_WIDE, _TALL = 120, 34  # from here the list stands beside the panes, and the news has a pane of its own
+_WIDE = 120  # from this many columns, the list of steps is beside the panes rather than above them
+_TALL = 34  # from this many rows, the new messages and the diagnosis get panes of their own
 
 
 class RunScreen(BaseScreen):
+    """Steps through one run, starting at `step` or else at the step that went wrong."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "move(-1)"),
         Binding("right,l", "move(1)"),
@@ -60,33 +64,36 @@ class RunScreen(BaseScreen):
 
     def __init__(self, opened: OpenedRun, step: int | None = None) -> None:
         super().__init__()
-        self.opened, self._first = opened, step or opened.story.landing
-        self._row = lru_cache(CACHED_ROWS)(lambda step: lines.step_line(self.opened, step))
-        self._steps = Rows(self._step_row, self._moved)
-        self._action, self._result, self._news = Pane("action"), Pane("result"), Pane("news")
+        self.opened, self._first_step = opened, step or opened.outline.opening_step
+        self._cached_row = lru_cache(CACHED_ROWS)(lambda step: lines.step_line(self.opened, step))
+        self._steps = Rows(self._step_row, self._step_changed)
+        self._action, self._result, self._new_context = Pane("action"), Pane("result"), Pane("new-context")
         self._diagnosis = Line(lambda _: lines.diagnosis(self.opened, self.step), "diagnosis")
         self._findings = Pane("findings")
         self._is_unfolded = False
-        self._wanted: re.Pattern[str] | None = None
+        self._search_query: re.Pattern[str] | None = None
         self._matches: list[int] = []
 
     @property
     def step(self) -> int:
-        """0 in a run that has none."""
+        """The selected step's number, or 0 if the run has no steps."""
         return min(self._steps.cursor + 1, self._steps.count)
 
     def body(self) -> ComposeResult:
         yield Line(lambda width: lines.title(self.opened, width), "bar")
         yield Line(self._position, "bar")
         yield self._diagnosis
-        panes = Horizontal(self._action, self._result), Horizontal(self._news, self._findings, id="below")
+        panes = (
+            Horizontal(self._action, self._result),
+            Horizontal(self._new_context, self._findings, id="below"),
+        )
         yield Container(self._steps, Vertical(*panes), id="main")
         yield Line(lambda width: lines.context_bar(self.opened, self.step, width))
 
     def on_mount(self) -> None:
         self._steps.border_title = theme.line("Steps")
         self._arrange_for(*self.app.size)
-        self._take(self.opened, self._first)
+        self._load(self.opened, self._first_step)
 
     def on_resize(self, event: events.Resize) -> None:
         self._arrange_for(*event.size)
@@ -102,7 +109,9 @@ class RunScreen(BaseScreen):
         self.go(self.step + by)
 
     def action_next(self, backwards: bool) -> None:
-        if step := following(self._matches or self.opened.story.problems, self.step, backwards):
+        if step := next_position(
+            self._matches or self.opened.outline.problems, self.step, backwards=backwards
+        ):
             self.go(step)
         else:
             self.say("No step has an error or a finding.")
@@ -121,26 +130,26 @@ class RunScreen(BaseScreen):
 
     async def action_search(self) -> None:
         def search(text: str) -> None:
-            opened, wanted = self.opened, pattern(text)
+            opened, query = self.opened, search_pattern(text)
             steps = range(1, self._steps.count + 1)
 
             def found(matches: list[int]) -> None:
-                self._wanted, self._matches = wanted if matches else None, matches
-                self.go(following(matches, self.step - 1) or self.step)
+                self._search_query, self._matches = query if matches else None, matches
+                self.go(next_position(matches, self.step - 1) or self.step)
                 if text and not matches:
-                    self.say(f"No step holds “{text}”.", theme.WARN)
+                    self.say(f"No step contains “{text}”.", theme.WARN)
 
-            self.attempt(
+            self.run_task(
                 "Searching",
-                lambda: [at for at in steps if wanted and contents.mentions(opened, at, wanted)],
+                lambda: [index for index in steps if query and contents.step_matches(opened, index, query)],
                 found,
             )
 
         await self.ask("Search", search)
 
     def action_back(self) -> None:
-        if self._wanted:
-            self._wanted, self._matches = None, []
+        if self._search_query:
+            self._search_query, self._matches = None, []
             self.go(self.step)
         else:
             super().action_back()
@@ -150,23 +159,24 @@ class RunScreen(BaseScreen):
         self._show()
 
     def action_enlarge(self) -> None:
-        shown = self._shown()
-        self._open(*next((shown[pane] for pane in shown if pane.has_focus), shown[self._result]))
+        shown = self._pane_contents()
+        focused = next((pane for pane in shown if pane.has_focus), self._result)
+        self._open_full_screen(*shown[focused])
 
     def action_context(self) -> None:
-        story, step = self.opened.story, self.step
-        if step and (latest := story.place(step).model_step):
+        outline, step = self.opened.outline, self.step
+        if step and (latest := outline.place(step).model_step):
             title = theme.line(f"The whole context, as sent at step {latest:,}")
-            self._open(title, lambda: contents.messages(story.context(step)))
+            self._open_full_screen(title, lambda: contents.messages(outline.context(step)))
         else:
             self.say("No model has been called yet.")
 
     def action_overview(self) -> None:
-        self._open(theme.line("The run"), partial(contents.overview, self.opened))
+        self._open_full_screen(theme.line("The run"), partial(contents.overview, self.opened))
 
     def action_timeline(self) -> None:
         if self.step:
-            self.app.push_screen(Timeline(self.opened, self.step, self.go))
+            self.app.push_screen(TimelineScreen(self.opened, self.step, self.go))
         else:
             self.say("There is no step to put on a timeline.")
 
@@ -184,85 +194,91 @@ class RunScreen(BaseScreen):
     def action_reload(self) -> None:
         def reloaded(opened: OpenedRun) -> None:
             more = len(opened.run.steps) - self._steps.count
-            self._take(opened, len(opened.run.steps) if self.step == self._steps.count else self.step)
+            self._load(opened, len(opened.run.steps) if self.step == self._steps.count else self.step)
             self.say(f"Reloaded: {count(max(more, 0), 'new step')}.")
 
-        self.attempt("Reloading", partial(open_run, self.opened.name), reloaded)
+        self.run_task("Reloading", partial(open_run, self.opened.name), reloaded)
 
-    def _take(self, opened: OpenedRun, step: int) -> None:
-        self.opened, self._wanted, self._matches = opened, None, []
-        self._row.cache_clear()
+    def _load(self, opened: OpenedRun, step: int) -> None:
+        """Show a newly opened or reloaded run, with `step` selected."""
+        self.opened, self._search_query, self._matches = opened, None, []
+        self._cached_row.cache_clear()
         for pane in self.query(Pane):
-            pane.clean = opened.clean
+            pane.redact_slice = opened.redact_slice
         self._diagnosis.display = bool(lines.diagnosis(opened, step))
         self._findings.display = bool(opened.run.labels or opened.run.root_cause)
         self.set_class(not opened.run.steps, "empty")
         self._steps.fill(len(opened.run.steps), step - 1)
         self.set_focus(self._steps if opened.run.steps else self._result)
         if opened.pricing:
+            # The delay lets the first frame be drawn before pricing competes for the interpreter.
             self.set_timer(
-                0.2, lambda: in_background(self, "pricing", opened.price, self._priced, self.redraw)
+                0.2, lambda: in_background(self, "pricing", opened.price, self._on_pricing_done, self.redraw)
             )
 
-    def _priced(self, _: None) -> None:
+    def _on_pricing_done(self, _: None) -> None:
         self._show()
 
     def _arrange_for(self, width: int, height: int) -> None:
         self.set_class(width >= _WIDE, "wide")
         self.set_class(height >= _TALL, "tall")
 
-    def _moved(self) -> None:
+    def _step_changed(self) -> None:
         self._is_unfolded = False
         self._show()
 
     def _show(self) -> None:
-        for pane, (title, content) in self._shown().items():
-            pane.show(title, content, whole=self._is_unfolded, wanted=self._wanted)
+        for pane, (title, content) in self._pane_contents().items():
+            pane.show(title, content, unfolded=self._is_unfolded, query=self._search_query)
         self.redraw()
 
-    def _shown(self) -> dict[Pane, tuple[Text, Callable[[], Content]]]:
+    def _pane_contents(self) -> dict[Pane, tuple[Text, Callable[[], Content]]]:
+        """Return the title of each visible pane, and a function that builds its content."""
         opened, step = self.opened, self.step
         if not step:
-            title = "This run has no steps" + (" yet" if opened.run.status == "running" else "")
+            title = "This run has no steps" + (" yet" if opened.run.status == Status.RUNNING else "")
             return {self._result: (theme.line(title), partial(contents.overview, opened))}
-        latest = opened.story.place(step).model_step
-        news_title = "New in the context" + (f" at step {latest:,}" if latest and latest != step else "")
-        action, news = partial(contents.action, opened, step), partial(contents.news, opened, step)
-        result, outcome = (
-            partial(contents.result, opened, step),
-            contents.result_title(opened.story.step(step)),
+        latest = opened.outline.place(step).model_step
+        context_title = "New in the context" + (f" at step {latest:,}" if latest and latest != step else "")
+        action, new_context = (
+            partial(contents.action, opened, step),
+            partial(contents.new_context, opened, step),
         )
+        result = partial(contents.result, opened, step)
+        result_title = contents.result_title(opened.outline.step(step))
         if self.has_class("tall"):
             return {
                 self._action: (theme.line("Action"), action),
-                self._result: (outcome, result),
-                self._news: (theme.line(news_title), news),
+                self._result: (result_title, result),
+                self._new_context: (theme.line(context_title), new_context),
                 self._findings: (theme.line("Diagnosis"), partial(contents.diagnosis, opened, step)),
             }
         return {
-            self._action: (theme.line("Action"), lambda: action() + heading(news_title) + news()),
+            self._action: (theme.line("Action"), lambda: action() + heading(context_title) + new_context()),
             self._result: (
-                outcome,
-                lambda: result() + contents.findings(opened, opened.story.findings(step)),
+                result_title,
+                lambda: result() + contents.findings(opened, opened.outline.findings(step)),
             ),
         }
 
-    def _open(self, title: Text, content: Callable[[], Content]) -> None:
-        self.app.push_screen(PaneScreen(title, content, self.opened, self._wanted))
+    def _open_full_screen(self, title: Text, content: Callable[[], Content]) -> None:
+        self.app.push_screen(PaneScreen(title, content, self.opened, self._search_query))
 
     def _position(self, width: int) -> Text:
+        """Return the second header line, with the number of search matches or problems on the right."""
         left = lines.position(self.opened, self.step)
         if self._matches:
-            at = bisect_right(self._matches, self.step)
+            index = bisect_right(self._matches, self.step)
             more = "  n next, esc ends" if width >= _WIDE else ""
-            right = theme.line((f"match {at:,} of {len(self._matches):,}", theme.WARN), (more, theme.DIM))
+            right = theme.line((f"match {index:,} of {len(self._matches):,}", theme.WARN), (more, theme.DIM))
         else:
-            problems = len(self.opened.story.problems)
+            problems = len(self.opened.outline.problems)
             right = theme.line((count(problems, "problem") if problems else "", theme.BAD))
         return theme.spread(left, right, width)
 
     def _step_row(self, index: int, width: int) -> Text:
-        at = bisect_left(self._matches, index + 1)
-        if self._matches[at : at + 1] == [index + 1]:
-            return theme.line(theme.fitted(self._row(index + 1), width - 2), (" ◀", theme.WARN))
-        return self._row(index + 1)
+        step = index + 1
+        position = bisect_left(self._matches, step)
+        if self._matches[position : position + 1] == [step]:
+            return theme.line(theme.fitted(self._cached_row(step), width - 2), (" ◀", theme.WARN))
+        return self._cached_row(step)

@@ -1,4 +1,7 @@
-"""A waterfall of the steps. Its axis fits the rows in sight, so a long run needs no zooming."""
+"""The screen with a waterfall chart of the steps.
+
+Its axis fits the visible rows, so a long run needs no zooming.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -8,29 +11,31 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from ..model.run import StepOutcome
 from ..view.text import duration
-from ..view.timeline import SLACK_MS, Bar, bars
+from ..view.timeline import SLACK_MS, TimelineBar, bars
 from . import lines, theme
 from .frame import BaseScreen
 from .opened_run import OpenedRun
 from .widgets import CACHED_ROWS, Line, Rows
 
-_TICK = 16  # cells
-_TOOK = 10
+_TICK_CELLS = 16  # cells between the ticks of the axis
+_DURATION_CELLS = 10  # the width of the column of durations
 
 
-Tracks = dict[int | None, list[Bar]]
+Tracks = dict[int | None, list[TimelineBar]]  # by parent step, with None for the main agent
 
 
-def _tracks(found: list[Bar]) -> Tracks:
+def _tracks(step_bars: list[TimelineBar]) -> Tracks:
+    """Group bars by parent step. A bar whose parent is not an earlier step goes to the main agent."""
     tracks: Tracks = {}
-    for bar in found:
+    for bar in step_bars:
         tracks.setdefault(bar.track if bar.track and 0 < bar.track < bar.step else None, []).append(bar)
     return tracks
 
 
-def _nested(tracks: Tracks) -> list[Bar]:
-    """Each sub-agent's steps follow the call that started it, though they ran among those of others."""
+def _in_tree_order(tracks: Tracks) -> list[TimelineBar]:
+    """Order the bars so that a sub-agent's steps directly follow the call that started it."""
     ordered, pending = [], tracks[None][::-1]
     while pending:
         ordered.append(bar := pending.pop())
@@ -39,6 +44,7 @@ def _nested(tracks: Tracks) -> list[Bar]:
 
 
 def _overlapping(tracks: Tracks) -> set[int]:
+    """Return the steps that ran at the same time as another step of their track."""
     found: set[int] = set()
     for track in tracks.values():
         longest = track[0]  # the one that ends last so far
@@ -49,11 +55,13 @@ def _overlapping(tracks: Tracks) -> set[int]:
     return found
 
 
-def _end(bar: Bar) -> float:
+def _end(bar: TimelineBar) -> float:
     return bar.start_ms + max(bar.length_ms or 0, 0)
 
 
-class Timeline(BaseScreen):
+class TimelineScreen(BaseScreen):
+    """The waterfall. `on_choose` is called with the step that the user opens."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,t", "choose"),
         Binding("left,h", "move(-1)"),
@@ -63,13 +71,13 @@ class Timeline(BaseScreen):
     ]
     HINTS: ClassVar[dict[str, str]] = {"esc": "back", "↑↓": "step", "enter": "open", "n": "problem"}
 
-    def __init__(self, opened: OpenedRun, step: int, chosen: Callable[[int], None]) -> None:
+    def __init__(self, opened: OpenedRun, step: int, on_choose: Callable[[int], None]) -> None:
         super().__init__()
-        self._opened, self._first, self._chosen = opened, step, chosen
+        self._opened, self._first_step, self._on_choose = opened, step, on_choose
         tracks = _tracks(bars(opened.run))
-        self._bars, self._parallel = _nested(tracks), _overlapping(tracks)
-        self._index = {bar.step: at for at, bar in enumerate(self._bars)}
-        self._described = lru_cache(CACHED_ROWS)(partial(lines.step_line, opened))
+        self._bars, self._parallel = _in_tree_order(tracks), _overlapping(tracks)
+        self._index = {bar.step: index for index, bar in enumerate(self._bars)}
+        self._step_line = lru_cache(CACHED_ROWS)(partial(lines.step_line, opened))
         self._rows = Rows(self._row, self.redraw)
 
     @property
@@ -87,7 +95,7 @@ class Timeline(BaseScreen):
         self._rows.border_subtitle = theme.line(
             "◆ model  ● tool  ■ verification  ║ in parallel  │ inside a step"
         )
-        self._rows.fill(len(self._bars), self._index[self._first])
+        self._rows.fill(len(self._bars), self._index[self._first_step])
         self.watch(self._rows, "scroll_y", self.redraw, init=False)
 
     def on_rows_chosen(self) -> None:
@@ -97,44 +105,52 @@ class Timeline(BaseScreen):
         self._rows.action_move(by)
 
     def action_problem(self, backwards: bool) -> None:
-        if step := self._opened.story.next_problem(self.step, backwards=backwards):
+        if step := self._opened.outline.next_problem(self.step, backwards=backwards):
             self._rows.go(self._index[step])
 
     def action_choose(self) -> None:
         self.action_back()
-        self._chosen(self.step)
+        self._on_choose(self.step)
 
     def _scale(self, width: int) -> tuple[int, int, float, float]:
-        """The widths of the names and of the plot, when the plot starts, and the milliseconds in a cell."""
-        names = min(width * 2 // 5, 56)
-        plot = max(width - names - _TOOK - 3, 1)
-        shown = [self._bars[at] for at in self._rows.in_sight()] or self._bars[:1]
+        """Return the widths of the names and the plot, the plot's start time, and the time per cell."""
+        names_width = min(width * 2 // 5, 56)
+        plot_width = max(width - names_width - _DURATION_CELLS - 3, 1)
+        shown = [self._bars[index] for index in self._rows.visible_range()] or self._bars[:1]
         start = min(bar.start_ms for bar in shown)
         end = max(map(_end, shown))
-        return names, plot, start, max(end - start, 1) / plot
+        return names_width, plot_width, start, max(end - start, 1) / plot_width
 
     def _axis(self, width: int) -> Text:
-        names, plot, start, cell = self._scale(width)
-        ticks = [f"╷+{duration(at * cell)}".ljust(_TICK) for at in range(_TICK, plot - 8, _TICK)]
-        first = f"╷{duration(start)}".ljust(_TICK)
+        names_width, plot_width, start, ms_per_cell = self._scale(width)
+        ticks = [
+            f"╷+{duration(index * ms_per_cell)}".ljust(_TICK_CELLS)
+            for index in range(_TICK_CELLS, plot_width - 8, _TICK_CELLS)
+        ]
+        first = f"╷{duration(start)}".ljust(_TICK_CELLS)
         return theme.line(
-            ("  STEP".ljust(names) + "TOOK".rjust(_TOOK) + "   " + first + "".join(ticks), theme.DIM)
+            (
+                "  STEP".ljust(names_width) + "TOOK".rjust(_DURATION_CELLS) + "   " + first + "".join(ticks),
+                theme.DIM,
+            )
         )
 
     def _row(self, index: int, width: int) -> Text:
-        names, plot, start, cell = self._scale(width)
+        names_width, plot_width, start, ms_per_cell = self._scale(width)
         bar = self._bars[index]
-        step = self._opened.story.step(bar.step)
-        left = min(max(round((bar.start_ms - start) / cell), 0), plot - 1)
-        cells = min(round((_end(bar) - start) / cell), plot) - left
-        colour = theme.BAD if step.error or step.outcome == "failed" else theme.kind(step.kind)[1]
+        step = self._opened.outline.step(bar.step)
+        left = min(max(round((bar.start_ms - start) / ms_per_cell), 0), plot_width - 1)
+        cells = min(round((_end(bar) - start) / ms_per_cell), plot_width) - left
+        colour = (
+            theme.BAD if step.error or step.outcome == StepOutcome.FAILED else theme.kind_style(step.kind)[1]
+        )
         drawn = "▆" * cells if cells > 0 else "╌╌" if bar.length_ms is None else "▖"
-        grid = "".join(" " if at % _TICK else "┊" for at in range(plot))
+        grid = "".join(" " if index % _TICK_CELLS else "┊" for index in range(plot_width))
         return theme.line(
-            theme.fitted(self._described(bar.step), names),
-            (duration(bar.length_ms).rjust(_TOOK), theme.DIM),
+            theme.fitted(self._step_line(bar.step), names_width),
+            (duration(bar.length_ms).rjust(_DURATION_CELLS), theme.DIM),
             (" ║ " if bar.step in self._parallel else "   ", theme.WARN),
             (grid[:left], theme.FAINT),
-            (drawn[: plot - left], colour),
+            (drawn[: plot_width - left], colour),
             (grid[left + len(drawn) :], theme.FAINT),
         )

@@ -1,4 +1,4 @@
-"""Lines, lists and panes that draw only what is on the screen, however much they hold."""
+"""Line, list and pane widgets that draw only their visible rows, however much they hold."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -19,16 +19,16 @@ from textual.widget import Widget
 
 from . import theme
 from .background import in_background
-from .blocks import Block, Clean, Content, drawn, laid_out
+from .blocks import Block, Content, SliceRedactor, layout_rows, styled_row
 
-CACHED_ROWS = 512  # to sum up a step may take reading megabytes
-_MARGIN = 2  # rows kept in sight beyond the cursor
+CACHED_ROWS = 512  # summarising one step can mean reading megabytes
+_SCROLL_MARGIN = 2  # rows kept visible above and below the cursor
 
 
-def following(places: list[int], here: int, backwards: bool = False) -> int | None:
-    """The next of these sorted places. It goes round."""
-    at = bisect_left(places, here) - 1 if backwards else bisect_right(places, here)
-    return places[at % len(places)] if places else None
+def next_position(positions: list[int], current: int, *, backwards: bool = False) -> int | None:
+    """Return the next of some sorted positions, wrapping around at either end, or None if there is none."""
+    index = bisect_left(positions, current) - 1 if backwards else bisect_right(positions, current)
+    return positions[index % len(positions)] if positions else None
 
 
 @lru_cache(CACHED_ROWS)
@@ -36,20 +36,21 @@ def _rendered(plain: str, spans: tuple[Span, ...], width: int, base: Style, cons
     return Strip(theme.fitted(Text(plain, spans=list(spans)), width).render(console), width).apply_style(base)
 
 
-class _Drawn(Widget):
-    """Most rows are the same after a key press as before it."""
+class _CachedRowWidget(Widget):
+    """A widget that caches its rendered rows, since a key press leaves most of them unchanged."""
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._ground = self.rich_style  # slow to work out
+        # Textual computes it from the widget's ancestors, so read it once for all lines.
+        self._base_style = self.rich_style
         return super().render_lines(crop)
 
     def strip(self, text: Text, width: int, style: str = "") -> Strip:
-        base = self._ground + Style.parse(style) if style else self._ground
+        base = self._base_style + Style.parse(style) if style else self._base_style
         return _rendered(text.plain, tuple(text.spans), width, base, self.app.console)
 
 
-class Line(_Drawn):
-    """One row, drawn for the width that it has."""
+class Line(_CachedRowWidget):
+    """A widget of one row. `draw` is given the available width."""
 
     def __init__(self, draw: Callable[[int], Text], classes: str = "") -> None:
         super().__init__(classes=classes)
@@ -59,8 +60,8 @@ class Line(_Drawn):
         return self.strip(self._draw(self.size.width), self.size.width)
 
 
-class Rows(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
-    """A list with a cursor. `draw` is given a row's index and width."""
+class Rows(ScrollView, _CachedRowWidget, can_focus=True, inherit_bindings=False):
+    """A scrolling list with a cursor. `draw` is given a row's index and the available width."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
@@ -72,7 +73,7 @@ class Rows(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
     ]
 
     class Chosen(Message):
-        """By a double click."""
+        """Posted when a row is double-clicked."""
 
     def __init__(self, draw: Callable[[int, int], Text], moved: Callable[[], object] = lambda: None) -> None:
         super().__init__()
@@ -80,16 +81,17 @@ class Rows(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
         self.count = self.cursor = 0
 
     def fill(self, count: int, cursor: int) -> None:
+        """Set the number of rows and move the cursor."""
         self.count, self.virtual_size = count, Size(0, count)
         self.go(cursor)
 
     def go(self, index: int) -> None:
         self.cursor = max(min(index, self.count - 1), 0)
-        self._follow(min(_MARGIN, (self.size.height - 1) // 2))
+        self._scroll_to_cursor(min(_SCROLL_MARGIN, (self.size.height - 1) // 2))
         self.refresh()
         self._moved()
 
-    def in_sight(self) -> range:
+    def visible_range(self) -> range:
         return range(self.scroll_offset.y, min(self.scroll_offset.y + self.size.height, self.count))
 
     def action_move(self, by: int) -> None:
@@ -102,7 +104,7 @@ class Rows(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
         self.go(self.count if last else 0)
 
     def on_resize(self) -> None:
-        self._follow((self.size.height - 1) // 2)
+        self._scroll_to_cursor((self.size.height - 1) // 2)
 
     def on_click(self, event: events.Click) -> None:
         if (at := event.get_content_offset(self)) is not None and at.y + self.scroll_offset.y < self.count:
@@ -113,17 +115,19 @@ class Rows(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
     def render_line(self, y: int) -> Strip:
         index, width = y + self.scroll_offset.y, self.scrollable_content_region.width
         if index >= self.count:
-            return Strip.blank(width, self._ground)
+            return Strip.blank(width, self._base_style)
         cursor = theme.CURSOR_WITHOUT_COLOUR if self.app.no_color else theme.CURSOR
         return self.strip(self._draw(index, width), width, cursor if index == self.cursor else "")
 
-    def _follow(self, margin: int) -> None:
+    def _scroll_to_cursor(self, margin: int) -> None:
         if self.size.height:
             around = Region(0, self.cursor - margin, 1, 2 * margin + 1)
             self.scroll_to_region(around, animate=False, force=True, immediate=True, x_axis=False)
 
 
-class Pane(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
+class Pane(ScrollView, _CachedRowWidget, can_focus=True, inherit_bindings=False):
+    """A scrolling view of blocks, which are laid out in the background."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "by(-1)"),
         Binding("down,j", "by(1)"),
@@ -134,14 +138,14 @@ class Pane(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
     ]
 
     def __init__(
-        self, id: str | None = None, clean: Clean = lambda text, start, end: text[start:end]
+        self, id: str | None = None, redact_slice: SliceRedactor = lambda text, start, end: text[start:end]
     ) -> None:
         super().__init__(id=id)
-        self.clean = clean
+        self.redact_slice = redact_slice
         self.rows: Content = []
         self._content: Callable[[], Content] = list
-        self.is_whole = False
-        self._wanted: re.Pattern[str] | None = None
+        self.is_unfolded = False
+        self._search_query: re.Pattern[str] | None = None
         self._matches: list[int] = []
         self._width = self._match = 0
 
@@ -150,15 +154,16 @@ class Pane(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
         title: Text,
         content: Callable[[], Content],
         *,
-        whole: bool = False,
-        wanted: re.Pattern[str] | None = None,
+        unfolded: bool = False,
+        query: re.Pattern[str] | None = None,
     ) -> None:
-        """`wanted` is marked, kept out of folds and scrolled to."""
+        """Replace the content. Matches of `query` are highlighted, kept out of folds and scrolled to."""
         self.border_title = title
-        self._content, self.is_whole, self._wanted = content, whole, wanted
+        self._content, self.is_unfolded, self._search_query = content, unfolded, query
         self._lay_out()
 
     def next_match(self, by: int) -> bool:
+        """Move by this many matches and scroll there. Return False if nothing matches."""
         if self._matches:
             self._match = (self._match + by) % len(self._matches)
             self.action_by(self._matches[self._match] - self.size.height // 2 - self.scroll_offset.y)
@@ -179,27 +184,27 @@ class Pane(ScrollView, _Drawn, can_focus=True, inherit_bindings=False):
 
     def render_line(self, y: int) -> Strip:
         if (index := y + self.scroll_offset.y) >= len(self.rows):
-            return Strip.blank(self._width, self._ground)
-        text = drawn(self.rows[index], self._width)
-        for found in self._wanted.finditer(text.plain) if self._wanted else ():
+            return Strip.blank(self._width, self._base_style)
+        text = styled_row(self.rows[index], self._width)
+        for found in self._search_query.finditer(text.plain) if self._search_query else ():
             text.stylize(theme.MATCH, *found.span())
         return self.strip(text, self._width)
 
     def _lay_out(self) -> None:
         self._width = width = self.scrollable_content_region.width
-        content, whole, wanted = self._content, self.is_whole, self._wanted
+        content, unfolded, query = self._content, self.is_unfolded, self._search_query
 
         def work() -> tuple[Content, list[int]]:
-            rows = laid_out(content(), width, self.clean, whole=whole, wanted=wanted)
+            rows = layout_rows(content(), width, self.redact_slice, unfolded=unfolded, query=query)
             texts = (row.plain if isinstance(row, Text) else row.text for row in rows)
-            return rows, [at for at, text in enumerate(texts) if wanted.search(text)] if wanted else []
+            return rows, [index for index, text in enumerate(texts) if query.search(text)] if query else []
 
         if width > 0:
             waiting: Content = [Block("Reading…", theme.DIM)]
-            in_background(self, "layout", work, self._take, lambda: self._take((waiting, [])))
+            in_background(self, "layout", work, self._set_rows, lambda: self._set_rows((waiting, [])))
 
-    def _take(self, laid: tuple[Content, list[int]]) -> None:
-        self.rows, self._matches = laid
+    def _set_rows(self, rows_and_matches: tuple[Content, list[int]]) -> None:
+        self.rows, self._matches = rows_and_matches
         self._match, self.virtual_size, self.scroll_y = 0, Size(0, len(self.rows)), 0
         if self._matches and self._matches[0] >= self.size.height:
             self.call_after_refresh(self.next_match, 0)

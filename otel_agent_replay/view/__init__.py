@@ -1,1 +1,1 @@
-"""What the terminal, the player and the pages say about a run, worked out once for all of them."""
+"""Derives what the viewers show about a run, so that `show`, the player and the HTML pages agree."""

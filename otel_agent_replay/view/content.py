@@ -1,59 +1,79 @@
-"""A step's values and messages as text. None of it is safe for a terminal or a page yet."""
+"""Reads a step's values and messages, and formats them as text.
+
+The text is not escaped: the caller must make it safe for a terminal or a page.
+"""
 
 import json
-from typing import Any
+from typing import Any, cast
 
+from ..model.message import Message, Part, PartType, ToolDefinition
+from ..model.run import Step
 from ..wire.strict_json import json_text
 
-_ONE_LINE = 70
-_WORTH_INDENTING = 1_000_000  # indenting is done in Python, and would be slow past this
+_MAX_ONE_LINE_JSON = 70
+_MAX_INDENTED_JSON = 1_000_000  # characters; `json` indents in pure Python, which is slow on more
 
 
 def as_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON, on several lines if it needs them."""
+    """Return a string unchanged, and any other value as JSON, indented if it is too long for one line."""
     if isinstance(value, str):
         return value or '""'
     compact = json_text(value)
-    if len(compact) > _WORTH_INDENTING:
+    if len(compact) > _MAX_INDENTED_JSON:
         return compact
     try:
         plain = json.loads(compact)
-        return json.dumps(plain, ensure_ascii=False, indent=2 if len(compact) > _ONE_LINE else None)
+        return json.dumps(plain, ensure_ascii=False, indent=2 if len(compact) > _MAX_ONE_LINE_JSON else None)
     except RecursionError:
         return compact
 
 
-def messages_in(value: Any) -> list[dict[str, Any]]:
-    """Of a model step's input or output, which a forged trace can make anything."""
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    """Return the dictionaries in a list, or an empty list if the value is not a list."""
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def listed(sent: object) -> list[Any]:
-    """Unchecked, since going through every call's whole history would be quadratic."""
-    return sent if isinstance(sent, list) else []
+def messages_in(value: Any) -> list[Message]:
+    """Return the messages in a model step's input or output, which a malformed trace can make anything."""
+    return cast(list[Message], objects_in(value))
 
 
-def parts_of(message: Any) -> list[dict[str, Any]]:
-    return messages_in(message.get("parts") if isinstance(message, dict) else None)
+def as_list(value: object) -> list[Any]:
+    """Return the value if it is a list, or else an empty list.
+
+    The items are not checked, because scanning every model call's whole history would take quadratic time.
+    """
+    return value if isinstance(value, list) else []
 
 
-def part_text(part: dict[str, Any]) -> str:
-    call = f" [{part['id']}]" if part.get("id") else ""
+def parts_of(message: Any) -> list[Part]:
+    """Return a message's parts, or an empty list if the message is malformed."""
+    return cast(list[Part], objects_in(message.get("parts") if isinstance(message, dict) else None))
+
+
+def part_text(part: Part) -> str:
+    """Format one part of a message. An arrow marks a tool call (→) or a tool's response (←)."""
+    call_id = f" [{part['id']}]" if part.get("id") else ""
     match part.get("type"):
-        case "text":
+        case PartType.TEXT:
             return as_text(part.get("content"))
-        case "reasoning":
+        case PartType.REASONING:
             return f"(reasoning) {as_text(part.get('content'))}"
-        case "tool_call":
-            return f"→ {part.get('name')}({as_text(part.get('arguments'))}){call}"
-        case "tool_call_response":
-            return f"← {as_text(part.get('response'))}{call}"
+        case PartType.TOOL_CALL:
+            return f"→ {part.get('name')}({as_text(part.get('arguments'))}){call_id}"
+        case PartType.TOOL_RESPONSE:
+            return f"← {as_text(part.get('response'))}{call_id}"
         case _:
             return json_text(part)
 
 
-def signature(tool: dict[str, Any]) -> str:
-    """Of a tool that a model was offered."""
+def tools_of(step: Step) -> list[ToolDefinition]:
+    """Return the tools that a model step was offered, without any entry that is not an object."""
+    return cast(list[ToolDefinition], objects_in(step.tools))
+
+
+def tool_signature(tool: ToolDefinition) -> str:
+    """Format a tool that a model was offered as `name(arguments): description`."""
     schema = tool.get("parameters")
     properties = schema.get("properties") if isinstance(schema, dict) else None
     arguments = ", ".join(properties) if isinstance(properties, dict) else ""

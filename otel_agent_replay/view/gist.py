@@ -1,102 +1,141 @@
-"""A step in a few words. The texts may be long, and may hold anything: cut and escape them to fit."""
+"""Summarises a step: its target, result, tokens and cost.
+
+The texts come from the trace and can be long, so the caller must cut and escape them.
+"""
 
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 from ..ingest.logs import edits
-from ..model.run import Run, Step
+from ..model.kinds import Kind
+from ..model.message import Part, PartType
+from ..model.run import Run, Step, StepOutcome
+from ..model.terms import Term
 from ..wire.strict_json import json_text
 from .content import messages_in, parts_of
 from .text import dollars, number
 
-Tone = Literal["good", "bad", "warn", "plain"]
 
-_OUTCOME_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "denied": "warn", "cancelled": "warn"}
-# Arguments that say what a call acts on, the most telling first.
-_TARGETS = ("target", "file_path", "path", "command", "cmd", "url", "query", "pattern", "description")
+class Tone(Term):
+    """Whether a result is good or bad news. Each viewer chooses a colour for it."""
+
+    GOOD = "good"
+    BAD = "bad"
+    WARN = "warn"
+    PLAIN = "plain"
+
+
+_OUTCOME_TONES = {
+    StepOutcome.PASSED: Tone.GOOD,
+    StepOutcome.FAILED: Tone.BAD,
+    StepOutcome.DENIED: Tone.WARN,
+    StepOutcome.CANCELLED: Tone.WARN,
+}
+# The arguments that name what a call acts on, in order of preference.
+_TARGET_ARGUMENTS = (
+    "target",
+    "file_path",
+    "path",
+    "command",
+    "cmd",
+    "url",
+    "query",
+    "pattern",
+    "description",
+)
 
 
 class ResultGist(NamedTuple):
+    """A step's result in one phrase, with the tone to show it in."""
+
     text: str
-    tone: Tone = "plain"
+    tone: Tone = Tone.PLAIN
 
 
-def tokens(used: Run | Step) -> str | None:
-    if used.input_tokens is None and used.output_tokens is None:
+def tokens(usage: Run | Step) -> str | None:
+    """Describe the tokens that a run or step used, or return None if it reports none."""
+    if usage.input_tokens is None and usage.output_tokens is None:
         return None
-    cached = f" ({number(used.cached_tokens)} cached)" if used.cached_tokens else ""
-    return f"{number(used.input_tokens)} in{cached}, {number(used.output_tokens)} out"
+    cached = f" ({number(usage.cached_tokens)} cached)" if usage.cached_tokens else ""
+    return f"{number(usage.input_tokens)} in{cached}, {number(usage.output_tokens)} out"
 
 
-def cost(used: Run | Step) -> str | None:
-    if used.cost_usd is not None:
-        return dollars(used.cost_usd)
-    return tokens(used) and "unknown; AGENT_REPLAY_PRICES sets a model's price"
+def cost(usage: Run | Step) -> str | None:
+    """Format the cost. If only the tokens are known, say how to set a price. If neither is, return None."""
+    if usage.cost_usd is not None:
+        return dollars(usage.cost_usd)
+    return tokens(usage) and "unknown; AGENT_REPLAY_PRICES sets a model's price"
 
 
 def target(step: Step) -> str:
-    """The file, command, address or query that a step acts on, or nothing."""
+    """Return the file, command, URL or query that a step acts on, or an empty string."""
     if step.files:
         return ", ".join(step.files)
-    if step.kind == "model" or not isinstance(arguments := step.input, dict):
+    if step.kind == Kind.MODEL or not isinstance(arguments := step.input, dict):
         return ""
-    named = (arguments[name] for name in _TARGETS if arguments.get(name))
-    found = next(named, None) or next((each for each in arguments.values() if isinstance(each, str)), "")
-    if isinstance(found, list):
-        return " ".join(map(str, found))
-    return found if isinstance(found, str) else json_text(found)
+    preferred = (arguments[name] for name in _TARGET_ARGUMENTS if arguments.get(name))
+    value = next(preferred, None) or next((each for each in arguments.values() if isinstance(each, str)), "")
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return value if isinstance(value, str) else json_text(value)
 
 
 def edit_diff(step: Step) -> str | None:
-    """A log has it ready. For other runs it is made from the arguments of a tool that edits files."""
-    if step.diff or step.kind != "tool" or step.error or step.outcome:
+    """Return the diff of a step that edits files, or None.
+
+    A step from a session log already has one. For other runs it is built from the tool's arguments.
+    """
+    if step.diff or step.kind != Kind.TOOL or step.error or step.outcome:
         return step.diff
     edits.describe(described := replace(step), None)
     return described.diff
 
 
 def is_unfinished(step: Step) -> bool:
+    """True if the step started, and the trace shows no result or end for it."""
     return step.latency_ms is None and step.output is None and not (step.error or step.outcome)
 
 
 def result(step: Step) -> ResultGist:
+    """Summarise what a step returned, or how it failed."""
     retried = f"(retried {step.retries}x) " if step.retries else ""
     output = step.output
     if step.outcome:
-        said = step.error.message if step.error else output if isinstance(output, str) else ""
-        last = said.rstrip()[-300:].rpartition("\n")[2]  # where test runners sum up
-        text = f"{step.outcome}: {last}" if last else step.outcome
-        return ResultGist(text, _OUTCOME_TONES.get(step.outcome, "plain"))
+        message = step.error.message if step.error else output if isinstance(output, str) else ""
+        last_line = message.rstrip()[-300:].rpartition("\n")[2]  # test runners print their summary last
+        text = f"{step.outcome}: {last_line}" if last_line else step.outcome
+        return ResultGist(text, _OUTCOME_TONES.get(step.outcome, Tone.PLAIN))
     if step.error:
-        return ResultGist(f"{retried}{step.error.type}: {step.error.message}", "bad")
+        return ResultGist(f"{retried}{step.error.type}: {step.error.message}", Tone.BAD)
     if step.diff or step.files:
-        return ResultGist(_edit(step))
-    if step.kind == "compaction" and not isinstance(output, str):
+        return ResultGist(_edit_summary(step))
+    if step.kind == Kind.COMPACTION and not isinstance(output, str):
         return ResultGist("" if output is None else json_text(output))
     if is_unfinished(step):
-        return ResultGist("not finished", "warn")
-    if step.kind == "approval" and isinstance(output, dict) and (decision := output.get("decision")):
+        return ResultGist("not finished", Tone.WARN)
+    if step.kind == Kind.APPROVAL and isinstance(output, dict) and (decision := output.get("decision")):
         actor = f" by {output['actor']}" if output.get("actor") else ""
-        return ResultGist(f"{decision}{actor}", "warn" if decision == "denied" else "plain")
-    if step.kind == "model" and isinstance(output, list):
-        said_in_parts = (_said(part) for each in messages_in(output) for part in parts_of(each))
-        return ResultGist(retried + " ".join(filter(None, said_in_parts)))
+        return ResultGist(f"{decision}{actor}", Tone.WARN if decision == "denied" else Tone.PLAIN)
+    if step.kind == Kind.MODEL and isinstance(output, list):
+        summaries = (_part_summary(part) for each in messages_in(output) for part in parts_of(each))
+        return ResultGist(retried + " ".join(filter(None, summaries)))
     return ResultGist(retried + (output if isinstance(output, str) else json_text(output)))
 
 
-def _edit(step: Step) -> str:
+def _edit_summary(step: Step) -> str:
+    """Return the number of lines that an edit added and removed, and the files that it changed."""
     marks = [line[:1] for line in (step.diff or "").split("\n") if not line.startswith(("+++ ", "--- "))]
     size = f"+{marks.count('+')} -{marks.count('-')} " if step.diff else "changed "
     return size + ", ".join(step.files or ())
 
 
-def _said(part: dict[str, Any]) -> str:
+def _part_summary(part: Part) -> str:
     match part.get("type"):
-        case "text":
+        case PartType.TEXT:
             return str(part.get("content", ""))
-        case "tool_call":
+        case PartType.TOOL_CALL:
             return f"→ {part.get('name')}({json_text(part.get('arguments'))})"
-        case "reasoning":
+        case PartType.REASONING:
             return ""
         case other:
             return f"[{other}]"

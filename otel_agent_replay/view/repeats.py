@@ -1,11 +1,14 @@
-"""Finds the history that a model call sends again, with no loop in Python over it."""
+"""Detects the history that a model call resends, without a slow Python loop over the whole of it."""
 
 from typing import Any
 
 
 def repeated_from(old: list[Any], new: list[Any]) -> int | None:
-    """The place from which all of `old` is in `new` too. What lies before it may be a prompt with a clock."""
+    """Return the index from which the rest of `old` is repeated at the same place in `new`, or None.
+
+    The messages before that index differ, as a system prompt does when it includes the current time.
+    """
     if not old or len(new) < len(old) or new[len(old) - 1] is not old[-1]:
         return None
-    start = next(at for at, message in enumerate(old) if new[at] is message)
+    start = next(index for index, message in enumerate(old) if new[index] is message)
     return start if (old[start:] if start else old) == new[start : len(old)] else None

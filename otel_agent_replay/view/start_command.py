@@ -1,4 +1,7 @@
-"""The command that starts an agent, where it is offered for pasting. In a trace it is anybody's text."""
+"""Decides whether a recorded start command is safe to offer for pasting into a shell.
+
+The command comes from a trace, which anyone may have written.
+"""
 
 import os
 import re
@@ -10,7 +13,11 @@ _NODE_SCRIPT = re.compile(r"[^-].*\.[cm]?[jt]sx?")
 
 
 def pasteable(command: list[str]) -> list[str]:
-    """Only a script or a module, with no option of its interpreter, and nothing that acts as it is pasted."""
+    """Return the command in a form that is safe to paste, or an empty list if there is none.
+
+    It must run a Python or Node script or module, pass no option to the interpreter, and hold no control
+    character that a terminal would act on.
+    """
     # In fish, a backslash escapes the quote that would end the word.
     if not command or not all(word.isprintable() and "\\" not in word for word in command):
         return []

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..model.kinds import Kind
 from ..model.run import Step
 from . import gist
-from .story import Story
+from .outline import RunOutline
 
 
 class StepFact(NamedTuple):
@@ -16,15 +16,15 @@ class StepFact(NamedTuple):
     is_minor: bool = False  # a viewer with little room may put it after the step's content
 
 
-def step_facts(story: Story, step: Step, *, with_cost: bool = True) -> list[StepFact]:
+def step_facts(outline: RunOutline, step: Step, *, with_cost: bool = True) -> list[StepFact]:
     """Return the facts that are known about a step, apart from its kind, name and timing.
 
     Each viewer shows those three in its own heading.
     """
-    model_step = None if step.kind == Kind.MODEL else story.place(step.step).model_step
+    model_step = None if step.kind == Kind.MODEL else outline.place(step.step).model_step
     main = {
         "Target": gist.target(step),
-        "Asked by": f"{story.step(model_step).name}, step {model_step:,}" if model_step else None,
+        "Asked by": f"{outline.step(model_step).name}, step {model_step:,}" if model_step else None,
         "Answered by": step.response_model if step.response_model != step.name else None,
         "Tokens": gist.tokens(step),
         "Cost": gist.cost(step) if with_cost else None,

@@ -10,7 +10,7 @@ from support.built import START, answer, asks, model, run_of, said, tool
 from support.world import say
 
 from otel_agent_replay.compare import alignment, compare
-from otel_agent_replay.compare.changes import words
+from otel_agent_replay.compare.changes import word_diff
 from otel_agent_replay.model.run import Failure
 
 LATER = START + timedelta(days=3, hours=2, minutes=4)
@@ -51,14 +51,14 @@ def test_lists_longer_than_a_window_keep_their_alignment(kinds):
 
 @given(st.text("ab \n", max_size=40), st.text("ab \n", max_size=40))
 def test_the_words_spell_both_texts(old, new):
-    found = words(old, new)
+    found = word_diff(old, new)
     assert "".join(text for kind, text in found if kind != "added") == old
     assert "".join(text for kind, text in found if kind != "removed") == new
 
 
 def test_a_change_deep_in_a_huge_text_is_shown_with_its_surroundings():
     filler = "lorem ipsum " * 500_000
-    found = words(f"{filler}the red door{filler}", f"{filler}the green door{filler}")
+    found = word_diff(f"{filler}the red door{filler}", f"{filler}the green door{filler}")
     assert [each for each in found if each[0] in ("removed", "added")] == [
         ("removed", "red"),
         ("added", "green"),
@@ -164,8 +164,9 @@ def test_the_same_steps_with_another_ending_are_different():
     crashed = run_of(tool("t"), status="failed", error=Failure("KeyError", "'x'"), cost_usd=0.5)
     comparison = compare(run_of(tool("t"), cost_usd=0.25), crashed)
     assert (comparison.is_same, comparison.first) == (False, None)
-    assert comparison.totals[0] == ("outcome", "ok", "failed: KeyError", "")
-    assert comparison.totals[4] == ("cost", "$0.2500", "$0.5000", "+$0.2500 (+100%)")
+    assert comparison.totals[0] == ("outcome", "ok", "failed: KeyError", "", "")
+    assert comparison.totals[4][:3] == ("cost", "$0.2500", "$0.5000")
+    assert comparison.totals[4].delta == "+$0.2500 (+100%)"
 
 
 def test_the_command_compares_real_runs(project, world):

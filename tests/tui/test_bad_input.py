@@ -49,7 +49,7 @@ async def test_a_large_log_shows_and_exports_no_secret(play, log, monkeypatch):
         await user.pilot.pause(0.3)
         screens = [await user.press(*keys) for keys in ([], "l", "l", "l", "c", ["escape", "i"], ["escape"])]
         assert "so far" in screens[-1] and "REDACTED" in screens[1].upper()
-        assert "No step holds" in await user.answer("/", "Zq7")
+        assert "No step contains" in await user.answer("/", "Zq7")
         await user.answer("e", "run.html")
         await user.press("d")
         screens += [await user.answer("o", "other.jsonl"), Path("run.html").read_text()]

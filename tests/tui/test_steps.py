@@ -56,7 +56,7 @@ async def test_search_goes_through_results_and_what_the_model_was_sent(play, ses
         assert "Zebra" in [each.text for each in user.segments() if each.style.reverse]
         assert [step_of(await user.press(key)) for key in "nnN"] == [3, 8, 3]
         assert step_of(await user.press("escape", "n")) == 6
-        assert "No step holds “(.*”." in await user.answer("/", "(.*")
+        assert "No step contains “(.*”." in await user.answer("/", "(.*")
 
 
 async def test_the_timeline_shows_parallel_calls_and_keeps_each_sub_agent_together(play, log):

@@ -8,8 +8,8 @@ from otel_agent_replay.model.kinds import Kind
 from otel_agent_replay.model.run import Fidelity, Run, Status, Step, StepOutcome
 from otel_agent_replay.tui import contents
 from otel_agent_replay.tui.opened_run import OpenedRun
+from otel_agent_replay.view.outline import RunOutline
 from otel_agent_replay.view.step_facts import step_facts
-from otel_agent_replay.view.story import Story
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 MODEL = {"response_model": "gpt-4o-1", "provider": "openai", "finish_reason": "stop", "retries": 2}
@@ -31,7 +31,7 @@ def test_show_the_player_and_the_page_give_the_same_facts(number, capsys):
         Step(3, Kind.TOOL, "Edit", "3", START, parent=2, files=["cart.py"]),
     ]
     step = run.steps[number - 1]
-    facts = [[fact.label, fact.value] for fact in step_facts(Story(run), step)]
+    facts = [[fact.label, fact.value] for fact in step_facts(RunOutline(run), step)]
     assert [label for label, _ in facts] == LABELS[number]
 
     print_step(run, step, full=False)

@@ -1,1 +1,1 @@
-"""Why it went wrong: one cause a file, each a pure function of a case and its chief symptom."""
+"""The root-cause detectors. Each is a pure function of a run's facts and its main symptom."""

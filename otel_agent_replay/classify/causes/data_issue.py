@@ -1,4 +1,4 @@
-"""The data that the agent was given is missing, empty or malformed."""
+"""Detects that the data that the agent was given is missing, empty or malformed."""
 
 import re
 from collections.abc import Iterator
@@ -6,68 +6,75 @@ from itertools import islice
 from typing import Any
 
 from ...model.diagnosis import Finding
+from ...model.kinds import Kind
 from ...model.run import Step
+from ..names import Label, RootCause
 from ..run_facts import RunFacts
 from ..symptom import Symptom
 from ..text import leaves, quote, structured
 
 _ACTION = "Check the source of that data, and make the agent handle its being missing or malformed."
-_ABSENT = re.compile(
+_MISSING_DATA = re.compile(
     r"(?i)(?<!command )not found|no such (?:file|record|key|row)|does not exist|\b404\b|no (?:results"
     r"|rows|data)\b|corrupt|malformed"
 )
-_RECENT = 5
+_DATA_KINDS = (Kind.TOOL, Kind.HTTP, Kind.RETRIEVAL)
+_RECENT_SOURCES = 5  # how many results before the symptom are examined
 
 
-def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
-    before = reversed(case.run.steps[: symptom.step or 0])
-    sources = list(
-        islice((s for s in before if s.kind in ("tool", "http", "retrieval") and not s.error), _RECENT)
-    )
+def detect(facts: RunFacts, symptom: Symptom) -> Iterator[Finding]:
+    before = reversed(facts.run.steps[: symptom.step or 0])
+    results = (step for step in before if step.kind in _DATA_KINDS and not step.error)
+    sources = list(islice(results, _RECENT_SOURCES))
     for step in sources if symptom.error else ():
-        if flaw := _flaw(_data(step), symptom, nearest=step is sources[0]):
+        if flaw := _flaw(_result_data(step), symptom, nearest=step is sources[0]):
             evidence = f"{step.name} returned {quote(step.output)}, {flaw}. Then came {quote(symptom.error)}."
-            yield Finding("data_issue", step.step, 0.75, evidence, _ACTION)
+            yield Finding(RootCause.DATA_ISSUE, step.step, 0.75, evidence, _ACTION)
             return
     call = symptom.call
-    if call and call.error and not call.check and symptom.label != "ungrounded_argument":
-        if _ABSENT.search(call.error) and "ModuleNotFound" not in call.error:
+    if call and call.error and not call.check and symptom.label != Label.UNGROUNDED_ARGUMENT:
+        if _MISSING_DATA.search(call.error) and "ModuleNotFound" not in call.error:
             evidence = (
                 f"{call.step.name} found no usable data for {quote(call.step.input, 80)}: "
                 f"{quote(call.error)}."
             )
-            yield Finding("data_issue", call.step.step, 0.55, evidence, _ACTION)
-    elif symptom.label in ("spin", None) and sources and not case.crash:
+            yield Finding(RootCause.DATA_ISSUE, call.step.step, 0.55, evidence, _ACTION)
+    elif symptom.label in (Label.SPIN, None) and sources and not facts.crash:
         step = sources[0]
-        if _data(step) in ([], {}) or (isinstance(step.output, str) and _ABSENT.match(step.output)):
+        if _result_data(step) in ([], {}) or (
+            isinstance(step.output, str) and _MISSING_DATA.match(step.output)
+        ):
             evidence = (
                 f"{step.name} found nothing for {quote(step.input, 80)}: it returned {quote(step.output)}."
             )
-            yield Finding("data_issue", step.step, 0.55, evidence, _ACTION)
+            yield Finding(RootCause.DATA_ISSUE, step.step, 0.55, evidence, _ACTION)
 
 
-def _data(step: Step) -> Any:
+def _result_data(step: Step) -> Any:
     output = step.output
-    return structured(output.get("body") if step.kind == "http" and isinstance(output, dict) else output)
+    return structured(output.get("body") if step.kind == Kind.HTTP and isinstance(output, dict) else output)
 
 
 def _flaw(data: Any, symptom: Symptom, *, nearest: bool) -> str | None:
-    """What is wrong with a result, if it is the kind of thing that raises this error."""
+    """Describe what is wrong with a result, if that is the kind of flaw that raises the symptom's error.
+
+    `nearest` is True for the last result before the error, which needs less evidence to be blamed.
+    """
     error = symptom.error
     if data is None:
         return None
     is_null = re.search(r"NoneType|of (?:null|undefined)|input_value=None", error)
     if is_null or re.match(r"IndexError|ZeroDivisionError|StopIteration|ValueError.{0,30}empty", error):
         for key, value in leaves(data):
-            fits = value is None if is_null else value == []
-            if fits and ((key and key in symptom.traceback) or nearest):
+            explains_error = value is None if is_null else value == []
+            if explains_error and ((key and key in symptom.traceback) or nearest):
                 return f"where {quote(key) if key else 'the result'} is {'null' if is_null else 'empty'}"
     elif missing := re.match(r"KeyError: '([^']{1,100})'", error):
         # A key that the model chose, such as a tool's name, is not the data's fault.
-        wanted = re.search(rf"""\[["']{re.escape(missing[1])}["']\]""", symptom.traceback)
+        lookup = re.search(rf"""\[["']{re.escape(missing[1])}["']\]""", symptom.traceback)
         if (
             nearest
-            and wanted
+            and lookup
             and isinstance(data, dict)
             and missing[1] not in {key for key, _ in leaves(data)} | {*data}
         ):
@@ -80,10 +87,10 @@ def _flaw(data: Any, symptom: Symptom, *, nearest: bool) -> str | None:
             and data.lstrip().startswith(("<", "{", "["))
         ):
             return "which is not JSON"
-    elif bad := re.match(
+    elif unparsed := re.match(
         r"ValueError: (?:invalid literal|could not convert)[^']{0,60}'([^']{0,100})'", error
     ):
         for key, value in leaves(data):
-            if value == bad[1]:
+            if value == unparsed[1]:
                 return f"where {quote(key) if key else 'the result'} is not a number"
     return None

@@ -1,59 +1,75 @@
-"""The model is not the one, or does not act as the one, that earlier good runs of this agent had."""
+"""Detects that the model, or its behaviour, differs from that of the agent's earlier good runs."""
 
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
+from ...model.kinds import Kind
+from ...model.message import PartType
 from ...model.run import Run, Step
+from ..names import Label, RootCause
 from ..run_facts import RunFacts
 from ..symptom import Symptom
-from ..text import parts, quote
+from ..text import parts_of_type, quote
 
 _ACTION = "Fork this run with the earlier model. If that works, pin it, or adapt the prompt to the new one."
-_COMPARED = 10
+_COMPARED_CALLS = 10  # choices are compared in the first model calls only
 
 
-def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
-    if symptom.label == "model_error":
+def detect(facts: RunFacts, symptom: Symptom) -> Iterator[Finding]:
+    if symptom.label == Label.MODEL_ERROR:
         return
-    good = [models for run in case.history if run.trace_id != case.run.trace_id and (models := _models(run))]
-    own = [step for step in _models(case.run) if step.step <= (symptom.step or 0)]
-    if not (good and own):
+    earlier_runs = (run for run in facts.history if run.trace_id != facts.run.trace_id)
+    good_runs = [models for run in earlier_runs if (models := _model_calls(run))]
+    own_calls = [step for step in _model_calls(facts.run) if step.step <= (symptom.step or 0)]
+    if not (good_runs and own_calls):
         return
-    enough = len(good) >= case.thresholds.history_runs
-    names = {step.name for models in good for step in models}
-    versions = {step.response_model for models in good for step in models if step.response_model}
-    for step in own:
-        # The version that answered tells more than the name asked for, but not every source has it.
+    has_enough_history = len(good_runs) >= facts.thresholds.history_runs
+    names = {step.name for models in good_runs for step in models}
+    versions = {step.response_model for models in good_runs for step in models if step.response_model}
+    for step in own_calls:
+        # The version that answered is more precise than the requested name, but not every source has it.
         model, known = (
             (step.response_model, versions) if step.response_model and versions else (step.name, names)
         )
         if model not in known:
             evidence = (
-                f"{quote(model)} answered, but {len(good)} earlier good run(s) had "
+                f"{quote(model)} answered, but {len(good_runs)} earlier good run(s) had "
                 f"{quote(', '.join(sorted(known)))}."
             )
-            yield Finding("model_drift", step.step, 0.7 if enough else 0.62, evidence, _ACTION)
+            yield Finding(
+                RootCause.MODEL_DRIFT, step.step, 0.7 if has_enough_history else 0.62, evidence, _ACTION
+            )
             return
-    for position, step in enumerate(own[:_COMPARED]):
-        alike = [
-            m[position] for m in good if position < len(m) and step.input and m[position].input == step.input
+    for position, step in enumerate(own_calls[:_COMPARED_CALLS]):
+        same_request = [
+            calls[position]
+            for calls in good_runs
+            if position < len(calls) and step.input and calls[position].input == step.input
         ]
-        choices = {_choice(other) for other in alike if other.tools == step.tools}
-        if len(alike) >= case.thresholds.history_runs and len(choices) == 1 and _choice(step) not in choices:
+        choices = {_choice(other) for other in same_request if other.tools == step.tools}
+        if (
+            len(same_request) >= facts.thresholds.history_runs
+            and len(choices) == 1
+            and _choice(step) not in choices
+        ):
             evidence = (
-                f"Given the same request, {len(alike)} earlier good runs chose {quote(choices.pop())}, "
-                f"and this one {quote(_choice(step))}."
+                f"Given the same request, {len(same_request)} earlier good runs "
+                f"chose {quote(choices.pop())}, and this one {quote(_choice(step))}."
             )
             action = (
                 "Fork this step with several samples to see how often it happens, then tighten the prompt."
             )
-            yield Finding("model_drift", step.step, 0.62, evidence, action)
+            yield Finding(RootCause.MODEL_DRIFT, step.step, 0.62, evidence, action)
             return
 
 
-def _models(run: Run) -> list[Step]:
-    return [step for step in run.steps if step.kind == "model" and not step.error]
+def _model_calls(run: Run) -> list[Step]:
+    return [step for step in run.steps if step.kind == Kind.MODEL and not step.error]
 
 
 def _choice(step: Step) -> str:
-    return ", ".join(sorted(str(part.get("name")) for part in parts(step.output, "tool_call"))) or "to answer"
+    """Return the names of the tools that the model asked for, or "to answer" if there are none."""
+    return (
+        ", ".join(sorted(str(part.get("name")) for part in parts_of_type(step.output, PartType.TOOL_CALL)))
+        or "to answer"
+    )

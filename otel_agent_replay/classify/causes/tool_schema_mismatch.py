@@ -1,13 +1,16 @@
-"""The model's call does not fit the tool."""
+"""Detects that the model's call does not fit the tool's schema or signature."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from ...model.diagnosis import Finding
+from ...model.kinds import Kind
+from ...model.message import PartType, ToolDefinition
+from ..names import RootCause
 from ..run_facts import RunFacts
 from ..symptom import Symptom
-from ..text import parts, quote
+from ..text import parts_of_type, quote
 
 _ACTION = (
     "Make the tool's schema, description and signature agree, and send a bad call's error back to the model."
@@ -19,7 +22,7 @@ _REJECTED = re.compile(
     r"|(?:unknown|no such) tool|is not a valid tool|is a required property"
     r"|failed to parse (?:function )?arguments"
 )
-_TYPES: dict[str, type | tuple[type, ...]] = {
+_JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     "string": str,
     "integer": (int, float),
     "number": (int, float),
@@ -29,38 +32,41 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def detect(case: RunFacts, symptom: Symptom) -> Iterator[Finding]:
+def detect(facts: RunFacts, symptom: Symptom) -> Iterator[Finding]:
     call = symptom.call
     if not symptom.error or symptom.step is None or (call and call.check):
         return
     failed = call if call and call.error else None
     number = failed.step.step if failed else symptom.step
-    asker = next((step for step in reversed(case.run.steps[:number]) if step.kind == "model"), None)
-    offered = {t.get("name"): t for t in (asker and asker.tools) or () if isinstance(t, dict)}
+    model_call = next((step for step in reversed(facts.run.steps[:number]) if step.kind == Kind.MODEL), None)
+    offered = {
+        tool.get("name"): tool for tool in (model_call and model_call.tools) or () if isinstance(tool, dict)
+    }
     if failed:
         asked = [(failed.step.name, failed.step.input)] if failed.step.name in offered else []
     else:  # the agent may have crashed before the call could start
-        ran = {c.step.call_id for c in case.calls if c.succeeded}
-        wanted = parts(asker.output, "tool_call") if asker and case.crash else []
+        finished_ids = {each.step.call_id for each in facts.calls if each.succeeded}
+        requested = parts_of_type(model_call.output, PartType.TOOL_CALL) if model_call and facts.crash else []
         asked = [
             (str(part.get("name")), part.get("arguments"))
-            for part in wanted
-            if str(part.get("id")) not in ran
+            for part in requested
+            if str(part.get("id")) not in finished_ids
         ]
     for name, arguments in asked:
-        if offered and (problem := _problem(offered.get(name), arguments)):
+        if offered and (problem := _schema_violation(offered.get(name), arguments)):
             evidence = f"The call of {name} with {quote(arguments)} {problem}."
-            yield Finding("tool_schema_mismatch", number, 0.9, evidence, _ACTION)
+            yield Finding(RootCause.TOOL_SCHEMA_MISMATCH, number, 0.9, evidence, _ACTION)
             return
-    # Deeper in the traceback, the same words are about some other function's arguments.
-    inner = re.search(r"(\w{1,100})\(\) (?:got|missing)", symptom.error[:300])
+    # If the message names another function, it is about that function's arguments and not the tool's.
+    named_function = re.search(r"(\w{1,100})\(\) (?:got|missing)", symptom.error[:300])
     names = [failed.step.name] if failed else [name for name, _ in asked]
-    if names and _REJECTED.search(symptom.error) and (not inner or inner[1] in names):
+    if names and _REJECTED.search(symptom.error) and (not named_function or named_function[1] in names):
         evidence = f"The arguments of {names[0]} were refused: {quote(symptom.error)}."
-        yield Finding("tool_schema_mismatch", number, 0.8, evidence, _ACTION)
+        yield Finding(RootCause.TOOL_SCHEMA_MISMATCH, number, 0.8, evidence, _ACTION)
 
 
-def _problem(tool: dict[str, Any] | None, arguments: Any) -> str | None:
+def _schema_violation(tool: ToolDefinition | None, arguments: Any) -> str | None:
+    """Describe the first way in which the top-level arguments break the tool's schema, if any."""
     if tool is None:
         return "names a tool that was not offered"
     schema = tool.get("parameters")
@@ -79,7 +85,7 @@ def _problem(tool: dict[str, Any] | None, arguments: Any) -> str | None:
         if rule is None and schema.get("additionalProperties") is False:
             return f"has {quote(name)}, which the schema does not allow"
         if isinstance(rule, dict) and value is not None:
-            if not isinstance(value, _TYPES.get(str(rule.get("type")), object)):
+            if not isinstance(value, _JSON_TYPES.get(str(rule.get("type")), object)):
                 return f"has a {quote(name)} that is not of type {rule['type']}"
             if isinstance(rule.get("enum"), list) and value not in rule["enum"]:
                 return f"has a {quote(name)} that is none of {quote(rule['enum'])}"

@@ -1,1 +1,1 @@
-"""What went wrong: one detector a file, each a pure function from a case to findings."""
+"""The label detectors. Each is a pure function from a run's facts to findings."""

@@ -1,4 +1,4 @@
-"""Labelled fields and folded passages, for the views of a run and a step."""
+"""Prints the building blocks of the run and step views: headings, labelled fields and folded text."""
 
 import textwrap
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ def print_heading(title: str, style: str = "bold") -> None:
 
 
 def print_fields(fields: Iterable[tuple[str, Cell | None]]) -> None:
-    """Fields with no value are left out."""
+    """Print labels and values in two columns, leaving out the fields that have no value."""
     given = [
         (label, value if isinstance(value, StyledText) else StyledText(value, None))
         for label, value in fields
@@ -40,11 +40,12 @@ def print_wrapped(sentence: str, depth: int = 1) -> None:
 
 
 def print_passage(text: str, *, full: bool, depth: int = 1) -> None:
-    """Text with its own line breaks. A long one keeps its start and its end, unless `full`."""
+    """Print text with its own line breaks. Unless `full` is set, a long text shows only its start and end."""
     print(textwrap.indent(visible(text if full else _folded(text)).rstrip("\n"), _INDENT * depth))
 
 
 def print_failure(error: Failure, *, full: bool) -> None:
+    """Print an error's traceback, and its message if the traceback does not include it."""
     headline = f"{error.type}: {error.message}" if error.message else error.type
     traceback = error.traceback or ""
     if traceback:
@@ -58,6 +59,7 @@ def _wrapped(text: str, room: int) -> list[str]:
 
 
 def _folded(text: str) -> str:
+    """Replace the middle of a long text with a line that says how much is hidden."""
     if len(text) <= _FOLD_CHARACTERS and text.count("\n") <= _FOLD_LINES:
         return text
     half = _FOLD_LINES // 2

@@ -1,4 +1,4 @@
-"""A run's labels and root cause."""
+"""Prints a run's labels and root cause."""
 
 from ...model.diagnosis import Finding
 from ...view.text import one_line
@@ -13,14 +13,15 @@ def print_findings(labels: list[Finding], cause: Finding | None) -> None:
         _print_finding("root cause: ", cause)
 
 
-def placed(finding: Finding) -> str:
+def _label_and_step(finding: Finding) -> str:
     return finding.label + ("" if finding.step is None else f" at step {finding.step}")
 
 
-def _print_finding(lead: str, finding: Finding) -> None:
+def _print_finding(prefix: str, finding: Finding) -> None:
     source = ", model-labelled" if finding.source == "model" else ""
-    weight = paint(f"(confidence {finding.confidence:.2f}{source})", "dim")
-    print(f"  {lead}{paint(one_line(placed(finding), 100), 'yellow' if lead else 'red')} {weight}")
+    confidence = paint(f"(confidence {finding.confidence:.2f}{source})", "dim")
+    title = paint(one_line(_label_and_step(finding), 100), "yellow" if prefix else "red")
+    print(f"  {prefix}{title} {confidence}")
     print_wrapped(finding.evidence, depth=2)
     if finding.action:
         print_wrapped(f"→ {finding.action}", depth=2)

@@ -1,4 +1,4 @@
-"""What `delete` and `prune` have erased."""
+"""Prints what `delete` and `prune` erased."""
 
 import sys
 from datetime import datetime
@@ -8,10 +8,11 @@ from ...model.run import replay_id
 from ...view.text import count, local_time, visible
 from .output import Column, print_table, write_json
 
-_SHOWN = 50
+_MAX_LISTED_RUNS = 50
 
 
 def print_erasure(report: dict[str, Any], notes: list[str], *, as_json: bool) -> None:
+    """Print the erased runs on stdout, and a summary with the notes on stderr."""
     runs = report["runs"]
     if as_json:
         write_json(report)
@@ -24,11 +25,11 @@ def print_erasure(report: dict[str, Any], notes: list[str], *, as_json: bool) ->
                 run["agent"] or "",
                 replay_id(run["origin"]) if run["origin"] else "",
             ]
-            for run in runs[:_SHOWN]
+            for run in runs[:_MAX_LISTED_RUNS]
         ]
         print_table(columns, rows)
-        if len(runs) > _SHOWN:
-            print(f"and {len(runs) - _SHOWN:,} more, which --json lists")
+        if len(runs) > _MAX_LISTED_RUNS:
+            print(f"and {len(runs) - _MAX_LISTED_RUNS:,} more, which --json lists")
     sys.stdout.flush()
     others = f" and {count(report['other_traces'], 'other trace')}" if report["other_traces"] else ""
     summary = f"{'Would erase' if report.get('dry_run') else 'Erased'} {count(len(runs), 'run')}{others}."

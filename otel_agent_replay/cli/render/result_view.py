@@ -1,4 +1,4 @@
-"""A query's result as a table, CSV or JSON."""
+"""Prints a query's result as a table, CSV or JSON."""
 
 import base64
 import re
@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from ...store.query.results import QueryResult
-from ...view.spreadsheet import Literal, csv_lines
+from ...view.spreadsheet import TrustedCell, csv_lines
 from ...view.text import count, local_time, one_line
 from ...wire.strict_json import json_text
 from .output import Cell, Column, StyledText, print_table, width, write_json_parts
@@ -21,8 +21,10 @@ _NARROWEST = 16
 def write_json_rows(result: QueryResult) -> None:
     def parts() -> Iterator[str]:
         yield "["
-        for at, row in enumerate(result.rows):
-            yield ("," if at else "") + json_text(dict(zip(result.columns, map(_plain, row), strict=True)))
+        for index, row in enumerate(result.rows):
+            yield ("," if index else "") + json_text(
+                dict(zip(result.columns, map(_json_value, row), strict=True))
+            )
         yield "]"
 
     write_json_parts(parts())
@@ -33,16 +35,17 @@ def write_csv(result: QueryResult) -> None:
 
 
 def print_rows(result: QueryResult) -> None:
-    """A table, or a block for each row if the columns cannot fit side by side."""
+    """Print a table, or a block for each row if the columns do not fit side by side."""
     rows = [[_table_cell(value) for value in row] for row in result.rows]
     columns, needed = [], 0
-    for at, title in enumerate(result.columns):
-        values = [row[at] for row in result.rows if row[at] is not None]
+    for index, title in enumerate(result.columns):
+        values = [row[index] for row in result.rows if row[index] is not None]
         numeric = bool(values) and all(map(_is_number, values))
-        whole = numeric or all(isinstance(value, date) or _ID.fullmatch(_text(value)) for value in values)
-        longest = max(len(_shown(cell)) for cell in [title, *(row[at] for row in rows)])
-        columns.append(Column(title, right=numeric, shrinks_to=None if whole else _NARROWEST))
-        needed += (longest if whole else min(longest, _NARROWEST)) + 2
+        # A number, a date or an id is useless once it is cut.
+        never_cut = numeric or all(isinstance(value, date) or _ID.fullmatch(_text(value)) for value in values)
+        longest = max(len(_cell_text(cell)) for cell in [title, *(row[index] for row in rows)])
+        columns.append(Column(title, right=numeric, shrinks_to=None if never_cut else _NARROWEST))
+        needed += (longest if never_cut else min(longest, _NARROWEST)) + 2
     if needed - 2 <= width():
         print_table(columns, rows)
     else:
@@ -54,15 +57,17 @@ def print_rows(result: QueryResult) -> None:
     print(f"({count(len(rows), 'row')})", file=sys.stderr)
 
 
-def _plain(value: Any) -> Any:
-    """Any DuckDB value in JSON's types."""
+def _json_value(value: Any) -> Any:
+    """Convert any DuckDB value to JSON's types."""
     match value:
         case None | str() | int() | float():
             return value
         case dict():
-            return {key if isinstance(key, str) else _text(key): _plain(item) for key, item in value.items()}
+            return {
+                key if isinstance(key, str) else _text(key): _json_value(item) for key, item in value.items()
+            }
         case list() | tuple():
-            return [_plain(item) for item in value]
+            return [_json_value(item) for item in value]
         case Decimal():
             return int(value) if value == value.to_integral_value() else float(value)
         case datetime() if value.tzinfo:
@@ -78,7 +83,7 @@ def _plain(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    plain = str(value) if isinstance(value, Decimal) else _plain(value)
+    plain = str(value) if isinstance(value, Decimal) else _json_value(value)
     return plain if isinstance(plain, str) else json_text(plain, keep_nan=True)
 
 
@@ -89,7 +94,7 @@ def _is_number(value: Any) -> bool:
 def _csv_cell(value: Any) -> str:
     if value is None:
         return ""
-    return _text(value) if isinstance(value, str | bytes) else Literal(_text(value))
+    return _text(value) if isinstance(value, str | bytes) else TrustedCell(_text(value))
 
 
 def _table_cell(value: Any) -> Cell:
@@ -102,5 +107,5 @@ def _table_cell(value: Any) -> Cell:
     return str(value) if isinstance(value, timedelta) else _text(value)
 
 
-def _shown(cell: Cell) -> str:
+def _cell_text(cell: Cell) -> str:
     return one_line(cell.text if isinstance(cell, StyledText) else cell, 200)

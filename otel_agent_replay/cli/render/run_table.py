@@ -1,9 +1,9 @@
-"""A list of runs, one a line."""
+"""Prints lists of runs, and of the problems that they share."""
 
 from ...diagnose.problems import Problem
 from ...model.run import Run
 from ...view.text import dollars, duration, local_time, number
-from .output import Cell, Column, print_table, status
+from .output import Cell, Column, print_table, status_cell
 
 
 def print_runs(runs: list[Run]) -> None:
@@ -19,7 +19,7 @@ def print_runs(runs: list[Run]) -> None:
         Column("TIME", right=True, optional=True),
         Column("NOTE", shrinks_to=18),
     ]
-    _print_filled(columns, [_row(run) for run in runs])
+    _print_without_empty_columns(columns, [_run_row(run) for run in runs])
 
 
 def print_problems(problems: list[Problem]) -> None:
@@ -31,12 +31,12 @@ def print_problems(problems: list[Problem]) -> None:
         Column("CAUSE", optional=True),
         Column("PROBLEM", shrinks_to=30),
     ]
-    _print_filled(columns, [_problem_row(problem) for problem in problems])
+    _print_without_empty_columns(columns, [_problem_row(problem) for problem in problems])
 
 
-def _print_filled(columns: list[Column], rows: list[list[Cell]]) -> None:
-    filled = [at for at in range(len(columns)) if not rows or any(row[at] for row in rows)]
-    print_table([columns[at] for at in filled], [[row[at] for at in filled] for row in rows])
+def _print_without_empty_columns(columns: list[Column], rows: list[list[Cell]]) -> None:
+    filled = [index for index in range(len(columns)) if not rows or any(row[index] for row in rows)]
+    print_table([columns[index] for index in filled], [[row[index] for index in filled] for row in rows])
 
 
 def _problem_row(problem: Problem) -> list[Cell]:
@@ -51,13 +51,13 @@ def _problem_row(problem: Problem) -> list[Cell]:
     ]
 
 
-def _row(run: Run) -> list[Cell]:
+def _run_row(run: Run) -> list[Cell]:
     counts = [count for count in (run.input_tokens, run.output_tokens) if count is not None]
     return [
         run.id,
         local_time(run.started_at),
         run.agent,
-        status(run.status),
+        status_cell(run.status),
         number(run.model_calls),
         number(run.tool_calls),
         number(sum(counts) if counts else None),
@@ -68,6 +68,7 @@ def _row(run: Run) -> list[Cell]:
 
 
 def _note(run: Run) -> str:
+    """Return the last column: whether the run is a replay, its labels, and its error or exit code."""
     notes = ["replay"] if run.origin else []
     notes += [finding.label for finding in run.labels]
     if run.error:

@@ -1,38 +1,42 @@
-"""A run's summary and its table of steps."""
+"""Prints a run's summary and its table of steps."""
 
 import os
 import shlex
 from collections.abc import Iterator
 
-from ...model.run import Run, Step, is_logged, replay_id
-from ...view.gist import cost, result, tokens
-from ...view.story import cited
+from ...model.kinds import Kind
+from ...model.run import Fidelity, Run, Status, Step, is_logged, replay_id
+from ...view.gist import Tone, cost, result, tokens
+from ...view.outline import blamed_steps
 from ...view.text import count, dollars, duration, local_time, number, one_line, visible
 from ...wire.strict_json import json_text
 from .blocks import print_bullets, print_failure, print_fields, print_heading
 from .diagnosis_view import print_findings
-from .output import Cell, Column, StyledText, print_table, status, write_json_parts
+from .output import Cell, Column, StyledText, print_table, status_cell, write_json_parts
 
-_ENDS_SHOWN = 25  # steps at each end of a long run
+_ENDS_SHOWN = 25  # steps shown at each end of a long run
 _AROUND_ERROR = 3
-_TONE_STYLES = {"good": "green", "bad": "red", "warn": "yellow"}
+_TONE_STYLES = {Tone.GOOD: "green", Tone.BAD: "red", Tone.WARN: "yellow"}
 
 
 def write_run_json(run: Run, steps: list[Step]) -> None:
-    """A step at a time: written out in full, a long conversation is far larger than it is in memory."""
+    """Write the run as JSON, one step at a time.
+
+    In memory, steps share their messages, so the JSON of a long conversation is far larger than the run.
+    """
 
     def parts() -> Iterator[str]:
         yield json_text(run.to_json(steps=False)).removesuffix("}") + ',"steps":['
-        for at, step in enumerate(steps):
-            yield ("," if at else "") + json_text(step.to_json())
+        for index, step in enumerate(steps):
+            yield ("," if index else "") + json_text(step.to_json())
         yield "]}"
 
     write_json_parts(parts())
 
 
 def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> None:
-    """`name` is what the user called it."""
-    outcome = status(run.status)
+    """Print everything about a run. `name` is the id or path that the user gave for it."""
+    outcome = status_cell(run.status)
     ending = "" if run.exit_code is None else f", exit code {run.exit_code}"
     took = "" if run.duration_ms is None else f", took {duration(run.duration_ms)}"
     print_fields(
@@ -57,7 +61,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
             ("Tokens", tokens(run)),
             ("Cost", cost(run)),
             ("Budget", None if run.budget_usd is None else dollars(run.budget_usd)),
-            ("Context", _context(run)),
+            ("Context", _context_summary(run)),
             ("Fidelity", run.fidelity),
             ("Expected", "; ".join(run.expectations)),
             ("Redacted", ", ".join(run.redactions)),
@@ -65,7 +69,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
     )
     if run.steps:
         print()
-        _print_steps(run, full)
+        _print_steps(run, full=full)
     if run.error:
         print_heading("Error" if run.error.step is None else f"Error at step {run.error.step}", "red")
         print_failure(run.error, full=full)
@@ -75,16 +79,17 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
     if run.gaps:
         print_heading("Gaps", "yellow")
         print_bullets(run.gaps)
-    _print_next(run, visible(shlex.quote(name)) if os.path.isfile(name) else run.id)
+    _print_next_commands(run, visible(shlex.quote(name)) if os.path.isfile(name) else run.id)
 
 
-def _context(run: Run) -> str:
+def _context_summary(run: Run) -> str:
     fullest = max((step.context_fill for step in run.steps if step.context_fill is not None), default=None)
     facts = [] if fullest is None else [f"at most {max(fullest, 0.01):.0%} full"]
     return ", ".join(facts + ([count(run.compactions, "compaction")] if run.compactions else []))
 
 
-def _print_steps(run: Run, full: bool) -> None:
+def _print_steps(run: Run, *, full: bool) -> None:
+    """Print the table of steps. Unless `full` is set, a long run shows only its ends and its problems."""
     columns = [
         Column("STEP", right=True),
         Column("KIND"),
@@ -94,28 +99,23 @@ def _print_steps(run: Run, full: bool) -> None:
         Column("OUT", right=True, optional=True),
         Column("RESULT", shrinks_to=24),
     ]
-    near = {step + by for step in cited(run) for by in range(-_AROUND_ERROR, _AROUND_ERROR + 1)}
+    near = {
+        step + offset for step in blamed_steps(run) for offset in range(-_AROUND_ERROR, _AROUND_ERROR + 1)
+    }
     depths: dict[int | None, int] = {}
     rows: list[list[Cell]] = []
     folded = 0
-    for at, step in enumerate(run.steps):
+    for index, step in enumerate(run.steps):
         depths[step.step] = depths.get(step.parent, -1) + 1
-        near_an_end = min(at, len(run.steps) - 1 - at) < _ENDS_SHOWN or len(run.steps) <= 3 * _ENDS_SHOWN
+        near_an_end = (
+            min(index, len(run.steps) - 1 - index) < _ENDS_SHOWN or len(run.steps) <= 3 * _ENDS_SHOWN
+        )
         if not (full or near_an_end or step.step in near):
             folded += 1
             continue
         if folded:
-            rows.append(
-                [
-                    "…",
-                    "",
-                    StyledText(f"{count(folded, 'step')} folded", "dim"),
-                    "",
-                    "",
-                    "",
-                    "--full lists them",
-                ]
-            )
+            notice = StyledText(f"{count(folded, 'step')} folded", "dim")
+            rows.append(["…", "", notice, "", "", "", "--full lists them"])
             folded = 0
         used = ["" if value is None else number(value) for value in (step.input_tokens, step.output_tokens)]
         name = "  " * depths[step.step] + step.name
@@ -133,18 +133,21 @@ def _print_steps(run: Run, full: bool) -> None:
     print_table(columns, rows)
 
 
-def _print_next(run: Run, name: str) -> None:
+def _print_next_commands(run: Run, name: str) -> None:
+    """Print the commands that the user is likely to run next."""
     commands = []
     if run.steps:
-        step = next(iter(cited(run)), len(run.steps))
+        step = next(iter(blamed_steps(run)), len(run.steps))
         commands.append(f"agent-replay show {name} --step {step}")
-        forkable = {each.step for each in run.steps if each.kind in ("model", "tool", "verification")}
+        forkable = {
+            each.step for each in run.steps if each.kind in (Kind.MODEL, Kind.TOOL, Kind.VERIFICATION)
+        }
         if is_logged(run) and run.labels and step in forkable:
             commands.append(f"agent-replay fork {name} --at {step} --model MODEL")
-    if run.fidelity != "view-only" and run.status != "running" and not run.origin:
-        tail = "" if name == run.id and run.fidelity == "exact" else " -- COMMAND"
+    if run.fidelity != Fidelity.VIEW_ONLY and run.status != Status.RUNNING and not run.origin:
+        tail = "" if name == run.id and run.fidelity == Fidelity.EXACT else " -- COMMAND"
         commands.append(f"agent-replay replay {name}{tail}")
-        commands += [f"agent-replay verify {name}{tail}"] if run.status == "failed" else []
+        commands += [f"agent-replay verify {name}{tail}"] if run.status == Status.FAILED else []
     if commands:
         print_heading("Next")
         print("\n".join(f"  {command}" for command in commands))

@@ -1,12 +1,13 @@
-"""One step in full."""
+"""Prints one step in full."""
 
 from typing import Any
 
+from ...model.kinds import Kind
 from ...model.run import Run, Step
-from ...view.content import as_text, part_text, parts_of, signature
+from ...view.content import as_text, part_text, parts_of, tool_signature
 from ...view.gist import is_unfinished
+from ...view.outline import RunOutline
 from ...view.step_facts import step_facts
-from ...view.story import Story
 from ...view.text import count, duration, local_time, one_line
 from .blocks import print_failure, print_fields, print_heading, print_passage
 from .diagnosis_view import print_findings
@@ -25,7 +26,7 @@ def print_step(run: Run, step: Step, *, full: bool) -> None:
             ("Step", f"{step.step} of {len(run.steps)} in {run.id}"),
             (step.kind.capitalize(), step.name),
             ("Started", local_time(step.started_at) + took),
-            *((fact.label, fact.value) for fact in step_facts(Story(run), step)),
+            *((fact.label, fact.value) for fact in step_facts(RunOutline(run), step)),
         ]
     )
     if step.settings:
@@ -37,14 +38,14 @@ def print_step(run: Run, step: Step, *, full: bool) -> None:
             print_passage(as_text(step.tools), full=True)
         else:
             print_passage(
-                "\n".join(one_line(signature(tool), width() - 2) for tool in step.tools), full=False
+                "\n".join(one_line(tool_signature(tool), width() - 2) for tool in step.tools), full=False
             )
     for title, value in ("Input", step.input), ("Output", step.output):
         if value is None and (title == "Input" or step.error or step.latency_ms is None):
             continue
         print_heading(title)
-        if step.kind == "model" and isinstance(value, list):
-            _print_messages(value, full)
+        if step.kind == Kind.MODEL and isinstance(value, list):
+            _print_messages(value, full=full)
         else:
             print_passage(as_text(value), full=full)
     if step.diff:
@@ -60,11 +61,12 @@ def print_step(run: Run, step: Step, *, full: bool) -> None:
         print_findings(labels, cause)
 
 
-def _print_messages(messages: list[Any], full: bool) -> None:
+def _print_messages(messages: list[Any], *, full: bool) -> None:
+    """Print a conversation. Unless `full` is set, the middle of a long one is folded."""
     folded = range(0) if full else range(_FIRST_MESSAGES, len(messages) - _LAST_MESSAGES)
-    for at, message in enumerate(messages):
-        if at in folded and len(folded) > 1:
-            if at == folded.start:
+    for index, message in enumerate(messages):
+        if index in folded and len(folded) > 1:
+            if index == folded.start:
                 print(paint(f"  … {count(len(folded), 'message')} folded; --full shows them …", "dim"))
             continue
         role = message.get("role") if isinstance(message, dict) else None

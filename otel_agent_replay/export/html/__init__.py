@@ -1,1 +1,1 @@
-"""A run, or the difference between two, as a page that needs nothing else."""
+"""Exports a run, or the comparison of two, as a self-contained HTML page."""

@@ -1,37 +1,40 @@
-"""What the viewer is given: redacted, ready for JSON, and with each text in it once.
+"""Builds the JSON data that the viewer is given: redacted, and with each distinct text stored once.
 
-It travels with the viewer that reads it, and is no format to build on. A member that is unknown is left out.
+The data always ships with the viewer that reads it, so it is not a stable format. Unknown values are left
+out.
 """
 
 from typing import Any
 
 from ...compare import Comparison, compare
+from ...compare.comparison import RowState
 from ...model.run import Run, is_logged, replay_id
 from ...store.segments.derive import label
 from ...view import gist
-from ...view.story import Story
+from ...view.outline import RunOutline
 from ...view.text import dollars, one_line, visible
 from ..redaction import RedactedRuns, redacted
-from .library import Library
-from .steps import failure, named, steps_of
+from .content_pool import ContentPool
+from .steps import fact_rows, failure_data, steps_of
 
 Document = dict[str, Any]
 
-_EXACT_IN_JAVASCRIPT = 2**53
+_MAX_EXACT_JS_NUMBER = 2**53
 
 
 def run_document(run: Run) -> Document:
-    """The run is left as it is, and need not be labelled."""
-    clean, library = redacted(run), Library()
-    shown = _run(clean.runs[0], library)
-    return _finished({"title": f"{shown['agent']} · {run.id}", "run": shown}, clean, library)
+    """Return the viewer's data for one run. The run is not changed, and need not be labelled."""
+    clean, pool = redacted(run), ContentPool()
+    shown = _run_data(clean.runs[0], pool)
+    return _with_shared_content({"title": f"{shown['agent']} · {run.id}", "run": shown}, clean, pool)
 
 
 def diff_document(comparison: Comparison) -> Document:
-    clean, library = redacted(comparison.a, comparison.b), Library()
+    """Return the viewer's data for the comparison of two runs."""
+    clean, pool = redacted(comparison.a, comparison.b), ContentPool()
     a, b = clean.runs
-    sides = {"a": _run(a, library), "b": _run(b, library)}
-    if clean.changed:  # its words may be pieces of secrets
+    sides = {"a": _run_data(a, pool), "b": _run_data(b, pool)}
+    if clean.changed:  # the existing word diff may hold fragments of secrets
         comparison = compare(a, b, exact=comparison.exact)
     rows = [
         {
@@ -39,7 +42,7 @@ def diff_document(comparison: Comparison) -> Document:
             "b": row.b,
             "state": row.state,
             "changes": [(each.path, each.words) for each in comparison.changes(row)]
-            if row.state == "changed"
+            if row.state == RowState.CHANGED
             else None,
         }
         for row in comparison.rows
@@ -53,12 +56,12 @@ def diff_document(comparison: Comparison) -> Document:
         "ending": [(each.path, each.words) for each in comparison.ending],
         "rows": rows,
     }
-    return _finished(shown | sides, clean, library)
+    return _with_shared_content(shown | sides, clean, pool)
 
 
-def _run(run: Run, library: Library) -> Document:
+def _run_data(run: Run, pool: ContentPool) -> Document:
     label(run)
-    story = Story(run)
+    outline = RunOutline(run)
     causes = [run.root_cause.to_json() | {"is_cause": True}] if run.root_cause else []
     return {
         "id": run.id,
@@ -68,19 +71,19 @@ def _run(run: Run, library: Library) -> Document:
         "ms": run.duration_ms,
         "cost": run.cost_usd,
         "is_log": is_logged(run),
-        "goal": library.text(run.goal) if run.goal else None,
-        "facts": _facts(run),
+        "goal": pool.text(run.goal) if run.goal else None,
+        "facts": _run_facts(run),
         "gaps": run.gaps,
-        "error": failure(run.error, library),
+        "error": failure_data(run.error, pool),
         "findings": [finding.to_json() for finding in run.labels] + causes,
-        "landing": story.landing,
-        "problems": story.problems,
-        "steps": steps_of(story, library),
+        "landing": outline.opening_step,
+        "problems": outline.problems,
+        "steps": steps_of(outline, pool),
     }
 
 
-def _facts(run: Run) -> list[tuple[str, str]]:
-    return named(
+def _run_facts(run: Run) -> list[tuple[str, str]]:
+    return fact_rows(
         {
             "Trace": run.trace_id,
             "Source": run.source,
@@ -105,19 +108,20 @@ def _facts(run: Run) -> list[tuple[str, str]]:
     )
 
 
-def _finished(shown: Document, clean: RedactedRuns, library: Library) -> Document:
+def _with_shared_content(shown: Document, clean: RedactedRuns, pool: ContentPool) -> Document:
+    """Add the pooled texts and messages and the redaction summary, and make the whole safe to show."""
     shown |= {"secrets": clean.secrets, "removed": clean.removed}
-    return dict(_plain(shown | {"messages": library.messages, "texts": library.texts}))
+    return dict(_browser_safe(shown | {"messages": pool.messages, "texts": pool.texts}))
 
 
-def _plain(value: Any) -> Any:
-    """Control characters are spelled out, and a number that JavaScript cannot hold is unknown."""
+def _browser_safe(value: Any) -> Any:
+    """Escape control characters, and drop None members and numbers that JavaScript cannot hold exactly."""
     if isinstance(value, str):
         return visible(value)
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_browser_safe, value))
     if isinstance(value, dict):
-        return {key: plain for key, item in value.items() if (plain := _plain(item)) is not None}
-    if isinstance(value, int | float) and not abs(value) < _EXACT_IN_JAVASCRIPT:
+        return {key: plain for key, item in value.items() if (plain := _browser_safe(item)) is not None}
+    if isinstance(value, int | float) and not abs(value) < _MAX_EXACT_JS_NUMBER:
         return None
     return value

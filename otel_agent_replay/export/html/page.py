@@ -1,4 +1,4 @@
-"""The one file: a document, the viewer, and a policy that lets nothing else run or load."""
+"""Builds the HTML file: the data, the viewer, and a policy that lets nothing else run or load."""
 
 import base64
 import hashlib
@@ -12,12 +12,13 @@ _START = "AgentReplay.mountPage();\n"
 
 
 def page(document: Document) -> str:
+    """Return the whole HTML text for a document."""
     script, style = assets.script() + _START, assets.style()
     policy = (
-        f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
+        f"default-src 'none'; script-src {_hash_source(script)}; style-src {_hash_source(style)}; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    data = json_text(document).replace("<", "\\u003c")  # so that nothing in it can end its element
+    data = json_text(document).replace("<", "\\u003c")  # so that no text can close the script element
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -37,5 +38,6 @@ def page(document: Document) -> str:
 """
 
 
-def _allowed(source: str) -> str:
+def _hash_source(source: str) -> str:
+    """Return the Content-Security-Policy source that allows exactly this inline script or style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,1 +1,1 @@
-"""A run as an incident note, test cases and generated checks, for the tools of a QA engineer."""
+"""Exports a run as an incident note, test cases or generated checks, for a QA engineer's tools."""

@@ -4,19 +4,21 @@ from typing import NamedTuple
 
 
 class ExportFormat(NamedTuple):
-    """`renderer` is `module:function` in this package, so that listing the formats imports none of them.
+    """One export format, and the function that renders it.
 
-    It is called as `render(run, name) -> str`, with a run that is redacted and labelled, and what to type
-    for that run. With `with_attempts`, the verdicts of its fix attempts come third.
+    `renderer` is `module:function` in this package, so that listing the formats imports none of them. It is
+    called as `render(run, name) -> str`, with a redacted and labelled run and the id or path to type for it.
+    With `with_attempts`, the verdicts of the run's fix attempts are a third argument.
     """
 
     renderer: str
     title: str
-    ending: str
+    ending: str  # of the file's name
     media_type: str
     advice: str  # what to do with the file
     with_attempts: bool = False
-    unfit: str = ""  # a function like `renderer`: of a run that gives the file nothing, it says why
+    # Names a function as `renderer` does. Given a run that the format has no use for, it returns the reason.
+    unfit: str = ""
 
 
 _CSV = "text/csv"
@@ -28,7 +30,7 @@ FORMATS = {
         ".md",
         "text/markdown",
         "Paste it into a pull request or ticket.",
-        True,
+        with_attempts=True,
     ),
     "csv": ExportFormat("sheets:plain", "Test cases", ".csv", _CSV, "Open it in a spreadsheet."),
     "jira": ExportFormat(

@@ -1,11 +1,14 @@
-"""Test cases as Gherkin scenarios. No line starts with a trace's text, and none of it spans two."""
+"""Renders test cases as Gherkin scenarios.
+
+Text from a trace never starts a line or spans two, so it cannot be read as a keyword.
+"""
 
 import textwrap
 
 from ...model.run import Run, Step
-from .cases import TestCase, cases, steps_of
-from .incident import Incident, outcome
-from .sentences import capital, named, value, written
+from .cases import TestCase, cases, step_range
+from .incident import Incident, describe_outcome
+from .sentences import capitalised, named, value, written
 
 _WIDTH, _WIDEST_PADDING = 100, 80
 
@@ -14,7 +17,7 @@ def render(run: Run, name: str) -> str:
     incident = Incident(run, name)
     lines = [
         f"@agent-replay @{run.id}",
-        f"Feature: {written(capital(incident.headline))}",
+        f"Feature: {written(capitalised(incident.headline))}",
         f"  These scenarios come from the run {run.id} of {run.started_at:%Y-%m-%d}.",
         *(f"  {written(line)}" for line in incident.left_out()),
     ]
@@ -32,30 +35,32 @@ def _scenario(case: TestCase) -> list[str]:
     ]
     for action in case.actions:
         lines += [*_steps("When", [f"I {action.do}"]), *_steps("Then", action.then)]
-        lines += (
-            _table([["step", "call", "arguments", "result"], *map(_row, action.calls)])
-            if action.calls
-            else []
-        )
+        if action.calls:
+            lines += _table([["step", "call", "arguments", "result"], *map(_row, action.calls)])
     return lines
 
 
 def _steps(keyword: str, sentences: list[str]) -> list[str]:
     return [
-        f"    {'And' if at else keyword} {written(sentence, _parameter, quotes=False)}"
-        for at, sentence in enumerate(sentences)
+        f"    {'And' if index else keyword} {written(sentence, _parameter, quotes=False)}"
+        for index, sentence in enumerate(sentences)
     ]
 
 
 def _parameter(text: str) -> str:
-    """As a Cucumber expression's {string} reads it."""
+    """Quote text so that the `{string}` of a Cucumber expression reads it back."""
     quote = "'" if '"' in text and "'" not in text else '"'
     return quote + text.replace("\\", "\\\\").replace(quote, f"\\{quote}") + quote
 
 
 def _row(calls: list[Step]) -> list[str]:
     step = calls[0]
-    return [steps_of(calls), named(step.name), "" if step.input is None else value(step.input), outcome(step)]
+    return [
+        step_range(calls),
+        named(step.name),
+        "" if step.input is None else value(step.input),
+        describe_outcome(step),
+    ]
 
 
 def _table(rows: list[list[str]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""`mcp`: a pytest file that checks a run's MCP servers. A trace fills in its data, and none of its code."""
+"""Renders a pytest file that checks a run's MCP servers. The trace supplies its data, and never code."""
 
 import json
 import re
@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
-from ...model.run import Run
+from ...model.kinds import Kind
+from ...model.run import Fidelity, Run
 from ...view.text import count
 from ...wire.strict_json import json_text
 from .mcp_servers import McpServerFacts, servers_of
 
 _WIDTH = 108
-_NOTHING = '''\
+_NO_SERVER_FILE = '''\
 """Written by `agent-replay export --format mcp`.
 
 {about}
@@ -34,8 +35,8 @@ def render(run: Run, name: str) -> str:
     run_id = re.sub(r"\W", "_", run.id, flags=re.ASCII)
     about = f"From {run_id}, of {run.started_at:%Y-%m-%d}."
     if not servers:
-        return _NOTHING.format(about=about, id=run_id, why=_why_not(run))
-    ids = _ids(servers)
+        return _NO_SERVER_FILE.format(about=about, id=run_id, why=_why_no_server(run))
+    ids = _variable_suffixes(servers)
     data = [
         {"id": key, "name": server.name, "address": server.address}
         | ({"optional": True} if server.optional else {})
@@ -44,37 +45,38 @@ def render(run: Run, name: str) -> str:
     ]
     examples = " ".join(f'MCP_SERVER_{key}="COMMAND or URL"' for key in ids)
     usage = [f"    {examples} pytest -rs THIS_FILE", "", about, *_summary(ids, servers)]
-    recorded = _laid_out(json.loads(json_text(data)), 0)
+    recorded = _json_literal(json.loads(json_text(data)), 0)
     template = files(__package__).joinpath("mcp_template.py").read_text("utf-8")
     return template.replace("@USAGE@", "\n".join(usage)).replace('r"""[]"""', f'r"""{recorded}"""')
 
 
 def unfit(run: Run) -> str | None:
-    return None if servers_of(run) else "No check applies: " + _why_not(run).replace("\n", " ")
+    """Return why the run has no MCP server to check, or None if it has one."""
+    return None if servers_of(run) else "No check applies: " + _why_no_server(run).replace("\n", " ")
 
 
-def _why_not(run: Run) -> str:
+def _why_no_server(run: Run) -> str:
     if run.source == "recorder":
         why = "the run neither listed nor called the tools of an MCP server."
-    elif any(step.kind == "tool" for step in run.steps):
+    elif any(step.kind == Kind.TOOL for step in run.steps):
         why = "none of the run's tools has a name like mcp__SERVER__TOOL."
     else:
         why = "the trace shows no tool call."
     instead = (
         "Record the agent with `agent-replay run`, which keeps each server's schemas and calls."
-        if run.fidelity == "view-only"
+        if run.fidelity == Fidelity.VIEW_ONLY
         else "For a test of the agent itself, use `--format pytest`."
     )
     return f"{why}\n{instead}"
 
 
-def _ids(servers: list[McpServerFacts]) -> list[str]:
-    """For the names of variables."""
+def _variable_suffixes(servers: list[McpServerFacts]) -> list[str]:
+    """Return a unique upper-case id for each server, for use in the names of environment variables."""
     ids: dict[str, None] = {}
-    for at, server in enumerate(servers, 1):
+    for number, server in enumerate(servers, 1):
         key = re.sub(r"[^A-Z0-9]+", "_", server.name[:40].upper()).strip("_") or "SERVER"
         while key in ids:
-            key += f"_{at}"
+            key += f"_{number}"
         ids[key] = None
     return list(ids)
 
@@ -85,17 +87,23 @@ def _summary(ids: list[str], servers: list[McpServerFacts]) -> Iterator[str]:
         yield textwrap.fill(" ".join([counted, *server.notes()]), _WIDTH, subsequent_indent="    ")
 
 
-def _laid_out(value: Any, depth: int) -> str:
-    """JSON for a raw string in triple quotes. It cannot end one, as it never has three bare quotes."""
+def _json_literal(value: Any, depth: int) -> str:
+    """Format JSON to go inside a raw triple-quoted string.
+
+    It cannot end that string, because JSON never has three unescaped quotes in a row.
+    """
     flat = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, dict | list) or len(flat) + 2 * depth < _WIDTH - 20 or depth > 8:
         return flat if flat.isprintable() else re.sub(r"[^ -~]", _escaped, flat)
     if isinstance(value, dict):
-        ends, items = "{}", [f"{_laid_out(k, 0)}: {_laid_out(v, depth + 1)}" for k, v in value.items()]
+        brackets, items = (
+            "{}",
+            [f"{_json_literal(key, 0)}: {_json_literal(item, depth + 1)}" for key, item in value.items()],
+        )
     else:
-        ends, items = "[]", [_laid_out(item, depth + 1) for item in value]
+        brackets, items = "[]", [_json_literal(item, depth + 1) for item in value]
     margin = "\n" + "  " * depth
-    return f"{ends[0]}{margin}  " + f",{margin}  ".join(items) + margin + ends[1]
+    return f"{brackets[0]}{margin}  " + f",{margin}  ".join(items) + margin + brackets[1]
 
 
 def _escaped(found: re.Match[str]) -> str:

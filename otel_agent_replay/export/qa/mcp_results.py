@@ -1,4 +1,4 @@
-"""Reads a tool call, whether its result is MCP's, a model's content blocks or plain text."""
+"""Reads a tool call's result, whether it is an MCP result, a model's content blocks or plain text."""
 
 import json
 from contextlib import suppress
@@ -6,11 +6,12 @@ from typing import Any
 
 from ...classify.calls import CallFacts
 from ...config.limits import VALUE_DEPTH
-from ...model.run import Step
+from ...model.run import Step, StepOutcome
 from ...wire.strict_json import json_text
 
 
 def object_of(given: Any) -> dict[str, Any] | None:
+    """Return the value if it is an object, or the object that its JSON text holds, or else None."""
     if isinstance(given, str):
         with suppress(ValueError, RecursionError):
             given = json.loads(given)
@@ -18,7 +19,7 @@ def object_of(given: Any) -> dict[str, Any] | None:
 
 
 def result_text(result: Any, depth: int = VALUE_DEPTH) -> str:
-    """Without its images."""
+    """Return the text of a result, without its images."""
     if isinstance(result, str) or result is None or not depth:
         return result if isinstance(result, str) else ""
     if isinstance(result, list):
@@ -29,10 +30,11 @@ def result_text(result: Any, depth: int = VALUE_DEPTH) -> str:
 
 
 def never_ran(step: Step) -> bool:
-    return step.outcome in ("denied", "cancelled")
+    return step.outcome in (StepOutcome.DENIED, StepOutcome.CANCELLED)
 
 
 def error_of(step: Step) -> str | None:
+    """Return a call's error message, whether it was raised or reported in the result, or None."""
     if step.error:
         return str(step.error.message or step.error.type)
     if isinstance(step.output, dict) and isinstance(step.output.get("content"), list):

@@ -1,18 +1,49 @@
-"""The browser actions of a run, in one vocabulary whichever tool made them."""
+"""Extracts a run's browser actions, in one vocabulary whichever tool made them."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...model.kinds import Kind
+from ...model.message import PartType
 from ...model.run import Run, Step
-from ...view.content import messages_in, parts_of
+from ...model.terms import Term
+from ...view.content import objects_in
 from .mcp_results import error_of, never_ran, object_of, result_text
 
 Json = dict[str, Any]
 
+
+class BrowserVerb(Term):
+    """What a browser action does."""
+
+    OPEN = "open"
+    BACK = "back"
+    FORWARD = "forward"
+    RELOAD = "reload"
+    CLICK = "click"
+    HOVER = "hover"
+    FILL = "fill"
+    FORM = "form"  # fills several fields
+    SELECT = "select"
+    PRESS = "press"
+    DRAG = "drag"
+    SCROLL = "scroll"
+    UPLOAD = "upload"
+    DIALOG = "dialog"
+    WAIT = "wait"
+    RESIZE = "resize"
+    TAB = "tab"
+    SCRIPT = "script"
+    VERIFY = "verify"
+    LOOK = "look"  # reads the page without changing it
+    OTHER = "other"
+
+
+# The tool names of each verb, as used by:
 # Playwright MCP, Chrome DevTools MCP, Puppeteer's, browser-use, and Anthropic's, OpenAI's and Google's own.
-_NAMES = {
+_TOOL_NAMES = {
     "open": "navigate navigate_page go_to_url goto open_url visit_url open_tab new_tab new_page tab_new",
     "back": "navigate_back go_back back history_back",
     "forward": "navigate_forward go_forward forward",
@@ -38,12 +69,14 @@ _NAMES = {
     "console_messages list_console_messages read_console network_requests network_request read_network "
     "list_network_requests list_pages list_tabs tab_list generate_locator install close open_web_browser",
 }
-_VERBS = {name: verb for verb, names in _NAMES.items() for name in names.split()}
-# Other names, such as `type` and `find`, count only beside one of these.
-_TELLING = re.compile(
+_VERBS = {name: BrowserVerb(verb) for verb, names in _TOOL_NAMES.items() for name in names.split()}
+# Only browser tools have these names. A general one, such as `type` or `find`, counts only in a run that also
+# has one of these.
+_UNMISTAKABLE_NAME = re.compile(
     r"navigate_page|take_snapshot|go_to_url|click_element\w*|input_text|left_click|click_at|type_text_at"
     r"|open_web_browser|read_page|get_page_text|form_input"
 )
+_BROWSER_USE_KEYS = frozenset({"next_goal", "memory", "current_state"})  # members of browser-use's answers
 _PREFIX = re.compile(r"(?:\w{0,40}_)??(?:browser|playwright|puppeteer)_(\w+)")
 _BROWSER = re.compile(r"(?i)browser|playwright|puppeteer|chrome|computer")
 _REFERENCE = re.compile(r"(?:f\d+)?e\d+|ref_\d+|\d+_\d+")
@@ -55,38 +88,46 @@ _NODE = re.compile(
 
 @dataclass(slots=True)
 class BrowserAction:
+    """One thing that the agent did in a browser."""
+
     step: int
     tool: str  # without its prefixes
-    verb: str  # a key of _NAMES, or `other`
+    verb: BrowserVerb
     given: Json
     result: str = ""
     error: str | None = None
-    ran: bool = True
+    ran: bool = True  # False if it was denied or cancelled
     known: bool = True  # whether the trace holds its arguments
-    element: tuple[str, str] | None = None  # its role and name, in the last snapshot
+    element: tuple[str, str] | None = None  # the element's role and name in the latest page snapshot
 
     def first(self, *keys: str) -> Any:
+        """Return the first of these arguments that has a value, or None."""
         return next((self.given[key] for key in keys if self.given.get(key) not in (None, "")), None)
 
     @property
     def reference(self) -> str | None:
-        """An id that meant something in the recorded session alone."""
+        """The element's id in a page snapshot, which meant something only in the recorded session."""
         found = self.first("ref", "uid", "target")
         return found if isinstance(found, str) and _REFERENCE.fullmatch(found) else None
 
     @property
     def locator(self) -> str | None:
-        """The one that Playwright MCP says that it used, if the call had one element."""
+        """The locator that Playwright MCP reports having used, if the call involved one element."""
         found = re.findall(r"^await page\.((?:getBy|locator\().{0,400})\.[a-z]\w+\(", self.result, re.M)
-        return found[0] if len(found) == 1 and self.verb in ("click", "hover", "select") else None
+        return (
+            found[0]
+            if len(found) == 1 and self.verb in (BrowserVerb.CLICK, BrowserVerb.HOVER, BrowserVerb.SELECT)
+            else None
+        )
 
     @property
     def typed(self) -> Any:
+        """The text or value that was entered."""
         return self.first("text", "value")
 
 
-def nodes(result: str) -> Iterator[tuple[str | None, str, str, str]]:
-    """The reference, role, name and text of each element of an accessibility snapshot."""
+def snapshot_nodes(result: str) -> Iterator[tuple[str | None, str, str, str]]:
+    """Yield the reference, role, name and text of each element in an accessibility snapshot."""
     for uid, role, name, rest in _NODE.findall(result):
         reference = re.search(r"\[ref=(\w+)\]", rest)
         text = rest.partition("]: ")[2].strip('"')
@@ -95,30 +136,31 @@ def nodes(result: str) -> Iterator[tuple[str | None, str, str, str]]:
 
 
 def actions_of(run: Run) -> list[BrowserAction]:
+    """Return the run's browser actions in order, with a form split into its fields."""
     found = list(_candidates(run))
     names = {action.tool for action, _ in found}
-    is_browser = any(map(_TELLING.fullmatch, names)) or (
+    is_browser = any(map(_UNMISTAKABLE_NAME.fullmatch, names)) or (
         "navigate" in names and not names.isdisjoint(("click", "input", "fill", "screenshot"))
     )
     actions: list[BrowserAction] = []
     elements: dict[str | None, tuple[str, str]] = {}
-    for whole, is_sure in found:
-        if not (is_sure or (is_browser and whole.verb != "other")):
+    for candidate, is_sure in found:
+        if not (is_sure or (is_browser and candidate.verb != BrowserVerb.OTHER)):
             continue
-        for action in _fields(whole):
+        for action in _split_form(candidate):
             action.element = elements.get(action.reference)
             actions.append(action)
-        seen = nodes(whole.result)
+        seen = snapshot_nodes(candidate.result)
         elements |= {reference: (role, name) for reference, role, name, _ in seen if name}
     return actions
 
 
 def passwords(actions: list[BrowserAction]) -> list[str]:
-    """What was typed into a field whose name says that it is secret."""
+    """Return what was typed into fields whose names show that they are secret."""
     found = (
         str(action.typed)
         for action in actions
-        if action.verb == "fill"
+        if action.verb == BrowserVerb.FILL
         and type(action.typed) in (str, int)
         and action.first("type") not in ("checkbox", "radio")
         and _SECRET_FIELD.search(
@@ -129,47 +171,47 @@ def passwords(actions: list[BrowserAction]) -> list[str]:
 
 
 def _candidates(run: Run) -> Iterator[tuple[BrowserAction, bool]]:
-    """Each with whether its name alone shows that it is a browser's."""
-    answered = {step.call_id for step in run.steps if step.kind == "tool"} - {None}
-    inner = {c["step"]: c for server in run.mcp_servers for c in server["calls"] if "name" in c}
-    has_steps = any(step.kind == "tool" and _named(step.name, step.input)[2] for step in run.steps)
+    """Yield each call that may be a browser action, and whether its name alone proves that it is."""
+    answered = {step.call_id for step in run.steps if step.kind == Kind.TOOL} - {None}
+    mcp_calls = {
+        call["step"]: call for server in run.mcp_servers for call in server["calls"] if "name" in call
+    }
+    has_steps = any(
+        step.kind == Kind.TOOL and _parse_tool_call(step.name, step.input)[2] for step in run.steps
+    )
     for step in run.steps:
-        if step.kind == "tool":
-            call = inner.get(step.step, {"name": step.name, "input": step.input})
+        if step.kind == Kind.TOOL:
+            call = mcp_calls.get(step.step, {"name": step.name, "input": step.input})
             action, is_sure = _action(step.step, call["name"], call["input"])
-            action.result, action.error, action.ran = (
-                result_text(step.output),
-                error_of(step),
-                not never_ran(step),
-            )
+            action.result, action.error = result_text(step.output), error_of(step)
+            action.ran = not never_ran(step)
             yield action, is_sure
-        elif step.kind == "model" and not has_steps:
-            yield from _asked_for(step, answered)
+        elif step.kind == Kind.MODEL and not has_steps:
+            yield from _actions_in_answer(step, answered)
 
 
-def _asked_for(step: Step, answered: set[str | None]) -> Iterator[tuple[BrowserAction, bool]]:
-    """Computer use and browser-use carry out a model's answer in code that is no tool."""
-    for part in (part for message in messages_in(step.output) for part in parts_of(message)):
+def _actions_in_answer(step: Step, answered: set[str | None]) -> Iterator[tuple[BrowserAction, bool]]:
+    """Yield the actions in a model's answer. Computer use and browser-use run these without a tool step."""
+    for part in (part for message in objects_in(step.output) for part in objects_in(message.get("parts"))):
         given = object_of(part.get("arguments", part.get("content")))
         if part.get("type") == "computer_call":
-            for each in messages_in(part.get("actions") or [part.get("action")]):
+            for each in objects_in(part.get("actions") or [part.get("action")]):
                 yield _action(step.step, f"browser_{each.get('type')}", each)
         elif given and isinstance(given.get("action"), list):
-            for each in messages_in(given["action"]):
+            for each in objects_in(given["action"]):
                 for name, arguments in each.items():
                     if arguments is not None and name != "done":
-                        is_sure = name in _VERBS and not {"next_goal", "memory", "current_state"}.isdisjoint(
-                            given
-                        )
+                        is_sure = name in _VERBS and not _BROWSER_USE_KEYS.isdisjoint(given)
                         yield _action(step.step, name, arguments)[0], is_sure
         elif (
-            part.get("type") in ("tool_call", "mcp_call", "mcp_tool_use")
+            part.get("type") in (PartType.TOOL_CALL, "mcp_call", "mcp_tool_use")
             and str(part.get("id")) not in answered
         ):
             yield _action(step.step, str(part.get("name")), part.get("arguments", part.get("input")))
 
 
-def _named(name: str, arguments: Any) -> tuple[str, Json | None, bool]:
+def _parse_tool_call(name: str, arguments: Any) -> tuple[str, Json | None, bool]:
+    """Return the tool's name without prefixes, its arguments, and whether it is surely a browser tool."""
     given = object_of(arguments)
     server, _, tool = name[:200].rpartition("__")
     tool = tool.lower().replace("-", "_")
@@ -184,20 +226,24 @@ def _named(name: str, arguments: Any) -> tuple[str, Json | None, bool]:
 
 
 def _action(step: int, name: str, arguments: Any) -> tuple[BrowserAction, bool]:
-    tool, given, is_sure = _named(name, arguments)
-    action = BrowserAction(step, tool, _VERBS.get(tool, "other"), given or {}, known=given is not None)
+    tool, given, is_sure = _parse_tool_call(name, arguments)
+    action = BrowserAction(
+        step, tool, _VERBS.get(tool, BrowserVerb.OTHER), given or {}, known=given is not None
+    )
     if isinstance(target := action.given.get("target"), dict):
         action.given = action.given | target | {"target": None}
     way = action.first("url", "type")
-    if action.verb == "open" and way in ("back", "forward", "reload"):
-        action.verb = way
+    if action.verb == BrowserVerb.OPEN and way in ("back", "forward", "reload"):
+        action.verb = BrowserVerb(way)
     return action, is_sure
 
 
-def _fields(action: BrowserAction) -> list[BrowserAction]:
-    """A form as one action for each field. The last has the result."""
-    fields = messages_in(action.first("fields", "elements")) if action.verb == "form" else []
-    each = [BrowserAction(action.step, action.tool, "fill", field, ran=action.ran) for field in fields]
+def _split_form(action: BrowserAction) -> list[BrowserAction]:
+    """Split a form into one action for each field. The last one gets the form's result."""
+    fields = objects_in(action.first("fields", "elements")) if action.verb == BrowserVerb.FORM else []
+    each = [
+        BrowserAction(action.step, action.tool, BrowserVerb.FILL, field, ran=action.ran) for field in fields
+    ]
     if each:
         each[-1].result, each[-1].error = action.result, action.error
     return each or [action]

@@ -1,6 +1,7 @@
-"""Sentences that know which of their words came from a trace, so that each format can make those inert.
+"""Builds sentences in which the text from a trace is marked, so that each format can escape it.
 
-Such words stand between two control characters, which they cannot hold themselves, and on one line.
+Marked text lies between two control characters, which it cannot contain, and is always on one line. It is
+either exact, like a command, or spoken, like a message, which is shown in quotes.
 """
 
 import re
@@ -13,8 +14,8 @@ from ...wire.strict_json import json_text
 _EXACT, _SPOKEN, _END = "\x01", "\x02", "\x03"
 _MARKED = re.compile(f"([{_EXACT}{_SPOKEN}])([^{_END}]*){_END}")
 _BREAKS = re.compile("[\t\n\u2028\u2029]")
-_LONGEST_PROSE = 700
-# What `classify` quotes, a command, or else one word.
+_MAX_PROSE_CHARACTERS = 700
+# Matches one piece of a sentence: a value in double quotes, a command in backticks, or one word.
 _PIECE = re.compile(
     r'"([{\[].*?[}\]…]|.+?)"([.,:]?)(?= [^\W\d_]|$|(?<=:) ")'
     r"|`([^`]+)`([.,:;]?)(?= |$)|(\S+?)([.,:;]?)(?= |$)"
@@ -23,26 +24,31 @@ _HARMLESS = re.compile(r"(?![a-f]{7})[^\W\d_]+(?:['’-][^\W\d_]+)*|\d{1,3}(?:[,
 
 
 def exact(text: str) -> str:
-    """A command, or anything else that is of no use once cut."""
+    """Mark text that must not be shortened, such as a command."""
     return _EXACT + _BREAKS.sub(lambda found: ascii(found[0])[1:-1], visible(text)) + _END
 
 
 def named(name: object, width: int = 60) -> str:
+    """Mark a name from the trace, shortened to one line."""
     return exact(one_line(str(name), width) or "(no name)")
 
 
 def spoken(text: object, width: int = 300) -> str:
+    """Mark a message from the trace, shortened to one line."""
     return _SPOKEN + one_line(str(text), width) + _END
 
 
 def value(data: Any, width: int = 300) -> str:
-    """As JSON, in which white space is kept."""
+    """Mark a value as shortened JSON, which keeps its white space."""
     text = json_text(data[:width] if isinstance(data, str) else data)
     return exact(text if len(text) <= width else text[: width - 1] + "…")
 
 
 def prose(text: str) -> str:
-    """A sentence with a trace's words somewhere in it. Only plain words and numbers are left bare."""
+    """Mark a sentence that may have text from a trace anywhere in it.
+
+    Only plain words and numbers stay bare.
+    """
 
     def marked(found: re.Match[str]) -> str:
         quoted, after_quote, code, after_code, word, after_word = found.groups()
@@ -52,11 +58,14 @@ def prose(text: str) -> str:
             return exact(code) + after_code
         return str((word if _HARMLESS.fullmatch(word) else exact(word)) + after_word)
 
-    return _PIECE.sub(marked, one_line(text, _LONGEST_PROSE))
+    return _PIECE.sub(marked, one_line(text, _MAX_PROSE_CHARACTERS))
 
 
 def written(sentence: str, inert: Callable[[str], str] = str, *, quotes: bool = True) -> str:
-    """`inert` is given each piece of a trace. Without `quotes`, it sets off speech itself."""
+    """Remove the marks from a sentence, passing each marked piece through `inert` to escape it.
+
+    Spoken text is put in double quotes unless `quotes` is False, in which case `inert` must set it off.
+    """
 
     def piece(found: re.Match[str]) -> str:
         return f'"{inert(found[2])}"' if quotes and found[1] == _SPOKEN else inert(found[2])
@@ -64,21 +73,22 @@ def written(sentence: str, inert: Callable[[str], str] = str, *, quotes: bool = 
     return _MARKED.sub(piece, sentence)
 
 
-def capital(sentence: str) -> str:
+def capitalised(sentence: str) -> str:
     return sentence[:1].upper() + sentence[1:]
 
 
-def stopped(sentence: str) -> str:
-    return capital(sentence) + ("" if sentence.endswith(".") else ".")
+def as_sentence(sentence: str) -> str:
+    """Capitalise the text, and end it with a full stop."""
+    return capitalised(sentence) + ("" if sentence.endswith(".") else ".")
 
 
 def markdown(sentence: str) -> str:
-    """Only in a code span are links, mentions and references to issues all left alone."""
+    """Render a sentence with marked text in code spans, where links, mentions and issue numbers are inert."""
     return written(sentence, _code_span, quotes=False)
 
 
 def backticks(text: str, least: int) -> str:
-    """More than the text has in a row."""
+    """Return a run of at least `least` backticks that is longer than any in the text."""
     return "`" * max([least, *(len(row) + 1 for row in re.findall("`+", text))])
 
 

@@ -14,7 +14,7 @@ from otel_agent_replay.compare import compare
 from otel_agent_replay.export.html.document import diff_document, run_document
 from otel_agent_replay.export.html.page import page as page_of
 from otel_agent_replay.model.run import Failure, Run
-from otel_agent_replay.view.story import Story
+from otel_agent_replay.view.outline import RunOutline
 
 
 @pytest.fixture
@@ -164,7 +164,7 @@ def test_the_whole_context_is_what_was_sent(view, way):
     page = view(run, "#step=58")
     press(page, "c")
     page.locator(".v-more").evaluate("more => { while (more.isConnected) more.click() }")
-    sent = [message["parts"][0]["content"] for message in Story(run).context(58)]
+    sent = [message["parts"][0]["content"] for message in RunOutline(run).context(58)]
     assert page.locator(".v-message pre").all_text_contents() == sent
 
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 @cache
 def script() -> str:
-    """The files share one scope, and `AgentReplay` is the only name that leaves it."""
+    """Return the viewer's JavaScript. The files share one scope, and only `AgentReplay` is global."""
     return f'(() => {{\n"use strict";\n{_joined(".js")}}})();\n'
 
 
@@ -15,7 +15,7 @@ def style() -> str:
     return _joined(".css")
 
 
-def _joined(ending: str) -> str:
-    """In the order of their names: at its top level, a script can use only the constants of earlier ones."""
-    found = sorted((each for each in files(__name__).iterdir() if each.name.endswith(ending)), key=str)
+def _joined(suffix: str) -> str:
+    """Join the files in name order, so a script's top-level code can use only earlier files' constants."""
+    found = sorted((each for each in files(__name__).iterdir() if each.name.endswith(suffix)), key=str)
     return "\n".join(each.read_text("utf-8") for each in found)

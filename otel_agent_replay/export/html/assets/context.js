@@ -1,14 +1,14 @@
-// What the model saw: how full its context was, what was new in it, and the whole of it.
+// Renders a model call's context: how full it was, what was new in it, and all of its messages.
 
-/** Each context is written as stretches of an earlier one. */
+/** Returns a model call's messages, which are encoded as slices of an earlier call's. */
 function contextAt(run, number) {
   const chain = [];
   for (let at = number; at; at = run.steps[at - 1].context[0]) chain.push(run.steps[at - 1].context[1]);
   let messages = [];
   for (const pieces of chain.reverse()) {
     const old = messages;
-    const isGrown = pieces[0]?.[0] === 0 && pieces[0][1] === old.length && !pieces.slice(1).some(Array.isArray);
-    if (isGrown) pieces.slice(1).forEach((message) => old.push(message));
+    const onlyAppends = pieces[0]?.[0] === 0 && pieces[0][1] === old.length && !pieces.slice(1).some(Array.isArray);
+    if (onlyAppends) pieces.slice(1).forEach((message) => old.push(message));
     else messages = pieces.flatMap((piece) => (Array.isArray(piece) ? old.slice(...piece) : piece));
   }
   return messages;
@@ -64,6 +64,6 @@ function contextCard(page, run, cursor) {
         isWhole ? "Only what is new" : "Whole context", el("kbd", { class: "v-wide", "aria-hidden": true }, "c")),
     ],
     isWhole && run.is_log && note("A session log holds no requests. This is the conversation that it shows since the last compaction."),
-    someOf(messages, "message", (message) => messageView(page, message, query, fresh.has(message))),
+    foldedList(messages, "message", (message) => messageView(page, message, query, fresh.has(message))),
     !messages.length && note(isWhole ? "The trace does not hold what this call was sent." : "The trace shows nothing new in this call."));
 }

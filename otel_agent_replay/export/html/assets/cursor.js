@@ -1,44 +1,47 @@
-// Where the reader is: a step, a tab and a search. The first two are kept in the address.
+// The viewer's state: the selected step, the tab and the search. The step and tab are kept in the URL.
 
-const ADDRESS_DELAY_MS = 120; // browsers limit how often an address may change
+const ADDRESS_DELAY_MS = 120; // browsers limit how often the URL may be replaced
 
-/** `noun` is what is counted, from 1. `matching(query)` gives the numbers that a search finds. */
-function cursorOver({ noun, total, landing, matching, signal }) {
+/**
+ * Creates the state for `total` items, numbered from 1. `noun` is "step" or "row", and `landing` is the item to open
+ * at. `matching(query)` returns a function that tests an item's number.
+ */
+function createCursor({ noun, total, landing, matching, signal }) {
   const all = Array.from({ length: total }, (_, at) => at + 1);
   const watchers = [];
   let timer;
 
   const fragment = () => `#${noun}=${cursor.at}${cursor.tab === "steps" ? "" : `&tab=${encodeURIComponent(cursor.tab)}`}`;
-  const within = (number) => Math.min(total, Math.max(1, number));
+  const clamped = (number) => Math.min(total, Math.max(1, number));
 
-  function addressed() {
+  function stateFromUrl() {
     const given = new URLSearchParams(location.hash.slice(1));
     const number = Number.parseInt(given.get(noun), 10);
-    return { at: within(Number.isNaN(number) ? landing : number), tab: given.get("tab") ?? "steps" };
+    return { at: clamped(Number.isNaN(number) ? landing : number), tab: given.get("tab") ?? "steps" };
   }
 
   const cursor = {
-    ...addressed(),
+    ...stateFromUrl(),
     noun,
     total,
     query: null,
     listed: all,
     isWhole: false,
     watch: (watcher) => watchers.push(watcher),
-    tell: () => watchers.forEach((watcher) => watcher()),
+    notify: () => watchers.forEach((watcher) => watcher()),
     link: () => location.href.split("#")[0] + fragment(),
 
     set(changes) {
       Object.assign(cursor, changes);
-      cursor.tell();
+      cursor.notify();
       clearTimeout(timer);
       timer = setTimeout(() => history.replaceState(history.state, "", fragment()), ADDRESS_DELAY_MS);
     },
 
-    /** The timeline has a place for a step. Any other tab gives way to the steps. */
-    go: (number) => cursor.set({ at: within(number), tab: cursor.tab === "timeline" ? "timeline" : "steps" }),
+    /** Selects an item. The timeline stays open, and any other tab switches to the steps. */
+    go: (number) => cursor.set({ at: clamped(number), tab: cursor.tab === "timeline" ? "timeline" : "steps" }),
 
-    /** To the next of some sorted numbers, going round. Gives whether there was one. */
+    /** Moves to the next of some sorted numbers, wrapping around. Returns whether there was one. */
     jump(numbers, isBackwards) {
       const found = isBackwards
         ? numbers.findLast((each) => each < cursor.at) ?? numbers.at(-1)
@@ -55,7 +58,7 @@ function cursorOver({ noun, total, landing, matching, signal }) {
     },
   };
 
-  addEventListener("hashchange", () => cursor.set(addressed()), { signal });
+  addEventListener("hashchange", () => cursor.set(stateFromUrl()), { signal });
   signal.addEventListener("abort", () => clearTimeout(timer));
   return cursor;
 }

@@ -1,11 +1,11 @@
-// What went wrong with a run, and what else is known of it.
+// Renders the Diagnosis and Details tabs.
 
 function stepButton(number, cursor) {
   const exists = cursor && number > 0 && number <= cursor.total;
   return exists && el("button", { type: "button", class: "v-end", onclick: () => cursor.go(number) }, `Go to step ${number}`);
 }
 
-/** With a cursor, it leads to its step. */
+/** Renders a finding. If `cursor` is given, a button leads to the finding's step. */
 function findingView(finding, cursor) {
   return el("div", { class: `v-finding ${finding.is_cause ? "v-cause" : ""}` },
     el("header", {},
@@ -27,7 +27,7 @@ function gapsCard(run) {
 function failuresCard(run, cursor) {
   const failed = run.problems.filter((number) => run.steps[number - 1].tone === "bad");
   const row = (number) => el("button", { type: "button", class: "v-failure", onclick: () => cursor.go(number) }, stepRow(run.steps[number - 1], number));
-  return failed.length > 0 && card("Steps that failed", el("span", { class: "muted" }, format.number(failed.length)), someOf(failed, "step", row));
+  return failed.length > 0 && card("Steps that failed", el("span", { class: "muted" }, format.number(failed.length)), foldedList(failed, "step", row));
 }
 
 function emptyState(title, words) {
@@ -35,13 +35,13 @@ function emptyState(title, words) {
 }
 
 function diagnosisTab(panel, page, run, cursor) {
-  const calm = run.status === "failed"
+  const noFindings = run.status === "failed"
     ? emptyState("No cause found", "The run failed, but no rule says why.")
-    : emptyState("Nothing wrong was found", `No rule found a loop, an error that it never got over, or a false claim${run.status === "running" ? " so far" : ""}.`);
+    : emptyState("Nothing wrong was found", `No rule found a loop, an error that it never recovered from, or a false claim${run.status === "running" ? " so far" : ""}.`);
   fill(panel,
     run.findings.map((finding) => findingView(finding, cursor)),
     run.error && endingCard(page, run, cursor),
-    !run.findings.length && !run.error && calm,
+    !run.findings.length && !run.error && noFindings,
     failuresCard(run, cursor),
     gapsCard(run));
 }

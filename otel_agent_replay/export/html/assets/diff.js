@@ -1,4 +1,4 @@
-// The viewer of two runs, side by side.
+// The viewer that shows two runs side by side.
 
 const STATES = {
   same: { sign: "=", says: "the same" },
@@ -35,7 +35,7 @@ function rowDetail(page, row, query) {
       run.findings.filter((finding) => finding.step === row[side]).map((finding) => findingView(finding)));
   };
   return [
-    row.changes?.length > 0 && card("What changed", null, someOf(row.changes, "change", (change) => changeView(change, query), 20, 3)),
+    row.changes?.length > 0 && card("What changed", null, foldedList(row.changes, "change", (change) => changeView(change, query), 20, 3)),
     el("div", { class: "v-pair" }, column("a"), column("b")),
   ];
 }
@@ -81,8 +81,8 @@ function outcomesTab(panel, page) {
 
 function mountDiff(element, page, options = {}) {
   const total = page.rows.length;
-  const ending = new AbortController();
-  const { signal } = ending;
+  const lifetime = new AbortController();
+  const { signal } = lifetime;
   const matching = (query) => {
     const matches = stepMatcher(page, query);
     return (number) => ["a", "b"].some((side) => {
@@ -90,7 +90,7 @@ function mountDiff(element, page, options = {}) {
       return step && matches(step);
     });
   };
-  const cursor = cursorOver({ noun: "row", total, landing: page.first ?? (page.same ? 1 : total), matching, signal });
+  const cursor = createCursor({ noun: "row", total, landing: page.first ?? (page.same ? 1 : total), matching, signal });
   const differences = page.rows.flatMap((row, at) => (row.state === "same" ? [] : [at + 1]));
   const named = (side) => el("span", { class: "v-figure" }, el("strong", {}, side.toUpperCase()), ` ${page[side].id} `, statusBadge(page[side].status));
   return mountFrame(element, page, cursor, {
@@ -108,5 +108,5 @@ function mountDiff(element, page, options = {}) {
     },
     keys: (say) => [{ keys: { d: () => (page.first ? cursor.go(page.first) : say("No step differs.")) }, does: "The first difference" }],
     terms: Object.values(STATES).map(({ sign, says }) => [sign, `The step is ${says}.`]),
-  }, options, ending);
+  }, options, lifetime);
 }

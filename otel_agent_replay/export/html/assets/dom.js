@@ -1,8 +1,8 @@
-// Builds elements. A string is always text: nothing here parses markup.
+// Builds DOM elements. A string always becomes text, and is never parsed as markup.
 
 const SVG_TAGS = new Set(["svg", "g", "path", "rect", "line", "circle", "polyline", "polygon", "text", "title"]);
 
-/** `on…` attributes are listeners, `style` is an object, and what is null or false is left out. */
+/** Creates an element. `on…` attributes are listeners, `style` is an object, and null or false is left out. */
 function el(tag, attributes, ...children) {
   const made = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)

@@ -1,4 +1,4 @@
-// Numbers as the command line writes them. An unknown one is a dash.
+// Formats numbers as the command line does. An unknown value is shown as a dash.
 
 const UNKNOWN = "–";
 const WHOLE = new Intl.NumberFormat("en-US");
@@ -24,7 +24,7 @@ const format = {
     return hours < 48 ? `${hours.toFixed(1)} h` : `${(hours / 24).toFixed(1)} days`;
   },
 
-  /** Of an ISO text or milliseconds since 1970, in the reader's time zone. */
+  /** Formats an ISO string or milliseconds since 1970, in the reader's time zone. */
   time(moment) {
     const date = new Date(moment ?? NaN);
     const local = new Date(date - date.getTimezoneOffset() * 60e3);

@@ -1,8 +1,11 @@
-// What a run and a diff have in common: the bar, the tabs, the stepper and the keys.
+// The frame that the run and diff viewers share: the header, tabs, stepper and keys.
 
 const TOAST_MS = 2500;
 
-/** A tab is { id, title, count, steps, render(element) }, where `render` may give a function that updates it. */
+/**
+ * Builds the tabs. Each is { id, title, count, steps, render(element) }. `steps` is true for a tab that follows the
+ * selected step, and its `render` may return a function that updates it.
+ */
 function tabsOf(tabs, cursor) {
   const updates = new Map();
   const panels = tabs.map((tab) =>
@@ -68,9 +71,12 @@ function removedView(page) {
   ];
 }
 
-/** `view` is { heading, tabs, problems, problem, describe(number), keys(say), terms }. */
-function mountFrame(element, page, cursor, view, options, ending) {
-  const { signal } = ending;
+/**
+ * Mounts a viewer in `element`. `view` is { heading, tabs, problems, problem, describe(number), keys(say), terms }.
+ * Aborting the `lifetime` controller removes its listeners.
+ */
+function mountFrame(element, page, cursor, view, options, lifetime) {
+  const { signal } = lifetime;
   const actions = options.actions ?? [];
   const toast = el("div", { class: "v-toast", role: "status" });
   let timer;
@@ -114,10 +120,10 @@ function mountFrame(element, page, cursor, view, options, ending) {
   });
   fill(element, root);
   listenToKeys(bindings, root, signal);
-  cursor.tell();
+  cursor.notify();
   return {
     destroy() {
-      ending.abort();
+      lifetime.abort();
       root.remove();
     },
   };

@@ -1,4 +1,4 @@
-// The keyboard, and the dialog that explains it. A binding is { keys: {KEY: action}, shown, does }.
+// Keyboard shortcuts and their help dialog. A binding is { keys: {KEY: action}, shown, does }.
 
 function listenToKeys(bindings, root, signal) {
   const actions = new Map(bindings.flatMap((binding) => Object.entries(binding.keys ?? {})));
@@ -6,7 +6,7 @@ function listenToKeys(bindings, root, signal) {
     const isTyping = event.target.closest?.("input, textarea, select, [contenteditable]");
     if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || isTyping) return;
     if (!root.isConnected || document.querySelector("dialog[open]")) return;
-    // Outside a list these scroll, and with Shift the arrows select text.
+    // Outside a list, these keys scroll the page. With Shift, the arrows select text.
     if (/^(ArrowUp|ArrowDown|Page)/.test(event.key) && !event.target.closest?.(".v-list")) return;
     if (!actions.has(event.key) || (event.shiftKey && event.key.length > 1)) return;
     event.preventDefault();
@@ -25,7 +25,7 @@ function steppingKeys(cursor) {
   ];
 }
 
-/** A host gives one of its own buttons a key with `aria-keyshortcuts`. */
+/** Returns bindings for the embedding page's buttons that have an `aria-keyshortcuts` attribute. */
 function keysOfActions(actions) {
   return actions.filter((action) => action.hasAttribute("aria-keyshortcuts")).map((action) => {
     const key = action.getAttribute("aria-keyshortcuts");

@@ -1,10 +1,10 @@
-// A list of any length, of which only the rows in sight exist.
+// A virtual list: however long it is, only the visible rows are in the DOM.
 
 const ROW_HEIGHT = 30;
 const SPARE_ROWS = 6;
 let listsMade = 0;
 
-/** Its items are numbers. `onview` is told which of them are in sight. */
+/** Creates a list whose items are numbers. `onview` is called with the visible ones. */
 function virtualList({ label, render, onpick, onview, signal }) {
   const prefix = `v-list${++listsMade}-`;
   const sheet = el("div", { class: "v-sheet", role: "presentation" });

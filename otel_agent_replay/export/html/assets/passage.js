@@ -1,16 +1,16 @@
-// A text of any length. A long one shows its ends, and the place that a search found.
+// Renders a text of any length. A long one is folded to its start, its end and the first search match.
 
 const FOLD = { lines: 28, characters: 2400, tailLines: 10, tailCharacters: 800, around: 300, more: 40_000 };
-const MOST_MARKS = 200;
+const MAX_MARKS = 200;
 const PLACEHOLDERS = /(__REDACTED_(?:TEXT_)?\d+__)/;
 const JSON_TOKENS = /("(?:[^"\\\n]|\\.)*"?)(:)?|\b(?:true|false|null)\b|-?\b\d[\d.eE+-]*/g;
 
-/** `query` is a regular expression with one group, or null. */
+/** Highlights redaction placeholders and search matches. `query` is a RegExp with one group, or null. */
 function marked(text, query) {
   return text.split(PLACEHOLDERS).map((piece, at) => {
     if (at % 2) return el("span", { class: "v-redacted", title: "A secret was removed here" }, piece);
     const pieces = query ? piece.split(query) : [piece];
-    const rest = pieces.splice(2 * MOST_MARKS).join("");
+    const rest = pieces.splice(2 * MAX_MARKS).join("");
     return [pieces.map((each, place) => (place % 2 ? el("mark", {}, each) : each)), rest || null];
   });
 }
@@ -36,14 +36,14 @@ function paintPatch(text, query) {
   });
 }
 
-/** Scrolls a pane, and never the page, to the first thing that a search found in it. */
+/** Scrolls a pane, and never the page, to its first search match. */
 function revealMatch(pane) {
   const found = pane.querySelector("mark")?.getBoundingClientRect();
   const { top, bottom, height } = pane.getBoundingClientRect();
   if (found && found.bottom > bottom) pane.scrollTop += found.top - top - height / 2;
 }
 
-function shownStretches(text, query) {
+function visibleRanges(text, query) {
   const head = text.slice(0, FOLD.characters).split("\n").slice(0, FOLD.lines).join("\n").length;
   const tail = text.length - text.slice(-FOLD.tailCharacters).split("\n").slice(-FOLD.tailLines).join("\n").length;
   if (tail - head < 2 * FOLD.around) return [[0, text.length]];
@@ -79,19 +79,19 @@ function foldOf(text, from, to, paint) {
   return fold;
 }
 
-/** `type` is prose, reasoning, code, json or patch. */
+/** Renders a foldable text. `type` is prose, reasoning, code, json or patch. */
 function passage(text, type, query) {
   const painter = { json: paintJson, patch: paintPatch }[type] ?? marked;
   const paint = (from, to) => painter(text.slice(from && text[from] === "\n" ? from + 1 : from, to), query);
-  const stretches = shownStretches(text, query);
+  const stretches = visibleRanges(text, query);
   return el("pre", { class: type === "patch" ? "patch" : `v-${type}` }, stretches.map(([from, to], at) => [
     at > 0 && foldOf(text, stretches[at - 1][1], from, paint),
     el("span", { class: "v-stretch" }, paint(from, to)),
   ]));
 }
 
-/** Elements for the first and last of many items, and a button for those between. */
-function someOf(items, noun, render, first = 3, last = 20) {
+/** Renders the first and last of many items, with a button that reveals those in between. */
+function foldedList(items, noun, render, first = 3, last = 20) {
   if (items.length <= first + last + 5) return items.map(render);
   let end = items.length - last;
   const label = () => `Show more of the ${format.count(end - first, noun)} folded here`;
@@ -107,6 +107,6 @@ function someOf(items, noun, render, first = 3, last = 20) {
 }
 
 function partsView(page, parts, query) {
-  return someOf(parts ?? [], "part", ([type, title, text]) =>
+  return foldedList(parts ?? [], "part", ([type, title, text]) =>
     el("div", { class: "v-part" }, title ? el("h4", {}, title) : null, passage(page.texts[text], type, query)));
 }

@@ -1,6 +1,6 @@
-// Context and cost by step. A click goes to that step.
+// Plots the context size and the cost at each step. A click selects that step.
 
-function stairs(values, top) {
+function stepLinePath(values, top) {
   const level = (value) => (100 - (96 * Math.max(value ?? 0, 0)) / top).toFixed(1);
   const turns = values.map((value, at) => (at && value === values[at - 1] ? "" : `H${at}V${level(value)}`));
   return `M0 ${level(values[0])}${turns.join("")}H${values.length}`;
@@ -13,7 +13,7 @@ function plotOf(run, cursor, { title, values, write, colour, missing }) {
   const caption = el("figcaption", {}, el("span", {}, el("strong", {}, title), top > 0 && el("span", { class: "muted" }, ` up to ${write(top)}`)), reading);
   if (!top) return { element: el("figure", { class: "v-plot" }, caption, el("div", { class: "v-blank" }, missing)), update() {} };
 
-  const line = stairs(values, top);
+  const line = stepLinePath(values, top);
   const ticks = (numbers, length) => numbers.map((number) => `M${number - 0.5} 100v-${length}`).join("");
   const compactions = run.steps.flatMap((step, at) => (step.kind === "compaction" ? [at + 1] : []));
   const needle = el("path", { class: "v-needle" });
@@ -45,7 +45,7 @@ function plotOf(run, cursor, { title, values, write, colour, missing }) {
 
 function plotsOf(run, cursor) {
   let tokens = null;
-  // The main agent's: a sub-agent's context is its own, and would look like a compaction.
+  // Only the main agent is plotted. A sub-agent's smaller context would look like a compaction.
   const sizes = run.steps.map((step) => (tokens = step.depth ? tokens : step.tokens ?? tokens));
   return [
     plotOf(run, cursor, { title: "Context", values: sizes, write: format.number, colour: "violet", missing: "No token counts" }),

@@ -1,4 +1,4 @@
-// All that a page or the dashboard may use.
+// The viewer's public interface, for exported pages and the dashboard.
 
 globalThis.AgentReplay = {
   el,

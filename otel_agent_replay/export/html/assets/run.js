@@ -67,14 +67,14 @@ function runKeys(run, cursor, say) {
 function mountRun(element, page, options = {}) {
   const { run } = page;
   const total = run.steps.length;
-  const ending = new AbortController();
-  const { signal } = ending;
+  const lifetime = new AbortController();
+  const { signal } = lifetime;
   const matching = (query) => {
     const matches = stepMatcher(page, query);
     const found = run.findings.filter((finding) => query.test(finding.label) || query.test(finding.evidence));
     return (number) => matches(run.steps[number - 1]) || found.some((finding) => finding.step === number);
   };
-  const cursor = cursorOver({ noun: "step", total, landing: run.landing, matching, signal });
+  const cursor = createCursor({ noun: "step", total, landing: run.landing, matching, signal });
   const summary = [run.id, format.time(run.started), run.ms != null && format.duration(run.ms), run.cost != null && format.dollars(run.cost)];
   const stepping = [
     { id: "steps", title: "Steps", steps: true, render: (panel) => stepsTab(panel, page, run, cursor, signal) },
@@ -95,5 +95,5 @@ function mountRun(element, page, options = {}) {
     },
     keys: (say) => runKeys(run, cursor, say),
     terms: RUN_TERMS,
-  }, options, ending);
+  }, options, lifetime);
 }

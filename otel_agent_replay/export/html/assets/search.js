@@ -1,4 +1,4 @@
-// Finds the steps that hold some words. A message counts for the call to which it was new.
+// Searches the steps. A message counts only for the first model call that was sent it.
 
 const SEARCH_DELAY_MS = 100;
 
@@ -11,7 +11,7 @@ function stepMatcher(page, query) {
   return (step) =>
     [step.kind, step.name, step.target, step.gist, step.error?.type].some((text) => text && query.test(text)) ||
     (step.facts ?? []).some(([, value]) => query.test(value)) ||
-    [step.action, step.result, step.error?.parts].some((parts) => parts?.some(inText)) ||
+    [step.action, step.setup, step.result, step.error?.parts].some((parts) => parts?.some(inText)) ||
     (step.news ?? []).some((message) => page.messages[message][1].some(inText));
 }
 

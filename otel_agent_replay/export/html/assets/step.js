@@ -1,4 +1,4 @@
-// One step: its row in a list, and what it did.
+// Renders one step: its row in a list, and the cards for its action and result.
 
 function kindDot(step) {
   return el("span", { class: `v-dot v-kind-${step.kind}`, title: step.kind });
@@ -12,10 +12,10 @@ function stepLabel(step, number) {
 }
 
 function stepRow(step, number, isProblem) {
-  const said = step.tone === "bad" || step.tone === "good" ? step.gist : step.target ?? step.gist;
+  const summaryText = step.tone === "bad" || step.tone === "good" ? step.gist : step.target ?? step.gist;
   return [
     stepLabel(step, number),
-    el("span", { class: `v-gist v-${step.tone ?? "plain"}` }, said),
+    el("span", { class: `v-gist v-${step.tone ?? "plain"}` }, summaryText),
     isProblem && el("span", { class: "v-bad v-flag", role: "img", "aria-label": "has an error or a finding" }, icon("problem")),
     el("span", { class: "v-took" }, step.ms == null ? "" : format.duration(step.ms)),
   ];
@@ -39,20 +39,20 @@ function actionCard(page, step, query, title = "Action") {
   const known = (step.facts ?? []).map(([label, value]) =>
     [label, value === step.target ? el("code", {}, marked(value, query)) : marked(value, query)]);
   const parts = step.action ?? [];
-  const isAside = ([type, heading]) => (isEdit(step) ? type !== "patch" : heading === "Settings" || heading === "Tools offered");
-  const aside = parts.filter(isAside);
+  // An edit's diff is shown open and its arguments collapsed, as are a model call's settings and tools.
+  const isAside = ([type]) => isEdit(step) && type !== "patch";
+  const aside = [...parts.filter(isAside), ...(step.setup ?? [])];
   const summary = aside.map(([, heading]) => heading).join(", ");
   return card(title, [el("strong", { class: "v-name" }, kindDot(step), step.name), el("span", { class: "muted" }, step.kind)],
     known.length > 0 && facts(known),
     partsView(page, parts.filter((part) => !isAside(part)), query),
     aside.length > 0 && el("details", { open: Boolean(query) }, el("summary", {}, summary), partsView(page, aside, query)),
-    !known.length && !parts.length && note("The trace holds nothing more of this call."));
+    !known.length && !parts.length && !aside.length && note("The trace holds nothing more of this call."));
 }
 
 function resultCard(page, run, step, query) {
-  const state = step.outcome ?? (step.error ? "error" : null);
-  const isWaiting = step.outcome === "not finished";
-  const nothing = !isWaiting ? "No result was recorded." : run.status === "running" ? "This step is still going on." : "The run ended before this step did.";
+  const state = step.unfinished ? "not finished" : step.outcome ?? (step.error ? "error" : null);
+  const nothing = !step.unfinished ? "No result was recorded." : run.status === "running" ? "This step is still going on." : "The run ended before this step did.";
   return card(step.kind === "verification" ? "Verification" : "Result",
     [state && badge(state, step.tone), step.ms != null && el("span", { class: "muted v-end" }, format.duration(step.ms))],
     step.error && errorView(page, step.error, query),

@@ -1,4 +1,4 @@
-// Light or dark: the system's choice, until the reader makes one.
+// Switches between light and dark. The system's setting applies until the reader chooses.
 
 const THEME_KEY = "agent-replay-theme";
 
@@ -6,7 +6,7 @@ function withStorage(use) {
   try {
     return use(localStorage);
   } catch {
-    return null; // a sandboxed frame or a private window has none
+    return null; // a sandboxed frame or a private window may have no storage
   }
 }
 

@@ -1,8 +1,8 @@
-// When each step ran: lanes for the whole run, and under them a waterfall that zooms to the rows in sight.
+// Renders the timeline: lanes for the whole run, above a waterfall that zooms to the visible rows.
 
 const LONGEST_PAUSE_MS = 10_000;
 
-/** Each step's start and end on an axis from which long pauses, such as a person's, are mostly cut. */
+/** Places each step on a time axis on which long pauses, such as waits for the user, are shortened. */
 function axisOf(steps) {
   const spans = [];
   const cuts = [];
@@ -20,7 +20,7 @@ function axisOf(steps) {
   return { spans, total, pauses: cuts.length, timeAt: (place) => place + (cuts.findLast(([from]) => from <= place)?.[1] ?? 0) };
 }
 
-/** The main agent and each sub-agent, with their steps' numbers. */
+/** Returns the step numbers of each agent, keyed by the step that started it, or 0 for the main agent. */
 function tracksOf(steps) {
   const tracks = new Map([[0, []]]);
   for (const step of steps) if (step.kind === "model" && step.parent) tracks.set(step.parent, []);

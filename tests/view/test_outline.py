@@ -3,12 +3,12 @@ from support.built import answer, asks, model, run_of, said, tool
 from otel_agent_replay.model.diagnosis import Finding
 from otel_agent_replay.model.run import Failure
 from otel_agent_replay.view import gist
-from otel_agent_replay.view.story import Story
+from otel_agent_replay.view.outline import RunOutline
 from otel_agent_replay.view.timeline import bars
 
 
 def test_iterations_phases_and_costs_follow_the_main_agent():
-    story = Story(
+    outline = RunOutline(
         run_of(
             model([], asks("delegate"), cost_usd=0.5),
             tool("delegate"),
@@ -17,8 +17,8 @@ def test_iterations_phases_and_costs_follow_the_main_agent():
             model([], answer("done"), cost_usd=0.25),
         )
     )
-    places = [story.place(number) for number in range(1, 6)]
-    assert [story.phase(number) for number in range(1, 6)] == ["plan", "act", "answer", "verify", "answer"]
+    places = [outline.place(number) for number in range(1, 6)]
+    assert [outline.phase(number) for number in range(1, 6)] == ["plan", "act", "answer", "verify", "answer"]
     assert [(each.iteration, each.depth, each.model_step) for each in places] == [
         (1, 0, 1),
         (1, 0, 1),
@@ -37,7 +37,7 @@ def test_iterations_phases_and_costs_follow_the_main_agent():
 def test_efficiency_is_the_new_share_of_the_uncached_tokens():
     def rates(*calls):
         steps = [model([], answer("x"), input_tokens=sent, cached_tokens=cached) for sent, cached in calls]
-        place = Story(run_of(*steps)).place(len(steps))
+        place = RunOutline(run_of(*steps)).place(len(steps))
         return place.cache_hit_rate, place.efficiency
 
     assert rates((100, 0), (150, 100), (250, 150)) == (0.5, 1.0)
@@ -49,7 +49,7 @@ def test_efficiency_is_the_new_share_of_the_uncached_tokens():
 def test_news_are_what_the_continued_conversation_lacked():
     system, first, second, other, third = (said(text) for text in "SABXC")
     reply = answer("one")
-    story = Story(
+    outline = RunOutline(
         run_of(
             model([system, first], reply),
             model([other], answer("beside it")),
@@ -57,20 +57,24 @@ def test_news_are_what_the_continued_conversation_lacked():
             model([system, second, third], answer("three")),
         )
     )
-    assert story.news(1) == ([system, first], 0, 0)
-    assert story.news(3) == ([second], 2, 0)
-    assert story.news(4) == ([third], 2, 2)
-    assert story.context(4) == [system, second, third]
+    assert outline.new_messages(1) == ([system, first], 0, 0)
+    assert outline.new_messages(3) == ([second], 2, 0)
+    assert outline.new_messages(4) == ([third], 2, 2)
+    assert outline.context(4) == [system, second, third]
 
 
 def test_it_lands_on_the_finding_and_goes_round_the_problems():
     run = run_of(tool("a", error=Failure("E", "")), tool("b"), tool("c"), tool("d"))
-    assert Story(run).landing == 1
+    assert RunOutline(run).opening_step == 1
     run.labels = [Finding("spin", 3, 0.9, ""), Finding("forged", 99, 0.1, "")]
-    story = Story(run)
-    assert (story.landing, story.problems) == (3, [1, 3])
-    assert [story.next_problem(3), story.next_problem(1, backwards=True), story.next_problem(2)] == [1, 3, 3]
-    assert (Story(run_of()).landing, Story(run_of()).next_problem(0)) == (0, None)
+    outline = RunOutline(run)
+    assert (outline.opening_step, outline.problems) == (3, [1, 3])
+    assert [outline.next_problem(3), outline.next_problem(1, backwards=True), outline.next_problem(2)] == [
+        1,
+        3,
+        3,
+    ]
+    assert (RunOutline(run_of()).opening_step, RunOutline(run_of()).next_problem(0)) == (0, None)
 
 
 def test_overlapping_steps_and_sub_agents_get_their_own_lanes():

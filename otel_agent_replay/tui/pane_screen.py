@@ -1,4 +1,4 @@
-"""One pane that fills the screen."""
+"""The screen that one enlarged pane fills."""
 
 import re
 from collections.abc import Callable
@@ -15,11 +15,14 @@ from .opened_run import OpenedRun
 from .widgets import Pane
 
 
-def pattern(text: str) -> re.Pattern[str] | None:
+def search_pattern(text: str) -> re.Pattern[str] | None:
+    """Return a pattern that finds the text in any case, or None for an empty search."""
     return re.compile(re.escape(text), re.IGNORECASE) if text else None
 
 
 class PaneScreen(BaseScreen):
+    """One scrollable pane that can be searched and unfolded."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,c,i", "back"),
         Binding("u", "unfold"),
@@ -40,11 +43,11 @@ class PaneScreen(BaseScreen):
         title: Text,
         content: Callable[[], Content],
         opened: OpenedRun | None = None,
-        wanted: re.Pattern[str] | None = None,
+        query: re.Pattern[str] | None = None,
     ) -> None:
         super().__init__()
-        self._title, self._content, self._wanted = title, content, wanted
-        self._pane = Pane(clean=opened.clean) if opened else Pane()
+        self._title, self._content, self._search_query = title, content, query
+        self._pane = Pane(redact_slice=opened.redact_slice) if opened else Pane()
 
     def body(self) -> ComposeResult:
         yield self._pane
@@ -53,12 +56,12 @@ class PaneScreen(BaseScreen):
         self._show()
 
     def action_unfold(self) -> None:
-        self._show(whole=not self._pane.is_whole)
+        self._show(unfolded=not self._pane.is_unfolded)
 
     async def action_search(self) -> None:
         def search(text: str) -> None:
-            self._wanted = pattern(text)
-            self._show(whole=True)
+            self._search_query = search_pattern(text)
+            self._show(unfolded=True)
 
         await self.ask("Search", search)
 
@@ -66,5 +69,5 @@ class PaneScreen(BaseScreen):
         if not self._pane.next_match(by):
             self.say("Nothing here matches. Press / to search.", theme.WARN)
 
-    def _show(self, *, whole: bool = False) -> None:
-        self._pane.show(self._title, self._content, whole=whole, wanted=self._wanted)
+    def _show(self, *, unfolded: bool = False) -> None:
+        self._pane.show(self._title, self._content, unfolded=unfolded, query=self._search_query)
