@@ -1,4 +1,4 @@
-/** What `agent-replay ls` and SQL can find a run by. */
+/** Labels that `agent-replay ls` and SQL can find a run by. */
 export interface Labels {
   sessionId?: string | number | undefined;
   userId?: string | number | undefined;
@@ -7,14 +7,14 @@ export interface Labels {
 }
 
 export interface CaptureOptions extends Labels {
-  /** A run that ends well leaves only a count. */
+  /** Keep only the runs that fail. A successful run is only counted. */
   failuresOnly?: boolean | undefined;
 }
 
 /**
- * Gives a function that does what `fn` does, and records each call as a run of its own. A run lasts until
+ * Returns a function that behaves like `fn`, and records each call as a run of its own. A run lasts until
  * `fn` returns, or its promise settles. Its arguments are kept, so that a replay can begin the same job.
- * Inside another run, a call only adds its labels to that.
+ * Inside another run, a call only adds its labels to that run.
  *
  *     const handle = capture("support", async (ticket) => { ... });
  *     await handle(ticket);
@@ -38,7 +38,7 @@ export interface ApprovalOptions {
   scope?: unknown;
   /** Who decides. At the terminal, the default is the user who is logged in. */
   actor?: string | undefined;
-  /** Gives the answer, in place of the terminal. */
+  /** Returns the decision, instead of asking at the terminal. */
   decide?: (() => boolean | PromiseLike<boolean>) | undefined;
 }
 
@@ -55,7 +55,7 @@ export function annotate(labels: Labels): void;
 /** Marks the current run as failed although nothing was thrown. The agent goes on. */
 export function fail(reason: string): void;
 
-/** The ids of the run that the caller is part of, for a log line or an error report. */
+/** Returns the ids of the current run, for a log line or an error report. */
 export function currentRun(): { id: string; traceId: string } | undefined;
 
 /**

@@ -1,7 +1,7 @@
 "use strict";
 
 const { createApproval, tool } = require("./core/hooks/marks.js");
-const { flush, prepare } = require("./sdk/alone.js");
+const { flush, prepare } = require("./sdk/standalone.js");
 const { capture } = require("./sdk/capture.js");
 const { loadSettings } = require("./sdk/config_file.js");
 const { annotate, currentRun, fail } = require("./sdk/marks.js");

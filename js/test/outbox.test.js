@@ -5,7 +5,7 @@ const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
 const { test } = require("node:test");
-const { Outbox } = require("../src/sdk/shipping/outbox.js");
+const { Outbox } = require("../src/sdk/shipper/outbox.js");
 
 test("a spool record of the wrong types becomes a gap, and the rest can be sent", (t) => {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "outbox-"));

@@ -2,7 +2,7 @@
 
 const assert = require("node:assert/strict");
 const { test } = require("node:test");
-const { parseBody } = require("../src/core/hooks/http/parsing.js");
+const { parseBody } = require("../src/core/hooks/http/body_parser.js");
 const { PieceWriter } = require("../src/core/record/pieces.js");
 
 /** Stores each body, checks that "Shared pieces" in docs/span-format.md gives it back, and gives the bytes. */

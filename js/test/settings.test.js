@@ -7,9 +7,9 @@ const { test } = require("node:test");
 const { handedConfig } = require("../src/core/config/handed_config.js");
 const { Settings } = require("../src/core/config/index.js");
 const { redactorFor } = require("../src/core/record/index.js");
-const { checkStore, configuredKey } = require("../src/core/record/sealing.js");
+const { checkStore, configuredKey } = require("../src/core/record/encryption.js");
 const { checkKeys, loadSettings } = require("../src/sdk/config_file.js");
-const { configuredServer } = require("../src/sdk/shipping/address.js");
+const { configuredServer } = require("../src/sdk/shipper/address.js");
 const { scratch } = require("./support.js");
 
 const KEY = `arkey1_${"0f".repeat(32)}`;

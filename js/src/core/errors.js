@@ -1,23 +1,26 @@
 "use strict";
-// Describes what was thrown, and makes it again in a replay.
+// Describes thrown errors, rebuilds them in a replay, and removes our frames from their stacks.
 
 const { inspect, types } = require("node:util");
 
 const CAPTURE = require("node:path").join(__dirname, "..", "sdk", "capture.js");
-const MOST_CAUSES = 10;
+const MAX_CAUSES = 10;
 const OUR_FRAMES = 16;
-/** Node 20 calls back through this once scopes are in use. */
+/** A stack frame that Node 20 adds to callbacks once AsyncLocalStorage is in use. */
 const TRAMPOLINE = ".callbackTrampoline (node:internal/async_hooks:";
-/** @type {WeakMap<object, string[]>} The classes that each rebuilt error stands for. */
-const standsFor = new WeakMap();
+/**
+ * The names of the recorded class and its bases, for each rebuilt error.
+ * @type {WeakMap<object, string[]>}
+ */
+const recordedClasses = new WeakMap();
 
 /** @param {unknown} value @returns {value is Error} */
 function isError(value) {
   return types.isNativeError(value) || value instanceof Error;
 }
 
-/** The names of an object's class and its bases, short of Object. @param {object} value */
-function lineage(value) {
+/** Returns the names of an object's class and its base classes, without Object. @param {object} value */
+function classNames(value) {
   const names = [];
   for (
     let at = Object.getPrototypeOf(value);
@@ -26,21 +29,25 @@ function lineage(value) {
   ) {
     names.push(String(at.constructor?.name));
   }
-  return standsFor.get(value) ?? names;
+  return recordedClasses.get(value) ?? names;
 }
 
-/** @param {any} value */
+/** Returns the name of a value's class, or its `typeof`. @param {any} value */
 function classOf(value) {
-  return (typeof value === "object" && value && lineage(value)[0]) || typeof value;
+  return (typeof value === "object" && value && classNames(value)[0]) || typeof value;
 }
 
-/** Many libraries leave `name` as "Error", and say more by the class. @param {Error} error */
+/**
+ * Returns an error's name, or its class if the name is just "Error", as many libraries leave it.
+ * @param {Error} error
+ */
 function typeOf(error) {
   return typeof error.name === "string" && error.name !== "Error" ? error.name : classOf(error);
 }
 
 /**
- * Reading `stack` makes V8 forget the line that Node quotes above an uncaught error, unless its formatter throws.
+ * Returns an error's stack without side effects. Normally, reading `stack` makes V8 drop the source line that
+ * Node prints above an uncaught error. It keeps that line if the stack formatter throws, so ours does.
  * @param {Error} error
  */
 function stackOf(error) {
@@ -61,7 +68,10 @@ function stackOf(error) {
   }
 }
 
-/** For an `exception` event. @param {unknown} thrown */
+/**
+ * Returns the type, message and stack trace, with causes, for an `exception` event.
+ * @param {unknown} thrown
+ */
 function describeError(thrown) {
   if (!isError(thrown)) {
     return { type: "Thrown", message: typeof thrown === "string" ? thrown : inspect(thrown), stacktrace: "" };
@@ -69,12 +79,15 @@ function describeError(thrown) {
   const stacks = [];
   /** @type {unknown} */
   let link = thrown;
-  for (; isError(link) && stacks.length < MOST_CAUSES; link = link.cause)
+  for (; isError(link) && stacks.length < MAX_CAUSES; link = link.cause)
     stacks.push(stackOf(link).replace(/^Error\b/, () => typeOf(/** @type {Error} */ (link))));
   return { type: typeOf(thrown), message: String(thrown.message), stacktrace: stacks.join("\nCaused by: ") };
 }
 
-/** An error's own fields, by whether printing shows them. @param {Error} error */
+/**
+ * Returns an error's own fields, split into the enumerable ones, which printing shows, and the rest.
+ * @param {Error} error
+ */
 function errorFields(error) {
   /** @type {{shown: Record<string, any>, hidden: Record<string, any>}} */
   const fields = { shown: {}, hidden: {} };
@@ -85,13 +98,16 @@ function errorFields(error) {
   return fields;
 }
 
-/** A class cannot be found by its name, so `instanceof` learns to know the errors that stand for one. */
-function teachInstanceof() {
+/**
+ * Makes `instanceof` recognise rebuilt errors. JavaScript cannot look up a class by name, so they are matched
+ * by name when the agent tests them.
+ */
+function patchInstanceof() {
   if (Object.hasOwn(Error, Symbol.hasInstance)) return;
   /** @this {Function} @param {any} value */
   function hasInstance(value) {
     if (Function.prototype[Symbol.hasInstance].call(this, value)) return true;
-    const names = standsFor.get(value);
+    const names = recordedClasses.get(value);
     if (names?.[0] === this.name) Object.setPrototypeOf(value, this.prototype);
     return Boolean(names?.includes(this.name));
   }
@@ -102,13 +118,19 @@ function teachInstanceof() {
   });
 }
 
-/** @param {string} name @returns {ErrorConstructor | undefined} */
+/**
+ * Returns the built-in error class with this name, if there is one.
+ * @param {string} name @returns {ErrorConstructor | undefined}
+ */
 function builtIn(name) {
   const kind = /^\w*Error$/.test(name) ? Reflect.get(globalThis, name) : undefined;
   return kind === Error || kind?.prototype instanceof Error ? kind : undefined;
 }
 
-/** @param {any} data A tagged exception. @param {object} shown @param {object} hidden */
+/**
+ * Rebuilds a recorded error, with a class of the same name.
+ * @param {any} data A tagged exception. @param {object} shown @param {object} hidden
+ */
 function rebuildError(data, shown, hidden) {
   const names = [data.class, ...(data.bases ?? [])].map((name) => String(name).replace(/^.*:/, ""));
   let error;
@@ -116,12 +138,12 @@ function rebuildError(data, shown, hidden) {
     error = new DOMException(data.text, data.name);
   } else {
     const Base = names.map(builtIn).find(Boolean) ?? Error;
-    const Kind = Base.name === names[0] ? Base : { [names[0]]: class extends Base {} }[names[0]];
-    error = Reflect.construct(Error, "message" in shown ? [] : [data.text], Kind);
-    if (Kind !== Base) {
-      Object.defineProperty(Kind.prototype, "name", { value: data.name ?? names[0], writable: true });
-      standsFor.set(error, names);
-      teachInstanceof();
+    const ErrorClass = Base.name === names[0] ? Base : { [names[0]]: class extends Base {} }[names[0]];
+    error = Reflect.construct(Error, "message" in shown ? [] : [data.text], ErrorClass);
+    if (ErrorClass !== Base) {
+      Object.defineProperty(ErrorClass.prototype, "name", { value: data.name ?? names[0], writable: true });
+      recordedClasses.set(error, names);
+      patchInstanceof();
     }
   }
   const stack = data.stack ?? `${error.name}: ${data.text}`;
@@ -137,25 +159,33 @@ function rebuildError(data, shown, hidden) {
 }
 
 /** @param {string} text */
-function mentionsUs(text) {
+function hasOurFrames(text) {
   return text.includes(__dirname) || text.includes(CAPTURE) || text.includes(TRAMPOLINE);
 }
 
-/** Takes our frames out of an error's stack, so that it prints as it would without us. @param {any} error */
-function hide(error, causes = MOST_CAUSES) {
-  if (isError(error) && causes) hide(Object.getOwnPropertyDescriptor(error, "cause")?.value, causes - 1);
+/**
+ * Removes our frames from an error's stack, so that it prints as it would without the hooks.
+ * @param {any} error
+ */
+function hideOurFrames(error, causes = MAX_CAUSES) {
+  if (isError(error) && causes)
+    hideOurFrames(Object.getOwnPropertyDescriptor(error, "cause")?.value, causes - 1);
   const stack = isError(error) ? stackOf(error) : "";
-  if (!mentionsUs(stack)) return error;
-  let room = Error.stackTraceLimit;
+  if (!hasOurFrames(stack)) return error;
+  let framesLeft = Error.stackTraceLimit;
   /** @param {string} line */
   const isKept = (line) =>
-    !/^\s+at /.test(line) || (!mentionsUs(line) && !line.includes("(node:async_hooks:") && room-- > 0);
+    !/^\s+at /.test(line) ||
+    (!hasOurFrames(line) && !line.includes("(node:async_hooks:") && framesLeft-- > 0);
   Reflect.set(error, "stack", stack.split("\n").filter(isKept).join("\n"));
   return error;
 }
 
-/** Calls Node's own code, with room in an error's stack for the frames that `hide` takes out. @template T @param {() => T} run */
-function withRoom(run) {
+/**
+ * Calls Node's own code with a higher stack trace limit, to make up for the frames that will be removed.
+ * @template T @param {() => T} run
+ */
+function withDeeperStack(run) {
   const { stackTraceLimit } = Error;
   Reflect.set(Error, "stackTraceLimit", stackTraceLimit + OUR_FRAMES);
   try {
@@ -165,20 +195,23 @@ function withRoom(run) {
   }
 }
 
-/** Node quotes the line that threw, unless it holds these words. @param {unknown} error @returns {never} */
+/**
+ * Throws the error without our frames. The comment on the `throw` stops Node from quoting that line.
+ * @param {unknown} error @returns {never}
+ */
 function rethrow(error) {
-  throw hide(error); // node-do-not-add-exception-line
+  throw hideOurFrames(error); // node-do-not-add-exception-line
 }
 
 module.exports = {
   classOf,
   describeError,
   errorFields,
-  hide,
+  hideOurFrames,
   isError,
-  lineage,
+  classNames,
   rebuildError,
   rethrow,
   stackOf,
-  withRoom,
+  withDeeperStack,
 };

@@ -1,19 +1,21 @@
 "use strict";
-// The one seam. A hook turns a call into an effect and hands it to the current session.
-// The recorder lets the hook perform it and writes it down; a replay answers it.
+// The interface between the hooks and a recording or replay. A hook turns an intercepted call into an effect
+// and passes it to the current session. A recorder lets the hook perform the effect and writes it to a span.
+// A replay returns the recorded outcome instead.
 
 const { AsyncLocalStorage } = require("node:async_hooks");
 
-/** What `recall` gives where the recording read nothing. */
+/** What `recall` returns for a read that is not in the recording. */
 const MISSING = Symbol.for("otel-agent-replay.missing");
-/** Positions in an outcome. Its chunks lie between them, counting from 1. */
+/** HEAD and END are the first and last positions of an outcome. Its chunks come between, counting from 1. */
 const HEAD = 0;
 const END = -1;
-/** The advice for an effect that no hook can record. */
-const WAY_OUT = "Move that call into a function wrapped by tool(), and record again.";
+/** The advice given for a call that no hook can record. */
+const WRAP_IN_TOOL = "Move that call into a function wrapped by tool(), and record again.";
 
 /**
- * The JSON in AGENT_REPLAY_SESSION, by which a launcher or a hooked process names its children's run.
+ * The JSON in AGENT_REPLAY_SESSION, which tells a child process about its run. Python's wire/handover.py
+ * describes each field.
  * @typedef {object} Handover
  * @property {string} home
  * @property {string} trace_id
@@ -30,22 +32,26 @@ const WAY_OUT = "Move that call into a function wrapped by tool(), and record ag
  */
 
 /** @typedef {{file: string, line: number, function: string}} Site A line of the user's code. */
-/** @typedef {Record<string, any>} Attributes One that is null or undefined is left out. */
+/** @typedef {Record<string, any>} Attributes Null and undefined values are left out. */
 
 /**
- * Anything that an agent asks of the world. Nothing in it has been redacted.
+ * One interaction of the agent with the outside world, such as a request or a tool call. It is not yet
+ * redacted.
  * @typedef {object} Effect
  * @property {string} kind
  * @property {string} name
- * @property {Record<string, any>} request JSON data, as in the span format. A replay must ask for the same.
+ * @property {Record<string, any>} request JSON data, as in the span format. A replay compares it with the
+ *   recording.
  * @property {Site | null} [site]
- * @property {Record<string, any>} [details] JSON data that is kept and not matched.
- * @property {Attributes} [attributes] The session adds a model call's gen_ai.*, by `details.protocol`.
- * @property {string | null} [retryOf] The span of the first attempt.
- * @property {{headers: Record<string, string>, body: Buffer | string}} [sent] Of a model call. Never stored.
+ * @property {Record<string, any>} [details] JSON data that is stored but not compared.
+ * @property {Attributes} [attributes] For a model call, the session adds gen_ai.* from `details.protocol`.
+ * @property {string | null} [retryOf] For a retry, the span id of the first attempt.
+ * @property {{headers: Record<string, string>, body: Buffer | string}} [sent] A model call's raw request.
+ *   It is never stored.
  */
 
 /**
+ * How an effect ended, and what it returned.
  * @typedef {object} Outcome
  * @property {any} value The result, or the head of a stream.
  * @property {Record<string, any> | null} [error] A tagged exception.
@@ -55,26 +61,29 @@ const WAY_OUT = "Move that call into a function wrapped by tool(), and record ag
  */
 
 /**
- * A recorded outcome. A hook awaits the turn of each part before it hands that over: END alone for a
- * plain value or error, and HEAD, each chunk, then END for a stream.
+ * A recorded outcome that a replay gives to a hook. The hook awaits each part's turn before it passes that
+ * part to the agent: only END for a plain value or error, and HEAD, each chunk, then END for a stream.
  * @typedef {object} Served
- * @property {Outcome} outcome With its placeholders filled in.
- * @property {boolean} [isFinal] The tool is not to run instead, even if its code has changed.
- * @property {(position: number) => Promise<void>} turn Waits for what came first in the recording.
- * @property {(signal?: AbortSignal) => Promise<void>} stall Waits to be interrupted, as the recorded call was.
- * @property {() => void} overrun The agent reads further than it did in the recording. Ends the replay.
- * @property {(reason: string) => void} runInstead The hook runs the tool, with its inner effects served.
+ * @property {Outcome} outcome Its redaction placeholders are already filled in.
+ * @property {boolean} [isFinal] Use this outcome even if the tool's code has changed.
+ * @property {(position: number) => Promise<void>} turn Waits until everything recorded earlier is
+ *   delivered.
+ * @property {(signal?: AbortSignal) => Promise<void>} stall Waits to be aborted, like the recorded call.
+ * @property {() => void} overrun Ends the replay, because the agent read further than in the recording.
+ * @property {(reason: string) => void} runInstead Says that the hook will run the tool, whose inner
+ *   effects are still replayed.
  */
 
 /**
+ * What a hook reports when an effect ends.
  * @typedef {object} Ending
- * @property {unknown} [error] What was thrown, as it is. values.js encodes and describes it.
+ * @property {unknown} [error] The thrown value itself. values.js encodes and describes it.
  * @property {string} [end] `complete` unless given.
  * @property {Attributes} [attributes] `error.type` and `error.message` mark a failure that threw nothing.
  */
 
 /**
- * How a run of its own began inside a longer process.
+ * The captured call that starts a run inside a longer-lived process.
  * @typedef {{kind: string, name: string, data: Record<string, any>}} Entry
  */
 
@@ -82,31 +91,37 @@ const WAY_OUT = "Move that call into a function wrapped by tool(), and record ag
 /** @typedef {{session: Session, parent?: Call | null, tool?: ToolFrame | null}} Scope */
 
 /**
- * One effect in progress. Hooks report to it in the same way whether they perform it or serve its answer.
- * This base class ignores everything, should recording fail to start.
+ * One effect in progress. A hook reports to it in the same way whether it performs or replays the effect.
+ * This base class ignores everything, and is used when recording the effect could not start.
  */
 class Call {
   spanId = "";
-  /** @type {Served | null} What to give the agent. If null, the hook performs the effect. */
+  /** The recorded outcome to give the agent. If null, the hook performs the effect. @type {Served | null} */
   answer = null;
 
-  /** A stream has started. @param {any} _value */
+  /** Reports the head of a stream, such as a response's status and headers. @param {any} _value */
   opened(_value) {}
 
-  /** @param {any} _item A Buffer that is the session's to keep, or a tagged value. */
+  /**
+   * Reports one item of a stream: a tagged value, or a Buffer that the caller no longer uses.
+   * @param {any} _item A Buffer that is the session's to keep, or a tagged value.
+   */
   chunk(_item) {}
 
   /**
-   * Only the first call counts.
-   * @param {any} [_value] JSON data. If null or undefined, what `opened` was given stays.
+   * Reports the end of the effect. Calls after the first are ignored.
+   * @param {any} [_value] JSON data. If null or undefined, the value given to `opened` is kept.
    * @param {Ending} [_ending]
    */
   finish(_value, _ending) {}
 
-  /** Matches a part of the request that is known only late. @param {string} _name @param {Buffer} _sent */
+  /**
+   * In a replay, compares a part of the request that is known only later, such as a child's stdin.
+   * @param {string} _name @param {Buffer} _sent
+   */
   confirm(_name, _sent) {}
 
-  /** The tool that is about to run has been edited since the recording. */
+  /** Reports that the tool about to run has been edited since the recording. */
   hasChanged() {}
 
   /** Runs a tool's own code. @template T @param {Scope} scope @param {() => T} run @returns {T} */
@@ -116,40 +131,53 @@ class Call {
 
   /** Starts a request or a process for real. @template T @param {() => T} run @returns {T} */
   perform(run) {
-    return aside(run);
+    return withoutHooks(run);
   }
 
-  /** Variables that make a child process part of this effect. @returns {Record<string, string>} */
+  /**
+   * Returns the environment variables that put a child's spans under this effect.
+   * @returns {Record<string, string>}
+   */
   childEnvironment() {
     return {};
   }
 }
 
-/** What the hooks remember during one run. */
+/** The state that the hooks keep during one run. */
 class RunState {
-  /** @type {Set<() => void>} `end` calls each first. */
+  /** Callbacks that end the effects still in progress. `end` calls them first. @type {Set<() => void>} */
   unfinished = new Set();
-  /** @type {{request: object, first: string}[]} Those that may be retried, each with its first span. */
+  /**
+   * Requests that may be retried, each with the span id of its first attempt.
+   * @type {{request: object, first: string}[]}
+   */
   failedRequests = [];
-  /** @type {Set<string>} Those already remembered. */
+  /** The names of the environment variables that are already recorded. @type {Set<string>} */
   variables = new Set();
-  /** @type {Map<string, string>} A stored file's digest, and its reference. */
+  /**
+   * Maps the digest of each recorded file's content to the reference it is stored under.
+   * @type {Map<string, string>}
+   */
   contents = new Map();
-  /** @type {Map<string, unknown>} Each path that the run has written to, and who alone did. */
+  /**
+   * Maps each path that the run has written to its only writer: a tool's call, null for the agent itself, or
+   * another value if the writer is not known.
+   * @type {Map<string, unknown>}
+   */
   written = new Map();
-  /** A replay has written or changed a file where the recording did not. */
+  /** True once a replay has written or changed a file that the recording did not. */
   hasStrayed = false;
-  /** An effect or a captured call has begun. */
+  /** True once an effect or a captured call has started. */
   hasStepped = false;
-  /** Reads of the clock and of random numbers by the user's code. */
+  /** How often the user's code has read the clock or a random number. */
   reads = 0;
-  /** The end of what it has written to stdout. */
+  /** The end of the run's stdout. */
   printed = "";
 }
 
-/** No method of a live session throws. This base class records nothing. */
+/** Receives the effects of one run. A live session's methods never throw. This base class records nothing. */
 class Session {
-  /** Whether effects reach the real world. */
+  /** True if effects reach the real world, and false in a replay. */
   live = true;
   traceId = "";
   /** The folder that the run's paths are relative to. */
@@ -157,31 +185,38 @@ class Session {
   state = new RunState();
   ended = false;
 
-  /** @param {Scope} _scope @param {Effect} _effect @returns {Call} */
+  /** Starts an effect. @param {Scope} _scope @param {Effect} _effect @returns {Call} */
   begin(_scope, _effect) {
     return new Call();
   }
 
   /**
-   * Keeps something that the agent read from its surroundings. In a replay, what `recall` gave comes here too.
+   * Records a value that the agent read, such as the time or a variable. A replay also passes the values that
+   * `recall` returned.
    * @param {Scope} _scope @param {string} _kind @param {string} _key @param {any} _value
    */
   remember(_scope, _kind, _key, _value) {}
 
-  /** Says something about the run, once. @param {Attributes} _attributes */
+  /** Adds a note to the run. A repeated note is ignored. @param {Attributes} _attributes */
   note(_attributes) {}
 
-  /** @param {string} _sentence @param {{blocksReplay?: boolean}} [_options] */
+  /**
+   * Notes that something is missing from the recording.
+   * @param {string} _sentence @param {{blocksReplay?: boolean}} [_options]
+   */
   gap(_sentence, _options) {}
 
-  /** Our own code failed. @param {string} _doing @param {unknown} _error */
-  fault(_doing, _error) {}
+  /** Reports a bug in our own code. @param {string} _activity @param {unknown} _error */
+  fault(_activity, _error) {}
 
-  /** @param {string} _name @param {string} _value */
+  /**
+   * Passes a header or variable to the redactor, so that a secret in it is removed everywhere.
+   * @param {string} _name @param {string} _value
+   */
   learnHeader(_name, _value) {}
 
   /**
-   * Starts a run of its own, for one job.
+   * Starts a separate run for one call of a captured function.
    * @param {Entry} _entry @param {Attributes} _labels @param {{failuresOnly?: boolean}} [_options]
    * @returns {Session}
    */
@@ -196,29 +231,39 @@ class Session {
    */
   end(_error, _result) {}
 
-  // A live session has no answers, so what follows does nothing there.
+  // The remaining methods are for replays, and do nothing in a live session.
 
   /**
-   * What the recording read here, or MISSING.
+   * Returns the value that the recording read here, or MISSING.
    * @param {Scope} _scope @param {string} _kind @param {string} _key @returns {any}
    */
   recall(_scope, _kind, _key) {
     return MISSING;
   }
 
-  /** How long a timer should really last. @param {number} seconds @param {{byUser: boolean}} _options */
+  /**
+   * Returns how many seconds a timer should really wait.
+   * @param {number} seconds @param {{byUser: boolean}} _options
+   */
   pause(seconds, _options) {
     return seconds;
   }
 
-  /** Stops a side effect that the recording does not hold. @param {string} _action @param {string} [_advice] */
+  /**
+   * Stops a side effect that the recording does not hold.
+   * @param {string} _action
+   * @param {string} [_advice]
+   */
   refuse(_action, _advice) {}
 
-  /** The same for moving or deleting a file, unless the replay itself made it. @param {string} _file @param {string} _action */
+  /**
+   * Stops the move or deletion of a file, unless the replay itself created it.
+   * @param {string} _file @param {string} _action
+   */
   refuseToLose(_file, _action) {}
 
   /**
-   * Whether a tool's function, or what it uses, has been edited since the recording.
+   * True if a tool's function, or anything that it uses, has been edited since the recording.
    * @param {{name: string, source: string, site: Site | null}} _tool `source` is the function's text today.
    */
   hasChanged(_tool) {
@@ -227,12 +272,13 @@ class Session {
 }
 
 /**
- * The npm package and the preloaded hooks may be two copies, of two releases, so this is only ever added to.
+ * State on `globalThis`. The npm package and the preloaded hooks may be two copies from different releases,
+ * so fields may be added here, but never renamed or removed.
  * @typedef {object} Shared
  * @property {AsyncLocalStorage<Scope | null>} scopes
- * @property {Scope | null} process
+ * @property {Scope | null} process The scope of effects outside any captured call, if those are recorded.
  * @property {Session | null} session
- * @property {number} aside
+ * @property {number} aside The depth of nested `withoutHooks` calls.
  * @property {boolean} [hooked]
  * @property {Set<string>} [installed] The hooks that are in place.
  */
@@ -246,7 +292,10 @@ const shared = (() => {
   return Reflect.get(globalThis, key);
 })();
 
-/** Where an effect belongs, or null if the hooks should stand aside. @returns {Scope | null} */
+/**
+ * Returns the scope that an effect belongs to, or null if it should not be intercepted.
+ * @returns {Scope | null}
+ */
 function current() {
   if (shared.aside) return null;
   let scope = shared.scopes.getStore();
@@ -259,7 +308,7 @@ function processSession() {
 }
 
 /**
- * Unless it applies `everywhere`, only the runs that are entered from it see any effect.
+ * Sets the process's session. If `everywhere` is false, only effects inside captured calls are intercepted.
  * @param {Session} session
  */
 function setProcessSession(session, { everywhere = true } = {}) {
@@ -268,7 +317,8 @@ function setProcessSession(session, { everywhere = true } = {}) {
 }
 
 /**
- * Runs a function, and all that it starts, in a scope. `within(null, ...)` hides that from the hooks.
+ * Runs a function, and all the asynchronous work that it starts, in a scope. A null scope turns the hooks
+ * off.
  * @template T @param {Scope | null} scope @param {() => T} run @returns {T}
  */
 function within(scope, run) {
@@ -276,10 +326,10 @@ function within(scope, run) {
 }
 
 /**
- * Hides a function from the hooks until it returns, but not the callbacks that it leaves behind.
+ * Turns the hooks off until a function returns. Callbacks that it schedules are intercepted as usual.
  * @template T @param {() => T} run @returns {T}
  */
-function aside(run) {
+function withoutHooks(run) {
   shared.aside += 1;
   try {
     return run();
@@ -289,14 +339,16 @@ function aside(run) {
 }
 
 /**
- * Guards our own code, never the agent's call: a fault becomes a gap, and the agent goes on.
- * @template T @param {Session} session @param {string} doing @param {() => T} run @returns {T | undefined}
+ * Runs our own code with the hooks off. If it throws, the run gets a gap and the agent continues. Never wrap
+ * the agent's own call in this.
+ * @template T @param {Session} session @param {string} activity Completes "failed while ...".
+ * @param {() => T} run @returns {T | undefined}
  */
-function contained(session, doing, run) {
+function contained(session, activity, run) {
   try {
-    return aside(run);
+    return withoutHooks(run);
   } catch (error) {
-    aside(() => session.fault(doing, error));
+    withoutHooks(() => session.fault(activity, error));
     return undefined;
   }
 }
@@ -307,8 +359,8 @@ module.exports = {
   HEAD,
   MISSING,
   Session,
-  WAY_OUT,
-  aside,
+  WRAP_IN_TOOL,
+  withoutHooks,
   contained,
   current,
   processSession,

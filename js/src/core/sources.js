@@ -1,52 +1,56 @@
 "use strict";
-// Finds each of the user's source files once. `verify` runs them again to show that the old code fails.
+// Finds the user's source files, which are stored so that `verify` can show that the old code fails.
 
 const { readFileSync, realpathSync, statSync } = require("node:fs");
 const path = require("node:path");
 const { fileURLToPath } = require("node:url");
 const { SOURCE_BYTES } = require("./config/limits.js");
 
-const OURS = path.dirname(__dirname) + path.sep;
+const PACKAGE_FOLDER = path.dirname(__dirname) + path.sep;
 const SOURCE = /\.([cm]?[jt]sx?|json)$/;
 
+/** Reports each loaded source file once. */
 class Sources {
   /** @type {Set<string>} */
   #seen = new Set();
 
   /**
-   * Those that have been loaded since the last call, with no text if one is too large to keep. Listing them
-   * takes tens of milliseconds, so look at the first step, after a failure, and at the end.
+   * Returns the files loaded since the last call. The text is null if a file is too large to store. This
+   * takes tens of milliseconds, so call it only at the first step, after a failure, and at the end.
    * @returns {{path: string, text: string | null}[]}
    */
-  look() {
+  findNew() {
     const found = [];
     for (const file of [...entryPoint(), ...Object.keys(require.cache), ...scripts()]) {
-      if (this.#seen.has(file) || !isTheUsers(file)) continue;
+      if (this.#seen.has(file) || !isUserSource(file)) continue;
       this.#seen.add(file);
       try {
-        found.push({ path: file, text: statSync(file).size > SOURCE_BYTES ? null : textOf(file) });
+        found.push({ path: file, text: statSync(file).size > SOURCE_BYTES ? null : readSource(file) });
       } catch {
-        // A script may be given any name.
+        // A script's name need not be a real file.
       }
     }
     return found;
   }
 }
 
-/** As Python reads it, which compares it with today's. @param {string} file */
-function textOf(file) {
+/**
+ * Reads a file as Python does, because Python compares this text with the current file.
+ * @param {string} file
+ */
+function readSource(file) {
   return readFileSync(file, "utf8")
     .replace(/^\uFEFF/, "")
     .replace(/\r\n?/g, "\n");
 }
 
 /** @param {string} file */
-function isTheUsers(file) {
+function isUserSource(file) {
   const isInstalled = /[\\/](node_modules|\.yarn)[\\/]/.test(file);
-  return path.isAbsolute(file) && SOURCE.test(file) && !isInstalled && !file.startsWith(OURS);
+  return path.isAbsolute(file) && SOURCE.test(file) && !isInstalled && !file.startsWith(PACKAGE_FOLDER);
 }
 
-/** It is among no scripts if it could not be compiled. */
+/** Returns the main script, which the inspector does not list if it failed to compile. */
 function entryPoint() {
   try {
     return [realpathSync(process.argv[1] ?? "")];
@@ -55,7 +59,10 @@ function entryPoint() {
   }
 }
 
-/** Only the inspector knows which ES modules are loaded. A loader hook would put every import on a thread. */
+/**
+ * Lists the loaded scripts through the inspector, the only API that knows which ES modules are loaded. A
+ * loader hook would move every import to another thread.
+ */
 function scripts() {
   /** @type {string[]} */
   const urls = [];
@@ -66,12 +73,12 @@ function scripts() {
     session.post("Debugger.enable");
     session.disconnect();
   } catch {
-    // Node was built without it, or its permission model forbids it.
+    // Node was built without the inspector, or its permission model forbids it.
   }
   return urls.flatMap((url) => fileOf(url) ?? []);
 }
 
-/** The file that a script came from. tsx names some by a `data:` URL. @param {string} url */
+/** Returns the path of a script's file. tsx names some scripts by a `data:` URL. @param {string} url */
 function fileOf(url) {
   try {
     if (url.startsWith("file:")) return fileURLToPath(url);
@@ -82,7 +89,7 @@ function fileOf(url) {
   }
 }
 
-/** Source as it was before `verify` put its probes in. @param {string} text */
+/** Removes the probes that `verify` inserts into source. @param {string} text */
 function withoutProbes(text) {
   return text.replace(/\/\*@probe\*\/.*?\/\*@probe\*\//g, "");
 }

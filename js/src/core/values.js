@@ -1,5 +1,5 @@
 "use strict";
-// Tagged JSON for JavaScript's values, in the tags that Python uses wherever one fits.
+// Encodes JavaScript values as tagged JSON, with Python's tags wherever one fits. docs/values.md lists them.
 
 const { isUtf8 } = require("node:buffer");
 const { types } = require("node:util");
@@ -9,7 +9,7 @@ const {
   describeError,
   errorFields,
   isError,
-  lineage,
+  classNames,
   rebuildError,
   stackOf,
 } = require("./errors.js");
@@ -17,16 +17,22 @@ const {
 /** @type {Record<string, number>} */
 const FLOATS = { nan: Number.NaN, inf: Infinity, "-inf": -Infinity, "-0.0": -0 };
 
+/** The value is over the limit of size or nesting. */
 class TooLargeError extends Error {}
+/** The recorded value cannot be decoded, because only its class name was stored. */
 class NotRebuildableError extends Error {}
 
-/** Bytes as JSON. Latin-1 leaves a secret among them in sight of redaction. @param {Buffer} bytes */
+/**
+ * Encodes bytes as JSON. Bytes that are not UTF-8 become Latin-1, in which redaction can still find a secret,
+ * or base64 if they need not be `searchable`.
+ * @param {Buffer} bytes
+ */
 function pack(bytes, { searchable = true } = {}) {
   if (isUtf8(bytes)) return { text: bytes.toString() };
   return searchable ? { latin1: bytes.toString("latin1") } : { base64: bytes.toString("base64") };
 }
 
-/** @param {any} packed @returns {Buffer} */
+/** Reverses `pack`. @param {any} packed @returns {Buffer} */
 function unpack(packed) {
   if (packed instanceof Uint8Array) return Buffer.from(packed);
   if (packed?.base64 !== undefined) return Buffer.from(packed.base64, "base64");
@@ -34,15 +40,18 @@ function unpack(packed) {
   return Buffer.from(packed?.text ?? "");
 }
 
+/** Encodes one value, and enforces the limits on its size. */
 class Encoder {
-  /** @type {string[]} The classes of what could not be kept. */
+  /** The class names of the values that could not be encoded. @type {string[]} */
   opaque = [];
   #nodes = 0;
   #characters = 0;
-  #path = new Set();
+  #ancestors = new Set();
   #asData;
 
-  /** With `asData`, an object is kept without its class's methods, as for a result that goes to a model. */
+  /**
+   * With `asData`, an object with methods is stored as its fields. That suits a result that goes to a model.
+   */
   constructor({ asData = false } = {}) {
     this.#asData = asData;
   }
@@ -58,13 +67,13 @@ class Encoder {
       if (Number.isFinite(value) && !Object.is(value, -0)) return value;
       return { $: "float", value: Object.keys(FLOATS).find((name) => Object.is(FLOATS[name], value)) };
     }
-    if (typeof value !== "object" || this.#path.has(value)) return this.#opaque(value);
-    if (this.#path.size >= VALUE_DEPTH) throw new TooLargeError();
-    this.#path.add(value);
+    if (typeof value !== "object" || this.#ancestors.has(value)) return this.#opaque(value);
+    if (this.#ancestors.size >= VALUE_DEPTH) throw new TooLargeError();
+    this.#ancestors.add(value);
     try {
       return this.#object(value);
     } finally {
-      this.#path.delete(value);
+      this.#ancestors.delete(value);
     }
   }
 
@@ -87,8 +96,9 @@ class Encoder {
       if (this.#characters > BODY_BYTES) throw new TooLargeError();
       return { $: Buffer.isBuffer(value) ? "bytes" : "bytearray", value: pack(Buffer.from(value)) };
     }
-    const isBare = Reflect.ownKeys(prototype).length === 1 && lineage(value).length === 1;
-    if (!isBare && (!this.#asData || value[Symbol.toStringTag] || value.pipe)) return this.#opaque(value);
+    const hasNoMethods = Reflect.ownKeys(prototype).length === 1 && classNames(value).length === 1;
+    if (!hasNoMethods && (!this.#asData || value[Symbol.toStringTag] || value.pipe))
+      return this.#opaque(value);
     const json = typeof value.toJSON === "function" ? { base: this.encode(value.toJSON()) } : null;
     return { $: "object", class: classOf(value), ...json, fields: json ? {} : this.#fields(value) };
   }
@@ -98,7 +108,7 @@ class Encoder {
     const { type, message } = describeError(error);
     const known = this.opaque.length;
     const { shown, hidden } = errorFields(error);
-    const [name, ...bases] = lineage(error);
+    const [name, ...bases] = classNames(error);
     const encoded = {
       $: "exception",
       class: name,
@@ -107,17 +117,20 @@ class Encoder {
       text: message,
       repr: `${type}: ${message}`,
       stack: stackOf(error),
-      fields: this.#fields(shown, (field) => this.#detail(field)),
-      hidden: this.#fields(hidden, (field) => this.#detail(field)),
+      fields: this.#fields(shown, (field) => this.#errorField(field)),
+      hidden: this.#fields(hidden, (field) => this.#errorField(field)),
     };
     this.opaque.length = known;
     return encoded;
   }
 
-  /** An error may hold a whole client, with its keys, so only its plain data is kept. @param {any} value */
-  #detail(value) {
+  /**
+   * Encodes an error's field only if it is plain data. An error may hold a whole client, with its API keys.
+   * @param {any} value
+   */
+  #errorField(value) {
     const inner = new Encoder();
-    inner.#path = new Set(this.#path);
+    inner.#ancestors = new Set(this.#ancestors);
     try {
       const encoded = inner.encode(value);
       return inner.opaque.length ? this.#opaque(value) : encoded;
@@ -131,7 +144,11 @@ class Encoder {
     return Object.fromEntries(Object.entries(value).map(([name, field]) => [name, each(field)]));
   }
 
-  /** A string key stays a key, so that redaction can tell a secret by its name. @param {any[][]} pairs */
+  /**
+   * Encodes a map's entries. A string key stays an object key, so that redaction can recognise a secret's
+   * name.
+   * @param {any[][]} pairs
+   */
   #pairs(pairs) {
     return pairs.map(([key, item]) =>
       typeof key === "string" && key !== "$" ? { [key]: this.encode(item) } : this.encode([key, item]),
@@ -150,7 +167,7 @@ function encode(value) {
   return new Encoder().encode(value);
 }
 
-/** Whatever was thrown, as a tagged exception. @param {unknown} thrown @returns {Record<string, any>} */
+/** Encodes any thrown value as a tagged exception. @param {unknown} thrown @returns {Record<string, any>} */
 function encodeError(thrown) {
   if (isError(thrown)) return encode(thrown);
   const { type, message } = describeError(thrown);
@@ -162,17 +179,20 @@ function encodeError(thrown) {
 const pairOf = (item) => (Array.isArray(item) ? [item[0], item[1]] : Object.entries(item)[0]);
 
 /** @param {Record<string, any>} fields @param {(field: any) => any} each */
-function mapped(fields, each) {
+function mapValues(fields, each) {
   return Object.fromEntries(Object.entries(fields ?? {}).map(([name, field]) => [name, each(field)]));
 }
 
-/** @param {any} data @returns {any} */
+/**
+ * Rebuilds a value from tagged JSON. Throws NotRebuildableError for an opaque one.
+ * @param {any} data @returns {any}
+ */
 function decode(data) {
   if (data === null || typeof data !== "object") return data;
   if (Array.isArray(data)) return data.map(decode);
   switch (data.$) {
     case undefined:
-      return mapped(data, decode);
+      return mapValues(data, decode);
     case "undefined":
       return undefined;
     case "bigint":
@@ -200,31 +220,40 @@ function decode(data) {
       if ("thrown" in data) return decode(data.thrown);
       /** @param {any} field */
       const detail = (field) => (field?.$ === "opaque" ? undefined : decode(field));
-      return rebuildError(data, mapped(data.fields, detail), mapped(data.hidden, detail));
+      return rebuildError(data, mapValues(data.fields, detail), mapValues(data.hidden, detail));
     }
     default:
       throw new NotRebuildableError(data.class ?? data.$);
   }
 }
 
-/** No class can be found by its name, so this is one of the same name. @param {any} data */
+/**
+ * JavaScript cannot look up a class by name, so the object gets a new class with the recorded name.
+ * @param {any} data
+ */
 function rebuildObject(data) {
-  const Kind = { [data.class]: class {} }[data.class];
+  const ObjectClass = { [data.class]: class {} }[data.class];
   if ("base" in data) {
     const json = decode(data.base);
-    Object.assign(Kind.prototype, { toJSON: () => json, toString: () => String(json) });
-    return Object.assign(new Kind(), typeof json === "object" ? json : null);
+    Object.assign(ObjectClass.prototype, { toJSON: () => json, toString: () => String(json) });
+    return Object.assign(new ObjectClass(), typeof json === "object" ? json : null);
   }
-  return Object.defineProperties(new Kind(), Object.getOwnPropertyDescriptors(mapped(data.fields, decode)));
+  return Object.defineProperties(
+    new ObjectClass(),
+    Object.getOwnPropertyDescriptors(mapValues(data.fields, decode)),
+  );
 }
 
-/** The value without its tags, for people and for other tools. @param {any} data @returns {any} */
+/**
+ * Returns tagged JSON without its tags, for people and other tools to read.
+ * @param {any} data @returns {any}
+ */
 function plain(data) {
   if (data === null || typeof data !== "object") return data;
   if (Array.isArray(data)) return data.map(plain);
-  if (data.$ === undefined) return mapped(data, plain);
+  if (data.$ === undefined) return mapValues(data, plain);
   if (data.$ === "dict") return Object.fromEntries(plain(data.items.map(pairOf)));
-  if (data.$ === "object") return "base" in data ? plain(data.base) : mapped(data.fields, plain);
+  if (data.$ === "object") return "base" in data ? plain(data.base) : mapValues(data.fields, plain);
   if (data.$ === "exception") return data.repr;
   if (data.$ === "opaque") return `<${data.class}>`;
   if (data.$.startsWith("byte")) return data.value.text ?? `<${data.value.latin1.length} bytes>`;

@@ -1,11 +1,11 @@
 "use strict";
-// `capture()`: recording from code, with one run for each call of a function.
+// `capture()`, which records each call of a function as one run.
 
 const { types } = require("node:util");
-const { hide } = require("../core/errors.js");
-const { aside, contained, current, processSession, within } = require("../core/session.js");
+const { hideOurFrames } = require("../core/errors.js");
+const { withoutHooks, contained, current, processSession, within } = require("../core/session.js");
 const { NotRebuildableError, decode, encode } = require("../core/values.js");
-const { hostSession } = require("./alone.js");
+const { hostSession } = require("./standalone.js");
 const { labelsOf } = require("./marks.js");
 
 /** @typedef {import("../core/session.js").Session} Session */
@@ -13,28 +13,31 @@ const { labelsOf } = require("./marks.js");
 
 /** @param {any[]} given `fn, options?` or `name, fn, options?` */
 function capture(...given) {
-  const [chosen, fn, options = {}] = typeof given[0] === "string" ? given : [undefined, ...given];
+  const [givenName, fn, options = {}] = typeof given[0] === "string" ? given : [undefined, ...given];
   if (typeof fn !== "function") {
     throw new TypeError("capture() takes a function: const handle = capture(async (job) => { ... })");
   }
   if (types.isGeneratorFunction(fn)) {
     throw new TypeError("capture() cannot wrap a generator. Wrap the function that consumes it.");
   }
-  const name = chosen || fn.name || "agent";
+  const name = givenName || fn.name || "agent";
 
   /** @this {unknown} @param {any[]} args */
   function captured(...args) {
     const run = begin(name, args, options);
     if (!run) return fn.apply(this, args);
-    return within({ session: run.session }, () => ending(run.session, () => fn.apply(this, run.args)));
+    return within({ session: run.session }, () => callAndEnd(run.session, () => fn.apply(this, run.args)));
   }
   Object.defineProperties(captured, { name: { value: fn.name }, length: { value: fn.length } });
-  // A replay calls it itself, should the program never get to the recorded job.
+  // Register it with a replay, which calls it directly if the program never reaches the recorded call.
   Reflect.get(processSession() ?? {}, "offer")?.call(processSession(), name, captured);
   return captured;
 }
 
-/** Null if the call is not a run of its own. @param {string} name @param {any[]} args @param {Options} options */
+/**
+ * Starts a run, and returns its session and arguments. Null if the call is not a run of its own.
+ * @param {string} name @param {any[]} args @param {Options} options
+ */
 function begin(name, args, options) {
   const host = hostSession();
   if (!host) return null;
@@ -42,25 +45,29 @@ function begin(name, args, options) {
   return contained(host, "starting a run", () => {
     const labels = labelsOf(options);
     if (scope && (scope.session !== host || scope.tool)) {
-      if (Object.keys(labels).length) scope.session.note(labels); // it is part of the run around it
+      if (Object.keys(labels).length) scope.session.note(labels); // The call is part of the run around it.
       return null;
     }
     /** @type {import("../core/session.js").Entry & {isRecorded?: boolean}} */
-    const entry = { kind: "function", name, data: { args: args.map(encoded), kwargs: {} } };
+    const entry = { kind: "function", name, data: { args: args.map(encodeArgument), kwargs: {} } };
     const session = host.enter(entry, labels, { failuresOnly: Boolean(options.failuresOnly) });
-    return { session, args: entry.isRecorded ? rebuilt(entry.data.args, args) : args };
+    return { session, args: entry.isRecorded ? rebuildArguments(entry.data.args, args) : args };
   });
 }
 
-/** Ends the run once the function has returned, or its promise has settled. @param {Session} session @param {() => any} call */
-function ending(session, call) {
+/**
+ * Calls the function, and ends the run when it returns or its promise settles.
+ * @param {Session} session @param {() => any} call
+ */
+function callAndEnd(session, call) {
   /** @template T @param {T} value */
   const succeeded = (value) => {
-    aside(() => session.end());
+    withoutHooks(() => session.end());
     return value;
   };
   /** @param {unknown} error */
-  const failed = (error) => aside(() => session.end(error === undefined ? "undefined" : hide(error)));
+  const failed = (error) =>
+    withoutHooks(() => session.end(error === undefined ? "undefined" : hideOurFrames(error)));
   /** @param {unknown} error @returns {never} */
   const rethrow = (error) => {
     failed(error);
@@ -73,7 +80,8 @@ function ending(session, call) {
     rethrow(error);
   }
   if (typeof result?.then !== "function") return succeeded(result);
-  // A chained promise keeps a rejection unhandled. A subclass, such as an SDK's, has methods that it would lose.
+  // Return a chained promise, so that an unhandled rejection stays unhandled. A subclass, such as an SDK's,
+  // is returned as it is, because chaining would lose its methods.
   if (!types.isPromise(result) || result.constructor.name === "Promise") {
     return Promise.resolve(result).then(succeeded, rethrow);
   }
@@ -82,7 +90,7 @@ function ending(session, call) {
 }
 
 /** @param {unknown} value */
-function encoded(value) {
+function encodeArgument(value) {
   try {
     return encode(value);
   } catch {
@@ -91,20 +99,21 @@ function encoded(value) {
 }
 
 /**
- * The recorded job. Today's value stands in for a part that could not be recorded, such as a client.
- * @param {any} recorded @param {any} today @returns {any}
+ * Decodes the recorded arguments. A part that could not be recorded, such as a client, keeps its current
+ * value.
+ * @param {any} recorded @param {any} currentValue @returns {any}
  */
-function rebuilt(recorded, today) {
-  if (Array.isArray(recorded)) return recorded.map((item, at) => rebuilt(item, today?.[at]));
+function rebuildArguments(recorded, currentValue) {
+  if (Array.isArray(recorded)) return recorded.map((item, at) => rebuildArguments(item, currentValue?.[at]));
   if (typeof recorded === "object" && recorded !== null && !("$" in recorded)) {
     return Object.fromEntries(
-      Object.entries(recorded).map(([key, item]) => [key, rebuilt(item, today?.[key])]),
+      Object.entries(recorded).map(([key, item]) => [key, rebuildArguments(item, currentValue?.[key])]),
     );
   }
   try {
     return decode(recorded);
   } catch (error) {
-    if (error instanceof NotRebuildableError) return today;
+    if (error instanceof NotRebuildableError) return currentValue;
     throw error;
   }
 }

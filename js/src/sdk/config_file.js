@@ -102,7 +102,11 @@ function checkKeys({ file, values }) {
   }
 }
 
-/** True if the words have the same letters, or differ in one short stretch. @param {string} typed @param {string} known */
+/**
+ * True if the words have the same letters, or differ in one short stretch.
+ * @param {string} typed
+ * @param {string} known
+ */
 function isTypoOf(typed, known) {
   if (known === "redact" && typed.includes(known)) return true;
   if (known === "key" && typed.includes("crypt")) return true;

@@ -1,10 +1,13 @@
 "use strict";
-// What the agent says about its own run. Outside a recording, none of it has an effect.
+// The functions by which an agent labels its own run. Outside a recording, they do nothing.
 
 const names = require("../core/record/names.js");
 const { current } = require("../core/session.js");
 
-/** @param {import("../index.js").Labels} labels @returns {Record<string, string>} */
+/**
+ * Converts labels to span attributes.
+ * @param {import("../index.js").Labels} labels @returns {Record<string, string>}
+ */
 function labelsOf({ promptVersion, sessionId, userId, release }) {
   const given = {
     [names.PROMPT_VERSION]: promptVersion,

@@ -1,5 +1,5 @@
 "use strict";
-// OpenTelemetry's pairs of seconds and nanoseconds.
+// Converts between nanoseconds and OpenTelemetry's HrTime, a pair of seconds and nanoseconds.
 
 const SECOND = 1_000_000_000n;
 

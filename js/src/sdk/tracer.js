@@ -1,6 +1,6 @@
 "use strict";
-// A private OpenTelemetry provider whose spans go to the spool. It is never registered, and takes no
-// setting from an OTEL_ variable, so the app's sampler, limits and exporters have no part in it.
+// A private OpenTelemetry provider whose spans go to the spool. It is never registered globally and reads no
+// OTEL_ variable, so the application's sampler, limits and exporters do not affect it.
 
 const {
   ROOT_CONTEXT,
@@ -12,7 +12,7 @@ const {
 } = require("@opentelemetry/api");
 const { emptyResource } = require("@opentelemetry/resources");
 const { AlwaysOnSampler, TracerProvider } = require("@opentelemetry/sdk-trace");
-const { newSpanId } = require("../core/record/basics.js");
+const { newSpanId } = require("../core/record/ids_and_time.js");
 const names = require("../core/record/names.js");
 const { nanoseconds, toHrTime } = require("./times.js");
 
@@ -22,7 +22,10 @@ const { nanoseconds, toHrTime } = require("./times.js");
 
 const WRITE = createContextKey("otel-agent-replay write");
 
-/** Unlike an exporter, it writes a span's start too, and keeps nothing in memory. @implements {SpanProcessor} */
+/**
+ * Writes each span to the spool. Unlike an exporter, it also writes the start, and buffers nothing.
+ * @implements {SpanProcessor}
+ */
 class SpoolProcessor {
   /** @type {WeakMap<ReadableSpan, {write: Write, written: ReadableSpan["attributes"]}>} */
   #open = new WeakMap();
@@ -62,7 +65,7 @@ class SpoolProcessor {
   async shutdown() {}
 }
 
-/** @returns {import("../core/record/tracing.js").Tracer} */
+/** @returns {import("../core/record/span_log.js").Tracer} */
 function sdkTracer() {
   let traceId = "";
   const provider = new TracerProvider({

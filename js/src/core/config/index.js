@@ -27,7 +27,10 @@ class Settings {
     this.values = values;
   }
 
-  /** Returns the unchecked value. A variable that is set wins over the file, even if empty. @param {string} key */
+  /**
+   * Returns the unchecked value. A variable that is set wins over the file, even if empty.
+   * @param {string} key
+   */
   raw(key) {
     return this.env[variableName(key)] ?? this.values.get(key) ?? "";
   }
@@ -59,7 +62,10 @@ class Settings {
     return value.trim();
   }
 
-  /** Returns an absolute path, or "". A relative path in the file starts at the file's folder. @param {string} key */
+  /**
+   * Returns an absolute path, or "". A relative path in the file starts at the file's folder.
+   * @param {string} key
+   */
   path(key) {
     const base = this.isVariable(key) ? this.cwd : path.dirname(this.file);
     return this.text(key) && path.resolve(base, expandHome(String(this.raw(key))));

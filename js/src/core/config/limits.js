@@ -1,5 +1,6 @@
 "use strict";
-// Those that Python's config/limits.py also has are the same. docs/configuration.md states them.
+// Size and time limits. docs/configuration.md describes them, and a test keeps them equal to those in
+// Python's config/limits.py.
 
 const MIB = 1024 * 1024;
 

@@ -1,51 +1,59 @@
 "use strict";
-// Tells the user's code from libraries, and finds the line that is calling.
+// Tells the user's code apart from libraries, and finds the line that made a call.
 
 const fs = require("node:fs");
 const { findSourceMap } = require("node:module");
 const path = require("node:path");
 const { crc32 } = require("../redact/eventstream.js");
-const { aside } = require("../session.js");
+const { withoutHooks } = require("../session.js");
 const { fileOf, withoutProbes } = require("../sources.js");
 
 /** @typedef {NodeJS.CallSite} Frame */
 /** @typedef {{kind: "user" | "helper" | "library" | "node", file: string, owner: string}} Origin */
 
-const OURS = path.dirname(path.dirname(__dirname)) + path.sep;
+const PACKAGE_FOLDER = path.dirname(path.dirname(__dirname)) + path.sep;
 const CORE = path.dirname(__dirname) + path.sep;
-/** Packages that read the clock, a file or a variable on behalf of whoever called them. */
+/** Packages that read the clock, a file or a variable on behalf of their caller. */
 const HELPERS = new Set([
-  ...[
-    "date-fns",
-    "dayjs",
-    "luxon",
-    "moment",
-    "moment-timezone",
-    "lodash",
-    "lodash-es",
-    "nanoid",
-    "ulid",
-    "uuid",
-  ],
-  ...["@t3-oss/env-core", "env-var", "envalid", "zod", "fs-extra", "graceful-fs", "jsonfile"],
+  "date-fns",
+  "dayjs",
+  "luxon",
+  "moment",
+  "moment-timezone",
+  "lodash",
+  "lodash-es",
+  "nanoid",
+  "ulid",
+  "uuid",
+  "@t3-oss/env-core",
+  "env-var",
+  "envalid",
+  "zod",
+  "fs-extra",
+  "graceful-fs",
+  "jsonfile",
 ]);
 /** Packages that compile the agent as it loads, with processes, threads and sockets of their own. */
 const COMPILERS = new Set(["tsx", "esbuild", "jiti", "ts-node", "@swc/core", "@babel/register"]);
-const PASSES_ON = /^node:(internal\/util$|internal\/crypto\/)/;
+/** Node's own modules that, like the helper packages, act for their caller. */
+const NODE_HELPERS = /^node:(internal\/util$|internal\/crypto\/)/;
 
 /** @type {Set<string>} Installed packages that count as the user's code. */
 const ownPackages = new Set();
 /** @type {Map<string, Origin>} */
 const origins = new Map();
 /** @type {Map<string, string[]>} */
-const texts = new Map();
+const sourceLines = new Map();
 /** @type {Map<string, string>} */
 const lineKeys = new Map();
 
 /** @param {Error} _error @param {Frame[]} frames */
 const asFrames = (_error, frames) => frames;
 
-/** @param {number} limit @param {Function} [above] Only what called this function counts. @returns {Frame[]} */
+/**
+ * Returns up to `limit` stack frames, starting at the caller of `above`.
+ * @param {number} limit @param {Function} [above] @returns {Frame[]}
+ */
 function stack(limit, above = stack) {
   const { prepareStackTrace, stackTraceLimit } = Error;
   try {
@@ -63,20 +71,21 @@ function stack(limit, above = stack) {
   }
 }
 
-/** The installed package that holds a file, or "". @param {string} file */
+/** Returns the name of the installed package that holds a file, or "". @param {string} file */
 function packageOf(file) {
   return /^.*\/node_modules\/((?:@[^/]+\/)?[^/]+)/.exec(file)?.[1] ?? "";
 }
 
-/** @param {string} name @returns {Origin} */
+/** Decides whose code a script is. @param {string} name @returns {Origin} */
 function classify(name) {
   if (name.startsWith("node:"))
-    return { kind: PASSES_ON.test(name) ? "helper" : "node", file: name, owner: "" };
+    return { kind: NODE_HELPERS.test(name) ? "helper" : "node", file: name, owner: "" };
   const file = fileOf(name) ?? name;
   const owner = packageOf(file);
   if (!name || file.startsWith(path.join(CORE, "hooks")) || HELPERS.has(owner))
     return { kind: "helper", file, owner };
-  const isOurs = file.startsWith(CORE) || (path.basename(OURS) === "src" && file.startsWith(OURS));
+  const isOurs =
+    file.startsWith(CORE) || (path.basename(PACKAGE_FOLDER) === "src" && file.startsWith(PACKAGE_FOLDER));
   return { kind: isOurs || (owner && !ownPackages.has(owner)) ? "library" : "user", file, owner };
 }
 
@@ -92,11 +101,12 @@ function originOf(frame) {
 }
 
 /**
- * The frames that a read is for, from the nearest that is neither ours nor a helper's.
+ * Returns the frame that made a read, and its caller. Our own frames and those of helper packages are
+ * skipped.
  * @param {Function} hook The function that was called.
  */
 function readers(hook) {
-  // Each frame costs time, and most reads are told by the first.
+  // Capturing frames is slow, and the first one usually decides, so try a short stack first.
   for (const limit of [2, 24]) {
     const frames = stack(limit, hook);
     const at = frames.findIndex((frame) => originOf(frame).kind !== "helper");
@@ -110,7 +120,7 @@ function isUser(frame) {
   return frame !== undefined && originOf(frame).kind === "user";
 }
 
-/** Whether tsx or the like is acting for itself. */
+/** True if the call comes from a compiler such as tsx, and not from the agent. */
 function isCompiling() {
   const origin = stack(16)
     .map(originOf)
@@ -124,7 +134,10 @@ function relative(file, root) {
   return file.startsWith(root + path.sep) ? file.slice(root.length + 1) : file;
 }
 
-/** The line in the file as it is on disk, which tsx may have compiled. @param {Frame} frame */
+/**
+ * Returns a frame's line in the file on disk, through the source map if tsx compiled it.
+ * @param {Frame} frame
+ */
 function lineOf(frame) {
   const line = frame.getLineNumber() ?? 0;
   const entry = findSourceMap(frame.getFileName() ?? "")?.findEntry(
@@ -142,7 +155,7 @@ function functionOf(frame) {
 }
 
 /**
- * The nearest line of the user's, however many libraries lie between.
+ * Returns the nearest line of the user's code, however many library frames lie between.
  * @param {string} root @returns {import("../session.js").Site | null}
  */
 function site(root) {
@@ -151,14 +164,20 @@ function site(root) {
   return { file: relative(originOf(frame).file, root), line: lineOf(frame), function: functionOf(frame) };
 }
 
-/** Names a reading line and the line that called it. @param {Frame[]} frames @param {string} root */
+/**
+ * Returns the key under which a read is recorded: its line, and the line that called it.
+ * @param {Frame[]} frames @param {string} root
+ */
 function readKey([frame, outer], root) {
-  // Whether an awaiting caller shows in the stack depends on timing.
+  // An awaiting caller is left out, because timing decides whether it shows in the stack.
   const key = lineKey(frame, root);
   return isUser(outer) && !outer.isAsync() ? `${key}\n${lineKey(outer, root)}` : key;
 }
 
-/** @param {Frame} frame @param {string} root */
+/**
+ * Identifies a line by its file, function and a checksum of its text, so that moving it keeps the key.
+ * @param {Frame} frame @param {string} root
+ */
 function lineKey(frame, root) {
   const { file } = originOf(frame);
   const place = `${file}:${frame.getPosition()}`;
@@ -173,17 +192,17 @@ function lineKey(frame, root) {
 
 /** @param {string} file */
 function linesOf(file) {
-  if (!texts.has(file)) {
+  if (!sourceLines.has(file)) {
     try {
-      texts.set(
+      sourceLines.set(
         file,
-        withoutProbes(aside(() => fs.readFileSync(file, "utf8"))).split(/\r\n|[\n\r\u2028\u2029]/),
+        withoutProbes(withoutHooks(() => fs.readFileSync(file, "utf8"))).split(/\r\n|[\n\r\u2028\u2029]/),
       );
     } catch {
-      texts.set(file, []); // node -e
+      sourceLines.set(file, []); // There is no file, as with `node -e`.
     }
   }
-  return texts.get(file) ?? [];
+  return sourceLines.get(file) ?? [];
 }
 
 module.exports = {

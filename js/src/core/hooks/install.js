@@ -1,12 +1,16 @@
 "use strict";
+// Installs the hooks.
 
 const { syncBuiltinESMExports } = require("node:module");
-const { aside, contained, processSession, shared } = require("../session.js");
+const { withoutHooks, contained, processSession, shared } = require("../session.js");
 
-/** @type {Record<string, () => {install: () => void}>} */
+/**
+ * The hooks, by the name that a gap uses if one cannot be installed. Each is loaded only when needed.
+ * @type {Record<string, () => {install: () => void}>}
+ */
 const HOOKS = {
-  "the process's end": () => require("./ending.js"),
-  stdout: () => require("./printing.js"),
+  "the process's end": () => require("./process_exit.js"),
+  stdout: () => require("./stdout_log.js"),
   fetch: () => require("./http/fetch.js"),
   "node:http": () => require("./http/client.js"),
   "child processes": () => require("./processes/index.js"),
@@ -16,7 +20,7 @@ const HOOKS = {
   files: () => require("./ambient/files.js"),
   "changes to files": () => require("./ambient/changes.js"),
   stdin: () => require("./ambient/stdin.js"),
-  "sockets and threads": () => require("./unseen.js"),
+  "sockets and threads": () => require("./unrecorded.js"),
   "the AI SDK": () => require("./tools/vercel.js"),
 };
 
@@ -28,16 +32,22 @@ function hook(name) {
   shared.installed.add(name);
 }
 
-/** Before there is a session, since a client keeps the `fetch` or `request` that it finds when it is made. */
+/**
+ * Installs the HTTP hooks before there is a session, because a client keeps the `fetch` or `request` that it
+ * finds when it is created.
+ */
 function installEarly() {
-  aside(() => {
+  withoutHooks(() => {
     hook("fetch");
     hook("node:http");
     syncBuiltinESMExports();
   });
 }
 
-/** Only the first call in a process counts, from whichever copy. With no session yet, a fault is thrown. */
+/**
+ * Installs all the hooks, once per process across all copies of this package. A failure becomes a gap, or is
+ * thrown if there is no session yet.
+ */
 function install({ isPreloaded = false } = {}) {
   if (shared.hooked) return;
   shared.hooked = true;
@@ -46,7 +56,7 @@ function install({ isPreloaded = false } = {}) {
     if (session) contained(session, `hooking ${name}`, () => hook(name));
     else hook(name);
   }
-  aside(syncBuiltinESMExports);
+  withoutHooks(syncBuiltinESMExports);
 }
 
 module.exports = { install, installEarly };

@@ -1,25 +1,33 @@
 "use strict";
-// `tool` and `approval`, for what cannot be seen from outside. Outside a recording, neither records anything.
+// `tool` and `approval`, which mark steps that the hooks cannot detect. Outside a recording, they record
+// nothing.
 
-const { hide } = require("../errors.js");
-const { Call, aside, contained, current, within } = require("../session.js");
+const { hideOurFrames } = require("../errors.js");
+const { Call, withoutHooks, contained, current, within } = require("../session.js");
 const { encode } = require("../values.js");
 const callers = require("./callers.js");
-const serving = require("./serving.js");
-const { invoke } = require("./tools/calling.js");
-const { known } = require("./tools/known.js");
-const { parameterNames } = require("./tools/reading.js");
+const playback = require("./playback.js");
+const { invoke } = require("./tools/tool_call.js");
+const { known } = require("./tools/missed_tools.js");
+const { parameterNames } = require("./tools/function_source.js");
 const { MARKED } = require("./tools/vercel.js");
 
-/** What a framework passes after the input, which is full of its own ids and times. @param {any} value */
-function isPlumbing(value) {
+/**
+ * True for the options that a framework passes after a tool's input. Their ids and times differ in every run.
+ * @param {any} value
+ */
+function isFrameworkOptions(value) {
   const fields = ["toolCallId", "configurable", "callbacks"];
   return value instanceof AbortSignal || (Object(value) === value && fields.some((field) => field in value));
 }
 
-/** By name where that can be told. One object, as a model gives it, stands for itself. @param {string[] | null} names @param {any[]} args */
-function named(names, args) {
-  const given = args.filter((value, at) => !at || !isPlumbing(value));
+/**
+ * Returns a call's arguments as an object, by parameter name where that is known. A single object, as a model
+ * sends, is used as it is.
+ * @param {string[] | null} names @param {any[]} args
+ */
+function nameArguments(names, args) {
+  const given = args.filter((value, at) => !at || !isFrameworkOptions(value));
   if (given.length === 1 && given[0] && Object.getPrototypeOf(given[0]) === Object.prototype) return given[0];
   if (given.length > (names?.length ?? 0)) return { args: given };
   return Object.fromEntries(given.map((value, at) => [names?.[at], value]));
@@ -43,17 +51,28 @@ function tool(name, body) {
       const invocation =
         scope &&
         contained(scope.session, "describing a tool call", () => {
-          const options = args.slice(1).find(isPlumbing);
+          const options = args.slice(1).find(isFrameworkOptions);
           const signal = options instanceof AbortSignal ? options : options?.abortSignal;
           const callId = typeof options?.toolCallId === "string" ? options.toolCallId : null;
-          return { name, body, run, given: named(names, args), callId, signal, isForModel: callId !== null };
+          return {
+            name,
+            body,
+            run,
+            given: nameArguments(names, args),
+            callId,
+            signal,
+            isForModel: callId !== null,
+          };
         });
       return scope && invocation ? invoke(scope, invocation) : run();
     },
   });
 }
 
-/** Anything but `y` or `yes` is a denial, and so is the end of the input. @param {string} prompt @returns {Promise<boolean>} */
+/**
+ * Asks at the terminal. Anything but `y` or `yes` is a denial, and so is the end of the input.
+ * @param {string} prompt @returns {Promise<boolean>}
+ */
 async function ask(prompt) {
   if (process.stdin.readableEnded) return false;
   const lines = require("node:readline").createInterface({
@@ -84,7 +103,7 @@ function terminalUser(configuredActor) {
  * @param {{risk?: string, scope?: unknown, actor?: string, decide?: () => unknown}} [options]
  * @returns {Promise<boolean>}
  */
-async function requestApproval(configuredActor, action, { risk, scope: extent, actor, decide } = {}) {
+async function requestApproval(configuredActor, action, { risk, scope: actionScope, actor, decide } = {}) {
   if (typeof action !== "string" || (decide !== undefined && typeof decide !== "function")) {
     throw new TypeError(
       'approval() takes an action and options, as in approval("refund", { decide: () => true }).',
@@ -92,21 +111,25 @@ async function requestApproval(configuredActor, action, { risk, scope: extent, a
   }
   const scope = current();
   const call =
-    (scope && contained(scope.session, "starting an approval", () => begin(scope, action, risk, extent))) ??
+    (scope &&
+      contained(scope.session, "starting an approval", () => begin(scope, action, risk, actionScope))) ??
     new Call();
   let value;
   try {
-    const prompt = decide ? "" : promptFor(action, risk, extent);
+    const prompt = decide ? "" : promptFor(action, risk, actionScope);
     for (let frame = scope?.tool; frame; frame = frame.outer) frame.printed.push(prompt);
     if (call.answer) {
-      aside(() => process.stdout.write(prompt));
-      value = await serving.result(call.answer);
+      withoutHooks(() => process.stdout.write(prompt));
+      value = await playback.result(call.answer);
     } else {
       const approved = Boolean(await within(null, () => (decide ? decide() : ask(prompt))));
-      value = { approved, actor: actor ?? (decide ? null : aside(() => terminalUser(configuredActor))) };
+      value = {
+        approved,
+        actor: actor ?? (decide ? null : withoutHooks(() => terminalUser(configuredActor))),
+      };
     }
   } catch (error) {
-    call.finish(null, { error: hide(error) });
+    call.finish(null, { error: hideOurFrames(error) });
     throw error;
   }
   call.finish(value);
@@ -121,12 +144,17 @@ function promptFor(action, risk, scope) {
   return `Allow ${action}${details.length ? ` (${details.join(", ")})` : ""}? [y/N] `;
 }
 
-/** @param {import("../session.js").Scope} scope @param {string} action @param {string | undefined} risk @param {unknown} extent */
-function begin(scope, action, risk, extent) {
+/**
+ * @param {import("../session.js").Scope} scope
+ * @param {string} action
+ * @param {string | undefined} risk
+ * @param {unknown} actionScope
+ */
+function begin(scope, action, risk, actionScope) {
   return scope.session.begin(scope, {
     kind: "approval",
     name: action,
-    request: encode({ action, risk: risk ?? null, scope: extent ?? null }),
+    request: encode({ action, risk: risk ?? null, scope: actionScope ?? null }),
     site: callers.site(scope.session.root),
     details: { action, within_tool: Boolean(scope.tool), ...(scope.tool && { call_id: scope.tool.callId }) },
   });

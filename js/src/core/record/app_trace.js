@@ -1,6 +1,6 @@
 "use strict";
-// People will look a run up by the ids that their own tracing shows. The OpenTelemetry API keeps the active
-// context under well-known symbols, so this needs no copy of it.
+// Links a run to the application's own trace, so that users can look it up by the ids they already see. The
+// OpenTelemetry API keeps the active context under well-known symbols, so we need not import it.
 
 const names = require("./names.js");
 
@@ -9,7 +9,10 @@ const SPAN = Symbol.for("OpenTelemetry Context Key SPAN");
 const BAGGAGE = Symbol.for("OpenTelemetry Baggage Key");
 const LABELS = ["session.id", "user.id", "enduser.id", "gen_ai.conversation.id"];
 
-/** Notes on the app's active span and baggage. @returns {import("../session.js").Attributes[]} */
+/**
+ * Returns notes with the application's active trace id, and the labels in its span and baggage.
+ * @returns {import("../session.js").Attributes[]}
+ */
 function appTraceNotes() {
   const context = Reflect.get(globalThis, API)?.context?.active();
   if (!context) return [];

@@ -1,17 +1,18 @@
 "use strict";
-// One effect on its way into a span.
+// Collects the outcome of one effect, and writes it to the effect's span.
 
 const { BODY_BYTES } = require("../config/limits.js");
-const { hide } = require("../errors.js");
+const { hideOurFrames } = require("../errors.js");
 const { Call, contained } = require("../session.js");
 const { encodeError, pack } = require("../values.js");
-const { now } = require("./basics.js");
+const { now } = require("./ids_and_time.js");
 const { readResponse } = require("./models/index.js");
 const names = require("./names.js");
-const scrubbing = require("./scrubbing.js");
+const redaction = require("./redaction.js");
 
-const MOST_CHUNKS = BODY_BYTES / 64;
+const MAX_CHUNKS = BODY_BYTES / 64;
 
+/** An effect that is being recorded. Chunks are held until it ends, so that redaction sees the whole body. */
 class RecordedCall extends Call {
   #recorder;
   #span;
@@ -20,7 +21,7 @@ class RecordedCall extends Call {
   #outcome = { value: null, chunks: [], times: [] };
 
   /**
-   * @param {import("./recorder.js").Recorder} recorder @param {import("./tracing.js").Span} span
+   * @param {import("./recorder.js").Recorder} recorder @param {import("./span_log.js").Span} span
    * @param {{protocol: string, scope: string}} [model] For a model call. `scope` is its parent span.
    */
   constructor(recorder, span, model) {
@@ -42,11 +43,11 @@ class RecordedCall extends Call {
   chunk(item) {
     const outcome = this.#outcome;
     if (!outcome || outcome.isLost) return;
-    outcome.isLost = outcome.chunks.length >= MOST_CHUNKS;
+    outcome.isLost = outcome.chunks.length >= MAX_CHUNKS;
     outcome.chunks.push(item);
     outcome.times.push(this.#microseconds());
     if (outcome.isLost) {
-      const most = MOST_CHUNKS.toLocaleString("en-US");
+      const most = MAX_CHUNKS.toLocaleString("en-US");
       this.#recorder.gap(`A stream of more than ${most} pieces passed through unrecorded.`, {
         blocksReplay: true,
       });
@@ -63,28 +64,28 @@ class RecordedCall extends Call {
       const end = outcome.isLost ? "lost" : (ending.end ?? "complete");
       const chunks = end === "lost" ? [] : outcome.chunks;
       /** @type {Record<string, any>} */
-      const kept = { value: scrubbing.payload(redactor, value ?? outcome.value ?? null), end };
-      if (outcome.times.length) kept.times = outcome.times;
+      const stored = { value: redaction.payload(redactor, value ?? outcome.value ?? null), end };
+      if (outcome.times.length) stored.times = outcome.times;
       let read;
       if (chunks[0] instanceof Uint8Array) {
         const clean = redactor.chunks(chunks);
         const body = Buffer.concat(clean);
-        kept.body = pack(body, { searchable: false });
-        kept.sizes = clean.map((chunk) => chunk.length);
+        stored.body = pack(body, { searchable: false });
+        stored.sizes = clean.map((chunk) => chunk.length);
         read = this.#read(body);
-      } else if (chunks.length) kept.items = redactor.value(chunks);
-      // A status such as HTTP 429 names the failure, and the provider's own words describe it.
-      const said = read?.["error.message"] && { "error.message": read["error.message"] };
-      const given = { ...read, ...ending.attributes, ...said };
-      let { "error.message": message = "", ...attributes } = scrubbing.attributes(redactor, given);
+      } else if (chunks.length) stored.items = redactor.value(chunks);
+      // An HTTP status such as 429 gives the error's type, and the provider's response gives its message.
+      const providerMessage = read?.["error.message"] && { "error.message": read["error.message"] };
+      const given = { ...read, ...ending.attributes, ...providerMessage };
+      let { "error.message": message = "", ...attributes } = redaction.attributes(redactor, given);
       let exception;
       if (ending.error !== undefined) {
-        kept.error = redactor.value(encodeError(hide(ending.error)));
-        exception = scrubbing.exception(redactor, ending.error);
+        stored.error = redactor.value(encodeError(hideOurFrames(ending.error)));
+        exception = redaction.exception(redactor, ending.error);
         [attributes["error.type"], message] = [exception["exception.type"], exception["exception.message"]];
-        recorder.threw(ending.error, this.spanId);
+        recorder.noteThrown(ending.error, this.spanId);
       }
-      attributes[names.OUTCOME] = JSON.stringify(kept);
+      attributes[names.OUTCOME] = JSON.stringify(stored);
       recorder.flush();
       const error = "error.type" in attributes ? message : undefined;
       recorder.log.end(this.#span, attributes, { error, exception, time });
@@ -99,7 +100,10 @@ class RecordedCall extends Call {
     });
   }
 
-  /** The outcome is worth keeping even if this fails. @param {Buffer} body */
+  /**
+   * Returns a model response's attributes. If parsing fails, the raw outcome is still recorded.
+   * @param {Buffer} body
+   */
   #read(body) {
     const model = this.#model;
     if (!model) return undefined;

@@ -1,5 +1,5 @@
 "use strict";
-// What describes a Node process and its run: the command, the time zone, the resource and the git commit.
+// Describes a Node process and its run: the command, the time zone, the resource and the git commit.
 
 const fs = require("node:fs");
 const path = require("node:path");
@@ -8,21 +8,29 @@ const names = require("./names.js");
 
 /** @typedef {import("../redact/index.js").Redactor} Redactor */
 
-/** As typed, more or less: Node makes the script's path absolute, and a replay may be in another folder. */
+/**
+ * The command line. Node makes the script's path absolute, which is undone since a replay may run elsewhere.
+ */
 const ARGV = [
   process.argv0,
   ...process.execArgv,
   ...process.argv.slice(1).map((word, at) => (at === 0 ? relative(word, process.cwd()) : word)),
 ];
 
-/** Relative if it lies inside the folder. @param {string} file @param {string} folder */
+/**
+ * Returns the path relative to the folder if it is inside it, and otherwise unchanged.
+ * @param {string} file @param {string} folder
+ */
 function relative(file, folder) {
   const inside = path.join(folder, path.sep);
   const rest = file.slice(inside.length);
   return file.startsWith(inside) && !rest.startsWith("-") ? rest : file;
 }
 
-/** The command line, where a secret may follow its option's name as a word of its own. @param {Redactor} redactor */
+/**
+ * Returns the redacted command line. A secret may be in `--option=VALUE` or in `--option VALUE`.
+ * @param {Redactor} redactor
+ */
 function command(redactor) {
   return ARGV.map((word, at) => {
     const joined = /^--([^=]*)=(.*)$/s.exec(word);
@@ -32,7 +40,10 @@ function command(redactor) {
   });
 }
 
-/** With no redactor, the command is as typed. @param {string} root @param {Redactor} [redactor] */
+/**
+ * Returns what a replay needs in order to start this process again. Without a redactor, `argv` is raw.
+ * @param {string} root @param {Redactor} [redactor]
+ */
 function describe(root, redactor) {
   return {
     runtime: "node",
@@ -47,12 +58,13 @@ function describe(root, redactor) {
   };
 }
 
-/** Intl knows it everywhere, but takes tens of milliseconds to start. */
+/** Tries /etc/localtime first, because Intl takes tens of milliseconds to start. */
 function timeZone() {
   const linked = fs.existsSync("/etc/localtime") && fs.realpathSync("/etc/localtime").split("zoneinfo/")[1];
   return linked || new Intl.DateTimeFormat().resolvedOptions().timeZone;
 }
 
+/** Returns OTEL_SERVICE_NAME, or else the name of the main script. */
 function agentName() {
   const script = process.execArgv.some((word) => /^(-[ep]+|--eval|--print)\b/.test(word))
     ? ""
@@ -60,7 +72,10 @@ function agentName() {
   return process.env.OTEL_SERVICE_NAME || path.parse(script || "node").name;
 }
 
-/** @param {string} agent @param {string} root @param {Redactor} redactor */
+/**
+ * Returns the run's OpenTelemetry resource attributes.
+ * @param {string} agent @param {string} root @param {Redactor} redactor
+ */
 function resource(agent, root, redactor) {
   /** @type {Record<string, string | undefined>} */
   const attributes = {
@@ -76,7 +91,10 @@ function resource(agent, root, redactor) {
   return attributes;
 }
 
-/** Read from git's files, since starting git would cost more than the rest of the launch. @param {string} start */
+/**
+ * Reads the current commit from git's files. Starting git would take longer than the rest of the launch.
+ * @param {string} start
+ */
 function gitCommit(start) {
   let folder = start;
   while (!fs.existsSync(path.join(folder, ".git"))) {

@@ -1,20 +1,21 @@
 "use strict";
-// The run of one job, inside a longer process.
+// Records one call of a captured function as a run of its own, inside a longer-lived process.
 
 const { contained } = require("../session.js");
-const { now } = require("./basics.js");
+const { now } = require("./ids_and_time.js");
 const names = require("./names.js");
 const { Recorder } = require("./recorder.js");
-const scrubbing = require("./scrubbing.js");
-const { quietly } = require("./spool.js");
+const redaction = require("./redaction.js");
+const { ignoreErrors } = require("./spool.js");
 
+/** A run with its own trace, which refers to the host process's trace for source files and start-up reads. */
 class HostedRecorder extends Recorder {
   #agent;
   #failuresOnly;
   #span;
 
   /**
-   * @param {import("./process.js").Process} owner @param {import("./tracing.js").SpanLog} log
+   * @param {import("./process.js").Process} owner @param {import("./span_log.js").SpanLog} log
    * @param {{entry: import("../session.js").Entry, labels: import("../session.js").Attributes,
    *   failuresOnly: boolean, ordinal: number}} job
    */
@@ -23,7 +24,7 @@ class HostedRecorder extends Recorder {
     const { redactor } = this;
     this.#agent = redactor.text(entry.name);
     this.#failuresOnly = failuresOnly;
-    const data = scrubbing.payload(redactor, entry.data);
+    const data = redaction.payload(redactor, entry.data);
     if (failuresOnly) log.writer.markTentative();
     else owner.keep();
     log.write({ trace: this.traceId, resource: owner.resource });
@@ -37,12 +38,12 @@ class HostedRecorder extends Recorder {
       [names.ENTRY]: JSON.stringify({ kind: entry.kind, name: this.#agent, data, result: null }),
       "gen_ai.operation.name": "invoke_agent",
       "gen_ai.agent.name": this.#agent,
-      ...scrubbing.attributes(redactor, labels),
+      ...redaction.attributes(redactor, labels),
     });
     this.scopeId = this.#span.id;
   }
 
-  /** With an `exitCode`, the job has ended its process. @type {Recorder["end"]} */
+  /** Ends the run. An `exitCode` means that the captured call ended the process. @type {Recorder["end"]} */
   end(error, { exitCode = 0 } = {}) {
     if (this.ended) return;
     contained(this, "ending a run", () => {
@@ -52,26 +53,26 @@ class HostedRecorder extends Recorder {
       const failure = exitCode ? `exit code ${exitCode}` : undefined;
       this.close(this.#span, error, { "error.type": failure && "ExitCode" }, failure);
       const root = { trace: this.traceId, span: this.scopeId, start: this.#span.start, end: now() };
-      if (!isKept) quietly(() => this.log.writer.discard(root, this.#agent));
+      if (!isKept) ignoreErrors(() => this.log.writer.discard(root, this.#agent));
     });
-    this.#leave();
+    this.#release();
   }
 
-  /** The process ends first. The run stays unfinished, and is kept as a killed one is. */
+  /** Called if the process exits first. The run is kept as unfinished, like one that was killed. */
   abandon() {
     contained(this, "ending a run", () => {
       this.process.keep();
       this.settle();
     });
-    this.#leave();
+    this.#release();
   }
 
-  #leave() {
+  #release() {
     this.ended = true;
     contained(this, "ending a run", () => {
-      this.process.left(this, this.log.lost);
-      quietly(() => this.log.writer.keep());
-      quietly(() => this.log.writer.close());
+      this.process.removeHosted(this, this.log.lost);
+      ignoreErrors(() => this.log.writer.keep());
+      ignoreErrors(() => this.log.writer.close());
     });
   }
 }

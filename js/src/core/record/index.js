@@ -1,18 +1,22 @@
 "use strict";
-// Starts recording in a process that a launcher has handed its run to.
+// Starts recording in a process that was started by the launcher.
 
 const { AgentReplayError, causeOf } = require("../config/errors.js");
 const { handedConfig } = require("../config/handed_config.js");
 const { Settings } = require("../config/index.js");
 const { Redactor, personalPatterns } = require("../redact/index.js");
-const { Session, aside } = require("../session.js");
+const { Session, withoutHooks } = require("../session.js");
 const names = require("./names.js");
 const { Process } = require("./process.js");
-const { configuredKey } = require("./sealing.js");
+const { configuredKey } = require("./encryption.js");
 const { Spool, SpoolWriter } = require("./spool.js");
-const { SpanLog, plainTracer } = require("./tracing.js");
+const { SpanLog, plainTracer } = require("./span_log.js");
 
-/** Throws if a pattern cannot be used, since recording would then store what it removes. @param {Settings} settings */
+/**
+ * Builds the redactor. Throws if a pattern is unusable, because the recording would then keep what the
+ * pattern should remove.
+ * @param {Settings} settings
+ */
 function redactorFor(settings) {
   const personal = settings.list("redact_personal", /,/);
   const own = settings.list("redact", /\r\n?|\n/);
@@ -25,11 +29,12 @@ function redactorFor(settings) {
 }
 
 /**
- * If it cannot record, the session has already ended, and the run gets a gap that says why.
+ * Starts recording this process. If that fails, returns a session that has already ended, and adds a gap to
+ * the run that says why.
  * @param {import("../session.js").Handover} handover @returns {Session}
  */
 function start(handover) {
-  return aside(() => {
+  return withoutHooks(() => {
     /** @type {Spool | undefined} */
     let spool;
     try {
@@ -52,7 +57,10 @@ function start(handover) {
   });
 }
 
-/** @param {Spool} spool @param {import("../session.js").Handover} handover @param {string} sentence */
+/**
+ * Writes a gap into the launcher's trace. Returns false if that fails too.
+ * @param {Spool} spool @param {import("../session.js").Handover} handover @param {string} sentence
+ */
 function noteLoss(spool, handover, sentence) {
   const log = new SpanLog(
     handover.trace_id,

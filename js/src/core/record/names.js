@@ -1,11 +1,11 @@
 "use strict";
-// The `agent_replay.*` span attributes. They are permanent: docs/span-format.md specifies each.
+// The names of the `agent_replay.*` span attributes. They never change: docs/span-format.md specifies each.
 
 module.exports = Object.freeze({
   VERSION: 1,
-  /** Of this package. A test holds it equal to those in package.json and in Python. */
+  /** This package's version. A test keeps it equal to those in package.json and in Python. */
   RELEASE: "0.1.0",
-  /** The short name of a run. @param {string} traceId */
+  /** Returns a run's replay id. @param {string} traceId */
   replayId: (traceId) => `rpl_${traceId.slice(-12)}`,
   SCOPE: "otel_agent_replay",
   KIND: "agent_replay.kind",

@@ -1,16 +1,17 @@
 "use strict";
-// Stores a growing conversation once: what a request repeats becomes a reference to an earlier span.
+// Stores a growing conversation only once. What a request repeats becomes a reference to an earlier span.
 
 const { MIB } = require("../config/limits.js");
 
 const REMEMBERED_CHARACTERS = 64 * MIB;
 const REMEMBERED_REQUESTS = 128;
 const REMEMBERED_FIELDS = 256;
-const WORTH_SHARING = 200;
+const MIN_SHARED_CHARACTERS = 200;
 
-/** @typedef {{value: any, isWritten: boolean}} Piece One object for all equal elements, so that they compare by identity. */
+/** @typedef {{value: any, isWritten: boolean}} Piece A list element. Equal ones share one object. */
 /** @typedef {{spanId: string, pieces: Piece[]}} Written */
 
+/** Remembers recent request bodies. "Shared pieces" in docs/span-format.md specifies the references. */
 class PieceWriter {
   /** @type {Map<string, Piece>} */
   #known = new Map();
@@ -21,8 +22,8 @@ class PieceWriter {
   #size = 0;
 
   /**
-   * What is new in a body, and where the rest lies. Call `written` once that is safely on disk, to let later
-   * requests refer to it. The caller must not change the body afterwards.
+   * Splits a body into its new content (`fresh`) and references to earlier spans (`shared`). Call `written`
+   * once the span is on disk, so that later requests can refer to it. Do not change the body afterwards.
    * @param {Record<string, any>} body
    */
   split(body) {
@@ -37,24 +38,24 @@ class PieceWriter {
     const additions = [];
     for (const [name, value] of Object.entries(body)) {
       if (name === "__proto__") continue;
-      if (typeof value === "string" && value.length > WORTH_SHARING) {
+      if (typeof value === "string" && value.length > MIN_SHARED_CHARACTERS) {
         const recent = this.#texts.get(name) ?? [];
         const earlier = recent.find((item) => item.text === value);
         if (earlier) [fresh[name], shared[name]] = ["", earlier.spanId];
         else {
           this.#size += value.length;
-          additions.push((spanId) => this.#texts.set(name, newest({ spanId, text: value }, recent)));
+          additions.push((spanId) => this.#texts.set(name, prepend({ spanId, text: value }, recent)));
         }
       } else if (Array.isArray(value) && isObject(value[0])) {
         const recent = this.#lists.get(name) ?? [];
         const pieces = this.#intern(value, recent[0]?.pieces ?? []);
-        const [elements, slices] = sliced(pieces, recent);
+        const [elements, slices] = toSlices(pieces, recent);
         if (slices.length) [fresh[name], shared[name]] = [elements, slices];
-        // A conversation that has only grown takes its earlier self's place.
-        const others = recent.filter((item) => common(item.pieces, 0, pieces, 0) < item.pieces.length);
+        // A list that extends an earlier one replaces it.
+        const others = recent.filter((item) => countEqual(item.pieces, 0, pieces, 0) < item.pieces.length);
         additions.push((spanId) => {
           for (const piece of pieces) piece.isWritten = true;
-          this.#lists.set(name, newest({ spanId, pieces }, others));
+          this.#lists.set(name, prepend({ spanId, pieces }, others));
         });
       }
     }
@@ -65,10 +66,14 @@ class PieceWriter {
     return { fresh, shared, written };
   }
 
-  /** Comparing with the last request is much cheaper than writing each element out. @param {any[]} elements @param {Piece[]} last */
+  /**
+   * Returns each element's shared Piece. It tries the last request first, since comparing is much cheaper
+   * than serialising.
+   * @param {any[]} elements @param {Piece[]} last
+   */
   #intern(elements, last) {
     return elements.map((value, at) => {
-      if (at < last.length && same(value, last[at].value)) return last[at];
+      if (at < last.length && isSameJson(value, last[at].value)) return last[at];
       const text = JSON.stringify(value);
       let piece = this.#known.get(text);
       if (!piece) {
@@ -81,13 +86,19 @@ class PieceWriter {
   }
 }
 
-/** @template T @param {T} item @param {T[]} others */
-function newest(item, others) {
+/**
+ * Puts an item first, and drops the oldest beyond the limit.
+ * @template T @param {T} item @param {T[]} others
+ */
+function prepend(item, others) {
   return [item, ...others.slice(0, REMEMBERED_REQUESTS - 1)];
 }
 
-/** @param {Piece[]} pieces @param {Written[]} recent */
-function sliced(pieces, recent) {
+/**
+ * Returns the new elements, and the slices of earlier lists that cover the rest.
+ * @param {Piece[]} pieces @param {Written[]} recent
+ */
+function toSlices(pieces, recent) {
   const elements = [];
   const slices = [];
   for (let at = 0; at < pieces.length; ) {
@@ -99,19 +110,25 @@ function sliced(pieces, recent) {
   return [elements, slices];
 }
 
-/** @param {Piece[]} pieces @param {number} at @param {Written[]} recent */
+/**
+ * Finds the longest slice of a recent list that matches the pieces from `at` on.
+ * @param {Piece[]} pieces @param {number} at @param {Written[]} recent
+ */
 function longestRun(pieces, at, recent) {
   let best = { spanId: "", start: 0, length: 0 };
   for (const { spanId, pieces: old } of pieces[at].isWritten ? recent : []) {
     const start = old.indexOf(pieces[at]);
-    const length = start < 0 ? 0 : common(old, start, pieces, at);
+    const length = start < 0 ? 0 : countEqual(old, start, pieces, at);
     if (length > best.length) best = { spanId, start, length };
   }
   return best;
 }
 
-/** @param {Piece[]} one @param {number} from @param {Piece[]} other @param {number} otherFrom */
-function common(one, from, other, otherFrom) {
+/**
+ * Counts how many pieces are equal, from the given position in each list.
+ * @param {Piece[]} one @param {number} from @param {Piece[]} other @param {number} otherFrom
+ */
+function countEqual(one, from, other, otherFrom) {
   let length = 0;
   while (from + length < one.length && one[from + length] === other[otherFrom + length]) length += 1;
   return length;
@@ -122,16 +139,19 @@ function isObject(value) {
   return typeof value === "object" && value !== null;
 }
 
-/** Whether two JSON values would be written alike. @param {any} one @param {any} other @returns {boolean} */
-function same(one, other) {
+/**
+ * True if two values would serialise to the same JSON, key order included.
+ * @param {any} one @param {any} other @returns {boolean}
+ */
+function isSameJson(one, other) {
   if (one === other) return true;
   if (!isObject(one) || !isObject(other) || Array.isArray(one) !== Array.isArray(other)) return false;
   if (Array.isArray(one))
-    return one.length === other.length && one.every((item, at) => same(item, other[at]));
+    return one.length === other.length && one.every((item, at) => isSameJson(item, other[at]));
   const [keys, otherKeys] = [Object.keys(one), Object.keys(other)];
   return (
     keys.length === otherKeys.length &&
-    keys.every((key, at) => key === otherKeys[at] && same(one[key], other[key]))
+    keys.every((key, at) => key === otherKeys[at] && isSameJson(one[key], other[key]))
   );
 }
 

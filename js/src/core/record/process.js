@@ -1,30 +1,31 @@
 "use strict";
-// One Node process's part in a recording, from its first line to its exit.
+// Records one Node process, from its first line to its exit.
 
 const { causeOf } = require("../config/errors.js");
 const { MIB, SOURCE_BYTES } = require("../config/limits.js");
 const { Session, contained, shared } = require("../session.js");
 const { Sources } = require("../sources.js");
-const { newTraceId, now } = require("./basics.js");
+const { newTraceId, now } = require("./ids_and_time.js");
 const context = require("./context.js");
 const { HostedRecorder } = require("./hosted.js");
 const names = require("./names.js");
 const { Recorder } = require("./recorder.js");
-const { SpoolWriter, quietly } = require("./spool.js");
-const { SpanLog, plainTracer } = require("./tracing.js");
+const { SpoolWriter, ignoreErrors } = require("./spool.js");
+const { SpanLog, plainTracer } = require("./span_log.js");
 
 /** @typedef {import("../session.js").Handover} Handover */
 
-/** Looking for new source files blocks the process, so a burst of failures shares one look. */
-const LOOK_PAUSE_NS = 5_000_000_000n;
+/** Searching for new source files blocks the process, so a burst of failures shares one search. */
+const SEARCH_PAUSE_NS = 5_000_000_000n;
 
+/** Owns the process's span, its recorder, and the runs of the captured calls that it hosts. */
 class Process {
   /** @type {Set<HostedRecorder>} */
   #hosted = new Set();
   #sources = new Sources();
-  #lookedAt = 0n;
-  #begun = 0;
-  #kept = 0;
+  #sourcesSearchedAt = 0n;
+  #startedRuns = 0;
+  #keptRuns = 0;
   #root;
   #span;
   #tracer;
@@ -32,26 +33,26 @@ class Process {
   #listener;
 
   /**
-   * With no `handover.parent` there is no launcher. The process's trace is then no run: it holds what the
-   * runs that `capture()` makes have in common, and goes if none of them is kept.
+   * Without `handover.parent` there is no launcher. The process's trace is then not a run itself. It holds
+   * what the runs of `capture()` have in common, and is deleted if none of them is kept.
    * @param {Handover} handover
    * @param {{spool: import("./spool.js").Spool, redactor: import("../redact/index.js").Redactor,
-   *   isStrict: boolean, tracer?: import("./tracing.js").Tracer, listener?: Listener}} parts
+   *   isStrict: boolean, tracer?: import("./span_log.js").Tracer, listener?: Listener}} parts
    */
   constructor(handover, { spool, redactor, isStrict, tracer = plainTracer, listener = {} }) {
     this.handover = handover;
     this.isStrict = isStrict;
-    this.isAlone = !handover.parent;
-    this.isKept = !this.isAlone && !handover.failures_only;
+    this.isStandalone = !handover.parent;
+    this.isKept = !this.isStandalone && !handover.failures_only;
     this.#tracer = tracer;
     this.#spool = spool;
     this.#listener = listener;
     this.command = context.command(redactor);
     this.resource = context.resource(handover.agent, handover.root, redactor);
-    const writer = new SpoolWriter(spool, handover.trace_id, { joins: !this.isAlone });
+    const writer = new SpoolWriter(spool, handover.trace_id, { joins: !this.isStandalone });
     const log = new SpanLog(handover.trace_id, writer, tracer);
     this.recorder = new Recorder(this, log, redactor);
-    this.#root = this.isAlone ? this.#startRoot(log) : null;
+    this.#root = this.isStandalone ? this.#startRoot(log) : null;
     const parent = this.#root?.id ?? handover.parent;
     this.#span = log.start("node", parent, {
       [names.KIND]: "interpreter",
@@ -62,7 +63,7 @@ class Process {
     this.handover = { ...handover, parent: this.#span.id, grandparent: parent, pid: process.pid };
   }
 
-  /** @param {SpanLog} log @returns {import("./tracing.js").Span} */
+  /** @param {SpanLog} log @returns {import("./span_log.js").Span} */
   #startRoot(log) {
     log.writer.markTentative();
     log.write({ trace: log.traceId, resource: this.resource });
@@ -75,12 +76,18 @@ class Process {
     });
   }
 
-  /** What makes a child process part of the recording. @param {Partial<Handover>} [changes] @returns {Record<string, string>} */
+  /**
+   * Returns the environment variables that make a child process join the recording.
+   * @param {Partial<Handover>} [changes] @returns {Record<string, string>}
+   */
   variables(changes) {
-    return this.isAlone ? {} : { AGENT_REPLAY_SESSION: JSON.stringify({ ...this.handover, ...changes }) };
+    return this.isStandalone
+      ? {}
+      : { AGENT_REPLAY_SESSION: JSON.stringify({ ...this.handover, ...changes }) };
   }
 
   /**
+   * Starts the run of one captured call. If that fails, returns a session that records nothing.
    * @param {import("../session.js").Entry} entry @param {import("../session.js").Attributes} labels
    * @param {boolean} failuresOnly @returns {Session}
    */
@@ -90,45 +97,52 @@ class Process {
       this.recorder.flush();
       const traceId = newTraceId();
       const log = new SpanLog(traceId, new SpoolWriter(this.#spool, traceId), this.#tracer);
-      this.#begun += 1;
+      this.#startedRuns += 1;
       const only = failuresOnly || Boolean(this.handover.failures_only);
-      return new HostedRecorder(this, log, { entry, labels, failuresOnly: only, ordinal: this.#begun });
+      return new HostedRecorder(this, log, { entry, labels, failuresOnly: only, ordinal: this.#startedRuns });
     });
     if (run) this.#hosted.add(run);
     return run ?? new Session();
   }
 
-  /** @param {HostedRecorder} run @param {unknown} lost Why its last record could not be written. */
-  left(run, lost) {
+  /**
+   * Forgets a hosted run that has ended. `lost` is the error that kept its last record from being written.
+   * @param {HostedRecorder} run @param {unknown} lost
+   */
+  removeHosted(run, lost) {
     this.#hosted.delete(run);
     const error = lost ?? this.recorder.log.lost;
     if (error) this.#listener.onLoss?.(causeOf(error));
   }
 
-  /** A run that this process hosts is being kept, and cannot be replayed without this trace. */
+  /** Keeps this process's trace, because a hosted run that is being kept cannot be replayed without it. */
   keep() {
-    if (!this.isKept) quietly(() => this.recorder.log.writer.keep());
+    if (!this.isKept) ignoreErrors(() => this.recorder.log.writer.keep());
     this.isKept = true;
   }
 
+  /** Copies the source files before the first effect. */
   beforeEffect() {
     this.recorder.state.hasStepped = true;
-    if (!this.#lookedAt) this.#snapshotSources();
+    if (!this.#sourcesSearchedAt) this.#snapshotSources();
   }
 
-  /** Modules that are imported late are looked for after a failure, and else ever more rarely. @param {boolean} hasFailed */
+  /**
+   * Searches for late imports after a failure, and after the 1st, 10th, 100th... kept run.
+   * @param {boolean} hasFailed
+   */
   afterKeptRun(hasFailed) {
     this.keep();
-    this.#kept += 1;
-    const isDue = hasFailed && now() - this.#lookedAt > LOOK_PAUSE_NS;
-    if (isDue || Number.isInteger(Math.log10(this.#kept))) this.#snapshotSources();
+    this.#keptRuns += 1;
+    const isDue = hasFailed && now() - this.#sourcesSearchedAt > SEARCH_PAUSE_NS;
+    if (isDue || Number.isInteger(Math.log10(this.#keptRuns))) this.#snapshotSources();
     this.recorder.flush();
   }
 
   #snapshotSources() {
     const { recorder } = this;
-    this.#lookedAt = now();
-    for (const found of contained(recorder, "copying source files", () => this.#sources.look()) ?? []) {
+    this.#sourcesSearchedAt = now();
+    for (const found of contained(recorder, "copying source files", () => this.#sources.findNew()) ?? []) {
       const path = context.relative(found.path, recorder.root);
       if (found.text === null) {
         recorder.gap(
@@ -143,26 +157,29 @@ class Process {
     }
   }
 
-  /** @param {unknown} error What was thrown and not caught. @param {number} [exitCode] */
+  /**
+   * Ends the hosted runs and the process's span at exit. `error` is the uncaught error, if any.
+   * @param {unknown} error @param {number} [exitCode]
+   */
   finish(error, exitCode = 0) {
     const { recorder } = this;
     if (recorder.ended) return;
-    // An exit listener runs in the scope of whoever threw, or called process.exit.
-    const culprit = shared.scopes.getStore()?.session;
+    // An exit listener runs in the scope of the code that threw or called process.exit.
+    const exitingRun = shared.scopes.getStore()?.session;
     for (const run of [...this.#hosted]) {
-      if (run === culprit) run.end(error, { exitCode });
+      if (run === exitingRun) run.end(error, { exitCode });
       else run.abandon();
     }
     contained(recorder, "ending the recording", () => {
       if (recorder.declaredFailure) this.keep();
-      if (this.isKept || !this.isAlone) this.#snapshotSources();
+      if (this.isKept || !this.isStandalone) this.#snapshotSources();
       recorder.close(this.#span, error, {});
       const failure = exitCode ? `exit code ${exitCode}` : undefined;
       const ending = { "process.exit.code": exitCode, "error.type": failure && "ExitCode" };
       if (this.#root) recorder.log.end(this.#root, ending, { error: failure });
-      quietly(() => this.#spool.closeCounts());
-      quietly(() =>
-        this.isAlone && !this.isKept ? recorder.log.writer.erase() : recorder.log.writer.close(),
+      ignoreErrors(() => this.#spool.closeCounts());
+      ignoreErrors(() =>
+        this.isStandalone && !this.isKept ? recorder.log.writer.erase() : recorder.log.writer.close(),
       );
     });
     recorder.ended = true;
@@ -171,7 +188,7 @@ class Process {
 }
 
 /**
- * What a process with no launcher does for itself.
+ * Callbacks for a process without a launcher, which has to do the launcher's work itself.
  * @typedef {object} Listener
  * @property {(text: string, recorder: Recorder) => void} [onSource] One of the user's files has been copied.
  * @property {(cause: string) => void} [onLoss] The end of a run could not be written.

@@ -1,33 +1,33 @@
 "use strict";
-// The session of one run that is being recorded.
+// The session that records one run.
 
 const { writeSync } = require("node:fs");
 const { causeOf } = require("../config/errors.js");
 const { PRINTED_CHARACTERS, READS_PER_RUN } = require("../config/limits.js");
-const { describeError, hide } = require("../errors.js");
+const { describeError, hideOurFrames } = require("../errors.js");
 const { Call, Session, contained } = require("../session.js");
 const { appTraceNotes } = require("./app_trace.js");
 const { RecordedCall } = require("./call.js");
-const { PendingCalls } = require("./models/asked.js");
+const { PendingCalls } = require("./models/pending_calls.js");
 const { requestAttributes } = require("./models/index.js");
 const names = require("./names.js");
 const { PieceWriter } = require("./pieces.js");
-const scrubbing = require("./scrubbing.js");
+const redaction = require("./redaction.js");
 
 /** @typedef {import("../session.js").Attributes} Attributes */
 /** @typedef {import("../session.js").Effect} Effect */
 /** @typedef {import("../session.js").Scope} Scope */
 
 const CLIENT_KINDS = ["model", "http"];
-/** Python tells its threads and tasks apart by this. */
+/** Python names the thread or task that made a read. Node has only one. */
 const NO_LANE = "";
-const MOST_NOTES = 1000;
-const MOST_CAUSES = 100;
+const MAX_NOTES = 1000;
+const MAX_CAUSES = 100;
 const STRICT_EXIT_CODE = 70;
 
-/** No method throws: a fault becomes a gap in the run. */
+/** Writes a run's effects, reads and notes as spans. No method throws: a failure becomes a gap in the run. */
 class Recorder extends Session {
-  /** The span that effects outside any tool go under. */
+  /** The id of the parent span for effects outside any tool. */
   scopeId = "";
   declaredFailure = false;
   pending = new PendingCalls();
@@ -37,11 +37,12 @@ class Recorder extends Session {
   #readsLeft = READS_PER_RUN;
   #noted = new Set();
   #rulesNoted = 0;
-  /** @type {WeakMap<object, string>} Each error, and the innermost effect that threw it. */
+  #isWritingNote = false;
+  /** Maps each error to the span id of the innermost effect that threw it. @type {WeakMap<object, string>} */
   #thrownBy = new WeakMap();
 
   /**
-   * @param {import("./process.js").Process} owner @param {import("./tracing.js").SpanLog} log
+   * @param {import("./process.js").Process} owner @param {import("./span_log.js").SpanLog} log
    * @param {import("../redact/index.js").Redactor} redactor
    */
   constructor(owner, log, redactor) {
@@ -67,7 +68,10 @@ class Recorder extends Session {
     return call ?? new Call();
   }
 
-  /** @param {Effect} effect @param {string} parent @returns {Effect} */
+  /**
+   * Gives a tool call the id that the model used when it asked for that call.
+   * @param {Effect} effect @param {string} parent @returns {Effect}
+   */
   #withCallId(effect, parent) {
     if (effect.kind !== "tool" || effect.details?.call_id) return effect;
     const id = this.pending.take(effect.name, effect.request.arguments, parent) ?? null;
@@ -75,7 +79,7 @@ class Recorder extends Session {
     return { ...effect, attributes, details: { ...effect.details, call_id: id } };
   }
 
-  /** @param {Effect} effect @param {string} parent */
+  /** Redacts the request, and starts the effect's span. @param {Effect} effect @param {string} parent */
   #start(effect, parent) {
     const { redactor, log } = this;
     const { kind, details = {}, site } = effect;
@@ -84,7 +88,7 @@ class Recorder extends Session {
     const name = redactor.text(effect.name);
     const standard = { ...(kind === "model" && requestAttributes(effect)), ...effect.attributes };
     const attributes = {
-      ...scrubbing.attributes(redactor, standard),
+      ...redaction.attributes(redactor, standard),
       [names.KIND]: kind,
       [names.NAME]: name,
       [names.REQUEST]: request,
@@ -107,11 +111,11 @@ class Recorder extends Session {
   remember(scope, kind, key, value) {
     this.#readsLeft -= 1;
     if (this.#readsLeft >= 0) {
-      const where = scope.parent?.spanId || this.scopeId;
-      const id = `${where} ${kind}\n${key}`;
+      const parentId = scope.parent?.spanId || this.scopeId;
+      const id = `${parentId} ${kind}\n${key}`;
       const row = this.#reads.get(id);
       if (row) row[3].push(value ?? null);
-      else this.#reads.set(id, [where, kind, key, [value ?? null]]);
+      else this.#reads.set(id, [parentId, kind, key, [value ?? null]]);
     } else if (this.#readsLeft === -1) {
       this.gap(
         `After ${READS_PER_RUN.toLocaleString("en-US")} reads of the clock and random numbers, later ones ` +
@@ -120,15 +124,15 @@ class Recorder extends Session {
     }
   }
 
-  /** Writes what has gathered since the last effect. */
+  /** Writes the reads and notes that have accumulated since the last effect. */
   flush() {
     const { redactor, log } = this;
     if (this.#reads.size) {
       // Variables come first, so that a secret among them is known when it appears elsewhere.
       const rows = [...this.#reads.values()]
         .sort((one, other) => Number(other[1] === "variable") - Number(one[1] === "variable"))
-        .map(([where, kind, key, values]) => {
-          return [where, kind, redactor.text(key), NO_LANE, scrubbing.read(redactor, kind, key, values)];
+        .map(([parentId, kind, key, values]) => {
+          return [parentId, kind, redactor.text(key), NO_LANE, redaction.read(redactor, kind, key, values)];
         });
       this.#reads.clear();
       log.instant("reads", this.scopeId, { [names.READS]: JSON.stringify(rows) });
@@ -139,22 +143,24 @@ class Recorder extends Session {
     }
     if (log.lost) {
       const sentence = `Part of this run could not be written (${causeOf(log.lost)}). Free some space and record again.`;
-      log.lost = null; // set again if this fails too
+      log.lost = null; // It is set again if this write fails too.
       log.instant("note", this.scopeId, { [names.GAP]: sentence, [names.BLOCKS_REPLAY]: true });
     }
   }
 
   /** @param {Attributes} attributes */
   note(attributes) {
+    this.#isWritingNote = true;
     contained(this, "writing a note", () => {
       this.declaredFailure ||= names.FAILURE in attributes;
       const isEssential =
         attributes[names.BLOCKS_REPLAY] || names.RERUN in attributes || names.FAILURE in attributes;
       const text = JSON.stringify(attributes);
-      if (this.#noted.has(text) || (this.#noted.size >= MOST_NOTES && !isEssential)) return;
+      if (this.#noted.has(text) || (this.#noted.size >= MAX_NOTES && !isEssential)) return;
       this.#noted.add(text);
-      this.log.instant("note", this.scopeId, scrubbing.attributes(this.redactor, attributes));
+      this.log.instant("note", this.scopeId, redaction.attributes(this.redactor, attributes));
     });
+    this.#isWritingNote = false;
   }
 
   /** @param {string} sentence */
@@ -162,17 +168,17 @@ class Recorder extends Session {
     this.note({ [names.GAP]: sentence, [names.BLOCKS_REPLAY]: blocksReplay || null });
   }
 
-  /** @param {string} doing @param {unknown} error */
-  fault(doing, error) {
+  /** @param {string} activity @param {unknown} error */
+  fault(activity, error) {
     const { type, stacktrace } = describeError(error);
     if (this.process.isStrict) {
       writeSync(2, `${stacktrace}\n`);
       process.removeAllListeners("exit");
       process.exit(STRICT_EXIT_CODE);
     }
-    if (doing === "writing a note") return;
+    if (this.#isWritingNote) return; // The gap is a note too, and would fail in the same way.
     this.gap(
-      `agent-replay failed while ${doing} (${type}), so that part is missing. ` +
+      `agent-replay failed while ${activity} (${type}), so that part is missing. ` +
         "Set AGENT_REPLAY_STRICT=1 to see the stack trace, and please report it.",
     );
   }
@@ -187,52 +193,62 @@ class Recorder extends Session {
     return this.process.host(entry, labels, failuresOnly);
   }
 
-  /** The process's own run ends with the process. @type {Session["end"]} */
+  /** Ends the process's recording, since this run lasts as long as the process. @type {Session["end"]} */
   end(error, result) {
     this.process.finish(error, result?.exitCode);
   }
 
-  /** @param {unknown} error @param {string} spanId */
-  threw(error, spanId) {
+  /**
+   * Remembers which effect threw an error, so that the run's failure can point at that step.
+   * @param {unknown} error @param {string} spanId
+   */
+  noteThrown(error, spanId) {
     if (Object(error) === error && !this.#thrownBy.has(Object(error)))
       this.#thrownBy.set(Object(error), spanId);
   }
 
-  /** Ends the effects that are still going on, and writes all that is left. */
+  /** Ends the effects that are still in progress, and writes everything that is pending. */
   settle() {
     for (const finish of [...this.state.unfinished]) finish();
     this.flush();
   }
 
   /**
-   * Ends the span that stands for the whole run or process.
-   * @param {import("./tracing.js").Span} span @param {unknown} error @param {Attributes} given @param {string} [failure]
+   * Ends the span of the whole run or process.
+   * @param {import("./span_log.js").Span} span
+   * @param {unknown} error
+   * @param {Attributes} given
+   * @param {string} [failure]
    */
   close(span, error, given, failure) {
     const { printed } = this.state;
-    // Cut at a line, so that no secret is left in half for redaction to miss.
+    // Cut at a line break, since redaction could miss a secret that was cut in half.
     const tail =
       printed.length > PRINTED_CHARACTERS
         ? printed.slice(-PRINTED_CHARACTERS).replace(/^.*\n?/, "")
         : printed;
     /** @type {Attributes} */
     const attributes = { ...given, [names.PRINTED]: this.redactor.text(tail) || null };
-    const exception = error === undefined ? undefined : scrubbing.exception(this.redactor, hide(error));
+    const exception =
+      error === undefined ? undefined : redaction.exception(this.redactor, hideOurFrames(error));
     if (exception) {
       attributes["error.type"] = exception["exception.type"];
-      attributes[names.FAILED_AT] = this.#thrower(error);
+      attributes[names.FAILED_AT] = this.#findThrower(error);
     }
     this.settle();
     this.log.end(span, attributes, { error: exception?.["exception.message"] ?? failure, exception });
   }
 
-  /** The innermost effect that threw this error, or one of its causes. @param {any} error */
-  #thrower(error) {
+  /**
+   * Returns the span id of the innermost effect that threw this error or one of its causes.
+   * @param {any} error
+   */
+  #findThrower(error) {
     const waiting = [error];
     for (const link of waiting) {
       if (this.#thrownBy.has(link)) return this.#thrownBy.get(link);
       const causes = [link?.cause, ...(Array.isArray(link?.errors) ? link.errors : [])].filter(Boolean);
-      waiting.push(...causes.slice(0, MOST_CAUSES - waiting.length));
+      waiting.push(...causes.slice(0, MAX_CAUSES - waiting.length));
     }
     return null;
   }

@@ -5,21 +5,22 @@ const fs = require("node:fs");
 const path = require("node:path");
 const { setInterval } = require("node:timers");
 const { WRITER_SILENCE_SECONDS } = require("../config/limits.js");
-const { aside, within } = require("../session.js");
-const { newSpanId, now } = require("./basics.js");
+const { withoutHooks, within } = require("../session.js");
+const { newSpanId, now } = require("./ids_and_time.js");
 const names = require("./names.js");
-const { checkStore, seal } = require("./sealing.js");
+const { checkStore, encrypt } = require("./encryption.js");
 const { thisWriter } = require("./writers.js");
 
 const { closeSync, fstatSync, futimesSync, openSync, readSync, writeSync } = fs;
 const SUFFIX = ".jsonl";
 const TENTATIVE = ".tentative";
 const COUNTS = "discarded";
-/** Ends the shipping name of a file that the npm package sends, since no launcher is there to do it. */
+/** The suffix of a file's shipping name when the npm package sends it, and not a launcher. */
 const SHIPPED_BY_NODE = "-node";
 const COUNTS_PER_FILE = 1000;
 
 /**
+ * One line of a spool file: a span's start or end, or the trace's resource.
  * @typedef {object} SpoolRecord
  * @property {string} trace
  * @property {string} [span]
@@ -34,14 +35,18 @@ const COUNTS_PER_FILE = 1000;
  * @property {string} [error]
  */
 
-/** Times come first, where the shipper finds them: JSON.parse would round them. @param {SpoolRecord} record */
+/**
+ * Serialises a record. The times come first, so that the shipper can read them without JSON.parse, which
+ * would round them.
+ * @param {SpoolRecord} record
+ */
 function recordText({ start, end, exception, ...rest }) {
   const times = (start ? `"start":${start},` : "") + (end ? `"end":${end},` : "");
   const events = exception ? `"events":[["exception",${end},${JSON.stringify(exception)}]],` : "";
   return `{${times}${events}${JSON.stringify(rest).slice(1)}`;
 }
 
-/** One store's spool, as one process writes to it. */
+/** One process's access to a store's spool folder. */
 class Spool {
   /** @type {Set<number>} The descriptors of the files that name this process as their writer. */
   owned = new Set();
@@ -52,8 +57,8 @@ class Spool {
   #counted = 0;
 
   /**
-   * @param {string} home @param {import("./sealing.js").Key | null} key
-   * @param {"" | "launcher" | "node"} shipper Who sends its files to a collector.
+   * @param {string} home @param {import("./encryption.js").Key | null} key
+   * @param {"" | "launcher" | "node"} shipper What sends the files to a collector, if anything.
    */
   constructor(home, key, shipper) {
     this.home = home;
@@ -62,25 +67,35 @@ class Spool {
     this.folder = path.join(home, "spool");
   }
 
-  /** Asked for each file, since a store may be replaced by an encrypted one while a server runs. */
+  /**
+   * Checks the key and creates the folder. This runs for each new file, because the store may be replaced by
+   * an encrypted one while a server is running.
+   */
   prepare() {
     checkStore(this.home, this.key);
     fs.mkdirSync(this.folder, { recursive: true, mode: 0o700 });
   }
 
-  /** A reader in another container cannot see this process, and goes by the file's time. @param {number} fd */
+  /**
+   * Touches the file regularly. A reader in another container cannot see this process, so it judges by the
+   * file's modification time.
+   * @param {number} fd
+   */
   own(fd) {
     this.owned.add(fd);
     const touch = () => {
       const seconds = Number(now()) / 1e9;
-      for (const each of this.owned) quietly(() => futimesSync(each, seconds, seconds));
+      for (const each of this.owned) ignoreErrors(() => futimesSync(each, seconds, seconds));
     };
     this.#heartbeat ??= within(null, () =>
-      setInterval(() => aside(touch), (WRITER_SILENCE_SECONDS * 1000) / 6).unref(),
+      setInterval(() => withoutHooks(touch), (WRITER_SILENCE_SECONDS * 1000) / 6).unref(),
     );
   }
 
-  /** Adds to a file of many traces: those that stand for runs which were not kept. @param {SpoolRecord} record */
+  /**
+   * Writes the stub of a run that was not kept. Many such stubs share one file.
+   * @param {SpoolRecord} record
+   */
   count(record) {
     this.#counts ??= new SpoolWriter(this, `${COUNTS}-${newSpanId()}`);
     this.#counts.write(record);
@@ -102,7 +117,8 @@ class SpoolWriter {
 
   /**
    * @param {Spool} spool @param {string} name
-   * @param {{joins?: boolean}} [options] It `joins` a file that a launcher has made and holds.
+   * @param {{joins?: boolean}} [options] With `joins`, it appends to a file that the launcher created and
+   *   holds.
    */
   constructor(spool, name, { joins = false } = {}) {
     this.spool = spool;
@@ -117,19 +133,21 @@ class SpoolWriter {
     if (this.#isClosed) return;
     if (this.#fd < 0 || fstatSync(this.#fd).nlink === 0) this.#open();
     const text = recordText(record);
-    append(this.#fd, this.key ? seal(this.key, text).toString("base64") : text);
+    append(this.#fd, this.key ? encrypt(this.key, text).toString("base64") : text);
   }
 
-  /** Keeps readers away until the run ends, because it may yet be discarded. */
+  /** Makes readers skip the file until the run ends, because it may still be discarded. */
   markTentative() {
     this.#isTentative = true;
   }
 
+  /** Removes the tentative mark, so that readers take the file. */
   keep() {
     if (this.#isTentative || this.joins) fs.rmSync(this.path + TENTATIVE, { force: true });
     this.#isTentative = false;
   }
 
+  /** Deletes the file. Later writes are ignored. */
   erase() {
     fs.rmSync(this.path, { force: true });
     this.#release();
@@ -138,7 +156,7 @@ class SpoolWriter {
   }
 
   /**
-   * Erases the run, and leaves a span that holds no content but lets it be counted.
+   * Deletes the run, and leaves a span without content so that it can still be counted.
    * @param {{trace: string, span: string, start: bigint, end: bigint}} root @param {string} agent
    */
   discard(root, agent) {
@@ -154,7 +172,7 @@ class SpoolWriter {
 
   close() {
     if (this.#fd >= 0 && !this.joins) {
-      quietly(() => append(this.#fd, JSON.stringify({ ...this.format, closed: true })));
+      ignoreErrors(() => append(this.#fd, JSON.stringify({ ...this.format, closed: true })));
     }
     this.#release();
     this.#isClosed = true;
@@ -176,11 +194,11 @@ class SpoolWriter {
       append(this.#fd, JSON.stringify({ ...this.format, ship }));
       return;
     }
-    // No reader may see the file before it names its writer.
+    // Write the header under another name, so that no reader sees the file before it names its writer.
     const draft = `${this.path}.partial`;
     const fd = openSync(draft, "a+", 0o600);
     try {
-      // If a reader took this process for dead and removed the file, it comes back whole.
+      // If a reader took this process for dead and deleted the file, restore it from the open descriptor.
       if (this.#fd >= 0) copy(this.#fd, fd);
       else append(fd, JSON.stringify({ ...this.format, ship, writer: thisWriter() }));
       if (this.#isTentative) closeSync(openSync(this.path + TENTATIVE, "w", 0o600));
@@ -196,7 +214,10 @@ class SpoolWriter {
   }
 }
 
-/** The leading newline ends whatever a torn write left behind. @param {number} fd @param {string} text */
+/**
+ * Appends one line. The leading newline ends any partial line that an interrupted write left.
+ * @param {number} fd @param {string} text
+ */
 function append(fd, text) {
   writeWhole(fd, Buffer.from(`\n${text}\n`));
 }
@@ -215,13 +236,13 @@ function copy(from, to) {
   }
 }
 
-/** For upkeep of the store, whose failure costs the run nothing. @param {() => void} run */
-function quietly(run) {
+/** Runs housekeeping whose failure does not harm the run. @param {() => void} run */
+function ignoreErrors(run) {
   try {
     run();
   } catch {
-    // The next record that cannot be written reports it.
+    // If the store is really unwritable, the next record's write reports it.
   }
 }
 
-module.exports = { COUNTS, SHIPPED_BY_NODE, SUFFIX, Spool, SpoolWriter, TENTATIVE, quietly };
+module.exports = { COUNTS, SHIPPED_BY_NODE, SUFFIX, Spool, SpoolWriter, TENTATIVE, ignoreErrors };

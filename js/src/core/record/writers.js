@@ -1,5 +1,5 @@
 "use strict";
-// Node has no flock, so a spool file's header names its writer, and readers ask whether that still lives.
+// Node has no flock. Instead, a spool file's header names its writer, and readers check if it is still alive.
 
 const fs = require("node:fs");
 const os = require("node:os");
@@ -7,7 +7,7 @@ const { WRITER_SILENCE_SECONDS } = require("../config/limits.js");
 
 /** @typedef {{pid: number, started: string, place: string}} Writer */
 
-/** Where a process id means the same process: one boot of one container, or else one machine. */
+/** Identifies the scope in which a process id is unique: one boot of one container, or else one machine. */
 function place() {
   try {
     const boot = fs.readFileSync("/proc/sys/kernel/random/boot_id", "utf8").slice(0, 8);
@@ -17,8 +17,12 @@ function place() {
   }
 }
 
-/** Tells a process from a later one with its id. Empty for a zombie, and without /proc. @param {number} pid */
-function startOf(pid) {
+/**
+ * Returns a process's start time, which tells it apart from a later one with the same id. Returns "" for a
+ * zombie, or if there is no /proc.
+ * @param {number} pid
+ */
+function startTimeOf(pid) {
   try {
     const stat = fs.readFileSync(`/proc/${pid}/stat`, "latin1");
     const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
@@ -29,17 +33,20 @@ function startOf(pid) {
 }
 
 /** @type {Writer | undefined} */
-let own;
+let cachedWriter;
 
 function thisWriter() {
-  own ??= { pid: process.pid, started: startOf(process.pid), place: place() };
-  return own;
+  cachedWriter ??= { pid: process.pid, started: startTimeOf(process.pid), place: place() };
+  return cachedWriter;
 }
 
-/** @param {Writer} writer @param {number} touchedMs The file's modification time. */
+/**
+ * True if the writer is still running. One in another container must have touched its file recently.
+ * @param {Writer} writer @param {number} touchedMs The file's modification time.
+ */
 function isAlive(writer, touchedMs) {
   if (writer.place !== thisWriter().place) return Date.now() - touchedMs < WRITER_SILENCE_SECONDS * 1000;
-  if (writer.started) return startOf(writer.pid) === writer.started;
+  if (writer.started) return startTimeOf(writer.pid) === writer.started;
   try {
     return process.kill(writer.pid, 0);
   } catch (error) {

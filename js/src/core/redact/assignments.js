@@ -1,9 +1,10 @@
 "use strict";
-// Values assigned to secret names in free text: .env, YAML, logs, URLs, printed objects, prose and source.
+// Finds values that are assigned to secret names in free text: .env, YAML, logs, URLs, printed objects, prose
+// and source.
 
 const { RULE, findCookies, findInField } = require("./fields.js");
 const { finding, shifted } = require("./findings.js");
-const { KEYWORDS, isDoubtful, isSecretName, isSecretParameter } = require("./names.js");
+const { KEYWORDS, isAmbiguous, isSecretName, isSecretParameter } = require("./names.js");
 const { rule, whole } = require("./patterns.js");
 const { unquote } = require("./spellings.js");
 const { countUpTo, hasDigit, isLower, isPrintable, isUpper, size, stripEnd } = require("./strings.js");
@@ -13,7 +14,7 @@ const { isDummy, isWordy } = require("./vault.js");
  * @typedef {import("./findings.js").Finding} Finding
  * @typedef {import("./patterns.js").Match} Match
  * @typedef {{start: number, name: string, operator: string, valueStart: number, inQuery: boolean}} Assignment
- * @typedef {[findings: Finding[], readTo: number]} Reading
+ * @typedef {[findings: Finding[], readTo: number]} ValueResult
  * @typedef {"python" | "javascript"} Language
  */
 
@@ -30,7 +31,10 @@ const CODE = rule("code");
 const IDENTIFIER = whole("identifier");
 const TEXT_IN = { python: rule("python_text"), javascript: rule("javascript_text") };
 
-/** Each secret name that is followed by something like an assignment, in order. @param {string} text */
+/**
+ * Returns each secret name that is followed by something like an assignment, in order.
+ * @param {string} text
+ */
 function assignments(text) {
   /** @type {Map<string, Assignment>} */
   const found = new Map();
@@ -49,7 +53,10 @@ function assignments(text) {
   return [...found.values()].sort((a, b) => a.start - b.start || (a.name < b.name ? -1 : 1));
 }
 
-/** @param {string} text @param {Match} rest @param {number} end of the name @returns {Assignment | undefined} */
+/**
+ * Reads the whole name around a keyword. Returns undefined unless it is a secret's name.
+ * @param {string} text @param {Match} rest @param {number} end of the name @returns {Assignment | undefined}
+ */
 function assignmentAt(text, rest, end) {
   const operator = rest.group(2) ?? "";
   const before = text.slice(Math.max(0, rest.start - 64), rest.start);
@@ -64,7 +71,7 @@ function assignmentAt(text, rest, end) {
   return secret ? { start, name, operator, valueStart: rest.end, inQuery } : undefined;
 }
 
-/** @param {string} text */
+/** Returns the secret values that are assigned in a text. @param {string} text */
 function findAssigned(text) {
   let readTo = 0;
   return assignments(text).flatMap((assignment) => {
@@ -75,21 +82,25 @@ function findAssigned(text) {
   });
 }
 
-/** @param {Assignment} assignment @param {string} text @returns {Reading} */
+/**
+ * Returns the secrets in one assignment's value, and the offset where the value ends.
+ * @param {Assignment} assignment @param {string} text @returns {ValueResult}
+ */
 function read(assignment, text) {
   const at = assignment.valueStart;
-  const quoted = QUOTED.located(text, at);
+  const quoted = QUOTED.matchWithOffsets(text, at);
   if (quoted) {
     const findings = inQuotes(assignment, quoted);
     return [findings, findings.at(-1)?.end ?? at];
   }
   if (assignment.inQuery) return inQuery(assignment, text);
-  const jar = /cookie$/i.test(assignment.name) && COOKIES.match(text, at);
-  return jar ? [shifted(findCookies(jar.text), at), jar.end] : bare(assignment, text);
+  const cookies = /cookie$/i.test(assignment.name) && COOKIES.match(text, at);
+  return cookies ? [shifted(findCookies(cookies.text), at), cookies.end] : unquoted(assignment, text);
 }
 
 /**
- * Only what lies within one string literal or comment, so that the code around it stays valid.
+ * Returns the secret values in source code. Each lies within one string literal or comment, so that the code
+ * stays valid after redaction.
  * @param {string} source @param {Language} language
  */
 function findAssignedInSource(source, language) {
@@ -101,7 +112,7 @@ function findAssignedInSource(source, language) {
   return candidates.flatMap((assignment) => {
     const at = assignment.valueStart;
     if (assignment.start < readTo) return [];
-    const quoted = QUOTED.located(source, at);
+    const quoted = QUOTED.matchWithOffsets(source, at);
     if (quoted) {
       const colon = assignment.operator.trim() === ":" && textEnd(assignment.start) <= assignment.start;
       const isOther = colon && (language === "python" || isOption(assignment, quoted, source));
@@ -117,7 +128,8 @@ function findAssignedInSource(source, language) {
 }
 
 /**
- * As in `credentials: "include"`, or `known ? user.token : "anonymous"`.
+ * True for a harmless value after a colon, as in `credentials: "include"` or `known ? user.token :
+ * "anonymous"`.
  * @param {Assignment} assignment @param {Match} quoted @param {string} source
  */
 function isOption(assignment, quoted, source) {
@@ -135,14 +147,14 @@ function inQuotes(assignment, quoted) {
     namesAVariable ||
     repeatsName(assignment, value) ||
     REFERENCE.match(value) ||
-    isLexical(assignment, value)
+    isParserTerm(assignment, value)
   ) {
     return [];
   }
   return shifted(findInField(assignment.name, value), quoted.startOf(group));
 }
 
-/** @param {Assignment} assignment @param {string} text @returns {Reading} */
+/** @param {Assignment} assignment @param {string} text @returns {ValueResult} */
 function inQuery(assignment, text) {
   const at = assignment.valueStart;
   const value = stripEnd(PARAMETER.match(text, at)?.text ?? "", /[.:]/);
@@ -151,10 +163,10 @@ function inQuery(assignment, text) {
   return [[finding(at, value, "secret URL parameter", contextual, unquote(value))], at + value.length];
 }
 
-/** @param {Assignment} assignment @param {string} text @returns {Reading} */
-function bare(assignment, text) {
+/** @param {Assignment} assignment @param {string} text @returns {ValueResult} */
+function unquoted(assignment, text) {
   const at = assignment.valueStart;
-  const word = /** @type {Match} it matches the empty string */ (WORD.located(text, at));
+  const word = /** @type {Match} it matches the empty string */ (WORD.matchWithOffsets(text, at));
   const opening = text.slice(Math.max(0, assignment.start - 80), assignment.start);
   const line = LINE_OPENING.search(opening) && REST_OF_LINE.match(text, at);
   const start = line ? at : word.startOf(1);
@@ -167,29 +179,37 @@ function bare(assignment, text) {
 }
 
 /**
- * Without quotes a value may be prose or code, so the looser the syntax, the odder it must be.
+ * True if an unquoted value looks like a secret. It may be prose or code, so the less the syntax looks like
+ * an assignment, the more random the value must look.
  * @param {Assignment} assignment @param {string} value @param {boolean} alone @param {boolean} hasScheme
  */
 function looksSecret(assignment, value, alone, hasScheme) {
   const { name, operator } = assignment;
-  if (isDummy(value) || !isPrintable(value) || isLexical(assignment, value)) return false;
+  if (isDummy(value) || !isPrintable(value) || isParserTerm(assignment, value)) return false;
   if (repeatsName(assignment, value)) return false;
   if (IDENTIFIER.match(value) && !(isUpper(name) && alone)) return operator === "=" && !isSecretName(value);
   if (operator === "=") return true;
   if (size(value) < 4) return false;
-  const odd = hasDigit(value) || (size(value) >= 16 && !isLower(value));
-  if (["is", "is:"].includes(operator.trim())) return odd && size(value) >= 6 && !/^\d+-?[a-z]+$/.test(value);
-  return odd || alone || operator === " " || (hasScheme && !isLower(value));
+  const looksRandom = hasDigit(value) || (size(value) >= 16 && !isLower(value));
+  if (["is", "is:"].includes(operator.trim()))
+    return looksRandom && size(value) >= 6 && !/^\d+-?[a-z]+$/.test(value);
+  return looksRandom || alone || operator === " " || (hasScheme && !isLower(value));
 }
 
-/** As in `this.password = password`. @param {Assignment} assignment @param {string} value */
+/**
+ * True if the value only repeats the name, as in `this.password = password`.
+ * @param {Assignment} assignment @param {string} value
+ */
 function repeatsName(assignment, value) {
   return assignment.name.toLowerCase().replaceAll("_", "").endsWith(value.toLowerCase().replaceAll("_", ""));
 }
 
-/** Whether this is a parser's token or a map's key. @param {Assignment} assignment @param {string} value */
-function isLexical(assignment, value) {
-  return isDoubtful(assignment.name) && (size(value) < 6 || isWordy(value));
+/**
+ * True if this is a parser's token or a map's key, and not a credential.
+ * @param {Assignment} assignment @param {string} value
+ */
+function isParserTerm(assignment, value) {
+  return isAmbiguous(assignment.name) && (size(value) < 6 || isWordy(value));
 }
 
 module.exports = { assignments, findAssigned, findAssignedInSource };

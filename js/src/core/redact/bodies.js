@@ -1,12 +1,12 @@
 "use strict";
-// Carries replacements in a text over to the bytes, frames and chunks that it came in.
+// Applies replacements in decoded text to the bytes, frames and chunks that it came from.
 
 const { isUtf8 } = require("node:buffer");
 const { encodeFrame, frames, rewrap, startsFrame, unwrap } = require("./eventstream.js");
 const { countUpTo, endsOf } = require("./strings.js");
 
 /**
- * The start and end of a stretch, and what replaces it. A list of edits is in order, with no overlap.
+ * The start and end of a range, and its replacement. A list of edits is in order, with no overlap.
  * @template T
  * @typedef {[start: number, end: number, replacement: T]} Edit
  */
@@ -14,7 +14,10 @@ const { countUpTo, endsOf } = require("./strings.js");
 
 const NEWLINE = Buffer.from("\n");
 
-/** @template T @param {(start: number, end?: number) => T} slice @param {Edit<T>[]} edits */
+/**
+ * Returns the unchanged slices and the replacements, in order.
+ * @template T @param {(start: number, end?: number) => T} slice @param {Edit<T>[]} edits
+ */
 function pieces(slice, edits) {
   const kept = edits.flatMap(([start, , replacement], index) => [
     slice(edits[index - 1]?.[1] ?? 0, start),
@@ -41,7 +44,7 @@ function textEdits(body, editor) {
     const first = offset + Buffer.byteLength(text.slice(characters, start), encoding);
     [characters, offset] = [end, first + Buffer.byteLength(text.slice(start, end), encoding)];
     const bytes = Buffer.from(replacement, encoding);
-    // What stands for a character that was cut off may be longer than the bytes that came of it.
+    // A truncated last character decodes to U+FFFD, which may be longer than the bytes that it replaces.
     return [
       first,
       end === text.length && encoding === "utf8" ? body.length : offset,
@@ -61,7 +64,7 @@ function decode(body) {
   return { text: body.toString(encoding), encoding };
 }
 
-/** @param {Buffer} body */
+/** True if the body is UTF-8 apart from a truncated last character. @param {Buffer} body */
 function isCutUtf8(body) {
   try {
     new TextDecoder("utf-8", { fatal: true }).decode(body, { stream: true });
@@ -72,7 +75,8 @@ function isCutUtf8(body) {
 }
 
 /**
- * Read the payloads as JSON lines, so that deltas join up, and frame again those that change.
+ * Edits an AWS event stream. The payloads are searched as JSON lines, so that deltas are joined, and the
+ * frames that change are encoded again.
  * @param {Buffer} body @param {Editor} editor
  */
 function frameEdits(body, editor) {
@@ -94,7 +98,8 @@ function frameEdits(body, editor) {
 }
 
 /**
- * The edited body in as many chunks. A reader may take an empty one for the end, so avoid those.
+ * Returns the edited body in the same number of chunks. It avoids empty chunks, which a reader may take for
+ * the end.
  * @param {Uint8Array[]} chunks @param {Edit<Buffer>[]} edits
  */
 function rechunked(chunks, edits) {
@@ -117,7 +122,7 @@ function rechunked(chunks, edits) {
 }
 
 /**
- * Where each chunk ends after the edits. An end within an edit moves to just after it.
+ * Returns where each chunk ends after the edits. An end inside an edit moves to just after it.
  * @param {Uint8Array[]} chunks @param {Edit<Buffer>[]} edits
  */
 function movedEnds(chunks, edits) {

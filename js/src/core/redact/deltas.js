@@ -1,5 +1,5 @@
 "use strict";
-// Secrets that a model streams a few characters to an event.
+// Finds secrets that a model streams a few characters at a time.
 
 const { decode, inDocument } = require("./literals.js");
 const { Pattern, rule } = require("./patterns.js");
@@ -12,14 +12,15 @@ const ARRAY = rule("array_of_events", false);
 const DELTA = rule("delta");
 const BRACES = new Pattern(String.raw`(?s)[{}]|"(?:[^"\\]++|\\.)*+"?`);
 
-/** @param {string} text */
+/** True for server-sent events, JSON lines, or an array of events. @param {string} text */
 function isStream(text) {
   if (text.startsWith("{")) return text.includes("}\n{") || text.includes("}\r\n{");
   return Boolean(EVENTS.match(text) || ARRAY.match(text));
 }
 
 /**
- * Search each channel's joined text. A secret's first fragment carries it; the rest are empty.
+ * Joins the fragments of each streamed field, and searches the joined text. A secret's first fragment gets
+ * the placeholder, and its other fragments are emptied.
  * @param {string} stream @param {(text: string) => Finding[]} find
  */
 function findInDeltas(stream, find) {
@@ -42,7 +43,10 @@ function findInDeltas(stream, find) {
   });
 }
 
-/** Fragments, grouped by field and by the choice, block or call that they extend. @param {string} stream */
+/**
+ * Groups the fragments by field, and by the choice, block or tool call that they extend.
+ * @param {string} stream
+ */
 function channels(stream) {
   /** @type {Map<string, {start: number, raw: string}[]>} */
   const found = new Map();
@@ -50,7 +54,7 @@ function channels(stream) {
   for (const end of eventEnds(stream)) {
     const fields = [...DELTA.all(stream.slice(start, end), 0, "g")];
     const indexes = fields.map((field) => field.group(3)).filter(Boolean);
-    while (indexes.at(-1) === "0") indexes.pop(); // protobuf's JSON leaves out a zero
+    while (indexes.at(-1) === "0") indexes.pop(); // Protobuf's JSON leaves out a zero.
     const position = indexes.join();
     for (const field of fields) {
       const raw = field.group(2);

@@ -1,5 +1,5 @@
 "use strict";
-// Translates a regular expression from Python's syntax, in which the rules and the user's patterns are written.
+// Translates a regular expression from Python's syntax, which the rules and the user's patterns use.
 
 const SPACE = "\\t-\\r\\x1c-\\x20\\x85\\xa0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000";
 /** @type {Record<string, Record<string, string>>} */
@@ -11,8 +11,9 @@ const SETS = {
 const CONTROLS = { a: 7, b: 8, f: 12, n: 10, r: 13, t: 9, v: 11 };
 const NUMBERED = /x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([0-7]{1,3})/y;
 const QUANTIFIER = /(?:[*+?]|\{(?=[\d,])(\d*)(,\d*)?\})([?+]?)/y;
-const WIDEST_FOLDED = 2000;
+const MAX_FOLDED_RANGE = 2000;
 
+/** A recursive-descent parser that emits the JavaScript pattern as it reads. */
 class Translation {
   /** @param {string} source @param {boolean} ascii */
   constructor(source, ascii) {
@@ -20,17 +21,17 @@ class Translation {
     this.at = 0;
     this.groups = 0;
     this.atomics = 0;
-    this.behind = 0;
+    this.lookbehindDepth = 0;
     /** @type {Map<string, number>} */
     this.names = new Map();
     this.flags = (ascii ? "a" : "") + (this.take(/(?:\(\?[aimsux]+\))+/y)?.[0] ?? "");
-    // Without the `u` flag V8 runs through a long class without a stack, so ASCII rules do without it.
+    // Without the `u` flag, V8 matches a long run of a class without using its stack, so ASCII rules omit it.
     this.unicode = !ascii;
-    this.foldsItself =
+    this.usesIgnoreCaseFlag =
       this.flags.includes("i") && !/\(\?[a-z]*-[a-z]*i/.test(source) && !this.flags.includes("a");
   }
 
-  /** @param {RegExp} sticky */
+  /** Consumes a match at the current position, if there is one. @param {RegExp} sticky */
   take(sticky) {
     sticky.lastIndex = this.at;
     const found = sticky.exec(this.source);
@@ -43,7 +44,7 @@ class Translation {
     throw new SyntaxError(`${what} at position ${this.at}`);
   }
 
-  /** Up to the bracket that closes this group. @returns {string} */
+  /** Translates up to the bracket that closes the current group. @returns {string} */
   sequence() {
     let out = "";
     for (this.skip(); this.at < this.source.length && this.source[this.at] !== ")"; this.skip()) {
@@ -52,6 +53,7 @@ class Translation {
     return out;
   }
 
+  /** Skips comments, and in verbose mode whitespace. */
   skip() {
     this.take(this.flags.includes("x") ? /(?:[\t-\r ]|#.*|\(\?#[^)]*\))+/y : /(?:\(\?#[^)]*\))+/y);
   }
@@ -65,10 +67,13 @@ class Translation {
     return found[3] === "+" ? this.atomic(`(?:${atom})${count}`) : `(?:${atom})${count}${found[3]}`;
   }
 
-  /** A lookahead never gives back what it matched. @param {string} inner */
+  /**
+   * Emulates an atomic group, which JavaScript lacks, with a lookahead: that never backtracks.
+   * @param {string} inner
+   */
   atomic(inner) {
     const name = `a${++this.atomics}`;
-    return this.behind ? `(?:${inner})` : `(?:(?=(?<${name}>${inner}))\\k<${name}>)`;
+    return this.lookbehindDepth ? `(?:${inner})` : `(?:(?=(?<${name}>${inner}))\\k<${name}>)`;
   }
 
   atom() {
@@ -91,7 +96,7 @@ class Translation {
     return `[${special < "a" ? "^" : ""}${this.members(special)}]`;
   }
 
-  /** @param {string} letter */
+  /** Returns the class members for \d, \s or \w. @param {string} letter */
   members(letter) {
     return SETS[this.flags.includes("a") ? "ascii" : "unicode"][letter.toLowerCase()];
   }
@@ -99,13 +104,13 @@ class Translation {
   group() {
     const reference = this.take(/\?P=([^)]+)\)/y);
     if (reference) return `\\k<g${this.names.get(reference[1])}>`;
-    const [outerFlags, outerBehind] = [this.flags, this.behind];
+    const [outerFlags, outerBehind] = [this.flags, this.lookbehindDepth];
     const marked = this.take(/\?(?:(<?[=!]|>)|([aimsux]*)(?:-([imsx]+))?:)/y);
     let opening = `(?${marked?.[1] ?? ":"}`;
     if (marked) {
       const off = (marked[3] ?? "") + (marked[2]?.includes("u") ? "a" : "");
       this.flags = [...this.flags].filter((flag) => !off.includes(flag)).join("") + (marked[2] ?? "");
-      if (opening.startsWith("(?<")) this.behind++;
+      if (opening.startsWith("(?<")) this.lookbehindDepth++;
     } else {
       const name = this.take(/\?P<([^>]+)>/y)?.[1];
       if (this.source[this.at] === "?") this.refuse("a kind of group that JavaScript lacks");
@@ -114,7 +119,7 @@ class Translation {
     }
     const inner = this.sequence();
     if (!this.take(/\)/y)) this.refuse("a missing )");
-    [this.flags, this.behind] = [outerFlags, outerBehind];
+    [this.flags, this.lookbehindDepth] = [outerFlags, outerBehind];
     return opening === "(?>" ? this.atomic(inner) : `${opening}${inner})`;
   }
 
@@ -134,7 +139,7 @@ class Translation {
     return `[${negated ? "^" : ""}${members}]`;
   }
 
-  /** The code point of a literal character or of an escape. */
+  /** Reads a literal character or an escape, and returns its code point. */
   character() {
     const escaped = this.take(/\\/y);
     const number = escaped && this.take(NUMBERED);
@@ -144,15 +149,18 @@ class Translation {
     return CONTROLS[character] ?? this.refuse(`the escape \\${character}, which JavaScript lacks,`);
   }
 
-  /** The members of a class, with their other cases where case is ignored. @param {number} first @param {number} last */
+  /**
+   * Returns the class members for a range, with their other cases if case is ignored.
+   * @param {number} first @param {number} last
+   */
   range(first, last) {
     const spelled = (/** @type {number} */ code) =>
       this.unicode ? `\\u{${code.toString(16)}}` : `\\u${code.toString(16).padStart(4, "0")}`;
     let out = first === last ? spelled(first) : `${spelled(first)}-${spelled(last)}`;
-    if (this.foldsItself || !this.flags.includes("i")) return out;
+    if (this.usesIgnoreCaseFlag || !this.flags.includes("i")) return out;
     for (
       let code = first;
-      code <= Math.min(last, this.flags.includes("a") ? 127 : first + WIDEST_FOLDED);
+      code <= Math.min(last, this.flags.includes("a") ? 127 : first + MAX_FOLDED_RANGE);
       code++
     ) {
       const character = String.fromCodePoint(code);
@@ -167,13 +175,13 @@ class Translation {
 /**
  * Python's group N becomes the named group `gN`. Throws a SyntaxError for what cannot be translated.
  * @param {string} source
- * @param {boolean} ascii as with `re.ASCII`
+ * @param {boolean} ascii Whether to match as with `re.ASCII`.
  */
 function translate(source, ascii) {
   const translation = new Translation(source, ascii);
   const body = translation.sequence();
   if (translation.at < source.length) translation.refuse("an unbalanced )");
-  const flags = (translation.unicode ? "u" : "") + (translation.foldsItself ? "i" : "");
+  const flags = (translation.unicode ? "u" : "") + (translation.usesIgnoreCaseFlag ? "i" : "");
   return { body, flags, groups: translation.groups };
 }
 

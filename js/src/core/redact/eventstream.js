@@ -8,7 +8,7 @@ const CRC_TABLE = Uint32Array.from({ length: 256 }, (_, byte) => {
   return crc;
 });
 
-/** `zlib.crc32` came only with Node 20.15. @param {Uint8Array} data */
+/** Computes a CRC-32. `zlib.crc32` needs Node 20.15. @param {Uint8Array} data */
 function crc32(data) {
   let crc = -1;
   for (const byte of data) crc = CRC_TABLE[(crc ^ byte) & 255] ^ (crc >>> 8);
@@ -22,7 +22,7 @@ function startsFrame(data, at = 0) {
   return data.readUInt32BE(at + 8) === crc32(data.subarray(at, at + 8));
 }
 
-/** Each whole frame, up to the first that is cut or damaged. @param {Buffer} data */
+/** Returns each whole frame, up to the first that is truncated or damaged. @param {Buffer} data */
 function frames(data) {
   const found = [];
   for (let start = 0; startsFrame(data, start); ) {
@@ -49,7 +49,10 @@ function encodeFrame(headers, payload) {
   return frame;
 }
 
-/** The model's own event, which InvokeModel sends as base64 under `bytes`; else the payload. @param {Buffer} payload */
+/**
+ * Returns the model's own event, which InvokeModel sends as base64 under `bytes`, or else the payload itself.
+ * @param {Buffer} payload
+ */
 function unwrap(payload) {
   try {
     const encoded = payload.includes('"bytes"') && JSON.parse(payload.toString()).bytes;
@@ -59,7 +62,10 @@ function unwrap(payload) {
   }
 }
 
-/** The payload with `event` in place of what `unwrap` gave. @param {Buffer} payload @param {Buffer} event */
+/**
+ * Reverses `unwrap`, with `event` in place of the original event.
+ * @param {Buffer} payload @param {Buffer} event
+ */
 function rewrap(payload, event) {
   if (unwrap(payload) === payload) return event;
   return Buffer.from(JSON.stringify({ ...JSON.parse(payload.toString()), bytes: event.toString("base64") }));

@@ -1,8 +1,8 @@
 "use strict";
-// The secret part of a value whose name says that it is secret.
+// Finds the secret part of a value whose name says that it is secret.
 
 const { finding, hasPlaceholder } = require("./findings.js");
-const { isDoubtful } = require("./names.js");
+const { isAmbiguous } = require("./names.js");
 const { rule, words } = require("./patterns.js");
 const { hasDigit, strip } = require("./strings.js");
 const { isWordy } = require("./vault.js");
@@ -13,7 +13,8 @@ const COOKIE = rule("cookie", false);
 const COOKIE_ATTRIBUTES = words("cookie_attributes");
 
 /**
- * All of the value, but for an authentication scheme and the names and attributes of cookies.
+ * Returns the whole value as a secret, except for an authentication scheme and the names and attributes of
+ * cookies.
  * @param {string} name @param {string} value
  */
 function findInField(name, value) {
@@ -21,7 +22,7 @@ function findInField(name, value) {
   const start = SCHEME.match(value)?.end ?? 0;
   const secret = strip(value.slice(start));
   if (!secret || hasPlaceholder(secret)) return [];
-  return [finding(value.indexOf(secret, start), secret, RULE, !(isDoubtful(name) && isWordy(secret)))];
+  return [finding(value.indexOf(secret, start), secret, RULE, !(isAmbiguous(name) && isWordy(secret)))];
 }
 
 /** @param {string} header */
@@ -29,7 +30,7 @@ function findCookies(header) {
   return [...COOKIE.all(header)].flatMap((cookie) => {
     const [name, value] = [cookie.group(1) ?? "", cookie.group(2)];
     if (!value || COOKIE_ATTRIBUTES.has(name.toLowerCase()) || hasPlaceholder(value)) return [];
-    // A cookie with no digit is a preference, such as a time zone, and no secret anywhere else.
+    // A cookie with no digit is a preference, such as a time zone, so it is not removed from other text.
     return [finding(cookie.startOf(2), value, "cookie", hasDigit(value))];
   });
 }

@@ -1,10 +1,10 @@
 "use strict";
-// Applies every rule to a text, and says where its secrets are. It changes nothing.
+// Applies every rule to a text, and returns where its secrets are. It changes nothing.
 
 const { assignments, findAssigned, findAssignedInSource } = require("./assignments.js");
 const { findInDeltas, isStream } = require("./deltas.js");
 const { findInField } = require("./fields.js");
-const { PLACEHOLDERS, settle, shifted } = require("./findings.js");
+const { PLACEHOLDERS, mergeOverlaps, shifted } = require("./findings.js");
 const { decode, inDocument, isDocument, opensAsDocument, literals } = require("./literals.js");
 const { isSecretName } = require("./names.js");
 const { rule } = require("./patterns.js");
@@ -14,63 +14,72 @@ const { countUpTo, size } = require("./strings.js");
 
 /** @typedef {import("./findings.js").Finding} Finding */
 
-const DEEPEST = 8; // levels of JSON within a JSON string
-const SHORTEST = 5; // no rule of ours matches less than `pwd=x`
+const MAX_DEPTH = 8; // The levels of JSON within a JSON string that are decoded.
+const MIN_LENGTH = 5; // No built-in rule matches anything shorter than `pwd=x`.
 const LOGPROB_AFTER = rule("logprob_after");
 const LOGPROB_BEFORE = rule("logprob_before");
 
+/** Searches for known secrets, token formats, assignments to secret names, and the user's patterns. */
 class Finder {
   #vault;
   #searches;
 
-  /** @param {import("./vault.js").Vault} vault @param {import("./chosen.js").Search[]} searches */
+  /** @param {import("./vault.js").Vault} vault @param {import("./user_patterns.js").Search[]} searches */
   constructor(vault, searches) {
     this.#vault = vault;
     this.#searches = searches;
   }
 
-  /** A quick test that is true of any text in which `inText` could find an unsplit secret. @param {string} text */
-  suspects(text) {
+  /**
+   * A quick test. If it is false, `inText` can find only a secret that is split across stream events.
+   * @param {string} text
+   */
+  mayHoldSecret(text) {
     if (this.#searches.length) return true;
-    for (let depth = 0; depth < DEEPEST; depth++) {
+    for (let depth = 0; depth < MAX_DEPTH; depth++) {
       if (assignments(text).length || findShapes(text).length || this.#vault.find(text).length) return true;
       if (!text.includes("\\")) return false;
-      const plainer = unescaped(text);
-      if (!plainer.valid) return true;
-      text = plainer.text;
+      const decoded = unescaped(text);
+      if (!decoded.valid) return true;
+      text = decoded.text;
     }
     return true;
   }
 
-  /** @param {string} text @returns {Finding[]} */
+  /**
+   * Returns the secrets in any text. JSON is searched one decoded string at a time.
+   * @param {string} text @returns {Finding[]}
+   */
   inText(text, depth = 0) {
-    if (text.length < SHORTEST && !this.#searches.length) return [];
-    const streamed = depth < DEEPEST && isStream(text);
+    if (text.length < MIN_LENGTH && !this.#searches.length) return [];
+    const streamed = depth < MAX_DEPTH && isStream(text);
     let findings = streamed ? findInDeltas(text, (joined) => this.inText(joined, depth + 1)) : [];
     // For plain text, the quick test would cost as much as the search.
-    if (!opensAsDocument(text) || this.suspects(text)) {
-      const isJson = depth < DEEPEST && isDocument(text);
+    if (!opensAsDocument(text) || this.mayHoldSecret(text)) {
+      const isJson = depth < MAX_DEPTH && isDocument(text);
       findings = findings.concat(
         isJson ? this.#inLiterals(text, depth + 1, streamed) : this.#inPlain(text, findAssigned(text)),
       );
     }
-    return settle(findings, text);
+    return mergeOverlaps(findings, text);
   }
 
   /** @param {string} source @param {import("./assignments.js").Language} language */
   inSource(source, language) {
-    return settle(this.#inPlain(source, findAssignedInSource(source, language)), source);
+    return mergeOverlaps(this.#inPlain(source, findAssignedInSource(source, language)), source);
   }
 
   /** @param {string} name @param {string} value */
   inField(name, value, depth = 0) {
     const named = isSecretName(name) ? findInField(name, value) : [];
-    return named.length ? settle(named.concat(this.inText(value, depth)), value) : this.inText(value, depth);
+    return named.length
+      ? mergeOverlaps(named.concat(this.inText(value, depth)), value)
+      : this.inText(value, depth);
   }
 
   /** @param {string} document @param {number} depth @param {boolean} streamed */
   #inLiterals(document, depth, streamed) {
-    /** @type {Map<string, Finding[]>} the events of a stream repeat most of their strings */
+    /** A cache, since the events of a stream repeat most of their strings. @type {Map<string, Finding[]>} */
     const seen = new Map();
     const findings = [];
     for (const literal of literals(document)) {
@@ -90,25 +99,28 @@ class Finder {
     return findings.flat();
   }
 
-  /** @param {string} text @param {Finding[]} assigned */
+  /**
+   * Searches text that needs no decoding. Nothing that overlaps a placeholder is a match.
+   * @param {string} text @param {Finding[]} assigned
+   */
   #inPlain(text, assigned) {
     const known = this.#vault.find(text);
     const findings = findShapes(text, new Set(known.map((found) => found.end))).concat(known, assigned);
-    /** @type {[number, number][]} what lies between placeholders */
-    const stretches = [[0, text.length]];
+    /** The ranges between placeholders. @type {[number, number][]} */
+    const ranges = [[0, text.length]];
     for (const taken of text.matchAll(PLACEHOLDERS)) {
-      stretches[stretches.length - 1][1] = taken.index;
-      stretches.push([taken.index + taken[0].length, text.length]);
+      ranges[ranges.length - 1][1] = taken.index;
+      ranges.push([taken.index + taken[0].length, text.length]);
     }
-    const starts = stretches.map(([start]) => start);
+    const starts = ranges.map(([start]) => start);
     return findings
-      .filter((found) => found.end <= stretches[countUpTo(starts, found.start) - 1][1])
-      .concat(this.#searches.flatMap((search) => search(text, stretches)));
+      .filter((found) => found.end <= ranges[countUpTo(starts, found.start) - 1][1])
+      .concat(this.#searches.flatMap((search) => search(text, ranges)));
   }
 }
 
 /**
- * Whether a `token` field is a piece of a model's output, in a stream or beside its log probability.
+ * True if a `token` field is a piece of a model's output: in a stream, or beside its log probability.
  * @param {import("./literals.js").Literal} literal @param {string} document @param {boolean} streamed
  */
 function isModelToken({ start, raw }, document, streamed) {

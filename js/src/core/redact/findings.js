@@ -1,5 +1,5 @@
 "use strict";
-// Where a secret lies in a text, and the text that stands there instead.
+// The location of a secret in a text, and the placeholder that replaces it.
 
 const { hasSpace } = require("./strings.js");
 
@@ -7,9 +7,10 @@ const { hasSpace } = require("./strings.js");
  * @typedef {object} Finding
  * @property {number} start
  * @property {number} end
- * @property {string} secret decoded; empty where this is the rest of a secret that began in an earlier event
+ * @property {string} secret The decoded value. Empty for the rest of a secret that began in an earlier
+ *   event.
  * @property {string} rule
- * @property {boolean} contextual only its surroundings gave it away, so it has to be remembered
+ * @property {boolean} contextual Only its context shows that it is secret, so it must be remembered.
  */
 
 const PLACEHOLDERS = /__REDACTED_(?:TEXT_)?[0-9]{1,18}__/g;
@@ -21,7 +22,7 @@ const placeholder = (number, secret) => `__REDACTED_${hasSpace(secret) ? "TEXT_"
 const hasPlaceholder = (text) => text.search(PLACEHOLDERS) >= 0;
 
 /**
- * @param {number} start @param {string} written as the text has it @param {string} rule
+ * @param {number} start @param {string} written The secret as the text spells it. @param {string} rule
  * @returns {Finding}
  */
 function finding(start, written, rule, contextual = false, secret = written) {
@@ -33,10 +34,10 @@ const shifted = (findings, offset) =>
   findings.map((found) => ({ ...found, start: found.start + offset, end: found.end + offset }));
 
 /**
- * The findings in order, with overlaps joined. Of two with one extent, the earlier is kept.
+ * Sorts the findings and merges those that overlap. Of two with the same range, the earlier is kept.
  * @param {Finding[]} findings @param {string} text
  */
-function settle(findings, text) {
+function mergeOverlaps(findings, text) {
   /** @type {Finding[]} */
   const settled = [];
   for (const found of findings.sort((a, b) => a.start - b.start || b.end - a.end)) {
@@ -50,4 +51,4 @@ function settle(findings, text) {
   return settled;
 }
 
-module.exports = { PLACEHOLDERS, finding, hasPlaceholder, placeholder, settle, shifted };
+module.exports = { PLACEHOLDERS, finding, hasPlaceholder, placeholder, mergeOverlaps, shifted };

@@ -1,8 +1,8 @@
 "use strict";
-// Removes secrets from everything that a recording holds, with the results of `otel_agent_replay.redact`.
+// Removes secrets from everything that a recording holds. Its results match Python's `redact` package.
 
 const { bodyEdits, editedBody, editedText, rechunked } = require("./bodies.js");
-const { patternsIn, personalPatterns, searchFor } = require("./chosen.js");
+const { patternsIn, personalPatterns, searchFor } = require("./user_patterns.js");
 const { isStream } = require("./deltas.js");
 const { findInField } = require("./fields.js");
 const { Finder } = require("./finder.js");
@@ -16,21 +16,27 @@ const { Vault } = require("./vault.js");
  * @typedef {import("./bodies.js").Edit<string>} Edit
  * @typedef {Record<string, string | undefined>} Environment
  * @typedef {object} Options
- * @property {string[]} [patterns] in Python's syntax; by default, those that `env` asks for
- * @property {Environment} [env] its secret-named variables are removed wherever they appear
- * @property {number} [firstNumber] of the first placeholder
+ * @property {string[]} [patterns] In Python's syntax. The default is those that `env` configures.
+ * @property {Environment} [env] The values of its secret-named variables are removed wherever they appear.
+ * @property {number} [firstNumber] The number of the first placeholder.
  */
 
 const LOGPROB_FIELDS = ["logprob", "logProbability", "log_probability"];
-const [SHORT, REMEMBERED] = [200, 1000];
+const [SHORT_TEXT, MAX_CACHED] = [200, 1000];
 
-/** Idempotent. Each method returns its argument if nothing is found. */
+/**
+ * Replaces secrets with placeholders. It is idempotent, and each method returns its argument if nothing is
+ * found.
+ */
 class Redactor {
-  /** @type {Set<string>} the names of the rules that have removed something */
+  /** The names of the rules that have removed something. @type {Set<string>} */
   rules = new Set();
-  /** @type {Map<string, number>} a field's name and text -> what was known when it was found clean */
+  /**
+   * Maps a field's name and text to the vault's size when that field was found to be clean.
+   * @type {Map<string, number>}
+   */
   #clean = new Map();
-  /** @type {import("./chosen.js").Search[]} */
+  /** @type {import("./user_patterns.js").Search[]} */
   #searches;
   /** @type {Vault} */
   #vault;
@@ -45,12 +51,19 @@ class Redactor {
     this.learnEnvironment(env);
   }
 
-  /** A redactor that shares this one's secrets and numbering, but keeps what it learns to itself. @returns {Redactor} */
+  /**
+   * Returns a redactor that shares this one's secrets and numbering, but keeps the secrets it learns to
+   * itself.
+   * @returns {Redactor}
+   */
   child() {
     return new Redactor({}, this);
   }
 
-  /** Remove the values of secret-named variables wherever they appear from now on. @param {Environment} env */
+  /**
+   * Removes the values of secret-named variables wherever they appear from now on.
+   * @param {Environment} env
+   */
   learnEnvironment(env) {
     for (const name of Object.keys(env).filter(isSecretName)) {
       for (const found of findInField(name, env[name] ?? ""))
@@ -58,33 +71,43 @@ class Redactor {
     }
   }
 
-  /** Remove the credential of an authentication header wherever it appears from now on. @param {string} name @param {string} value */
+  /**
+   * Removes the credential of an authentication header wherever it appears from now on.
+   * @param {string} name
+   * @param {string} value
+   */
   learnHeader(name, value) {
     for (const found of isSecretName(name) ? findInField(name, value) : []) {
-      // One with spaces is a signature of this request alone, which would only fill memory.
+      // A value with spaces is a signature of this one request, and remembering it would only fill memory.
       if (found.contextual && !hasSpace(found.secret)) this.#vault.learn(found.secret, "auth header");
     }
   }
 
-  /** The value of one variable or header. @param {string} name @param {string} value */
+  /** Redacts the value of one variable or header. @param {string} name @param {string} value */
   field(name, value) {
-    // Names, URLs and headers come again with every call.
-    const [key, known] = [value.length < SHORT && `${name.length} ${name}${value}`, this.#vault.size()];
+    // Short values are cached, because names, URLs and headers repeat in every call.
+    const [key, known] = [value.length < SHORT_TEXT && `${name.length} ${name}${value}`, this.#vault.size()];
     if (key && this.#clean.get(key) === known) return value;
     const edits = this.#edits((text) => this.#finder.inField(name, text), value);
     if (key && !edits.length) {
-      if (this.#clean.size > REMEMBERED) this.#clean.clear();
+      if (this.#clean.size > MAX_CACHED) this.#clean.clear();
       this.#clean.set(key, known);
     }
     return editedText(value, edits);
   }
 
-  /** Any text. JSON, JSON lines and server-sent events stay valid, and keep their formatting. @param {string} text */
+  /**
+   * Redacts any text. JSON, JSON lines and server-sent events stay valid, and keep their formatting.
+   * @param {string} text
+   */
   text(text) {
     return this.field("", text);
   }
 
-  /** Source or a stack trace. @param {string} source @param {import("./assignments.js").Language} language */
+  /**
+   * Redacts source code or a stack trace.
+   * @param {string} source @param {import("./assignments.js").Language} language
+   */
   source(source, language = "javascript") {
     return editedText(
       source,
@@ -92,7 +115,7 @@ class Redactor {
     );
   }
 
-  /** JSON data, which is never changed in place. @template T @param {T} value @returns {T} */
+  /** Redacts JSON data, without changing it in place. @template T @param {T} value @returns {T} */
   value(value) {
     const { strings, fields } = stringsOf(value);
     // Learn from every string before changing any, as the one that names a secret may come last.
@@ -105,26 +128,36 @@ class Redactor {
     );
   }
 
-  /** A file or a whole body: UTF-8, UTF-16 with a byte order mark, or else Latin-1. @template {Uint8Array} T @param {T} data @returns {T | Buffer} */
+  /**
+   * Redacts a file or a whole body, read as UTF-8, UTF-16 with a byte order mark, or else Latin-1.
+   * @template {Uint8Array} T @param {T} data @returns {T | Buffer}
+   */
   data(data) {
     const body = Buffer.from(data.buffer, data.byteOffset, data.length);
     const edits = this.#bodyEdits(body);
     return edits.length ? editedBody(body, edits) : data;
   }
 
-  /** A decompressed body as it arrived, in the same number of chunks. @template {Uint8Array} T @param {T[]} chunks @returns {(T | Buffer)[]} */
+  /**
+   * Redacts a decompressed body, and returns it in the same number of chunks.
+   * @template {Uint8Array} T @param {T[]} chunks @returns {(T | Buffer)[]}
+   */
   chunks(chunks) {
     const edits = this.#bodyEdits(Buffer.concat(chunks));
     return edits.length ? rechunked(chunks, edits) : chunks;
   }
 
-  /** Those that hold a secret, with where. The short ones are first ruled out together. @param {string[]} strings */
+  /**
+   * Maps each string that holds a secret to its findings. Short strings are first ruled out in one test.
+   * @param {string[]} strings
+   */
   #search(strings) {
-    const suspect = this.#finder.suspects(strings.filter((text) => text.length < SHORT).join("\n"));
+    const suspect = this.#finder.mayHoldSecret(strings.filter((text) => text.length < SHORT_TEXT).join("\n"));
     /** @type {Map<string, Finding[]>} */
     const found = new Map();
     for (const text of strings) {
-      const findings = suspect || text.length >= SHORT || isStream(text) ? this.#finder.inText(text) : [];
+      const findings =
+        suspect || text.length >= SHORT_TEXT || isStream(text) ? this.#finder.inText(text) : [];
       if (findings.length) found.set(text, findings);
     }
     return found;
@@ -141,7 +174,10 @@ class Redactor {
     return this.#replace(this.#learn(findings) ? find(text) : findings);
   }
 
-  /** @param {Finding[]} findings */
+  /**
+   * Remembers the contextual secrets. True if any is new, in which case the text must be searched again.
+   * @param {Finding[]} findings
+   */
   #learn(findings) {
     return (
       findings.filter((found) => found.contextual && this.#vault.learn(found.secret, found.rule)).length > 0
@@ -159,7 +195,10 @@ class Redactor {
   }
 }
 
-/** The key, if it names a secret in this object. @param {string} key @param {object} owner */
+/**
+ * Returns the key if it names a secret in this object, and otherwise "".
+ * @param {string} key @param {object} owner
+ */
 function secretField(key, owner) {
   if (!isSecretName(key)) return "";
   return key === "token" && LOGPROB_FIELDS.some((field) => field in owner) ? "" : key;
@@ -168,7 +207,11 @@ function secretField(key, owner) {
 /** @param {unknown} value @returns {value is Record<string, unknown>} */
 const isRecord = (value) => typeof value === "object" && value !== null && !ArrayBuffer.isView(value);
 
-/** Every string of the data, keys too; and those of secret-named fields, with the field's name. @param {unknown} value */
+/**
+ * Returns every string in the data, keys included, and separately the name and text of each secret-named
+ * field.
+ * @param {unknown} value
+ */
 function stringsOf(value) {
   const strings = [];
   /** @type {[string, string][]} */
@@ -190,7 +233,12 @@ function stringsOf(value) {
   return { strings, fields };
 }
 
-/** @param {any} value @param {string} name @param {(name: string, text: string) => string} redact @returns {any} */
+/**
+ * @param {any} value
+ * @param {string} name
+ * @param {(name: string, text: string) => string} redact
+ * @returns {any}
+ */
 function rebuilt(value, name, redact) {
   if (typeof value === "string") return redact(name, value);
   if (Array.isArray(value))

@@ -1,5 +1,5 @@
 "use strict";
-// The string literals of JSON, JSON lines and server-sent events, even if cut short.
+// Finds the string literals in JSON, JSON lines and server-sent events, even if they are truncated.
 
 const { Pattern, rule } = require("./patterns.js");
 const { patterns } = require("./rules.json");
@@ -11,12 +11,12 @@ const { countUpTo } = require("./strings.js");
  * @typedef {object} Literal
  * @property {number} start
  * @property {string} raw
- * @property {string} field the key whose value this is, alone or in a list of strings
- * @property {boolean} escaped false for a line of an event stream that is not JSON
+ * @property {string} field The key of this value, or of the list of strings that holds it.
+ * @property {boolean} escaped False for a line of an event stream that is not JSON.
  */
 
 const OPENING = rule("opening", false);
-// A few at a time, since V8's stack for backtracking would not hold a large document.
+// Match a limited number at a time, because a large document would overflow V8's backtracking stack.
 const PARTS = new Pattern(`(?m)(?:${patterns.document_part}){1,1000}`);
 const LITERAL = rule("literal");
 
@@ -26,7 +26,7 @@ const decode = (raw) => (raw.includes("\\") ? unescaped(raw).text : raw);
 /** @param {string} text */
 const opensAsDocument = (text) => Boolean(OPENING.match(text));
 
-/** @param {string} text */
+/** True if the whole text is JSON, JSON lines or server-sent events. @param {string} text */
 function isDocument(text) {
   let at = opensAsDocument(text) ? 0 : -1;
   while (at >= 0 && at < text.length) at = PARTS.match(text, at)?.end ?? -1;
@@ -53,7 +53,7 @@ function* literals(document) {
 }
 
 /**
- * Move findings from the decoded literal to the document that holds it.
+ * Converts the findings' offsets from the decoded literal to the document that holds it.
  * @param {{start: number, raw: string}} literal @param {Finding[]} findings
  */
 function inDocument(literal, findings) {

@@ -1,9 +1,10 @@
 "use strict";
-// Patterns in Python's syntax, searched for as Python's `re` does.
+// Runs patterns that are written in Python's syntax, with the behaviour of Python's `re`.
 
 const { translate } = require("./dialect.js");
 const rules = require("./rules.json");
 
+/** A match, with groups numbered as in Python. */
 class Match {
   /** @param {RegExpExecArray} found @param {number} groups */
   constructor(found, groups) {
@@ -19,12 +20,12 @@ class Match {
     return number ? this.found.groups?.[`g${number}`] : this.text;
   }
 
-  /** Where a group that took part starts. @param {number} number */
+  /** Returns the offset of a group that matched. @param {number} number */
   startOf(number) {
     return (number ? this.found.indices?.groups?.[`g${number}`]?.[0] : undefined) ?? this.start;
   }
 
-  /** The last group that took part, or 0. */
+  /** Returns the number of the last group that matched, or 0. */
   lastGroup() {
     let number = this.groups;
     while (number && this.group(number) === undefined) number--;
@@ -32,7 +33,7 @@ class Match {
   }
 }
 
-/** Compiled on first use: most processes meet few of the rules. */
+/** A pattern that is compiled on first use, because most processes need few of the rules. */
 class Pattern {
   /** @type {Record<string, RegExp>} */
   #compiled = {};
@@ -54,13 +55,16 @@ class Pattern {
     return found && new Match(found, this.#translated.groups);
   }
 
-  /** A match that starts just here. It is quicker than `located`, but cannot say where its groups are. @param {string} text */
+  /**
+   * Matches at exactly this offset. It is quicker than `matchWithOffsets`, but `startOf` does not work.
+   * @param {string} text
+   */
   match(text, at = 0) {
     return this.#exec("y", text, at);
   }
 
   /** @param {string} text */
-  located(text, at = 0) {
+  matchWithOffsets(text, at = 0) {
     return this.#exec("yd", text, at);
   }
 
@@ -81,7 +85,7 @@ class Pattern {
 /** @param {keyof typeof rules.patterns} name */
 const rule = (name, ascii = true) => new Pattern(rules.patterns[name], ascii);
 
-/** One that must match all of a text. @param {keyof typeof rules.patterns} name */
+/** Returns a rule that must match the whole text. @param {keyof typeof rules.patterns} name */
 const whole = (name, ascii = true) => new Pattern(`(?:${rules.patterns[name]})\\Z`, ascii);
 
 /** @param {keyof typeof rules.words} name */

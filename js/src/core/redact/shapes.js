@@ -1,5 +1,5 @@
 "use strict";
-// Secrets that can be told by their shape alone.
+// Finds secrets by their format alone, such as API keys with a known prefix.
 
 const { finding } = require("./findings.js");
 const { Pattern, rule } = require("./patterns.js");
@@ -11,15 +11,16 @@ const STARTS = shapes.flatMap((shape) => {
   return shape.starts.map((start) => ({ start, pattern, name: shape.rule }));
 });
 const PREFIXES = STARTS.map(({ start }) => start.replaceAll(".", "\\."));
-// One search for a mark, looking behind it, is quicker than one for all the starts.
+// Searching for `-` or `_` and looking behind it is quicker than searching for all the prefixes.
 const MARKED = new RegExp(`[-_](?<=${PREFIXES.filter((start) => /[-_]$/.test(start)).join("|")})`);
 const UNMARKED = new RegExp(PREFIXES.filter((start) => !/[-_]$/.test(start)).join("|"));
 const URL_PASSWORD = rule("url_password");
-// The tail of a word, or of a run of base64, in which any short prefix turns up by chance.
+// Matches inside a word or a run of base64, where any short prefix can appear by chance.
 const MIDWORD = rule("midword");
 
 /**
- * A shape starts a word, or starts at one of `breaks`, where another secret ends.
+ * Returns the secrets with a known format. Each must start a word, or start at one of `breaks`, where another
+ * secret ends.
  * @param {string} text @param {Set<number>} [breaks]
  */
 function findShapes(text, breaks) {
@@ -27,7 +28,7 @@ function findShapes(text, breaks) {
   for (const { start, pattern, name } of MARKED.test(text) || UNMARKED.test(text) ? STARTS : []) {
     for (let at = text.indexOf(start); at >= 0; at = text.indexOf(start, at + 1)) {
       const midword = name !== "private key" && !breaks?.has(at) && MIDWORD.match(text, at);
-      const found = midword ? null : pattern.located(text, at);
+      const found = midword ? null : pattern.matchWithOffsets(text, at);
       if (found) {
         const group = found.lastGroup();
         findings.push(finding(found.startOf(group), found.group(group) ?? "", name, group > 0));

@@ -1,11 +1,11 @@
 "use strict";
-// The ways in which one value is written in URLs and in JSON.
+// The ways in which one value can be encoded in URLs and in JSON.
 
 const ESCAPES = /\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])/g;
 /** @type {Record<string, string>} */
 const ESCAPED = { '"': '"', "\\": "\\", "/": "/", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" };
 
-/** @param {string} value */
+/** Returns the value itself, and its URL and JSON encodings. @param {string} value */
 function spellings(value) {
   const inUrl = value.replace(/[^\w.~-]/gu, percentEncoded);
   const inJson = value.replace(/["\\]|[^ -\uffff]/g, (character) => JSON.stringify(character).slice(1, -1));
@@ -26,12 +26,12 @@ function percentEncoded(character) {
   return bytes.toString("hex").toUpperCase().replace(/../g, "%$&");
 }
 
-/** Percent escapes undone. What is not one stays. @param {string} text */
+/** Decodes percent escapes, and leaves anything else as it is. @param {string} text */
 const unquote = (text) =>
   text.replace(/(?:%[0-9a-f]{2})+/gi, (run) => Buffer.from(run.replaceAll("%", ""), "hex").toString());
 
 /**
- * The text with one level of JSON escapes undone. Those that JSON lacks stay, and make it not `valid`.
+ * Decodes one level of JSON escapes. An escape that JSON lacks is kept, and makes `valid` false.
  * @param {string} raw
  */
 function unescaped(raw) {

@@ -1,11 +1,14 @@
 "use strict";
-// Questions about text, answered as Python's `str` answers them.
+// String helpers that give the same answers as Python's `str` methods.
 
 const { SPACE } = require("./dialect.js");
 
 const WHITESPACE = new RegExp(`[${SPACE}]`);
 
-/** The length in code points, exact below 256, which is past every length that a rule asks about. @param {string} text */
+/**
+ * Returns the length in code points. It is exact below 256, which is more than any rule tests for.
+ * @param {string} text
+ */
 const size = (text) => (text.length < 512 ? [...text].length : text.length);
 
 /** @param {string} text */
@@ -37,7 +40,10 @@ function strip(text) {
   return stripEnd(text.slice(start), WHITESPACE);
 }
 
-/** How many of the sorted numbers are at most `value`. @param {number[]} sorted @param {number} value */
+/**
+ * Counts the sorted numbers that are at most `value`, like Python's `bisect_right`.
+ * @param {number[]} sorted @param {number} value
+ */
 function countUpTo(sorted, value) {
   let [low, high] = [0, sorted.length];
   while (low < high) {
@@ -48,7 +54,7 @@ function countUpTo(sorted, value) {
   return low;
 }
 
-/** Where each of the parts ends once they are joined. @param {{length: number}[]} parts */
+/** Returns the offset at which each part ends once they are joined. @param {{length: number}[]} parts */
 function endsOf(parts) {
   let total = 0;
   return parts.map((part) => {

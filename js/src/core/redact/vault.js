@@ -1,5 +1,5 @@
 "use strict";
-// The secrets met so far, and the placeholder of each.
+// Remembers the secrets found so far, and the placeholder of each.
 
 const { finding, hasPlaceholder, placeholder } = require("./findings.js");
 const { rule, whole, words } = require("./patterns.js");
@@ -8,39 +8,46 @@ const { hasDigit, size } = require("./strings.js");
 
 /** @typedef {import("./findings.js").Finding} Finding */
 
-const SHORTEST = 6;
-const FEW = 256; // past this many spellings, one pass over the text beats a search for each
+const MIN_LENGTH = 6;
+const MAX_SEPARATE_SEARCHES = 256; // With more spellings than this, one pass over the text beats a search for each.
 const PATH = rule("path", false);
 const WORDY = whole("wordy", false);
 const DUMMIES = words("dummies");
 
-/** Whether this is a word that stands in for a secret, or describes one. @param {string} value */
+/** True for a word that stands in for a secret or describes one, such as "changeme". @param {string} value */
 const isDummy = (value) => DUMMIES.has(value.toLowerCase());
 
-/** Whether the value is made of words, as a name or a phrase is and a generated secret is not. @param {string} value */
+/**
+ * True if the value is made of words, like a name or a phrase and unlike a generated secret.
+ * @param {string} value
+ */
 const isWordy = (value) => WORDY.match(value) !== null;
 
-/** Whether removing the value from every text would leave ordinary text alone. @param {string} value */
+/** True if the value can be removed from every text without damaging ordinary text. @param {string} value */
 function isDistinctive(value) {
-  if (size(value) < SHORTEST || isDummy(value) || PATH.match(value) || hasPlaceholder(value)) return false;
+  if (size(value) < MIN_LENGTH || isDummy(value) || PATH.match(value) || hasPlaceholder(value)) return false;
   return size(value) >= 8 || (hasDigit(value) && /\p{L}/u.test(value));
 }
 
+/** A set of known secrets. A child vault also sees those of its ancestors. */
 class Vault {
   /** @type {Map<string, string>} */
   #placeholders = new Map();
-  /** @type {Map<string, {secret: string, rule: string}>} by spelling */
+  /** The secrets, by each of their spellings. @type {Map<string, {secret: string, rule: string}>} */
   #learned = new Map();
-  /** @type {Map<string, number[]>} how a spelling starts -> how long it may be, longest first */
+  /**
+   * Maps the first characters of a spelling to its possible lengths, longest first.
+   * @type {Map<string, number[]>}
+   */
   #lengths = new Map();
-  /** @type {Vault[]} this one and its ancestors */
-  #line;
+  /** This vault and its ancestors. @type {Vault[]} */
+  #chain;
   #number;
 
-  /** @param {() => number} number gives the next @param {Vault} [parent] */
+  /** @param {() => number} number Returns the next placeholder number. @param {Vault} [parent] */
   constructor(number, parent) {
     this.#number = number;
-    this.#line = [this, ...(parent ? parent.#line : [])];
+    this.#chain = [this, ...(parent ? parent.#chain : [])];
   }
 
   /** @returns {Vault} */
@@ -48,10 +55,13 @@ class Vault {
     return new Vault(this.#number, this);
   }
 
-  /** @param {string} secret */
+  /**
+   * Returns the secret's placeholder. A new one is kept in the oldest vault that knows the secret.
+   * @param {string} secret
+   */
   placeholder(secret) {
-    let owner = this.#line[0];
-    for (const vault of this.#line) {
+    let owner = this.#chain[0];
+    for (const vault of this.#chain) {
       const known = vault.#placeholders.get(secret);
       if (known) return known;
       if (vault.#learned.has(secret)) owner = vault;
@@ -61,16 +71,19 @@ class Vault {
     return made;
   }
 
-  /** Grows whenever something is learned. */
+  /** Returns a number that grows whenever a secret is learned, for use in cache keys. */
   size() {
-    return this.#line.reduce((sum, vault) => sum + vault.#learned.size, 0);
+    return this.#chain.reduce((sum, vault) => sum + vault.#learned.size, 0);
   }
 
-  /** Remember a secret, so as to find it anywhere. Gives whether that changed anything. @param {string} secret @param {string} rule */
+  /**
+   * Remembers a secret, so that it is found anywhere. Returns true if it was added.
+   * @param {string} secret @param {string} rule
+   */
   learn(secret, rule) {
-    if (this.#line.some((vault) => vault.#learned.has(secret)) || !isDistinctive(secret)) return false;
+    if (this.#chain.some((vault) => vault.#learned.has(secret)) || !isDistinctive(secret)) return false;
     for (const spelling of spellings(secret)) {
-      const start = spelling.slice(0, SHORTEST);
+      const start = spelling.slice(0, MIN_LENGTH);
       const lengths = new Set(this.#lengths.get(start)).add(spelling.length);
       this.#lengths.set(
         start,
@@ -81,12 +94,12 @@ class Vault {
     return true;
   }
 
-  /** @param {string} text */
+  /** Returns every occurrence of a known secret. @param {string} text */
   find(text) {
     /** @type {Finding[]} */
     const findings = [];
-    for (const vault of this.#line) {
-      if (vault.#learned.size <= FEW) vault.#searchForEach(text, findings);
+    for (const vault of this.#chain) {
+      if (vault.#learned.size <= MAX_SEPARATE_SEARCHES) vault.#searchForEach(text, findings);
       else vault.#searchOnce(text, findings);
     }
     return findings;
@@ -104,7 +117,7 @@ class Vault {
   /** @param {string} text @param {Finding[]} findings */
   #searchOnce(text, findings) {
     for (let at = 0; at < text.length; at++) {
-      for (const length of this.#lengths.get(text.slice(at, at + SHORTEST)) ?? []) {
+      for (const length of this.#lengths.get(text.slice(at, at + MIN_LENGTH)) ?? []) {
         const spelling = text.slice(at, at + length);
         const known = this.#learned.get(spelling);
         if (known) {

@@ -1,24 +1,28 @@
 "use strict";
-// One effect in a replay. What the hooks report goes on to the replay's own recording.
+// One effect in a replay. What the hooks report is forwarded to the Python helper, for the replay's own
+// recording.
 
 const { clearTimeout, setTimeout } = require("node:timers");
-const { Call, aside, within } = require("../session.js");
+const { Call, withoutHooks, within } = require("../session.js");
 const { describeError, encodeError } = require("../values.js");
 const { packed, unpacked } = require("./channel.js");
 const { lifted } = require("./guard.js");
 
-const MOST_CAUSES = 100;
+const MAX_CAUSES = 100;
 /** @type {Map<unknown, number>} */
 const thrownIds = new Map();
 
-/** An error for the helper, which finds by these numbers the step that it came from. @param {any} error */
-function thrown(error) {
+/**
+ * Describes an error for the helper. The ids let it find the step that threw the error or one of its causes.
+ * @param {any} error
+ */
+function describeThrown(error) {
   if (error === undefined) return null;
   if (!thrownIds.has(error)) thrownIds.set(error, thrownIds.size);
   const links = [error];
   for (const link of links) {
     const causes = [link?.cause, ...(Array.isArray(link?.errors) ? link.errors : [])];
-    if (links.length < MOST_CAUSES) links.push(...causes.filter(Boolean));
+    if (links.length < MAX_CAUSES) links.push(...causes.filter(Boolean));
   }
   const { type, message, stacktrace } = describeError(error);
   return {
@@ -29,20 +33,21 @@ function thrown(error) {
   };
 }
 
+/** A `parked` call is never answered: it is outside the captured call that is being replayed. */
 class ReplayedCall extends Call {
   #session;
-  #begun;
+  #reply;
   #isOver = false;
 
-  /** @param {import("./session.js").Replayer} session @param {any} begun The helper's reply. */
-  constructor(session, begun) {
+  /** @param {import("./session.js").Replayer} session @param {any} reply The helper's reply. */
+  constructor(session, reply) {
     super();
     this.#session = session;
-    this.#begun = begun;
-    this.id = begun.id;
-    this.spanId = begun.spanId ?? "";
-    if (begun.parked) this.answer = this.#served({ value: null, chunks: [], times: [], end: "unfinished" });
-    else if (begun.outcome) this.answer = this.#served(begun.outcome);
+    this.#reply = reply;
+    this.id = reply.id;
+    this.spanId = reply.spanId ?? "";
+    if (reply.parked) this.answer = this.#served({ value: null, chunks: [], times: [], end: "unfinished" });
+    else if (reply.outcome) this.answer = this.#served(reply.outcome);
   }
 
   /** @param {any} outcome @returns {import("../session.js").Served} */
@@ -51,8 +56,9 @@ class ReplayedCall extends Call {
     const call = this.id;
     return {
       outcome: { ...outcome, chunks: outcome.chunks.map(unpacked) },
-      isFinal: this.#begun.isFinal ?? true,
-      turn: (position) => (this.#begun.parked ? this.#stall() : aside(() => turns.wait(call, position))),
+      isFinal: this.#reply.isFinal ?? true,
+      turn: (position) =>
+        this.#reply.parked ? this.#stall() : withoutHooks(() => turns.wait(call, position)),
       stall: (signal) => this.#stall(signal),
       overrun: () => channel.ask("overrun", { call }),
       runInstead: (reason) => {
@@ -62,7 +68,10 @@ class ReplayedCall extends Call {
     };
   }
 
-  /** @param {AbortSignal} [signal] @returns {Promise<void>} */
+  /**
+   * Waits until the signal aborts. The helper sets how long that may take, and can end the replay instead.
+   * @param {AbortSignal} [signal] @returns {Promise<void>}
+   */
   #stall(signal) {
     return new Promise((resolve) => {
       /** @type {NodeJS.Timeout | undefined} */
@@ -73,13 +82,13 @@ class ReplayedCall extends Call {
         const seconds =
           this.id === undefined ? 60 : this.#session.channel.ask("stall", { call: this.id, is_over: isOver });
         timer = setTimeout(wait, seconds * 1000, true);
-        if (this.#begun.parked && this.id === undefined) timer.unref();
+        if (this.#reply.parked && this.id === undefined) timer.unref();
       };
       const interrupted = () => {
         clearTimeout(timer);
         resolve();
       };
-      aside(() => wait(false));
+      withoutHooks(() => wait(false));
       if (signal?.aborted) interrupted();
       else signal?.addEventListener("abort", interrupted, { once: true });
     });
@@ -87,7 +96,7 @@ class ReplayedCall extends Call {
 
   /** @param {string} method @param {object} given */
   #tell(method, given) {
-    if (!this.#begun.parked) this.#session.channel.tell(method, { call: this.id, ...given });
+    if (!this.#reply.parked) this.#session.channel.tell(method, { call: this.id, ...given });
   }
 
   /** @param {any} value */
@@ -104,12 +113,17 @@ class ReplayedCall extends Call {
   finish(value, { error, end = "complete", attributes = {} } = {}) {
     if (this.#isOver) return;
     this.#isOver = true;
-    this.#tell("finish", { value: packed(value), error: aside(() => thrown(error)), end, attributes });
+    this.#tell("finish", {
+      value: packed(value),
+      error: withoutHooks(() => describeThrown(error)),
+      end,
+      attributes,
+    });
   }
 
   /** @param {string} name @param {Buffer} sent */
   confirm(name, sent) {
-    if (!this.#begun.parked)
+    if (!this.#reply.parked)
       this.#session.channel.ask("confirm", { call: this.id, name, sent: packed(sent) });
   }
 
@@ -119,14 +133,16 @@ class ReplayedCall extends Call {
 
   /** @template T @param {import("../session.js").Scope} scope @param {() => T} run @returns {T} */
   inside(scope, run) {
-    if (!this.#begun.isAllowed) return within(scope, run);
-    return lifted.run(true, () => within({ ...scope, session: this.#session.forReal() }, run));
+    if (!this.#reply.isAllowed) return within(scope, run);
+    return lifted.run(true, () => within({ ...scope, session: this.#session.asLive() }, run));
   }
 
-  /** Only a tool that runs for real starts a process, which is no part of the replay. */
+  /**
+   * A replay starts a process only from a tool that runs for real, and that child is not part of the replay.
+   */
   childEnvironment() {
     return { AGENT_REPLAY_SESSION: "" };
   }
 }
 
-module.exports = { ReplayedCall, thrown };
+module.exports = { ReplayedCall, describeThrown };

@@ -1,5 +1,5 @@
 "use strict";
-// Lines of JSON to and from the Python helper, over two named pipes in the replay's private folder.
+// Exchanges JSON lines with the Python helper, over two named pipes in the replay's private folder.
 
 const { closeSync, constants, existsSync, openSync, readSync, writeSync } = require("node:fs");
 const { join } = require("node:path");
@@ -9,16 +9,19 @@ const BYTES = "\0bytes";
 const { parse, stringify } = JSON;
 const kill = process.kill.bind(process);
 const reallyExit = Reflect.get(process, "reallyExit").bind(process);
-const never = new Int32Array(new SharedArrayBuffer(4));
+const sleepCell = new Int32Array(new SharedArrayBuffer(4));
 const NO_HELPER =
-  "This replay has nothing to answer Node with, so it was stopped before it could run for real. " +
+  "Node could not reach the replay's helper process, so it was stopped before it could run for real. " +
   "Start the command with node, tsx, npm or npx.";
 
-/** Ends the process on the spot: no `catch`, retry or exit handler gets a turn. @param {number} code @returns {never} */
-function leave(code) {
+/**
+ * Ends the process at once, so that no `catch`, retry or exit handler can run.
+ * @param {number} code @returns {never}
+ */
+function exitNow(code) {
   if (isMainThread) reallyExit(code);
   kill(process.pid, "SIGKILL");
-  for (;;) Atomics.wait(never, 0, 0);
+  for (;;) Atomics.wait(sleepCell, 0, 0);
 }
 
 /** Ends the replay without a verdict. @param {string} scratch @param {string} sentence @returns {never} */
@@ -28,13 +31,17 @@ function stop(scratch, sentence) {
   } catch {
     writeSync(2, `agent-replay: ${sentence}\n`);
   }
-  return leave(1);
+  return exitNow(1);
 }
 
+/** A synchronous connection to the helper. */
 class Channel {
-  /** @type {(name: string) => void} Hears which job is to be started directly. */
+  /**
+   * Called when the helper wants a captured function to be called directly.
+   * @type {(name: string) => void}
+   */
   onJob = () => {};
-  /** How many effects have begun. */
+  /** The number of effects that have started. */
   steps = 0;
   #scratch;
   #asks;
@@ -47,12 +54,13 @@ class Channel {
     const name = `${process.pid}-${threadId}-${process.hrtime.bigint()}`;
     const base = join(scratch, "node", name);
     try {
-      // The door cannot be opened once nobody is behind it.
-      for (let knock = `${name}\n`; !existsSync(`${base}.asks`); knock = "") {
+      // Ask for a pair of pipes by writing our name to the helper's `door` pipe. Opening that without
+      // blocking fails once the helper has gone, so it is reopened until the pipes appear.
+      for (let request = `${name}\n`; !existsSync(`${base}.asks`); request = "") {
         const door = openSync(join(scratch, "node", "door"), constants.O_WRONLY | constants.O_NONBLOCK);
-        writeSync(door, knock);
+        writeSync(door, request);
         closeSync(door);
-        Atomics.wait(never, 0, 0, 4);
+        Atomics.wait(sleepCell, 0, 0, 4);
       }
       this.#asks = openSync(`${base}.asks`, constants.O_WRONLY);
       this.#replies = openSync(`${base}.replies`, constants.O_RDONLY);
@@ -61,12 +69,15 @@ class Channel {
     }
   }
 
-  /** @param {string} method @param {object} given */
+  /** Sends a message that has no reply. @param {string} method @param {object} given */
   tell(method, given) {
     this.#write([method, given, false]);
   }
 
-  /** Does not return if the replay ends here. @param {string} method @param {object} given @returns {any} */
+  /**
+   * Sends a message and waits for the reply. It does not return if the helper ends the replay.
+   * @param {string} method @param {object} given @returns {any}
+   */
   ask(method, given) {
     this.#write([method, given, true]);
     const reply = this.#read();
@@ -78,7 +89,7 @@ class Channel {
   #write(message) {
     const data = Buffer.from(`${stringify(message)}\n`);
     for (let at = 0; at < data.length; ) {
-      const written = uninterrupted(() => writeSync(this.#asks, data, at));
+      const written = retryOnInterrupt(() => writeSync(this.#asks, data, at));
       if (!written) this.#read();
       at += written;
     }
@@ -87,18 +98,24 @@ class Channel {
   #read() {
     const parts = [];
     do {
-      const size = uninterrupted(() => readSync(this.#replies, this.#buffer));
+      const size = retryOnInterrupt(() => readSync(this.#replies, this.#buffer));
       if (!size)
-        stop(this.#scratch, "The process that answers Node ended early, so the replay has no verdict.");
+        stop(
+          this.#scratch,
+          "The replay's helper process for Node ended early, so the replay has no verdict.",
+        );
       parts.push(Buffer.from(this.#buffer.subarray(0, size)));
     } while (parts[parts.length - 1].at(-1) !== 10);
     const reply = parse(Buffer.concat(parts).toString().trimEnd().split("\n").pop() ?? "");
-    return "leave" in reply ? leave(reply.leave) : reply;
+    return "leave" in reply ? exitNow(reply.leave) : reply;
   }
 }
 
-/** Gives 0 if the other end has gone. @param {() => number} transfer */
-function uninterrupted(transfer) {
+/**
+ * Retries a read or write after EINTR. Returns 0 if the other end has closed.
+ * @param {() => number} transfer
+ */
+function retryOnInterrupt(transfer) {
   for (;;) {
     try {
       return transfer();
@@ -108,7 +125,10 @@ function uninterrupted(transfer) {
   }
 }
 
-/** Bytes stand alone, or at the top level of an object. @param {any} value @returns {any} */
+/**
+ * Encodes bytes as base64 for the channel. They may be the value itself, or a field at its top level.
+ * @param {any} value @returns {any}
+ */
 function packed(value) {
   /** @param {any} item */
   const each = (item) =>

@@ -1,5 +1,5 @@
 "use strict";
-// Stops whatever the hooks did not answer. It guards against accidents, and is no sandbox.
+// Stops the side effects that the hooks did not replay. It prevents accidents, and is not a sandbox.
 
 const { AsyncLocalStorage } = require("node:async_hooks");
 const processes = require("node:child_process");
@@ -7,21 +7,26 @@ const dgram = require("node:dgram");
 const dns = require("node:dns");
 const net = require("node:net");
 const threads = require("node:worker_threads");
-const { WAY_OUT } = require("../session.js");
+const { WRAP_IN_TOOL } = require("../session.js");
 
-// tsx compiles through esbuild's service, and looks for the launcher that may have started it.
+// tsx compiles through esbuild's service process, and connects to its own launcher by a pipe. Both are
+// allowed.
 const COMPILER = /[\\/]node_modules[\\/](@esbuild[\\/][\w-]+|esbuild)[\\/]bin[\\/]esbuild$/;
 const COMPILERS_PIPE = /[\\/]tsx-[^\\/]+[\\/]\d+\.pipe$/;
 const LOCAL = /^(localhost|127\.0\.0\.1)$/i;
 
-/** @type {AsyncLocalStorage<boolean>} True within a tool that --allow-tool names. */
+/** True inside a tool that --allow-tool names. @type {AsyncLocalStorage<boolean>} */
 const lifted = new AsyncLocalStorage();
 
-/** @typedef {(action: string, advice: string, canWait?: boolean) => void} Refuse Returns only if it `canWait`. */
+/**
+ * @typedef {(action: string, advice: string, canWait?: boolean) => void} Refuse Returns only if it `canWait`.
+ */
 
 /**
- * Puts `guarded` in the place of a function, wherever the guard is not lifted.
- * @param {any} owner @param {string} name @param {(this: any, args: any[], original: Function) => any} guarded
+ * Replaces a function with `guarded`. Where the guard is lifted, the original is still called.
+ * @param {any} owner
+ * @param {string} name
+ * @param {(this: any, args: any[], original: Function) => any} guarded
  */
 function replace(owner, name, guarded) {
   const original = owner[name];
@@ -41,11 +46,11 @@ function guardConnections(refuse) {
       typeof first === "object" ? first : isPath ? { path: first } : { port: first, host: second };
     if (COMPILERS_PIPE.test(given?.path ?? "")) return original.apply(this, args);
     const host = typeof given?.host === "string" ? given.host : "localhost";
-    refuse(`connect to ${given?.path ?? `${host}:${given?.port}`}`, WAY_OUT, true);
+    refuse(`connect to ${given?.path ?? `${host}:${given?.port}`}`, WRAP_IN_TOOL, true);
     return Object.assign(this, { connecting: true });
   });
   for (const name of ["connect", "send"]) {
-    replace(dgram.Socket.prototype, name, () => refuse("send a UDP datagram", WAY_OUT, true));
+    replace(dgram.Socket.prototype, name, () => refuse("send a UDP datagram", WRAP_IN_TOOL, true));
   }
   for (const owner of [dns, dns.promises, dns.Resolver.prototype, dns.promises.Resolver.prototype]) {
     for (const name of Object.getOwnPropertyNames(owner).filter((each) =>
@@ -53,9 +58,9 @@ function guardConnections(refuse) {
     )) {
       replace(owner, name, function (args, original) {
         if (name !== "lookup" || !(!args[0] || net.isIP(args[0]) || LOCAL.test(args[0]))) {
-          return refuse(`look up ${args[0]}`, WAY_OUT);
+          return refuse(`look up ${args[0]}`, WRAP_IN_TOOL);
         }
-        // The C library may try a connection for a name, which the kernel would stop.
+        // The C library may open a connection to resolve a name, which the kernel's filter would stop.
         return original.call(this, args[0] && !net.isIP(args[0]) ? "127.0.0.1" : args[0], ...args.slice(1));
       });
     }
@@ -68,7 +73,7 @@ function guardProcesses(refuse) {
   const check = (file, given) => {
     const words = Array.isArray(given) ? given : [];
     if (COMPILER.test(String(file)) && String(words[0]).startsWith("--service=")) return;
-    refuse(`run ${[file, ...words].join(" ")}`, WAY_OUT);
+    refuse(`run ${[file, ...words].join(" ")}`, WRAP_IN_TOOL);
   };
   replace(processes.ChildProcess.prototype, "spawn", function (args, original) {
     check(args[0]?.file, args[0]?.args?.slice(1));
@@ -87,12 +92,12 @@ function guardProcesses(refuse) {
   }
   replace(process, "kill", function (args, original) {
     const [pid, signal = "SIGTERM"] = args;
-    if (Number(pid) !== process.pid && signal !== 0) refuse(`send ${signal} to process ${pid}`, WAY_OUT);
+    if (Number(pid) !== process.pid && signal !== 0) refuse(`send ${signal} to process ${pid}`, WRAP_IN_TOOL);
     return original.apply(this, args);
   });
 }
 
-/** A worker that is given an environment of its own would start without the guard. */
+/** Passes our variables to every worker. One with an environment of its own would start without the guard. */
 function guardWorkers() {
   const { AGENT_REPLAY_SESSION, NODE_OPTIONS } = process.env;
   const Worker = new Proxy(threads.Worker, {

@@ -1,9 +1,10 @@
 "use strict";
-// Starts a Node process's part in a replay: the guard and the overlay, which lie beneath the hooks, and the session.
+// Starts replaying a Node process. It installs the guard and the file overlay, which sit beneath the hooks,
+// and creates the session.
 
 const { syncBuiltinESMExports } = require("node:module");
 const { describe } = require("../record/context.js");
-const { aside, shared } = require("../session.js");
+const { withoutHooks, shared } = require("../session.js");
 const { Channel, stop } = require("./channel.js");
 const { guardConnections, guardProcesses, guardWorkers } = require("./guard.js");
 const { Jobs } = require("./jobs.js");
@@ -11,16 +12,19 @@ const { Overlay } = require("./overlay.js");
 const { guardPorts } = require("./ports.js");
 const { ignoreProbes, installProbes } = require("./probes.js");
 const { Replayer } = require("./session.js");
-const { supply } = require("./supplying.js");
+const { supply } = require("./source_supplier.js");
 const { Turns } = require("./turns.js");
 
 /** @typedef {import("../session.js").Handover} Handover */
 
-/** A fault here ends the process, which would otherwise run for real. @param {Handover} handover */
+/**
+ * Returns the process's replay session. A failure ends the process, which would otherwise run for real.
+ * @param {Handover} handover
+ */
 function start(handover) {
   const scratch = String(handover.scratch);
   try {
-    return aside(() => join(handover, scratch));
+    return withoutHooks(() => connect(handover, scratch));
   } catch (error) {
     return stop(
       scratch,
@@ -29,8 +33,11 @@ function start(handover) {
   }
 }
 
-/** @param {Handover} handover @param {string} scratch */
-function join(handover, scratch) {
+/**
+ * Connects to the Python helper, and installs everything that a replay needs.
+ * @param {Handover} handover @param {string} scratch
+ */
+function connect(handover, scratch) {
   const channel = new Channel(scratch);
   const { traceId, environment, watchesErrors } = channel.ask("process", {
     handover,
@@ -40,12 +47,12 @@ function join(handover, scratch) {
   });
   Object.assign(process.env, environment);
   const link = { channel, turns: new Turns(channel), jobs: new Jobs(channel), root: handover.root };
-  const top = new Replayer(link, 0, traceId);
+  const processReplayer = new Replayer(link, 0, traceId);
 
   /** @type {import("./guard.js").Refuse} */
   const refuse = (action, advice, canWait) => {
     const session = shared.scopes.getStore()?.session;
-    (session instanceof Replayer && !session.live && !session.ended ? session : top).refuse(
+    (session instanceof Replayer && !session.live && !session.ended ? session : processReplayer).refuse(
       action,
       advice,
       canWait,
@@ -53,13 +60,16 @@ function join(handover, scratch) {
   };
   supply(scratch);
   guardPorts(refuse, (advice, seconds) => channel.ask("listening", { advice, idle_seconds: seconds }));
-  shutIn(scratch, refuse, (given) => channel.ask("files", given));
+  isolate(scratch, refuse, (given) => channel.ask("files", given));
   installProbes(channel, watchesErrors);
 
-  return top;
+  return processReplayer;
 }
 
-/** A worker thread has no hooks, so all that it asks of the world is stopped. @param {Handover} handover */
+/**
+ * Guards a worker thread. Nothing in one is recorded, so its connections and processes are all stopped.
+ * @param {Handover} handover
+ */
 function guardThread(handover) {
   const scratch = String(handover.scratch);
   /** @type {Channel | undefined} */
@@ -75,12 +85,15 @@ function guardThread(handover) {
   /** @param {string} action */
   const refuse = (action) => ask("refuse", { action });
   guardPorts(refuse, () => {});
-  shutIn(scratch, refuse, (given) => ask("files", given));
+  isolate(scratch, refuse, (given) => ask("files", given));
   ignoreProbes();
 }
 
-/** @param {string} scratch @param {import("./guard.js").Refuse} refuse @param {(given: object) => any} files */
-function shutIn(scratch, refuse, files) {
+/**
+ * Blocks connections and child processes, and sends file writes to the overlay.
+ * @param {string} scratch @param {import("./guard.js").Refuse} refuse @param {(given: object) => any} files
+ */
+function isolate(scratch, refuse, files) {
   guardConnections(refuse);
   guardProcesses(refuse);
   guardWorkers();

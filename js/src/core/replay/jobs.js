@@ -1,13 +1,14 @@
 "use strict";
-// Calls a captured function with the recorded job, where the program cannot get to it by itself.
+// Calls a captured function with its recorded arguments, when the program does not reach that call by itself.
 
 const { performance } = require("node:perf_hooks");
 const { setImmediate, setInterval } = require("node:timers");
-const { aside, shared, within } = require("../session.js");
+const { withoutHooks, shared, within } = require("../session.js");
 
-const GLANCE_MS = 1000;
-const IDLE_SHARE = 0.05;
+const POLL_MS = 1000;
+const IDLE_UTILIZATION = 0.05;
 
+/** The captured functions that the helper may ask to have called. */
 class Jobs {
   /** @type {Map<string, () => unknown>} */
   #starters = new Map();
@@ -18,26 +19,27 @@ class Jobs {
   constructor(channel) {
     this.#channel = channel;
     channel.onJob = (name) => {
-      if (!this.#isStarting) aside(() => setImmediate(() => this.#start(name)));
+      if (!this.#isStarting) withoutHooks(() => setImmediate(() => this.#start(name)));
       this.#isStarting = true;
     };
   }
 
-  /** @param {string} name @param {() => unknown} start */
+  /** Registers a captured function. @param {string} name @param {() => unknown} start */
   offer(name, start) {
-    if (!this.#starters.size) aside(() => this.#watch());
+    if (!this.#starters.size) withoutHooks(() => this.#watch());
     this.#starters.set(name, start);
     this.#channel.tell("offer", { name });
   }
 
-  /** The program may end, or wait on a timer, without ever getting to the job. */
+  /** Tells the helper when the program is about to exit or is idle, since it may never make the call. */
   #watch() {
     process.on("beforeExit", () => this.#channel.ask("idle", {}));
     let before = performance.eventLoopUtilization();
     setInterval(() => {
-      if (performance.eventLoopUtilization(before).utilization < IDLE_SHARE) this.#channel.ask("idle", {});
+      if (performance.eventLoopUtilization(before).utilization < IDLE_UTILIZATION)
+        this.#channel.ask("idle", {});
       before = performance.eventLoopUtilization();
-    }, GLANCE_MS).unref();
+    }, POLL_MS).unref();
   }
 
   /** @param {string} name */

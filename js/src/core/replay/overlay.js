@@ -1,5 +1,6 @@
 "use strict";
-// Sends writes to the replay's private layer over the disk, where later reads see them. The helper keeps it.
+// Redirects file writes to a private layer over the disk, where later reads see them. The Python helper keeps
+// that layer.
 
 const { randomBytes } = require("node:crypto");
 const fs = require("node:fs");
@@ -10,12 +11,12 @@ const { absolute, isWriting } = require("../hooks/ambient/file_calls.js");
 const { replace } = require("./guard.js");
 
 const { existsSync, readdirSync } = fs;
-/** What each function does with its first arguments, which are paths. */
+/** How each function uses its first arguments, which are paths. "look" reads without following a link. */
 const USES = {
-  ...each("readFile stat access exists opendir openAsBlob", ["read"]),
-  ...each("lstat readlink", ["look"]),
-  ...each("writeFile truncate chmod chown utimes lchmod lchown lutimes", ["write"]),
-  ...each("copyFile cp", ["read", "write"]),
+  ...withUses("readFile stat access exists opendir openAsBlob", ["read"]),
+  ...withUses("lstat readlink", ["look"]),
+  ...withUses("writeFile truncate chmod chown utimes lchmod lchown lutimes", ["write"]),
+  ...withUses("copyFile cp", ["read", "write"]),
   appendFile: ["append"],
   link: ["write", "write"],
   symlink: ["", "write"],
@@ -23,26 +24,27 @@ const USES = {
 };
 
 /** @param {string} names @param {string[]} uses @returns {Record<string, string[]>} */
-function each(names, uses) {
+function withUses(names, uses) {
   return Object.fromEntries(names.split(" ").map((name) => [name, uses]));
 }
 
+/** Patches node:fs to use the layer. */
 class Overlay {
   #ask;
-  #used;
-  #real;
+  #usedMarker;
+  #bypassedPrefixes;
 
   /** @param {string} scratch @param {(given: object) => any} ask */
   constructor(scratch, ask) {
     this.#ask = ask;
-    this.#used = path.join(scratch, "used");
-    this.#real = [scratch + path.sep, path.join(tmpdir(), "tsx-")];
+    this.#usedMarker = path.join(scratch, "used");
+    this.#bypassedPrefixes = [scratch + path.sep, path.join(tmpdir(), "tsx-")];
   }
 
   install() {
     for (const [name, uses] of Object.entries(USES)) {
       this.#replace(name, (args) => {
-        const moved = args.map((given, at) => this.#moved(given, uses[at], name, args[1]));
+        const moved = args.map((given, at) => this.#redirect(given, uses[at], name, args[1]));
         return { args: moved };
       });
     }
@@ -50,7 +52,7 @@ class Overlay {
       this.#change(name, (file, [options]) => {
         const how = { folder: name === "rmdir", recursive: Boolean(options?.recursive), follow: false };
         try {
-          this.#do(name, "remove", [file], how);
+          this.#apply(name, "remove", [file], how);
         } catch (error) {
           if (!(options?.force && Reflect.get(Object(error), "code") === "ENOENT")) throw error;
         }
@@ -58,55 +60,69 @@ class Overlay {
     }
     this.#replace("rename", (args) => {
       const paths = args.slice(0, 2).map(absolute);
-      if (paths.includes(null) || paths.every((file) => this.#isOurs(file))) return { args };
-      this.#do("rename", "move", paths, { follow: false });
+      if (paths.includes(null) || paths.every((file) => this.#isBypassed(file))) return { args };
+      this.#apply("rename", "move", paths, { follow: false });
       return {};
     });
     this.#change("mkdir", (file, [options]) => {
       const recursive = Boolean(options?.recursive);
-      const first = this.#do("mkdir", "mkdir", [file], { recursive });
+      const first = this.#apply("mkdir", "mkdir", [file], { recursive });
       return (recursive && first) || undefined;
     });
     this.#change("mkdtemp", (_, __, prefix) => {
       const made = `${prefix instanceof URL ? fileURLToPath(prefix) : prefix}${randomBytes(3).toString("hex")}`;
-      this.#do("mkdtemp", "mkdir", [absolute(made)], { recursive: false });
+      this.#apply("mkdtemp", "mkdir", [absolute(made)], { recursive: false });
       return made;
     });
     this.#replace("realpath", (args) => {
       const file = absolute(args[0]);
-      const isNew = this.#mayHave(file) && !existsSync(String(file)) && fs.existsSync(String(file));
+      const isNew = this.#mayBeInLayer(file) && !existsSync(String(file)) && fs.existsSync(String(file));
       return isNew ? { result: file } : { args };
     });
     this.#replace("readdir", (args) => {
       const folder = absolute(args[0]);
-      return this.#mayHave(folder) ? { result: this.#list(String(folder), args[0], args[1]) } : { args };
+      return this.#mayBeInLayer(folder) ? { result: this.#list(String(folder), args[0], args[1]) } : { args };
     });
   }
 
-  /** @param {string | null} file */
-  #isOurs(file) {
-    return file === null || this.#real.some((prefix) => file.startsWith(prefix));
+  /**
+   * True if the path bypasses the layer: it is in our scratch folder or tsx's cache, or is not a path at all.
+   * @param {string | null} file
+   */
+  #isBypassed(file) {
+    return file === null || this.#bypassedPrefixes.some((prefix) => file.startsWith(prefix));
   }
 
-  /** @param {string | null} file */
-  #mayHave(file) {
-    return !this.#isOurs(file) && existsSync(this.#used);
+  /**
+   * True if the layer may hold the path. The `used` file appears once anything has been written to the layer.
+   * @param {string | null} file
+   */
+  #mayBeInLayer(file) {
+    return !this.#isBypassed(file) && existsSync(this.#usedMarker);
   }
 
-  /** @param {any} given @param {string | undefined} use @param {string} name @param {any} flags */
-  #moved(given, use, name, flags) {
+  /**
+   * Returns the path that a call should use in place of the given one.
+   * @param {any} given @param {string | undefined} use @param {string} name @param {any} flags
+   */
+  #redirect(given, use, name, flags) {
     const file = use ? absolute(given) : null;
-    if (this.#isOurs(file)) return given;
+    if (this.#isBypassed(file)) return given;
     if (use === "write" || use === "append" || isWriting(use === "open" ? flags : flags?.flag)) {
-      return this.#do(name, "write", [file], { appending: use === "append" || flags === "a" });
+      return this.#apply(name, "write", [file], { appending: use === "append" || flags === "a" });
     }
-    return (this.#mayHave(file) && this.#do(name, "read", [file], { follow: use !== "look" })) || given;
+    return (
+      (this.#mayBeInLayer(file) && this.#apply(name, "read", [file], { follow: use !== "look" })) || given
+    );
   }
 
-  /** @param {string} folder @param {any} given @param {any} options @returns {any[]} */
+  /**
+   * Implements `readdir` over the disk and the layer together.
+   * @param {string} folder @param {any} given @param {any} options @returns {any[]}
+   */
   #list(folder, given, options) {
     /** @type {[string, string][]} */
-    const names = this.#do("scandir", "list", [folder]);
+    const names = this.#apply("scandir", "list", [folder]);
     const places = [...new Set(names.map(([, place]) => place))];
     const entries = new Map(
       places.flatMap((place) =>
@@ -125,8 +141,11 @@ class Overlay {
     });
   }
 
-  /** @param {string} syscall @param {string} action @param {(string | null)[]} paths @param {object} [options] */
-  #do(syscall, action, paths, options) {
+  /**
+   * Asks the helper to act on the layer. A failure is thrown as Node's own system error.
+   * @param {string} syscall @param {string} action @param {(string | null)[]} paths @param {object} [options]
+   */
+  #apply(syscall, action, paths, options) {
     const { result, code, errno, text } = this.#ask({ action, paths, ...options });
     if (!code) return result;
     const call = /File$/.test(syscall) ? "open" : syscall;
@@ -134,16 +153,20 @@ class Overlay {
     throw Object.assign(error, { errno: -errno, code, syscall: call, path: paths[0] });
   }
 
-  /** @param {string} name @param {(file: string, rest: any[], given: any) => unknown} make */
+  /**
+   * Replaces a function that changes one path with `make`.
+   * @param {string} name @param {(file: string, rest: any[], given: any) => unknown} make
+   */
   #change(name, make) {
     this.#replace(name, (args) => {
       const file = absolute(args[0]);
-      return this.#isOurs(file) ? { args } : { result: make(String(file), args.slice(1), args[0]) };
+      return this.#isBypassed(file) ? { args } : { result: make(String(file), args.slice(1), args[0]) };
     });
   }
 
   /**
-   * In each of a function's three forms. `decide` gives the arguments to go on with, or else the result.
+   * Patches the sync, promise and callback forms of a function. `decide` returns either the arguments for the
+   * real function, or the result.
    * @param {string} name @param {(args: any[]) => {args?: any[], result?: unknown}} decide
    */
   #replace(name, decide) {

@@ -1,13 +1,19 @@
 "use strict";
-// Reports the statements that `verify` watches as they run, and what is thrown, whether or not it is caught.
+// Reports to `verify` the watched statements that run, and every error that is thrown, even if it is caught.
 
-const { aside } = require("../session.js");
+const { withoutHooks } = require("../session.js");
 
-const MOST_ERRORS = 5000;
+const MAX_ERRORS = 5000;
 
-/** @param {import("./channel.js").Channel} channel @param {boolean} watchesErrors */
+/**
+ * Defines the global function that the probes in the source call.
+ * @param {import("./channel.js").Channel} channel @param {boolean} watchesErrors
+ */
 function installProbes(channel, watchesErrors) {
-  /** @type {Map<number, number>} How many effects had begun when each last reported. */
+  /**
+   * For each probe, the number of effects that had started when it last reported.
+   * @type {Map<number, number>}
+   */
   const reported = new Map();
   /** @type {number | null} */
   let last = null;
@@ -22,7 +28,11 @@ function installProbes(channel, watchesErrors) {
   if (watchesErrors) watchErrors(channel, () => last);
 }
 
-/** Without the inspector this throws, and the replay has no verdict. @param {import("./channel.js").Channel} channel @param {() => number | null} last */
+/**
+ * Reports each exception through the debugger. Without the inspector this throws, and the replay has no
+ * verdict.
+ * @param {import("./channel.js").Channel} channel @param {() => number | null} last
+ */
 function watchErrors(channel, last) {
   const session = new (require("node:inspector").Session)();
   const { describeError } = require("../values.js");
@@ -44,8 +54,8 @@ function watchErrors(channel, last) {
         'function () { globalThis[Symbol.for("otel-agent-replay.caught")]?.(this) }';
       session.post("Runtime.callFunctionOn", { objectId: data.objectId, functionDeclaration });
     }
-    channel.tell("raised", { ...aside(() => describeError(caught)), last: last() });
-    if (++count === MOST_ERRORS) {
+    channel.tell("raised", { ...withoutHooks(() => describeError(caught)), last: last() });
+    if (++count === MAX_ERRORS) {
       channel.tell("stopped_watching", {});
       session.post("Debugger.setPauseOnExceptions", { state: "none" });
     }
@@ -54,7 +64,7 @@ function watchErrors(channel, last) {
   session.post("Debugger.setPauseOnExceptions", { state: "all" });
 }
 
-/** A worker thread's statements are not seen, so nothing vouches for them. */
+/** Makes probes do nothing. A worker thread's statements are not reported, so `verify` cannot check them. */
 function ignoreProbes() {
   Object.defineProperty(globalThis, "__agentReplay", { value: () => {} });
 }

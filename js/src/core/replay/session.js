@@ -1,14 +1,14 @@
 "use strict";
-// The session of one run that is being replayed. It decides nothing: the Python Replayer does.
+// The session that replays one run. It forwards everything to the Python helper, which makes the decisions.
 
 const { site } = require("../hooks/callers.js");
-const { MISSING, Session, aside, shared } = require("../session.js");
-const { ReplayedCall, thrown } = require("./call.js");
+const { MISSING, Session, withoutHooks, shared } = require("../session.js");
+const { ReplayedCall, describeThrown } = require("./call.js");
 const { packed } = require("./channel.js");
 
 /** @typedef {import("../session.js").Scope} Scope */
 /**
- * What the runs of a process share.
+ * What all the runs in a process share.
  * @typedef {object} Link
  * @property {import("./channel.js").Channel} channel
  * @property {import("./turns.js").Turns} turns
@@ -20,7 +20,10 @@ class Replayer extends Session {
   #link;
   #run;
 
-  /** @param {Link} link @param {number} run The helper's number for it. @param {string} traceId */
+  /**
+   * `run` is the helper's number for the run, and 0 for the process's own.
+   * @param {Link} link @param {number} run @param {string} traceId
+   */
   constructor(link, run, traceId) {
     super();
     this.#link = link;
@@ -32,16 +35,22 @@ class Replayer extends Session {
     this.traceId = traceId;
   }
 
-  /** The same run, for a tool that --allow-tool names: its effects are performed and recorded. */
-  forReal() {
+  /**
+   * Returns a live session of the same run, for a tool that --allow-tool names. Its effects are performed and
+   * recorded.
+   */
+  asLive() {
     return Object.assign(new Replayer(this.#link, this.#run, this.traceId), {
       live: true,
       state: this.state,
     });
   }
 
-  /** @param {Scope | null | undefined} [scope] @param {import("../session.js").Site | null} [at] */
-  #where(scope, at) {
+  /**
+   * Describes a scope for the helper.
+   * @param {Scope | null | undefined} [scope] @param {import("../session.js").Site | null} [at]
+   */
+  #describeScope(scope, at) {
     const parent = scope?.parent instanceof ReplayedCall ? scope.parent.id : null;
     return { run: this.#run, live: this.live, parent, tool: scope?.tool?.name, site: at };
   }
@@ -49,7 +58,7 @@ class Replayer extends Session {
   /** @param {Scope} scope @param {import("../session.js").Effect} effect */
   begin(scope, effect) {
     const sent = effect.sent && { headers: effect.sent.headers, body: packed(Buffer.from(effect.sent.body)) };
-    const given = { scope: this.#where(scope, effect.site), effect: { ...effect, sent } };
+    const given = { scope: this.#describeScope(scope, effect.site), effect: { ...effect, sent } };
     this.channel.steps += 1;
     this.state.hasStepped = true;
     return new ReplayedCall(this, this.channel.ask("begin", given));
@@ -57,40 +66,42 @@ class Replayer extends Session {
 
   /** @param {Scope} scope @param {string} kind @param {string} key */
   recall(scope, kind, key) {
-    const found = this.live ? [] : this.channel.ask("recall", { scope: this.#where(scope), kind, key });
+    const found = this.live
+      ? []
+      : this.channel.ask("recall", { scope: this.#describeScope(scope), kind, key });
     return found.length ? found[0] : MISSING;
   }
 
   /** @param {Scope} scope @param {string} kind @param {string} key @param {any} value */
   remember(scope, kind, key, value) {
-    this.channel.tell("remember", { scope: this.#where(scope), kind, key, value: packed(value) });
+    this.channel.tell("remember", { scope: this.#describeScope(scope), kind, key, value: packed(value) });
   }
 
   /** @param {number} seconds @param {{byUser: boolean}} options */
   pause(seconds, { byUser }) {
     if (this.live) return seconds;
-    const scope = this.#where(shared.scopes.getStore());
+    const scope = this.#describeScope(shared.scopes.getStore());
     const given = this.channel.ask("pause", { scope, seconds, by_user: byUser });
     return typeof given === "number" ? given : seconds;
   }
 
-  /** Returns only if the action `canWait`, and lies outside the job that is being replayed. */
+  /** Ends the replay, unless the action `canWait` and is outside the captured call that is being replayed. */
   refuse(
     /** @type {string} */ action,
     /** @type {string | undefined} */ advice = undefined,
     canWait = false,
   ) {
     if (this.live) return;
-    const scope = this.#where(
+    const scope = this.#describeScope(
       shared.scopes.getStore(),
-      aside(() => site(this.root)),
+      withoutHooks(() => site(this.root)),
     );
     this.channel.ask("refuse", { scope, action, advice: advice ?? null, can_wait: canWait });
   }
 
   /** @param {string} file @param {string} action */
   refuseToLose(file, action) {
-    if (this.channel.ask("would_lose", { scope: this.#where(), path: file })) this.refuse(action);
+    if (this.channel.ask("would_lose", { scope: this.#describeScope(), path: file })) this.refuse(action);
   }
 
   /** @param {{name: string, source: string}} tool */
@@ -101,51 +112,62 @@ class Replayer extends Session {
 
   /** @param {import("../session.js").Attributes} attributes */
   note(attributes) {
-    this.channel.tell("note", { scope: this.#where(), attributes });
+    this.channel.tell("note", { scope: this.#describeScope(), attributes });
   }
 
   /** @param {string} sentence */
   gap(sentence, { blocksReplay = false } = {}) {
-    this.channel.tell("gap", { scope: this.#where(), sentence, blocks_replay: blocksReplay });
+    this.channel.tell("gap", { scope: this.#describeScope(), sentence, blocks_replay: blocksReplay });
   }
 
-  /** Going on could reach a live service. @param {string} doing @param {unknown} error */
+  /**
+   * Ends the replay, because continuing could reach a live service.
+   * @param {string} doing @param {unknown} error
+   */
   fault(doing, error) {
     this.channel.ask("fault", { doing, problem: String(error) });
   }
 
   /** @param {string} name @param {string} value */
   learnHeader(name, value) {
-    this.channel.tell("learn_header", { scope: this.#where(), name, value });
+    this.channel.tell("learn_header", { scope: this.#describeScope(), name, value });
   }
 
-  /** @param {string} name @param {() => unknown} start */
+  /**
+   * Registers a captured function, which the helper may ask to have called.
+   * @param {string} name @param {() => unknown} start
+   */
   offer(name, start) {
     this.#link.jobs.offer(name, start);
   }
 
   /**
-   * Puts the recorded job in the place of the entry's `data`, where that job is what is being replayed.
+   * Starts a captured call's run. If it is the call being replayed, the recorded arguments replace
+   * `entry.data`.
    * @param {import("../session.js").Entry} entry @param {import("../session.js").Attributes} labels
    */
   enter(entry, labels) {
     const { run = 0, traceId = this.traceId, data } = this.channel.ask("enter", { entry, labels });
     if (data) Object.assign(entry, { data, isRecorded: true });
     const session = new Replayer(this.#link, run, traceId);
-    // Another job gets no further than its first effect, and its end is not the process's.
+    // Any other captured call stops at its first effect, and its end must not end the process's run.
     return run ? session : Object.assign(session, { end() {} });
   }
 
   /** @param {unknown} [error] */
   end(error, { exitCode = 0 } = {}) {
     if (this.ended) return;
-    // An exit listener runs in the scope of whoever threw, or called process.exit.
-    const culprit = shared.scopes.getStore()?.session;
-    if (!this.#run && culprit instanceof Replayer && culprit.#run) culprit.end(error, { exitCode });
+    // An exit listener runs in the scope of the code that threw or called process.exit.
+    const exitingRun = shared.scopes.getStore()?.session;
+    if (!this.#run && exitingRun instanceof Replayer && exitingRun.#run) exitingRun.end(error, { exitCode });
     for (const finish of [...this.state.unfinished]) finish();
     this.ended = true;
-    const ending = { error: aside(() => thrown(error)), printed: this.state.printed, exit_code: exitCode };
-    this.channel.ask("end", { scope: this.#where(), ...ending });
+    const ending = {
+      error: withoutHooks(() => describeThrown(error)),
+      printed: this.state.printed,
+      exit_code: exitCode,
+    };
+    this.channel.ask("end", { scope: this.#describeScope(), ...ending });
   }
 }
 

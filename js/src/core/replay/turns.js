@@ -1,11 +1,11 @@
 "use strict";
-// Holds each answer back until the helper says that its turn has come.
+// Holds back each recorded result until the helper says that it is next in the recorded order.
 
 const { setImmediate, setTimeout } = require("node:timers");
 
-const GLANCE_MS = 3;
+const POLL_MS = 3;
 
-/** One is released for each turn of the event loop, so that what it wakes runs on before the next. */
+/** Releases one result per turn of the event loop, so that the code it wakes runs before the next. */
 class Turns {
   /** @type {{call: number, position: number, release: () => void}[]} */
   #waiting = [];
@@ -19,19 +19,19 @@ class Turns {
   /** @param {number} call @param {number} position @returns {Promise<void>} */
   wait(call, position) {
     return new Promise((release) => {
-      if (this.#waiting.push({ call, position, release }) === 1) setImmediate(() => this.#look());
+      if (this.#waiting.push({ call, position, release }) === 1) setImmediate(() => this.#poll());
     });
   }
 
-  #look() {
+  #poll() {
     const waiting = this.#waiting.map(({ call, position }) => [call, position]);
     const next = this.#channel.ask("turn", { waiting });
     if (next === null) {
-      setTimeout(() => this.#look(), GLANCE_MS);
+      setTimeout(() => this.#poll(), POLL_MS);
       return;
     }
     this.#waiting.splice(next, 1)[0].release();
-    if (this.#waiting.length) setImmediate(() => this.#look());
+    if (this.#waiting.length) setImmediate(() => this.#poll());
   }
 }
 

@@ -1,13 +1,13 @@
 "use strict";
-// Making folders, and copying, moving and deleting. In a replay each ends as it did, though the recorded run has
-// already done it for real.
+// Hooks the calls that make folders, and copy, move and delete files. A replay gives each its recorded
+// result, even though the recorded run has already changed the disk.
 
 const fs = require("node:fs");
-const { MISSING, aside } = require("../../session.js");
+const { MISSING, withoutHooks } = require("../../session.js");
 const callers = require("../callers.js");
 const { MIXED, absolute, hookEachForm } = require("./file_calls.js");
 
-/** Each function, and what a recording calls it. */
+/** Maps each function of node:fs to the kind of change that is recorded for it. */
 const KINDS = {
   mkdir: "mkdir",
   mkdtemp: "mkdtemp",
@@ -18,10 +18,15 @@ const KINDS = {
   copyFile: "copy",
   cp: "copy",
 };
+/** The kinds of change after which the first path no longer exists. */
+const REMOVALS = ["remove", "rmdir", "rmtree", "rename"];
 
-/** @param {string} name @param {string} usualKind @returns {import("./file_calls.js").Describe} */
-function changing(name, usualKind) {
-  const hasTarget = usualKind === "rename" || usualKind === "copy";
+/**
+ * Returns the hook for one function.
+ * @param {string} name @param {string} defaultKind @returns {import("./file_calls.js").FileHook}
+ */
+function changeHook(name, defaultKind) {
+  const hasTarget = defaultKind === "rename" || defaultKind === "copy";
   return (scope, file, args) => {
     const { session, parent = null } = scope;
     const { state, root } = session;
@@ -30,24 +35,24 @@ function changing(name, usualKind) {
     const given = args[hasTarget ? 2 : 1];
     if ((given?.encoding ?? given) === "buffer") return null;
     const options = JSON.stringify(given ?? null, ["force", "recursive"]);
-    const kind = usualKind.startsWith("r") && given?.recursive ? "rmtree" : usualKind;
+    const kind = REMOVALS.includes(defaultKind) && given?.recursive ? "rmtree" : defaultKind;
     const paths = (target ? [file, target] : [file]).map((each) => callers.relative(each, root));
     const key = [kind, ...paths].join(" ");
     const recorded = session.recall(scope, "change", key);
     if (recorded === MISSING && !session.live) {
       state.hasStrayed = true;
-      if (kind.startsWith("r")) session.refuseToLose(file, `${target ? "move" : "delete"} ${paths[0]}`);
+      if (REMOVALS.includes(kind)) session.refuseToLose(file, `${target ? "move" : "delete"} ${paths[0]}`);
     }
 
     function serve() {
       if (recorded.errno) throw Object.assign(new Error(recorded.message), recorded.fields);
       try {
-        // A temporary folder gets the name that it had.
-        aside(() =>
+        // A temporary folder gets its recorded name.
+        withoutHooks(() =>
           kind === "mkdtemp" ? fs.mkdirSync(recorded.value) : Reflect.get(fs, `${name}Sync`)(...args),
         );
       } catch {
-        // It has been done already.
+        // The recorded run has already made this change.
       }
       return recorded.value;
     }
@@ -62,14 +67,14 @@ function changing(name, usualKind) {
       const failure = { errno: Math.abs(error.errno), message: error.message, fields: { ...error }, options };
       session.remember(scope, "change", key, failure);
     }
-    // A fix may have removed the cause of a failure, by an option or by an earlier change.
+    // Do not replay a failure whose cause a fix may have removed, by an option or by an earlier change.
     const mayDiffer = recorded.errno && (state.hasStrayed || recorded.options !== options);
     return { serve: recorded === MISSING || mayDiffer ? null : serve, done, failed };
   };
 }
 
 function install() {
-  for (const [name, kind] of Object.entries(KINDS)) hookEachForm(name, changing(name, kind));
+  for (const [name, kind] of Object.entries(KINDS)) hookEachForm(name, changeHook(name, kind));
 }
 
 module.exports = { install };

@@ -1,20 +1,23 @@
 "use strict";
-// The wall clock, the monotonic clocks, and the waits between retries that a replay can skip.
+// Hooks the wall clock and the monotonic clocks, and shortens the waits between retries in a replay.
 
 const { current, processSession } = require("../../session.js");
 const callers = require("../callers.js");
-const { patch } = require("../patching.js");
+const { patch } = require("../patches.js");
 const { readHere } = require("./reads.js");
 
 const RealDate = Date;
 const realNow = Date.now;
 
-/** Milliseconds, by way of the nanoseconds that are stored. @param {Function} hook */
+/** Returns the time in milliseconds. It is recorded in nanoseconds. @param {Function} hook */
 function now(hook) {
   return Math.round(readHere(hook, "time", realNow() * 1e6) / 1e6);
 }
 
-/** A proxy has the real prototype and statics, so `instanceof` and subclasses work as ever. */
+/**
+ * Replaces Date with a proxy, which keeps the real prototype and statics, so `instanceof` and subclasses
+ * work.
+ */
 function hookDate() {
   /** @param {DateConstructor} target @param {any[]} args @param {Function} kind @returns {object} */
   function construct(target, args, kind) {
@@ -30,23 +33,24 @@ function hookDate() {
 }
 
 function hookTimers() {
-  const timer = patch(Object.getPrototypeOf(performance), "now", (real, self) => {
+  const performanceHook = patch(Object.getPrototypeOf(performance), "now", (real, self) => {
     const milliseconds = real.call(self);
     const fresh = Math.round(milliseconds * 1e6);
-    return readHere(timer, "perf_counter", fresh) / 1e6;
+    return readHere(performanceHook, "perf_counter", fresh) / 1e6;
   });
-  const exact = process.hrtime.bigint;
+  const realBigint = process.hrtime.bigint;
   /** @param {Function} hook */
-  const monotonic = (hook) => BigInt(readHere(hook, "monotonic", Number(exact())));
-  const pair = patch(process, "hrtime", (real, _, [since]) => {
-    if (since !== undefined) real(since); // It refuses a wrong argument in its own words.
-    const nanoseconds = monotonic(pair) - (since ? BigInt(since[0]) * 10n ** 9n + BigInt(since[1]) : 0n);
+  const monotonic = (hook) => BigInt(readHere(hook, "monotonic", Number(realBigint())));
+  const hrtimeHook = patch(process, "hrtime", (real, _, [since]) => {
+    if (since !== undefined) real(since); // Let Node throw its own error for a wrong argument.
+    const nanoseconds =
+      monotonic(hrtimeHook) - (since ? BigInt(since[0]) * 10n ** 9n + BigInt(since[1]) : 0n);
     return [Number(nanoseconds / 10n ** 9n), Number(nanoseconds % 10n ** 9n)];
   });
-  const whole = patch(process.hrtime, "bigint", () => monotonic(whole));
+  const bigintHook = patch(process.hrtime, "bigint", () => monotonic(bigintHook));
 }
 
-/** Only a library's sleep: its other timers are deadlines, which must not come early. */
+/** Shortens a library's `sleep` or `delay`. Its other timers are deadlines, which must not fire early. */
 function shortenSleeps() {
   const hook = patch(globalThis, "setTimeout", (real, self, args) => {
     const scope = current();
@@ -60,7 +64,7 @@ function shortenSleeps() {
 }
 
 function install() {
-  // A test's fake clock is left alone.
+  // Leave a test's fake clock alone.
   if (Function.prototype.toString.call(RealDate).includes("[native code]")) hookDate();
   hookTimers();
   if (processSession()?.live === false) shortenSleeps();

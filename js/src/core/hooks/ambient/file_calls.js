@@ -1,38 +1,48 @@
 "use strict";
-// Hands a call of node:fs, in any of its three forms, to the hook that records or answers it.
+// Routes the sync, callback and promise forms of a node:fs function to one hook, which records or replays it.
 
 const fs = require("node:fs");
 const path = require("node:path");
 const { fileURLToPath } = require("node:url");
-const { rethrow, withRoom } = require("../../errors.js");
-const { aside, contained, current } = require("../../session.js");
+const { rethrow, withDeeperStack } = require("../../errors.js");
+const { withoutHooks, contained, current } = require("../../session.js");
 const callers = require("../callers.js");
-const { patch } = require("../patching.js");
+const { patch } = require("../patches.js");
 
 /**
- * One call of a function of node:fs.
- * @typedef {object} Use
+ * How a hook handles one call of a node:fs function.
+ * @typedef {object} FileCall
  * @property {(result: any) => void} done
  * @property {(error: any) => void} failed
- * @property {(() => any) | null} serve Gives the recorded result, or throws the recorded error.
+ * @property {(() => any) | null} serve Returns the recorded result, or throws the recorded error. If null,
+ *   the real function runs.
  */
-/** @typedef {(scope: import("../../session.js").Scope, file: string, args: any[]) => Use | null} Describe */
+/**
+ * @typedef {(scope: import("../../session.js").Scope, file: string, args: any[]) => FileCall | null} FileHook
+ */
 
 const { O_APPEND, O_CREAT, O_RDWR, O_TRUNC, O_WRONLY } = fs.constants;
 const STDIN = "/dev/stdin";
 const SYSTEM = /^\/(dev|proc|sys)\//;
-/** Marks a file that someone else may have written to. */
+/** Marks a file that may have more than one writer. */
 const MIXED = Symbol("mixed");
 
-/** Null for a descriptor or a handle. @param {unknown} given */
+/**
+ * Returns the absolute path for a path argument, or null for a descriptor or a handle.
+ * @param {unknown} given
+ */
 function absolute(given) {
   if (given instanceof URL) return given.protocol === "file:" ? fileURLToPath(given) : null;
   const name = given instanceof Uint8Array ? Buffer.from(given).toString() : given;
   return typeof name === "string" && name && !name.includes("\0") ? path.resolve(name) : null;
 }
 
-/** The absolute path, if this use of it is recorded: a library's counts only for a `.env` file. @param {Function} hook @param {unknown} given */
-function watched(hook, given) {
+/**
+ * Returns the absolute path if this call is recorded, or null. A library's call is recorded only for a `.env`
+ * file.
+ * @param {Function} hook @param {unknown} given
+ */
+function recordedPath(hook, given) {
   const file = given === 0 ? STDIN : absolute(given);
   if (!file || (SYSTEM.test(file) && file !== STDIN)) return null;
   return path.basename(file).startsWith(".env") || callers.isUser(callers.readers(hook)[0]) ? file : null;
@@ -52,31 +62,36 @@ function encodingOf(options) {
   return encoding && encoding !== "buffer" ? encoding : undefined;
 }
 
-/** @param {any} owner @param {string} name @param {Describe} describe @param {"sync" | "callback" | "promise"} form */
+/**
+ * @param {any} owner
+ * @param {string} name
+ * @param {FileHook} describe
+ * @param {"sync" | "callback" | "promise"} form
+ */
 function hook(owner, name, describe, form) {
   const entry = patch(owner, name, (real, self, args) => {
     const scope = form === "callback" && typeof args.at(-1) !== "function" ? null : current();
     if (!scope) return real.apply(self, args);
     /** @template T @param {() => T} run */
     const guarded = (run) => contained(scope.session, "recording a file", run);
-    const use = guarded(() => {
-      const file = watched(entry, args[0]);
+    const fileCall = guarded(() => {
+      const file = recordedPath(entry, args[0]);
       return file && describe(scope, file, form === "callback" ? args.slice(0, -1) : args);
     });
-    if (!use) return real.apply(self, args);
+    if (!fileCall) return real.apply(self, args);
     /** @param {any} result */
     const done = (result) => {
-      guarded(() => use.done(result));
+      guarded(() => fileCall.done(result));
       return result;
     };
     /** @param {any} error */
     const failed = (error) => {
-      guarded(() => use.failed(error));
+      guarded(() => fileCall.failed(error));
       return error;
     };
     return FORMS[form](
-      use.serve,
-      (/** @type {any[]} */ given) => aside(() => real.apply(self, given)),
+      fileCall.serve,
+      (/** @type {any[]} */ given) => withoutHooks(() => real.apply(self, given)),
       args,
       done,
       failed,
@@ -84,11 +99,14 @@ function hook(owner, name, describe, form) {
   });
 }
 
-/** @type {Record<string, (serve: Use["serve"], real: Function, args: any[], done: Function, failed: Function) => any>} */
+/**
+ * For each form, runs the real or replayed call and reports its result in that form's way.
+ * @type {Record<string, (serve: FileCall["serve"], real: Function, args: any[], done: Function, failed: Function) => any>}
+ */
 const FORMS = {
   sync(serve, real, args, done, failed) {
     try {
-      return done(serve ? serve() : withRoom(() => real(args)));
+      return done(serve ? serve() : withDeeperStack(() => real(args)));
     } catch (error) {
       rethrow(failed(error));
     }
@@ -115,7 +133,7 @@ const FORMS = {
   },
 };
 
-/** @param {string} name @param {Describe} describe */
+/** @param {string} name @param {FileHook} describe */
 function hookEachForm(name, describe) {
   hook(fs, `${name}Sync`, describe, "sync");
   hook(fs, name, describe, "callback");

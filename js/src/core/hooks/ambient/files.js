@@ -1,26 +1,30 @@
 "use strict";
-// Files and folders that the agent reads, and files that it writes. A replay serves them, whatever is on the disk.
+// Hooks the reading of files and folders, and the writing of files. A replay returns what was recorded,
+// whatever is on the disk.
 
 const { createHash, randomBytes } = require("node:crypto");
 const fs = require("node:fs");
 const { fileURLToPath } = require("node:url");
 const { getSystemErrorMap } = require("node:util");
 const { BODY_BYTES, MIB } = require("../../config/limits.js");
-const { MISSING, aside } = require("../../session.js");
+const { MISSING, withoutHooks } = require("../../session.js");
 const { unpack } = require("../../values.js");
 const callers = require("../callers.js");
 const { MIXED, STDIN, encodingOf, hook, hookEachForm, isWriting } = require("./file_calls.js");
 const { readWhole } = require("./stdin.js");
 
 /** @typedef {import("../../session.js").Scope} Scope */
-/** @typedef {import("./file_calls.js").Describe} Describe */
-/** @typedef {import("./file_calls.js").Use} Use */
+/** @typedef {import("./file_calls.js").FileHook} FileHook */
+/** @typedef {import("./file_calls.js").FileCall} FileCall */
 
-/** Valid as a number, and never open. */
+/** A descriptor number that passes Node's validation but is never open. */
 const NO_DESCRIPTOR = 2 ** 31 - 1;
 
-/** As Node words it. @param {{errno: number, syscall?: string}} recorded @param {any} given */
-function failure({ errno, syscall = "open" }, given) {
+/**
+ * Rebuilds a recorded system error, with Node's own wording.
+ * @param {{errno: number, syscall?: string}} recorded @param {any} given
+ */
+function systemError({ errno, syscall = "open" }, given) {
   const [code, text] = getSystemErrorMap().get(-errno) ?? ["UNKNOWN", "unknown error"];
   const named = syscall === "read" ? {} : { path: given instanceof URL ? fileURLToPath(given) : given };
   const error = new Error(`${code}: ${text}, ${syscall}${named.path ? ` '${named.path}'` : ""}`);
@@ -28,17 +32,19 @@ function failure({ errno, syscall = "open" }, given) {
 }
 
 /**
+ * Handles one read. `keep` converts the result for storage, `give` converts it back, and `isOwn` means that
+ * the caller wrote the file itself.
  * @param {Scope} scope @param {string} kind @param {string} file @param {any} given The path as it was given.
  * @param {{keep: (result: any) => object, give: (recorded: any) => any, isOwn?: boolean}} how
- * @returns {Use}
+ * @returns {FileCall}
  */
-function reading(scope, kind, file, given, { keep, give, isOwn }) {
+function handleRead(scope, kind, file, given, { keep, give, isOwn }) {
   const { session } = scope;
   const key = callers.relative(file, session.root);
   const recorded = session.recall(scope, kind, key);
   const isServed = recorded !== MISSING && !recorded.large && !(isOwn && !recorded.foreign);
   function serve() {
-    if (recorded.errno) throw failure(recorded, given);
+    if (recorded.errno) throw systemError(recorded, given);
     return give(recorded);
   }
   return {
@@ -49,7 +55,7 @@ function reading(scope, kind, file, given, { keep, give, isOwn }) {
   };
 }
 
-/** @type {Describe} */
+/** @type {FileHook} */
 function readFile(scope, file, [given, options]) {
   if (file === STDIN) return readWhole(scope, options);
   const { session, parent = null } = scope;
@@ -69,26 +75,26 @@ function readFile(scope, file, [given, options]) {
         : Buffer.from(/** @type {Buffer} */ (result));
     const digest = createHash("sha256").update(content).digest("hex");
     const isNew = !contents.has(digest);
-    // Not the digest, which would let someone test guesses at a redacted secret.
+    // The reference is random, because a digest would let someone test guesses at a redacted secret.
     if (isNew) contents.set(digest, randomBytes(6).toString("hex"));
     return { ref: contents.get(digest), ...(isNew && { content }), ...(foreign && { foreign }) };
   }
   /** @param {any} recorded */
   const give = ({ content }) => (encoding ? unpack(content).toString(encoding) : unpack(content));
-  // What the agent reads back must be what today's code wrote.
-  return reading(scope, "file", file, given, { keep, give, isOwn: written.has(file) && !foreign });
+  // A file that the agent wrote itself is not served: it must read back what the current code wrote.
+  return handleRead(scope, "file", file, given, { keep, give, isOwn: written.has(file) && !foreign });
 }
 
-/** The file is kept as it is when the stream is made, so that redaction sees all of it. @type {Describe} */
+/** Records the whole file when the stream is created, so that redaction sees all of it. @type {FileHook} */
 function createReadStream(scope, file, [given, options]) {
   if (file === STDIN || options?.fs || (options?.fd ?? null) !== null) return null;
-  const whole = /** @type {Use} */ (readFile(scope, file, [given]));
+  const whole = /** @type {FileCall} */ (readFile(scope, file, [given]));
   const { serve } = whole;
   function keep() {
     try {
       if (serve) return whole.done(serve());
       const status = fs.statSync(file);
-      // Reading a pipe or a device would take from it what the agent is to get.
+      // Reading a pipe or a device here would consume data that the agent should get.
       if (status.isFile())
         whole.done(status.size > BODY_BYTES ? { length: status.size } : fs.readFileSync(file));
     } catch (error) {
@@ -98,19 +104,25 @@ function createReadStream(scope, file, [given, options]) {
   }
   const settings = typeof options === "string" ? { encoding: options } : options;
   return {
-    serve: serve && (() => aside(() => fs.createReadStream(given, { ...settings, fs: fileOf(serve) }))),
+    serve:
+      serve && (() => withoutHooks(() => fs.createReadStream(given, { ...settings, fs: inMemoryFs(serve) }))),
     done: keep,
     failed() {},
   };
 }
 
-/** What a read stream needs of node:fs, for a file that lies in memory. @param {() => Buffer} load */
-function fileOf(load) {
+/** Returns the `fs` option that makes a read stream read from memory. @param {() => Buffer} load */
+function inMemoryFs(load) {
   /** @type {Buffer} */
   let content;
   let next = 0;
   return {
-    /** @param {unknown} _path @param {unknown} _flags @param {unknown} _mode @param {(...args: any[]) => void} done */
+    /**
+     * @param {unknown} _path
+     * @param {unknown} _flags
+     * @param {unknown} _mode
+     * @param {(...args: any[]) => void} done
+     */
     open(_path, _flags, _mode, done) {
       try {
         content = load();
@@ -119,10 +131,17 @@ function fileOf(load) {
         setImmediate(done, error);
       }
     },
-    /** @param {unknown} _fd @param {Buffer} into @param {number} at @param {number} most @param {number | undefined} position @param {(...args: any[]) => void} done */
-    read(_fd, into, at, most, position, done) {
+    /**
+     * @param {unknown} _fd
+     * @param {Buffer} into
+     * @param {number} at
+     * @param {number} length
+     * @param {number | undefined} position
+     * @param {(...args: any[]) => void} done
+     */
+    read(_fd, into, at, length, position, done) {
       const from = position ?? next;
-      const size = content.subarray(from, from + most).copy(into, at);
+      const size = content.subarray(from, from + length).copy(into, at);
       next = from + size;
       setImmediate(done, null, size, into);
     },
@@ -130,52 +149,59 @@ function fileOf(load) {
   };
 }
 
-/** @type {Describe} */
+/** @type {FileHook} */
 function readdir(scope, file, [given, options]) {
   if (options) return null;
-  return reading(scope, "listdir", file, given, {
+  return handleRead(scope, "listdir", file, given, {
     keep: (names) => ({ value: [...names] }),
     give: ({ value }) => value,
   });
 }
 
-/** @type {Describe} */
+/** @type {FileHook} */
 function exists(scope, file, [given]) {
   const isOwn = scope.session.state.written.get(file) === (scope.parent ?? null);
-  return reading(scope, "exists", file, given, {
+  return handleRead(scope, "exists", file, given, {
     keep: (value) => ({ value }),
     give: ({ value }) => value,
     isOwn,
   });
 }
 
-/** @param {string} usual The flag, unless one is given. @returns {Describe} */
-function writing(usual) {
+/**
+ * Returns the hook for a function that writes a file.
+ * @param {string} defaultFlag @returns {FileHook}
+ */
+function writeHook(defaultFlag) {
   return (scope, file, [, , options]) => {
     const { session, parent = null } = scope;
     const { written } = session.state;
     const key = callers.relative(file, session.root);
-    const flag = String(options?.flag ?? usual);
-    // Asking also tells a replay that it has happened.
+    const flag = String(options?.flag ?? defaultFlag);
+    // Calling `recall` also tells a replay that the write has happened.
     if (session.recall(scope, "write", key) === MISSING) session.state.hasStrayed ||= !session.live;
-    else if (flag.includes("x")) fs.rmSync(file, { force: true }); // the recorded run has made it for real
+    // The recorded run has created the file, so an exclusive open would fail.
+    else if (flag.includes("x")) fs.rmSync(file, { force: true });
     written.set(file, flag.startsWith("w") || written.get(file) === parent ? parent : MIXED);
     return { serve: null, done: () => session.remember(scope, "write", key, {}), failed() {} };
   };
 }
 
-/** Of a descriptor or a stream, only that it was opened for writing is kept. @type {Describe} */
+/**
+ * Records only that a file was opened for writing, and not what goes through the descriptor.
+ * @type {FileHook}
+ */
 function open(scope, file, [, flags]) {
-  return isWriting(flags) ? writing(String(flags))(scope, file, []) : null;
+  return isWriting(flags) ? writeHook(String(flags))(scope, file, []) : null;
 }
 
-/** @type {Describe} */
+/** @type {FileHook} */
 function createWriteStream(scope, file, [given, options]) {
   return open(scope, file, [given, options?.flags ?? "w"]);
 }
 
 function install() {
-  const described = { readFile, readdir, open, writeFile: writing("w"), appendFile: writing("a") };
+  const described = { readFile, readdir, open, writeFile: writeHook("w"), appendFile: writeHook("a") };
   for (const [name, describe] of Object.entries(described)) hookEachForm(name, describe);
   for (const [name, describe] of Object.entries({ existsSync: exists, createReadStream, createWriteStream }))
     hook(fs, name, describe, "sync");

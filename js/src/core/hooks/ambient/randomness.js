@@ -1,12 +1,14 @@
 "use strict";
-// Math.random, and the random values of node:crypto and Web Crypto.
+// Hooks Math.random, and the random functions of node:crypto and Web Crypto.
 
 const crypto = require("node:crypto");
-const { patch } = require("../patching.js");
+const { patch } = require("../patches.js");
 const { readHere } = require("./reads.js");
 
-/** The most that Web Crypto gives at once. More than that is data, not an id or a seed. */
-const MOST_BYTES = 65_536;
+/**
+ * Web Crypto's limit for one call. Anything larger is bulk data, not an id or a seed, and is not recorded.
+ */
+const MAX_BYTES = 65_536;
 
 /** @param {any} owner */
 function hookUuid(owner) {
@@ -16,11 +18,11 @@ function hookUuid(owner) {
   });
 }
 
-/** For a function that gives back the memory it has filled. @param {any} owner @param {string} name */
+/** Hooks a function that returns the buffer it has filled. @param {any} owner @param {string} name */
 function hookBytes(owner, name) {
   const hook = patch(owner, name, (real, self, args) => {
     const filled = real.apply(self, args);
-    if (filled?.byteLength <= MOST_BYTES && args.length === 1) {
+    if (filled?.byteLength <= MAX_BYTES && args.length === 1) {
       const bytes = Buffer.from(filled.buffer ?? filled, filled.byteOffset, filled.byteLength);
       bytes.write(readHere(hook, `bytes ${bytes.length}`, bytes.toString("hex")), "hex");
     }

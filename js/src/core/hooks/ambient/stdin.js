@@ -1,41 +1,47 @@
 "use strict";
-// Standard input that is read whole, or that is all there before the first step. A conversation on it is not
-// recorded: nothing tells which reader each line was for, and keys pressed one by one would escape redaction.
+// Records standard input that is read whole, or that all arrives before the first step. Interactive input is
+// not recorded: nothing says which reader each line was for, and single key presses would escape redaction.
 
 const { BODY_BYTES } = require("../../config/limits.js");
 const { MISSING, contained, shared } = require("../../session.js");
 const { unpack } = require("../../values.js");
-const { onFirstUse, patch } = require("../patching.js");
-const { unseen } = require("../unseen.js");
+const { onFirstUse, patch } = require("../patches.js");
+const { noteUnrecorded } = require("../unrecorded.js");
 const { encodingOf } = require("./file_calls.js");
 
 /** @typedef {import("../../session.js").Scope} Scope */
 
 const [KIND, WHOLE, STREAM] = ["stdin bytes", "", "stream"];
-const MISSED =
+const UNRECORDED_GAP =
   "The agent read its standard input from a terminal, after its first step, or at great length. " +
   "That was not recorded, so give a replay the same.";
 
-/** As `readFileSync(0)` does. @param {Scope} scope @param {unknown} options @returns {import("./file_calls.js").Use} */
+/**
+ * Handles a read of all the input at once, such as `readFileSync(0)`.
+ * @param {Scope} scope @param {unknown} options @returns {import("./file_calls.js").FileCall}
+ */
 function readWhole(scope, options) {
   const { session } = scope;
   const [recorded, encoding] = [session.recall(scope, KIND, WHOLE), encodingOf(options)];
   const serve = () => (encoding ? unpack(recorded.bytes).toString(encoding) : unpack(recorded.bytes));
   /** @param {string | Buffer} result */
   function done(result) {
-    if (result.length > BODY_BYTES) return session.gap(MISSED);
+    if (result.length > BODY_BYTES) return session.gap(UNRECORDED_GAP);
     const bytes = typeof result === "string" ? Buffer.from(result, encoding) : Buffer.from(result);
     session.remember(scope, KIND, WHOLE, { bytes });
   }
   return { serve: recorded === MISSING ? null : serve, done, failed() {} };
 }
 
-/** @param {any} stream @param {Scope | null} scope The process's, unless only captured calls are recorded. */
+/**
+ * Records what arrives on `process.stdin`. The scope is null if only captured calls are recorded.
+ * @param {any} stream @param {Scope | null} scope
+ */
 function follow(stream, scope) {
-  /** @type {Buffer[] | null} Null once they have been kept, or cannot be. */
+  /** The input so far. Null once it has been recorded, or cannot be. @type {Buffer[] | null} */
   let chunks = scope && !stream.isTTY ? [] : null;
   let size = 0;
-  const leave = () => keep(true);
+  const onRunEnd = () => keep(true);
 
   /** @param {boolean} open */
   function keep(open) {
@@ -47,25 +53,28 @@ function follow(stream, scope) {
   }
 
   /** @param {Buffer | string | null} chunk */
-  function arrived(chunk) {
+  function onChunk(chunk) {
     if (chunk === null) return keep(false);
     size += chunk.length;
     if (chunks && !scope?.session.state.hasStepped && size <= BODY_BYTES)
       return chunks.push(Buffer.from(chunk));
-    if (chunks?.length) scope?.session.gap(MISSED);
+    if (chunks?.length) scope?.session.gap(UNRECORDED_GAP);
     chunks = null;
   }
 
-  scope?.session.state.unfinished.add(leave);
+  scope?.session.state.unfinished.add(onRunEnd);
   patch(stream, "push", (push, self, args) => {
-    if (scope) contained(scope.session, "recording the standard input", () => arrived(args[0] ?? null));
-    if (!chunks && args[0]?.length) unseen(() => MISSED);
+    if (scope) contained(scope.session, "recording the standard input", () => onChunk(args[0] ?? null));
+    if (!chunks && args[0]?.length) noteUnrecorded(() => UNRECORDED_GAP);
     return push.apply(self, args);
   });
   return stream;
 }
 
-/** @param {{bytes: unknown, sizes: number[], open: boolean}} recorded */
+/**
+ * Returns a replacement for `process.stdin` that plays the recorded input.
+ * @param {{bytes: unknown, sizes: number[], open: boolean}} recorded
+ */
 function standIn({ bytes, sizes, open }) {
   let [rest, given] = [unpack(bytes), 0];
   // Redaction changes sizes, so the last chunk takes whatever is left.

@@ -1,20 +1,21 @@
 "use strict";
-// The body of a fetch response, passed to the agent chunk by chunk, from the network or from a recording.
+// Passes the body of a fetch response to the agent chunk by chunk, from the network or from a recording.
 
 const { decode } = require("../../values.js");
 const { END } = require("../../session.js");
-const { unlessAborted, wasInterrupted } = require("../serving.js");
+const { unlessAborted, wasInterrupted } = require("../playback.js");
 
 /**
+ * Where a body's chunks come from.
  * @typedef {object} Source
- * @property {() => Promise<Uint8Array | null | undefined>} next Null at the end, and undefined where a
- *   recording stops short of it.
+ * @property {() => Promise<Uint8Array | null | undefined>} next Resolves to null at the end of the body, and
+ *   to undefined where the recording stops before that.
  * @property {(reason: unknown) => Promise<void> | void} cancel
  * @property {(signal: AbortSignal) => Promise<void>} [stall] The agent wants more than the recording holds.
  */
 
-/** About what fetch itself reads ahead. It lets a step end even if the agent never looks at its body. */
-const AHEAD_BYTES = 64 * 1024;
+/** About as much as fetch itself reads ahead. It lets a step end even if the agent never reads the body. */
+const READ_AHEAD_BYTES = 64 * 1024;
 
 /** @param {ReadableStream<Uint8Array>} stream @returns {Source} */
 function fromNetwork(stream) {
@@ -42,7 +43,12 @@ function fromRecording(answer) {
   };
 }
 
-/** @param {import("./exchange.js").Exchange} exchange @param {Source} source @param {AbortSignal | null} signal */
+/**
+ * Returns the stream that the agent reads, and reports each chunk and the ending to the exchange.
+ * @param {import("./exchange.js").Exchange} exchange
+ * @param {Source} source
+ * @param {AbortSignal | null} signal
+ */
 function relay(exchange, source, signal) {
   /** @type {Uint8Array[]} */
   const queue = [];
@@ -65,7 +71,7 @@ function relay(exchange, source, signal) {
   }
 
   /** @param {Uint8Array | null | undefined} chunk */
-  function arrived(chunk) {
+  function onChunk(chunk) {
     reading = null;
     if (chunk) {
       exchange.received(chunk);
@@ -79,18 +85,18 @@ function relay(exchange, source, signal) {
   }
 
   /** @param {unknown} error */
-  function failed(error) {
+  function onError(error) {
     reading = null;
     end({ error });
     exchange.finish({ error, end: signal?.aborted ? "closed" : "cut" });
   }
 
   function readAhead() {
-    if (reading || ending || stopped.signal.aborted || queued >= AHEAD_BYTES) return;
-    reading = source.next().then(arrived, failed);
+    if (reading || ending || stopped.signal.aborted || queued >= READ_AHEAD_BYTES) return;
+    reading = source.next().then(onChunk, onError);
   }
 
-  // The network's own stream fails when it is aborted, so only a recording needs the listener.
+  // A network stream fails by itself when it is aborted, so only a recording needs the listener.
   if (source.stall) signal?.addEventListener("abort", abort, { once: true });
   readAhead();
   return new ReadableStream({
@@ -106,7 +112,8 @@ function relay(exchange, source, signal) {
       const chunk = queue.shift();
       if (chunk) {
         queued -= chunk.length;
-        // The stream takes the chunk's memory for itself, which a Buffer may share with others.
+        // Enqueueing transfers the chunk's memory, which a Buffer may share with others, so a Buffer is
+        // copied.
         controller.enqueue(Buffer.isBuffer(chunk) ? new Uint8Array(chunk) : chunk);
         readAhead();
       } else if (ending === "short") {

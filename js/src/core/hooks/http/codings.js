@@ -4,7 +4,7 @@
 const { BODY_BYTES } = require("../../config/limits.js");
 
 /**
- * A body that was cut short gives what it holds so far. Throws if it cannot be read, or is too large.
+ * Decompresses a body, or as much as there is of a truncated one. Throws if it is corrupt or too large.
  * @param {string} coding @param {Buffer} body
  */
 function decompress(coding, body) {
@@ -18,7 +18,10 @@ function decompress(coding, body) {
   return (isRaw ? zlib.inflateRawSync : zlib.unzipSync)(body, { maxOutputLength, finishFlush: Z_SYNC_FLUSH });
 }
 
-/** @param {string} coding @param {Buffer} body @param {boolean} complete */
+/**
+ * Compresses a recorded body again for a replay. Unless it is `complete`, the stream is left unfinished.
+ * @param {string} coding @param {Buffer} body @param {boolean} complete
+ */
 function compress(coding, body, complete) {
   const zlib = require("node:zlib");
   const { BROTLI_OPERATION_FLUSH, BROTLI_PARAM_QUALITY, Z_SYNC_FLUSH } = zlib.constants;
@@ -28,7 +31,7 @@ function compress(coding, body, complete) {
   return (coding === "deflate" ? zlib.deflateSync : zlib.gzipSync)(body, open);
 }
 
-/** The content coding, or "" for none. @param {string | undefined} header */
+/** Returns the content coding that a header names, or "" for none. @param {string | undefined} header */
 function codingOf(header = "") {
   return header
     .trim()

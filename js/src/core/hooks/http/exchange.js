@@ -1,5 +1,5 @@
 "use strict";
-// One HTTP request and its response, whichever client makes it.
+// Records one HTTP request and its response, for any client.
 
 const { isUtf8 } = require("node:buffer");
 const { isDeepStrictEqual } = require("node:util");
@@ -7,27 +7,28 @@ const { BODY_BYTES, MIB } = require("../../config/limits.js");
 const { Call, contained } = require("../../session.js");
 const { pack } = require("../../values.js");
 const callers = require("../callers.js");
-const { noteMissedTools } = require("../tools/known.js");
+const { noteMissedTools } = require("../tools/missed_tools.js");
 const { codingOf, decompress } = require("./codings.js");
-const { parseBody } = require("./parsing.js");
+const { parseBody } = require("./body_parser.js");
 const { detect, toolsAnswered } = require("./protocols.js");
 const { isUpload } = require("./telemetry.js");
 
 /** @typedef {{status: number, reason: string, version: string, headers: string[][], url?: string}} Head */
 
-const RETRIED = [408, 409, 429];
-const MOST_FAILURES = 32;
+const RETRYABLE_STATUSES = [408, 409, 429];
+const MAX_FAILURES = 32;
+/** The response that a replay gives to a telemetry upload. */
 const ACCEPTED = {
   status: 200,
   reason: "OK",
   version: "HTTP/1.1",
   headers: [["content-type", "application/json"]],
 };
-const NOW = { turn: async () => {}, stall: async () => {}, overrun() {}, runInstead() {} };
+const IMMEDIATE = { turn: async () => {}, stall: async () => {}, overrun() {}, runInstead() {} };
 
-/** Feed it what goes out and what comes back. No method throws. */
+/** A client's hook reports to this what is sent and received. No method throws. */
 class Exchange {
-  /** How many requests are on their way, and may be opening a connection. */
+  /** The number of requests in progress that may still be opening a connection. */
   static connecting = 0;
 
   call = new Call();
@@ -42,13 +43,13 @@ class Exchange {
   #sent = [];
   /** @type {import("../../session.js").Effect} */
   #effect;
-  /** What the end of the run does to it. */
-  leave = () => this.finish({ end: "unfinished" });
-  #onRunEnd = () => this.leave();
+  /** Called if the run ends while the response is still open. */
+  finishEarly = () => this.finish({ end: "unfinished" });
+  #onRunEnd = () => this.finishEarly();
 
   /**
    * @param {import("../../session.js").Scope} scope @param {string} method @param {URL} url
-   * @param {Record<string, string>} headers With lower-case names. They may grow until `begin`.
+   * @param {Record<string, string>} headers With lower-case names. More may be added until `begin`.
    */
   constructor(scope, method, url, headers) {
     this.scope = scope;
@@ -71,20 +72,20 @@ class Exchange {
     };
   }
 
-  /** The real request is about to be made. */
+  /** Reports that the real request is about to be made. */
   connect() {
     if (!this.#isConnecting) Exchange.connecting += 1;
     this.#isConnecting = true;
   }
 
-  /** @param {Uint8Array | string} data */
+  /** Reports a part of the request's body. @param {Uint8Array | string} data */
   sent(data) {
     if (this.#begun) return;
     this.#sentSize += data.length;
     if (this.#sentSize <= BODY_BYTES) this.#sent.push(typeof data === "string" ? data : Buffer.from(data));
   }
 
-  /** Hands the request to the session. It is not `whole` if it failed before all of it was sent. */
+  /** Passes the request to the session. `whole` is false if it ended before all of it was sent. */
   begin({ whole = true } = {}) {
     if (this.#begun) return this.call;
     this.#begun = true;
@@ -92,7 +93,7 @@ class Exchange {
     contained(session, "describing an HTTP request", () => {
       if (isUpload(this.method, this.url, this.headers)) {
         const outcome = { value: ACCEPTED, chunks: [Buffer.from("{}")], times: [0, 0], end: "complete" };
-        this.call.answer = session.live ? null : { ...NOW, outcome };
+        this.call.answer = session.live ? null : { ...IMMEDIATE, outcome };
         return;
       }
       for (const [name, value] of Object.entries(this.headers)) session.learnHeader(name, value);
@@ -103,7 +104,7 @@ class Exchange {
     return this.call;
   }
 
-  /** @param {Head} head */
+  /** Reports the response's status and headers. @param {Head} head */
   opened(head) {
     this.begin({ whole: false }); // A server may answer before it has read the request.
     this.#connected();
@@ -114,21 +115,27 @@ class Exchange {
     });
   }
 
-  /** @param {Uint8Array} data Decompressed. */
+  /** Reports a chunk of the response's body. @param {Uint8Array} data Decompressed. */
   received(data) {
     if (this.finished || this.#lost || !data.length) return;
     this.#size += data.length;
-    if (this.#size > BODY_BYTES) this.lose(`is larger than ${BODY_BYTES / MIB} MiB`);
+    if (this.#size > BODY_BYTES) this.giveUp(`is larger than ${BODY_BYTES / MIB} MiB`);
     else contained(this.scope.session, "reading a response", () => this.call.chunk(Buffer.from(data)));
   }
 
-  /** @param {string} problem What the response does that cannot be recorded. */
-  lose(problem) {
+  /**
+   * Gives up recording the response. `problem` completes the sentence "The response ...".
+   * @param {string} problem What the response does that cannot be recorded.
+   */
+  giveUp(problem) {
     if (!this.#lost && this.call.spanId) this.#gap(`response ${problem}`);
     this.#lost = true;
   }
 
-  /** `closed` with an error means that the agent aborted it. @param {{error?: unknown, end?: string}} [ending] */
+  /**
+   * Ends the exchange. An `end` of "closed" with an error means that the agent aborted it.
+   * @param {{error?: unknown, end?: string}} [ending]
+   */
   finish({ error, end = "complete" } = {}) {
     if (this.finished) return;
     this.begin({ whole: false });
@@ -139,12 +146,12 @@ class Exchange {
     contained(session, "ending a response", () => {
       const { unfinished, failedRequests } = session.state;
       unfinished.delete(this.#onRunEnd);
-      if (error !== undefined || end === "cut" || RETRIED.includes(status) || status >= 500) {
+      if (error !== undefined || end === "cut" || RETRYABLE_STATUSES.includes(status) || status >= 500) {
         failedRequests.push({
           request: this.#effect.request,
           first: this.#effect.retryOf ?? this.call.spanId,
         });
-        failedRequests.splice(0, failedRequests.length - MOST_FAILURES);
+        failedRequests.splice(0, failedRequests.length - MAX_FAILURES);
       }
       const attributes = {
         "http.response.status_code": status || null,
@@ -159,11 +166,11 @@ class Exchange {
     this.#isConnecting = false;
   }
 
-  /** @param {boolean} whole */
+  /** Adds the body to the effect, and detects a model call or a retry. @param {boolean} whole */
   #describe(whole) {
     const effect = this.#effect;
     const body = whole ? this.#body() : null;
-    const json = body ? parsed(this.scope.session, body) : undefined;
+    const json = body ? parseJsonBody(this.scope.session, body) : undefined;
     if (body === null) {
       effect.details = { partial: true };
       if (whole) this.#gap(`request is larger than ${BODY_BYTES / MIB} MiB`);
@@ -178,9 +185,10 @@ class Exchange {
     } else if (body.length) {
       const boundary = /boundary="?([^";]+)/.exec(this.headers["content-type"] ?? "")?.[1];
       const bytes = Buffer.from(body);
-      const steady =
+      // A multipart boundary is random, so it is replaced to let a replay match the body.
+      const normalized =
         boundary && Buffer.from(bytes.toString("latin1").replaceAll(boundary, "BOUNDARY"), "latin1");
-      effect.request.body = pack(steady || bytes);
+      effect.request.body = pack(normalized || bytes);
     }
     const { failedRequests } = this.scope.session.state;
     const failed = failedRequests.findIndex(({ request }) => isDeepStrictEqual(request, effect.request));
@@ -201,7 +209,7 @@ class Exchange {
     }
   }
 
-  /** Where the SDK says so, that tells the agent asking again from a retry. */
+  /** True if the SDK's headers say that this is a new request from the agent, and not a retry. */
   #isFirstAttempt() {
     return (
       this.headers["x-stainless-retry-count"] === "0" || /attempt=1\b/.test(this.headers["amz-sdk-request"])
@@ -218,8 +226,8 @@ class Exchange {
   }
 }
 
-/** The body, if it is one JSON object. @param {object} run @param {Buffer | string} body */
-function parsed(run, body) {
+/** Returns the parsed body if it is one JSON object. @param {object} run @param {Buffer | string} body */
+function parseJsonBody(run, body) {
   if (!/^\s*\{/.test(body.slice(0, 256).toString()) || (typeof body !== "string" && !isUtf8(body)))
     return undefined;
   try {

@@ -1,32 +1,34 @@
 "use strict";
-// The global fetch. A request is one effect, with the redirects that fetch follows for it.
+// Hooks the global fetch. A request is one effect, together with any redirects that fetch follows.
 
 const { BODY_BYTES } = require("../../config/limits.js");
-const { hide } = require("../../errors.js");
-const { HEAD, aside, contained, current, processSession, within } = require("../../session.js");
-const { patch } = require("../patching.js");
-const serving = require("../serving.js");
+const { hideOurFrames } = require("../../errors.js");
+const { HEAD, withoutHooks, contained, current, processSession, within } = require("../../session.js");
+const { patch } = require("../patches.js");
+const playback = require("../playback.js");
 const { fromNetwork, fromRecording, relay } = require("./body.js");
 const { Exchange } = require("./exchange.js");
 
 /**
+ * A request that is ready to be performed or replayed.
  * @typedef {object} Outgoing
  * @property {Exchange} exchange
  * @property {any[]} args What to call the real fetch with.
  * @property {AbortSignal | null} signal
- * @property {Promise<unknown>} [copied] Settles once the exchange has been given a body that takes time to read.
+ * @property {Promise<unknown>} [copied] For a body that is read asynchronously, settles once the exchange
+ *   has it.
  * @property {boolean} [isStream] The body is seen only as it is sent.
  */
 
 const NO_BODY = [101, 103, 204, 205, 304];
-const USUAL_METHODS = /^(delete|get|head|options|post|put)$/i;
-/** As fetch does, this frees the connection of a response that no one is going to read. */
-const dropped = new FinalizationRegistry((/** @type {ReadableStream} */ body) => {
+const STANDARD_METHODS = /^(delete|get|head|options|post|put)$/i;
+/** Frees the connection of a response that is garbage-collected unread, as fetch itself does. */
+const unreadResponses = new FinalizationRegistry((/** @type {ReadableStream} */ body) => {
   if (!body.locked) body.cancel().catch(() => {});
 });
 
 /**
- * Null if the request needs no network, or fetch is going to refuse it.
+ * Describes a call of fetch. Returns null if it needs no network, or if fetch will reject it.
  * @param {import("../../session.js").Scope} scope @param {any[]} args @returns {Outgoing | null}
  */
 function describe(scope, args) {
@@ -38,25 +40,34 @@ function describe(scope, args) {
     if (!/^https?:$/.test(url.protocol) || signal?.aborted) return null;
     const { body, headers } = init ?? {};
     const method = String(init?.method ?? "GET");
-    const hasOneUse = typeof headers?.next === "function";
-    if (!isRequest && !hasOneUse && (body === undefined || body === null || typeof body === "string")) {
-      const spelled = USUAL_METHODS.test(method) ? method.toUpperCase() : method;
-      const exchange = new Exchange(scope, spelled, url, Object.fromEntries(new Headers(headers ?? {})));
+    const hasIteratorHeaders = typeof headers?.next === "function";
+    if (
+      !isRequest &&
+      !hasIteratorHeaders &&
+      (body === undefined || body === null || typeof body === "string")
+    ) {
+      const normalizedMethod = STANDARD_METHODS.test(method) ? method.toUpperCase() : method;
+      const exchange = new Exchange(
+        scope,
+        normalizedMethod,
+        url,
+        Object.fromEntries(new Headers(headers ?? {})),
+      );
       if (body) exchange.sent(body);
       return { exchange, args, signal };
     }
-    return describeInFull(scope, url, input, init, signal);
+    return describeWithRequest(scope, url, input, init, signal);
   } catch {
     return null;
   }
 }
 
 /**
- * Has fetch turn any kind of body into bytes.
+ * Describes a call with any other kind of body, by letting `Request` convert the body to bytes.
  * @param {import("../../session.js").Scope} scope @param {URL} url @param {any} input @param {any} init
  * @param {AbortSignal | null} signal @returns {Outgoing}
  */
-function describeInFull(scope, url, input, init, signal) {
+function describeWithRequest(scope, url, input, init, signal) {
   const isStream = Boolean(init?.body?.[Symbol.asyncIterator]) && !init.body.locked && scope.session.live;
   async function* watched() {
     for await (const chunk of init.body) {
@@ -68,12 +79,15 @@ function describeInFull(scope, url, input, init, signal) {
   const request = new Request(input, isStream ? { ...init, body: watched() } : init);
   const exchange = new Exchange(scope, request.method, url, Object.fromEntries(request.headers));
   const copy = request.body && !isStream ? request.clone().body : null;
-  // A clone can lose the link to its signal when it is collected, so the signal is given again.
+  // A cloned Request can lose the link to its signal when it is garbage-collected, so pass the signal again.
   const args = [request, { signal, dispatcher: init?.dispatcher, referrer: request.referrer }];
   return { exchange, args, signal, isStream, copied: copy ? readInto(exchange, copy) : undefined };
 }
 
-/** @param {Exchange} exchange @param {ReadableStream<Uint8Array>} stream */
+/**
+ * Copies a request's body into the exchange.
+ * @param {Exchange} exchange @param {ReadableStream<Uint8Array>} stream
+ */
 async function readInto(exchange, stream) {
   const reader = stream.getReader();
   try {
@@ -91,12 +105,12 @@ async function readInto(exchange, stream) {
 }
 
 /**
- * What a constructed Response cannot be given.
- * @param {Response} response @param {Record<string, unknown>} facts
+ * Sets the properties that the Response constructor cannot set, on the response and on its clones.
+ * @param {Response} response @param {Record<string, unknown>} properties
  */
-function dressed(response, facts) {
-  const clone = () => dressed(Response.prototype.clone.call(response), facts);
-  for (const [name, value] of Object.entries({ ...facts, clone })) {
+function withProperties(response, properties) {
+  const clone = () => withProperties(Response.prototype.clone.call(response), properties);
+  for (const [name, value] of Object.entries({ ...properties, clone })) {
     Object.defineProperty(response, name, { value, configurable: true, writable: name === "clone" });
   }
   return response;
@@ -112,37 +126,38 @@ function perform(real, { exchange, args, signal, copied }) {
       exchange.opened(redirected ? { ...head, url } : head);
       if (!response.body) return exchange.finish();
       if (!(response.body instanceof ReadableStream)) {
-        exchange.lose("came from another implementation of fetch");
+        exchange.giveUp("came from another implementation of fetch");
         return exchange.finish();
       }
       const body = relay(exchange, fromNetwork(response.body), signal);
       const made = new Response(body, { headers });
-      dropped.register(made, body);
-      return dressed(made, { status, statusText, ok, url, redirected, type, headers });
+      unreadResponses.register(made, body);
+      return withProperties(made, { status, statusText, ok, url, redirected, type, headers });
     });
     return relayed ?? response;
   }
   /** @param {unknown} error @returns {never} */
   function failed(error) {
-    exchange.finish({ error: hide(error), end: signal?.aborted ? "closed" : "complete" });
+    exchange.finish({ error: hideOurFrames(error), end: signal?.aborted ? "closed" : "complete" });
     throw error;
   }
   exchange.connect();
   const start = () => exchange.call.perform(() => real(...args));
-  // With its body in hand, fetch runs none of the agent's code, so nobody need ask who reads the clock in it.
+  // Given a plain body, fetch runs none of the agent's code, so the hooks can skip its reads of the clock.
   const isPlain = processSession()?.live && !(args[0] instanceof Request);
   /** @type {Promise<Response>} */
   const started = Promise.resolve(isPlain ? within(null, start) : start());
-  // A refusal can come before a body in memory has been copied. An endless one must not hold up the answer.
-  const soon = () => Promise.race([copied, new Promise(setImmediate)]);
-  return (copied ? started.finally(soon) : started).then(opened, failed);
+  // The request may fail before a body in memory is copied, so wait for that, but only for one turn of the
+  // event loop: an endless body must not delay the response.
+  const waitForCopy = () => Promise.race([copied, new Promise(setImmediate)]);
+  return (copied ? started.finally(waitForCopy) : started).then(opened, failed);
 }
 
 /** @param {import("../../session.js").Served} answer @param {Outgoing} outgoing */
 async function serve(answer, { exchange, signal }) {
   try {
-    if (answer.outcome.value) await serving.unlessAborted(answer.turn(HEAD), signal);
-    else await serving.result(answer, signal);
+    if (answer.outcome.value) await playback.unlessAborted(answer.turn(HEAD), signal);
+    else await playback.result(answer, signal);
   } catch (error) {
     exchange.finish({ error, end: signal?.aborted ? "closed" : "complete" });
     throw error;
@@ -153,7 +168,7 @@ async function serve(answer, { exchange, signal }) {
   const hasBody = exchange.method !== "HEAD" && !NO_BODY.includes(status);
   if (!hasBody) exchange.finish();
   const response = new Response(hasBody ? relay(exchange, fromRecording(answer), signal) : null, { headers });
-  return dressed(response, {
+  return withProperties(response, {
     status,
     statusText: reason ?? "",
     ok: status >= 200 && status < 300,
@@ -173,7 +188,7 @@ function install() {
   if (typeof globalThis.fetch !== "function") return;
   patch(globalThis, "fetch", (real, self, args) => {
     const scope = current();
-    const outgoing = scope && aside(() => describe(scope, args));
+    const outgoing = scope && withoutHooks(() => describe(scope, args));
     if (!outgoing) return real.apply(self, args);
     if (!outgoing.copied && !outgoing.isStream) return send(real, outgoing);
     return scope.session.live ? perform(real, outgoing) : outgoing.copied?.then(() => send(real, outgoing));

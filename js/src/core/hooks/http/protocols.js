@@ -1,5 +1,5 @@
 "use strict";
-// Recognises a model call by its path and body, whatever its host, as Python's `providers` package does.
+// Recognises a model call by its path and body on any host, as Python's `providers` package does.
 
 /** @param {unknown} value */
 const text = (value) => (typeof value === "string" ? value : "");
@@ -9,7 +9,10 @@ function routeOf(path) {
   return require("node:querystring").unescape(path).replace(/\/+$/, "");
 }
 
-/** @param {string} path @param {any} body @returns {{protocol: string, model: string} | null} */
+/**
+ * Returns the protocol and model of a POST, or null if it is not a model call.
+ * @param {string} path @param {any} body @returns {{protocol: string, model: string} | null}
+ */
 function detect(path, body) {
   const route = routeOf(path);
   const hasMessages = Array.isArray(body.messages);
@@ -44,14 +47,14 @@ function detect(path, body) {
 }
 
 /** @param {any} value @returns {any[]} */
-const listed = (value) => (Array.isArray(value) ? value : []);
+const asArray = (value) => (Array.isArray(value) ? value : []);
 
-/** A message and its parts, in any protocol. @param {any} item */
+/** Returns a message and its parts, in any protocol. @param {any} item */
 const piecesOf = (item) => [
   item,
-  ...listed(item?.tool_calls),
-  ...listed(item?.content),
-  ...listed(item?.parts),
+  ...asArray(item?.tool_calls),
+  ...asArray(item?.content),
+  ...asArray(item?.parts),
 ];
 
 /** @param {any} piece */
@@ -66,13 +69,13 @@ function toolAskedBy(piece) {
   return text((isTyped ? piece : (piece?.function ?? piece?.functionCall ?? piece?.toolUse))?.name);
 }
 
-/** The offered tools whose results a request ends with. @param {any} body */
+/** Returns the names of the offered tools whose results end the request's conversation. @param {any} body */
 function toolsAnswered(body) {
-  const history = listed(body.messages ?? body.input ?? body.contents);
-  const asking = history.findLastIndex((item) => !piecesOf(item).some(isResult));
-  if (asking === history.length - 1) return [];
+  const history = asArray(body.messages ?? body.input ?? body.contents);
+  const requestIndex = history.findLastIndex((item) => !piecesOf(item).some(isResult));
+  if (requestIndex === history.length - 1) return [];
   const offered = JSON.stringify(body.tools ?? body.toolConfig ?? null);
-  const names = piecesOf(history[asking]).map(toolAskedBy);
+  const names = piecesOf(history[requestIndex]).map(toolAskedBy);
   return names.filter((name) => name && offered.includes(`"name":${JSON.stringify(name)}`));
 }
 

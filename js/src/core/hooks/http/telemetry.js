@@ -1,10 +1,12 @@
 "use strict";
-// Uploads by other telemetry are no steps: they pass through a recording, and a replay drops them.
+// Recognises uploads by other telemetry SDKs. They are not steps: a recording lets them through, and a replay
+// drops them.
 
 const LANGSMITH = /\/runs(\/multipart|\/batch|\/[0-9a-f-]{36})?$/;
 
 /**
- * Only the sender's own mark counts. A path alone could be the agent's business.
+ * True for a telemetry upload. The SDK must identify itself, since a path alone could be the agent's own
+ * request.
  * @param {string} method @param {URL} url @param {Record<string, string>} headers
  */
 function isUpload(method, { pathname, searchParams }, headers) {
@@ -13,7 +15,7 @@ function isUpload(method, { pathname, searchParams }, headers) {
     return (["POST", "PATCH"].includes(method) && LANGSMITH.test(pathname)) || pathname.endsWith("/info");
   }
   if ("x-langfuse-sdk-name" in headers) return /\/(ingestion|v1\/traces)$/.test(pathname);
-  // Its feature flags are answers that the agent acts on.
+  // PostHog's feature flags are recorded, because the agent acts on them.
   if (agent.startsWith("posthog-node")) return /\/(batch|events)\/?$/.test(pathname);
   return (
     agent.includes("otel-otlp-exporter") ||

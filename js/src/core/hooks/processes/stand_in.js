@@ -1,34 +1,38 @@
 "use strict";
-// Plays a recorded child through a ChildProcess that starts nothing, at the pace at which it is fed.
+// Replays a recorded child through a ChildProcess that starts nothing. Each part of its output is released
+// once the agent has written the input that preceded it.
 
 const { Readable, Writable } = require("node:stream");
 const { END } = require("../../session.js");
 const { decode, unpack } = require("../../values.js");
-const { codeAndSignal } = require("./describing.js");
+const { codeAndSignal } = require("./effect.js");
 
 /** @param {any} child @param {import("../../session.js").Served} answer @param {unknown[]} stdio */
 function standIn(child, answer, stdio) {
   const { error } = answer.outcome;
   const value = answer.outcome.value ?? { exit_code: null };
   const { turns = [], awaits_end: awaitsEnd = false, signals = 0 } = value.pace ?? {};
-  let [fed, signalled, isHeld] = [0, 0, true];
+  let [stdinBytes, signalCount, isReferenced] = [0, 0, true];
   let changed = new AbortController();
   const wake = () => changed.abort();
 
-  /** A child that is let go of must not keep the replay running. @param {() => boolean} isDue */
-  async function until(isDue) {
+  /**
+   * Waits for a condition. After `unref()`, the wait must not keep the process alive.
+   * @param {() => boolean} isDue
+   */
+  async function waitUntil(isDue) {
     while (!isDue()) {
       changed = new AbortController();
       const { signal } = changed;
       await new Promise(setImmediate);
-      if (isHeld) await answer.stall(signal);
+      if (isReferenced) await answer.stall(signal);
       else if (!signal.aborted) await new Promise((resolve) => signal.addEventListener("abort", resolve));
     }
   }
 
   /** @param {Buffer} chunk @param {string} _encoding @param {() => void} done */
   function write(chunk, _encoding, done) {
-    fed += chunk.length;
+    stdinBytes += chunk.length;
     wake();
     done();
   }
@@ -44,15 +48,16 @@ function standIn(child, answer, stdio) {
   [child.stdin, child.stdout, child.stderr] = child.stdio;
   child.pid = error ? undefined : (value.pid ?? 0);
   child._handle?.close();
+  // ChildProcess implements kill(), ref() and unref() through its native `_handle`.
   child._handle = {
     kill(/** @type {number} */ number) {
-      if (number) signalled += 1;
+      if (number) signalCount += 1;
       wake();
       return 0;
     },
     ref() {},
     unref() {
-      isHeld = false;
+      isReferenced = false;
       wake();
     },
   };
@@ -65,15 +70,17 @@ function standIn(child, answer, stdio) {
     for (const [number, turn] of turns.entries()) {
       // Redaction changes sizes, so the last turn takes whatever is left.
       const isLast = number === turns.length - 1;
-      await until(() => fed >= turn[0] || child.stdin?.writableEnded !== false || signalled > 0);
+      await waitUntil(() => stdinBytes >= turn[0] || child.stdin?.writableEnded !== false || signalCount > 0);
       for (const at of [1, 2]) {
         const part = outputs[at]?.subarray(sent[at], isLast ? undefined : turn[at]);
         sent[at] = turn[at];
         if (part?.length) child.stdio[at]?.push(part);
       }
     }
-    await until(() => Boolean(error) || (value.exit_code !== null && signalled >= Math.min(signals, 1)));
-    await until(() => !awaitsEnd || signalled > 0 || child.stdin?.writableEnded !== false);
+    await waitUntil(
+      () => Boolean(error) || (value.exit_code !== null && signalCount >= Math.min(signals, 1)),
+    );
+    await waitUntil(() => !awaitsEnd || signalCount > 0 || child.stdin?.writableEnded !== false);
     await answer.turn(END);
     process.nextTick(exit);
   }
@@ -87,7 +94,7 @@ function standIn(child, answer, stdio) {
     const closed = open.map((pipe) => new Promise((resolve) => pipe.once("close", resolve).push(null)));
     if (failure) child.emit("error", failure);
     else child.emit("exit", child.exitCode, child.signalCode);
-    // As Node does, so that a pipe that no one reads still closes.
+    // Node also resumes them, so that a pipe that nobody reads still closes.
     for (const pipe of open) pipe.resume();
     Promise.all(closed).then(() =>
       process.nextTick(() => child.emit("close", child.exitCode, child.signalCode)),

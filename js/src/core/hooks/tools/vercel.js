@@ -1,27 +1,31 @@
 "use strict";
-// The tools of the Vercel AI SDK. Versions 6 and 7 run every one through `executeToolCall`, which they do not
-// export, so one statement is added to the end of its file as that loads. No line or column moves.
+// Hooks the tools of the Vercel AI SDK. Versions 6 and 7 run every tool through `executeToolCall`, which they
+// do not export, so a statement is appended to its file as that loads. No line or column moves.
 
 const fs = require("node:fs");
 const Module = require("node:module");
 const { current } = require("../../session.js");
-const { patch } = require("../patching.js");
-const { known, missedTheAiSdk } = require("./known.js");
+const { patch } = require("../patches.js");
+const { known, missedTheAiSdk } = require("./missed_tools.js");
 
 const KEY = "otel-agent-replay.ai";
 const FILE = /\/node_modules\/ai[^/]*\/dist\/[^/]+\.[cm]?js$/;
-const MARK = "\nasync function executeToolCall(";
-const ADDED = `\nexecuteToolCall = globalThis[Symbol.for("${KEY}")]?.(executeToolCall) ?? executeToolCall;\n`;
-/** On a function that `tool()` made, which is a step by itself. */
+const TARGET_FUNCTION = "\nasync function executeToolCall(";
+const STATEMENT = `\nexecuteToolCall = globalThis[Symbol.for("${KEY}")]?.(executeToolCall) ?? executeToolCall;\n`;
+/** A property of the functions that `tool()` returns, which record their own steps. */
 const MARKED = Symbol.for("otel-agent-replay.tool");
 
-/** @template {string | Buffer} T @param {unknown} name @param {T} source @returns {T | string | Buffer} */
-function extended(name, source) {
-  if (!FILE.test(String(name)) || !source.includes(MARK) || source.includes(ADDED)) return source;
-  return typeof source === "string" ? source + ADDED : Buffer.concat([source, Buffer.from(ADDED)]);
+/**
+ * Appends our statement if this is the SDK's file.
+ * @template {string | Buffer} T @param {unknown} name @param {T} source @returns {T | string | Buffer}
+ */
+function withStatement(name, source) {
+  if (!FILE.test(String(name)) || !source.includes(TARGET_FUNCTION) || source.includes(STATEMENT))
+    return source;
+  return typeof source === "string" ? source + STATEMENT : Buffer.concat([source, Buffer.from(STATEMENT)]);
 }
 
-/** Also for the thread on which a loader such as tsx reads ES modules. */
+/** Patches the module loaders. This also runs on the thread where a loader such as tsx reads ES modules. */
 function extendModules() {
   const registerHooks = Reflect.get(Module, "registerHooks");
   if (registerHooks) {
@@ -29,27 +33,33 @@ function extendModules() {
     const load = (url, context, next) => {
       const loaded = next(url, context);
       return loaded.source && FILE.test(url)
-        ? { ...loaded, source: extended(url, Buffer.from(loaded.source)) }
+        ? { ...loaded, source: withStatement(url, Buffer.from(loaded.source)) }
         : loaded;
     };
     registerHooks({ load });
   }
-  // Node's own loader reads with this. `module.register` would slow every import, and change how its errors print.
+  // Node's ESM loader reads files with this. `module.register` would slow every import, and change how import
+  // errors print.
   patch(fs.promises, "readFile", (real, self, args) => {
     const reading = real.apply(self, args);
     const isModule = args[0] instanceof URL && args.length === 1 && FILE.test(args[0].pathname);
-    return isModule ? reading.then((/** @type {Buffer} */ source) => extended(args[0], source)) : reading;
+    return isModule
+      ? reading.then((/** @type {Buffer} */ source) => withStatement(args[0], source))
+      : reading;
   });
   patch(Module.prototype, "_compile", (compile, self, [source, name, ...rest]) =>
-    compile.call(self, extended(name, source), name, ...rest),
+    compile.call(self, withStatement(name, source), name, ...rest),
   );
 }
 
-/** @param {import("../../session.js").Scope} scope @param {string} name @param {any} tool */
-function watched(scope, name, tool) {
+/**
+ * Returns a proxy of the tool whose `execute` is recorded.
+ * @param {import("../../session.js").Scope} scope @param {string} name @param {any} tool
+ */
+function recordedTool(scope, name, tool) {
   /** @param {unknown} input @param {any} options */
   function execute(input, options) {
-    return require("./calling.js").invoke(current() ?? scope, {
+    return require("./tool_call.js").invoke(current() ?? scope, {
       name,
       body: tool.execute,
       run: () => tool.execute(input, options),
@@ -75,7 +85,7 @@ function install() {
       const tool = given?.tools?.[name];
       if (!scope || typeof tool?.execute !== "function" || tool.execute[MARKED]) return original(given);
       if (missedTheAiSdk(scope)) return original(given);
-      return original({ ...given, tools: { ...given.tools, [name]: watched(scope, name, tool) } });
+      return original({ ...given, tools: { ...given.tools, [name]: recordedTool(scope, name, tool) } });
     };
   }
   Object.defineProperty(globalThis, Symbol.for(KEY), { value: wrap });

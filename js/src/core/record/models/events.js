@@ -1,5 +1,5 @@
 "use strict";
-// Splits a response body into JSON objects, whichever way it is framed and wherever it is cut.
+// Splits a response body into JSON objects, whatever its framing, and even if it is truncated.
 
 const STRUCTURE = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}]/g;
 const AWS_PRELUDE_BYTES = 12;
@@ -19,16 +19,17 @@ function parsed(text) {
 }
 
 /**
- * The framing is told from the bytes, since gateways and error pages mislabel it.
+ * Returns the body's events. The framing is detected from the bytes, because gateways and error pages
+ * mislabel it.
  * @param {Buffer} body @returns {Record<string, any>[]}
  */
 function events(body) {
-  if (body[0] === 0) return awsEvents(body); // the first byte of a frame's length
+  if (body[0] === 0) return awsEvents(body); // An AWS frame starts with the high byte of its length.
   const text = body.toString().trimStart();
   return /^[{[]/.test(text) ? jsonValues(text) : serverSentEvents(text);
 }
 
-/** One object, JSON lines, or the elements of an array. @param {string} text */
+/** Parses one object, JSON lines, or the objects in an array. @param {string} text */
 function jsonValues(text) {
   const whole = text.startsWith("{") && parsed(text);
   if (whole) return [whole];
@@ -47,13 +48,17 @@ function serverSentEvents(text) {
   return blocks.flatMap((block) => {
     const lines = block.split("\n").filter((line) => line.startsWith("data:"));
     const data = lines.map((line) => line.slice(line[5] === " " ? 6 : 5)).join("\n");
-    // Gemini breaks off a stream with its error as bare JSON.
+    // Gemini interrupts a stream with its error as bare JSON.
     const found = jsonValues(data || (/^\s*\{/.test(block) ? block : ""));
     return found.length || !data || !/^event: ?error$/m.test(block) ? found : [{ error: data }];
   });
 }
 
-/** Each as `{event type: payload}`, and a wrapped event as itself. @param {Buffer} body */
+/**
+ * Returns each AWS frame as `{eventType: payload}`. A `chunk` frame wraps the model's own event, which is
+ * unwrapped.
+ * @param {Buffer} body
+ */
 function awsEvents(body) {
   const found = [];
   for (let at = 0; at + AWS_PRELUDE_BYTES <= body.length; ) {
@@ -73,7 +78,10 @@ function awsEvents(body) {
   return found.filter(isObject);
 }
 
-/** A string header is its name, the byte 7, a length and the text. @param {Buffer} headers @param {string} name */
+/**
+ * Returns a string header, which is encoded as its name, the byte 7, a length and the text.
+ * @param {Buffer} headers @param {string} name
+ */
 function awsHeader(headers, name) {
   const found = headers.indexOf(`${name}\x07`);
   const at = found + name.length + 3;
@@ -91,7 +99,10 @@ function objects(value) {
   return Array.isArray(value) ? value.filter(isObject) : [];
 }
 
-/** That of an error body or an error event, in any provider's shape. @param {Record<string, any>} event */
+/**
+ * Returns the message of an error body or error event, in any provider's format.
+ * @param {Record<string, any>} event
+ */
 function errorMessage({ error, detail, message, Message }) {
   if (error && (typeof error !== "object" || Object.keys(error).length)) {
     return asText(error) ?? asText(error.message) ?? JSON.stringify(error);
@@ -107,7 +118,10 @@ function errorMessage({ error, detail, message, Message }) {
   );
 }
 
-/** Anthropic's events, less the start of each block that ends as incomplete. @param {Record<string, any>[]} all */
+/**
+ * Returns Anthropic's events without the start event of any block that ends as incomplete.
+ * @param {Record<string, any>[]} all
+ */
 function completeBlocks(all) {
   const [starts, incomplete] = [new Map(), new Set()];
   for (const event of all) {
@@ -117,7 +131,10 @@ function completeBlocks(all) {
   return all.filter((event) => !incomplete.has(event));
 }
 
-/** Whether Bedrock's `toolUse` opens a call that the agent is to answer. @param {any} use */
+/**
+ * True if Bedrock's `toolUse` starts a call for the agent to run, and not for the server.
+ * @param {any} use
+ */
 function isClientCall(use) {
   return Boolean(use?.name) && use.type !== "server_tool_use";
 }

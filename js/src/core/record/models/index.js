@@ -1,7 +1,7 @@
 "use strict";
-// The GenAI attributes of a model call, as Python's `providers` package gives them.
+// Builds the GenAI attributes of a model call. They match those of Python's `providers` package.
 
-const { askedIn } = require("./asked.js");
+const { requestedCalls } = require("./pending_calls.js");
 const { asText, events } = require("./events.js");
 const { readReply } = require("./replies.js");
 
@@ -14,7 +14,7 @@ const VENDORS = {
   "bedrock.converse": "aws.bedrock",
   "ollama.chat": "ollama",
 };
-const OWNERS = byWord({
+const OWNERS = invert({
   openai: "openai.com",
   anthropic: "anthropic.com",
   "azure.ai.openai": "openai.azure.com cognitiveservices.azure.com",
@@ -33,7 +33,7 @@ const OWNERS = byWord({
   together: "together.ai together.xyz",
   x_ai: "x.ai",
 });
-const SETTINGS = byWord({
+const SETTINGS = invert({
   temperature: "temperature",
   top_p: "top_p topP",
   top_k: "top_k topK",
@@ -42,7 +42,7 @@ const SETTINGS = byWord({
   frequency_penalty: "frequency_penalty frequencyPenalty",
   presence_penalty: "presence_penalty presencePenalty",
 });
-const FINISH_REASONS = byWord({
+const FINISH_REASONS = invert({
   stop: "end_turn stop_sequence pause_turn compaction eos completed",
   length:
     "max_tokens max_output_tokens max_messages reasoning_deadline_exceeded model_length " +
@@ -57,12 +57,19 @@ const FINISH_REASONS = byWord({
     "unexpected_tool_call too_many_tool_calls missing_thought_signature schema_enforcement_failed server_timeout",
 });
 
-/** @param {Record<string, string>} table @returns {Map<string, string>} Each word of a row, and the row's name. */
-function byWord(table) {
+/**
+ * Inverts a table of space-separated words, so that each word maps to its row's name.
+ * @param {Record<string, string>} table
+ * @returns {Map<string, string>} Each word of a row, and the row's name.
+ */
+function invert(table) {
   return new Map(Object.entries(table).flatMap(([name, row]) => row.split(" ").map((word) => [word, name])));
 }
 
-/** The owner of a well-known host, or else the protocol's vendor. @param {string} protocol @param {string} host */
+/**
+ * Returns the owner of a well-known host, or else the protocol's vendor.
+ * @param {string} protocol @param {string} host
+ */
 function providerName(protocol, host) {
   if (host.endsWith(".googleapis.com") && host.includes("aiplatform.")) return "gcp.vertex_ai";
   if (/\.(amazonaws\.com|api\.aws)$/.test(host) && host.includes("bedrock")) return "aws.bedrock";
@@ -70,7 +77,7 @@ function providerName(protocol, host) {
   return domains.map((domain) => OWNERS.get(domain)).find(Boolean) ?? VENDORS[protocol];
 }
 
-/** @param {import("../../session.js").Effect} effect */
+/** Returns the gen_ai.* attributes of a model request. @param {import("../../session.js").Effect} effect */
 function requestAttributes({ name, request, details }) {
   const protocol = String(details?.protocol);
   const body = request.json ?? {};
@@ -104,10 +111,16 @@ function requestAttributes({ name, request, details }) {
   return attributes;
 }
 
-/** @param {string} protocol @param {Buffer} body Decompressed, and whole or as much as arrived. */
+/**
+ * Returns a response's gen_ai.* attributes, and the tool calls that it requests.
+ * @param {string} protocol @param {Buffer} body Decompressed, and whole or as much as arrived.
+ */
 function readResponse(protocol, body) {
   const found = events(body);
-  return { attributes: responseAttributes(readReply(protocol, found)), asked: askedIn(protocol, found) };
+  return {
+    attributes: responseAttributes(readReply(protocol, found)),
+    asked: requestedCalls(protocol, found),
+  };
 }
 
 /** @param {ReturnType<typeof readReply>} reply */

@@ -1,12 +1,13 @@
 "use strict";
-// What a span says of a model's response: ids, usage, and why it stopped. Python's assembler reads the
-// messages from the stored body, so that they have one parser.
+// Reads the ids, token usage and finish reasons from a model's response. The messages are not parsed here:
+// Python reads them from the stored body, so that they have a single parser.
 
 const { asText, completeBlocks, errorMessage, isClientCall, isObject, objects } = require("./events.js");
 
 /** @typedef {Record<string, any>} Json */
 /** @typedef {{reason?: unknown, callsTool?: boolean}} Choice */
 
+/** What the span records about a response. */
 class Reply {
   /** @type {string | undefined} */ id;
   /** @type {string | undefined} */ model;
@@ -16,7 +17,10 @@ class Reply {
   /** @type {Map<number, Choice>} */
   choices = new Map();
 
-  /** @param {unknown} reason @param {boolean} callsTool */
+  /**
+   * Updates one choice, keeping what earlier events said about it.
+   * @param {unknown} reason @param {boolean} callsTool
+   */
   choose(reason, callsTool, index = 0) {
     const before = this.choices.get(index);
     this.choices.set(index, { reason: reason || before?.reason, callsTool: callsTool || before?.callsTool });
@@ -28,13 +32,16 @@ function count(value) {
   return Number.isSafeInteger(value) && value >= 0 ? value : undefined;
 }
 
-/** @param {unknown[]} values */
+/** Sums the valid counts. Returns undefined if there are none. @param {unknown[]} values */
 function total(...values) {
   const counts = values.flatMap((value) => count(value) ?? []);
   return counts.length ? counts.reduce((sum, each) => sum + each) : undefined;
 }
 
-/** Input that leaves out what the cache read and wrote. @param {unknown[]} counts */
+/**
+ * Builds the usage for a provider whose input count excludes cache reads and writes.
+ * @param {unknown[]} counts
+ */
 function withCache(...[input, cached, written, output]) {
   return {
     input: total(input, cached, written),
@@ -53,8 +60,8 @@ function openaiChat(events, reply) {
     const usage = event.usage || event.x_groq?.usage;
     if (isObject(usage) && Object.keys(usage).length) reply.usage = chatUsage(usage);
     objects(event.choices).forEach((choice, position) => {
-      const said = choice.message ?? choice.delta;
-      const callsTool = objects(said?.tool_calls).length > 0 || isObject(said?.function_call);
+      const message = choice.message ?? choice.delta;
+      const callsTool = objects(message?.tool_calls).length > 0 || isObject(message?.function_call);
       reply.choose(choice.finish_reason, callsTool, count(choice.index) ?? position);
       if (choice.error) reply.error = errorMessage(choice) ?? reply.error; // OpenRouter
     });
@@ -65,13 +72,13 @@ function openaiChat(events, reply) {
 function chatUsage(usage) {
   const [input, output] = [count(usage.prompt_tokens), count(usage.completion_tokens)];
   // Some compatible servers count reasoning in the total, but not in the completion.
-  const withThoughts = total(output, usage.completion_tokens_details?.reasoning_tokens);
-  const areApart = output !== undefined && usage.total_tokens === total(input, withThoughts);
+  const withReasoning = total(output, usage.completion_tokens_details?.reasoning_tokens);
+  const isReasoningSeparate = output !== undefined && usage.total_tokens === total(input, withReasoning);
   return {
     input,
     cached: count(usage.prompt_tokens_details?.cached_tokens ?? usage.prompt_cache_hit_tokens),
     written: count(usage.prompt_tokens_details?.cache_write_tokens ?? usage.cache_creation_input_tokens),
-    output: areApart ? withThoughts : output,
+    output: isReasoningSeparate ? withReasoning : output,
   };
 }
 
@@ -126,12 +133,12 @@ function anthropicMessages(events, reply) {
       if (message.stop_reason || types.length) reply.choose(message.stop_reason, types.includes("tool_use"));
     } else reply.error = errorMessage(event) ?? reply.error;
   }
-  // The tokens that a compaction on the server took are billed, and are in no other count.
+  // The tokens of a server-side compaction are billed, but appear in no other count.
   const billed = [usage, ...objects(usage.iterations).filter(({ type }) => type === "compaction")];
   const [input, read, written, output] = ["input", "cache_read_input", "cache_creation_input", "output"].map(
     (name) => total(...billed.map((each) => each[`${name}_tokens`])),
   );
-  // The count at the start of a stream is a stub: the real one comes with the stop reason.
+  // The output count at the start of a stream is a placeholder. The real one comes with the stop reason.
   reply.usage = withCache(
     input,
     read,

@@ -1,12 +1,12 @@
 "use strict";
-// Each shipment lists its spans, so that a reader sees what is lost on the way, and a large span travels in
-// parts. "Shipments" in docs/span-format.md specifies both.
+// Each shipment has a manifest of its spans, so that a reader can tell what was lost on the way. A large span
+// is sent in parts. "Shipments" in docs/span-format.md specifies both.
 
 const { blake2b } = require("@noble/hashes/blake2");
 const names = require("../../core/record/names.js");
 
 /** @typedef {import("./outbox.js").Span} Span */
-/** @typedef {[file: string, offset: number]} Mark A place in a spool file. */
+/** @typedef {[file: string, offset: number]} SpoolPosition A place in a spool file. */
 
 const VERSION = 1;
 const PART_CHARACTERS = 128 * 1024;
@@ -17,7 +17,10 @@ function digest(text, bytes = 8) {
   return Buffer.from(blake2b(Buffer.from(text), { dkLen: bytes })).toString("hex");
 }
 
-/** Compact ASCII JSON with sorted keys, to the letter as Python writes it. @param {any} value @returns {string} */
+/**
+ * Returns compact ASCII JSON with sorted keys. It must match Python's byte for byte, since it is hashed.
+ * @param {any} value @returns {string}
+ */
 function canonical(value) {
   if (typeof value === "bigint") return String(value);
   if (typeof value === "number" && value !== 0 && Math.abs(value) < 1e-4) {
@@ -39,8 +42,11 @@ function eventsOf(span) {
   return span.exception ? [["exception", span.end, span.exception]] : [];
 }
 
-/** A span with no duration, under another. @param {Span} above @param {string} id @param {string} kind @param {object} attributes @returns {Span} */
-function beneath({ trace, span, start }, id, kind, attributes) {
+/**
+ * Returns a child span with no duration.
+ * @param {Span} above @param {string} id @param {string} kind @param {object} attributes @returns {Span}
+ */
+function childSpan({ trace, span, start }, id, kind, attributes) {
   return {
     trace,
     span: id,
@@ -53,11 +59,11 @@ function beneath({ trace, span, start }, id, kind, attributes) {
 }
 
 /**
- * The spans as they travel, and last their manifest.
+ * Returns the spans to send, with large ones split into parts, followed by their manifest.
  * @param {Span[]} given @param {Span} root
- * @param {{file: string, range: [number, number], last: boolean, host: Mark | null}} about
+ * @param {{file: string, range: [number, number], last: boolean, host: SpoolPosition | null}} about
  */
-function listed(given, root, about) {
+function withManifest(given, root, about) {
   const spans = given.map((span) => ({
     ...span,
     attributes: { [names.SHIPPED]: VERSION, ...span.attributes },
@@ -81,14 +87,17 @@ function listed(given, root, about) {
   });
   const keys = [...keyLists.keys()].map((list) => JSON.parse(list));
   const text = canonical({ ...about, keys, spans: Object.fromEntries(rows) });
-  const manifest = beneath(root, digest(text), "manifest", {
+  const manifest = childSpan(root, digest(text), "manifest", {
     [names.SHIPPED]: VERSION,
     [names.MANIFEST]: text,
   });
   return [...spans, manifest].flatMap(split);
 }
 
-/** The span itself if it is small. Otherwise its parts, and last what is left of it. @param {Span} span @returns {Span[]} */
+/**
+ * Returns a small span as it is. For a large one, returns its parts and then the span without that content.
+ * @param {Span} span @returns {Span[]}
+ */
 function split(span) {
   if (JSON.stringify([span.attributes, span.exception, span.error]).length <= PART_CHARACTERS) return [span];
   /** @type {Record<string, any>[]} */
@@ -100,10 +109,10 @@ function split(span) {
   const name = digest(span.span + text, 16);
   const parts = Array.from({ length: Math.ceil(text.length / PART_CHARACTERS) }, (_, number) => {
     const part = text.slice(number * PART_CHARACTERS, (number + 1) * PART_CHARACTERS);
-    return beneath(span, digest(`${name}/${number}`), "part", { [names.PART]: part });
+    return childSpan(span, digest(`${name}/${number}`), "part", { [names.PART]: part });
   });
   kept[names.PARTS] = `${name}/${parts.length}`;
   return [...parts, { ...span, attributes: kept, exception: undefined, error: span.error && "" }];
 }
 
-module.exports = { beneath, digest, listed };
+module.exports = { childSpan, digest, withManifest };

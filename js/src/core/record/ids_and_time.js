@@ -1,11 +1,11 @@
 "use strict";
-// Ids and time, as they are before any hook or fake timer.
+// Ids and timestamps. The real functions are saved at load time, before any hook or fake timer replaces them.
 
 const { randomFillSync } = require("node:crypto");
 
 const wallClock = Date.now;
-const steadyClock = process.hrtime.bigint;
-const MOST_DRIFT_NS = 5_000_000n;
+const monotonicClock = process.hrtime.bigint;
+const MAX_DRIFT_NS = 5_000_000n;
 const pool = Buffer.alloc(1024);
 let used = pool.length;
 let offset = 0n;
@@ -20,13 +20,16 @@ function randomHex(bytes) {
   return pool.toString("hex", used - bytes, used);
 }
 
-/** Nanoseconds since the epoch. The wall clock has only milliseconds, and the steady one drifts from it. */
+/**
+ * Returns nanoseconds since the epoch. The wall clock has only milliseconds, so this uses the monotonic
+ * clock, and resets its offset when the two drift apart.
+ */
 function now() {
   const wall = BigInt(Math.trunc(wallClock())) * 1_000_000n;
-  const steady = steadyClock();
-  const ahead = steady + offset - wall;
-  if (ahead < 0n || ahead > MOST_DRIFT_NS) offset = wall - steady;
-  return steady + offset;
+  const monotonic = monotonicClock();
+  const ahead = monotonic + offset - wall;
+  if (ahead < 0n || ahead > MAX_DRIFT_NS) offset = wall - monotonic;
+  return monotonic + offset;
 }
 
 module.exports = { newSpanId: () => randomHex(8), newTraceId: () => randomHex(16), now };

@@ -1,5 +1,5 @@
 "use strict";
-// What the user asked to have removed: patterns of their own, and kinds of personal data.
+// The redaction that the user configures: their own patterns, and kinds of personal data.
 
 const { finding } = require("./findings.js");
 const { Pattern } = require("./patterns.js");
@@ -7,10 +7,13 @@ const { personal } = require("./rules.json");
 
 /**
  * @typedef {import("./findings.js").Finding} Finding
- * @typedef {(text: string, stretches: [number, number][]) => Finding[]} Search
+ * @typedef {(text: string, ranges: [number, number][]) => Finding[]} Search
  */
 
-/** @type {Record<string, (text: string) => boolean>} */
+/**
+ * Checksums that rule out false matches: Luhn for cards, and mod 97 for IBANs.
+ * @type {Record<string, (text: string) => boolean>}
+ */
 const CHECKS = {
   card(text) {
     const digits = [...text.replace(/\D/g, "")].reverse().map(Number);
@@ -24,7 +27,10 @@ const CHECKS = {
   },
 };
 
-/** The patterns of the `redact_personal` setting: "all", or names of kinds. @param {string | string[]} setting */
+/**
+ * Returns the patterns for the `redact_personal` setting, which is "all" or names of kinds.
+ * @param {string | string[]} setting
+ */
 function personalPatterns(setting) {
   const names =
     String(setting)
@@ -39,13 +45,20 @@ function personalPatterns(setting) {
   return chosen.map(([, kind]) => kind.pattern);
 }
 
-/** The patterns that the environment asks for. @param {Record<string, string | undefined>} env */
+/**
+ * Returns the patterns that the environment variables configure.
+ * @param {Record<string, string | undefined>} env
+ */
 function patternsIn(env) {
   const own = (env.AGENT_REPLAY_REDACT ?? "").split(/\r\n?|\n/).filter((line) => line.trim());
   return [...own, ...personalPatterns(env.AGENT_REPLAY_REDACT_PERSONAL ?? "")];
 }
 
-/** Throws if the pattern cannot be used, since recording without it would store what it removes. @param {string} source @returns {Search} */
+/**
+ * Compiles a configured pattern. Throws if it is unusable, because the recording would then keep what it
+ * should remove.
+ * @param {string} source @returns {Search}
+ */
 function searchFor(source) {
   const pattern = new Pattern(source, false);
   const [name, kind] = Object.entries(personal).find(([, each]) => each.pattern === source) ?? [
@@ -66,9 +79,9 @@ function searchFor(source) {
     const secret = found.group(group);
     return secret ? [finding(found.startOf(group), secret, "your pattern", group > 0)] : [];
   };
-  return (text, stretches) =>
+  return (text, ranges) =>
     text.includes(kind?.needs ?? "")
-      ? stretches.flatMap(([start, end]) => [...pattern.all(text.slice(0, end), start)].flatMap(read))
+      ? ranges.flatMap(([start, end]) => [...pattern.all(text.slice(0, end), start)].flatMap(read))
       : [];
 }
 

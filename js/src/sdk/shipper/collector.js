@@ -1,6 +1,6 @@
 "use strict";
-// Sends spans as OTLP over HTTP. The stock exporter takes a login page or a partial success for an
-// acknowledgement, and a spool file goes once it is acknowledged, so only its serializer is used.
+// Sends spans as OTLP over HTTP. Only the standard exporter's serializer is used. The exporter itself treats
+// a login page or a partial success as an acknowledgement, after which we would delete the spool file.
 
 const { buffer } = require("node:stream/consumers");
 const { gzipSync } = require("node:zlib");
@@ -15,19 +15,20 @@ const { toHrTime } = require("../times.js");
 /** @typedef {import("./outbox.js").Span} Span */
 
 const TIMEOUT_MS = 10_000;
-/** A quarter of gRPC's default, which leaves room for a collector on the way to merge a few. */
+/** A quarter of gRPC's default limit, so that an intermediate collector can merge a few requests. */
 const REQUEST_BYTES = MIB;
 const SPAN_OVERHEAD_BYTES = 256;
 const SCOPE = { name: names.SCOPE };
 
-/** The collector takes nothing just now. */
+/** The collector is not accepting any spans at the moment. */
 class NotSent extends Error {}
-/** The collector will not take these spans, though it may take others. */
-class Refused extends Error {}
+/** The collector rejected these spans, but may accept others. */
+class SpansRefused extends Error {}
 
+/** The client of one collector. */
 class Collector {
   #server;
-  /** When the oldest request that got no answer was made. */
+  /** When the oldest unanswered request was made, or 0. */
   #waitingSince = 0;
 
   /** @param {import("./address.js").Server} server */
@@ -35,19 +36,26 @@ class Collector {
     this.#server = server;
   }
 
-  /** Says so if it has left a request unanswered for longer than an exit would wait. */
-  silence() {
+  /**
+   * Returns a description of the problem if a request has gone unanswered for longer than an exit would wait.
+   */
+  timeoutProblem() {
     const isSilent = this.#waitingSince && Date.now() - this.#waitingSince > FLUSH_SECONDS * 1000;
     return isSilent ? `${this.#server.url} does not answer` : undefined;
   }
 
-  /** @param {Span[]} spans @param {Record<string, any>} attributes The resource's. */
+  /**
+   * Sends spans, with their resource's attributes. Throws unless the collector acknowledges every one.
+   * @param {Span[]} spans @param {Record<string, any>} attributes
+   */
   async send(spans, attributes) {
     const resource = resourceFromAttributes(attributes);
     for (const batch of batches(spans)) {
-      const request = ProtobufTraceSerializer.serializeRequest(batch.map((span) => readable(span, resource)));
-      if (!request) throw new Refused("a span could not be encoded");
-      this.#judge(await this.#post(gzipSync(request)));
+      const request = ProtobufTraceSerializer.serializeRequest(
+        batch.map((span) => toReadableSpan(span, resource)),
+      );
+      if (!request) throw new SpansRefused("a span could not be encoded");
+      this.#checkResponse(await this.#post(gzipSync(request)));
     }
   }
 
@@ -85,8 +93,11 @@ class Collector {
     }
   }
 
-  /** @param {{status: number, type?: string, body: Buffer}} answer */
-  #judge({ status, type, body }) {
+  /**
+   * Throws unless the response acknowledges every span.
+   * @param {{status: number, type?: string, body: Buffer}} answer
+   */
+  #checkResponse({ status, type, body }) {
     const { url } = this.#server;
     if (status === 401 || status === 403) {
       throw new NotSent(
@@ -94,20 +105,30 @@ class Collector {
           "`agent-replay token create --role ingest` makes on the collector's machine",
       );
     }
-    if (status === 400 || status === 413) throw new Refused(`${url} refused the request (HTTP ${status})`);
+    if (status === 400 || status === 413)
+      throw new SpansRefused(`${url} refused the request (HTTP ${status})`);
     if ([429, 502, 503, 504].includes(status))
       throw new NotSent(`${url} is overloaded or down (HTTP ${status})`);
-    if (status !== 200 || !type?.includes("protobuf")) {
+    const response = status === 200 && type?.includes("protobuf") ? parseResponse(body) : null;
+    if (!response) {
       throw new NotSent(`${url} does not answer as a collector does (HTTP ${status})`);
     }
-    const { rejectedSpans, errorMessage } =
-      ProtobufTraceSerializer.deserializeResponse(body).partialSuccess ?? {};
+    const { rejectedSpans, errorMessage } = response.partialSuccess ?? {};
     if (Number(rejectedSpans))
-      throw new Refused(`${url} rejected ${rejectedSpans} span(s) (${errorMessage})`);
+      throw new SpansRefused(`${url} rejected ${rejectedSpans} span(s) (${errorMessage})`);
   }
 }
 
-/** @param {Span[]} spans */
+/** Returns null if the body is not an OTLP response. @param {Buffer} body */
+function parseResponse(body) {
+  try {
+    return ProtobufTraceSerializer.deserializeResponse(body);
+  } catch {
+    return null;
+  }
+}
+
+/** Splits spans into requests of about REQUEST_BYTES. @param {Span[]} spans */
 function* batches(spans) {
   let [start, size] = [0, 0];
   for (const [at, { name, attributes, exception, error }] of spans.entries()) {
@@ -123,11 +144,11 @@ function* batches(spans) {
 }
 
 /**
- * An unfinished span has an end time of 0.
+ * Converts a span to the type that the serializer takes. An unfinished span gets an end time of 0.
  * @param {Span} span @param {import("@opentelemetry/resources").Resource} resource
  * @returns {import("@opentelemetry/sdk-trace").ReadableSpan}
  */
-function readable(span, resource) {
+function toReadableSpan(span, resource) {
   /** @param {string} spanId */
   const context = (spanId) => ({ traceId: span.trace, spanId, traceFlags: TraceFlags.SAMPLED });
   const endTime = toHrTime(span.end ?? 0n);

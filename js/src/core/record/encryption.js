@@ -1,5 +1,5 @@
 "use strict";
-// A store's key, and what it seals. docs/store-format.md specifies the bytes.
+// Encryption of the spool, and the checks on a store's key. docs/store-format.md specifies the format.
 
 const crypto = require("node:crypto");
 const fs = require("node:fs");
@@ -9,15 +9,19 @@ const { decodeText, readStart } = require("../config/files.js");
 
 const PREFIX = "arkey1_";
 const MARKER = "encryption.json";
-const CONTENT = ["spool", "inbox", "segments", "catalog.sqlite"];
+const STORE_CONTENT = ["spool", "inbox", "segments", "catalog.sqlite"];
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 const { randomBytes } = crypto;
 
+/** A store's master key. Each file is encrypted with a key derived from it. */
 class Key {
   #secret;
 
-  /** @param {string} text @param {string} origin What errors call it. They never quote the key. */
+  /**
+   * Error messages name the key's `origin`, and never quote the key.
+   * @param {string} text @param {string} origin
+   */
   constructor(text, origin) {
     if (!/^arkey1_[0-9a-f]{64}$/.test(text)) {
       throw new AgentReplayError(
@@ -30,32 +34,44 @@ class Key {
     this.check = this.derived("check").toString("hex", 0, 16);
   }
 
-  /** @param {string} purpose */
+  /** Derives the 256-bit key for one purpose, with HKDF. @param {string} purpose */
   derived(purpose) {
     return Buffer.from(crypto.hkdfSync("sha256", this.#secret, "", `agent-replay 1 ${purpose}`, 32));
   }
 }
 
-/** @param {Buffer} key @param {string} text */
-function seal(key, text) {
+/**
+ * Encrypts with AES-256-GCM. Returns the nonce, the ciphertext and the tag, joined.
+ * @param {Buffer} key @param {string} text
+ */
+function encrypt(key, text) {
   const nonce = randomBytes(NONCE_BYTES);
   const cipher = crypto.createCipheriv("aes-256-gcm", key, nonce);
   return Buffer.concat([nonce, cipher.update(text, "utf8"), cipher.final(), cipher.getAuthTag()]);
 }
 
-/** Throws unless every bit is as it was written. @param {Buffer} key @param {Buffer} sealed */
-function open(key, sealed) {
-  const nonce = sealed.subarray(0, NONCE_BYTES);
+/**
+ * Reverses `encrypt`. Throws if the key is wrong or the data has been changed.
+ * @param {Buffer} key @param {Buffer} encrypted
+ */
+function decrypt(key, encrypted) {
+  const nonce = encrypted.subarray(0, NONCE_BYTES);
   const cipher = crypto.createDecipheriv("aes-256-gcm", key, nonce, { authTagLength: TAG_BYTES });
-  cipher.setAuthTag(sealed.subarray(-TAG_BYTES));
-  return Buffer.concat([cipher.update(sealed.subarray(NONCE_BYTES, -TAG_BYTES)), cipher.final()]).toString();
+  cipher.setAuthTag(encrypted.subarray(-TAG_BYTES));
+  return Buffer.concat([
+    cipher.update(encrypted.subarray(NONCE_BYTES, -TAG_BYTES)),
+    cipher.final(),
+  ]).toString();
 }
 
-/** The key that the settings give. @param {import("../config/index.js").Settings} settings */
+/**
+ * Returns the configured key, or null. A variable wins over the config file.
+ * @param {import("../config/index.js").Settings} settings
+ */
 function configuredKey(settings) {
-  const set = ["key", "key_file"].filter((name) => settings.text(name));
-  const variables = set.filter((name) => settings.isVariable(name));
-  const [given, other] = variables.length ? variables : set;
+  const configured = ["key", "key_file"].filter((name) => settings.text(name));
+  const variables = configured.filter((name) => settings.isVariable(name));
+  const [given, other] = variables.length ? variables : configured;
   if (other) {
     throw new AgentReplayError(
       `${settings.origin(given)} and ${settings.origin(other)} are both set. Keep one of them.`,
@@ -79,14 +95,15 @@ function configuredKey(settings) {
 }
 
 /**
- * Throws unless the store has this key, or none like it. A new store is marked with it.
+ * Throws unless the key matches the store, or there is no key and the store is not encrypted. Given a key, a
+ * new store is marked as encrypted with it.
  * @param {string} home @param {Key | null} key
  */
 function checkStore(home, key) {
-  // Content is looked for first, because a new store gets its marker before any.
-  const isInUse = key !== null && CONTENT.some((name) => fs.existsSync(path.join(home, name)));
-  if (key && !isInUse && checkOf(home) === null) mark(home, key);
-  const check = checkOf(home);
+  // Look for content before the marker: a new store gets its marker first, so this order cannot race.
+  const isInUse = key !== null && STORE_CONTENT.some((name) => fs.existsSync(path.join(home, name)));
+  if (key && !isInUse && readKeyCheck(home) === null) writeMarker(home, key);
+  const check = readKeyCheck(home);
   if (check === (key?.check ?? null)) return;
   if (!key) {
     throw new AgentReplayError(
@@ -103,8 +120,11 @@ function checkStore(home, key) {
   );
 }
 
-/** The check of the key that a store is marked with. @param {string} home @returns {string | null} */
-function checkOf(home) {
+/**
+ * Returns the check value of the store's key, or null if the store is not encrypted.
+ * @param {string} home @returns {string | null}
+ */
+function readKeyCheck(home) {
   const file = path.join(home, MARKER);
   if (fs.existsSync(path.join(home, "copying.json"))) {
     throw new AgentReplayError(
@@ -124,21 +144,21 @@ function checkOf(home) {
   );
 }
 
-/** @param {string} home */
+/** "PARE" is the magic number of a Parquet file with an encrypted footer. @param {string} home */
 function hasEncryptedSegments(home) {
   const file = path.join(home, "segments", "spans", "empty.parquet");
   return fs.existsSync(file) && readStart(file, 4).toString() === "PARE";
 }
 
-/** @param {string} home @param {Key} key */
-function mark(home, key) {
+/** Writes the file that marks the store as encrypted with this key. @param {string} home @param {Key} key */
+function writeMarker(home, key) {
   fs.mkdirSync(home, { recursive: true, mode: 0o700 });
   const file = path.join(home, MARKER);
   const draft = `${file}.${randomBytes(6).toString("hex")}.partial`;
   const text = `${JSON.stringify({ version: 1, check: key.check })}\n`;
   fs.writeFileSync(draft, text, { flag: "wx", mode: 0o600, flush: true });
   try {
-    fs.linkSync(draft, file); // unlike a rename, it never replaces another's
+    fs.linkSync(draft, file); // Unlike a rename, a link never replaces a marker that another process wrote.
   } catch (error) {
     if (!fs.existsSync(file)) throw error;
   } finally {
@@ -146,4 +166,4 @@ function mark(home, key) {
   }
 }
 
-module.exports = { Key, checkStore, configuredKey, open, seal };
+module.exports = { Key, checkStore, configuredKey, decrypt, encrypt };

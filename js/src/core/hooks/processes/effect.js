@@ -1,5 +1,5 @@
 "use strict";
-// What a child process's effect and outcome hold, however it was started.
+// Builds the effect and the outcome of a child process, for both the sync and the async functions.
 
 const { constants } = require("node:os");
 const path = require("node:path");
@@ -11,8 +11,10 @@ const callers = require("../callers.js");
 const STREAMS = ["stdin", "stdout", "stderr"];
 
 /**
+ * Starts the effect for a child process.
  * @param {import("../../session.js").Scope} scope @param {unknown[]} words
- * @param {{shell?: unknown, cwd?: unknown}} options @param {boolean} prints Its stdout is not captured.
+ * @param {{shell?: unknown, cwd?: unknown}} options
+ * @param {boolean} prints The child writes straight to the agent's stdout.
  */
 function begin(scope, words, { shell, cwd }, prints) {
   const { session } = scope;
@@ -24,7 +26,7 @@ function begin(scope, words, { shell, cwd }, prints) {
       ...(shell ? { shell: true } : null),
       ...(folder ? { cwd: callers.relative(String(folder), session.root) } : null),
     };
-    // It may write to any file.
+    // The child may write to any file, so no file has a single known writer any more.
     for (const file of session.state.written.keys()) session.state.written.set(file, "a process");
     const name = path.basename(command[0].trim().split(/\s/)[0]);
     const details = { python: false, prints };
@@ -39,18 +41,25 @@ function begin(scope, words, { shell, cwd }, prints) {
   return call ?? new Call();
 }
 
-/** Negative for a signal. @param {number | null} code @param {string | null} signal */
+/**
+ * Combines an exit code and a signal into one number, which is negative for a signal.
+ * @param {number | null} code @param {string | null} signal
+ */
 function exitCodeOf(code, signal) {
   return signal ? -Reflect.get(constants.signals, signal) : code;
 }
 
-/** @param {number | null | undefined} exitCode @returns {[number | null, string | null]} The code and the signal. */
+/**
+ * @param {number | null | undefined} exitCode
+ * @returns {[number | null, string | null]} The code and the signal.
+ */
 function codeAndSignal(exitCode = null) {
   if (exitCode === null || exitCode >= 0) return [exitCode, null];
   return [null, Object.entries(constants.signals).find(([, number]) => number === -exitCode)?.[0] ?? null];
 }
 
 /**
+ * Ends the effect. If a pipe carried too much, only the exit code is recorded, with a gap.
  * @param {import("../../session.js").Scope} scope @param {Call} call @param {Record<string, any>} value
  * @param {import("../../session.js").Ending} [ending]
  */

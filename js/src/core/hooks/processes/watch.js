@@ -1,27 +1,34 @@
 "use strict";
-// Follows what goes through a child's pipes, be it the real one or a stand-in.
+// Records what passes through a child's pipes, for a real child and for a replayed one.
 
 const { errorMonitor } = require("node:events");
 const { BODY_BYTES } = require("../../config/limits.js");
-const { hide } = require("../../errors.js");
+const { hideOurFrames } = require("../../errors.js");
 const { contained } = require("../../session.js");
-const { patch } = require("../patching.js");
-const { STREAMS, exitCodeOf, finish } = require("./describing.js");
+const { patch } = require("../patches.js");
+const { STREAMS, exitCodeOf, finish } = require("./effect.js");
 
-/** @param {import("../../session.js").Scope} scope @param {import("../../session.js").Call} call @param {any} child */
+/**
+ * @param {import("../../session.js").Scope} scope
+ * @param {import("../../session.js").Call} call
+ * @param {any} child
+ */
 function follow(scope, call, child) {
   const { session } = scope;
   /** @type {Buffer[][]} */
   const data = [[], [], []];
   const sizes = [0, 0, 0];
-  /** @type {{turns: number[][], awaits_end: boolean, signals: number}} */
+  /**
+   * The timing that a replay needs. Each turn holds the bytes so far on each pipe when the agent wrote again.
+   * @type {{turns: number[][], awaits_end: boolean, signals: number}}
+   */
   const pace = { turns: [], awaits_end: false, signals: 0 };
   let hasAnswered = false;
   /** @type {unknown} */
   let failure;
 
   /** @param {number} pipe @param {any} chunk @param {any} [encoding] */
-  function passed(pipe, chunk, encoding) {
+  function onData(pipe, chunk, encoding) {
     if (!chunk?.length || !(typeof chunk === "string" || chunk instanceof Uint8Array)) return;
     if (pipe === 0 && hasAnswered) pace.turns.push([...sizes]);
     hasAnswered = pipe !== 0;
@@ -51,14 +58,14 @@ function follow(scope, call, child) {
 
   for (const name of child.stdin ? ["write", "end"] : []) {
     patch(child.stdin, name, (original, self, args) => {
-      if (!child.stdin.writableEnded) passed(0, args[0], args[1]);
+      if (!child.stdin.writableEnded) onData(0, args[0], args[1]);
       pace.awaits_end ||= name === "end" && child.exitCode === null && child.signalCode === null;
       return original.apply(self, args);
     });
   }
   for (const pipe of [1, 2].filter((each) => child[STREAMS[each]])) {
     patch(child[STREAMS[pipe]], "push", (original, self, args) => {
-      passed(pipe, args[0]);
+      onData(pipe, args[0]);
       return original.apply(self, args);
     });
   }
@@ -69,7 +76,7 @@ function follow(scope, call, child) {
   });
   child.on(errorMonitor, (/** @type {any} */ error) => {
     if (child.pid !== undefined) return;
-    failure = hide(error);
+    failure = hideOurFrames(error);
     end();
   });
   child.on("close", end);

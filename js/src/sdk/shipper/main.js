@@ -1,10 +1,11 @@
 "use strict";
-// The process that ships one agent's spool files. It ends once the agent has, after a last attempt.
+// The process that ships one agent's spool files. After the agent exits, it makes a last attempt and exits
+// too.
 
 const { writeSync } = require("node:fs");
 const { createInterface } = require("node:readline");
 const { causeOf } = require("../../core/config/errors.js");
-const { configuredKey } = require("../../core/record/sealing.js");
+const { configuredKey } = require("../../core/record/encryption.js");
 const { Spool } = require("../../core/record/spool.js");
 const { loadSettings } = require("../config_file.js");
 const { configuredServer } = require("./address.js");
@@ -13,7 +14,7 @@ const { Sender } = require("./sender.js");
 
 const PASS_MS = 1000;
 const RETRY_MS = 5000;
-/** Senders must not pile up behind a stalled collector. */
+/** The time limit for the last attempt, so that shippers do not pile up behind a stalled collector. */
 const LINGER_MS = 60_000;
 
 process.title = "agent-replay-shipper";
@@ -27,7 +28,7 @@ const sender = new Sender(
 /** @type {Promise<string | undefined>} */
 let passes = Promise.resolve(undefined);
 
-/** One at a time. Says why something is left, if it is. @param {boolean} isEager */
+/** Queues a pass over the spool. Resolves to the reason why anything is left. @param {boolean} isEager */
 function pass(isEager) {
   passes = passes
     .then(() => sender.send(isEager))
@@ -39,11 +40,11 @@ async function keepSending() {
   setTimeout(keepSending, (await pass(false)) ? RETRY_MS : PASS_MS);
 }
 
-/** @param {string} line */
+/** Answers one flush request from the agent. @param {string} line */
 async function flush(line) {
   const sending = pass(true);
-  // Nobody is kept waiting for a collector that is already known not to answer.
-  const problem = collector.silence() ?? (await sending);
+  // Do not make the agent wait for a collector that is already known not to answer.
+  const problem = collector.timeoutProblem() ?? (await sending);
   writeSync(1, `${JSON.stringify({ number: Number(line), problem, dropped: sender.dropped.splice(0) })}\n`);
 }
 
@@ -54,7 +55,7 @@ async function finish() {
   process.exit();
 }
 
-// A service manager signals every process of the unit, and the agent's last runs are still to be sent.
+// A service manager signals every process in the unit, but the agent's last runs still have to be sent.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
 createInterface({ input: process.stdin }).on("line", flush).on("close", finish).on("error", finish);
 keepSending();

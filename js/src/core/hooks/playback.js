@@ -1,5 +1,5 @@
 "use strict";
-// Hands a recorded outcome to the agent, in the recorded order.
+// Delivers a recorded outcome to the agent, in the recorded order.
 
 const { END } = require("../session.js");
 const { decode } = require("../values.js");
@@ -7,14 +7,20 @@ const { decode } = require("../values.js");
 /** @typedef {import("../session.js").Served} Served */
 
 /**
- * Whether the agent gave up on the call, or its process ended first.
+ * True if, in the recording, the agent abandoned the call or the process ended first.
  * @param {Served} answer
  */
 function wasInterrupted({ outcome }) {
   return outcome.end === "unfinished" || outcome.end === "closed";
 }
 
-/** Rejects with the signal's reason as soon as it is aborted. @template T @param {Promise<T>} work @param {AbortSignal | null} [signal] @returns {Promise<T>} */
+/**
+ * Rejects with the signal's reason as soon as it is aborted.
+ * @template T
+ * @param {Promise<T>} work
+ * @param {AbortSignal | null} [signal]
+ * @returns {Promise<T>}
+ */
 function unlessAborted(work, signal) {
   if (!signal) return work;
   return new Promise((resolve, reject) => {
@@ -25,7 +31,10 @@ function unlessAborted(work, signal) {
   });
 }
 
-/** The value, once its turn has come. Throws what was thrown. @param {Served} answer @param {AbortSignal | null} [signal] */
+/**
+ * Waits for the outcome's turn, then returns the recorded value or throws the recorded error.
+ * @param {Served} answer @param {AbortSignal | null} [signal]
+ */
 async function result(answer, signal) {
   if (wasInterrupted(answer)) await unlessAborted(answer.stall(signal ?? undefined), signal);
   await unlessAborted(answer.turn(END), signal);

@@ -1,20 +1,20 @@
 "use strict";
-// Reads one spool file a shipment at a time, so that a server's file that grows for weeks is read once.
+// Reads a spool file one shipment at a time, so that a server's file that grows for weeks is read only once.
 
 const fs = require("node:fs");
 const path = require("node:path");
 const { readStart } = require("../../core/config/files.js");
 const { MIB } = require("../../core/config/limits.js");
 const names = require("../../core/record/names.js");
-const { open, seal } = require("../../core/record/sealing.js");
+const { decrypt, encrypt } = require("../../core/record/encryption.js");
 const { COUNTS, SHIPPED_BY_NODE, TENTATIVE } = require("../../core/record/spool.js");
-const { beneath, digest } = require("./manifests.js");
+const { childSpan, digest } = require("./manifests.js");
 
 /**
  * @typedef {import("../../core/record/spool.js").SpoolRecord &
  *   {span: string, name: string, start: bigint, attributes: Record<string, any>}} Span
  * @typedef {{offset: number, open: Map<string, Span>, root?: Span, resource: Record<string, any>}} Progress
- * @typedef {import("../../core/record/sealing.js").Key} Key
+ * @typedef {import("../../core/record/encryption.js").Key} Key
  */
 
 const SHIPMENT_BYTES = 4 * MIB;
@@ -23,20 +23,21 @@ const CLOSED = ',"closed":true}\n';
 const SENT = ".sent";
 const TIMES = /^\{(?:"start":(\d+),)?(?:"end":(\d+),)?/;
 const IDS = /^[0-9a-f]{32} [0-9a-f]{16}$/;
-const DAMAGE =
+const DAMAGED_GAP =
   "Records of this run were damaged on disk. Check the free space of the store's disk, and record again.";
 
+/** One spool file, and how much of it has been sent. */
 class Outbox {
-  /** @type {Progress} How far the collector has the file. */
+  /** How much of the file the collector has received. @type {Progress} */
   progress = { offset: 0, open: new Map(), resource: {} };
-  /** When it was last sent, or else first seen. */
+  /** When the file was last sent, or else first seen. */
   sentAt = Date.now();
   refusedAt = 0;
   #key;
   #fileKey;
 
   /**
-   * Null unless the npm package recorded the file for a collector, with this key.
+   * Returns the file's outbox, or null unless the npm package recorded it for a collector with this key.
    * @param {string} file @param {Key | null} key
    */
   static of(file, key) {
@@ -51,7 +52,7 @@ class Outbox {
   }
 
   /**
-   * @param {string} file @param {Key | null} key @param {string} name The one that it is shipped under.
+   * @param {string} file @param {Key | null} key @param {string} name The name that it is shipped under.
    * @param {import("../../core/record/writers.js").Writer} writer
    */
   constructor(file, key, name, writer) {
@@ -61,22 +62,24 @@ class Outbox {
     this.holdsCounts = path.basename(file).startsWith(COUNTS);
     this.#key = key;
     this.#fileKey = key?.derived(`spool/${path.basename(file)}`);
-    /** The collector has all of it. */
+    /** True once the collector has the whole file. */
     this.isDone = this.#wasSent();
   }
 
-  /** @param {number} size */
+  /** True if the file ends with the record that its writer adds on closing it. @param {number} size */
   isClosed(size) {
     return this.#read(Math.max(0, size - CLOSED.length), size).toString() === CLOSED;
   }
 
+  /** True if the run may still be discarded. */
   isTentative() {
     return fs.existsSync(this.path + TENTATIVE);
   }
 
   /**
-   * What lies between the progress and `size`, or the first stretch of it.
-   * @param {number} size @param {boolean} isLive Its last line may be in the middle of being written.
+   * Reads the next shipment of spans, up to the offset `size`. Returns them with the progress after them.
+   * @param {number} size @param {boolean} isLive The writer is running, so the last line may be
+   *   incomplete.
    */
   next(size, isLive) {
     const after = { ...this.progress, open: new Map(this.progress.open) };
@@ -97,8 +100,8 @@ class Outbox {
     after.offset += at;
     const spans = [...changed.values()];
     if (isDamaged && after.root && !this.holdsCounts) {
-      const gap = { [names.GAP]: DAMAGE, [names.BLOCKS_REPLAY]: true };
-      spans.push(beneath(after.root, digest(`${after.root.span} damaged`), "note", gap));
+      const gap = { [names.GAP]: DAMAGED_GAP, [names.BLOCKS_REPLAY]: true };
+      spans.push(childSpan(after.root, digest(`${after.root.span} damaged`), "note", gap));
     }
     return { spans, after, isAtEnd: at === 0 || after.offset === size };
   }
@@ -107,11 +110,11 @@ class Outbox {
     for (const suffix of ["", TENTATIVE, SENT]) fs.rmSync(this.path + suffix, { force: true });
   }
 
-  /** Says beside the file, as Python's sender does, that it needs no more sending. */
+  /** Writes a marker beside the file, as Python's sender does, to say that it has been sent in full. */
   markSent() {
     const text = JSON.stringify({ version: 1, file: this.name, offset: this.progress.offset, last: true });
     const key = this.#sentKey();
-    fs.writeFileSync(this.path + SENT, key ? Buffer.concat([Buffer.of(1), seal(key, text)]) : text, {
+    fs.writeFileSync(this.path + SENT, key ? Buffer.concat([Buffer.of(1), encrypt(key, text)]) : text, {
       mode: 0o600,
     });
   }
@@ -119,7 +122,7 @@ class Outbox {
   #wasSent() {
     try {
       const [stored, key] = [fs.readFileSync(this.path + SENT), this.#sentKey()];
-      const { file, offset, last } = JSON.parse(key ? open(key, stored.subarray(1)) : stored.toString());
+      const { file, offset, last } = JSON.parse(key ? decrypt(key, stored.subarray(1)) : stored.toString());
       return Boolean(last) && file === this.name && offset === fs.statSync(this.path).size;
     } catch {
       return false;
@@ -130,11 +133,14 @@ class Outbox {
     return this.#key?.derived(`spool/${path.basename(this.path)}${SENT}`);
   }
 
-  /** At least one line, however long. @param {number} from @param {number} size @param {boolean} isLive */
+  /**
+   * Reads about SHIPMENT_BYTES of whole lines, and at least one line however long it is.
+   * @param {number} from @param {number} size @param {boolean} isLive
+   */
   #lines(from, size, isLive) {
-    for (let most = SHIPMENT_BYTES; ; most *= 2) {
-      const data = this.#read(from, Math.min(size, from + most));
-      const [whole, isAll] = [data.lastIndexOf("\n") + 1, from + most >= size];
+    for (let maxBytes = SHIPMENT_BYTES; ; maxBytes *= 2) {
+      const data = this.#read(from, Math.min(size, from + maxBytes));
+      const [whole, isAll] = [data.lastIndexOf("\n") + 1, from + maxBytes >= size];
       if (isAll && !isLive) return data;
       if (isAll || whole > 1) return data.subarray(0, whole);
     }
@@ -154,7 +160,7 @@ class Outbox {
   /** @param {string} line */
   #record(line) {
     if (!line || line.startsWith('{"spool":')) return {};
-    const text = this.#fileKey ? open(this.#fileKey, Buffer.from(line, "base64")) : line;
+    const text = this.#fileKey ? decrypt(this.#fileKey, Buffer.from(line, "base64")) : line;
     const { events, ...record } = JSON.parse(text);
     const [, start, end] = TIMES.exec(text) ?? [];
     return Object.assign(
@@ -166,7 +172,11 @@ class Outbox {
   }
 }
 
-/** Gives the span as it now is. Those of earlier progress stay as they are. @param {any} record @param {Progress} progress */
+/**
+ * Applies a record to the progress, and returns its span. The span is copied, so that the earlier progress
+ * stays valid if sending fails.
+ * @param {any} record @param {Progress} progress
+ */
 function apply(record, progress) {
   if (record.resource) progress.resource = record.resource;
   if (!record.span) return undefined;
@@ -174,15 +184,18 @@ function apply(record, progress) {
   if (!(record.start || before)) throw new Error("the span's start is lost");
   /** @type {Span} */
   const span = { ...before, ...record, attributes: { ...before?.attributes, ...record.attributes } };
-  if (!isSound(span)) throw new Error("the record is damaged");
+  if (!isEncodable(span)) throw new Error("the record is damaged");
   if (span.end) progress.open.delete(span.span);
   else progress.open.set(span.span, span);
   progress.root ??= span;
   return span;
 }
 
-/** One span that cannot be encoded would keep its whole file from being sent. @param {Span} span */
-function isSound({ trace, span, name, start, end = start }) {
+/**
+ * True if the span can be encoded. One that cannot would keep its whole file from being sent.
+ * @param {Span} span
+ */
+function isEncodable({ trace, span, name, start, end = start }) {
   const hasTimes = typeof start === "bigint" && typeof end === "bigint";
   return hasTimes && typeof name === "string" && IDS.test(`${trace} ${span}`);
 }

@@ -1,17 +1,19 @@
 "use strict";
-// The spans of one trace, on their way to its spool file.
+// Creates the spans of one trace, and writes them to its spool file.
 
-const { newSpanId, now } = require("./basics.js");
+const { newSpanId, now } = require("./ids_and_time.js");
 const names = require("./names.js");
 
 /** @typedef {import("../session.js").Attributes} Attributes */
 /** @typedef {import("./spool.js").SpoolRecord} SpoolRecord */
-/** @typedef {{trace: string, parent?: string, name: string, kind: string, start: bigint, attributes: Attributes}} Start */
+/**
+ * @typedef {{trace: string, parent?: string, name: string, kind: string, start: bigint, attributes: Attributes}} Start
+ */
 /** @typedef {{end: bigint, attributes: Attributes, error?: string, exception?: Attributes}} End */
 /** @typedef {{id: string, start: bigint, end: (end: End) => void}} Span */
 /**
- * Makes a span, and gives `write` a record as it starts and as it ends. The npm package's is the
- * OpenTelemetry SDK. The preloaded hooks have no packages, and use `plainTracer`.
+ * Creates a span, and calls `write` with a record when it starts and when it ends. The npm package uses the
+ * OpenTelemetry SDK for this. The preloaded hooks have no packages, and use `plainTracer`.
  * @typedef {(start: Start, write: (record: SpoolRecord) => void) => Span} Tracer
  */
 
@@ -22,8 +24,9 @@ function plainTracer(start, write) {
   return { id: span, start: start.start, end: (end) => write({ trace: start.trace, span, ...end }) };
 }
 
+/** Writes one trace's spans. A failed write is kept in `lost`, and never thrown. */
 class SpanLog {
-  /** @type {unknown} Why a record could not be written. */
+  /** The error of the last write that failed. @type {unknown} */
   lost = null;
   #lastStart = 0n;
 
@@ -35,18 +38,21 @@ class SpanLog {
   }
 
   /**
-   * A start is written at once, so that a step in flight shows after a crash.
+   * Starts a span. The start is written at once, so that a step in progress is visible after a crash.
    * @param {string} name @param {string} parent @param {Attributes} attributes
    */
   start(name, parent, attributes, kind = "internal", write = this.write) {
-    // Strictly rising, since a request may refer to any span that started before it.
+    // Start times must strictly increase, because a request may refer to any span that started before it.
     const start = later(now(), this.#lastStart + 1n);
     this.#lastStart = start;
     const named = { trace: this.traceId, parent: parent || undefined, name: printable(name) };
-    return this.tracer({ ...named, kind, start, attributes: valid(attributes) }, write);
+    return this.tracer({ ...named, kind, start, attributes: validAttributes(attributes) }, write);
   }
 
-  /** A span with no duration, as one record. @param {string} kind @param {string} parent @param {Attributes} attributes */
+  /**
+   * Writes a span with no duration, as one record.
+   * @param {string} kind @param {string} parent @param {Attributes} attributes
+   */
   instant(kind, parent, attributes) {
     /** @type {SpoolRecord[]} */
     const records = [];
@@ -63,9 +69,9 @@ class SpanLog {
   end(span, attributes, { error, exception, time = now() } = {}) {
     span.end({
       end: later(time, span.start),
-      attributes: valid(attributes),
+      attributes: validAttributes(attributes),
       error: error && printable(error),
-      exception: exception && valid(exception),
+      exception: exception && validAttributes(exception),
     });
   }
 
@@ -74,7 +80,7 @@ class SpanLog {
     try {
       this.writer.write(record);
     } catch (error) {
-      this.lost = error; // a full disk or a read-only store is no fault of ours, or the agent's
+      this.lost = error; // A full disk or a read-only store must not break the agent.
     }
   };
 }
@@ -84,14 +90,17 @@ function later(one, other) {
   return one > other ? one : other;
 }
 
-/** The text, with each lone surrogate spelled out, since UTF-8 cannot hold it. @param {string} text */
+/** Escapes each lone surrogate, which UTF-8 cannot encode. @param {string} text */
 function printable(text) {
   if (text.isWellFormed()) return text;
   return text.replace(/\p{Surrogate}/gu, (half) => `\\u${half.charCodeAt(0).toString(16)}`);
 }
 
-/** @param {Attributes} attributes */
-function valid(attributes) {
+/**
+ * Keeps only the values that OTLP can carry: strings, lists of strings, booleans and safe numbers.
+ * @param {Attributes} attributes
+ */
+function validAttributes(attributes) {
   /** @type {Attributes} */
   const kept = {};
   for (const [name, value] of Object.entries(attributes)) {

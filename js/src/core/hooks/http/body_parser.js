@@ -1,16 +1,23 @@
 "use strict";
-// Parses request bodies. Most repeat an earlier one and add a few messages, and then only those are read.
+// Parses request bodies. Most repeat an earlier body and add a few messages, and then only those are parsed.
 
-const HISTORIES = ["messages", "input", "contents"];
-const WORTH_REMEMBERING = 4096;
-const REMEMBERED = 4;
+const HISTORY_FIELDS = ["messages", "input", "contents"];
+const MIN_CACHED_CHARACTERS = 4096;
+const MAX_CACHED = 4;
 
-/** @typedef {{head: string, field: string, before: object, history: any[]}} Known `head` ends with the history's last element. */
+/**
+ * An earlier body. `head` is its text up to the end of the last message, and `before` has the fields before
+ * the list.
+ * @typedef {{head: string, field: string, before: object, history: any[]}} CachedBody
+ */
 
-/** @type {WeakMap<object, Known[]>} By run, the latest first. */
+/** @type {WeakMap<object, CachedBody[]>} By run, the latest first. */
 const recent = new WeakMap();
 
-/** As JSON.parse, for an object. Callers must not change what it gives. @param {object} run @param {string} text */
+/**
+ * Like JSON.parse for an object. The result shares parts with earlier results, so callers must not change it.
+ * @param {object} run @param {string} text
+ */
 function parseBody(run, text) {
   const known = recent.get(run) ?? [];
   // Comparing a slice is much quicker than startsWith.
@@ -23,16 +30,19 @@ function parseBody(run, text) {
     const rest = JSON.parse(`{"${field}":[${text.slice(head.length + 1)}`);
     body = { ...before, ...rest, [field]: history.concat(rest[field]) };
   } else body = JSON.parse(text);
-  const now = text.length > WORTH_REMEMBERING && describe(text, body);
-  if (now) recent.set(run, [now, ...known.filter((each) => each !== earlier)].slice(0, REMEMBERED));
+  const cached = text.length > MIN_CACHED_CHARACTERS && describe(text, body);
+  if (cached) recent.set(run, [cached, ...known.filter((each) => each !== earlier)].slice(0, MAX_CACHED));
   return body;
 }
 
-/** Only a body that ends as JSON.stringify would write it shows where its history does. @param {string} text @param {Record<string, any>} body */
+/**
+ * Finds where a body's message list ends. Returns null unless the text ends as JSON.stringify would write it.
+ * @param {string} text @param {Record<string, any>} body
+ */
 function describe(text, body) {
   const fields = Object.entries(body);
   const at = fields.findIndex(
-    ([name, value]) => HISTORIES.includes(name) && Array.isArray(value) && value.length,
+    ([name, value]) => HISTORY_FIELDS.includes(name) && Array.isArray(value) && value.length,
   );
   if (at < 0 || !fields.every(([name]) => /^[a-z]/i.test(name))) return null;
   const [field, history] = fields[at];

@@ -1,15 +1,16 @@
 "use strict";
-// In a replay, node:http talks to this in place of a socket, so that its own parser builds the response.
+// A fake socket for node:http in a replay, so that Node's own parser builds the response.
 
 const { Agent } = require("node:http");
 const { Duplex } = require("node:stream");
 const { END, HEAD } = require("../../session.js");
 const { decode } = require("../../values.js");
-const { patch } = require("../patching.js");
-const { wasInterrupted } = require("../serving.js");
+const { patch } = require("../patches.js");
+const { wasInterrupted } = require("../playback.js");
 const { codingOf, compress } = require("./codings.js");
 
-class Wire extends Duplex {
+/** Discards what the request writes, and plays the recorded response as HTTP/1 bytes. */
+class ReplaySocket extends Duplex {
   connecting = false;
   #stopped = new AbortController();
   #isChunked = false;
@@ -18,12 +19,16 @@ class Wire extends Duplex {
   /** @type {NodeJS.Timeout | undefined} */
   #timer;
   /** @type {(() => void) | undefined} */
-  #wanted;
+  #onRead;
   #scheme;
   #real;
   #options;
 
-  /** @param {string} scheme @param {Function} real The module's `request`. @param {Record<string, any>} options */
+  /**
+   * @param {string} scheme
+   * @param {Function} real The module's `request`.
+   * @param {Record<string, any>} options
+   */
   constructor(scheme, real, options) {
     super();
     this.#scheme = scheme;
@@ -31,7 +36,7 @@ class Wire extends Duplex {
     this.#options = options;
   }
 
-  /** Those that make a request use this. */
+  /** Returns the request options that make node:http use this socket. */
   options() {
     const defaultPort = this.#scheme === "https:" ? 443 : 80;
     const agent = Object.assign(new Agent(), {
@@ -42,7 +47,10 @@ class Wire extends Duplex {
     return { agent, protocol: this.#scheme };
   }
 
-  /** @param {import("./exchange.js").Exchange} exchange @param {import("node:http").ClientRequest} request */
+  /**
+   * Answers the request once the agent has ended it.
+   * @param {import("./exchange.js").Exchange} exchange @param {import("node:http").ClientRequest} request
+   */
   attach(exchange, request) {
     if (this.#options.timeout) this.setTimeout(this.#options.timeout);
     for (const name of ["write", "end"]) {
@@ -81,11 +89,11 @@ class Wire extends Duplex {
       if (method !== "HEAD" && chunks.length) {
         // Redaction and compression change the length.
         const size = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
-        const fitted = (/** @type {string} */ old) =>
+        const contentLength = (/** @type {string} */ old) =>
           end === "complete" ? size : Math.max(Number(old), size + 1);
         headers = headers.map(([name, old]) => [
           name,
-          /^content-length$/i.test(name) ? `${fitted(old)}` : old,
+          /^content-length$/i.test(name) ? `${contentLength(old)}` : old,
         ]);
       }
       this.#sendHead(`${head.version} ${head.status} ${head.reason}`, headers);
@@ -100,7 +108,10 @@ class Wire extends Duplex {
     else this.#sendEnd(end === "complete");
   }
 
-  /** The replay lets this request through. @param {import("node:http").ClientRequest} request */
+  /**
+   * Makes the request for real, because the replay allows it, and relays the response.
+   * @param {import("node:http").ClientRequest} request
+   */
   #forward(request) {
     const real = this.#real({ ...this.#options, headers: request.getHeaders() });
     this.#stopped.signal.addEventListener("abort", () => real.res?.complete || real.destroy());
@@ -112,7 +123,7 @@ class Wire extends Duplex {
       try {
         for await (const chunk of response) await this.#send(chunk);
       } catch {
-        // It is not complete.
+        // `response.complete` is then false, which the next line passes on.
       }
       this.#sendEnd(response.complete);
     });
@@ -129,7 +140,10 @@ class Wire extends Duplex {
     this.push(Buffer.from(`${lines.join("\r\n")}\r\n\r\n`, "latin1"));
   }
 
-  /** Each chunk gets a turn of the event loop, as it had on the network. @param {Buffer} chunk */
+  /**
+   * Sends one chunk in its own turn of the event loop, as it arrived from the network.
+   * @param {Buffer} chunk
+   */
   async #send(chunk) {
     await new Promise(setImmediate);
     if (this.destroyed || !chunk.length) return;
@@ -137,7 +151,7 @@ class Wire extends Duplex {
     const frame = [Buffer.from(`${chunk.length.toString(16)}\r\n`), chunk, Buffer.from("\r\n")];
     if (!this.push(this.#isChunked ? Buffer.concat(frame) : chunk)) {
       await new Promise((resolve) => {
-        this.#wanted = () => resolve(null);
+        this.#onRead = () => resolve(null);
       });
     }
     await new Promise(setImmediate);
@@ -151,7 +165,7 @@ class Wire extends Duplex {
   }
 
   _read() {
-    this.#wanted?.();
+    this.#onRead?.();
   }
 
   /** @param {any} _chunk @param {string} _encoding @param {() => void} done */
@@ -163,7 +177,7 @@ class Wire extends Duplex {
   _destroy(error, done) {
     clearTimeout(this.#timer);
     this.#stopped.abort();
-    this.#wanted?.();
+    this.#onRead?.();
     done(error);
   }
 
@@ -179,10 +193,15 @@ class Wire extends Duplex {
   }
 }
 
-/** @this {Wire} */
-function nothing() {
+/** @this {ReplaySocket} */
+function returnThis() {
   return this;
 }
-Object.assign(Wire.prototype, { setNoDelay: nothing, setKeepAlive: nothing, ref: nothing, unref: nothing });
+Object.assign(ReplaySocket.prototype, {
+  setNoDelay: returnThis,
+  setKeepAlive: returnThis,
+  ref: returnThis,
+  unref: returnThis,
+});
 
-module.exports = { Wire };
+module.exports = { ReplaySocket };

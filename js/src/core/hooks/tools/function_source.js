@@ -1,5 +1,5 @@
 "use strict";
-// What a function's text tells. JavaScript shows neither a function's parameters nor its closure.
+// Inspects a function's source text, because JavaScript exposes neither its parameters nor its closure.
 
 const QUOTED = /\/\/.*|\/\*[\s\S]*?\*\/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`(?:\\.|[^`\\])*`/g;
 const NAME = /[A-Za-z_$][\w$]*/g;
@@ -8,7 +8,10 @@ const DECLARED =
 const CHANGED =
   /(?<![\w$.])([A-Za-z_$][\w$]*)(?:\.[\w$#]+|\[[^\]\n]{0,80}\]){0,8}\s*(?:\+\+|--|(?:[-+*/]|\?\?|\|\|)?=(?![=>])|\.(?:push|pop|shift|unshift|splice|set|add|clear)\()/g;
 
-/** Null if one has no name of its own. @param {string} source */
+/**
+ * Returns the parameter names, or null if a parameter is destructured or a rest parameter.
+ * @param {string} source
+ */
 function parameterNames(source) {
   const [, listed, lone] =
     /^[^(=]*\(([^()]*)\)|^(?:async\s+)?([\w$]+)\s*=>/.exec(source.replace(QUOTED, "")) ?? [];
@@ -16,7 +19,10 @@ function parameterNames(source) {
   return names.every((name) => /^[\w$]*$/.test(name)) ? names.filter(Boolean) : null;
 }
 
-/** The first variable from outside a function that it seems to change. @param {string} source */
+/**
+ * Returns the first variable from outside the function that it seems to change. This is a heuristic.
+ * @param {string} source
+ */
 function outerVariableChanged(source) {
   const code = source.slice(0, 20_000).replace(QUOTED, '""');
   const declaring = (code.match(DECLARED) ?? []).filter((text, at) => !at || !/^\(.*\{$/s.test(text));

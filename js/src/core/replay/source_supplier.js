@@ -1,7 +1,8 @@
 "use strict";
-// Loads other source in the place of a project's files: the old code, a patch, or today's with probes in it.
-// A scratch copy would change `import.meta.url` and the working directory, and so any prompt that holds them.
-// The overlay holds the text. These hooks lie beneath any others, so tsx compiles what they give.
+// Loads other source in place of a project's files: the old code, a patch, or the current code with probes.
+// Running a scratch copy instead would change `import.meta.url` and the working directory, and so any prompt
+// that holds them. The text is in the overlay. These hooks sit beneath any others, so tsx compiles what they
+// return.
 
 const fs = require("node:fs");
 const Module = require("node:module");
@@ -9,10 +10,13 @@ const path = require("node:path");
 const { fileURLToPath, pathToFileURL } = require("node:url");
 
 const { readFileSync } = fs;
-/** @type {Record<string, string | null>} Where each file's text lies, or null if there is to be no such file. */
+/**
+ * Maps each file to the path of its replacement text, or to null if it must not exist.
+ * @type {Record<string, string | null>}
+ */
 let supplied = {};
 
-/** @param {string} scratch */
+/** Installs the module hooks, if the helper has listed files to replace. @param {string} scratch */
 function supply(scratch) {
   const list = path.join(scratch, "node", "supplied");
   if (!fs.existsSync(list)) return;
@@ -36,35 +40,41 @@ function supply(scratch) {
   else Module.register(pathToFileURL(__filename), { data: supplied });
 }
 
-/** @param {typeof supplied} data */
+/**
+ * Node calls `initialize`, `resolve` and `load` by these names when this file is registered as a loader.
+ * @param {typeof supplied} data
+ */
 function initialize(data) {
   supplied = data;
 }
 
 /** @param {string} url */
-function placeOf(url) {
+function replacementOf(url) {
   return url.startsWith("file:") ? supplied[fileURLToPath(url)] : undefined;
 }
 
-/** For modules that are not on the disk. @param {string} specifier @param {any} context @param {Function} next */
+/**
+ * Resolves a supplied module that is not on the disk.
+ * @param {string} specifier @param {any} context @param {Function} next
+ */
 function resolve(specifier, context, next) {
   const base = context.parentURL?.startsWith("file:") ? context.parentURL : undefined;
   const url =
     /^(\.{0,2}\/|file:)/.test(specifier) && URL.canParse(specifier, base)
       ? new URL(specifier, base).href
       : "";
-  return placeOf(url) && !isOnDisk(fileURLToPath(url))
+  return replacementOf(url) && !isOnDisk(fileURLToPath(url))
     ? { url, shortCircuit: true }
     : next(specifier, context);
 }
 
 /** @param {string} url @param {any} context @param {Function} next */
 function load(url, context, next) {
-  const place = placeOf(url);
-  if (place === null)
+  const replacement = replacementOf(url);
+  if (replacement === null)
     throw Object.assign(new Error(`Cannot find module '${url}'`), { code: "ERR_MODULE_NOT_FOUND" });
-  if (!place) return next(url, context);
-  const source = readFileSync(place);
+  if (!replacement) return next(url, context);
+  const source = readFileSync(replacement);
   const loaded = next(url, { ...context, source });
   if (typeof loaded.then !== "function") return { ...loaded, source };
   // Given no source, Node loads CommonJS in its usual way, which reads through the overlay.

@@ -1,5 +1,6 @@
 "use strict";
-// One pass over the spool: send what is new, remove what the collector has, and keep to the size limit.
+// Makes passes over the spool: sends what is new, deletes what the collector has, and enforces the size
+// limit.
 
 const fs = require("node:fs");
 const path = require("node:path");
@@ -9,24 +10,30 @@ const names = require("../../core/record/names.js");
 const { SUFFIX } = require("../../core/record/spool.js");
 const { isAlive, thisWriter } = require("../../core/record/writers.js");
 const { NotSent } = require("./collector.js");
-const { beneath, digest, listed } = require("./manifests.js");
+const { childSpan, digest, withManifest } = require("./manifests.js");
 const { Outbox } = require("./outbox.js");
 
-/** @typedef {import("./manifests.js").Mark} Mark */
+/** @typedef {import("./manifests.js").SpoolPosition} SpoolPosition */
 
-// The collector writes a trace anew each time that it grows, so one in progress is sent less often.
-const FIRST_NEWS_MS = 2000;
-const LATER_NEWS_MS = 10_000;
-const REFUSED_MS = 60_000;
+// The collector rewrites a trace each time it grows, so a run in progress is sent less often after its start.
+const FIRST_SEND_MS = 2000;
+const LATER_SEND_MS = 10_000;
+const RETRY_REFUSED_MS = 60_000;
 const LEFT_FOR_READERS_MS = 24 * 60 * 60 * 1000;
-/** @type {Mark} In place of a host's mark: all of it, for it had ended. */
+/** The position that means "the whole file", for a host process that had ended. @type {SpoolPosition} */
 const WHOLE = ["", 0];
-const KEPT = [names.KIND, names.FORMAT, names.CONTEXT_ONLY, "gen_ai.operation.name", "gen_ai.agent.name"];
-const DROPPED =
+const KEPT_ATTRIBUTES = [
+  names.KIND,
+  names.FORMAT,
+  names.CONTEXT_ONLY,
+  "gen_ai.operation.name",
+  "gen_ai.agent.name",
+];
+const DROPPED_GAP =
   "This run was dropped where it was recorded, because the spool there was full while the collector took " +
   "nothing. Keep the collector reachable from that machine, or record with failuresOnly.";
 
-/** It sends its own agent's files, and those of processes that have gone. Sending one twice does no harm. */
+/** Sends its own agent's files, and those of processes that have exited. Sending a file twice is harmless. */
 class Sender {
   hasAgent = true;
   /** @type {string[]} The ids of runs that did not fit in the spool. */
@@ -39,7 +46,7 @@ class Sender {
 
   /**
    * @param {import("../../core/record/spool.js").Spool} spool
-   * @param {import("./collector.js").Collector} collector @param {number} agent Its process id.
+   * @param {import("./collector.js").Collector} collector @param {number} agent The agent's process id.
    */
   constructor(spool, collector, agent) {
     this.#spool = spool;
@@ -47,26 +54,29 @@ class Sender {
     this.#agent = agent;
   }
 
-  /** Says why something is left, if it is. @param {boolean} isEager Nothing is put off. */
-  async send(isEager, mostBytes = SPOOL_BYTES) {
+  /**
+   * Makes one pass, and returns why anything is left. With `isEager`, no file is postponed.
+   * @param {boolean} isEager
+   */
+  async send(isEager, maxBytes = SPOOL_BYTES) {
     let problem;
     // Newest first, so that a run which has just ended does not wait behind a backlog.
     for (const { file } of this.#waiting().reverse()) {
-      if (!isEager && Date.now() - file.refusedAt < REFUSED_MS) continue;
+      if (!isEager && Date.now() - file.refusedAt < RETRY_REFUSED_MS) continue;
       try {
         await this.#sendFile(file, isEager);
       } catch (error) {
-        if (!fs.existsSync(file.path)) continue; // a reader of this store has taken it in
+        if (!fs.existsSync(file.path)) continue; // A reader of this store has imported it.
         problem = causeOf(error);
         if (error instanceof NotSent) break;
         file.refusedAt = Date.now();
       }
     }
-    if (problem) this.#makeRoom(mostBytes);
+    if (problem) this.#makeRoom(maxBytes);
     return problem;
   }
 
-  /** Oldest first. */
+  /** Lists the files that this process should send, oldest first. */
   #waiting() {
     const { folder, key } = this.#spool;
     const present = fs.readdirSync(folder).filter((name) => name.endsWith(SUFFIX));
@@ -88,17 +98,20 @@ class Sender {
   }
 
   /** @param {Outbox} file */
-  #look(file) {
+  #status(file) {
     const hasWriter =
       (this.hasAgent || !this.#isOwn(file)) && isAlive(file.writer, fs.statSync(file.path).mtimeMs);
     const { size, mtimeMs } = fs.statSync(file.path);
     return { size, age: Date.now() - mtimeMs, isLive: hasWriter && !file.isClosed(size) };
   }
 
-  /** @param {Outbox} file @param {boolean} isEager @returns {Promise<Mark | null>} How far the collector has it. */
+  /**
+   * Sends what is new in a file. Returns how much of it the collector has, or null if it was postponed.
+   * @param {Outbox} file @param {boolean} isEager @returns {Promise<SpoolPosition | null>}
+   */
   async #sendFile(file, isEager) {
-    const { size, age, isLive } = this.#look(file);
-    const isDue = Date.now() - file.sentAt >= (file.progress.offset ? LATER_NEWS_MS : FIRST_NEWS_MS);
+    const { size, age, isLive } = this.#status(file);
+    const isDue = Date.now() - file.sentAt >= (file.progress.offset ? LATER_SEND_MS : FIRST_SEND_MS);
     if (isLive && (file.isTentative() || !(isEager || isDue))) return null;
     while (!file.isDone) {
       const { spans, after, isAtEnd } = file.next(size, isLive);
@@ -108,7 +121,10 @@ class Sender {
       else if (after.root) {
         const host = await this.#sendHost(after.root);
         const about = { file: file.name, last, host };
-        const all = listed(spans, after.root, { ...about, range: [file.progress.offset, after.offset] });
+        const all = withManifest(spans, after.root, {
+          ...about,
+          range: [file.progress.offset, after.offset],
+        });
         await this.#collector.send(all, after.resource);
       }
       Object.assign(file, { progress: after, sentAt: Date.now(), isDone: last });
@@ -119,34 +135,41 @@ class Sender {
     return file.isDone ? WHOLE : [file.name, file.progress.offset];
   }
 
-  /** A store here may have read the start of a file, and then takes the rest only from that file. */
+  /** True if a local store reads this spool. It may have read the start of a file, and needs the rest too. */
   #hasReaders() {
     return fs.existsSync(path.join(this.#spool.home, "catalog.sqlite"));
   }
 
-  /** A run's replay needs what its process had recorded by then, so that goes first. @param {import("./outbox.js").Span} root */
+  /**
+   * Sends the host process's file first, because a run's replay needs what the process had recorded by then.
+   * @param {import("./outbox.js").Span} root
+   */
   async #sendHost(root) {
     const id = root.attributes[names.HOST];
     if (!id) return null;
     const file = path.join(this.#spool.folder, id + SUFFIX);
     const host = this.#files.get(id + SUFFIX) ?? Outbox.of(file, this.#spool.key);
-    return host && fs.existsSync(file) ? this.#sendFile(host, true) : WHOLE; // one that is gone was sent to its end
+    // A file that is gone was sent in full.
+    return host && fs.existsSync(file) ? this.#sendFile(host, true) : WHOLE;
   }
 
-  /** Drops the oldest runs that have ended. Each leaves a span that says so. @param {number} mostBytes */
-  #makeRoom(mostBytes) {
+  /**
+   * Drops the oldest ended runs until the spool fits. Each leaves a span that says it was dropped.
+   * @param {number} maxBytes
+   */
+  #makeRoom(maxBytes) {
     const waiting = this.#waiting();
-    let excess = waiting.reduce((sum, { size }) => sum + size, 0) - mostBytes;
+    let excess = waiting.reduce((sum, { size }) => sum + size, 0) - maxBytes;
     waiting.sort((one, other) => Number(one.file.holdsCounts) - Number(other.file.holdsCounts));
     for (const { file, size } of waiting) {
       if (excess <= 0) break;
-      if (this.#look(file).isLive) continue;
+      if (this.#status(file).isLive) continue;
       const root = file.holdsCounts || file.isDone ? undefined : file.next(size, false).after.root;
       file.remove();
       excess -= size;
       if (!root) continue;
-      const attributes = Object.fromEntries(KEPT.map((key) => [key, root.attributes[key]]));
-      const gap = { [names.GAP]: DROPPED, [names.BLOCKS_REPLAY]: true };
+      const attributes = Object.fromEntries(KEPT_ATTRIBUTES.map((key) => [key, root.attributes[key]]));
+      const gap = { [names.GAP]: DROPPED_GAP, [names.BLOCKS_REPLAY]: true };
       this.#spool.count({
         trace: root.trace,
         span: root.span,
@@ -154,7 +177,7 @@ class Sender {
         start: root.start,
         attributes,
       });
-      this.#spool.count(beneath(root, digest(root.span), "note", gap));
+      this.#spool.count(childSpan(root, digest(root.span), "note", gap));
       this.dropped.push(names.replayId(root.trace));
     }
     this.#spool.closeCounts();

@@ -1,11 +1,12 @@
 "use strict";
+// Helpers that replace functions and globals without changing how they look to the agent.
 
 /** @typedef {(original: Function, self: any, args: any[]) => any} Wrapper */
 
 /**
  * Wraps a function, keeping its name, length and other properties.
  * @param {any} owner @param {string} name @param {Wrapper} wrapper
- * @returns {Function} The function that callers now enter by.
+ * @returns {Function} The replacement, which is the frame that callers see in a stack.
  */
 function patch(owner, name, wrapper) {
   const original = owner[name];
@@ -21,15 +22,17 @@ function patch(owner, name, wrapper) {
 }
 
 /**
- * For a global that Node loads on first use, which should stay unloaded until then.
- * @param {any} owner @param {string} name @param {(value: any) => any} prepare Gives what to use in its place.
+ * Patches a global that Node loads lazily, without forcing it to load.
+ * @param {any} owner
+ * @param {string} name
+ * @param {(value: any) => any} prepare Returns the value to use instead.
  */
 function onFirstUse(owner, name, prepare) {
-  const described = Object.getOwnPropertyDescriptor(owner, name);
-  if (!described?.configurable) return;
-  const { get } = described;
+  const descriptor = Object.getOwnPropertyDescriptor(owner, name);
+  if (!descriptor?.configurable) return;
+  const { get } = descriptor;
   if (!get) {
-    owner[name] = prepare(described.value);
+    owner[name] = prepare(descriptor.value);
     return;
   }
   /** @type {any} */
@@ -39,7 +42,7 @@ function onFirstUse(owner, name, prepare) {
     if (Object.getOwnPropertyDescriptor(owner, name)?.writable) owner[name] = prepared;
     return prepared;
   };
-  Object.defineProperty(owner, name, { ...described, get: lazy });
+  Object.defineProperty(owner, name, { ...descriptor, get: lazy });
 }
 
 module.exports = { onFirstUse, patch };

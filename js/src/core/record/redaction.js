@@ -1,18 +1,19 @@
 "use strict";
-// Applies redaction to each shape of data that the recorder writes.
+// Applies redaction to each kind of data that the recorder writes.
 
 const { describeError, pack } = require("../values.js");
 
 /** @typedef {import("../redact/index.js").Redactor} Redactor */
 /** @typedef {import("../session.js").Attributes} Attributes */
 
+/** The kinds of read whose values are numbers or random bytes, and need no redaction. */
 const NO_TEXT = /^(time|monotonic|perf_counter|random|bits|bytes|seed|uuid|stat|lstat)( |$)/;
 const ALWAYS_JSON = "gen_ai.tool.call.result";
-/** Any other array is structured data, and is kept as JSON text. */
+/** The attributes that stay arrays of strings. Any other array is stored as JSON text. */
 const STRING_LISTS = ["gen_ai.response.finish_reasons", "agent_replay.rerun"];
 
 /**
- * JSON data. At its top level it may also hold raw bytes, and `headers` as pairs.
+ * Redacts JSON data. Its top level may also hold raw bytes, and `headers` as name and value pairs.
  * @param {Redactor} redactor @param {any} value
  */
 function payload(redactor, value) {
@@ -30,7 +31,10 @@ function payload(redactor, value) {
   return { ...redactor.value(rest), ...clean };
 }
 
-/** Standard attributes, with structured values as JSON text. @param {Redactor} redactor @param {Attributes} given */
+/**
+ * Redacts span attributes, and turns structured values into JSON text.
+ * @param {Redactor} redactor @param {Attributes} given
+ */
 function attributes(redactor, given = {}) {
   /** @type {Attributes} */
   const clean = {};
@@ -43,14 +47,20 @@ function attributes(redactor, given = {}) {
   return clean;
 }
 
-/** @param {Redactor} redactor @param {string} kind @param {string} key @param {any[]} values */
+/**
+ * Redacts the values recorded for one read, such as of a variable or a file.
+ * @param {Redactor} redactor @param {string} kind @param {string} key @param {any[]} values
+ */
 function read(redactor, kind, key, values) {
   if (NO_TEXT.test(kind)) return values;
   if (kind === "variable") return values.map((value) => value && redactor.field(key, value));
   return values.map((value) => payload(redactor, value));
 }
 
-/** The attributes of an `exception` event. @param {Redactor} redactor @param {unknown} error */
+/**
+ * Returns the redacted attributes of an `exception` event.
+ * @param {Redactor} redactor @param {unknown} error
+ */
 function exception(redactor, error) {
   const { type, message, stacktrace } = describeError(error);
   return {

@@ -1,21 +1,26 @@
 "use strict";
-// How the process ends. Nothing here listens in a way that would change what Node prints, or its exit code.
+// Records how the process ends. It patches instead of adding listeners, which would change what Node prints
+// and its exit code.
 
 const { setImmediate } = require("node:timers");
 const { types } = require("node:util");
-const { hide } = require("../errors.js");
+const { hideOurFrames } = require("../errors.js");
 const { contained, processSession } = require("../session.js");
-const { patch } = require("./patching.js");
+const { patch } = require("./patches.js");
 
-/** @type {unknown} What would explain a failing exit, were it to come now. */
-let culprit;
+/** The error to blame if the process now exits with a failure. @type {unknown} */
+let lastError;
 let isExiting = false;
 
-/** @param {unknown} error */
-function suspect(error) {
-  culprit = error;
+/**
+ * Blames this error if the process fails before the next turn of the event loop, or has set an exit code by
+ * then.
+ * @param {unknown} error
+ */
+function blame(error) {
+  lastError = error;
   setImmediate(() => {
-    if (culprit === error && !process.exitCode) culprit = undefined;
+    if (lastError === error && !process.exitCode) lastError = undefined;
   }).unref();
 }
 
@@ -26,20 +31,21 @@ function install() {
     if (session) {
       contained(session, "looking at a logged error", () => {
         const error = args.find(types.isNativeError);
-        if (error) suspect(hide(error));
+        if (error) blame(hideOurFrames(error));
       });
     }
     return real.apply(self, args);
   });
-  // Around the agent's own listeners, which may still print, read and set the exit code.
+  // Wrap `emit` to run after the agent's own exit listeners, which may still print, read and set the exit
+  // code.
   patch(process, "emit", (emit, self, args) => {
     if (args[0] === "uncaughtExceptionMonitor") {
-      suspect(hide(args[1]) ?? null);
+      blame(hideOurFrames(args[1]) ?? null);
       if (isExiting) end(1); // An exit listener threw it.
     }
     if (args[0] !== "exit") return emit.apply(self, args);
     isExiting = true;
-    let isOver = culprit !== undefined;
+    let isOver = lastError !== undefined;
     try {
       const result = emit.apply(self, args);
       isOver = true;
@@ -60,7 +66,9 @@ function end(code) {
   const session = processSession();
   if (!session || session.ended) return;
   const exitCode = Number(process.exitCode ?? code ?? 0) & 0xff;
-  contained(session, "ending the recording", () => session.end(exitCode ? culprit : undefined, { exitCode }));
+  contained(session, "ending the recording", () =>
+    session.end(exitCode ? lastError : undefined, { exitCode }),
+  );
 }
 
 module.exports = { install };

@@ -1,11 +1,12 @@
 "use strict";
-// Gives a tool's recorded result and output to the agent, without running the tool.
+// Returns a tool's recorded result and prints its recorded output, without running the tool.
 
 const { types } = require("node:util");
 const { END } = require("../../session.js");
 const { decode, plain } = require("../../values.js");
-const { unlessAborted, wasInterrupted } = require("../serving.js");
+const { unlessAborted, wasInterrupted } = require("../playback.js");
 
+/** One replayed tool call. */
 class ServedTool {
   #call;
   #answer;
@@ -16,9 +17,9 @@ class ServedTool {
   #items;
 
   /**
-   * Rebuilds everything first, so that a `NotRebuildableError` leaves nothing half done.
+   * Decodes everything first, so that a `NotRebuildableError` is thrown before any side effect.
    * @param {import("../../session.js").Call} call @param {import("../../session.js").Served} answer
-   * @param {import("./calling.js").Invocation} invocation
+   * @param {import("./tool_call.js").Invocation} invocation
    */
   constructor(call, answer, invocation) {
     const { value, error, chunks } = answer.outcome;
@@ -31,16 +32,17 @@ class ServedTool {
     this.#items = chunks.map((item) => decode(item.value));
   }
 
-  give() {
+  /** Returns the result in the form that the tool did: a value, a promise or a generator. */
+  deliverResult() {
     const { body, isForModel } = this.#invocation;
-    // A call that never ended, or that another tool traced, has no recorded shape.
-    const waits = isForModel || types.isAsyncFunction(body) || this.#answer.outcome.end === "unfinished";
-    const shape = this.#value.shape ?? (waits ? "coroutine" : "value");
+    // A call that never ended, or that other tracing recorded, has no recorded shape.
+    const isAwaited = isForModel || types.isAsyncFunction(body) || this.#answer.outcome.end === "unfinished";
+    const shape = this.#value.shape ?? (isAwaited ? "coroutine" : "value");
     if (shape === "coroutine" || (shape === "value" && types.isAsyncFunction(body)))
-      return this.#serveLater();
+      return this.#serveAsync();
     if (shape === "value") return this.#serve();
     this.#call.opened({ shape });
-    return shape === "generator" ? this.#serveItems() : this.#serveItemsLater();
+    return shape === "generator" ? this.#serveItems() : this.#serveItemsAsync();
   }
 
   #serve() {
@@ -48,7 +50,7 @@ class ServedTool {
     return this.#deliver();
   }
 
-  async #serveLater() {
+  async #serveAsync() {
     const { signal } = this.#invocation;
     if (wasInterrupted(this.#answer)) await this.#answer.stall(signal);
     else await unlessAborted(this.#answer.turn(END), signal).catch(() => {});
@@ -64,13 +66,13 @@ class ServedTool {
     }
   }
 
-  async *#serveItemsLater() {
+  async *#serveItemsAsync() {
     try {
       for (const at of this.#items.keys()) {
         await this.#answer.turn(at + 1);
         yield this.#next(at);
       }
-      return await this.#serveLater();
+      return await this.#serveAsync();
     } finally {
       this.#settle("closed");
     }

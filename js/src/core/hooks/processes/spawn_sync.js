@@ -1,19 +1,19 @@
 "use strict";
-// spawnSync, execFileSync and execSync.
+// Records and replays spawnSync, execFileSync and execSync.
 
-const { hide, rethrow, withRoom } = require("../../errors.js");
+const { hideOurFrames, rethrow, withDeeperStack } = require("../../errors.js");
 const { contained } = require("../../session.js");
 const { decode, encodeError, unpack } = require("../../values.js");
-const { begin, codeAndSignal, exitCodeOf, finish } = require("./describing.js");
+const { begin, codeAndSignal, exitCodeOf, finish } = require("./effect.js");
 
 /**
- * @param {import("../../session.js").Scope} scope @param {string} name The function's.
+ * @param {import("../../session.js").Scope} scope @param {string} name The name of the hooked function.
  * @param {Function} real @param {any[]} args
  */
 function runBlocking(scope, name, real, [file, ...rest]) {
-  const hasWords = name !== "execSync" && (Array.isArray(rest[0]) || (rest.length > 1 && !rest[0]));
-  const words = (hasWords && rest[0]) || [];
-  const options = rest[hasWords ? 1 : 0] ?? {};
+  const hasArguments = name !== "execSync" && (Array.isArray(rest[0]) || (rest.length > 1 && !rest[0]));
+  const words = (hasArguments && rest[0]) || [];
+  const options = rest[hasArguments ? 1 : 0] ?? {};
   const { input, stdio } = options;
   const encoding = options.encoding && options.encoding !== "buffer" ? options.encoding : undefined;
   const shell = name === "execSync" || options.shell;
@@ -47,10 +47,10 @@ function runBlocking(scope, name, real, [file, ...rest]) {
 
   function perform() {
     const given = options.env ?? process.env;
-    const joining = call.childEnvironment();
-    // An environment that the agent made from scratch stays as it is.
-    if (!given.AGENT_REPLAY_SESSION || !("AGENT_REPLAY_SESSION" in joining)) return real(file, ...rest);
-    return real(file, ...(hasWords ? [words] : []), { ...options, env: { ...given, ...joining } });
+    const handover = call.childEnvironment();
+    // Leave alone an environment that the agent built from scratch.
+    if (!given.AGENT_REPLAY_SESSION || !("AGENT_REPLAY_SESSION" in handover)) return real(file, ...rest);
+    return real(file, ...(hasArguments ? [words] : []), { ...options, env: { ...given, ...handover } });
   }
 
   /** @param {any} result @param {unknown} [error] */
@@ -62,18 +62,18 @@ function runBlocking(scope, name, real, [file, ...rest]) {
       const value = {
         exit_code: exitCodeOf(status, signal),
         ...Object.fromEntries(pipes.map(([pipe, data]) => [pipe, bytes(data)])),
-        ...(error ? null : { pid, failure: failure && encodeError(hide(failure)) }),
+        ...(error ? null : { pid, failure: failure && encodeError(hideOurFrames(failure)) }),
       };
       finish(scope, call, value, { error });
     });
   }
 
   try {
-    const result = call.answer ? serve(call.answer) : withRoom(() => call.perform(perform));
+    const result = call.answer ? serve(call.answer) : withDeeperStack(() => call.perform(perform));
     ended(name === "spawnSync" ? result : { status: 0, stdout: result });
     return result;
   } catch (error) {
-    ended(Object(error), hide(error));
+    ended(Object(error), hideOurFrames(error));
     rethrow(error);
   }
 }

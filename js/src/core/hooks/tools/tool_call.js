@@ -1,28 +1,33 @@
 "use strict";
-// One call of a tool: run and described, unless the session has an answer.
+// Runs and records one call of a tool, unless a replay has its result.
 
 const { isDeepStrictEqual, types } = require("node:util");
-const { hide, rethrow } = require("../../errors.js");
+const { hideOurFrames, rethrow } = require("../../errors.js");
 const { Call, contained } = require("../../session.js");
 const { Encoder, NotRebuildableError, TooLargeError, plain } = require("../../values.js");
 const callers = require("../callers.js");
-const { ServedTool } = require("./answering.js");
-const { outerVariableChanged } = require("./reading.js");
+const { ServedTool } = require("./served_tool.js");
+const { outerVariableChanged } = require("./function_source.js");
 
 /**
+ * One call of a tool, as `tool()` or a framework's hook describes it.
  * @typedef {object} Invocation
  * @property {string} name
  * @property {Function} body The user's function.
- * @property {() => any} run Calls it.
+ * @property {() => any} run Calls the function with its arguments.
  * @property {unknown} given The arguments that a replay must match.
  * @property {string | null} callId The model's id for the call.
  * @property {AbortSignal} [signal]
  * @property {boolean} [isForModel] The result goes to a model as JSON, so it needs no methods.
  */
 
-/** @type {WeakSet<Function>} Those whose text has been read. */
+/**
+ * The tools whose source has already been checked for changes to outer variables.
+ * @type {WeakSet<Function>}
+ */
 const examined = new WeakSet();
 
+/** Starts a tool call's effect, and can run the tool and record its result. */
 class ToolCall {
   call = new Call();
   #shape = "value";
@@ -30,8 +35,8 @@ class ToolCall {
   #arguments = null;
   #session;
   #invocation;
-  #inside;
-  #leave = () => this.#finish(undefined, { end: "closed" });
+  #toolScope;
+  #onRunEnd = () => this.#finish(undefined, { end: "closed" });
 
   /** @param {import("../../session.js").Scope} scope @param {Invocation} invocation */
   constructor(scope, invocation) {
@@ -56,7 +61,7 @@ class ToolCall {
         attributes,
       });
     });
-    this.#inside = {
+    this.#toolScope = {
       ...scope,
       parent: this.call,
       tool: { name, outer: scope.tool ?? null, callId, printed: [] },
@@ -75,6 +80,7 @@ class ToolCall {
     }
   }
 
+  /** Runs the tool, and returns what it returns. A promise or a generator is recorded as it progresses. */
   perform() {
     /** @type {any} */
     let result;
@@ -83,7 +89,8 @@ class ToolCall {
     } catch (error) {
       rethrow(this.#failed(error));
     }
-    // A query builder runs only once it is awaited, which the framework is about to do.
+    // A query builder runs only when it is awaited. The framework is about to do that, so do it inside the
+    // tool.
     if (this.#invocation.isForModel && typeof result?.then === "function")
       result = this.#within(() => Promise.resolve(result));
     if (result instanceof Promise) {
@@ -97,22 +104,25 @@ class ToolCall {
     if (!isIterated && !types.isGeneratorObject(result)) return this.#finish(result);
     this.#shape = Symbol.asyncIterator in result ? "async generator" : "generator";
     this.call.opened({ shape: this.#shape });
-    this.#session.state.unfinished.add(this.#leave);
+    this.#session.state.unfinished.add(this.#onRunEnd);
     return this.#follow(result[Symbol.asyncIterator]?.() ?? result);
   }
 
   /** @param {() => any} run */
   #within(run) {
-    return this.call.inside(this.#inside, run);
+    return this.call.inside(this.#toolScope, run);
   }
 
-  /** Each step of a generator runs inside the tool. @param {any} iterator */
+  /**
+   * Wraps a generator, so that each step runs inside the tool's scope and is recorded.
+   * @param {any} iterator
+   */
   #follow(iterator) {
     const isAsync = this.#shape === "async generator";
     /** @param {string} method */
-    const resumed = (method) => (/** @type {unknown} */ sent) => {
+    const resume = (method) => (/** @type {unknown} */ sent) => {
       /** @param {IteratorResult<unknown>} step */
-      const took = (step) => {
+      const onStep = (step) => {
         if (step.done)
           this.#finish(method === "return" ? undefined : step.value, {
             end: method === "return" ? "closed" : "complete",
@@ -124,8 +134,8 @@ class ToolCall {
       try {
         const step = this.#within(() => iterator[method]?.(sent) ?? { done: true, value: sent });
         return isAsync
-          ? Promise.resolve(step).then(took, (error) => Promise.reject(this.#failed(error)))
-          : took(step);
+          ? Promise.resolve(step).then(onStep, (error) => Promise.reject(this.#failed(error)))
+          : onStep(step);
       } catch (error) {
         rethrow(this.#failed(error));
       }
@@ -133,9 +143,9 @@ class ToolCall {
     const followed = Object.create(Object.getPrototypeOf(iterator));
     const itself = { [isAsync ? Symbol.asyncIterator : Symbol.iterator]: () => followed };
     return Object.assign(followed, itself, {
-      next: resumed("next"),
-      return: resumed("return"),
-      throw: resumed("throw"),
+      next: resume("next"),
+      return: resume("return"),
+      throw: resume("throw"),
     });
   }
 
@@ -145,7 +155,7 @@ class ToolCall {
   }
 
   #printed() {
-    return this.#inside.tool.printed.splice(0).join("");
+    return this.#toolScope.tool.printed.splice(0).join("");
   }
 
   /** @param {unknown} value */
@@ -154,30 +164,32 @@ class ToolCall {
     try {
       const encoded = encoder.encode(value);
       if (encoder.opaque.length)
-        this.#needsRunning(`returned a ${encoder.opaque[0]}, which cannot be recorded`);
+        this.#markForRerun(`returned a ${encoder.opaque[0]}, which cannot be recorded`);
       return encoded;
     } catch (error) {
-      this.#needsRunning(
+      this.#markForRerun(
         `returned a value ${error instanceof TooLargeError ? "too large to record" : "that could not be read"}`,
       );
       return null;
     }
   }
 
-  /** @param {string} because */
-  #needsRunning(because) {
+  /** Marks the call as one that a replay must run again, and says why in a gap. @param {string} reason */
+  #markForRerun(reason) {
     this.#session.note({ "agent_replay.rerun": [this.call.spanId] });
     this.#session.gap(
-      `The tool ${this.#invocation.name} ${because}. A replay runs it again under the guard, with its HTTP calls ` +
+      `The tool ${this.#invocation.name} ${reason}. A replay runs it again under the guard, with its HTTP calls ` +
         "and processes answered. Take and return plain data to have it answered instead.",
     );
   }
 
-  /** An answer cannot make a tool's changes again, so they must at least be known. */
+  /**
+   * Notes if the tool changed its arguments or an outer variable, which a replayed result would not repeat.
+   */
   #noteChanges() {
     const { name, body } = this.#invocation;
     if (!isDeepStrictEqual(this.#arguments, this.#encodeArguments()))
-      this.#needsRunning("changed its arguments");
+      this.#markForRerun("changed its arguments");
     const changed = !examined.has(body) && outerVariableChanged(Function.prototype.toString.call(body));
     examined.add(body);
     if (changed) {
@@ -191,7 +203,7 @@ class ToolCall {
   /** @param {unknown} error */
   #failed(error) {
     this.#finish(undefined, {
-      error: hide(error) ?? null,
+      error: hideOurFrames(error) ?? null,
       end: this.#invocation.signal?.aborted ? "closed" : "complete",
     });
     return error;
@@ -201,7 +213,7 @@ class ToolCall {
   #finish(result, ending = {}) {
     if (this.#isFinished) return result;
     this.#isFinished = true;
-    this.#session.state.unfinished.delete(this.#leave);
+    this.#session.state.unfinished.delete(this.#onRunEnd);
     this.#guard(() => {
       const encoded = "error" in ending ? null : this.#encode(result);
       this.#noteChanges();
@@ -212,7 +224,10 @@ class ToolCall {
   }
 }
 
-/** @param {import("../../session.js").Scope} scope @param {Invocation} invocation */
+/**
+ * Calls a tool. A replay returns the recorded result, unless the tool was edited or that cannot be rebuilt.
+ * @param {import("../../session.js").Scope} scope @param {Invocation} invocation
+ */
 function invoke(scope, invocation) {
   const { session } = scope;
   const { name, body } = invocation;
@@ -230,7 +245,7 @@ function invoke(scope, invocation) {
       return answer.runInstead(`its recorded ${error.message} cannot be rebuilt here`);
     }
   });
-  return served ? served.give() : tool.perform();
+  return served ? served.deliverResult() : tool.perform();
 }
 
 module.exports = { invoke };

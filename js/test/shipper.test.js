@@ -1,14 +1,14 @@
 "use strict";
-// The sender against loopback servers. tests/node/test_sdk.py has it send to the real collector.
+// The sender against loopback servers. tests/replay/node/test_sdk.py has it send to the real collector.
 
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const { test } = require("node:test");
 const { gunzipSync } = require("node:zlib");
 const { Spool, SpoolWriter } = require("../src/core/record/spool.js");
-const { SpanLog, plainTracer } = require("../src/core/record/tracing.js");
-const { Collector } = require("../src/sdk/shipping/collector.js");
-const { Sender } = require("../src/sdk/shipping/sender.js");
+const { SpanLog, plainTracer } = require("../src/core/record/span_log.js");
+const { Collector } = require("../src/sdk/shipper/collector.js");
+const { Sender } = require("../src/sdk/shipper/sender.js");
 const { scratch, server, spansIn, spoolFiles } = require("./support.js");
 
 const PROTOBUF = { "content-type": "application/x-protobuf" };

@@ -1,17 +1,20 @@
 "use strict";
-// What the hooks cannot record. A recording says so in a gap, and a replay's guard stops it.
+// Detects calls that the hooks cannot record. A recording notes each in a gap, and a replay's guard stops it.
 
 const { subscribe } = require("node:diagnostics_channel");
 const net = require("node:net");
 const threads = require("node:worker_threads");
-const { WAY_OUT, contained, current } = require("../session.js");
+const { WRAP_IN_TOOL, contained, current } = require("../session.js");
 const { cloneable } = require("./ambient/variables.js");
 const callers = require("./callers.js");
 const { Exchange } = require("./http/exchange.js");
-const { onFirstUse, patch } = require("./patching.js");
+const { onFirstUse, patch } = require("./patches.js");
 
-/** What happens inside a tool is answered with it. @param {() => string | false} describe */
-function unseen(describe) {
+/**
+ * Adds the gap that `describe` returns. Calls inside a tool need none, since a replay skips the whole tool.
+ * @param {() => string | false} describe
+ */
+function noteUnrecorded(describe) {
   const scope = current();
   if (!scope?.session.live || scope.tool) return;
   contained(scope.session, "looking at a call that is not recorded", () => {
@@ -20,14 +23,17 @@ function unseen(describe) {
   });
 }
 
-/** A request that is being recorded opens its connection later, with none of the user's code beneath it. */
-function isForARequest() {
+/**
+ * True if a connection belongs to a recorded HTTP request. Those connect later, with no user code on the
+ * stack.
+ */
+function isForRecordedRequest() {
   return (
     Exchange.connecting > 0 && !callers.stack(32).some((frame) => callers.isUser(frame) && !frame.isAsync())
   );
 }
 
-/** It reconnects of its own accord, so what counts is the requests that it makes. */
+/** True if undici is connecting. It reconnects by itself, so its requests are reported instead. */
 function isUndici() {
   return callers.stack(16).some((frame) => /\/undici\//.test(callers.originOf(frame).file));
 }
@@ -42,59 +48,64 @@ function addressOf(args) {
 }
 
 /** @param {string} address */
-function connected(address) {
+function connectionGap(address) {
   return (
     `The agent connected to ${address} without fetch or node:http, as a database driver, a WebSocket, HTTP/2 ` +
-    `or undici does. That was not recorded, so a replay stops there. ${WAY_OUT}`
+    `or undici does. That was not recorded, so a replay stops there. ${WRAP_IN_TOOL}`
   );
 }
 
-/** @param {Function} Kind @param {(args: any[]) => any[]} before */
-function constructing(Kind, before) {
+/**
+ * Wraps a class so that `before` sees, and may replace, its constructor's arguments.
+ * @param {Function} Class @param {(args: any[]) => any[]} before
+ */
+function wrapConstructor(Class, before) {
   /** @type {Function} */
-  const watched = new Proxy(Kind, {
-    construct: (_, args, kind) => Reflect.construct(Kind, before(args), kind === watched ? Kind : kind),
+  const watched = new Proxy(Class, {
+    construct: (_, args, kind) => Reflect.construct(Class, before(args), kind === watched ? Class : kind),
   });
-  Kind.prototype.constructor = watched;
+  Class.prototype.constructor = watched;
   return watched;
 }
 
 function install() {
   patch(net.Socket.prototype, "connect", (connect, self, args) => {
-    unseen(() => !isForARequest() && !isUndici() && connected(addressOf(args)));
+    noteUnrecorded(() => !isForRecordedRequest() && !isUndici() && connectionGap(addressOf(args)));
     return connect.apply(self, args);
   });
   subscribe("undici:request:create", (/** @type {any} */ { request }) => {
-    unseen(() => !isForARequest() && connected(String(request.origin)));
+    noteUnrecorded(() => !isForRecordedRequest() && connectionGap(String(request.origin)));
   });
   patch(net.Server.prototype, "listen", (listen, self, args) => {
-    unseen(
+    noteUnrecorded(
       () =>
         "The agent listened for connections, which are not recorded. Wrap the handling of each in capture().",
     );
     return listen.apply(self, args);
   });
   patch(require("node:dgram").Socket.prototype, "send", (send, self, args) => {
-    unseen(() => `The agent sent a UDP datagram. That was not recorded, so a replay stops there. ${WAY_OUT}`);
+    noteUnrecorded(
+      () => `The agent sent a UDP datagram. That was not recorded, so a replay stops there. ${WRAP_IN_TOOL}`,
+    );
     return send.apply(self, args);
   });
   for (const name of ["WebSocket", "EventSource"]) {
-    onFirstUse(globalThis, name, (Kind) =>
-      constructing(Kind, (args) => {
-        unseen(() => connected(String(args[0])));
+    onFirstUse(globalThis, name, (Class) =>
+      wrapConstructor(Class, (args) => {
+        noteUnrecorded(() => connectionGap(String(args[0])));
         return args;
       }),
     );
   }
-  const Worker = constructing(threads.Worker, (args) => {
-    unseen(
+  const Worker = wrapConstructor(threads.Worker, (args) => {
+    noteUnrecorded(
       () =>
         "The agent started a worker thread, in which nothing is recorded. A replay runs it again, and stops " +
-        `if it opens a connection or starts a process. ${WAY_OUT}`,
+        `if it opens a connection or starts a process. ${WRAP_IN_TOOL}`,
     );
     return args.map((arg) => cloneable(arg));
   });
   Object.assign(threads, { Worker });
 }
 
-module.exports = { install, unseen };
+module.exports = { install, noteUnrecorded };

@@ -1,5 +1,5 @@
 "use strict";
-// Which collector is meant.
+// Reads and validates the collector's address, token and certificate authority.
 
 const { readFileSync } = require("node:fs");
 const { AgentReplayError, causeOf } = require("../../core/config/errors.js");
@@ -14,7 +14,7 @@ function configuredServer(settings) {
       `${settings.origin("server")} cannot hold a user or a password. Put the secret in AGENT_REPLAY_TOKEN.`,
     );
   }
-  if (!/^https?:\/\/[!-~]+$/i.test(given) || /[?#]/.test(given) || !URL.canParse(given)) {
+  if (!isAddress(given)) {
     throw new AgentReplayError(
       `${settings.origin("server")} is no address. Set it to the collector's, such as http://localhost:4318.`,
     );
@@ -37,6 +37,12 @@ function configuredServer(settings) {
         `Set ${settings.origin("tls_ca")} to the certificate of the authority that signed the collector's.`,
     );
   }
+}
+
+/** True for an ASCII http or https URL with a usable port, and no query or fragment. @param {string} text */
+function isAddress(text) {
+  const isPlain = /^https?:\/\/[!-~]+$/i.test(text) && !/[?#]/.test(text);
+  return isPlain && URL.canParse(text) && new URL(text).port !== "0";
 }
 
 module.exports = { configuredServer };
