@@ -1,5 +1,5 @@
-// The frame, and which screen an address shows.
-// A screen is an async function of {parts, query, signal, show}. `signal` aborts when the reader leaves it.
+// The page's frame and its router. A screen is an async function of {parts, query, signal, show}, whose
+// `signal` aborts when the user leaves it.
 
 const { format } = AgentReplay;
 
@@ -21,38 +21,40 @@ function start() {
   const nav = el("nav", {}, ...Object.values(frame.links));
   frame.signOut = button("Sign out", signOut, { class: "d-sign-out" });
   document.body.append(el("header", { class: "d-top" }, brand, nav, frame.signOut, AgentReplay.themeButton()), frame.main);
-  document.querySelector("link[rel=icon]").href = icon.src; // a relative one would move with the address
+  // A relative URL would break when the address changes.
+  document.querySelector("link[rel=icon]").href = icon.src;
   history.scrollRestoration = "manual";
-  // A change of the hash alone is the viewer's business.
-  addEventListener("popstate", () => frame.shown === here() || render());
-  // A page that came as a 401 may still be signed in: a link from another site brings no cookie.
+  // The run viewer handles a change of only the hash.
+  addEventListener("popstate", () => frame.shown === currentAddress() || render());
+  // A page served with a 401 may still be signed in, because a link from another site sends no cookie.
   const wasRefused = performance.getEntriesByType("navigation")[0]?.responseStatus === 401;
   draw(wasRefused && !session() ? signInScreen : null);
 }
 
-function here() {
+function currentAddress() {
   return location.pathname + location.search;
 }
 
-function go(href) {
-  if (href !== here()) {
+function navigate(href) {
+  if (href !== currentAddress()) {
     history.replaceState({ scrolled: scrollY }, "");
     history.pushState(null, "", href);
   }
   render();
 }
 
-/** Changes the address of the screen that is showing, and keeps its hash. */
-function rename(href) {
+/** Replaces the current screen's address without drawing it again. The hash is kept. */
+function replaceAddress(href) {
   history.replaceState(history.state, "", href + location.hash);
-  frame.shown = here();
+  frame.shown = currentAddress();
 }
 
+/** Returns a link that changes the screen without reloading the page. */
 function link(href, attributes, ...children) {
   const onclick = (event) => {
     if (event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
-    go(href);
+    navigate(href);
   };
   return el("a", { href, onclick, ...attributes }, children);
 }
@@ -61,11 +63,11 @@ function render() {
   return draw(null);
 }
 
-/** Shows the address's own screen, or another in its place. */
+/** Draws the screen for the current address, or the screen `instead` if it is given. */
 async function draw(instead) {
   frame.leaving.abort();
   const { signal } = (frame.leaving = new AbortController());
-  frame.shown = here();
+  frame.shown = currentAddress();
   const path = location.pathname.slice(ROOT.pathname.length);
   const [pattern, section, screen] = SCREENS.find(([each]) => each.test(path)) ?? SCREENS[0];
   for (const [name, each] of Object.entries(frame.links)) each.ariaCurrent = name === section ? "page" : null;
@@ -87,6 +89,6 @@ async function draw(instead) {
   } catch (error) {
     if (signal.aborted) return;
     const ways = el("p", { class: "d-row" }, button("Try again", render), link(address("runs"), {}, "All runs"));
-    show("Not available", page(el("h1", {}, "This page cannot be shown"), problem(error), ways));
+    show("Not available", page(el("h1", {}, "This page cannot be shown"), errorBox(error), ways));
   }
 }

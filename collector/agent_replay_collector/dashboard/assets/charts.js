@@ -1,7 +1,12 @@
-// Trends. A point is {value, tip}, with `part` for the share of a bar to mark. A null value is unknown.
+// Trend charts. A point is {value, tip}, and for a bar also `part`, the amount to highlight. A null value is
+// unknown.
 
 const CHART = { width: 300, height: 60, margin: 4 };
 
+/**
+ * Returns a chart's SVG frame and tooltips. `draw` gets a point's width and the y scale, and returns the
+ * shapes.
+ */
 function chart(label, points, most, draw) {
   const { width, height, margin } = CHART;
   const slot = width / points.length;
@@ -24,7 +29,7 @@ function bars(label, points) {
   });
 }
 
-/** The line across unknown values is dotted, and a value between two of those is a dot. */
+/** Returns a line chart. The line is dotted across unknown values, and an isolated value is a dot. */
 function line(label, points, most) {
   return chart(label, points, most, (slot, y) => {
     const known = points.flatMap(({ value }, at) => (value === null ? [] : [{ at, x: (at + 0.5) * slot, y: y(value) }]));

@@ -1,4 +1,6 @@
-// The four figures: what each means, and how it is written and drawn. docs/dashboard.md has the same definitions.
+// The overview's four metrics: their meaning, formatting and charts. docs/dashboard.md has the same
+// definitions. `basis` describes the counts behind a value, `most` is a rate's maximum, and `better` is the
+// good direction.
 
 const FIGURES = [
   {
@@ -37,7 +39,7 @@ const FIGURES = [
   },
 ];
 
-/** Only all is 100%, and only none is 0%. */
+/** Formats a share. Rounding never produces 0% or 100%. */
 function percent(share) {
   if (share === 0 || share === 1) return `${share * 100}%`;
   return `${Math.min(Math.max(share * 100, 0.1), 99.9).toFixed(1)}%`;
@@ -47,16 +49,17 @@ function valueOf(figure, counts) {
   return figure.key === "runs" ? (counts.runs ?? 0) : counts[figure.key];
 }
 
-function written(figure, counts) {
+function formatFigure(figure, counts) {
   const value = valueOf(figure, counts);
   return value === null ? "unknown" : figure.write(value);
 }
 
 function figureValue(figure, counts) {
   const kind = valueOf(figure, counts) === null ? "d-value d-unknown" : "d-value";
-  return el("span", { class: kind, title: figure.basis(counts) }, written(figure, counts));
+  return el("span", { class: kind, title: figure.basis(counts) }, formatFigure(figure, counts));
 }
 
+/** Returns a badge with the change since the previous period, or "" if there is none to show. */
 function figureChange(figure, tally) {
   const [now, before] = [tally.now, tally.before].map((counts) => valueOf(figure, counts));
   if (now === null || before === null || (!figure.most && !before)) return "";
@@ -64,22 +67,23 @@ function figureChange(figure, tally) {
   if (!change) return "";
   const tone = !figure.better ? "" : change * figure.better > 0 ? "good" : "bad";
   const text = `${change > 0 ? "↑" : "↓"} ${format.number(Math.abs(change))}${figure.most ? " pts" : "%"}`;
-  return el("span", { class: `badge ${tone}`, title: `${written(figure, tally.before)} in the period before` }, text);
+  return el("span", { class: `badge ${tone}`, title: `${formatFigure(figure, tally.before)} in the period before` }, text);
 }
 
 function figureTrend(figure, tally, period) {
   const points = tally.trend.map((counts, at) => ({
     value: valueOf(figure, counts),
     part: counts.failed,
-    tip: `${bucketName(period, at)}: ${written(figure, counts)} (${figure.basis(counts)})`,
+    tip: `${bucketName(period, at)}: ${formatFigure(figure, counts)} (${figure.basis(counts)})`,
   }));
   const label = `${figure.title} over time`;
   return figure.key === "runs" ? bars(label, points) : line(label, points, figure.most);
 }
 
+/** Returns the label of one time bucket in a trend. */
 function bucketName({ start, width }, at) {
   if (width < 86400) return new Date((start + at * width) * 1000).toLocaleString([], { weekday: "short", hour: "numeric" });
-  // At noon, which a change of the clocks does not move to another day.
+  // Use noon, which a daylight saving change cannot move to another day.
   const [first, last] = [at * width + 43200, (at + 1) * width - 43200].map((seconds) => new Date((start + seconds) * 1000));
   const year = width > 86400 ? "numeric" : undefined;
   return new Intl.DateTimeFormat([], { year, month: "short", day: "numeric" }).formatRange(first, last);

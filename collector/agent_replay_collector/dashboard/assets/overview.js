@@ -1,10 +1,10 @@
-// The first screen: the figures, each agent's, and the failure groups.
+// The overview screen: the metrics in total and for each agent, and the failure groups.
 
 const PERIODS = { "24h": "24 hours", "7d": "7 days", "30d": "30 days", "90d": "90 days", all: "All" };
-const USUAL_PERIOD = "30d";
+const DEFAULT_PERIOD = "30d";
 
 async function overviewScreen({ query, signal, show }) {
-  const period = query.period ?? USUAL_PERIOD;
+  const period = query.period ?? DEFAULT_PERIOD;
   const parameters = { period, offset: -new Date().getTimezoneOffset() };
   const data = await getJson("ui/overview", { parameters, signal });
   if (data.is_empty) return welcomeScreen({ signal, show });
@@ -33,7 +33,7 @@ function tile(figure, data) {
 
 function agentsCard(data, runsWith) {
   if (!data.agents.length) {
-    return card("Agents", "", nothing("No runs in this period. ", link(address("", { period: "all" }), {}, "Show all time")));
+    return card("Agents", "", emptyNotice("No runs in this period. ", link(address("", { period: "all" }), {}, "Show all time")));
   }
   const name = (agent) => el("div", {},
     link(runsWith({ agent: agent.name }), { class: "d-name" }, agent.name),
@@ -46,11 +46,11 @@ function agentsCard(data, runsWith) {
     cell: (agent) => el("div", { class: "d-figure" }, figureValue(figure, agent.now), figureTrend(figure, agent, data)),
   }));
   const columns = [{ title: "Agent", kind: "d-lead", cell: name }, ...figures];
-  return card("Agents", shownOf(data.agents, data.agent_count), table("agents", columns, data.agents));
+  return card("Agents", countLabel(data.agents, data.agent_count), table("agents", columns, data.agents));
 }
 
 function groupsCard(data, runsWith) {
-  if (!data.groups.length) return card("Failure groups", "", nothing("Nothing went wrong in this period."));
+  if (!data.groups.length) return card("Failure groups", "", emptyNotice("Nothing went wrong in this period."));
   const name = ({ signature, agents }) => {
     const [what, ...error] = signature.split(": ");
     const more = agents.length > 3 ? ` and ${agents.length - 3} more` : "";
@@ -68,9 +68,9 @@ function groupsCard(data, runsWith) {
     { title: "Runs", cell: runs },
     { title: "Newest", cell: newest },
   ];
-  return card("Failure groups", shownOf(data.groups, data.group_count), table("groups", columns, data.groups));
+  return card("Failure groups", countLabel(data.groups, data.group_count), table("groups", columns, data.groups));
 }
 
-function shownOf(rows, count) {
+function countLabel(rows, count) {
   return rows.length < count ? `the ${rows.length} with most runs, of ${format.number(count)}` : format.number(count);
 }

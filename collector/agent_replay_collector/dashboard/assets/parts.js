@@ -1,14 +1,14 @@
-// Small pieces that several screens use.
+// Small components that several screens use.
 
 const TONES = {
   ok: "good", passed: "good", reproduced: "good", failed: "bad", diverged: "bad", cleared: "warn", running: "info",
 };
 
-const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const INVISIBLE_CHARACTERS = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
-/** Spells out what would hide or reorder text, as the command line does. */
+/** Escapes the characters that could hide or reorder text, as the command line does. */
 function visible(text) {
-  return text.replace(UNSEEN, (found) => {
+  return text.replace(INVISIBLE_CHARACTERS, (found) => {
     const digits = found.charCodeAt(0).toString(16).padStart(2, "0");
     return `\\${digits.length > 2 ? "u" : "x"}${digits}`;
   });
@@ -36,11 +36,11 @@ function status(word) {
   return el("span", { class: `badge ${Object.hasOwn(TONES, word) ? TONES[word] : ""}` }, word);
 }
 
-function problem(error) {
+function errorBox(error) {
   return el("pre", { class: "d-problem", role: "alert" }, error.message);
 }
 
-function nothing(...children) {
+function emptyNotice(...children) {
   return el("p", { class: "d-nothing" }, ...children);
 }
 
@@ -59,7 +59,7 @@ function runLink(id, title = id) {
   return link(address(`runs/${encodeURIComponent(id)}`), { class: title === id ? "mono" : "" }, title);
 }
 
-/** A column is {title, cell(row), kind?, help?}. On a phone, each row becomes a block. */
+/** Returns a table. A column is {title, cell(row), kind?, help?}. On a phone, each row becomes a block. */
 function table(name, columns, rows) {
   const head = columns.map((column) => el("th", { class: column.kind, title: column.help }, column.title));
   const cell = (row, column) => el("td", { class: column.kind, "data-title": column.title }, column.cell(row));
@@ -67,6 +67,7 @@ function table(name, columns, rows) {
   return el("table", { class: `d-table d-${name}` }, el("thead", {}, el("tr", {}, ...head)), el("tbody", {}, ...body));
 }
 
+/** Returns a shell command with a button that copies it. */
 function command(text) {
   const code = el("code", {}, text);
   async function copy(pressed) {

@@ -1,13 +1,13 @@
-// What was made from a run, and the commands that make more.
+// The panels that list a run's fix attempts, forks and replays, with the commands that make more.
 
 function attemptsPanel(run, { attempts }) {
   const cards = attempts.map((attempt, at) => el("section", { class: "d-card d-attempt" },
     el("header", {}, el("h2", {}, `Attempt ${at + 1}`), status(String(attempt.verdict)),
-      el("span", { class: "muted" }, ago(attempt.run.started_at)), waysTo(run, attempt.run)),
+      el("span", { class: "muted" }, ago(attempt.run.started_at)), attemptLinks(run, attempt.run)),
     el("div", { class: "d-body" }, el("p", {}, String(attempt.summary)),
       attempt.diff ? AgentReplay.patch(visible(String(attempt.diff))) : el("p", { class: "muted" }, "No change to the code."))));
   const words = attempts.length ? "To check another change:" : "No fix has been tried. Change the code, then check it against this run:";
-  return [...cards, ...offer(run, words, "verify")];
+  return [...cards, ...commandHelp(run, words, "verify")];
 }
 
 function forksPanel(run, { forks }) {
@@ -22,7 +22,7 @@ function forksPanel(run, { forks }) {
   const words = `${forks.length ? "" : "No forks yet. "}A fork replays up to a step, changes one thing, and goes on with the real model:`;
   const how = run.is_log
     ? [el("p", {}, forks.length ? "" : "No forks yet. ", "To go on from a step of a log, see:"), command("agent-replay fork --help")]
-    : offer(run, words, "fork", " --at 1 --model MODEL");
+    : commandHelp(run, words, "fork", " --at 1 --model MODEL");
   return [forks.length > 0 && el("section", { class: "d-card" }, listed), how];
 }
 
@@ -33,15 +33,16 @@ function replayPanel(run, { replays }) {
     { title: "Made", cell: (replay) => ago(replay.run.started_at) },
     { title: "", kind: "d-number", cell: (replay) => link(diffAddress(run.id, replay.run.id), {}, "Compare") },
   ], replays);
-  const how = offer(run, "Run the agent again, offline, with this recording in place of the world:", "replay");
+  const how = commandHelp(run, "Run the agent again, offline, with this recording in place of the world:", "replay");
   return [how, replays.length > 0 && el("section", { class: "d-card" }, listed)];
 }
 
-function waysTo(run, other) {
+function attemptLinks(run, other) {
   return el("span", { class: "d-row d-ways" }, runLink(other.id, "Open"), link(diffAddress(run.id, other.id), {}, "Compare"));
 }
 
-function offer({ id, status: state, commands }, words, verb, flags = "") {
+/** Returns the command to replay, verify or fork a run, or the reasons why it cannot be replayed. */
+function commandHelp({ id, status: state, commands }, words, verb, flags = "") {
   if (!commands.can_replay) {
     const why = state === "running" ? "It can be replayed once it has ended." : "This run cannot be replayed.";
     return [el("p", {}, why), el("ul", { class: "muted" }, ...commands.gaps.map((gap) => el("li", {}, gap)))];

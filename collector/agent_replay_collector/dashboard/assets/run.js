@@ -1,22 +1,22 @@
-// A run's page, and the comparison of two runs: the viewer, with the dashboard's own panels.
+// The screens for one run and for a comparison of two. They embed the viewer, and add the dashboard's panels.
 
 async function runScreen({ parts: [name], signal, show }) {
   const run = await getJson(`ui/runs/${name}`, { signal });
   const parameters = { log: run.is_log };
-  const made = await getJson(`ui/runs/${run.trace_id}/offspring`, { parameters, signal }).catch((error) => ({ error }));
+  const derived = await getJson(`ui/runs/${run.trace_id}/offspring`, { parameters, signal }).catch((error) => ({ error }));
   const panel = (id, title, list, content) => ({
     id,
     title: list?.length ? `${title} (${list.length})` : title,
-    render: (element) => element.replaceChildren(el("div", { class: "d-panel" }, made.error ? problem(made.error) : content(run, made))),
+    render: (element) => element.replaceChildren(el("div", { class: "d-panel" }, derived.error ? errorBox(derived.error) : content(run, derived))),
   });
   const tabs = [
-    panel("fixes", "Fixes", made.attempts, attemptsPanel),
-    panel("forks", "Forks", made.forks, forksPanel),
-    panel("replay", "Replay", made.replays, replayPanel),
+    panel("fixes", "Fixes", derived.attempts, attemptsPanel),
+    panel("forks", "Forks", derived.forks, forksPanel),
+    panel("replay", "Replay", derived.replays, replayPanel),
   ];
   const [notice, stage] = [el("div", {}), el("div", {})];
   const save = (title, path, file, key) => button(title, () =>
-    download(path, file).then(() => notice.replaceChildren(), (error) => notice.replaceChildren(problem(error))), { title: `Download ${file}`, "aria-keyshortcuts": key });
+    download(path, file).then(() => notice.replaceChildren(), (error) => notice.replaceChildren(errorBox(error))), { title: `Download ${file}`, "aria-keyshortcuts": key });
   const actions = [
     run.origin && link(diffAddress(run.origin, run.id), { class: "button" }, "Compare with origin"),
     run.status === "running" && button("Refresh", render),
@@ -25,7 +25,8 @@ async function runScreen({ parts: [name], signal, show }) {
     button("↓ QA", () => openExports(stage, run), { title: "Export an incident note, test cases or checks", "aria-haspopup": "dialog", "aria-keyshortcuts": "x" }),
   ].filter(Boolean);
   show(`${run.agent} ${run.id}`, notice, stage);
-  if (name === "last") rename(address(`runs/${run.id}`)); // or a shared link would move on to another run
+  // Otherwise a shared link would later show another run.
+  if (name === "last") replaceAddress(address(`runs/${run.id}`));
   const viewer = AgentReplay.mountRun(stage, run.document, { tabs, actions });
   signal.addEventListener("abort", () => viewer.destroy());
 }
@@ -34,7 +35,7 @@ function openExports(stage, run) {
   const notice = el("div", { class: "d-said" });
   const choice = ({ format, title, advice, file }) => button([el("b", {}, title), el("span", { class: "muted" }, advice)], () =>
     download(`api/v1/runs/${run.trace_id}/export?format=${format}`, file)
-      .then(() => notice.replaceChildren(), (error) => notice.replaceChildren(problem(error))), { title: `Download ${file}` });
+      .then(() => notice.replaceChildren(), (error) => notice.replaceChildren(errorBox(error))), { title: `Download ${file}` });
   AgentReplay.openDialog(stage.querySelector(".viewer"), "Export for QA",
     el("div", { class: "d-exports" }, run.exports.map(choice)), notice,
     el("p", { class: "muted" }, "Redaction does not catch everything, so read the file before you share it."));

@@ -1,4 +1,4 @@
-// The SQL box. A query in a link is filled in, and runs only when the reader asks.
+// The SQL screen. A query in a link is filled in, but runs only when the user asks.
 
 const SQL_ROWS = 500;
 const SQL_CELL_CHARACTERS = 2000;
@@ -22,12 +22,12 @@ order by "time" desc limit 20`,
   "Views": "show tables",
   "Columns of runs": "describe runs",
 };
-const answered = { text: null, result: null };
+const lastResult = { text: null, result: null };
 
 async function sqlScreen({ query, signal, show }) {
   const box = el("textarea", { class: "d-sql", rows: "7", spellcheck: "false", autocapitalize: "off", "aria-label": "SQL" });
   box.value = query.q ?? Object.values(EXAMPLES)[0];
-  const output = el("div", { "aria-live": "polite" }, answered.text === box.value ? answered.result : "");
+  const output = el("div", { "aria-live": "polite" }, lastResult.text === box.value ? lastResult.result : "");
   let running = new AbortController();
 
   async function run() {
@@ -35,16 +35,16 @@ async function sqlScreen({ query, signal, show }) {
     const own = AbortSignal.any([signal, (running = new AbortController()).signal]);
     const text = box.value;
     const shared = address("sql", { q: text });
-    rename(shared.length < 8000 ? shared : address("sql"));
+    replaceAddress(shared.length < 8000 ? shared : address("sql"));
     output.replaceChildren(el("p", { class: "d-waiting" }, "Running…"));
     try {
       const started = performance.now();
       const body = { query: text, time_zone: Intl.DateTimeFormat().resolvedOptions().timeZone };
-      const result = JSON.parse(await (await request("api/v1/sql", { body, signal: own })).text(), keepingDigits);
-      Object.assign(answered, { text, result: sqlResult(result, performance.now() - started) });
-      output.replaceChildren(answered.result);
+      const result = JSON.parse(await (await request("api/v1/sql", { body, signal: own })).text(), keepLargeIntegers);
+      Object.assign(lastResult, { text, result: sqlResult(result, performance.now() - started) });
+      output.replaceChildren(lastResult.result);
     } catch (error) {
-      if (!own.aborted) output.replaceChildren(problem(error));
+      if (!own.aborted) output.replaceChildren(errorBox(error));
     }
   }
 
@@ -61,8 +61,10 @@ async function sqlScreen({ query, signal, show }) {
     output));
 }
 
-/** A JavaScript number would round a time in nanoseconds. */
-function keepingDigits(_, value, context) {
+/**
+ * A JSON reviver that keeps a large integer as text. A JavaScript number would round a time in nanoseconds.
+ */
+function keepLargeIntegers(_, value, context) {
   return Number.isInteger(value) && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? context.source : value;
 }
 
@@ -82,6 +84,7 @@ function sqlCell(value, column) {
   return text.length > SQL_CELL_CHARACTERS ? `${text.slice(0, SQL_CELL_CHARACTERS)}…` : text;
 }
 
+/** Converts a tagged value from the API to plain JSON. */
 function untagged(value) {
   if (value === null || typeof value !== "object") return value;
   if (Array.isArray(value)) return value.map(untagged);

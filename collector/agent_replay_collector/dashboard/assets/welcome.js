@@ -1,28 +1,28 @@
-// What a collector with no runs shows, until the first one arrives.
+// The screen that a collector with no runs shows, until the first one arrives.
 
-const LOOK_MILLISECONDS = 3000;
+const POLL_MILLISECONDS = 3000;
 
 function welcomeScreen({ signal, show }) {
-  const way = (title, words, text) => card(title, "", el("div", { class: "d-body" }, el("p", { class: "muted" }, words), command(text)));
+  const optionCard = (title, words, text) => card(title, "", el("div", { class: "d-body" }, el("p", { class: "muted" }, words), command(text)));
   const variables = serverVariable() + (session() ? " AGENT_REPLAY_TOKEN=$TOKEN" : "");
   const header = session() ? '\nexport OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%20$TOKEN"' : "";
   show("No runs yet", page(el("div", { class: "d-welcome" },
     el("h1", {}, "Send your first trace"),
     el("p", { class: "d-waiting", role: "status" }, "The collector is listening. This page changes when a run arrives."),
-    session() && way("Make a token", "Run this on the collector's machine. Importing needs the role admin.",
+    session() && optionCard("Make a token", "Run this on the collector's machine. Importing needs the role admin.",
       "TOKEN=$(agent-replay token create --role ingest)"),
-    way("Record a Python agent", "Its code needs no change, and the run can be replayed exactly.",
+    optionCard("Record a Python agent", "Its code needs no change, and the run can be replayed exactly.",
       `${variables} agent-replay run agent.py`),
-    way("Use the tracing that you have", "Point any OpenTelemetry exporter here, and start the agent as usual.",
+    optionCard("Use the tracing that you have", "Point any OpenTelemetry exporter here, and start the agent as usual.",
       `export OTEL_EXPORTER_OTLP_ENDPOINT=${collectorAddress()}\nexport OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf${header}`),
-    way("Import a coding session", "Logs of Claude Code, Codex and Copilot work, as do bundles and OTLP files.",
+    optionCard("Import a coding session", "Logs of Claude Code, Codex and Copilot work, as do bundles and OTLP files.",
       `${variables} agent-replay import session.jsonl`))));
 
-  async function look() {
+  async function poll() {
     const found = document.hidden ? null : await getJson("ui/runs", { parameters: { limit: 1 }, signal }).catch(() => null);
     if (signal.aborted) return;
     if (found?.runs.length) render();
-    else setTimeout(look, LOOK_MILLISECONDS);
+    else setTimeout(poll, POLL_MILLISECONDS);
   }
-  setTimeout(look, LOOK_MILLISECONDS);
+  setTimeout(poll, POLL_MILLISECONDS);
 }

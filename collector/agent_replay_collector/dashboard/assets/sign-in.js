@@ -1,4 +1,4 @@
-// Signing in and out. The cookie is half of a sign-in, and what is stored here is the other half.
+// Signing in and out. A request needs both the cookie and the proof that is kept in localStorage.
 
 const SESSION_KEY = `agent-replay-session ${new URL("..", document.currentScript.src).pathname}`;
 
@@ -12,7 +12,7 @@ function session() {
 
 function signInScreen({ show }) {
   const field = el("input", { id: "d-token", type: "password", required: true, autocomplete: "current-password", placeholder: "arp_…" });
-  const said = el("div", { class: "d-said" });
+  const notice = el("div", { class: "d-said" });
   async function onsubmit(event) {
     event.preventDefault();
     try {
@@ -25,7 +25,7 @@ function signInScreen({ show }) {
       });
       render();
     } catch (error) {
-      said.replaceChildren(problem(error));
+      notice.replaceChildren(errorBox(error));
       field.select();
     }
   }
@@ -33,14 +33,15 @@ function signInScreen({ show }) {
     el("h1", {}, "Sign in"),
     el("p", { class: "muted" }, "Use a token with the role read or admin."),
     el("form", { class: "d-card d-body", onsubmit },
-      el("label", { for: field.id }, "Token"), field, said, el("button", { class: "primary" }, "Sign in")),
+      el("label", { for: field.id }, "Token"), field, notice, el("button", { class: "primary" }, "Sign in")),
     el("p", { class: "muted" }, "To make one, run this on the collector's machine:"),
     command("agent-replay token create --role read"))));
   field.focus();
 }
 
 async function signOut() {
-  await request("ui/session", { method: "DELETE" }).catch(() => null); // without its proof the cookie reads nothing
+  // If this fails, the cookie is still useless without its proof.
+  await request("ui/session", { method: "DELETE" }).catch(() => null);
   localStorage.removeItem(SESSION_KEY);
   draw(signInScreen);
 }

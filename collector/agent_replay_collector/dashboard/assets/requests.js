@@ -2,7 +2,7 @@
 
 const ROOT = new URL("..", document.currentScript.src);
 
-/** The address of a path under the dashboard. Empty parameters are left out. */
+/** Returns the URL of a path under the dashboard. Empty parameters are left out. */
 function address(path, parameters = {}) {
   const url = new URL(path, ROOT);
   for (const [name, value] of Object.entries(parameters)) {
@@ -11,16 +11,17 @@ function address(path, parameters = {}) {
   return url.pathname + url.search;
 }
 
+/** Fetches from the collector, and throws its error message on failure. A 401 shows the sign-in screen. */
 async function request(path, { parameters, body, signal, method = body ? "POST" : "GET", headers = {}, signingIn } = {}) {
-  const own = { ...(body && { "content-type": "application/json" }), "agent-replay-proof": session()?.proof ?? "" };
-  const sent = { method, headers: { ...own, ...headers }, body: body && JSON.stringify(body) };
+  const ownHeaders = { ...(body && { "content-type": "application/json" }), "agent-replay-proof": session()?.proof ?? "" };
+  const sent = { method, headers: { ...ownHeaders, ...headers }, body: body && JSON.stringify(body) };
   const response = await fetch(address(path, parameters), { signal, ...sent }).catch((error) => {
     throw signal?.aborted ? error : new Error("The collector does not answer. Check that `agent-replay serve` is running.");
   });
   if (response.ok) return response;
   if (response.status === 401 && !signingIn && !signal?.aborted) draw(signInScreen);
-  const said = await response.json().catch(() => null);
-  throw new Error(said?.error?.message ?? `The collector answered with HTTP ${response.status}.`);
+  const failure = await response.json().catch(() => null);
+  throw new Error(failure?.error?.message ?? `The collector answered with HTTP ${response.status}.`);
 }
 
 async function getJson(path, options) {
