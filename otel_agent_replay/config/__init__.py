@@ -1,4 +1,4 @@
-"""The settings, each a function that gives its value. `docs/configuration.md` describes them."""
+"""The settings. Each is a function that returns its value, as `docs/configuration.md` describes."""
 
 import os
 import re
@@ -46,7 +46,7 @@ audit_retention_days = Setting("audit_retention_days", kinds.days)
 
 
 def home() -> str:
-    """The store's folder, as an absolute path. It need not exist yet."""
+    """Return the absolute path of the store's folder, which need not exist yet."""
     if chosen := _home():
         return os.path.abspath(chosen)
     from platformdirs import user_data_dir
@@ -55,7 +55,7 @@ def home() -> str:
 
 
 def cluster() -> tuple[str, str] | None:
-    """The bucket and the catalog of a store that machines share. None for the embedded store."""
+    """Return the bucket and catalog of a store that machines share, or None for the embedded store."""
     bucket, database = store(), catalog()
     if bool(bucket) != bool(database):
         given, missing = (store, catalog) if bucket else (catalog, store)
@@ -67,10 +67,13 @@ def cluster() -> tuple[str, str] | None:
 
 
 def without_cluster() -> dict[str, str]:
-    """Variables that keep a scratch folder from standing for the shared store, whatever the file says."""
+    """Return variables that turn the shared store off, even if the config file sets it.
+
+    A process whose home is a scratch folder needs them, or it would use the shared store instead.
+    """
     return {setting.variable: "" for setting in (store, catalog) if setting()}
 
 
 def redaction_patterns() -> list[re.Pattern[str]]:
-    """The user's own, and those of the personal data that they chose."""
+    """Return the user's own patterns, and those for the kinds of personal data that they chose."""
     return _redact() + _redact_personal()

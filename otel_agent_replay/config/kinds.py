@@ -1,4 +1,8 @@
-"""The forms of a setting. Each reads a variable's text or a file's value, or raises `ValueError`."""
+"""Parsers for the types of setting.
+
+Each takes the text of a variable or a value from the file. For an invalid one it raises `ValueError`, whose
+message completes the sentence "Give ...".
+"""
 
 import os
 import re
@@ -22,6 +26,7 @@ def url(value: Any) -> str:
 
 
 def is_url(given: str) -> bool:
+    """True for an http or https URL with a host, no credentials, and no character that needs escaping."""
     from urllib.parse import urlsplit
 
     try:
@@ -51,17 +56,19 @@ def database(value: Any) -> str:
 
 
 def switch(value: Any) -> bool:
-    spelled = str(value).strip().lower()
-    if spelled not in ("1", "true", "yes", "on", "", "0", "false", "no", "off"):
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "", "0", "false", "no", "off"):
         raise ValueError("true or false")
-    return spelled in ("1", "true", "yes", "on")
+    return word in ("1", "true", "yes", "on")
 
 
 def words(value: Any) -> list[str]:
+    """Parse a list, or a string of words that commas or spaces separate."""
     return " ".join(_texts(value)).replace(",", " ").split()
 
 
 def patterns(value: Any) -> list[re.Pattern[str]]:
+    """Parse a list of regular expressions, or a string with one on each line."""
     lines = value.splitlines() if isinstance(value, str) else _texts(value)
     try:
         return [re.compile(line) for line in lines if line.strip()]
@@ -70,23 +77,24 @@ def patterns(value: Any) -> list[re.Pattern[str]]:
 
 
 def port(value: Any) -> int | None:
-    spelled = str(value).strip()
-    if spelled and not (spelled.isdecimal() and len(spelled) < 6 and int(spelled) < 2**16):
+    word = str(value).strip()
+    if word and not (word.isdecimal() and len(word) < 6 and int(word) < 2**16):
         raise ValueError("a port, from 0 to 65535")
-    return int(spelled) if spelled else None
+    return int(word) if word else None
 
 
 def days(value: Any) -> float | None:
-    """None where nothing is set, and infinity for "forever"."""
-    spelled = str(value).strip().lower()
-    if spelled in ("", "forever"):
-        return float("inf") if spelled else None
-    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?d?", spelled) or not float(spelled.removesuffix("d")):
+    """Parse a number of days. Return None if nothing is set, and infinity for "forever"."""
+    word = str(value).strip().lower()
+    if word in ("", "forever"):
+        return float("inf") if word else None
+    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?d?", word) or not float(word.removesuffix("d")):
         raise ValueError('a number of days above 0, or "forever"')
-    return float(spelled.removesuffix("d"))
+    return float(word.removesuffix("d"))
 
 
 def pairs(value: Any) -> dict[str, str]:
+    """Parse a table, or a string such as `a=1,b=2`."""
     if isinstance(value, dict):
         return {name: str(item) for name, item in value.items()}
     form = "NAME=NUMBER, separated by commas, or in the file a table"
@@ -112,6 +120,7 @@ def days_by_name(value: Any) -> dict[str, float]:
 
 
 def json_or_path(value: Any) -> str:
+    """Return a table as JSON text. A string, which is JSON or a path, is returned as it is."""
     if isinstance(value, dict):
         import json
 

@@ -1,4 +1,7 @@
-"""Every stated limit, in one place. `docs/configuration.md` says what happens past each."""
+"""Every stated limit, in one place. Each docstring says what the limit applies to.
+
+`docs/configuration.md` says what happens when one is exceeded.
+"""
 
 MIB = 1024 * 1024
 
@@ -48,10 +51,10 @@ SMALL_SEGMENTS = 32
 """Small segments that a reading command leaves unmerged."""
 
 OBJECT_URGENT = 3, 2
-"""The seconds of silence, and the attempts, for a request to the bucket that an OTLP client waits for."""
+"""The timeout in seconds and the number of attempts, for an S3 request that an OTLP client waits for."""
 
 OBJECT_PATIENT = 10, 3
-"""The same, for any other request to the bucket."""
+"""The timeout in seconds and the number of attempts, for any other S3 request."""
 
 FLEET_CONNECT_SECONDS = 10
 """How long a fleet job waits for its scheduler, and then for a first worker."""
@@ -75,7 +78,7 @@ IN_FLIGHT_BYTES = 128 * MIB
 """The bodies of all the requests that the collector has not answered yet."""
 
 INBOX_BYTES = 1024 * MIB
-"""Requests that are durable and not yet assembled."""
+"""Requests that the collector has saved but not yet assembled into runs."""
 
 DOCUMENT_BYTES = 512 * MIB
 """One JSON document or protobuf message in an OTLP file, after decompression."""
@@ -93,7 +96,7 @@ FLUSH_SECONDS = 3
 """How long a recorder's exit waits for its collector."""
 
 QUERY_SECONDS = 20
-"""A query over the API."""
+"""The running time of a query over the API."""
 
 QUERY_MEMORY_BYTES = 256 * MIB
 """The memory of a query over the API."""
@@ -123,10 +126,10 @@ ALERT_SECONDS = 15
 """One request to a webhook."""
 
 ALERT_LEASE_SECONDS = 25
-"""How long an alert is left to the process that is sending it."""
+"""How long one process has to send an alert before another may take it over."""
 
 ALERT_ATTEMPTS = 14
-"""Requests for one alert."""
+"""Attempts to deliver one alert."""
 
 ALERT_STORM_SECONDS = 300
 """The least time between two alerts of one failure."""
@@ -135,10 +138,10 @@ ALERT_EXIT_SECONDS = 4
 """How long the exit of `run`, `verify` or `fix` waits for its alerts."""
 
 ALERT_LINGER_SECONDS = 60
-"""How long they are then retried in the background."""
+"""How long a background process retries those alerts after the command exits."""
 
 ALERT_FAILED_DAYS = 30
-"""How long an alert that was given up is listed."""
+"""How long `webhook list` shows an alert that could not be delivered."""
 
 HOLD_REASON_CHARACTERS = 1000
 """The reason for a hold."""
@@ -147,7 +150,7 @@ UNFINISHED_DAYS = 1
 """How long after its last span an unfinished run from another machine counts as still being recorded."""
 
 ERASED_TIES_DAYS = 7
-"""How long a late trace that continues an erased conversation is known as such."""
+"""How long a late trace that continues an erased conversation is still recognised as part of it."""
 
 CONFIG_BYTES = 1 * MIB
 """The config file, and a file of prices."""

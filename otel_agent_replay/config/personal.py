@@ -8,11 +8,13 @@ from . import kinds
 from .redaction import PERSONAL
 
 
-class Personal(NamedTuple):
+class PersonalDataRule(NamedTuple):
+    """How to find one kind of personal data."""
+
     rule: str
     pattern: str
-    is_valid: Callable[[str], bool]
-    needs: str  # a text without this cannot match
+    is_valid: Callable[[str], bool]  # a checksum that rules out false matches
+    required_text: str  # a quick test: a text without this cannot match
 
 
 def _passes_luhn(text: str) -> bool:
@@ -27,12 +29,15 @@ def _is_iban(text: str) -> bool:
 
 _CHECKS: dict[str, Callable[[str], bool]] = {"card": _passes_luhn, "iban": _is_iban}
 # Each pattern starts by consuming a character and only then looks behind, which lets the search skip ahead.
-_KINDS = {name: Personal(**kind, is_valid=_CHECKS.get(name, bool)) for name, kind in PERSONAL.items()}
+_KINDS = {
+    name: PersonalDataRule(kind["rule"], kind["pattern"], _CHECKS.get(name, bool), kind["needs"])
+    for name, kind in PERSONAL.items()
+}
 BY_PATTERN = {kind.pattern: kind for kind in _KINDS.values()}
 
 
 def patterns(value: Any) -> list[re.Pattern[str]]:
-    """The kind of the `redact_personal` setting."""
+    """Parse the `redact_personal` setting into the patterns that it selects."""
     names = [name.lower() for name in kinds.words(value)]
     if not set(names) <= {"all", *_KINDS}:
         raise ValueError(f"all, or some of {', '.join(_KINDS)}")

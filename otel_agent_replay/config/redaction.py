@@ -1,12 +1,20 @@
-"""The tables of redaction, from the one file that the JavaScript redactor reads too."""
+"""Loads the redaction rules from `rules.json`, which the JavaScript redactor reads too."""
 
 import json
 import os
-from typing import Any
+from typing import Any, TypedDict
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _IN_A_WHEEL = os.path.join(_PACKAGE, "node")
 _IN_A_CHECKOUT = os.path.join(os.path.dirname(_PACKAGE), "js", "src", "core")
+
+
+class SecretShape(TypedDict):
+    """A format of secret, such as one vendor's API keys."""
+
+    rule: str  # its name
+    starts: list[str]  # the prefixes that such a secret can have
+    pattern: str  # matches the whole secret
 
 
 def _read() -> Any:
@@ -17,9 +25,10 @@ def _read() -> Any:
 
 _RULES = _read()
 PATTERNS: dict[str, str] = _RULES["patterns"]
-SHAPES: list[dict[str, Any]] = _RULES["shapes"]  # the rule, the ways in which a secret starts, and all of it
+SHAPES: list[SecretShape] = _RULES["shapes"]
 PERSONAL: dict[str, dict[str, str]] = _RULES["personal"]
 
 
 def words(name: str) -> frozenset[str]:
+    """Return one of the named word lists."""
     return frozenset(_RULES["words"][name].split())

@@ -1,17 +1,19 @@
-"""Values assigned to secret names in free text: .env, YAML, logs, URLs, reprs, prose and source."""
+"""Finds values that are assigned to secret names in free text: .env, YAML, logs, URLs, reprs and source."""
 
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from ..config.redaction import PATTERNS
 from .fields import RULE, find_cookies, find_in_field
 from .findings import SecretMatch
-from .names import KEYWORDS, is_doubtful, is_secret_name, is_secret_parameter
+from .names import KEYWORDS, is_ambiguous, is_secret_name, is_secret_parameter
 from .shapes import compiled
 from .vault import is_dummy, is_wordy
+
+Language = Literal["python", "javascript"]
 
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 _REST_OF_NAME = re.compile(PATTERNS["rest_of_name"], re.ASCII)
@@ -27,6 +29,8 @@ _IDENTIFIER = PATTERNS["identifier"]
 
 
 class Assignment(NamedTuple):
+    """A secret name and the operator after it. `in_query` is true if it is a URL's parameter."""
+
     start: int
     name: str
     operator: str
@@ -35,7 +39,7 @@ class Assignment(NamedTuple):
 
 
 def assignments(text: str) -> list[Assignment]:
-    """Each secret name that is followed by something like an assignment, in order."""
+    """Return each secret name that is followed by something like an assignment, in order."""
     lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").lower().decode()
     found = set()
     for keyword in KEYWORDS:
@@ -49,6 +53,7 @@ def assignments(text: str) -> list[Assignment]:
 
 
 def _assignment(text: str, rest: re.Match[str]) -> Assignment | None:
+    """Read the whole name around a keyword. Return None unless it is a secret's name."""
     before = text[max(0, rest.start() - 64) : rest.start()]
     lead = before.rstrip(_NAME_CHARACTERS)
     name = before[len(lead) :] + rest[1]
@@ -66,6 +71,7 @@ def _assignment(text: str, rest: re.Match[str]) -> Assignment | None:
 
 
 def find_assigned(text: str) -> Iterator[SecretMatch]:
+    """Yield the secret values that are assigned in a text."""
     read_to = 0
     for assignment in assignments(text):
         if assignment.start < read_to:
@@ -76,15 +82,18 @@ def find_assigned(text: str) -> Iterator[SecretMatch]:
             read_to = findings[-1].end if findings else at
         elif assignment.in_query:
             findings, read_to = _in_query(assignment, text)
-        elif assignment.name.lower().endswith("cookie") and (jar := compiled(_COOKIES).match(text, at)):
-            findings, read_to = [cookie.shifted(at) for cookie in find_cookies(jar[0])], jar.end()
+        elif assignment.name.lower().endswith("cookie") and (cookies := compiled(_COOKIES).match(text, at)):
+            findings, read_to = [cookie.shifted(at) for cookie in find_cookies(cookies[0])], cookies.end()
         else:
-            findings, read_to = _bare(assignment, text)
+            findings, read_to = _unquoted(assignment, text)
         yield from findings
 
 
-def find_assigned_in_source(source: str, language: str) -> Iterator[SecretMatch]:
-    """Only what lies within one string literal or comment, so that the code around it stays valid."""
+def find_assigned_in_source(source: str, language: Language) -> Iterator[SecretMatch]:
+    """Yield the secret values in source code.
+
+    Each lies within one string literal or comment, so that the code stays valid after redaction.
+    """
     if not (candidates := assignments(source)):
         return
     extents = [token.span() for token in compiled(PATTERNS[f"{language}_text"]).finditer(source)]
@@ -106,12 +115,16 @@ def find_assigned_in_source(source: str, language: str) -> Iterator[SecretMatch]
 
 
 def _is_code(at: int, extents: list[tuple[int, int]]) -> bool:
+    """True if the offset is outside every string literal and comment."""
     index = bisect_right(extents, at, key=lambda extent: extent[0]) - 1
     return index < 0 or extents[index][1] <= at
 
 
 def _is_option(assignment: Assignment, quoted: re.Match[str]) -> bool:
-    """As in JavaScript's `credentials: "include"`, or `known ? user.token : "anonymous"`."""
+    """True for a harmless value after a colon in JavaScript.
+
+    Examples are `credentials: "include"` and `known ? user.token : "anonymous"`.
+    """
     value = quoted[quoted.lastindex or 0]
     return len(value) < 6 or is_dummy(value) or quoted.string.endswith(("?", ".", "? "), 0, assignment.start)
 
@@ -124,15 +137,16 @@ def _in_quotes(assignment: Assignment, quoted: re.Match[str]) -> list[SecretMatc
         names_a_variable
         or _repeats_name(assignment, value)
         or compiled(_REFERENCE).match(value)
-        or _is_lexical(assignment, value)
+        or _is_parser_term(assignment, value)
     ):
         return []
     return [finding.shifted(quoted.start(group)) for finding in find_in_field(assignment.name, value)]
 
 
 def _in_query(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int]:
+    """Return the secret in a URL parameter's value, if any, and the offset where the value ends."""
     at = assignment.value_start
-    value = _run(_PARAMETER, text, at)[0].rstrip(".:")
+    value = _match_always(_PARAMETER, text, at)[0].rstrip(".:")
     end = at + len(value)
     if not value or compiled(_REFERENCE).match(value) or value == "$":
         return [], end
@@ -140,9 +154,10 @@ def _in_query(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int
     return [SecretMatch(at, end, unquote(value), "secret URL parameter", contextual)], end
 
 
-def _bare(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int]:
+def _unquoted(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int]:
+    """Return the secret in a value without quotes, if any, and the offset where the value ends."""
     at = assignment.value_start
-    word = _run(_WORD, text, at)
+    word = _match_always(_WORD, text, at)
     opening = text[max(0, assignment.start - 80) : assignment.start]
     line = compiled(_LINE_OPENING).search(opening) and compiled(_REST_OF_LINE).match(text, at)
     start, value = (at, line[1]) if line else (word.start(1), word[1].rstrip(".:?"))
@@ -156,8 +171,12 @@ def _bare(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int]:
 
 
 def _looks_secret(assignment: Assignment, value: str, *, alone: bool, has_scheme: bool) -> bool:
-    """Without quotes a value may be prose or code, so the looser the syntax, the odder it must be."""
-    if is_dummy(value) or not value.isprintable() or _is_lexical(assignment, value):
+    """True if an unquoted value looks like a secret.
+
+    It may be prose or code, so the less the syntax looks like an assignment, the more random the value must
+    look.
+    """
+    if is_dummy(value) or not value.isprintable() or _is_parser_term(assignment, value):
         return False
     if _repeats_name(assignment, value):
         return False
@@ -167,23 +186,23 @@ def _looks_secret(assignment: Assignment, value: str, *, alone: bool, has_scheme
         return True
     if len(value) < 4:
         return False
-    odd = any(map(str.isdigit, value)) or (len(value) >= 16 and not value.islower())
+    looks_random = any(map(str.isdigit, value)) or (len(value) >= 16 and not value.islower())
     if assignment.operator.strip() in ("is", "is:"):
-        return odd and len(value) >= 6 and not compiled(r"\d+-?[a-z]+").fullmatch(value)
-    return odd or alone or assignment.operator == " " or (has_scheme and not value.islower())
+        return looks_random and len(value) >= 6 and not compiled(r"\d+-?[a-z]+").fullmatch(value)
+    return looks_random or alone or assignment.operator == " " or (has_scheme and not value.islower())
 
 
 def _repeats_name(assignment: Assignment, value: str) -> bool:
-    """As in `self.password = password`, or `JSON_PRIVATE_KEY = "private_key"`."""
+    """True if the value only repeats the name, as in `self.password = password`."""
     return assignment.name.lower().replace("_", "").endswith(value.lower().replace("_", ""))
 
 
-def _is_lexical(assignment: Assignment, value: str) -> bool:
-    """Whether this is a parser's token or a dictionary's key, rather than a credential."""
-    return is_doubtful(assignment.name) and (len(value) < 6 or is_wordy(value))
+def _is_parser_term(assignment: Assignment, value: str) -> bool:
+    """True if this is a parser's token or a dictionary's key, and not a credential."""
+    return is_ambiguous(assignment.name) and (len(value) < 6 or is_wordy(value))
 
 
-def _run(pattern: str, text: str, at: int) -> re.Match[str]:
+def _match_always(pattern: str, text: str, at: int) -> re.Match[str]:
     found = compiled(pattern).match(text, at)
     assert found, "the pattern matches the empty string"
     return found

@@ -1,4 +1,4 @@
-"""What each placeholder of a recording stands for in one replay."""
+"""Matches a recording's placeholders to the real secrets that a replay sends."""
 
 from urllib.parse import unquote, unquote_plus
 
@@ -11,7 +11,10 @@ _ANOTHER_FIELD = r"""[&;,?][\w.\[\]-]{1,64}=[^=]|["']\s?[,:]\s?["'{\[]"""
 
 
 class Bindings:
-    """Where a match is in doubt it fails: a false divergence is seen, and a false match is not."""
+    """Maps each placeholder to the value that it stands for in one replay.
+
+    A doubtful match fails, because the user notices a false divergence but not a false match.
+    """
 
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
@@ -21,21 +24,21 @@ class Bindings:
             self._values[placeholder] = value
 
     def copy(self) -> "Bindings":
-        twin = Bindings()
-        twin.update(self)
-        return twin
+        duplicate = Bindings()
+        duplicate.update(self)
+        return duplicate
 
     def update(self, other: "Bindings") -> None:
         self._values.update(other._values)
 
     def restore(self, text: str) -> str:
-        """The text with each bound placeholder replaced by its value."""
+        """Return the text with each bound placeholder replaced by its value."""
         if not self._values:
             return text
         return PLACEHOLDER.sub(lambda found: self._values.get(found[0], found[0]), text)
 
     def matches(self, recorded: str, actual: str) -> bool:
-        """Whether the texts are the same but for secrets. On success, remember what those are."""
+        """True if the texts differ only where `recorded` has placeholders. A match binds those."""
         if recorded == actual:
             return True
         slots = list(PLACEHOLDER.finditer(recorded))
@@ -47,12 +50,12 @@ class Bindings:
         for slot, following in zip(slots, [*slots[1:], None], strict=True):
             name = slot[0]
             after = recorded[slot.end() : following.start() if following else None]
-            known = [name, *_forms(values[name])] if name in values else [name]
+            known = [name, *_encodings(values[name])] if name in values else [name]
             value = next((form for form in known if actual.startswith(form + after, at)), None)
             if value is None:
-                value = _delimit(actual, at, after, following[0] if following else None)
+                value = _value_before(actual, at, after, following[0] if following else None)
                 if name in values:
-                    if _readings(value).isdisjoint(_readings(values[name])):
+                    if _decodings(value).isdisjoint(_decodings(values[name])):
                         return False
                 elif value in taken or not _could_be_secret(value, recorded, *slot.span()):
                     return False
@@ -66,8 +69,11 @@ class Bindings:
         return True
 
 
-def _delimit(actual: str, at: int, after: str, following: str | None) -> str:
-    """What `actual` has from `at` up to the recorded text that comes next; empty if that is missing."""
+def _value_before(actual: str, at: int, after: str, following: str | None) -> str:
+    """Return the part of `actual` from `at` up to the recorded text `after`, or "" if that is missing.
+
+    `following` is the next placeholder, if there is one.
+    """
     if following is None:
         end = len(actual) - len(after) if actual.endswith(after) else at
     elif actual.startswith("-----BEGIN ", at) and (key := compiled(PRIVATE_KEY).match(actual, at)):
@@ -78,7 +84,7 @@ def _delimit(actual: str, at: int, after: str, following: str | None) -> str:
 
 
 def _could_be_secret(value: str, recorded: str, start: int, end: int) -> bool:
-    """Whether a value is one secret in this place, rather than a secret and an edit beside it."""
+    """True if the value can be one secret at this place, and not a secret with an edit beside it."""
     if not value or has_placeholder(value):
         return False
     may_have_spaces = recorded.startswith("__REDACTED_TEXT_", start)
@@ -96,13 +102,14 @@ def _could_be_secret(value: str, recorded: str, start: int, end: int) -> bool:
     return not any(closer in unquoted for closer in closers)
 
 
-def _readings(value: str) -> set[str]:
-    """What a value may be, given that it may have been seen in a URL or in JSON."""
+def _decodings(value: str) -> set[str]:
+    """Return the possible decodings of a value that may have come from a URL or from JSON."""
     plus = unquote_plus(value) if "%" in value else value
     return {value, unquote(value), plus, unescaped(value) or value}
 
 
-def _forms(value: str) -> list[str]:
+def _encodings(value: str) -> list[str]:
+    """Return every way in which the value may be written, longest first."""
     return sorted(
-        {form for reading in _readings(value) for form in spellings(reading)}, key=len, reverse=True
+        {form for decoded in _decodings(value) for form in spellings(decoded)}, key=len, reverse=True
     )

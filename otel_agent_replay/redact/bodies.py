@@ -1,4 +1,4 @@
-"""Carries replacements in a text over to the bytes, frames and chunks that it came in."""
+"""Applies replacements in decoded text to the bytes, frames and chunks that it came from."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import AnyStr
 from .eventstream import encode_frame, frames, is_event_stream, rewrap, unwrap
 
 Edit = tuple[int, int, AnyStr]
-"""The start and end of a stretch, and what replaces it. A list of edits is in order, with no overlap."""
+"""The start and end of a range, and its replacement. A list of edits is in order, with no overlap."""
 
 Editor = Callable[[str], list[Edit[str]]]
 
@@ -16,6 +16,7 @@ _UTF_16 = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 
 
 def edited(whole: AnyStr, edits: Sequence[Edit[AnyStr]]) -> AnyStr:
+    """Return the text or bytes with the edits applied."""
     if not edits:
         return whole
     pieces: list[AnyStr] = []
@@ -28,6 +29,7 @@ def edited(whole: AnyStr, edits: Sequence[Edit[AnyStr]]) -> AnyStr:
 
 
 def body_edits(body: bytes, editor: Editor) -> list[Edit[bytes]]:
+    """Run `editor` on the body's text, and return its edits as edits of the bytes."""
     return _frame_edits(body, editor) if is_event_stream(body) else _text_edits(body, editor)
 
 
@@ -42,6 +44,7 @@ def _text_edits(body: bytes, editor: Editor) -> list[Edit[bytes]]:
 
 
 def _decode(body: bytes) -> tuple[str, tuple[str, str]]:
+    """Return the body's text, and the encoding and error handler that turn it back into the same bytes."""
     if encoding := _UTF_16.get(body[:2]):
         return body[: len(body) & ~1].decode(encoding, "surrogatepass"), (encoding, "surrogatepass")
     try:
@@ -53,7 +56,10 @@ def _decode(body: bytes) -> tuple[str, tuple[str, str]]:
 
 
 def _frame_edits(body: bytes, editor: Editor) -> list[Edit[bytes]]:
-    """Read the payloads as JSON lines, so that deltas join up, and frame again those that change."""
+    """Edit an AWS event stream.
+
+    The payloads are searched as JSON lines, so that deltas are joined. Frames that change are encoded again.
+    """
     whole = list(frames(body))
     events = [unwrap(frame.payload) for frame in whole]
     lines = [event + b"\n" for event in events]
@@ -70,7 +76,10 @@ def _frame_edits(body: bytes, editor: Editor) -> list[Edit[bytes]]:
 
 
 def rechunked(chunks: list[bytes], edits: list[Edit[bytes]]) -> list[bytes]:
-    """The edited body in as many chunks. A reader may take an empty one for the end, so avoid those."""
+    """Return the edited body in the same number of chunks.
+
+    Empty chunks are avoided, because a reader may take one for the end.
+    """
     body = edited(b"".join(chunks), edits)
     ends = _moved_ends(chunks, edits)
     floor = 0
@@ -86,7 +95,7 @@ def rechunked(chunks: list[bytes], edits: list[Edit[bytes]]) -> list[bytes]:
 
 
 def _moved_ends(chunks: list[bytes], edits: list[Edit[bytes]]) -> list[int]:
-    """Where each chunk ends after the edits. An end within an edit moves to just after it."""
+    """Return where each chunk ends after the edits. An end inside an edit moves to just after it."""
     starts = [start for start, _, _ in edits]
     growth = [0, *accumulate(len(new) - (end - start) for start, end, new in edits)]
     ends = []

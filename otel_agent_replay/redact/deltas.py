@@ -1,4 +1,4 @@
-"""Secrets that a model streams a few characters to an event."""
+"""Finds secrets that a model streams a few characters at a time."""
 
 import json
 import re
@@ -18,13 +18,17 @@ _read_value = json.JSONDecoder(strict=False, parse_int=str).raw_decode
 
 
 def is_stream(text: str) -> bool:
+    """True for server-sent events, JSON lines, or an array of events."""
     if text.startswith("{"):
         return "\n" in text and ("}\n{" in text or "}\r\n{" in text)
     return bool(_EVENTS.match(text) or _ARRAY.match(text))
 
 
 def find_in_deltas(stream: str, find: Callable[[str], list[SecretMatch]]) -> Iterator[SecretMatch]:
-    """Search each channel's joined text. A secret's first fragment carries it; the rest are empty."""
+    """Join the fragments of each streamed field, and search the joined text.
+
+    A secret's first fragment gets the placeholder, and its other fragments are emptied.
+    """
     for fragments in _channels(stream):
         if len(fragments) < 2:
             continue
@@ -43,7 +47,7 @@ def find_in_deltas(stream: str, find: Callable[[str], list[SecretMatch]]) -> Ite
 
 
 def _channels(stream: str) -> list[list[tuple[int, str]]]:
-    """Fragments with their offsets, grouped by field and by the choice, block or call that they extend."""
+    """Group the fragments, with their offsets, by field and by the choice, block or call they extend."""
     channels: dict[tuple[str, ...], list[tuple[int, str]]] = {}
     fields = compiled(_FIELD).finditer
     start = 0

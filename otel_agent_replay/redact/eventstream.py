@@ -1,4 +1,4 @@
-"""The binary framing of AWS event streams, in which Bedrock streams its answers."""
+"""Reads and writes the binary framing of AWS event streams, which Bedrock uses for streamed responses."""
 
 import binascii
 import json
@@ -12,6 +12,8 @@ _STRING = 7
 
 
 class EventFrame(NamedTuple):
+    """One frame, with its offsets in the stream."""
+
     start: int
     end: int
     headers: bytes
@@ -23,7 +25,7 @@ def is_event_stream(data: bytes) -> bool:
 
 
 def frames(data: bytes) -> Iterator[EventFrame]:
-    """Each whole frame, up to the first that is cut or damaged."""
+    """Yield each whole frame, up to the first that is truncated or damaged."""
     at = 0
     while at + _PRELUDE.size <= len(data) and _starts_frame(data, at):
         length, headers_length, _ = _PRELUDE.unpack_from(data, at)
@@ -48,6 +50,7 @@ def encode_frame(headers: bytes, payload: bytes) -> bytes:
 
 
 def string_headers(headers: bytes) -> dict[str, str]:
+    """Return a frame's headers that have string values."""
     found, at = {}, 0
     while at < len(headers) and (type_at := at + 1 + headers[at]) < len(headers):
         name, kind = headers[at + 1 : type_at], headers[type_at]
@@ -61,7 +64,7 @@ def string_headers(headers: bytes) -> dict[str, str]:
 
 
 def unwrap(payload: bytes) -> bytes:
-    """The model's own event, which InvokeModel sends as base64 under `bytes`; else the payload."""
+    """Return the model's own event, which InvokeModel sends as base64 under `bytes`, or else the payload."""
     if b'"bytes"' not in payload:
         return payload
     try:
@@ -71,7 +74,7 @@ def unwrap(payload: bytes) -> bytes:
 
 
 def rewrap(payload: bytes, event: bytes) -> bytes:
-    """The payload with `event` in place of what `unwrap` gave."""
+    """Reverse `unwrap`, with `event` in place of the original event."""
     if unwrap(payload) is payload:
         return event
     encoded = binascii.b2a_base64(event, newline=False).decode()

@@ -1,10 +1,10 @@
-"""The secret part of a value whose name says that it is secret."""
+"""Finds the secret part of a value whose name says that it is secret."""
 
 import re
 
 from ..config.redaction import PATTERNS, words
 from .findings import SecretMatch
-from .names import is_doubtful
+from .names import is_ambiguous
 from .placeholders import has_placeholder
 from .vault import is_wordy
 
@@ -15,7 +15,7 @@ _COOKIE_ATTRIBUTES = words("cookie_attributes")
 
 
 def find_in_field(name: str, value: str) -> list[SecretMatch]:
-    """All of the value, but for an authentication scheme and the names and attributes of cookies."""
+    """Match the whole value, except for an authentication scheme and the names and attributes of cookies."""
     if name.lower().endswith(("cookie", "cookies")) and _COOKIE.match(value):
         return find_cookies(value)
     start = scheme.end() if (scheme := SCHEME.match(value)) else 0
@@ -23,12 +23,12 @@ def find_in_field(name: str, value: str) -> list[SecretMatch]:
     if not secret or has_placeholder(secret):
         return []
     start = value.index(secret, start)
-    contextual = not (is_doubtful(name) and is_wordy(secret))
+    contextual = not (is_ambiguous(name) and is_wordy(secret))
     return [SecretMatch(start, start + len(secret), secret, RULE, contextual)]
 
 
 def find_cookies(header: str) -> list[SecretMatch]:
-    # A cookie with no digit is a preference, such as a time zone, and no secret anywhere else.
+    # A cookie with no digit is a preference, such as a time zone, so it is not removed from other text.
     return [
         SecretMatch(*cookie.span(2), cookie[2], "cookie", contextual=any(map(str.isdigit, cookie[2])))
         for cookie in _COOKIE.finditer(header)

@@ -1,4 +1,4 @@
-"""Applies every rule to a text, and says where its secrets are. It changes nothing."""
+"""Applies every rule to a text, and returns where its secrets are. It changes nothing."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,10 +7,10 @@ from itertools import chain
 from ..config import personal
 from ..config.limits import REDACTED_DEPTH
 from ..config.redaction import PATTERNS
-from .assignments import assignments, find_assigned, find_assigned_in_source
+from .assignments import Language, assignments, find_assigned, find_assigned_in_source
 from .deltas import find_in_deltas, is_stream
 from .fields import find_in_field
-from .findings import SecretMatch, settle
+from .findings import SecretMatch, merge_overlaps
 from .literals import StringLiteral, decode, in_document, is_document, literals, opens_as_document
 from .names import is_secret_name
 from .placeholders import PLACEHOLDER, has_placeholder
@@ -18,18 +18,20 @@ from .shapes import compiled, find_shapes
 from .spellings import unescaped
 from .vault import Vault
 
-_SHORTEST = 5  # no rule of ours matches less than `pwd=x`
+_MIN_LENGTH = 5  # no built-in rule matches anything shorter than `pwd=x`
 _LOGPROB_AFTER = PATTERNS["logprob_after"]
 _LOGPROB_BEFORE = PATTERNS["logprob_before"]
 
 
 class SecretFinder:
+    """Searches for known secrets, token formats, assignments to secret names, and the user's patterns."""
+
     def __init__(self, vault: Vault, patterns: Sequence[re.Pattern[str]]) -> None:
         self._vault = vault
         self._patterns = patterns
 
-    def suspects(self, text: str) -> bool:
-        """A quick test that is true of any text in which `in_text` could find an unsplit secret."""
+    def may_hold_secret(self, text: str) -> bool:
+        """A quick test. If it is false, `in_text` can find only a secret that is split across events."""
         if self._patterns:
             return True
         for _ in range(REDACTED_DEPTH):
@@ -37,38 +39,38 @@ class SecretFinder:
                 return True
             if "\\" not in text:
                 return False
-            if (plainer := unescaped(text)) is None:
+            if (decoded := unescaped(text)) is None:
                 return True
-            text = plainer
+            text = decoded
         return True
 
     def in_text(self, text: str, depth: int = 0) -> list[SecretMatch]:
-        if len(text) < _SHORTEST and not self._patterns:
+        """Return the secrets in any text. JSON is searched one decoded string at a time."""
+        if len(text) < _MIN_LENGTH and not self._patterns:
             return []
         streamed = depth < REDACTED_DEPTH and is_stream(text)
         findings = (
             list(find_in_deltas(text, lambda joined: self.in_text(joined, depth + 1))) if streamed else []
         )
         # For plain text, the quick test would cost as much as the search.
-        if not opens_as_document(text) or self.suspects(text):
+        if not opens_as_document(text) or self.may_hold_secret(text):
             if depth < REDACTED_DEPTH and is_document(text):
                 findings += self._in_literals(text, depth + 1, streamed)
             else:
                 findings += self._in_plain(text, find_assigned(text))
-        return settle(findings, text) if findings else findings
+        return merge_overlaps(findings, text) if findings else findings
 
-    def in_source(self, source: str, language: str) -> list[SecretMatch]:
-        return settle(self._in_plain(source, find_assigned_in_source(source, language)), source)
+    def in_source(self, source: str, language: Language) -> list[SecretMatch]:
+        return merge_overlaps(self._in_plain(source, find_assigned_in_source(source, language)), source)
 
     def in_field(self, name: str, value: str, depth: int = 0) -> list[SecretMatch]:
         if is_secret_name(name) and (findings := find_in_field(name, value)):
-            return settle([*findings, *self.in_text(value, depth)], value)
+            return merge_overlaps([*findings, *self.in_text(value, depth)], value)
         return self.in_text(value, depth)
 
     def _in_literals(self, document: str, depth: int, streamed: bool) -> Iterator[SecretMatch]:
-        seen: dict[
-            tuple[str, str], list[SecretMatch]
-        ] = {}  # the events of a stream repeat most of their strings
+        # A cache, since the events of a stream repeat most of their strings.
+        seen: dict[tuple[str, str], list[SecretMatch]] = {}
         for literal in literals(document):
             if not literal.escaped:
                 plain = self._in_plain(literal.raw, find_assigned(literal.raw))
@@ -82,6 +84,7 @@ class SecretFinder:
             yield from in_document(literal, findings)
 
     def _in_plain(self, text: str, assigned: Iterable[SecretMatch]) -> list[SecretMatch]:
+        """Search text that needs no decoding. Nothing that overlaps a placeholder is a match."""
         known = list(self._vault.find(text))
         findings = [*find_shapes(text, {found.end for found in known}), *known, *assigned]
         taken = [found.span() for found in PLACEHOLDER.finditer(text)] if has_placeholder(text) else []
@@ -98,8 +101,9 @@ class SecretFinder:
 
 
 def _matches(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iterator[SecretMatch]:
+    """Yield the matches of a configured pattern. If it has a group, only the first group is the secret."""
     if kind := personal.BY_PATTERN.get(pattern.pattern):
-        for found in pattern.finditer(text, start, end) if kind.needs in text else ():
+        for found in pattern.finditer(text, start, end) if kind.required_text in text else ():
             if kind.is_valid(found[0]):
                 yield SecretMatch(*found.span(), found[0], kind.rule, contextual=False)
         return
@@ -110,7 +114,7 @@ def _matches(pattern: re.Pattern[str], text: str, start: int, end: int) -> Itera
 
 
 def _is_model_token(literal: StringLiteral, document: str, streamed: bool) -> bool:
-    """Whether a `token` field is a piece of a model's output, in a stream or beside its log probability."""
+    """True if a `token` field is a piece of a model's output: in a stream, or beside its log probability."""
     return bool(
         (streamed and len(literal.raw) < 16)
         or compiled(_LOGPROB_AFTER).match(document, literal.start + len(literal.raw))

@@ -1,4 +1,4 @@
-"""The string literals of JSON, JSON lines and server-sent events, even if cut short."""
+"""Finds the string literals in JSON, JSON lines and server-sent events, even if they are truncated."""
 
 import re
 from bisect import bisect_left
@@ -17,9 +17,11 @@ _ESCAPE = r'\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\u[0-9a-fA-F]{4
 
 
 class StringLiteral(NamedTuple):
+    """A literal's content, still escaped, and its offset in the document."""
+
     start: int
     raw: str
-    field: str = ""  # the key whose value this is, alone or in a list of strings
+    field: str = ""  # the key of this value, or of the list of strings that holds it
     escaped: bool = True  # False for a line of an event stream that is not JSON
 
 
@@ -28,6 +30,7 @@ def opens_as_document(text: str) -> bool:
 
 
 def is_document(text: str) -> bool:
+    """True if the whole text is JSON, JSON lines or server-sent events."""
     return bool(opens_as_document(text) and compiled(_DOCUMENT).fullmatch(text))
 
 
@@ -50,13 +53,14 @@ def literals(document: str) -> Iterator[StringLiteral]:
 
 
 def decode(raw: str) -> str:
+    """Decode a literal's JSON escapes. An invalid escape is kept as it is."""
     if "\\" not in raw:
         return raw
     return unescaped(raw) or compiled(_ESCAPE).sub(lambda escape: unescaped(escape[0]) or "", raw)
 
 
 def raw_offsets(raw: str) -> Callable[[int], int]:
-    """A function from an offset in the decoded literal to the same place in the raw one."""
+    """Return a function that converts an offset in the decoded literal to one in the raw literal."""
     positions, surplus = [], [0]
     for escape in compiled(_ESCAPE).finditer(raw):
         positions.append(escape.start() - surplus[-1])
@@ -65,7 +69,7 @@ def raw_offsets(raw: str) -> Callable[[int], int]:
 
 
 def in_document(literal: StringLiteral, findings: list[SecretMatch]) -> list[SecretMatch]:
-    """Move findings from the decoded literal to the document that holds it."""
+    """Convert the matches' offsets from the decoded literal to the document that holds it."""
     if not findings:
         return findings
     offset = raw_offsets(literal.raw)

@@ -1,4 +1,4 @@
-"""Which names of variables, fields, headers and query parameters hold secrets."""
+"""Decides which names of variables, fields, headers and query parameters hold secrets."""
 
 import re
 from functools import lru_cache
@@ -9,7 +9,7 @@ from ..config.redaction import words as word_set
 KEYWORDS = word_set("keywords")
 """Every secret name contains one of these, so a search of a text can start from them."""
 
-_LONGEST = 128
+_MAX_LENGTH = 128
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _QUALIFIERS = word_set("qualifiers")
 _ALWAYS = word_set("always")
@@ -25,23 +25,24 @@ _SIGNATURES = word_set("signatures")
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, field, header or query parameter of this name holds a secret."""
-    return len(name) <= _LONGEST and _judge(name)
+    """True if a variable, field, header or query parameter with this name holds a secret."""
+    return len(name) <= _MAX_LENGTH and _classify(name)
 
 
 def is_secret_parameter(name: str) -> bool:
-    """The same for a URL's query, where a plain `key` or a signature also grants access."""
+    """True if a URL parameter holds a secret. There, a plain `key` or a signature also grants access."""
     return name.lower() in _SIGNATURES or is_secret_name(name)
 
 
-def is_doubtful(name: str) -> bool:
-    """Whether a secret name is also common for other things, as in `MEMORY_KEY = "chat_history"`."""
+def is_ambiguous(name: str) -> bool:
+    """True if a secret name is also common for other things, as in `MEMORY_KEY = "chat_history"`."""
     words = [word.lower() for word in _WORD.findall(name)]
     return words in (["token"], ["auth"]) or (words[-1:] == ["key"] and _SECRET_KEYS.isdisjoint(words))
 
 
 @lru_cache(maxsize=4096)
-def _judge(name: str) -> bool:
+def _classify(name: str) -> bool:
+    """Decide mainly by the name's last word, after dropping qualifiers such as `prod` or `value`."""
     lowered = name.lower()
     if not any(keyword in lowered for keyword in KEYWORDS) or name.count(" ") > 2 or "/" in name:
         return False

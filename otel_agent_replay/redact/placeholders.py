@@ -1,4 +1,4 @@
-"""The text that stands where a secret was."""
+"""The numbered placeholders that replace secrets."""
 
 import re
 
@@ -8,6 +8,7 @@ WHITESPACE = re.compile(r"\s")
 
 
 def placeholder(number: int, secret: str) -> str:
+    """Return a secret's placeholder. `TEXT_` tells a replay that the secret may contain whitespace."""
     return f"{_MARK}TEXT_{number}__" if WHITESPACE.search(secret) else f"{_MARK}{number}__"
 
 
@@ -16,5 +17,5 @@ def has_placeholder(text: str) -> bool:
 
 
 def highest_placeholder(text: str) -> int:
-    """The highest number that a placeholder in the text has, or 0."""
+    """Return the highest number of any placeholder in the text, or 0."""
     return max(map(int, PLACEHOLDER.findall(text)), default=0)

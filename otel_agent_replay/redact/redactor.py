@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, count
 from typing import Any
 
+from .assignments import Language
 from .bodies import Edit, body_edits, edited, rechunked
 from .deltas import is_stream
 from .fields import find_in_field
@@ -17,19 +18,23 @@ from .vault import Vault
 
 _LOGPROB_FIELDS = ("logprob", "logProbability", "log_probability")
 _LISTS = (list, tuple)
-_SHORT, _REMEMBERED = 200, 1000
+_SHORT_TEXT = 200
+_MAX_CACHED = 1000
 
 
 class Redactor:
-    """Thread-safe, re-entrant and idempotent. Each method returns its argument if nothing is found."""
+    """Replaces secrets with placeholders, and remembers them so as to find them in other text.
+
+    It is thread-safe, re-entrant and idempotent. Each method returns its argument if nothing is found.
+    """
 
     def __init__(self, patterns: Sequence[re.Pattern[str]] = (), first_number: int = 1) -> None:
         numbers = count(first_number)
         self._start(tuple(patterns), Vault(lambda _: next(numbers)))
 
     @staticmethod
-    def numbering(patterns: Sequence[re.Pattern[str]], number: Callable[[str], int]) -> "Redactor":
-        """One whose placeholders follow from their secrets, and not from the order in which they came."""
+    def with_numbering(patterns: Sequence[re.Pattern[str]], number: Callable[[str], int]) -> "Redactor":
+        """Return a redactor that numbers each placeholder by `number(secret)`, not in order of appearance."""
         redactor = Redactor.__new__(Redactor)
         redactor._start(tuple(patterns), Vault(number))
         return redactor
@@ -40,10 +45,10 @@ class Redactor:
         self._patterns = patterns
         self._vault = vault
         self._finder = SecretFinder(vault, patterns)
-        self._clean: dict[tuple[str, str], int] = {}  # a field's name and text -> what was known then
+        self._clean: dict[tuple[str, str], int] = {}  # (name, text) -> the vault's size when it was clean
 
     def child(self) -> "Redactor":
-        """A redactor that shares this one's secrets and numbering, but keeps what it learns to itself."""
+        """Return a redactor that shares this one's secrets and numbering, but keeps new secrets to itself."""
         child = Redactor.__new__(Redactor)
         child._start(self._patterns, self._vault.child())
         return child
@@ -59,38 +64,38 @@ class Redactor:
         """Remove the credential of an authentication header wherever it appears from now on."""
         if is_secret_name(name):
             for finding in find_in_field(name, value):
-                # One with spaces is a signature of this request alone, which would only fill memory.
+                # A value with spaces is a signature of this one request. Remembering it would waste memory.
                 if finding.contextual and not WHITESPACE.search(finding.secret):
                     self._vault.learn(finding.secret, "auth header")
 
     def recognises(self, text: str) -> bool:
-        """Whether the text holds a secret that was learned elsewhere."""
+        """True if the text holds a secret that this redactor has already learned."""
         return any(self._vault.find(text))
 
     def field(self, name: str, value: str) -> str:
-        """The value of one variable or header."""
+        """Redact the value of one variable or header."""
         known = self._vault.size()
         if self._clean.get((name, value)) == known:
             return value
         edits = self._edits(partial(self._finder.in_field, name), value)
-        if not edits and len(value) < _SHORT:  # names, URLs and headers come again with every call
-            if len(self._clean) > _REMEMBERED:
+        if not edits and len(value) < _SHORT_TEXT:  # names, URLs and headers repeat in every call
+            if len(self._clean) > _MAX_CACHED:
                 self._clean.clear()
             self._clean[name, value] = known
         return edited(value, edits)
 
     def text(self, text: str) -> str:
-        """Any text. JSON, JSON lines and server-sent events stay valid, and keep their formatting."""
+        """Redact any text. JSON, JSON lines and server-sent events stay valid, and keep their formatting."""
         return self.field("", text)
 
-    def source(self, source: str, language: str = "python") -> str:
-        """Source or a traceback, in `python` or `javascript`."""
+    def source(self, source: str, language: Language = "python") -> str:
+        """Redact source code or a traceback."""
         return edited(source, self._edits(partial(self._finder.in_source, language=language), source))
 
     def value(self, value: Any) -> Any:
-        """JSON data, which is never changed in place."""
+        """Redact JSON data, without changing it in place."""
         strings, fields = strings_of(value)
-        if not (fields or self._finder.suspects("\n".join(strings)) or any(map(is_stream, strings))):
+        if not (fields or self._finder.may_hold_secret("\n".join(strings)) or any(map(is_stream, strings))):
             return value
         # Learn from every string before changing any, as the one that names a secret may come last.
         found = {text: self._finder.in_text(text) for text in dict.fromkeys(strings)}
@@ -106,11 +111,11 @@ class Redactor:
         return _rebuilt(value, "", redact)
 
     def data(self, data: bytes) -> bytes:
-        """A file or a whole body: UTF-8, UTF-16 with a byte order mark, or else Latin-1."""
+        """Redact a file or a whole body, read as UTF-8, UTF-16 with a byte order mark, or else Latin-1."""
         return edited(data, body_edits(data, self._text_edits))
 
     def chunks(self, chunks: list[bytes]) -> list[bytes]:
-        """A decompressed body as it arrived, in the same number of chunks."""
+        """Redact a decompressed body, and return it in the same number of chunks."""
         edits = body_edits(b"".join(chunks), self._text_edits)
         return rechunked(chunks, edits) if edits else chunks
 
@@ -124,6 +129,7 @@ class Redactor:
         return self._replace(findings)
 
     def _learn(self, findings: Iterable[SecretMatch]) -> bool:
+        """Remember the contextual secrets. True if any is new, so that the text must be searched again."""
         return sum(self._vault.learn(found.secret, found.rule) for found in findings if found.contextual) > 0
 
     def _replace(self, findings: list[SecretMatch]) -> list[Edit[str]]:
@@ -138,14 +144,14 @@ class Redactor:
 
 
 def _secret_field(key: Any, owner: dict[Any, Any]) -> str:
-    """The key, if it names a secret in this object."""
+    """Return the key if it names a secret in this object, and otherwise an empty string."""
     if not isinstance(key, str) or not is_secret_name(key):
         return ""
     return "" if key == "token" and any(field in owner for field in _LOGPROB_FIELDS) else key
 
 
 def strings_of(value: Any) -> tuple[list[str], list[tuple[str, str]]]:
-    """Every string of the data, keys too; and those of secret-named fields, with the field's name."""
+    """Return every string in the data, keys included, and the name and text of each secret-named field."""
     strings, fields, pending = [], [], [value]
     for item in pending:
         if isinstance(item, str):

@@ -1,8 +1,9 @@
-"""Secrets that can be told by their shape alone."""
+"""Finds secrets by their format alone, such as API keys with a known prefix."""
 
 import re
 from collections.abc import Container, Iterator
 from functools import cache
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..config.redaction import PATTERNS, SHAPES
@@ -10,46 +11,65 @@ from .findings import SecretMatch
 
 PRIVATE_KEY: str = next(shape["pattern"] for shape in SHAPES if shape["rule"] == "private key")
 
-_STARTS = tuple((start, shape["rule"], shape["pattern"]) for shape in SHAPES for start in shape["starts"])
-_Start = tuple[str, str, str]
+
+class _PrefixedShape(NamedTuple):
+    """A format of secret, with one of the prefixes that it can have."""
+
+    prefix: str
+    rule: str
+    pattern: str
+
+
+_STARTS = tuple(
+    _PrefixedShape(start, shape["rule"], shape["pattern"]) for shape in SHAPES for start in shape["starts"]
+)
 _MARKS = ("_", "-")
-_COMMON = " etaoinsrhldcu.-mfpgwyb/"
-# A search for one character is many times quicker than one for several, and the rarest most often fails.
+_BY_FREQUENCY = " etaoinsrhldcu.-mfpgwyb/"
+# Searching for one character is many times quicker than for several, so each prefix's rarest is tried first.
 _UNMARKED = [
-    (max(shape[0], key=lambda each: (_COMMON + each).index(each)), shape[0], shape)
+    (max(shape.prefix, key=lambda each: (_BY_FREQUENCY + each).index(each)), shape.prefix, shape)
     for shape in _STARTS
-    if not shape[0].endswith(_MARKS)
+    if not shape.prefix.endswith(_MARKS)
 ]
 _URL_PASSWORD = PATTERNS["url_password"]
 
-# The tail of a word, or of a run of base64, in which any short prefix turns up by chance.
+# Matches inside a word or a run of base64, where any short prefix can appear by chance.
 _MIDWORD = PATTERNS["midword"]
 
 
 @cache
 def compiled(pattern: str) -> re.Pattern[str]:
-    """Compile on first use: most processes meet few of these shapes."""
+    """Compile a pattern on first use, because most processes need few of them."""
     return re.compile(pattern, re.ASCII)
 
 
 @cache
-def _ending_with(mark: str) -> tuple[re.Pattern[str], list[_Start]]:
-    """One search for the mark, looking behind it, is quicker than one for each start."""
-    shapes = [shape for shape in _STARTS if shape[0].endswith(mark)]
+def _ending_with(mark: str) -> tuple[re.Pattern[str], list[_PrefixedShape]]:
+    """Return the formats whose prefix ends with `mark`, and a pattern that quickly tests for any of them.
+
+    Searching for the mark and looking behind it is quicker than searching for each prefix.
+    """
+    shapes = [shape for shape in _STARTS if shape.prefix.endswith(mark)]
     endings = {re.escape(start[-3:]) for start, _, _ in shapes}
     return re.compile(f"{mark}(?<={'|'.join(sorted(endings))})"), shapes
 
 
-def _starting_in(text: str) -> list[_Start]:
+def _starting_in(text: str) -> list[_PrefixedShape]:
+    """Return the formats whose prefix occurs in the text."""
     found = [shape for rare, start, shape in _UNMARKED if rare in text and start in text]
     for mark in _MARKS:
-        if mark in text and (marked := _ending_with(mark))[0].search(text):
-            found += [shape for shape in marked[1] if shape[0] in text]
+        if mark in text:
+            quick_test, shapes = _ending_with(mark)
+            if quick_test.search(text):
+                found += [shape for shape in shapes if shape.prefix in text]
     return sorted(found, key=_STARTS.index) if found else found
 
 
 def find_shapes(text: str, breaks: Container[int] = ()) -> Iterator[SecretMatch]:
-    """A shape starts a word, or starts at one of `breaks`, where another secret ends."""
+    """Yield the secrets with a known format.
+
+    Each must start a word, or start at one of `breaks`, where another secret ends.
+    """
     for start, rule, pattern in _starting_in(text):
         at = text.find(start)
         while at >= 0:

@@ -1,4 +1,4 @@
-"""The ways in which one value is written in URLs and in JSON."""
+"""The ways in which one value can be encoded in URLs and in JSON."""
 
 import json
 from urllib.parse import quote, quote_plus
@@ -7,6 +7,7 @@ _decode = json.JSONDecoder(strict=False).decode
 
 
 def spellings(value: str) -> set[str]:
+    """Return the value itself, and its URL and JSON encodings."""
     raw = value.encode("utf-8", "surrogatepass")
     return {
         value,
@@ -19,7 +20,7 @@ def spellings(value: str) -> set[str]:
 
 
 def unescaped(text: str) -> str | None:
-    """The text with one level of JSON escapes undone, or None if it has an escape that JSON lacks."""
+    """Decode one level of JSON escapes. Return None if the text has an escape that JSON lacks."""
     body = text.replace("\\\\", "\\u005c").replace('\\"', '"').replace('"', '\\"')
     try:
         return str(_decode(f'"{body}"'))

@@ -1,4 +1,4 @@
-"""Gets the hooks into Node, by way of NODE_OPTIONS."""
+"""Adds our hooks to NODE_OPTIONS, and removes them again."""
 
 import os
 import re
@@ -8,7 +8,7 @@ _OURS = re.compile(r'--require "(?:[^"\\]|\\.)*/(?:otel_agent_replay/node|js/src
 
 
 def with_preload(options: str) -> str:
-    """The hooks come before any that the user's own options load."""
+    """Return NODE_OPTIONS with our hooks first, before any modules that the user's options load."""
     folders = os.path.join(_PACKAGE, "node"), os.path.join(os.path.dirname(_PACKAGE), "js", "src", "core")
     for folder in folders:  # in a wheel, then in a checkout
         if os.path.isfile(path := os.path.join(folder, "preload.js")):
@@ -18,6 +18,10 @@ def with_preload(options: str) -> str:
 
 
 def leave_node_unhooked() -> None:
-    """A Node process that a Python agent starts, such as an MCP server, is one step like any other."""
+    """Remove our hooks from NODE_OPTIONS in this process.
+
+    A Node process that a Python agent starts, such as an MCP server, is recorded as one step, like any other
+    program.
+    """
     if options := _OURS.sub("", os.environ.pop("NODE_OPTIONS", "")):
         os.environ["NODE_OPTIONS"] = options
