@@ -71,6 +71,10 @@ class CallFacts:
         return answered and self.error is None and step.error is None and step.outcome != _DENIED
 
     @property
+    def was_denied(self) -> bool:
+        return self.step.outcome == _DENIED
+
+    @property
     def result(self) -> str:
         """The call's output as text, or else its error."""
         return text_of(self.step.output) or self.error or ""

@@ -12,15 +12,21 @@ def visible(text: str) -> str:
 
 
 def one_line(text: str, width: int) -> str:
+    """Return the text as one escaped line of at most `width` characters, with an ellipsis if it is cut.
+
+    Only the start is read, so a huge text costs no more than a short one.
+    """
     flat = visible(" ".join(text[: width * 8].split()))
     return flat if len(flat) <= width and len(text) <= width * 8 else flat[: width - 1] + "…"
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 step" or "1,200 steps"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def size(amount: float) -> str:
+    """Format a number of bytes in decimal units."""
     for unit in "B", "kB", "MB":
         if amount < 1000:
             return f"{amount:.0f} {unit}" if unit == "B" else f"{amount:.1f} {unit}"
@@ -29,6 +35,7 @@ def size(amount: float) -> str:
 
 
 def duration(milliseconds: float | None) -> str:
+    """Format a duration in the unit that suits it, or as a dash if it is unknown."""
     if milliseconds is None:
         return "-"
     if milliseconds < 1000:
@@ -46,10 +53,12 @@ def local_time(moment: datetime) -> str:
 
 
 def number(value: int | None) -> str:
+    """Format an integer with thousands separators, or as a dash if it is unknown or implausibly large."""
     return f"{value:,}" if isinstance(value, int) and value.bit_length() < 64 else "-"
 
 
 def dollars(amount: float | None) -> str:
+    """Format a cost, with four decimals below $1, or as a dash if it is unknown."""
     if amount is None:
         return "-"
     if 0 < amount < 0.00005:

@@ -64,7 +64,8 @@ def detect(facts: RunFacts, symptom: Symptom) -> Iterator[Finding]:
 
 
 def _model_calls(run: Run) -> list[Step]:
-    return [step for step in run.steps if step.kind == Kind.MODEL and not step.error]
+    model = Kind.MODEL  # looking up an enum member is slow in this loop
+    return [step for step in run.steps if step.kind == model and not step.error]
 
 
 def _choice(step: Step) -> str:

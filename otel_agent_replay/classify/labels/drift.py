@@ -29,11 +29,7 @@ _MAX_REQUEST_CHARACTERS, _MAX_EDITS = 20_000, 200
 
 
 def detect(facts: RunFacts) -> Iterator[Finding]:
-    edits = [
-        call
-        for call in facts.calls
-        if call.files and call.error is None and call.step.outcome != StepOutcome.DENIED
-    ]
+    edits = [call for call in facts.calls if call.files and call.error is None and not call.was_denied]
     goal = facts.run.goal or (facts.turns[0].text if facts.turns else "")
     if (
         not edits

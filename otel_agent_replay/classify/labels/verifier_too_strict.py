@@ -30,7 +30,7 @@ def detect(facts: RunFacts) -> Iterator[Finding]:
     for call in reversed(facts.calls):
         if call.step.step >= last.step.step:
             continue
-        if call.files and call.error is None and call.step.outcome != StepOutcome.DENIED:
+        if call.files and call.error is None and not call.was_denied:
             edits_since_check.append(call)
         elif call.check and call.key == last.key:
             if call.check == StepOutcome.PASSED:
