@@ -1,13 +1,15 @@
-"""Reads one variable from the `.env` file of the current folder, without loading the file."""
+"""Reads one variable from a `.env` file, without loading the file into the environment."""
 
+import os
 import re
-from contextlib import suppress
 
 
-def from_dotenv(name: str) -> str | None:
-    with suppress(OSError), open(".env", encoding="utf-8-sig", errors="replace") as file:
-        found = re.search(
-            rf"""^(?:export )?{re.escape(name)} ?= ?["']?([^\s"']+)""", file.read(), re.MULTILINE
-        )
-        return found[1] if found else None
-    return None
+def from_dotenv(name: str, folder: str = ".") -> str | None:
+    """Return the variable's value in the folder's `.env`, or None if it is not set or cannot be read."""
+    try:
+        with open(os.path.join(folder, ".env"), encoding="utf-8-sig", errors="replace") as file:
+            text = file.read()
+    except OSError:
+        return None
+    found = re.search(rf"""^(?:export )?{re.escape(name)} ?= ?["']?([^\s"']+)""", text, re.MULTILINE)
+    return found[1] if found else None
