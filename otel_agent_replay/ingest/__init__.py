@@ -1,1 +1,1 @@
-"""Turns spans into runs."""
+"""Turns spans and session logs into runs."""

@@ -1,9 +1,9 @@
-"""Builds a run from spans, whoever wrote them."""
+"""Builds a run from spans, whether the recorder, a log's reader or third-party tracing wrote them."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ..model.run import Failure, Run
+from ..model.run import Failure, Run, Status
 from ..model.span import LOG, Span
 from ..wire import annotations
 from ..wire import attributes as names
@@ -12,8 +12,9 @@ from . import recorded
 if TYPE_CHECKING:
     from .dialects.parsed_span import ParsedSpan
 
-_ON_ANY_TRACE = (LOG, *annotations.KINDS)
-_OF_A_LOG = ("session", "session.step", "session.reading")
+# Any trace can have spans of these kinds, so they do not show who wrote it.
+_SOURCE_NEUTRAL_KINDS = (LOG, *annotations.KINDS)
+_SESSION_LOG_KINDS = ("session", "session.step", "session.reading")
 
 
 def assemble(
@@ -23,13 +24,14 @@ def assemble(
     content: bool = True,
     sightings: "list[ParsedSpan] | None" = None,
 ) -> Run | None:
-    """The run that the spans hold, if they hold one. Without `content`, steps may lack input and output.
+    """Return the run that the spans hold, or None if they hold none.
 
-    The spans are one trace, or the traces that were stitched into one run, its own first.
-    `live` says that they are still being written, and `sightings` spares reading other tracing again.
+    The spans are one trace, or several that were linked into one run, with the run's own first. `live`
+    means that they are still being written. Without `content`, steps may lack input and output. If
+    third-party spans have already been parsed, pass the result to avoid parsing them again.
     """
-    said = [span for span in spans if annotations.is_annotation(span)]
-    if said and not (spans := [span for span in spans if not annotations.is_annotation(span)]):
+    annotation_spans = [span for span in spans if annotations.is_annotation(span)]
+    if annotation_spans and not (spans := [span for span in spans if not annotations.is_annotation(span)]):
         return None
     if is_log(spans):
         from .logs import spans as logged
@@ -42,36 +44,40 @@ def assemble(
 
         rebuilt = rebuild(spans, sightings)
         run = rebuilt.run if rebuilt else None
-    if run and said:
-        _apply_expectations(run, said)
-        apply_verdict(run, said)
+    if run and annotation_spans:
+        _apply_expectations(run, annotation_spans)
+        apply_verdict(run, annotation_spans)
     return run
 
 
 def is_log(spans: list[Span]) -> bool:
-    """Whether these were made from a session log."""
-    return any(span.attributes.get(names.KIND) in _OF_A_LOG for span in spans)
+    """True if these spans were made from a session log."""
+    return any(span.attributes.get(names.KIND) in _SESSION_LOG_KINDS for span in spans)
 
 
 def is_ours(spans: list[Span]) -> bool:
-    """Whether the recorder or a log's reader wrote these, as opposed to other tracing."""
-    return any(span.attributes.get(names.KIND, LOG) not in _ON_ANY_TRACE for span in spans)
+    """True if the recorder or a log's reader wrote these spans, and False for third-party tracing."""
+    return any(span.attributes.get(names.KIND, LOG) not in _SOURCE_NEUTRAL_KINDS for span in spans)
 
 
-def apply_verdict(run: Run, said: list[Span]) -> None:
-    """On the run itself, so that counting verdicts reads no spans."""
-    for kind in (annotations.REPLAY, annotations.ATTEMPT) if run.origin else ():
+def apply_verdict(run: Run, annotation_spans: list[Span]) -> None:
+    """Copy a replay's verdict to `run.ending`, so that verdicts can be counted without reading spans."""
+    if not run.origin:
+        return
+    for kind in (annotations.REPLAY, annotations.ATTEMPT):
         with suppress(ValueError, KeyError, RecursionError):
-            for content in annotations.contents(said, kind)[:1]:
+            for content in annotations.contents(annotation_spans, kind)[:1]:
                 run.ending = str(content["verdict"])
 
 
-def _apply_expectations(run: Run, said: list[Span]) -> None:
+def _apply_expectations(run: Run, annotation_spans: list[Span]) -> None:
+    """Attach the run's expectations, and mark it as failed if it breaks one."""
     try:
-        for content in annotations.contents(said, annotations.EXPECTATIONS)[:1]:
+        for content in annotations.contents(annotation_spans, annotations.EXPECTATIONS)[:1]:
             run.expectations = list(map(str, content["sentences"]))
-            if (broken := content["broken"]) and run.status != "failed":
-                run.status, run.error = "failed", Failure("Expectation", broken["message"], broken["step"])
+            if (broken := content["broken"]) and run.status != Status.FAILED:
+                run.status = Status.FAILED
+                run.error = Failure("Expectation", broken["message"], broken["step"])
     except (ValueError, KeyError, TypeError, RecursionError):
         run.gaps.append(
             "The run's expectations cannot be read. Upgrade otel-agent-replay, or `expect --clear`."

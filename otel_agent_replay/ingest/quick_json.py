@@ -1,14 +1,18 @@
-"""JSON through msgspec, wherever that gives just what the standard library would.
+"""Reads and writes JSON with msgspec, wherever that gives exactly what the standard library would.
 
-It is several times as quick on long texts but slow to import, so only the collector turns it on.
+msgspec is several times faster on long texts but slow to import, so only the collector turns it on.
 """
 
 import json
 from collections.abc import Callable
 from typing import Any
 
-_SCALARS = frozenset([str, int, bool, type(None)])
-_DEPTH = 32
+from ..model.message import PartType, Role
+from ..model.terms import Term
+
+# msgspec writes any `Term` as its plain string. The two that are in every message are listed, for speed.
+_SCALARS = frozenset([str, int, bool, type(None), Role, PartType])
+_MAX_DEPTH = 32
 
 _decode: Callable[[str], Any] | None = None
 _encode: Callable[[Any], bytes] | None = None
@@ -31,8 +35,8 @@ def loads(text: str) -> Any:
 
 
 def encoded(value: Any) -> bytes | None:
-    """Compact JSON in UTF-8, or None for a value that is left to the standard library."""
-    if not (_encode and _is_plain(value, _DEPTH)):
+    """Return compact JSON in UTF-8, or None if the caller must use the standard library for this value."""
+    if not (_encode and _encodes_alike(value, _MAX_DEPTH)):
         return None
     try:
         return _encode(value)
@@ -40,18 +44,19 @@ def encoded(value: Any) -> bytes | None:
         return None
 
 
-def _is_plain(value: Any, depth: int) -> bool:
+def _encodes_alike(value: Any, depth: int) -> bool:
+    """True if msgspec and the standard library write this value as the same JSON."""
     kind = type(value)
     if kind is dict:
         for key in value:
             if type(key) is not str:
                 return False
         value = value.values()
-    elif kind is float:  # the two spell exponents differently, and msgspec writes NaN as null
+    elif kind is float:  # the two write exponents differently, and msgspec writes NaN as null
         return bool(value == 0 or 1e-4 <= abs(value) < 1e16)
     elif kind is not list:
-        return kind in _SCALARS
+        return kind in _SCALARS or isinstance(value, Term)
     for item in value:
-        if type(item) not in _SCALARS and not (depth and _is_plain(item, depth - 1)):
+        if type(item) not in _SCALARS and not (depth and _encodes_alike(item, depth - 1)):
             return False
     return True

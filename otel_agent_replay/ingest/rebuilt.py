@@ -1,17 +1,22 @@
-"""Builds a run from other people's tracing."""
+"""Builds a run from third-party tracing."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..model.run import Failure, Run, Step, moment, replay_id
+from ..model.kinds import Kind
+from ..model.message import PartType
+from ..model.run import Failure, Fidelity, Run, Status, Step, moment, replay_id
 from ..model.span import LOG, Span
+from ..providers.parts import FinishReason
 from ..wire.effects import rules_applied
 from . import advice, dialects
-from .dialects.parsed_span import DROPPED, ParsedSpan, failure_of, structured
-from .duplicate_calls import SpanTree, merged
-from .tool_calls import ToolCallRequest, requests_in, tool_steps
+from .dialects.parsed_span import ContentLoss, MissingEnd, ParsedSpan, SpanCategory, failure_of, maybe_json
+from .duplicate_calls import TOKEN_FIELDS, SpanTree, merge_duplicate_calls
+from .steps import CONTROL_FLOW_EXCEPTIONS, sum_known
+from .tool_calls import ToolCallRequest, match_tool_calls, tool_call_requests
 
-_LABELS = {
+# For each member of `Run`, the attributes that can supply it, in order of preference.
+_LABEL_ATTRIBUTES = {
     "session_id": (
         "session.id",
         "gen_ai.conversation.id",
@@ -29,9 +34,8 @@ _LABELS = {
     "prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version"),
     "git_commit": ("vcs.ref.head.revision",),
 }
-_LABEL_KEYS = frozenset(key for keys in _LABELS.values() for key in keys)
-_TOKENS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
-_OUTSIDE_CALLS = (
+_LABEL_KEYS = frozenset(key for keys in _LABEL_ATTRIBUTES.values() for key in keys)
+_REMOTE_CALL_ATTRIBUTES = (
     "http.request.method",
     "http.method",
     "db.system",
@@ -39,68 +43,76 @@ _OUTSIDE_CALLS = (
     "rpc.system",
     "mcp.method.name",
 )
-# Frameworks raise these through a span to pause it or to hand over, which is no failure.
-_SIGNALS = ("GraphInterrupt", "ParentCommand", "ApprovalRequired", "CallDeferred")
+_AGENT_ACTIVITY = (SpanCategory.MODEL, SpanCategory.TOOL, SpanCategory.AGENT)
 
 
 @dataclass(slots=True)
 class RebuiltRun:
+    """A run that was built from third-party tracing, with what is needed to replay it."""
+
     run: Run
     sightings: list[ParsedSpan]  # one for each step
     requests: list[ToolCallRequest]
-    raised: Failure | None  # what the outermost failed span says, with its class's full name
+    raised: Failure | None  # the error of the outermost failed span, with its class's full name
 
 
-def rebuild(spans: list[Span], sightings: list[ParsedSpan] | None = None) -> RebuiltRun | None:
-    """None if the spans show no agent. `sightings` are those of the spans, if they have been read."""
-    if sightings is None:
-        sightings = [seen for trace in by_trace(spans).values() for seen in dialects.sightings(trace)]
-    if not any(seen.kind in ("model", "tool", "agent") for seen in sightings):
+def rebuild(spans: list[Span], parsed_spans: list[ParsedSpan] | None = None) -> RebuiltRun | None:
+    """Build the run, or return None if the spans show no agent. `parsed_spans` saves parsing them again."""
+    if parsed_spans is None:
+        parsed_spans = [parsed for trace in by_trace(spans).values() for parsed in dialects.sightings(trace)]
+    if not any(parsed.kind in _AGENT_ACTIVITY for parsed in parsed_spans):
         return None
     trace_id, trace_ids = spans[0].trace_id, {span.trace_id for span in spans}
     redactions = rules_applied(spans)
-    spans = sorted((span for span in spans if span.kind != LOG), key=_order)
-    sightings = sorted(sightings, key=lambda seen: _order(seen.span))
-    for seen in sightings:
-        if seen.error and seen.error.type.endswith(_SIGNALS):
-            seen.error = None
+    spans = sorted((span for span in spans if span.kind != LOG), key=_start_order)
+    parsed_spans = sorted(parsed_spans, key=lambda parsed: _start_order(parsed.span))
+    for parsed in parsed_spans:
+        if parsed.error and parsed.error.type.endswith(CONTROL_FLOW_EXCEPTIONS):
+            parsed.error = None
     tree = SpanTree(spans)
-    calls = merged(sightings, tree)
-    root, raised = _ending(spans, sightings, tree)
-    requests = requests_in([seen for seen in calls if seen.kind == "model"])
-    inferred = tool_steps(requests, [seen for seen in calls if seen.kind == "tool"], raised)
-    found = _in_order(calls + inferred + [seen for seen in sightings if seen.kind == "retrieval"], requests)
-    steps = _steps(found, tree)
-    models = [step for step in steps if step.kind == "model"]
+    calls = merge_duplicate_calls(parsed_spans, tree)
+    root, raised = _root_and_failure(spans, parsed_spans, tree)
+    requests = tool_call_requests([parsed for parsed in calls if parsed.kind == SpanCategory.MODEL])
+    inferred = match_tool_calls(
+        requests, [parsed for parsed in calls if parsed.kind == SpanCategory.TOOL], raised
+    )
+    step_spans = _in_step_order(
+        calls + inferred + [parsed for parsed in parsed_spans if parsed.kind == SpanCategory.RETRIEVAL],
+        requests,
+    )
+    steps = _steps(step_spans, tree)
+    models = [step for step in steps if step.kind == Kind.MODEL]
     started = min(span.start_ns for span in spans)
     run = Run(
         trace_id=trace_id,
         id=replay_id(trace_id),
-        agent=_agent(sightings, spans),
-        source=next((seen for seen in found if seen.kind == "model"), sightings[0]).dialect,
+        agent=_agent_name(parsed_spans, spans),
+        source=next(
+            (parsed for parsed in step_spans if parsed.kind == SpanCategory.MODEL), parsed_spans[0]
+        ).dialect,
         started_at=moment(started),
-        status="ok" if root else "unknown",
-        fidelity="rebuilt",
+        status=Status.OK if root else Status.UNKNOWN,
+        fidelity=Fidelity.REBUILT,
         duration_ms=(max(span.end_ns or 0 for span in spans) - started) / 1e6 if spans[-1].end_ns else None,
         aliases=sorted(trace_ids - {trace_id}),
         redactions=redactions,
         model_calls=len(models),
-        tool_calls=sum(step.kind == "tool" for step in steps),
-        input_tokens=_total([step.input_tokens for step in models]),
-        cached_tokens=_total([step.cached_tokens for step in models]),
-        output_tokens=_total([step.output_tokens for step in models]),
+        tool_calls=sum(step.kind == Kind.TOOL for step in steps),
+        input_tokens=sum_known([step.input_tokens for step in models]),
+        cached_tokens=sum_known([step.cached_tokens for step in models]),
+        output_tokens=sum_known([step.output_tokens for step in models]),
         steps=steps,
     )
-    _label(run, spans)
-    _judge(run, raised)
-    _weigh(run, found, requests)
-    if root is None and any(seen.span.parent_id for seen in calls):
+    _set_labels(run, spans)
+    _set_status(run, raised)
+    _set_fidelity(run, step_spans, requests)
+    if root is None and any(parsed.span.parent_id for parsed in calls):
         run.gaps.append(
             "The span around these steps has not arrived: the run is still going on, its process was "
             "killed, or that span is exported elsewhere. Until it does, the run's ending is unknown."
         )
-    _note_outside_calls(run, spans, sightings, tree)
-    return RebuiltRun(run, found, requests, raised)
+    _note_outside_calls(run, spans, parsed_spans, tree)
+    return RebuiltRun(run, step_spans, requests, raised)
 
 
 def by_trace(spans: list[Span]) -> dict[str, list[Span]]:
@@ -110,173 +122,216 @@ def by_trace(spans: list[Span]) -> dict[str, list[Span]]:
     return traces
 
 
-def _order(span: Span) -> tuple[int, int, str]:
+def _start_order(span: Span) -> tuple[int, int, str]:
+    """Return a sort key that orders spans by start, with an enclosing span before those inside it."""
     return span.start_ns, -(span.end_ns or 0), span.span_id
 
 
-def _ending(
-    spans: list[Span], sightings: list[ParsedSpan], tree: SpanTree
+def _root_and_failure(
+    spans: list[Span], parsed_spans: list[ParsedSpan], tree: SpanTree
 ) -> tuple[Span | None, Failure | None]:
-    """The span that stands for the whole run, and how it or an outermost agent inside it failed."""
-    kinds = {id(seen.span): seen.kind for seen in sightings}
-    agents = [seen for seen in sightings if seen.kind == "agent"]
-    enclosing = tree.nearest([seen.span for seen in sightings])
-    tops = [seen.span for seen in agents if enclosing.above(seen.span) is None]
+    """Return the span that covers the whole run, and its error or that of the last outermost agent."""
+    kinds = {id(parsed.span): parsed.kind for parsed in parsed_spans}
+    agents = [parsed for parsed in parsed_spans if parsed.kind == SpanCategory.AGENT]
+    enclosing = tree.ancestor_finder([parsed.span for parsed in parsed_spans])
+    outer_agents = [parsed.span for parsed in agents if enclosing.nearest_above(parsed.span) is None]
     roots = [
         span
         for span in spans
-        if kinds.get(id(span), "agent") == "agent"
+        if kinds.get(id(span), SpanCategory.AGENT) == SpanCategory.AGENT
         and tree.parent(span) is None
         # A request's parent may be in a caller that sends its spans elsewhere.
         and (span.parent_id is None or span.kind in ("server", "consumer"))
     ]
-    # An agent that failed and was started again has not failed.
+    # Only the last agent counts, since one that failed may have been started again.
     failures = [
         failure
-        for span in roots + tops[-1:]
-        if (failure := failure_of(span)) and not failure.type.endswith(_SIGNALS)
+        for span in roots + outer_agents[-1:]
+        if (failure := failure_of(span)) and not failure.type.endswith(CONTROL_FLOW_EXCEPTIONS)
     ]
     raised = next((failure for failure in failures if failure.traceback), next(iter(failures), None))
-    whole = roots or [span for span in tops if span.start_ns <= spans[0].start_ns]
+    whole = roots or [span for span in outer_agents if span.start_ns <= spans[0].start_ns]
     return next(iter(whole), None), raised
 
 
-def _in_order(found: list[ParsedSpan], requests: list[ToolCallRequest]) -> list[ParsedSpan]:
-    """By start. Clocks that count whole milliseconds leave ties, which the conversation breaks."""
-    place = {seen: (number, 0) for number, seen in enumerate(each for each in found if each.kind == "model")}
+def _in_step_order(step_spans: list[ParsedSpan], requests: list[ToolCallRequest]) -> list[ParsedSpan]:
+    """Sort by start time. Some clocks count whole milliseconds, so the order of the conversation breaks
+    ties.
+    """
+    model_calls = [parsed for parsed in step_spans if parsed.kind == SpanCategory.MODEL]
+    position = {call: (number, 0) for number, call in enumerate(model_calls)}
     for number, request in enumerate(requests, 1):
         if request.step:
-            place[request.step] = place[request.asker][0], number
-    start = {seen: seen.span.start_ns for seen in found}
+            position[request.step] = position[request.asker][0], number
+    start = {parsed: parsed.span.start_ns for parsed in step_spans}
     for request in requests:
         if request.step and request.step.inferred and request.answered_in:
             start[request.step] = min(start[request.step], start[request.answered_in])
-    return sorted(found, key=lambda seen: (start[seen], place.get(seen, (0, 0)), _order(seen.span)))
+    return sorted(
+        step_spans,
+        key=lambda parsed: (start[parsed], position.get(parsed, (0, 0)), _start_order(parsed.span)),
+    )
 
 
-def _steps(found: list[ParsedSpan], tree: SpanTree) -> list[Step]:
-    tools = {
-        id(seen.span): number
-        for number, seen in enumerate(found, 1)
-        if seen.kind == "tool" and not seen.inferred
+def _steps(step_spans: list[ParsedSpan], tree: SpanTree) -> list[Step]:
+    tool_numbers = {
+        id(parsed.span): number
+        for number, parsed in enumerate(step_spans, 1)
+        if parsed.kind == SpanCategory.TOOL and not parsed.inferred
     }
-    enclosing = tree.nearest([seen.span for seen in found if id(seen.span) in tools])
+    enclosing = tree.ancestor_finder(
+        [parsed.span for parsed in step_spans if id(parsed.span) in tool_numbers]
+    )
     steps = []
-    for number, seen in enumerate(found, 1):
-        span = seen.span
+    for number, parsed in enumerate(step_spans, 1):
+        span = parsed.span
         step = Step(
             number,
-            seen.kind,
-            seen.name or seen.response_model or "unknown",
+            Kind(parsed.kind),
+            parsed.name or parsed.response_model or "unknown",
             span.span_id,
             moment(span.start_ns),
         )
-        step.parent = parent if (parent := tools.get(id(enclosing.above(span)), number)) < number else None
-        step.latency_ms = None if span.end_ns is None else (seen.end_ns - span.start_ns) / 1e6
-        step.input, step.output, step.retries, step.call_id = (
-            seen.input,
-            seen.output,
-            seen.retries,
-            seen.call_id,
-        )
-        step.error = _shown(seen.error, number)
-        if seen.kind == "model":
-            step.provider, step.response_model = seen.provider and seen.provider.lower(), seen.response_model
-            step.settings, step.tools = seen.settings, seen.tools
-            for member in _TOKENS:
-                setattr(step, member, getattr(seen, member))
-            if seen.output:
-                calls = any(part["type"] == "tool_call" for part in seen.output[0]["parts"])
-                reason = seen.output[0]["finish_reason"] or "stop"
-                step.finish_reason = "tool_call" if calls and reason != "length" else reason
-        elif isinstance(step.output, str) and seen.kind == "tool":
-            step.output = structured(step.output)
+        parent = tool_numbers.get(id(enclosing.nearest_above(span)))
+        step.parent = parent if parent is not None and parent < number else None
+        step.latency_ms = None if span.end_ns is None else (parsed.end_ns - span.start_ns) / 1e6
+        step.input, step.output = parsed.input, parsed.output
+        step.retries, step.call_id = parsed.retries, parsed.call_id
+        step.error = _with_short_type(parsed.error, number)
+        if parsed.kind == SpanCategory.MODEL:
+            step.provider, step.response_model = (
+                parsed.provider and parsed.provider.lower(),
+                parsed.response_model,
+            )
+            step.settings, step.tools = parsed.settings, parsed.tools
+            for member in TOKEN_FIELDS:
+                setattr(step, member, getattr(parsed, member))
+            if parsed.output:
+                has_calls = any(part["type"] == PartType.TOOL_CALL for part in parsed.output[0]["parts"])
+                reason = parsed.output[0]["finish_reason"] or FinishReason.STOP
+                step.finish_reason = (
+                    FinishReason.TOOL_CALL if has_calls and reason != FinishReason.LENGTH else reason
+                )
+        elif isinstance(step.output, str) and parsed.kind == SpanCategory.TOOL:
+            step.output = maybe_json(step.output)
         steps.append(step)
     return steps
 
 
-def _shown(failure: Failure | None, step: int | None) -> Failure | None:
+def _with_short_type(failure: Failure | None, step: int | None) -> Failure | None:
+    """Return a copy of the failure that names this step, and its class without the module."""
     return failure and replace(failure, type=failure.type.rpartition(".")[2], step=step)
 
 
-def _agent(sightings: list[ParsedSpan], spans: list[Span]) -> str:
-    named = next((seen.name for seen in sightings if seen.kind == "agent" and seen.name), None)
-    service = str(sightings[0].span.resource.get("service.name") or "unknown_service")
+def _agent_name(parsed_spans: list[ParsedSpan], spans: list[Span]) -> str:
+    named = next(
+        (parsed.name for parsed in parsed_spans if parsed.kind == SpanCategory.AGENT and parsed.name), None
+    )
+    service = str(parsed_spans[0].span.resource.get("service.name") or "unknown_service")
     return named or (spans[0].name if service.startswith("unknown_service") else service)
 
 
-def _label(run: Run, spans: list[Span]) -> None:
-    said: dict[str, Any] = {}
+def _set_labels(run: Run, spans: list[Span]) -> None:
+    values: dict[str, Any] = {}
     for span in spans:
         for source in span.attributes, span.resource:
             for key in _LABEL_KEYS.intersection(source):
-                said.setdefault(key, source[key])
-    for member, keys in _LABELS.items():
-        setattr(run, member, next((str(said[key]) for key in keys if said.get(key) not in (None, "")), None))
-
-
-def _judge(run: Run, raised: Failure | None) -> None:
-    top = [step for step in run.steps if step.parent is None]
-    if raised:
-        shown = _shown(raised, len(run.steps) or None)
-        assert shown is not None
-        for step in run.steps:
-            if step.error and step.error.message == shown.message:
-                shown.step = step.step
-        run.status, run.error = "failed", shown
-    if top and top[-1].kind == "model" and top[-1].error and not (raised and raised.traceback):
-        run.status, run.error = "failed", replace(top[-1].error)
-
-
-def _weigh(run: Run, found: list[ParsedSpan], requests: list[ToolCallRequest]) -> None:
-    """Decide whether the run can be replayed. What lies inside a tool is never asked for."""
-    affected: dict[str, list[tuple[Step, ParsedSpan]]] = {}
-    blocked = False
-    for step, seen in zip(run.steps, found, strict=True):
-        for loss in seen.losses | (
-            {DROPPED} if seen.kind == "model" and seen.span.dropped_attributes else set()
-        ):
-            affected.setdefault(loss, []).append((step, seen))
-        # The start of a long conversation can be taken on trust, but not what is new in a request.
-        bearable = (
-            seen.losses == {DROPPED} and seen.missing == "head" and seen.input and (seen.output or seen.error)
+                values.setdefault(key, source[key])
+    for member, keys in _LABEL_ATTRIBUTES.items():
+        setattr(
+            run, member, next((str(values[key]) for key in keys if values.get(key) not in (None, "")), None)
         )
-        blocked |= bool(seen.losses and not bearable and step.parent is None)
+
+
+def _set_status(run: Run, raised: Failure | None) -> None:
+    """Mark the run as failed if it raised an error, or if its last step is a model call that failed."""
+    top_level = [step for step in run.steps if step.parent is None]
+    if raised:
+        error = _with_short_type(raised, len(run.steps) or None)
+        assert error is not None
+        for step in run.steps:
+            if step.error and step.error.message == error.message:
+                error.step = step.step
+        run.status, run.error = Status.FAILED, error
+    if (
+        top_level
+        and top_level[-1].kind == Kind.MODEL
+        and top_level[-1].error
+        and not (raised and raised.traceback)
+    ):
+        run.status, run.error = Status.FAILED, replace(top_level[-1].error)
+
+
+def _set_fidelity(run: Run, step_spans: list[ParsedSpan], requests: list[ToolCallRequest]) -> None:
+    """Decide whether the run can be replayed, and add a gap for each thing that the trace lacks.
+
+    A loss inside a tool does not prevent a replay, which never asks for those steps.
+    """
+    affected: dict[ContentLoss, list[tuple[Step, ParsedSpan]]] = {}
+    blocked = False
+    for step, parsed in zip(run.steps, step_spans, strict=True):
+        losses = set(parsed.losses)
+        if parsed.kind == SpanCategory.MODEL and parsed.span.dropped_attributes:
+            losses.add(ContentLoss.DROPPED)
+        for loss in losses:
+            affected.setdefault(loss, []).append((step, parsed))
+        # A replay can do without the start of a long conversation, but must compare what is new in a request.
+        is_tolerable = (
+            parsed.losses == {ContentLoss.DROPPED}
+            and parsed.missing == MissingEnd.HEAD
+            and parsed.input
+            and (parsed.output or parsed.error)
+        )
+        blocked |= bool(parsed.losses and not is_tolerable and step.parent is None)
     for loss, steps in sorted(affected.items()):
-        run.gaps.append(advice.gap(loss, steps[0][1], _named([step for step, _ in steps])))
+        run.gaps.append(advice.describe_loss(loss, steps[0][1], _describe_steps([step for step, _ in steps])))
     if not run.model_calls:
         run.gaps.append("The trace has no model call. Add an instrumentor for the model's client library.")
     if blocked or not run.model_calls:
-        run.fidelity = "view-only"
+        run.fidelity = Fidelity.VIEW_ONLY
         return
-    unknown = [request.part["name"] for request in requests if request.step is None]
-    unknown += [seen.name for seen in found if seen.kind == "tool" and not (seen.has_output or seen.error)]
-    if unknown := [name for name in unknown if not name.startswith(("final_", "transfer_to_"))]:
+    without_result = [request.part["name"] for request in requests if request.step is None]
+    without_result += [
+        parsed.name
+        for parsed in step_spans
+        if parsed.kind == SpanCategory.TOOL and not (parsed.has_output or parsed.error)
+    ]
+    # Frameworks name their final-answer and hand-off tools like this, and those have no result.
+    if without_result := [name for name in without_result if not name.startswith(("final_", "transfer_to_"))]:
         run.gaps.append(
             "The trace has no result for "
-            f"{', '.join(list(dict.fromkeys(unknown))[:5])}. A replay that gets to "
+            f"{', '.join(list(dict.fromkeys(without_result))[:5])}. A replay that gets to "
             "that call stops there. Trace tools as well, or record the agent with `agent-replay run`."
         )
 
 
-def _note_outside_calls(run: Run, spans: list[Span], sightings: list[ParsedSpan], tree: SpanTree) -> None:
-    """Where tools have spans, it shows what the agent fetched by itself, which a trace has no answer for."""
-    if run.fidelity != "rebuilt" or any(
-        step.kind == "tool" and step.latency_ms is None for step in run.steps
+def _note_outside_calls(run: Run, spans: list[Span], parsed_spans: list[ParsedSpan], tree: SpanTree) -> None:
+    """Add a gap for what the agent fetched outside any tool, since a trace has no answers for that.
+
+    This can be told only if every tool call has a span.
+    """
+    if run.fidelity != Fidelity.REBUILT or any(
+        step.kind == Kind.TOOL and step.latency_ms is None for step in run.steps
     ):
         return
-    fetching = {id(seen.span) for seen in sightings if seen.kind in ("retrieval", "embedding")}
-    covered = tree.nearest([seen.span for seen in sightings if seen.kind in ("model", "tool")])
-    known = {id(seen.span) for seen in sightings} - fetching
+    fetching = {
+        id(parsed.span)
+        for parsed in parsed_spans
+        if parsed.kind in (SpanCategory.RETRIEVAL, SpanCategory.EMBEDDING)
+    }
+    covered = tree.ancestor_finder(
+        [parsed.span for parsed in parsed_spans if parsed.kind in (SpanCategory.MODEL, SpanCategory.TOOL)]
+    )
+    known = {id(parsed.span) for parsed in parsed_spans} - fetching
     outside = [
         span.name
         for span in spans
         if id(span) not in known
         and (
             id(span) in fetching
-            or (span.kind == "client" and any(key in span.attributes for key in _OUTSIDE_CALLS))
+            or (span.kind == "client" and any(key in span.attributes for key in _REMOTE_CALL_ATTRIBUTES))
         )
-        and covered.above(span) is None
+        and covered.nearest_above(span) is None
     ]
     if outside:
         run.gaps.append(
@@ -287,13 +342,9 @@ def _note_outside_calls(run: Run, spans: list[Span], sightings: list[ParsedSpan]
         )
 
 
-def _named(steps: list[Step]) -> str:
+def _describe_steps(steps: list[Step]) -> str:
+    """Return a phrase such as "step 3" or "steps 1, 2 and 4"."""
     numbers = [str(step.step) for step in steps]
     if len(numbers) > 6:
         return f"{len(numbers)} steps, from step {numbers[0]}"
     return f"step {numbers[0]}" if len(numbers) == 1 else f"steps {', '.join(numbers[:-1])} and {numbers[-1]}"
-
-
-def _total(numbers: list[int | None]) -> int | None:
-    known = [number for number in numbers if number is not None]
-    return sum(known) if known else None

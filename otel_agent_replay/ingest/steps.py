@@ -1,15 +1,26 @@
-"""Turns recorded effects into the steps that a person would count."""
+"""Turns recorded effects into steps: the model calls, tool calls and other actions that a user sees."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..errors import AgentReplayError
-from ..model.kinds import StepRule
-from ..model.message import Message
+from ..model.kinds import Kind, StepRule
+from ..model.message import Message, ToolDefinition
+from ..model.requests import (
+    ApprovalDetails,
+    ApprovalRequest,
+    HttpDetails,
+    HttpRequest,
+    RetrievalRequest,
+    ToolDetails,
+    ToolRequest,
+)
 from ..model.run import Failure, Step, moment
 from ..model.span import Span
+from ..model.terms import Term
 from ..wire.effects import RecordedEffect, json_attribute
 from ..wire.jsontext import unpack
 from ..wire.values import plain
@@ -18,33 +29,60 @@ if TYPE_CHECKING:
     from ..providers import WireProtocol
 
 _YES = ("y", "yes", "ok", "approve", "approved", "allow", "accept", "true")
-_NO = ("", "n", "no", "deny", "denied", "reject", "cancel", "false")
-# Frameworks raise these through a tool to pause it or to hand over, which is no failure.
-_SIGNALS = ("GraphInterrupt", "ParentCommand", "ApprovalRequired", "CallDeferred")
+_NO = ("n", "no", "deny", "denied", "reject", "cancel", "false")
+# Frameworks raise these to pause an agent or to hand over to another, which is not a failure.
+CONTROL_FLOW_EXCEPTIONS = ("GraphInterrupt", "ParentCommand", "ApprovalRequired", "CallDeferred")
+
+
+class ApprovalDecision(Term):
+    """The `decision` in the output of an approval step."""
+
+    APPROVED = "approved"
+    DENIED = "denied"
+    CANCELLED = "cancelled"  # only in session logs
+
+
+def sum_known(counts: Iterable[int | None]) -> int | None:
+    """Return the sum of the counts that are known, or None if none is."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
 
 
 def exception_of(span: Span) -> Failure | None:
+    """Return the first exception that a span recorded, with its class's name but not its module."""
     for event in span.events:
         if event.name == "exception":
-            found = event.attributes
-            kind = str(found.get("exception.type", "Exception")).rpartition(".")[2]
-            return Failure(kind, found.get("exception.message", ""), None, found.get("exception.stacktrace"))
+            attributes = event.attributes
+            kind = str(attributes.get("exception.type", "Exception")).rpartition(".")[2]
+            return Failure(
+                kind,
+                attributes.get("exception.message", ""),
+                traceback=attributes.get("exception.stacktrace"),
+            )
     return None
 
 
 def make_steps(
     effects: list[RecordedEffect], interpreters: list[Span], *, content: bool
 ) -> tuple[list[Step], dict[str, int]]:
-    """The steps, and for each effect's span the number of the step that it is or lies within."""
+    """Return the steps, and a map from each effect's span id to the number of the step that it is or lies
+    in.
+    """
     steps: list[Step] = []
-    numbers: dict[str, int] = {}
-    started_by = {span.span_id: span.parent_id for span in interpreters}
-    ran = {item.effect.details.get("call_id") for item in effects if item.effect.kind == "tool"}
-    conversation = _Conversation()
+    step_numbers: dict[str, int] = {}
+    interpreter_parents = {span.span_id: span.parent_id for span in interpreters}
+    ran_call_ids = {
+        item.effect.details_as(ToolDetails).get("call_id")
+        for item in effects
+        if item.effect.kind == Kind.TOOL
+    }
+    model_calls = _ModelCallReader()
     for recorded in effects:
         span, effect = recorded.span, recorded.effect
-        parent = numbers.get(started_by.get(span.parent_id or "", span.parent_id) or "")
-        in_tool = parent is not None and steps[parent - 1].kind == "tool"
+        # An effect in a child interpreter lies within the effect that started that interpreter.
+        parent_id = interpreter_parents.get(span.parent_id or "", span.parent_id)
+        parent = step_numbers.get(parent_id or "")
+        in_tool = parent is not None and steps[parent - 1].kind == Kind.TOOL
         if (
             effect.background
             or effect.kind.traits.step is StepRule.NEVER
@@ -52,47 +90,47 @@ def make_steps(
             or _is_open_question(recorded)
         ):
             if parent is not None:
-                numbers[span.span_id] = parent
+                step_numbers[span.span_id] = parent
             continue
-        if effect.retry_of in numbers:
-            step = steps[numbers[effect.retry_of] - 1]
+        if effect.retry_of in step_numbers:
+            step = steps[step_numbers[effect.retry_of] - 1]
             step.retries += 1
         else:
             step = Step(len(steps) + 1, effect.kind, effect.name, span.span_id, moment(span.start_ns), parent)
             step.call_site = str(effect.site) if effect.site else None
-            step.call_id = effect.details.get("call_id")
+            step.call_id = effect.details_as(ToolDetails).get("call_id")
             steps.append(step)
-        numbers[span.span_id] = step.step
-        _describe(step, span)
+        step_numbers[span.span_id] = step.step
+        _apply_attempt(step, span)
         if content and not recorded.damaged:
-            if effect.kind == "model":
-                conversation.fill(step, recorded)
+            if effect.kind == Kind.MODEL:
+                model_calls.fill(step, recorded)
             else:
-                step.input, step.output = _content(recorded, ran)
-    return steps, numbers
+                step.input, step.output = _input_and_output(recorded, ran_call_ids)
+    return steps, step_numbers
 
 
 def _is_open_question(recorded: RecordedEffect) -> bool:
-    """A tool that asks the user for something other than a yes or a no is not seeking approval."""
+    """True if a tool asked the user for something other than a yes or a no, which is not an approval."""
     value = recorded.outcome.value if recorded.outcome else None
     if not (recorded.effect.details.get("within_tool") and isinstance(value, dict)) or "approved" in value:
         return False
-    return str(value.get("answer")).strip().lower() not in _YES + _NO
+    return str(value.get("answer")).strip().lower() not in ("", *_YES, *_NO)
 
 
-def _describe(step: Step, span: Span) -> None:
-    """Fill in what the latest attempt says."""
+def _apply_attempt(step: Step, span: Span) -> None:
+    """Copy the error, latency and usage of a step's latest attempt from its span."""
     attributes = span.attributes
     step.error = exception_of(span)
     if step.error is None and span.status == "error":
         step.error = Failure(str(attributes.get("error.type", "Error")), span.status_message)
-    if step.error and step.kind == "tool" and step.error.type in _SIGNALS:
+    if step.error and step.kind == Kind.TOOL and step.error.type in CONTROL_FLOW_EXCEPTIONS:
         step.error = None
     if step.error:
         step.error.step = step.step
     if span.end_ns is not None:
         step.latency_ms = (moment(span.end_ns) - step.started_at).total_seconds() * 1000
-    if step.kind == "model":
+    if step.kind == Kind.MODEL:
         step.provider = attributes.get("gen_ai.provider.name")
         step.response_model = attributes.get("gen_ai.response.model")
         step.finish_reason = next(iter(attributes.get("gen_ai.response.finish_reasons", ())), None)
@@ -102,105 +140,113 @@ def _describe(step: Step, span: Span) -> None:
         step.output_tokens = attributes.get("gen_ai.usage.output_tokens")
 
 
-class _Conversation:
-    """Reads each distinct history item once, however many requests repeat it."""
+class _ModelCallReader:
+    """Fills in the content of model steps. Each distinct history item is parsed once, and then shared."""
 
     def __init__(self) -> None:
         self._by_identity: dict[int, list[Message]] = {}
         self._by_content: dict[str, list[Message]] = {}
-        self._tools: dict[str, list[dict[str, Any]]] = {}
-        self._alive: list[Any] = []
+        self._tools: dict[str, list[ToolDefinition]] = {}
+        self._retained: list[Any] = []
 
     def fill(self, step: Step, recorded: RecordedEffect) -> None:
-        from .. import providers  # a launcher needs no content, and so none of these
+        from .. import providers  # imported late, since the launcher assembles runs without content
 
-        request = recorded.effect.request
+        request, details = recorded.effect.request_as(HttpRequest), recorded.effect.details_as(HttpDetails)
         step.output = json_attribute(recorded.span, "gen_ai.output.messages")
-        protocol = providers.by_name(recorded.effect.details.get("protocol", ""))
+        protocol = providers.by_name(details.get("protocol", ""))
         if protocol is None or "json" not in request:
             return
         outcome = recorded.outcome
         if step.output is None and outcome and outcome.chunks and isinstance(outcome.chunks[0], bytes):
-            step.output = (
-                protocol.reply(b"".join(outcome.chunks), "").messages or None
-            )  # Node leaves it to us
-        if changes := recorded.effect.details.get("changed"):  # a fork sent this, not what the agent asked
+            # The Node recorder stores only the response's bytes, and no messages.
+            step.output = protocol.reply(b"".join(outcome.chunks), "").messages or None
+        url, body = request["url"], request["json"]
+        if changes := details.get("changed"):  # show what a fork sent, and not what the agent asked for
             from ..providers.writers import changed
 
             with suppress(AgentReplayError):
-                request = dict(
-                    zip(
-                        ("url", "json"),
-                        changed(protocol.name, request["url"], request["json"], **changes),
-                        strict=True,
-                    )
-                )
-        ask = protocol.ask(urlsplit(request["url"]).path, request["json"])
-        step.settings = ask.settings
-        step.tools = self._tools.setdefault(repr(ask.tools), ask.tools)
+                url, body = changed(protocol.name, url, body, **changes)
+        model_request = protocol.ask(urlsplit(url).path, body)
+        step.settings = model_request.settings
+        step.tools = self._tools.setdefault(repr(model_request.tools), model_request.tools)
         step.input = messages = []
-        known = self._by_identity.get
-        for item in protocol.history(request["json"]):
-            messages += known(id(item)) or self._read(protocol, item)
+        cached = self._by_identity.get
+        for item in protocol.history(body):
+            messages += cached(id(item)) or self._read(protocol, item)
 
     def _read(self, protocol: "WireProtocol", item: Any) -> list[Message]:
-        self._alive.append(item)  # or its id could be reused
-        found = self._by_content.setdefault(protocol.name + repr(item), protocol.messages(item))
-        self._by_identity[id(item)] = found
-        return found
+        self._retained.append(item)  # a freed object's `id` could be reused
+        messages = self._by_content.setdefault(protocol.name + repr(item), protocol.messages(item))
+        self._by_identity[id(item)] = messages
+        return messages
 
 
-def _content(recorded: RecordedEffect, ran: set[str | None]) -> tuple[Any, Any]:
-    request, outcome = recorded.effect.request, recorded.outcome
+def _input_and_output(recorded: RecordedEffect, ran_call_ids: set[str | None]) -> tuple[Any, Any]:
+    """Return the input and output of a step that is not a model call."""
+    effect, outcome = recorded.effect, recorded.outcome
     value = outcome.value if outcome and isinstance(outcome.value, dict) else {}
-    match recorded.effect.kind:
-        case "tool":
-            streamed = outcome and outcome.times
-            result = (
-                [item["value"] for item in outcome.chunks] if outcome and streamed else value.get("result")
-            )
-            return plain(request.get("arguments")), plain(result)
-        case "http":
-            asked = {"method": request.get("method"), "url": request.get("url")}
+    match effect.kind:
+        case Kind.TOOL:
+            result = value.get("result")
+            if outcome and outcome.times:  # the tool is a generator
+                result = [item["value"] for item in outcome.chunks]
+            return plain(effect.request_as(ToolRequest).get("arguments")), plain(result)
+        case Kind.HTTP:
+            request = effect.request_as(HttpRequest)
+            asked: dict[str, Any] = {"method": request.get("method"), "url": request.get("url")}
             if "json" in request or "body" in request:
                 asked["body"] = request["json"] if "json" in request else _body(unpack(request["body"]))
             if not (outcome and value):
                 return asked, None
             return asked, {"status": value.get("status"), "body": _body(b"".join(outcome.chunks))}
-        case "process":
+        case Kind.PROCESS:
+            if not value:
+                return effect.request, None
             pipes = {name: _text(unpack(value[name])) for name in ("stdout", "stderr") if name in value}
-            return request, {"exit_code": value.get("exit_code")} | pipes if value else None
-        case "approval":
-            details = recorded.effect.details
-            asked = plain(request) | {"action": request.get("action", details.get("action"))}
+            return effect.request, {"exit_code": value.get("exit_code")} | pipes
+        case Kind.APPROVAL:
+            details = effect.details_as(ApprovalDetails)
+            action = effect.request_as(ApprovalRequest).get("action", details.get("action"))
+            asked = plain(effect.request) | {"action": action}
             if not value or recorded.span.end_ns is None:
                 return asked, None
-            decided = {"decision": _decision(value, details, ran), "actor": value.get("actor")}
-            time = moment(recorded.span.end_ns).isoformat().replace("+00:00", "Z")
-            return asked, decided | {"answer": plain(value.get("answer")), "time": time}
-        case "retrieval":
-            return {"query": plain(request.get("query"))}, plain(request.get("ids"))
-    return None, plain(request)
+            return asked, {
+                "decision": _decision(value, details, ran_call_ids),
+                "actor": value.get("actor"),
+                "answer": plain(value.get("answer")),
+                "time": moment(recorded.span.end_ns).isoformat().replace("+00:00", "Z"),
+            }
+        case Kind.RETRIEVAL:
+            retrieval = effect.request_as(RetrievalRequest)
+            return {"query": plain(retrieval.get("query"))}, plain(retrieval.get("ids"))
+    return None, plain(effect.request)
 
 
-def _decision(value: dict[str, Any], details: dict[str, Any], ran: set[str | None]) -> str:
-    """What happened counts for more than what was typed: a tool that then did not run was denied."""
+def _decision(
+    value: dict[str, Any], details: ApprovalDetails, ran_call_ids: set[str | None]
+) -> ApprovalDecision:
+    """Decide whether an approval was granted.
+
+    What happened next outweighs what was typed: if the tool then ran it was approved, and if it was watched
+    and did not run it was denied.
+    """
     if "approved" in value:
         approved = value["approved"]
-    elif details.get("call_id") in ran - {None} and not details.get("within_tool"):
+    elif details.get("call_id") in ran_call_ids - {None} and not details.get("within_tool"):
         approved = True
     elif details.get("watched"):
         approved = False
     else:
         approved = str(value.get("answer")).strip().lower() in _YES
-    return "approved" if approved else "denied"
+    return ApprovalDecision.APPROVED if approved else ApprovalDecision.DENIED
 
 
-def is_refusal(decided: dict[str, Any]) -> bool:
-    """Of an approval step's output: whether the answer was no, whatever the agent did next."""
-    typed = decided.get("answer")
-    return decided.get("decision") == "denied" or (
-        isinstance(typed, str) and typed.strip().lower() in _NO[1:]
+def is_refusal(approval: dict[str, Any]) -> bool:
+    """True if this output of an approval step holds a no, whatever the agent did next."""
+    answer = approval.get("answer")
+    return approval.get("decision") == ApprovalDecision.DENIED or (
+        isinstance(answer, str) and answer.strip().lower() in _NO
     )
 
 

@@ -7,7 +7,18 @@ from typing import Any
 from ..model.message import Message, Part, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
-from .loose_json import Object, as_count, as_list, as_object, as_text, objects, parsed, route, total, without
+from .loose_json import (
+    Object,
+    as_count,
+    as_list,
+    as_object,
+    as_text,
+    objects,
+    parse_json,
+    route,
+    total,
+    without,
+)
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _HOSTED_MODEL_PATH = re.compile(
@@ -130,7 +141,7 @@ def _with_deltas(block: Object, streamed: str) -> Object:
     if not streamed:
         return block
     if "input" in block or block.get("type") == "tool_use":
-        return block | {"input": value if isinstance(value := parsed(streamed), dict) else streamed}
+        return block | {"input": value if isinstance(value := parse_json(streamed), dict) else streamed}
     field = next((name for name in ("thinking", "content") if name in block), "text")
     return block | {field: as_text(block.get(field)) + streamed}
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from ..redact.eventstream import frames, is_event_stream, string_headers, unwrap
-from .loose_json import Object, as_object, as_text, objects, parsed
+from .loose_json import Object, as_object, as_text, objects, parse_json
 
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")
 _read_value = json.JSONDecoder(strict=False).raw_decode
@@ -63,7 +63,7 @@ def _aws_events(body: bytes) -> Iterator[Object]:
     """
     for frame in frames(body):
         headers = string_headers(frame.headers)
-        payload = as_object(parsed(unwrap(frame.payload)))
+        payload = as_object(parse_json(unwrap(frame.payload)))
         kind = headers.get(":event-type")
         if kind is None:
             fallback = headers.get(":error-message") or headers.get(":exception-type")

@@ -8,7 +8,6 @@ from typing import Any
 from ..model.message import Message, Part, PartType, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
-from .gemini_calls import with_whole_calls
 from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
 from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
@@ -16,6 +15,8 @@ from .protocol import ModelReply, ModelRequest, WireProtocol
 _METHODS = (":generateContent", ":streamGenerateContent")
 _CAPITAL = re.compile("[A-Z]")
 _ANNOTATIONS = ("thought", "thoughtSignature", "thought_signature")
+_PATH_SEGMENT = re.compile(r"""\.([^.\[]+)|\['([^']*)'\]|\["([^"]*)"\]|\[(\d{1,9})\]""")
+_VALUE_FIELDS = ("stringValue", "numberValue", "boolValue")
 
 
 class Gemini(WireProtocol):
@@ -112,7 +113,7 @@ def _read_usage(usage: Object, reply: ModelReply) -> None:
 def _candidate_parts(wire_parts: list[Object]) -> list[Part]:
     """Return the parts of a candidate, with consecutive pieces of streamed text joined."""
     joined: list[Part] = []
-    content_parts = (part for wire_part in with_whole_calls(wire_parts) for part in _parts(wire_part))
+    content_parts = (part for wire_part in _with_whole_calls(wire_parts) for part in _parts(wire_part))
     for kind, group in groupby(content_parts, lambda part: part["type"]):
         if kind in (PartType.TEXT, PartType.REASONING):
             joined.append({"type": kind, "content": "".join(part["content"] for part in group)})
@@ -136,3 +137,49 @@ def _parts(wire_part: Object) -> list[Part]:
         return [parts.uri(_field(data, "fileUri"), _field(data, "mimeType"))]
     content = without(wire_part, *_ANNOTATIONS)
     return [parts.generic(content, next(iter(content)))] if content else []
+
+
+def _with_whole_calls(wire_parts: list[Object]) -> list[Object]:
+    """Return a candidate's parts, with each streamed call joined at the position of its first piece.
+
+    Vertex AI streams a function call in pieces, each a value with its JSON path in the arguments.
+    """
+    joined: list[Object] = []
+    arguments: Object | None = None  # those of the call that has more pieces to come
+    for wire_part in wire_parts:
+        call = as_object(wire_part.get("functionCall"))
+        if "functionCall" not in wire_part:
+            joined.append(wire_part)
+            continue
+        if arguments is None or call.get("name"):
+            arguments = dict(as_object(call.get("args")))
+            joined += [{"functionCall": call | {"args": arguments}}] if call.get("name") else []
+        for piece in objects(call.get("partialArgs")):
+            _apply_piece(arguments, piece)
+        arguments = arguments if call.get("willContinue") else None
+    return joined
+
+
+def _apply_piece(arguments: Object, piece: Object) -> None:
+    """Store a piece's value at its JSON path. A string is appended to any string that is already there."""
+    segments = _PATH_SEGMENT.findall(as_text(piece.get("jsonPath")))
+    path = [int(index) if index else "".join(names) for *names, index in segments]
+    values = [piece[name] for name in _VALUE_FIELDS if name in piece]
+    if "nullValue" in piece:
+        values.append(None)
+    if not (path and values) or isinstance(path[0], int):
+        return
+    container: Any = arguments
+    for key, next_key in zip(path, [*path[1:], None], strict=True):
+        if isinstance(key, int) and key >= len(container):
+            key = len(container)  # elements come in order
+            container.append(None)
+        current = container[key] if isinstance(key, int) else container.get(key)
+        if next_key is None:
+            container[key] = (
+                current + values[0] if as_text(current) and isinstance(values[0], str) else values[0]
+            )
+        else:
+            container_type = list if isinstance(next_key, int) else dict
+            container[key] = current if isinstance(current, container_type) else container_type()
+            container = container[key]

@@ -40,7 +40,7 @@ def without(fields: Object, *names: str) -> Object:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def parsed(text: str | bytes) -> Any:
+def parse_json(text: str | bytes) -> Any:
     """Return the value of a JSON text, or None if it is not valid JSON."""
     try:
         return json.loads(text)

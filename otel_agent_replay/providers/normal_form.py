@@ -6,7 +6,7 @@ Reasoning, media, ids, the order of parts and the splitting of a turn into messa
 from typing import Any
 
 from ..model.message import Message, Part, PartType, Role
-from .loose_json import as_list, as_object, as_text, parsed
+from .loose_json import as_list, as_object, as_text, parse_json
 
 Turn = dict[str, Any]
 """Consecutive messages of one role.
@@ -71,7 +71,7 @@ def result_value(result: Any) -> Any:
     """
     result = result_text(result)
     if isinstance(result, str) and result[:1] in '{["-0123456789tfn':
-        value = parsed(result)
+        value = parse_json(result)
         return result if value is None and result != "null" else value
     return result
 

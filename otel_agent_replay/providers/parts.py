@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from ..model.message import Message, Part, PartType, Role, ToolDefinition
 from ..model.terms import Term
-from .loose_json import Object, as_text, objects, parsed, without
+from .loose_json import Object, as_text, objects, parse_json, without
 
 
 class FinishReason(Term):
@@ -59,7 +59,7 @@ def tool_call(call_id: Any, name: Any, arguments: Any) -> Part:
     """Return a tool call part. Arguments that are the JSON text of an object are parsed."""
     if arguments is None or arguments == "":
         arguments = {}
-    elif isinstance(arguments, str) and isinstance(value := parsed(arguments), dict):
+    elif isinstance(arguments, str) and isinstance(value := parse_json(arguments), dict):
         arguments = value
     return {
         "type": PartType.TOOL_CALL,

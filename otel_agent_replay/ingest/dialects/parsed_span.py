@@ -1,61 +1,96 @@
-"""What one span of other people's tracing says, whatever its dialect."""
+"""The facts that one third-party span holds, in a form common to all dialects, and helpers to read them."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...model.message import Message
+from ...model.message import Message, ToolDefinition
 from ...model.run import Failure
 from ...model.span import Attributes, Span
+from ...model.terms import Term
 from ...providers.loose_json import as_count
 from .. import quick_json
 
-OFF, CUT, DROPPED, FOLDED, UNREADABLE = "off", "cut", "dropped", "folded", "unreadable"
-"""How content gets lost: never captured, cut at a length, dropped at a count, or many calls shown as one."""
-
 HIDDEN = "__REDACTED__"
+"""What OpenInference writes in place of content that it was told to hide."""
 
-_NAMED = re.compile(r"([A-Za-z_][\w.]*(?:Error|Exception))(?:: |\(['\"]?)(.*?)(?:['\"]\))?\Z", re.DOTALL)
+# A status message such as `ValueError: text` or `ValueError('text')`.
+_EXCEPTION_IN_MESSAGE = re.compile(
+    r"([A-Za-z_][\w.]*(?:Error|Exception))(?:: |\(['\"]?)(.*?)(?:['\"]\))?\Z", re.DOTALL
+)
+
+
+class SpanCategory(Term):
+    """What a third-party span describes. Model calls, tool calls and retrievals become steps."""
+
+    MODEL = "model"
+    TOOL = "tool"
+    RETRIEVAL = "retrieval"
+    EMBEDDING = "embedding"
+    AGENT = "agent"  # an agent or workflow, which encloses other spans
+
+
+class ContentLoss(Term):
+    """A way in which a trace lost the content of a model call."""
+
+    NOT_CAPTURED = "off"  # content capture was turned off
+    TRUNCATED = "cut"  # a value reached a limit on length
+    DROPPED = "dropped"  # attributes or log events reached a limit on their number
+    FOLDED = "folded"  # one span stands for a whole loop of model and tool calls
+    UNREADABLE = "unreadable"
+
+
+class MissingEnd(Term):
+    """The end of a model call's input that was dropped."""
+
+    HEAD = "head"  # the oldest messages
+    TAIL = "tail"  # the newest messages
 
 
 @dataclass(slots=True, eq=False)
 class ParsedSpan:
-    kind: str  # model, tool, retrieval, embedding or agent
+    """One third-party span, as its dialect's reader understood it. Instances compare by identity."""
+
+    kind: SpanCategory
     span: Span
     dialect: str
     name: str = ""  # empty if the span does not say
     input: Any = None
     output: Any = None
-    has_output: bool = False  # of a tool, whose result may be null
+    has_output: bool = False  # tells a tool's result of null from no result
     error: Failure | None = None
-    losses: set[str] = field(default_factory=set)
+    losses: set[ContentLoss] = field(default_factory=set)
     call_id: str | None = None
-    # Of a model call.
+    # Only for a model call.
     provider: str | None = None
     response_model: str | None = None
     response_id: str | None = None
     settings: dict[str, Any] | None = None
-    tools: list[dict[str, Any]] | None = None
+    tools: list[ToolDefinition] | None = None
     input_tokens: int | None = None
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     output_tokens: int | None = None
     retries: int = 0
-    missing: str = ""  # the end of the input that was dropped: `head` or `tail`
-    is_wire: bool = False  # the input and settings are the request itself
-    spellings: dict[str, str] = field(default_factory=dict)  # a requested call's id -> its arguments' text
-    # Of a tool call.
-    sent: Any = None  # the result as the next model call was given it
-    was_sent: bool = False
-    inferred: bool = False  # no span reports it
+    missing: MissingEnd | None = None
+    is_wire: bool = False  # True if the input and settings come from the request as it was sent
+    # The arguments of each requested tool call exactly as the model wrote them, by call id.
+    spellings: dict[str, str] = field(default_factory=dict)
+    # Only for a tool call.
+    sent: Any = None  # the result as it was sent to the next model call
+    was_sent: bool = False  # tells a `sent` of null from none
+    inferred: bool = False  # True if no span reports it, and it was worked out from the messages
 
     @property
     def end_ns(self) -> int:
         return max(self.span.end_ns or 0, self.span.start_ns)
 
     def parse(self, value: Any) -> Any:
-        """An attribute that holds JSON, as text or already structured. Text that is no JSON was cut."""
+        """Return the value of an attribute that holds JSON, either as text or already structured.
+
+        Text that does not parse gives None, and is noted in `losses`.
+        """
         if not isinstance(value, str):
             return value
         if value == HIDDEN or not value:
@@ -63,53 +98,64 @@ class ParsedSpan:
         try:
             return quick_json.loads(value)
         except (ValueError, RecursionError):
-            self.losses.add(CUT if value.lstrip().startswith(("{", "[")) else UNREADABLE)
+            self.losses.add(
+                ContentLoss.TRUNCATED if value.lstrip().startswith(("{", "[")) else ContentLoss.UNREADABLE
+            )
             return None
 
 
 class ParseCache:
-    """Spares a trace the work of reading again what each of its model calls repeats."""
+    """Avoids parsing again the history and tools that each model call of a trace repeats."""
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[list[Any], list[list[Message]]]] = {}
-        self._tools: tuple[Any, list[dict[str, Any]]] = (None, [])
+        self._tools: tuple[Any, list[ToolDefinition]] = (None, [])
 
     def history(self, form: str, items: list[Any], read: Callable[[Any], list[Message]]) -> list[Message]:
-        before, known = self._latest.get(form, ([], []))
-        found = [
-            old if item == same else read(item) for item, same, old in zip(items, before, known, strict=False)
-        ]
-        found += map(read, items[len(found) :])
-        self._latest[form] = items, found
-        return [message for messages in found for message in messages]
+        """Convert history items to messages with `read`.
 
-    def tools(self, given: Any, read: Callable[[], list[dict[str, Any]]]) -> list[dict[str, Any]]:
-        if given != self._tools[0]:
-            self._tools = given, read()
+        An item that equals the one at its position in the previous history of this `form` is not read
+        again.
+        """
+        previous_items, previous_messages = self._latest.get(form, ([], []))
+        converted = [
+            messages if item == previous else read(item)
+            for item, previous, messages in zip(items, previous_items, previous_messages, strict=False)
+        ]
+        converted += map(read, items[len(converted) :])
+        self._latest[form] = items, converted
+        return [message for messages in converted for message in messages]
+
+    def tools(self, source: Any, read: Callable[[], list[ToolDefinition]]) -> list[ToolDefinition]:
+        """Return `read()`, or the previous result if `source` has not changed since the last call."""
+        if source != self._tools[0]:
+            self._tools = source, read()
         return self._tools[1]
 
 
-def text_of(attributes: Attributes, *names: str) -> str | None:
+def first_text(attributes: Attributes, *names: str) -> str | None:
+    """Return the first of these attributes that is a string, and is neither empty nor hidden."""
     for name in names:
         if (value := attributes.get(name)) and isinstance(value, str) and value != HIDDEN:
             return value
     return None
 
 
-def count_of(attributes: Attributes, *names: str) -> int | None:
+def first_count(attributes: Attributes, *names: str) -> int | None:
+    """Return the first of these attributes that is a count, which may be written as a string or a float."""
     for name in names:
         value = attributes.get(name)
         if isinstance(value, str) and value.isascii() and value.isdecimal() and len(value) < 16:
             return int(value)
-        if (
-            count := as_count(int(value) if isinstance(value, float) and value.is_integer() else value)
-        ) is not None:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if (count := as_count(value)) is not None:
             return count
     return None
 
 
-def structured(value: Any) -> Any:
-    """The object or array that a text holds, or else the value as it is."""
+def maybe_json(value: Any) -> Any:
+    """Parse a string that holds a JSON object or array, and return any other value unchanged."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return quick_json.loads(value)
@@ -118,32 +164,41 @@ def structured(value: Any) -> Any:
     return value
 
 
-def unflattened(attributes: Attributes, prefix: str) -> dict[int, dict[str, Any]]:
-    """`prefix.N.rest` attributes, as a mapping of `rest` for each N, in order."""
-    found: dict[int, dict[str, Any]] = {}
+def indexed_attributes(attributes: Attributes, prefix: str) -> dict[int, dict[str, Any]]:
+    """Group attributes named `PREFIX.N.REST` by N, in ascending order. Each group is keyed by REST."""
+    groups: dict[int, dict[str, Any]] = {}
     for name, value in attributes.items():
         if name.startswith(prefix):
             number, _, rest = name[len(prefix) :].partition(".")
             if number.isascii() and number.isdecimal() and len(number) < 9:
-                found.setdefault(int(number), {})[rest] = value
-    return dict(sorted(found.items()))
+                groups.setdefault(int(number), {})[rest] = value
+    return dict(sorted(groups.items()))
+
+
+def without_partial_message(items: list[Any], missing: MissingEnd | None) -> list[Any]:
+    """Leave out the message at the end where attributes were dropped, since it may be incomplete."""
+    if missing is None:
+        return items
+    return items[1:] if missing == MissingEnd.HEAD else items[:-1]
 
 
 def failure_of(span: Span) -> Failure | None:
-    """An exception event on a span that ended well was handled."""
+    """Return the error that a span ended with. An exception event on a span that succeeded was handled."""
     if span.status != "error" and (span.status == "ok" or not span.attributes.get("error.type")):
         return None
     for event in reversed(span.events):
         if event.name == "exception":
             kind, message, stack = (
-                text_of(event.attributes, f"exception.{key}") for key in ("type", "message", "stacktrace")
+                first_text(event.attributes, f"exception.{key}") for key in ("type", "message", "stacktrace")
             )
-            return Failure(kind or "Error", message or "", None, stack)
+            return Failure(kind or "Error", message or "", traceback=stack)
     message, marker, stack = span.status_message.partition("Traceback (most recent call last)")
     kind = str(span.attributes.get("error.type") or "Error")
-    if (named := _NAMED.match(message.strip())) and (kind == "Error" or kind.endswith(named[1])):
+    if (named := _EXCEPTION_IN_MESSAGE.match(message.strip())) and (
+        kind == "Error" or kind.endswith(named[1])
+    ):
         kind, message = kind if kind != "Error" else named[1], named[2]
-    status = count_of(span.attributes, "http.response.status_code", "http.status_code")
+    status = first_count(span.attributes, "http.response.status_code", "http.status_code")
     if kind.isdecimal() or (kind == "Error" and status and status >= 400):
         kind = f"HTTP {status or kind}"
-    return Failure(kind, message, None, marker + stack or None)
+    return Failure(kind, message, traceback=marker + stack or None)

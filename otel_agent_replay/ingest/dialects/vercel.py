@@ -1,4 +1,4 @@
-"""The `ai.*` attributes of the Vercel AI SDK, up to version 6."""
+"""Reads the `ai.*` attributes of the Vercel AI SDK, up to version 6."""
 
 from typing import Any
 
@@ -7,79 +7,86 @@ from ...model.span import Span
 from ...providers import parts
 from ...providers.loose_json import as_object, objects
 from . import genai
-from .parsed_span import ParseCache, ParsedSpan, count_of, structured, text_of
+from .parsed_span import ParseCache, ParsedSpan, SpanCategory, first_count, first_text, maybe_json
 
 NAME = "vercel-ai"
 
 
-def kind_of(operation: str) -> str:
+def kind_of(operation: str) -> SpanCategory:
+    """Return the category of a span with this `ai.operationId`."""
     if operation.endswith((".doGenerate", ".doStream")):
-        return "model"
+        return SpanCategory.MODEL
     if operation.startswith("ai.embed"):
-        return "embedding"
-    return "tool" if operation == "ai.toolCall" else "agent"
+        return SpanCategory.EMBEDDING
+    return SpanCategory.TOOL if operation == "ai.toolCall" else SpanCategory.AGENT
 
 
-def read(kind: str, span: Span, memory: ParseCache) -> ParsedSpan:
-    seen, attributes = ParsedSpan(kind, span, NAME), span.attributes
-    if kind == "model":
-        _read_call(seen, memory)
-    elif kind == "tool":
-        seen.name = text_of(attributes, "ai.toolCall.name") or span.name
-        seen.call_id = text_of(attributes, "ai.toolCall.id")
-        seen.input = structured(attributes.get("ai.toolCall.args", attributes.get("ai.toolCall.input")))
+def read(kind: SpanCategory, span: Span, cache: ParseCache) -> ParsedSpan:
+    parsed, attributes = ParsedSpan(kind, span, NAME), span.attributes
+    if kind == SpanCategory.MODEL:
+        _read_call(parsed, cache)
+    elif kind == SpanCategory.TOOL:
+        parsed.name = first_text(attributes, "ai.toolCall.name") or span.name
+        parsed.call_id = first_text(attributes, "ai.toolCall.id")
+        parsed.input = maybe_json(attributes.get("ai.toolCall.args", attributes.get("ai.toolCall.input")))
         result = attributes.get("ai.toolCall.result", attributes.get("ai.toolCall.output"))
-        seen.output, seen.has_output = genai.tool_result(result), result is not None
+        parsed.output, parsed.has_output = genai.tool_result(result), result is not None
     else:
-        seen.name = text_of(attributes, "ai.telemetry.functionId") or ""
-    return seen
+        parsed.name = first_text(attributes, "ai.telemetry.functionId") or ""
+    return parsed
 
 
-def _read_call(seen: ParsedSpan, memory: ParseCache) -> None:
-    attributes = seen.span.attributes
-    genai.describe_call(seen, attributes)
-    seen.name = text_of(attributes, "ai.model.id") or seen.name
-    seen.provider = (text_of(attributes, "ai.model.provider") or "").partition(".")[0] or seen.provider
-    seen.response_model = text_of(attributes, "ai.response.model") or seen.response_model
-    seen.response_id = text_of(attributes, "ai.response.id") or seen.response_id
+def _read_call(parsed: ParsedSpan, cache: ParseCache) -> None:
+    attributes = parsed.span.attributes
+    genai.describe_call(parsed, attributes)
+    parsed.name = first_text(attributes, "ai.model.id") or parsed.name
+    parsed.provider = (first_text(attributes, "ai.model.provider") or "").partition(".")[0] or parsed.provider
+    parsed.response_model = first_text(attributes, "ai.response.model") or parsed.response_model
+    parsed.response_id = first_text(attributes, "ai.response.id") or parsed.response_id
     for member, names in (
         ("input_tokens", ("inputTokens", "promptTokens")),
         ("output_tokens", ("outputTokens", "completionTokens")),
         ("cached_tokens", ("inputTokenDetails.cacheReadTokens", "cachedInputTokens")),
         ("cache_write_tokens", ("inputTokenDetails.cacheWriteTokens",)),
     ):
-        if (count := count_of(attributes, *(f"ai.usage.{name}" for name in names))) is not None:
-            setattr(seen, member, count)
-    if isinstance(given := seen.parse(attributes.get("ai.prompt.messages")), list):
-        seen.input = memory.history(NAME, given, _turn)
-    found = parts.reasoning(attributes.get("ai.response.reasoning"))
-    found += parts.text(attributes.get("ai.response.text") or attributes.get("ai.response.object"))
-    for call in objects(seen.parse(attributes.get("ai.response.toolCalls"))):
+        if (count := first_count(attributes, *(f"ai.usage.{name}" for name in names))) is not None:
+            setattr(parsed, member, count)
+    if isinstance(messages := parsed.parse(attributes.get("ai.prompt.messages")), list):
+        parsed.input = cache.history(NAME, messages, _turn)
+    content_parts = parts.reasoning(attributes.get("ai.response.reasoning"))
+    content_parts += parts.text(attributes.get("ai.response.text") or attributes.get("ai.response.object"))
+    for call in objects(parsed.parse(attributes.get("ai.response.toolCalls"))):
         arguments = call.get("input", call.get("args"))
-        found.append(genai.requested_call(seen, call.get("toolCallId"), call.get("toolName"), arguments))
-    if found or "ai.response.text" in attributes:
-        seen.output = [
-            parts.answer(found, (text_of(attributes, "ai.response.finishReason") or "").replace("-", "_"))
+        content_parts.append(
+            genai.requested_call(parsed, call.get("toolCallId"), call.get("toolName"), arguments)
+        )
+    if content_parts or "ai.response.text" in attributes:
+        parsed.output = [
+            parts.answer(
+                content_parts, (first_text(attributes, "ai.response.finishReason") or "").replace("-", "_")
+            )
         ]
     if (tools := attributes.get("ai.prompt.tools")) is not None:
-        seen.tools = memory.tools(tools, lambda: genai.tool_definitions(tools)) or None
+        parsed.tools = cache.tools(tools, lambda: genai.tool_definitions(tools)) or None
 
 
 def _turn(message: Any) -> list[Message]:
     message = as_object(message)
-    found = parts.text(message.get("content"))
+    content_parts = parts.text(message.get("content"))
     for part in objects(message.get("content")):
         match part.get("type"):
             case "text":
-                found += parts.text(part.get("text"))
+                content_parts += parts.text(part.get("text"))
             case "reasoning":
-                found += parts.reasoning(part.get("text"))
+                content_parts += parts.reasoning(part.get("text"))
             case "tool-call":
                 arguments = part.get("input", part.get("args"))
-                found.append(parts.tool_call(part.get("toolCallId"), part.get("toolName"), arguments))
+                content_parts.append(parts.tool_call(part.get("toolCallId"), part.get("toolName"), arguments))
             case "tool-result":
                 result = as_object(part.get("output")).get("value", part.get("result"))
-                found.append(parts.tool_response(part.get("toolCallId"), result, part.get("toolName")))
+                content_parts.append(
+                    parts.tool_response(part.get("toolCallId"), result, part.get("toolName"))
+                )
             case _:
-                found.append(parts.generic(part))
-    return parts.turn(message.get("role"), found)
+                content_parts.append(parts.generic(part))
+    return parts.turn(message.get("role"), content_parts)

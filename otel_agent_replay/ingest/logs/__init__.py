@@ -1,1 +1,1 @@
-"""Session logs of coding agents, and plain message lists: one format a file, listed in `formats`."""
+"""Reads the session logs of coding agents, and plain lists of messages. `formats` lists the readers."""

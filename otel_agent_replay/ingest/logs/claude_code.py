@@ -1,24 +1,32 @@
-"""Claude Code: `~/.claude/projects/FOLDER/SESSION.jsonl`, and its sub-agents' files."""
+"""Reads Claude Code's `~/.claude/projects/FOLDER/SESSION.jsonl`, and its sub-agents' files."""
 
 import os
 import re
 from collections.abc import Iterator
 
-from ...model.run import Step
+from ...model.kinds import Kind
+from ...model.message import Role
+from ...model.run import Step, StepOutcome
 from ...providers import parts
 from ...providers.loose_json import Object, as_object, as_text
-from .edits import from_hunks
+from .edits import diff_from_hunks
+from .messages import content_text
 from .numbers import as_count
-from .session import LogSession, Thread, failure
+from .session import Actor, AgentThread, LogEnding, LogSession, short_failure
 from .source import LogSource
-from .turns import text_of
 
 NAME = "Claude Code"
 
-_BOOKKEEPING = {"summary": "leafUuid", "file-history-snapshot": "messageId", "queue-operation": "sessionId"}
-_SPAWNERS = ("Task", "Agent")
+# Record types that can open a file, each with a key that identifies it as Claude Code's.
+_BOOKKEEPING_KEYS = {
+    "summary": "leafUuid",
+    "file-history-snapshot": "messageId",
+    "queue-operation": "sessionId",
+}
+_SUBAGENT_TOOLS = ("Task", "Agent")
 _INTERRUPTED = "[Request interrupted by user"
-_NOT_TYPED = (
+# A user message that starts like this was written by Claude Code, and not by a person.
+_GENERATED_PREFIXES = (
     "<local-command-",
     "<bash-",
     "<system-reminder>",
@@ -26,18 +34,18 @@ _NOT_TYPED = (
     "<ide_",
     "Caveat: The ",
 )
-_ARGUMENTS = re.compile("<command-args>(.*)</command-args>", re.DOTALL)
-_COMMAND = re.compile("<command-name>([^<]*)</command-name>")
-_EXIT = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})\b")
-_BY_USER = ("The user doesn't want to ", "User rejected ")
-_BY_POLICY = re.compile(
+_COMMAND_ARGUMENTS = re.compile("<command-args>(.*)</command-args>", re.DOTALL)
+_COMMAND_NAME = re.compile("<command-name>([^<]*)</command-name>")
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,9})\b")
+_DENIED_BY_USER = ("The user doesn't want to ", "User rejected ")
+_DENIED_BY_POLICY = re.compile(
     r"Permission (?:to use \S+ .*|for this \w+ .*)(?:was|been) (?:auto-)?denied"
     r"|Claude requested permissions? to ",
     re.DOTALL,
 )
 _CANCELLED = ("Sibling tool call errored", "Cancelled: parallel tool call", _INTERRUPTED)
-_REPEATS_WITHIN = 100  # blocks of one answer
-_SMALL, _LARGE = 200_000, 1_000_000
+_REPEATS_WITHIN = 100  # how many recent blocks of an answer are checked for a repeat
+_SMALL_WINDOW, _LARGE_WINDOW = 200_000, 1_000_000
 _SMALL_BY_DEFAULT = re.compile(r"claude-3|haiku|(?:opus|sonnet)-4(?:-[015])?(?:[-@]\d{8}|$)")
 
 
@@ -45,237 +53,271 @@ def recognises(record: Object) -> bool:
     kind = as_text(record.get("type"))
     if kind in ("user", "assistant"):
         return isinstance(record.get("message"), dict) and any(key in record for key in ("uuid", "sessionId"))
-    return _BOOKKEEPING.get(kind) in record or ("sessionId" in record and "parentUuid" in record)
+    return _BOOKKEEPING_KEYS.get(kind) in record or ("sessionId" in record and "parentUuid" in record)
 
 
 def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
-    reader = _Reader(source)
-    source.feed(records, reader.take)
+    reader = _ClaudeCodeReader(source)
+    source.read_each(records, reader.read_record)
     if not reader.session.identity:
         return []
     reader.session.identity.append(reader.session.run.session_id)
     reader.read_subagents()
-    _weigh_context(reader.session.steps)
+    _set_context_fill(reader.session.steps)
     return [reader.session]
 
 
-class _Reader:
+class _ClaudeCodeReader:
+    """Turns the records of one Claude Code session into steps."""
+
     def __init__(self, source: LogSource) -> None:
         self.session = LogSession(source, "claude-code")
-        self._answers: dict[str, Step] = {}  # by message id: one answer takes a line for each block
-        self._calls: dict[str, tuple[Step, Thread]] = {}  # those with no result yet
-        self._seen: set[str] = set()  # a resumed session may repeat lines
-        self._spawners: dict[int, Step] = {}  # those whose sub-agent has not shown up
-        self._started: dict[str, Step] = {}  # by agent id
-        self._agents: dict[str, Thread] = {}
-        self._inline: dict[str, Thread] = {}  # by the uuid of each line of a sub-agent that has no id
-        self._retries: dict[int, int] = {}
-        self._only: Thread | None = None  # that of a sub-agent's own file
+        self._model_steps: dict[str, Step] = {}  # by message id: one answer takes a line for each block
+        self._pending_calls: dict[str, tuple[Step, AgentThread]] = {}  # by call id, until the result
+        self._seen_uuids: set[str] = set()  # a resumed session may repeat lines
+        self._unclaimed_spawns: dict[int, Step] = {}  # calls whose sub-agent has not appeared yet
+        self._spawn_by_agent: dict[str, Step] = {}  # the call that started each sub-agent
+        self._thread_by_agent: dict[str, AgentThread] = {}
+        self._thread_by_uuid: dict[str, AgentThread] = {}  # for the lines of sub-agents that have no id
+        self._retries: dict[int, int] = {}  # API errors since the last answer, by the `id` of the thread
+        self._file_thread: AgentThread | None = None  # set while reading a sub-agent's own file
 
-    def take(self, record: Object) -> None:
+    def read_record(self, record: Object) -> None:
         kind, session = record.get("type"), self.session
         if kind not in ("assistant", "user", "system"):
-            if isinstance(parent := record.get("parentUuid"), str) and parent in self._inline:
-                self._inline[as_text(record.get("uuid"))] = self._inline[parent]
+            if isinstance(parent := record.get("parentUuid"), str) and parent in self._thread_by_uuid:
+                self._thread_by_uuid[as_text(record.get("uuid"))] = self._thread_by_uuid[parent]
             return
-        session.at(record.get("timestamp"))
+        session.set_time(record.get("timestamp"))
         if not session.identity:
             session.identity = [record.get("uuid") or record.get("timestamp") or record]
             session.run.release = as_text(record.get("version")) or None
             session.run.session_id = as_text(record.get("sessionId")) or None
-            self._only = session.main if record.get("isSidechain") and record.get("agentId") else None
-        thread = self._only or (self._sidechain(record) if record.get("isSidechain") else session.main)
+            self._file_thread = session.main if record.get("isSidechain") and record.get("agentId") else None
+        thread = self._file_thread or (
+            self._subagent_thread(record) if record.get("isSidechain") else session.main
+        )
         if kind == "assistant":
-            self._answer(thread, record)
+            self._read_assistant(thread, record)
         elif kind == "user":
-            self._user(thread, record)
+            self._read_user(thread, record)
         elif record.get("subtype") == "api_error":
             self._retries[id(thread)] = self._retries.get(id(thread), 0) + 1
         elif record.get("subtype") == "compact_boundary" and self._is_new(record):
-            said = as_object(record.get("compactMetadata"))
-            sizes = {"tokens_before": said.get("preTokens"), "tokens_after": said.get("postTokens")}
-            session.compaction(thread, {"trigger": said.get("trigger")} | sizes)
+            metadata = as_object(record.get("compactMetadata"))
+            sizes = {"tokens_before": metadata.get("preTokens"), "tokens_after": metadata.get("postTokens")}
+            session.add_compaction(thread, {"trigger": metadata.get("trigger")} | sizes)
 
     def read_subagents(self) -> None:
+        """Read the files of the session's sub-agents, which lie beside the log or in `SESSION/subagents`."""
         session, source = self.session, self.session.source
         path = os.path.realpath(source.path)
-        names = [f"agent-{agent}.jsonl" for agent in self._started if agent not in self._agents]
+        names = [
+            f"agent-{agent}.jsonl" for agent in self._spawn_by_agent if agent not in self._thread_by_agent
+        ]
         folder = os.path.dirname(path)
         for stem in dict.fromkeys(
             [os.path.basename(path).partition(".jsonl")[0], session.run.session_id or ""]
         ):
             if re.fullmatch(r"\w[\w. -]*", stem) and not os.path.islink(os.path.join(folder, stem)):
-                for place, _, held in sorted(os.walk(os.path.join(folder, stem, "subagents"))):
+                for subfolder, _, files in sorted(os.walk(os.path.join(folder, stem, "subagents"))):
                     names += [
-                        os.path.join(place, name)
-                        for name in sorted(held)
+                        os.path.join(subfolder, name)
+                        for name in sorted(files)
                         if re.match(r"agent-.*\.jsonl", name)
                     ]
-        self._only = None
-        for other in filter(None, map(source.beside, names)):
-            session.next_file()
-            self._only = None
-            other.feed(other.records(), self._take_from_subagent)
+        self._file_thread = None
+        for other in filter(None, map(source.open_related, names)):
+            session.start_next_file()
+            self._file_thread = None
+            other.read_each(other.records(), self._read_subagent_record)
 
-    def _take_from_subagent(self, record: Object) -> None:
-        if self._only is None and record.get("type") in ("user", "assistant"):
-            self.session.at(record.get("timestamp"))
-            self._only = self._sidechain(record)
-        if self._only:
-            self.take(record)
+    def _read_subagent_record(self, record: Object) -> None:
+        if self._file_thread is None and record.get("type") in ("user", "assistant"):
+            self.session.set_time(record.get("timestamp"))
+            self._file_thread = self._subagent_thread(record)
+        if self._file_thread:
+            self.read_record(record)
 
-    def _sidechain(self, record: Object) -> Thread:
+    def _subagent_thread(self, record: Object) -> AgentThread:
+        """Return the thread of a sub-agent's record, which Claude Code marks as a sidechain."""
         if agent := as_text(record.get("agentId")):
-            if agent not in self._agents:
-                self._agents[agent] = Thread(self._spawner(record))
-            return self._agents[agent]
+            if agent not in self._thread_by_agent:
+                self._thread_by_agent[agent] = AgentThread(self._find_spawn(record))
+            return self._thread_by_agent[agent]
         parent = record.get("parentUuid") or record.get("logicalParentUuid")
-        thread = self._inline.get(as_text(parent))
-        if thread is None and parent and self._inline:  # its parent's line is missing
-            thread = next(reversed(self._inline.values()))
-        thread = self._inline[as_text(record.get("uuid"))] = thread or Thread(self._spawner(record))
+        thread = self._thread_by_uuid.get(as_text(parent))
+        if thread is None and parent and self._thread_by_uuid:  # its parent's line is missing
+            thread = next(reversed(self._thread_by_uuid.values()))
+        thread = self._thread_by_uuid[as_text(record.get("uuid"))] = thread or AgentThread(
+            self._find_spawn(record)
+        )
         return thread
 
-    def _spawner(self, record: Object) -> Step | None:
-        """The call that started the sub-agent with this first line, or else the step before it."""
-        step = self._started.get(as_text(record.get("agentId")))
+    def _find_spawn(self, record: Object) -> Step | None:
+        """Return the call that started the sub-agent with this first record, or else the step before it."""
+        step = self._spawn_by_agent.get(as_text(record.get("agentId")))
         if step is None:
-            prompt = text_of(as_object(record.get("message")).get("content"))
-            waiting = list(self._spawners.values())
-            step = next((each for each in waiting if as_object(each.input).get("prompt") == prompt), None)
-            step = step or next((each for each in waiting if each.started_at <= self.session.now), None)
+            prompt = content_text(as_object(record.get("message")).get("content"))
+            waiting = list(self._unclaimed_spawns.values())
+            step = next(
+                (candidate for candidate in waiting if as_object(candidate.input).get("prompt") == prompt),
+                None,
+            )
+            step = step or next(
+                (candidate for candidate in waiting if candidate.started_at <= self.session.now), None
+            )
         if step:
-            self._spawners.pop(step.step, None)
+            self._unclaimed_spawns.pop(step.step, None)
             return step
-        earlier = (each for each in reversed(self.session.steps) if each.parent is None)
-        return next((each for each in earlier if each.started_at <= self.session.now), None)
+        earlier = (candidate for candidate in reversed(self.session.steps) if candidate.parent is None)
+        return next((candidate for candidate in earlier if candidate.started_at <= self.session.now), None)
 
     def _is_new(self, record: Object) -> bool:
+        """True the first time that a record is passed, going by its `uuid`."""
         uuid = as_text(record.get("uuid"))
-        is_new = not uuid or uuid not in self._seen
-        self._seen.add(uuid)
+        is_new = not uuid or uuid not in self._seen_uuids
+        self._seen_uuids.add(uuid)
         return is_new
 
-    def _answer(self, thread: Thread, record: Object) -> None:
+    def _read_assistant(self, thread: AgentThread, record: Object) -> None:
         session, message = self.session, record["message"]
         content = message.get("content") or ()
-        if message.get("model") == "<synthetic>":
+        if message.get("model") == "<synthetic>":  # Claude Code wrote this itself, with no model call
             if record.get("isApiErrorMessage") and self._is_new(record):
-                failed = session.failed_request(
-                    thread, as_text(record.get("error")) or "APIError", text_of(content)
+                failed = session.add_failed_request(
+                    thread, as_text(record.get("error")) or "APIError", content_text(content)
                 )
                 failed.retries = self._retries.pop(id(thread), 0)
             return
         key = as_text(message.get("id") or record.get("requestId") or record.get("uuid"))
-        if step := self._answers.get(key):
+        if step := self._model_steps.get(key):
             if step.parent != (thread.parent and thread.parent.step):  # a copy in another agent's history
                 return
-            session.end(step)
+            session.end_step(step)
         else:
-            step = session.model(thread, message.get("model"), "anthropic")
+            step = session.add_model_call(thread, message.get("model"), "anthropic")
             if key:
-                self._answers[key] = step
+                self._model_steps[key] = step
             if self._retries:
                 step.retries = self._retries.pop(id(thread), 0)
             if thread is session.main:
                 session.run.session_id = as_text(record.get("sessionId")) or session.run.session_id
         if usage := message.get("usage"):
-            read, written = (
-                as_count(usage.get("cache_read_input_tokens")),
-                as_count(usage.get("cache_creation_input_tokens")),
+            cache_read = as_count(usage.get("cache_read_input_tokens"))
+            cache_written = as_count(usage.get("cache_creation_input_tokens"))
+            uncached = as_count(usage.get("input_tokens"))
+            step.input_tokens = (
+                None if uncached is None else uncached + (cache_read or 0) + (cache_written or 0)
             )
-            fresh = as_count(usage.get("input_tokens"))
-            step.input_tokens = None if fresh is None else fresh + (read or 0) + (written or 0)
-            step.cached_tokens, step.cache_write_tokens = read, written
+            step.cached_tokens, step.cache_write_tokens = cache_read, cache_written
             step.output_tokens = as_count(usage.get("output_tokens"))
         if reason := message.get("stop_reason"):
             step.finish_reason = parts.finish_reason(reason)
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
-            self._block(thread, step, block)
+            self._read_block(thread, step, block)
 
-    def _block(self, thread: Thread, step: Step, block: Object) -> None:
-        kind, said = block.get("type"), step.output[-_REPEATS_WITHIN:]
+    def _read_block(self, thread: AgentThread, step: Step, block: Object) -> None:
+        kind, recent = block.get("type"), step.output[-_REPEATS_WITHIN:]
         if kind == "tool_use":
             key = as_text(block.get("id"))
-            if not (said and any(isinstance(each, Step) and each.call_id == key for each in said)):
-                call = self.session.call(thread, step, key, block.get("name"), block.get("input"))
-                self._calls[key] = call, thread
-                if call.name in _SPAWNERS:
-                    self._spawners[call.step] = call
+            if not (recent and any(isinstance(item, Step) and item.call_id == key for item in recent)):
+                call = self.session.add_tool_call(thread, step, key, block.get("name"), block.get("input"))
+                self._pending_calls[key] = call, thread
+                if call.name in _SUBAGENT_TOOLS:
+                    self._unclaimed_spawns[call.step] = call
         elif kind == "text":
-            if (text := as_text(block.get("text"))) and text not in said:
+            if (text := as_text(block.get("text"))) and text not in recent:
                 step.output.append(text)
         elif kind == "thinking":
-            step.output += [part for part in parts.reasoning(block.get("thinking")) if part not in said]
+            step.output += [part for part in parts.reasoning(block.get("thinking")) if part not in recent]
 
-    def _user(self, thread: Thread, record: Object) -> None:
+    def _read_user(self, thread: AgentThread, record: Object) -> None:
         content, texts = record["message"].get("content") or (), []
         for block in [{"text": content}] if isinstance(content, str) else content:
             if block.get("type") == "tool_result":
-                self._result(block, record.get("toolUseResult"))
+                self._read_result(block, record.get("toolUseResult"))
             else:
-                texts.append(text_of([block]))
+                texts.append(content_text([block]))
         if not texts or not self._is_new(record):
             return
         run = self.session.run
         generated = record.get("isMeta") or record.get("isCompactSummary")
         for text in texts:
-            typed = not generated and not text.startswith((*_NOT_TYPED, _INTERRUPTED, "<command-", "[image]"))
-            self.session.tell(thread, "user", text, typed=typed)
+            typed = not generated and not text.startswith(
+                (*_GENERATED_PREFIXES, _INTERRUPTED, "<command-", "[image]")
+            )
+            self.session.send_text(thread, Role.USER, text, typed=typed)
             if thread is not self.session.main or generated:
                 continue
             if text.startswith(_INTERRUPTED):
-                run.ending = "user_cancelled"
-            elif run.goal is None and (name := _COMMAND.search(text)) and (given := _ARGUMENTS.search(text)):
+                run.ending = LogEnding.USER_CANCELLED
+            elif (
+                run.goal is None
+                and (name := _COMMAND_NAME.search(text))
+                and (arguments := _COMMAND_ARGUMENTS.search(text))
+            ):
                 is_setting = name[1] in ("/model", "/compact", "/effort", "/resume", "/add-dir", "/rename")
-                run.goal = f"{name[1]} {given[1]}" if given[1].strip() and not is_setting else None
+                run.goal = f"{name[1]} {arguments[1]}" if arguments[1].strip() and not is_setting else None
 
-    def _result(self, block: Object, details: object) -> None:
-        if (found := self._calls.pop(block["tool_use_id"], None)) is None:
+    def _read_result(self, block: Object, details: object) -> None:
+        if (found := self._pending_calls.pop(block["tool_use_id"], None)) is None:
             return
-        (step, thread), session, text = found, self.session, text_of(block.get("content"))
+        (step, thread), session, text = found, self.session, content_text(block.get("content"))
         details = as_object(details)
-        if step.name in _SPAWNERS:
-            self._spawners.pop(step.step, None)
-            if not self._spawners and not any(call.name in _SPAWNERS for call, _ in self._calls.values()):
-                self._inline.clear()
+        if step.name in _SUBAGENT_TOOLS:
+            self._unclaimed_spawns.pop(step.step, None)
+            if not self._unclaimed_spawns and not any(
+                call.name in _SUBAGENT_TOOLS for call, _ in self._pending_calls.values()
+            ):
+                self._thread_by_uuid.clear()
         if agent := as_text(details.get("agentId")):
-            self._started.setdefault(agent, step)
+            self._spawn_by_agent.setdefault(agent, step)
         if not block.get("is_error"):
             unfinished = details.get("backgroundTaskId") or details.get("interrupted")
             ended = not unfinished and not as_object(step.input).get("run_in_background")
-            diff = from_hunks(details["structuredPatch"]) if "structuredPatch" in details else None
-            session.result(thread, step, text, exit_code=0 if ended else None, diff=diff)
+            diff = diff_from_hunks(details["structuredPatch"]) if "structuredPatch" in details else None
+            session.add_result(thread, step, text, exit_code=0 if ended else None, diff=diff)
             return
-        plain = text.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>")
-        if plain.startswith(_BY_USER) or _BY_POLICY.match(plain[:4000]):
-            session.refuse(thread, step, text, "user" if plain.startswith(_BY_USER) else "policy")
-        elif plain.startswith(_CANCELLED):
-            step.outcome = "cancelled"
-            session.result(thread, step, text)
+        message = text.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>")
+        if message.startswith(_DENIED_BY_USER) or _DENIED_BY_POLICY.match(message[:4000]):
+            session.add_refusal(
+                thread, step, text, Actor.USER if message.startswith(_DENIED_BY_USER) else Actor.POLICY
+            )
+        elif message.startswith(_CANCELLED):
+            step.outcome = StepOutcome.CANCELLED
+            session.add_result(thread, step, text)
         else:
-            kind = "InputValidationError" if plain.startswith("InputValidationError") else "ToolError"
-            if kind != "ToolError":
-                step.kind = "tool"
-            kind = "ExitCode" if _EXIT.match(plain) else kind
-            session.result(thread, step, text, error=failure(kind, plain.removeprefix(f"{kind}: ")))
+            kind = "InputValidationError" if message.startswith("InputValidationError") else "ToolError"
+            if kind != "ToolError":  # the command never ran, so it verified nothing
+                step.kind = Kind.TOOL
+            kind = "ExitCode" if _EXIT_CODE.match(message) else kind
+            session.add_result(
+                thread, step, text, error=short_failure(kind, message.removeprefix(f"{kind}: "))
+            )
 
 
-def _weigh_context(steps: list[Step]) -> None:
-    """The log names no window, and most models have two. In doubt the larger one counts."""
+def _set_context_fill(steps: list[Step]) -> None:
+    """Set each model step's `context_fill`.
+
+    The log does not name the context window, and most models have two sizes. In doubt, the larger is used.
+    """
     windows: dict[str, int] = {}
-    models = [step for step in steps if step.kind == "model" and step.name.startswith("claude")]
+    models = [step for step in steps if step.kind == Kind.MODEL and step.name.startswith("claude")]
     # Claude Code compacts by itself when the window is nearly full.
-    compacted = [step.input for step in steps if step.kind == "compaction" and step.parent is None]
+    compacted = [step.input for step in steps if step.kind == Kind.COMPACTION and step.parent is None]
     is_small = any(
-        each.get("trigger") == "auto" and (as_count(each.get("tokens_before")) or 0) > _SMALL * 0.7
-        for each in compacted
+        details.get("trigger") == "auto"
+        and (as_count(details.get("tokens_before")) or 0) > _SMALL_WINDOW * 0.7
+        for details in compacted
     )
     for step in models:
         if step.name not in windows:
-            windows[step.name] = _SMALL if is_small or _SMALL_BY_DEFAULT.search(step.name) else _LARGE
-        if (step.input_tokens or 0) > _SMALL:
-            windows[step.name] = _LARGE
+            windows[step.name] = (
+                _SMALL_WINDOW if is_small or _SMALL_BY_DEFAULT.search(step.name) else _LARGE_WINDOW
+            )
+        if (step.input_tokens or 0) > _SMALL_WINDOW:
+            windows[step.name] = _LARGE_WINDOW
     for step in models:
         if step.input_tokens is not None:
             step.context_fill = step.input_tokens / windows[step.name]

@@ -1,52 +1,55 @@
-"""Copilot CLI: `~/.copilot/session-state/SESSION/events.jsonl`."""
+"""Reads Copilot CLI's `~/.copilot/session-state/SESSION/events.jsonl`."""
 
 import re
 from collections.abc import Iterator
 
-from ...model.run import Step
+from ...model.message import Role
+from ...model.run import Step, StepOutcome
 from ...providers import parts
 from ...providers.loose_json import Object, as_object, as_text, objects
+from ..steps import ApprovalDecision
+from .messages import content_text
 from .numbers import as_count
-from .session import LogSession, Thread, failure
+from .session import Actor, AgentThread, LogEnding, LogSession, ModelUsage, short_failure
 from .source import LogSource
-from .turns import text_of
 
 NAME = "Copilot CLI"
 
-_EVENT = re.compile(r"(session|user|assistant|system|tool|subagent|permission)\.\w+")
-_EXIT = re.compile(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d{1,9})>\s*\Z")
-_USAGE = ("inputTokens", "cacheReadTokens", "outputTokens", "cacheWriteTokens")
+_EVENT_TYPE = re.compile(r"(session|user|assistant|system|tool|subagent|permission)\.\w+")
+_EXIT_CODE = re.compile(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d{1,9})>\s*\Z")
 
 
 def recognises(record: Object) -> bool:
-    return bool(_EVENT.fullmatch(as_text(record.get("type")))) and isinstance(record.get("data"), dict)
+    return bool(_EVENT_TYPE.fullmatch(as_text(record.get("type")))) and isinstance(record.get("data"), dict)
 
 
 def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
-    reader = _Reader(source)
-    source.feed(records, reader.take)
-    if reader.unmetered:
+    reader = _CopilotReader(source)
+    source.read_each(records, reader.read_record)
+    if uncounted := reader.calls_without_usage:
         reader.session.run.gaps.append(
-            f"Copilot CLI writes input tokens only when it exits, so those of {reader.unmetered:,} model "
+            f"Copilot CLI writes input tokens only when it exits, so those of {uncounted:,} model "
             "call(s) are not counted. Read the log again after the session."
         )
     return [reader.session]
 
 
-class _Reader:
+class _CopilotReader:
+    """Turns the events of one Copilot CLI session into steps."""
+
     def __init__(self, source: LogSource) -> None:
         self.session = LogSession(source, "copilot")
-        self.unmetered = 0  # calls since the last totals
-        self._threads: dict[str, Thread] = {}
-        self._answers: dict[int, Step] = {}  # by the hash of a call's id, which is very long
-        self._calls: dict[str, tuple[Step, Thread]] = {}
-        self._ended: dict[str, Step] = {}
+        self.calls_without_usage = 0  # model calls since the log last gave totals
+        self._threads: dict[str, AgentThread] = {}
+        self._model_steps: dict[int, Step] = {}  # by the hash of a call's id, which is very long
+        self._pending_calls: dict[str, tuple[Step, AgentThread]] = {}
+        self._finished_calls: dict[str, Step] = {}
         self._approvals: dict[str, Step] = {}
-        self._instructions: dict[int, str] = {}
+        self._instructions: dict[int, str] = {}  # the latest system prompt, by the `id` of the thread
 
-    def take(self, record: Object) -> None:
+    def read_record(self, record: Object) -> None:
         session, kind = self.session, record.get("type")
-        session.at(record.get("timestamp"))
+        session.set_time(record.get("timestamp"))
         session.identity = session.identity or [record.get("id") or record]
         data = as_object(record.get("data"))
         thread = self._thread(as_text(record.get("agentId") or data.get("parentToolCallId")), data)
@@ -60,108 +63,128 @@ class _Reader:
             case "session.model_change" | "session.auto_mode_resolved":
                 thread.model = as_text(data.get("chosenModel") or data.get("newModel")) or thread.model
             case "system.message" if self._instructions.get(id(thread)) != data.get("content"):
-                self._instructions[id(thread)] = text_of(data.get("content"))
-                session.tell(thread, "system", self._instructions[id(thread)])
+                self._instructions[id(thread)] = content_text(data.get("content"))
+                session.send_text(thread, Role.SYSTEM, self._instructions[id(thread)])
             case "user.message" | "system.notification":
-                session.tell(thread, "user", text_of(data.get("content")), typed=kind == "user.message")
+                session.send_text(
+                    thread, Role.USER, content_text(data.get("content")), typed=kind == "user.message"
+                )
             case "assistant.message":
-                self._answer(thread, data, record.get("id"))
+                self._read_answer(thread, data, record.get("id"))
             case "tool.execution_start":
-                self._call(thread, None, data["toolCallId"], data.get("toolName"), data.get("arguments"))
+                self._add_call(thread, None, data["toolCallId"], data.get("toolName"), data.get("arguments"))
             case "tool.execution_complete":
-                self._result(data)
+                self._read_result(data)
             case "permission.requested":
-                asked = as_object(data.get("permissionRequest"))
-                call = self._calls.get(as_text(asked.get("toolCallId") or data.get("toolCallId")))
-                self._approvals[data["requestId"]] = session.approval(
-                    call[0] if call else None, thread, asked
+                request = as_object(data.get("permissionRequest"))
+                call = self._pending_calls.get(as_text(request.get("toolCallId") or data.get("toolCallId")))
+                self._approvals[data["requestId"]] = session.add_approval(
+                    call[0] if call else None, thread, request
                 )
             case "permission.completed" if approval := self._approvals.pop(data["requestId"], None):
-                self._decide(approval, as_text(data["result"]["kind"]))
+                self._read_decision(approval, as_text(data["result"]["kind"]))
             case "session.compaction_complete":
-                self._compaction(thread, data)
+                self._read_compaction(thread, data)
             case "session.error":
-                session.failed_request(
+                session.add_failed_request(
                     thread, as_text(data.get("errorType")) or "APIError", as_text(data.get("message"))
                 )
             case "abort" if thread is session.main:
-                session.run.ending = "user_cancelled"
+                session.run.ending = LogEnding.USER_CANCELLED
             case "session.shutdown" if metrics := as_object(data.get("modelMetrics")):
-                session.totals = {model: _totals(used) for model, used in metrics.items()}
-                self.unmetered = 0
+                session.totals = {model: _model_usage(used) for model, used in metrics.items()}
+                self.calls_without_usage = 0
 
-    def _thread(self, agent: str, data: Object) -> Thread:
+    def _thread(self, agent: str, data: Object) -> AgentThread:
+        """Return the thread of a sub-agent, or the main thread if `agent` is empty."""
         if not agent:
             return self.session.main
         if agent not in self._threads:
             keys = [agent, as_text(data.get("toolCallId")), as_text(data.get("parentToolCallId"))]
-            calls = [self._calls[key][0] if key in self._calls else self._ended.get(key) for key in keys]
-            self._threads[agent] = Thread(next(filter(None, [*calls, *self.session.steps[-1:]]), None))
+            calls = [
+                self._pending_calls[key][0] if key in self._pending_calls else self._finished_calls.get(key)
+                for key in keys
+            ]
+            self._threads[agent] = AgentThread(next(filter(None, [*calls, *self.session.steps[-1:]]), None))
         return self._threads[agent]
 
-    def _answer(self, thread: Thread, data: Object, event: object) -> None:
-        key = hash(data.get("apiCallId") or data.get("messageId") or event or self.session.source.count)
-        if (step := self._answers.get(key)) is None:
-            step = self._answers[key] = self.session.model(thread, data.get("model"))
-            self.unmetered += 1
-        self.session.end(step)
+    def _read_answer(self, thread: AgentThread, data: Object, event_id: object) -> None:
+        key = hash(data.get("apiCallId") or data.get("messageId") or event_id or self.session.source.count)
+        if (step := self._model_steps.get(key)) is None:
+            step = self._model_steps[key] = self.session.add_model_call(thread, data.get("model"))
+            self.calls_without_usage += 1
+        self.session.end_step(step)
         if (tokens := as_count(data.get("outputTokens"))) is not None:
             step.output_tokens = max(tokens, step.output_tokens or 0)
         step.output += [
             *parts.reasoning(data.get("reasoningText")),
-            *filter(None, [text_of(data.get("content"))]),
+            *filter(None, [content_text(data.get("content"))]),
         ]
-        for asked in objects(data.get("toolRequests")):
-            self._call(thread, step, asked["toolCallId"], asked.get("name"), asked.get("arguments"))
+        for request in objects(data.get("toolRequests")):
+            self._add_call(thread, step, request["toolCallId"], request.get("name"), request.get("arguments"))
 
-    def _call(self, thread: Thread, asker: Step | None, key: str, name: object, arguments: object) -> None:
-        if key not in self._calls:
+    def _add_call(
+        self, thread: AgentThread, model_step: Step | None, key: str, name: object, arguments: object
+    ) -> None:
+        if key not in self._pending_calls:
             arguments = parts.tool_call(key, name, arguments)["arguments"]
-            self._calls[key] = self.session.call(thread, asker, key, name, arguments), thread
+            self._pending_calls[key] = (
+                self.session.add_tool_call(thread, model_step, key, name, arguments),
+                thread,
+            )
 
-    def _decide(self, approval: Step, kind: str) -> None:
-        decision = (
-            "approved" if kind.startswith("approved") else "cancelled" if kind == "cancelled" else "denied"
-        )
-        actor = "user" if kind.endswith("by-user") else "policy" if decision == "denied" else None
-        self.session.decide(approval, decision, actor, kind)
-        if decision != "approved" and (call := self._calls.get(approval.call_id or "")):
-            call[0].outcome = decision
+    def _read_decision(self, approval: Step, kind: str) -> None:
+        if kind.startswith("approved"):
+            decision = ApprovalDecision.APPROVED
+        else:
+            decision = ApprovalDecision.CANCELLED if kind == "cancelled" else ApprovalDecision.DENIED
+        actor = None
+        if kind.endswith("by-user"):
+            actor = Actor.USER
+        elif decision == ApprovalDecision.DENIED:
+            actor = Actor.POLICY
+        self.session.set_decision(approval, decision, actor, kind)
+        if decision != ApprovalDecision.APPROVED and (
+            call := self._pending_calls.get(approval.call_id or "")
+        ):
+            call[0].outcome = StepOutcome(decision.value)
 
-    def _result(self, data: Object) -> None:
-        if (found := self._calls.pop(data["toolCallId"], None)) is None:
+    def _read_result(self, data: Object) -> None:
+        if (pending := self._pending_calls.pop(data["toolCallId"], None)) is None:
             return
-        (step, thread), session = found, self.session
-        self._ended[data["toolCallId"]] = step
+        (step, thread), session = pending, self.session
+        self._finished_calls[data["toolCallId"]] = step
         error = as_object(data.get("error"))
-        text = text_of(as_object(data.get("result")).get("content")) or as_text(
+        text = content_text(as_object(data.get("result")).get("content")) or as_text(
             error.get("message") or data.get("error")
         )
         if data.get("success") is not False:
-            exited = _EXIT.search(text[-200:])
-            step.outcome = None  # it ran, whatever was answered
-            session.result(
+            exited = _EXIT_CODE.search(text[-200:])
+            step.outcome = None  # it ran, whatever the answer to its approval was
+            session.add_result(
                 thread,
                 step,
                 text[: len(text) - len(exited[0])].rstrip("\n") if exited else text,
                 exit_code=int(exited[1]) if exited else None,
             )
         elif step.outcome:
-            session.result(thread, step, text)
+            session.add_result(thread, step, text)
         elif error.get("code") in ("rejected", "denied"):
-            session.refuse(thread, step, text, "user" if error["code"] == "rejected" else "policy")
+            session.add_refusal(
+                thread, step, text, Actor.USER if error["code"] == "rejected" else Actor.POLICY
+            )
         else:
-            session.result(thread, step, text, error=failure("ToolError", text))
+            session.add_result(thread, step, text, error=short_failure("ToolError", text))
 
-    def _compaction(self, thread: Thread, data: Object) -> None:
+    def _read_compaction(self, thread: AgentThread, data: Object) -> None:
         sizes = {
             "tokens_before": data.get("preCompactionTokens"),
             "tokens_after": data.get("postCompactionTokens"),
         }
         details = {"trigger": data.get("trigger"), **sizes, "context_window": data.get("tokenLimit")}
         failed = data.get("success") is False
-        step = self.session.compaction(
-            thread, details, failure("CompactionError", as_text(data.get("error"))) if failed else None
+        step = self.session.add_compaction(
+            thread, details, short_failure("CompactionError", as_text(data.get("error"))) if failed else None
         )
         used = [
             as_count(data.get(key))
@@ -169,11 +192,19 @@ class _Reader:
         ]
         if used[0] is not None and (window := as_count(data.get("tokenLimit"))):
             step.context_fill = sum(filter(None, used)) / window
-        self.session.tell(thread, "user", as_text(data.get("summaryContent")))
+        self.session.send_text(thread, Role.USER, as_text(data.get("summaryContent")))
 
 
-def _totals(used: Object) -> list[int]:
-    calls = as_count(as_object(used.get("requests")).get("count")) or 1
-    if as_count(used["usage"]["inputTokens"]) is None:
+def _model_usage(metrics: Object) -> ModelUsage:
+    """Read one model's totals. A malformed entry raises an error, which marks its line as corrupt."""
+    calls = as_count(as_object(metrics.get("requests")).get("count")) or 1
+    usage = metrics["usage"]
+    if (input_tokens := as_count(usage["inputTokens"])) is None:
         raise ValueError("not a count")
-    return [*(as_count(used["usage"].get(key)) or 0 for key in _USAGE), calls]
+    return ModelUsage(
+        input_tokens=input_tokens,
+        cached_tokens=as_count(usage.get("cacheReadTokens")) or 0,
+        output_tokens=as_count(usage.get("outputTokens")) or 0,
+        cache_write_tokens=as_count(usage.get("cacheWriteTokens")) or 0,
+        calls=calls,
+    )

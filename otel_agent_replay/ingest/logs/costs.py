@@ -1,16 +1,19 @@
-"""What a logged session cost: as its log says, or else at the prices of its models."""
+"""Works out what a logged session cost: as its log states, or else at the prices of its models."""
 
 import math
-from dataclasses import replace
 
+from ...model.kinds import Kind
 from ...model.run import Run, Step
 from .. import prices
+from .session import ModelUsage
 
 
-def price(run: Run, totals: dict[str, list[int]]) -> None:
-    """`totals` has each model's input, cached, output and cache-write tokens, and its number of calls."""
+def price(run: Run, totals: dict[str, ModelUsage]) -> None:
+    """Fill in the run's cost, from `totals` if the log gives usage only by model, and otherwise from its
+    steps.
+    """
     if totals:
-        costs = [_cost_of_total(run, model, *used) for model, used in totals.items()]
+        costs = [_cost_of_total(run, model, usage) for model, usage in totals.items()]
     else:
         metered = [step for step in run.steps if step.input_tokens is not None or step.cost_usd is not None]
         prices.price_steps([step for step in metered if step.cost_usd is None])
@@ -19,16 +22,24 @@ def price(run: Run, totals: dict[str, list[int]]) -> None:
         run.cost_usd = round(math.fsum(filter(None, costs)), 12)
 
 
-def _cost_of_total(run: Run, model: str, *used: int) -> float | None:
-    """Priced as calls of the mean size, since a single call that large would be charged at a higher rate."""
-    *counts, calls = used
-    step = Step(0, "model", model, "", run.started_at)
-    step.input_tokens, step.cached_tokens, step.output_tokens, step.cache_write_tokens = counts
-    mean = replace(step)
-    mean.input_tokens, mean.cached_tokens, mean.output_tokens, mean.cache_write_tokens = (
-        count // calls for count in counts
-    )
-    prices.price_steps([step, mean])
-    if step.cost_usd is None or mean.cost_usd is None:
+def _cost_of_total(run: Run, model: str, usage: ModelUsage) -> float | None:
+    """Return the cost of all calls to one model.
+
+    A single call with all the tokens could reach a dearer pricing tier. If it does, the usage is priced
+    as calls of the mean size instead.
+    """
+    whole, mean = (_step_with_share(run, model, usage, shares) for shares in (1, usage.calls))
+    prices.price_steps([whole, mean])
+    if whole.cost_usd is None or mean.cost_usd is None:
         return None
-    return step.cost_usd if step.cost_usd < mean.cost_usd * calls * 1.05 else mean.cost_usd * calls
+    cost_by_mean = mean.cost_usd * usage.calls
+    return whole.cost_usd if whole.cost_usd < cost_by_mean * 1.05 else cost_by_mean
+
+
+def _step_with_share(run: Run, model: str, usage: ModelUsage, shares: int) -> Step:
+    step = Step(0, Kind.MODEL, model, "", run.started_at)
+    step.input_tokens = usage.input_tokens // shares
+    step.cached_tokens = usage.cached_tokens // shares
+    step.output_tokens = usage.output_tokens // shares
+    step.cache_write_tokens = usage.cache_write_tokens // shares
+    return step

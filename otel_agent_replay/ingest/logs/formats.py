@@ -1,4 +1,4 @@
-"""Tells a log's format from its content, and reads it."""
+"""Detects a log's format from its content, and reads it."""
 
 import re
 from collections.abc import Iterator
@@ -11,33 +11,41 @@ from . import atif, claude_code, codex, copilot, ltf, message_lists
 from .session import LogSession
 from .source import DamagedLog, LogSource, UnreadableLog
 
-_OTLP = frozenset(["resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs"])
-_LIKE_A_LOG = re.compile(r'"(role|schema_version|sessionId|ltf_version|payload)"\s*:')
+_OTLP_KEYS = frozenset(
+    ["resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs"]
+)
+_LOOKS_LIKE_LOG = re.compile(r'"(role|schema_version|sessionId|ltf_version|payload)"\s*:')
 
 
 class LogFormat(Protocol):
+    """The interface that the module of each log format implements."""
+
     NAME: str
 
     def recognises(self, record: Object) -> bool:
-        """Whether this record shows that its file has this format."""
+        """True if this record shows that its file has this format."""
 
-    def read(self, records: Iterator[Object], source: LogSource) -> list[LogSession]: ...
+    def read(self, records: Iterator[Object], source: LogSource) -> list[LogSession]:
+        """Return the sessions that the records hold."""
 
 
 FORMATS: list[LogFormat] = [claude_code, codex, copilot, ltf, atif, message_lists]
 
 
 def read(source: LogSource) -> list[LogSession] | None:
-    """None if the file has none of the formats."""
+    """Return the sessions in a file, or None if it is not a log in any known format.
+
+    A damaged or unreadable file raises an error only if it appears to be a log.
+    """
     records = source.records()
     try:
         for record in islice(records, UNKNOWN_RECORDS):
-            if not _OTLP.isdisjoint(record):
+            if not _OTLP_KEYS.isdisjoint(record):
                 break
-            if found := next((each for each in FORMATS if each.recognises(record)), None):
-                return found.read(chain([record], records), source)
+            if log_format := next((candidate for candidate in FORMATS if candidate.recognises(record)), None):
+                return log_format.read(chain([record], records), source)
     except DamagedLog as error:
-        if _LIKE_A_LOG.search(error.head) and "resourceSpans" not in error.head:
+        if _LOOKS_LIKE_LOG.search(error.head) and "resourceSpans" not in error.head:
             raise
     except UnreadableLog:
         if source.count or ".jsonl" in source.path:

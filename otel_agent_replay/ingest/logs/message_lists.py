@@ -1,29 +1,29 @@
-"""Plain lists of messages, as OpenAI's and Anthropic's APIs take them."""
+"""Reads plain lists of messages, in the form that OpenAI's and Anthropic's APIs accept."""
 
 import json
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from ...model.message import Message
+from ...model.message import Message, PartType, Role
 from ...model.run import Step
 from ...providers import parts
 from ...providers.anthropic_messages import AnthropicMessages
-from ...providers.loose_json import Object, as_object, as_text, objects, parsed, total
+from ...providers.loose_json import Object, as_object, as_text, objects, parse_json, total
 from ...providers.openai_chat import OpenAIChat
 from ...providers.openai_responses import OpenAIResponses
 from ...providers.protocol import WireProtocol
 from ...wire.parts import digest
+from .messages import content_text
 from .numbers import as_count
-from .session import LogSession, failure
+from .session import LogSession, short_failure
 from .source import LogSource
-from .turns import text_of
 
 NAME = "a list of OpenAI or Anthropic messages"
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_SYNONYMS = {"human": "user", "ai": "assistant", "model": "assistant"}
-_LISTS = ("messages", "input", "conversation", "history", "traj")
+_ROLES = (*Role, "developer", "function")
+_ROLE_SYNONYMS = {"human": Role.USER, "ai": Role.ASSISTANT, "model": Role.ASSISTANT}
+_LIST_KEYS = ("messages", "input", "conversation", "history", "traj")
 _CHAT, _ANTHROPIC, _RESPONSES = OpenAIChat(), AnthropicMessages(), OpenAIResponses()
 
 
@@ -32,22 +32,24 @@ def recognises(record: Object) -> bool:
 
 
 def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
-    """Each list is a session, and so are messages that have a line each."""
-    sessions, loose = [], []
+    """Return a session for each list of messages, and one for all the messages that have a line each."""
+    sessions, single_messages = [], []
 
-    def take(record: Object) -> None:
+    def read_record(record: Object) -> None:
         if messages := _messages_in(record):
-            sessions.append(_Reader(source, record, messages).session)
+            sessions.append(_MessageListReader(source, record, messages).session)
         elif _is_message(record) or "call_id" in record:
-            loose.append(record)
+            single_messages.append(record)
 
-    source.feed(records, take)
-    return [*sessions, _Reader(source, {}, loose).session] if loose else sessions
+    source.read_each(records, read_record)
+    return (
+        [*sessions, _MessageListReader(source, {}, single_messages).session] if single_messages else sessions
+    )
 
 
 def _role(item: Object) -> str:
     role = as_text(item.get("role")).strip().lower()
-    return _SYNONYMS.get(role, role)
+    return _ROLE_SYNONYMS.get(role, role)
 
 
 def _is_message(item: Object) -> bool:
@@ -55,10 +57,13 @@ def _is_message(item: Object) -> bool:
 
 
 def _messages_in(record: Object) -> list[Object]:
-    return next((found for key in _LISTS if any(map(_is_message, found := objects(record.get(key))))), [])
+    return next(
+        (messages for key in _LIST_KEYS if any(map(_is_message, messages := objects(record.get(key))))), []
+    )
 
 
-def _protocol(items: list[Object], request: Object) -> WireProtocol:
+def _detect_protocol(items: list[Object], request: Object) -> WireProtocol:
+    """Guess from the types of their content blocks and tools which API the messages were written for."""
     kinds = {as_text(each.get("type")) for item in items for each in (item, *objects(item.get("content")))}
     has_schemas = any("input_schema" in tool for tool in objects(request.get("tools")))
     if has_schemas or "system" in request or kinds & {"tool_use", "tool_result", "thinking", "image"}:
@@ -66,93 +71,103 @@ def _protocol(items: list[Object], request: Object) -> WireProtocol:
     return _RESPONSES if kinds & {"function_call", "custom_tool_call", "input_text", "output_text"} else _CHAT
 
 
-class _Reader:
+class _MessageListReader:
+    """Builds `session` from one list of messages. `request` is the object that held the list, if any."""
+
     def __init__(self, source: LogSource, request: Object, items: list[Object]) -> None:
         self.session = session = LogSession(source, "messages", "chat")
-        protocol = _protocol(items, request)
+        protocol = _detect_protocol(items, request)
         session.identity, session.cumulative = [digest(json.dumps([request, items], sort_keys=True))], True
         session.main.model = as_text(request.get("model")) or session.main.model
         self._tools = protocol.ask("", request).tools or None
-        self._waiting: dict[str | None, deque[Step]] = {}
-        self._answer: Step | None = None
+        self._pending_calls: dict[str | None, deque[Step]] = {}
+        self._model_step: Step | None = None
         if instructions := request.get("system") or request.get("instructions"):
-            session.tell(session.main, "system", text_of(instructions))
-        unknown: dict[str, None] = {}
+            session.send_text(session.main, Role.SYSTEM, content_text(instructions))
+        unknown_roles: dict[str, None] = {}
         for item in items:
-            if protocol is not _RESPONSES:  # where one answer is several items
-                self._answer = None
-            session.at(item.get("timestamp"))
+            if protocol is not _RESPONSES:  # only there can one answer span several items
+                self._model_step = None
+            session.set_time(item.get("timestamp"))
             role = _role(item)
             if role not in _ROLES and role:
-                unknown[role[:40]] = None
+                unknown_roles[role[:40]] = None
             for message in protocol.messages(item | {"role": role} if role else item):
-                if message["role"] == "assistant":
-                    self._said(message, item)
+                if message["role"] == Role.ASSISTANT:
+                    self._read_answer(message, item)
                 else:
-                    self._sent(message)
-        if unknown:
-            named = ", ".join(map(repr, list(unknown)[:5]))
+                    self._read_input(message)
+        if unknown_roles:
+            named = ", ".join(map(repr, list(unknown_roles)[:5]))
             session.run.gaps.append(
                 f"Messages with an unknown role ({named}) were not counted as model calls."
             )
 
-    def _said(self, message: Message, item: Object) -> None:
+    def _read_answer(self, message: Message, item: Object) -> None:
         session = self.session
-        if self._answer is None:
-            self._answer = session.model(session.main, item.get("model"))
-            self._answer.tools = self._tools
-            self._answer.finish_reason = parts.finish_reason(
+        if self._model_step is None:
+            self._model_step = session.add_model_call(session.main, item.get("model"))
+            self._model_step.tools = self._tools
+            self._model_step.finish_reason = parts.finish_reason(
                 item.get("stop_reason") or item.get("finish_reason")
             )
-            _meter(self._answer, as_object(item.get("usage")))
+            _set_usage(self._model_step, as_object(item.get("usage")))
         for part in message["parts"]:
-            if part["type"] == "tool_call":
-                call = session.call(session.main, self._answer, part["id"], part["name"], part["arguments"])
-                waiting = self._waiting.setdefault(call.call_id, deque())
-                if waiting and waiting[-1].step < self._answer.step:  # an id is used again
+            if part["type"] == PartType.TOOL_CALL:
+                call = session.add_tool_call(
+                    session.main, self._model_step, part["id"], part["name"], part["arguments"]
+                )
+                waiting = self._pending_calls.setdefault(call.call_id, deque())
+                if waiting and waiting[-1].step < self._model_step.step:  # a later answer reuses the id
                     waiting.clear()
                 waiting.append(call)
             else:
-                self._answer.output.append(part)
+                self._model_step.output.append(part)
 
-    def _sent(self, message: Message) -> None:
-        session, self._answer = self.session, None
+    def _read_input(self, message: Message) -> None:
+        session, self._model_step = self.session, None
         session.send(session.main, message)
-        if message["role"] == "user" and session.run.goal is None:
+        if message["role"] == Role.USER and session.run.goal is None:
             session.run.goal = (
-                "\n".join(part["content"] for part in message["parts"] if part["type"] == "text") or None
+                "\n".join(part["content"] for part in message["parts"] if part["type"] == PartType.TEXT)
+                or None
             )
         for part in message["parts"]:
-            if part["type"] == "tool_call_response" and (call := self._asked(part["id"])):
-                given = part["response"]
-                is_blocks = isinstance(given, list) and all(
-                    isinstance(each, dict) and "type" in each for each in given
+            if part["type"] == PartType.TOOL_RESPONSE and (call := self._take_pending_call(part["id"])):
+                response = part["response"]
+                is_blocks = isinstance(response, list) and all(
+                    isinstance(each, dict) and "type" in each for each in response
                 )
-                output = text_of(given) if is_blocks or given is None else given
-                error = failure("ToolError", str(output)) if part.get("is_error") else None
-                session.result(None, call, _structured(output), error=error)
+                output = content_text(response) if is_blocks or response is None else response
+                error = short_failure("ToolError", str(output)) if part.get("is_error") else None
+                session.add_result(None, call, _maybe_json(output), error=error)
 
-    def _asked(self, key: str | None) -> Step | None:
-        """Without an id, a result is for the oldest call that has none."""
-        key = key if key or None in self._waiting else next(iter(self._waiting), None)
-        if (waiting := self._waiting.get(key)) is None:
+    def _take_pending_call(self, key: str | None) -> Step | None:
+        """Remove and return the call that a result belongs to. Without an id, that is the oldest unanswered
+        call.
+        """
+        key = key if key or None in self._pending_calls else next(iter(self._pending_calls), None)
+        if (waiting := self._pending_calls.get(key)) is None:
             return None
         if len(waiting) == 1:
-            del self._waiting[key]
+            del self._pending_calls[key]
         return waiting.popleft()
 
 
-def _meter(step: Step, usage: Object) -> None:
-    fresh, read, written = (
+def _set_usage(step: Step, usage: Object) -> None:
+    uncached, cache_read, cache_written = (
         as_count(usage.get(key))
         for key in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     )
     details = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    step.input_tokens = as_count(usage.get("prompt_tokens")) or total(fresh, read, written)
-    step.cached_tokens, step.cache_write_tokens = as_count(details.get("cached_tokens", read)), written
+    step.input_tokens = as_count(usage.get("prompt_tokens")) or total(uncached, cache_read, cache_written)
+    step.cached_tokens, step.cache_write_tokens = (
+        as_count(details.get("cached_tokens", cache_read)),
+        cache_written,
+    )
     step.output_tokens = as_count(usage.get("completion_tokens", usage.get("output_tokens")))
 
 
-def _structured(output: Any) -> Any:
-    value = parsed(output) if isinstance(output, str) and output.startswith(("{", "[")) else None
+def _maybe_json(output: Any) -> Any:
+    value = parse_json(output) if isinstance(output, str) and output.startswith(("{", "[")) else None
     return output if value is None else value

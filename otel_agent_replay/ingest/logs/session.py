@@ -1,30 +1,59 @@
-"""Builds the run of one session from what a reader finds, in the order of the file."""
+"""Builds the run of one logged session from the events that a format's reader reports, in file order."""
 
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...model.message import Message
-from ...model.run import Failure, Run, Step, replay_id
+from ...model.kinds import Kind
+from ...model.message import Message, PartType, Role
+from ...model.run import Failure, Fidelity, Run, Status, Step, StepOutcome, replay_id
+from ...model.terms import Term
 from ...providers.loose_json import Object, as_text
+from ...providers.parts import FinishReason
 from ...wire.parts import digest
-from . import edits, lean, verifications
+from ..steps import ApprovalDecision
+from . import edits, lazy_steps, verifications
+from .messages import answer_of, messages_of
 from .source import LogSource
-from .turns import answer_of, messages_of
 
-_ERROR_CHARACTERS = 1000
-_YEARS = range(1970, 2262)  # what a span's time can hold
+_MAX_ERROR_CHARACTERS = 1000
+_VALID_YEARS = range(1970, 2262)  # what a span's 64-bit time in nanoseconds can hold
+_NEVER_RAN = (StepOutcome.DENIED, StepOutcome.CANCELLED)
+
+
+class LogEnding(Term):
+    """The values of `Run.ending` that the readers set or act on. A log may give others."""
+
+    GOAL_MET = "goal_met"
+    USER_CANCELLED = "user_cancelled"
+
+
+class Actor(Term):
+    """Who decided an approval."""
+
+    USER = "user"
+    POLICY = "policy"
+
+
+class ModelUsage(NamedTuple):
+    """A session's total usage of one model. It is stored as a JSON array, in this order."""
+
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cache_write_tokens: int
+    calls: int
 
 
 @dataclass(slots=True)
-class Thread:
-    """One agent's side of a session: the main agent's, or a sub-agent's."""
+class AgentThread:
+    """The conversation of one agent in a session: the main agent or a sub-agent."""
 
-    parent: Step | None = None
-    unsent: list[Any] = field(default_factory=list)  # what its next model call is the first to see
-    time: datetime | None = None  # of the last of those
+    parent: Step | None = None  # the step that started this sub-agent
+    unsent: list[Any] = field(default_factory=list)  # the messages and tool steps since its last model call
+    time: datetime | None = None  # when the last of those was added
     model: str = "unknown"
 
 
@@ -34,94 +63,104 @@ class Log:
 
     run: Run
     extent: int  # how many records it was read from, which grows with the file
-    totals: dict[str, list[int]]  # where calls have no usage of their own: see `costs.price`
-    cumulative: bool  # each call was sent the whole conversation so far
+    totals: dict[str, ModelUsage]  # by model, for a log that gives no usage for each call
+    cumulative: bool  # True if each call was sent the whole conversation so far
 
 
 class LogSession:
-    """Until `finish`, a model step holds the items that `turns` makes messages of."""
+    """Collects the steps of one session.
 
-    def __init__(self, source: LogSource, form: str, agent: str | None = None) -> None:
+    Until `finish`, a model step's input and output hold the items that `messages.py` converts.
+    """
+
+    def __init__(self, source: LogSource, source_name: str, agent: str | None = None) -> None:
         self.source = source
-        self.run = Run("", "", agent or form, form, source.modified(), "unknown", "view-only")
-        self.identity: list[Any] = []  # what stays the same as the file grows, and no other session has
-        self.main = Thread()
+        self.run = Run(
+            "", "", agent or source_name, source_name, source.modified(), Status.UNKNOWN, Fidelity.VIEW_ONLY
+        )
+        # The trace id is a hash of these values. They must be unique, and stay the same as the file grows.
+        self.identity: list[Any] = []
+        self.main = AgentThread()
         self.now = self.run.started_at
-        self.totals: dict[str, list[int]] = {}
+        self.totals: dict[str, ModelUsage] = {}
         self.cumulative = False
         self.steps = self.run.steps
-        self._first: datetime | None = None
-        self._last = self.now
-        self._files: list[int] = []  # where the steps of each further file start
+        self._first_time: datetime | None = None
+        self._last_time = self.now
+        self._file_starts: list[int] = []  # the index of the first step of each further file
 
-    def at(self, timestamp: Any) -> None:
-        """Sets the time of what follows. Without a valid one, it stays as it was."""
+    def set_time(self, timestamp: Any) -> None:
+        """Set the time of the events that follow. An invalid timestamp leaves it unchanged."""
         try:
             now = datetime.fromisoformat(timestamp)
             if now.tzinfo is not UTC:
                 now = now.astimezone(UTC) if now.tzinfo else now.replace(tzinfo=UTC)
         except (TypeError, ValueError, OverflowError):
             return
-        if now.year not in _YEARS:
+        if now.year not in _VALID_YEARS:
             return
         self.now = now
-        if self._first is None:
-            self._first = self._last = now
-        elif now > self._last:
-            self._last = now
+        if self._first_time is None:
+            self._first_time = self._last_time = now
+        elif now > self._last_time:
+            self._last_time = now
 
-    def next_file(self) -> None:
-        """What follows went on beside the steps so far."""
-        self._files.append(len(self.steps))
+    def start_next_file(self) -> None:
+        """Note that the steps that follow come from another file, and ran concurrently with those so far."""
+        self._file_starts.append(len(self.steps))
 
-    def tell(self, thread: Thread, role: str, text: str, *, typed: bool = False) -> None:
-        """A message to the model. `typed` says that a person wrote it."""
+    def send_text(self, thread: AgentThread, role: Role, text: str, *, typed: bool = False) -> None:
+        """Add a text message for the thread's next model call. `typed` means that a person wrote it."""
         if text:
-            self.send(thread, {"role": role, "parts": [{"type": "text", "content": text}]})
+            self.send(thread, {"role": role, "parts": [{"type": PartType.TEXT, "content": text}]})
             if typed and thread is self.main:
                 self.run.goal = self.run.goal or text
                 self.run.ending = None
 
-    def send(self, thread: Thread, message: Message) -> None:
+    def send(self, thread: AgentThread, message: Message) -> None:
+        """Add a message for the thread's next model call."""
         thread.unsent.append(message)
         thread.time = self.now
 
-    def model(self, thread: Thread, name: Any, provider: str | None = None) -> Step:
-        """A model call, whose `output` takes texts and parts."""
+    def add_model_call(self, thread: AgentThread, name: Any, provider: str | None = None) -> Step:
+        """Add a model step. The caller appends texts and parts to its `output`."""
         if name != thread.model:
             thread.model = as_text(name) or thread.model
-        step = self.add(thread.parent, "model", thread.model)
+        step = self.add_step(thread.parent, Kind.MODEL, thread.model)
         step.provider, step.input, step.output, thread.unsent = provider, thread.unsent, [], []
         if thread.time and thread.time < self.now:
             step.started_at = thread.time
         thread.time = None
-        self.end(step)
+        self.end_step(step)
         self.run.model_calls += 1
         if thread is self.main:
             self.run.ending = None
         return step
 
-    def failed_request(self, thread: Thread, kind: str, message: str) -> Step:
-        """A request that got no answer is a step, but counts as no model call."""
-        step = self.add(thread.parent, "model", thread.model)
+    def add_failed_request(self, thread: AgentThread, kind: str, message: str) -> Step:
+        """Add a model step for a request that got no answer. It is not counted in `Run.model_calls`."""
+        step = self.add_step(thread.parent, Kind.MODEL, thread.model)
         step.input, step.output, thread.unsent = thread.unsent, [], []
-        step.error = failure(kind, message)
-        self.end(step)
+        step.error = short_failure(kind, message)
+        self.end_step(step)
         return step
 
-    def call(self, thread: Thread, asker: Step | None, call_id: Any, name: Any, arguments: Any) -> Step:
-        step = self.add(thread.parent, "tool", sys.intern(as_text(name) or "unknown"))
+    def add_tool_call(
+        self, thread: AgentThread, model_step: Step | None, call_id: Any, name: Any, arguments: Any
+    ) -> Step:
+        """Add a tool or verification step, and list it in the output of the model step that asked for it."""
+        step = self.add_step(thread.parent, Kind.TOOL, sys.intern(as_text(name) or "unknown"))
         step.call_id, step.input = as_text(call_id) or None, {} if arguments is None else arguments
         if verifications.is_verification(step.name, arguments):
-            step.kind = "verification"
-        if asker:
-            asker.output.append(step)
+            step.kind = Kind.VERIFICATION
+        if model_step:
+            model_step.output.append(step)
         self.run.tool_calls += 1
         return step
 
-    def result(
+    def add_result(
         self,
-        thread: Thread | None,
+        thread: AgentThread | None,
         step: Step,
         output: Any,
         *,
@@ -129,126 +168,142 @@ class LogSession:
         exit_code: int | None = None,
         diff: str | None = None,
     ) -> None:
-        """`thread` is the one that is sent it. `exit_code` is given only for a command that has ended."""
+        """Complete a tool step.
+
+        The result is added to the input of `thread`, if there is one. Give `exit_code` only for a command
+        that has ended.
+        """
         if exit_code and not error:
-            error = failure("ExitCode", f"Exit code {exit_code}\n{as_text(output).strip()}".rstrip())
+            error = short_failure("ExitCode", f"Exit code {exit_code}\n{as_text(output).strip()}".rstrip())
         step.output, step.error = output, error
-        if step.outcome:  # it never ran
-            step.kind = "tool"
-        elif step.kind == "verification":
+        if step.outcome:  # it was denied or cancelled, so it verified nothing
+            step.kind = Kind.TOOL
+        elif step.kind == Kind.VERIFICATION:
             step.outcome = verifications.outcome(step.input, output, error, exit_code)
-        if not error and step.outcome not in ("denied", "cancelled"):
+        if not error and step.outcome not in _NEVER_RAN:
             edits.describe(step, diff)
-        self.end(step)
+        self.end_step(step)
         if thread:
             thread.unsent.append(step)
             thread.time = self.now
         if self.source.packed:
-            lean.pack(step)
+            lazy_steps.pack(step)
 
-    def approval(self, call: Step | None, thread: Thread, action: Any = None) -> Step:
-        step = self.add(call or thread.parent, "approval", call.name if call else "permission")
+    def add_approval(self, call: Step | None, thread: AgentThread, action: Any = None) -> Step:
+        """Add an approval step, as a child of `call` if that is known, or else for the given `action`."""
+        step = self.add_step(call or thread.parent, Kind.APPROVAL, call.name if call else "permission")
         step.call_id = call.call_id if call else None
         step.input = {"action": [{"name": call.name, "arguments": call.input}] if call else action}
         return step
 
-    def decide(self, approval: Step, decision: str, actor: str | None, answer: str) -> None:
+    def set_decision(
+        self, approval: Step, decision: ApprovalDecision, actor: Actor | None, answer: str
+    ) -> None:
         approval.output = {"decision": decision, "actor": actor, "answer": answer}
-        self.end(approval)
+        self.end_step(approval)
 
-    def refuse(self, thread: Thread, step: Step, text: str, actor: str) -> None:
-        """For logs that show a refusal only as the call's result."""
-        self.decide(self.approval(step, thread), "denied", actor, text)
-        step.outcome = "denied"
-        self.result(thread, step, text)
+    def add_refusal(self, thread: AgentThread, step: Step, text: str, actor: Actor) -> None:
+        """Mark a tool call as denied and add its approval step, for a log that shows only the call's
+        result.
+        """
+        self.set_decision(self.add_approval(step, thread), ApprovalDecision.DENIED, actor, text)
+        step.outcome = StepOutcome.DENIED
+        self.add_result(thread, step, text)
 
-    def compaction(self, thread: Thread, details: Object, error: Failure | None = None) -> Step:
-        step = self.add(thread.parent, "compaction", "compaction")
+    def add_compaction(self, thread: AgentThread, details: Object, error: Failure | None = None) -> Step:
+        """Add a compaction step. If it succeeded, tool results that were not yet sent are discarded."""
+        step = self.add_step(thread.parent, Kind.COMPACTION, "compaction")
         step.input = {key: value for key, value in details.items() if value is not None}
         step.error, step.latency_ms = error, 0.0
         if not error:
-            thread.unsent = [item for item in thread.unsent if type(item) is dict and item["role"] != "tool"]
+            thread.unsent = [
+                item for item in thread.unsent if type(item) is dict and item["role"] != Role.TOOL
+            ]
             self.run.compactions += 1
         return step
 
-    def add(self, parent: Step | None, kind: str, name: str) -> Step:
+    def add_step(self, parent: Step | None, kind: Kind, name: str) -> Step:
         step = Step(len(self.steps) + 1, kind, name, "", self.now, parent.step if parent else None)
         self.steps.append(step)
         return step
 
-    def end(self, step: Step) -> None:
-        if self._first and self.now >= step.started_at:
+    def end_step(self, step: Step) -> None:
+        """Set a step's latency to end at the current time, if the log has timestamps."""
+        if self._first_time and self.now >= step.started_at:
             step.latency_ms = round((self.now - step.started_at).total_seconds() * 1e6) / 1000
 
     def finish(self, clean: Callable[[Any], Any] | None = None) -> Log:
-        """`clean` takes the secrets out of a value."""
+        """Complete the run and return it. `clean` removes the secrets from a value."""
         run, source = self.run, self.source
         run.trace_id = digest(repr([run.source, *self.identity]))
         run.id = replay_id(run.trace_id)
-        if self._first:
-            run.started_at = self._first
-            run.duration_ms = round((self._last - self._first).total_seconds() * 1e6) / 1000
-        if self._files:
+        if self._first_time:
+            run.started_at = self._first_time
+            run.duration_ms = round((self._last_time - self._first_time).total_seconds() * 1e6) / 1000
+        if self._file_starts:
             self._interleave()
         for step in self.steps:
             if step.error:
                 step.error.step = step.step
-        self._conclude()
+        self._summarise()
         if clean:
-            _clean(run, clean)
+            _redact(run, clean)
         for step in self.steps:
-            if step.kind == "model":
+            if step.kind == Kind.MODEL:
                 if source.lean and not self.cumulative:
-                    lean.defer(step)
+                    lazy_steps.defer(step)
                 else:
-                    step.input, step.output = (
-                        messages_of(step.input),
-                        answer_of(step.output, step.finish_reason),
-                    )
+                    step.input = messages_of(step.input)
+                    step.output = answer_of(step.output, step.finish_reason)
         run.gaps += source.notes("The log")
         extent = source.count + sum(other.count for other in source.others)
         return Log(run, extent, self.totals, self.cumulative)
 
     def _interleave(self) -> None:
-        """By time, though never out of a file's own order, nor before a step's parent."""
+        """Merge the steps of all files by time, keeping each file's order and each step after its parent."""
         times: list[datetime] = []
-        starts = {0, *self._files}
-        for at, step in enumerate(self.steps):
-            time = step.started_at if at in starts else max(step.started_at, times[-1])
+        starts = {0, *self._file_starts}
+        for index, step in enumerate(self.steps):
+            time = step.started_at if index in starts else max(step.started_at, times[-1])
             times.append(max(time, times[step.parent - 1]) if step.parent else time)
         self.steps.sort(key=lambda step: times[step.step - 1])
         numbers = {step.step: number for number, step in enumerate(self.steps, 1)}
         for step in self.steps:
             step.step, step.parent = numbers[step.step], step.parent and numbers[step.parent]
 
-    def _conclude(self) -> None:
+    def _summarise(self) -> None:
+        """Set the finish reasons of model steps, and the run's token totals and status."""
         run = self.run
-        models = [step for step in self.steps if step.kind == "model"]
+        models = [step for step in self.steps if step.kind == Kind.MODEL]
         for step in models:
-            if any(isinstance(item, Step) for item in step.output) and step.finish_reason != "length":
-                step.finish_reason = "tool_call"
-        for place, name in enumerate(("input_tokens", "cached_tokens", "output_tokens")):
+            if (
+                any(isinstance(item, Step) for item in step.output)
+                and step.finish_reason != FinishReason.LENGTH
+            ):
+                step.finish_reason = FinishReason.TOOL_CALL
+        for name in ("input_tokens", "cached_tokens", "output_tokens"):
             counts = [count for step in models if (count := getattr(step, name)) is not None]
             if self.totals:
-                counts = [max(sum(counts), sum(total[place] for total in self.totals.values()))]
+                counts = [max(sum(counts), sum(getattr(usage, name) for usage in self.totals.values()))]
             if counts and getattr(run, name) is None:
                 setattr(run, name, sum(counts))
         last = next((step for step in reversed(self.steps) if step.parent is None), None)
-        if run.status == "unknown" and last and last.kind == "model" and last.error:
-            run.status, run.error = "failed", Failure(last.error.type, last.error.message, last.step)
+        if run.status == Status.UNKNOWN and last and last.kind == Kind.MODEL and last.error:
+            run.status = Status.FAILED
+            run.error = Failure(last.error.type, last.error.message, last.step)
 
 
-def failure(kind: str, message: str) -> Failure:
-    """Of a long message, both ends: the whole is in the step's output."""
-    if len(message) > _ERROR_CHARACTERS:
-        message = f"{message[: _ERROR_CHARACTERS // 2]}\n…\n{message[-_ERROR_CHARACTERS // 2 :]}"
+def short_failure(kind: str, message: str) -> Failure:
+    """Return a failure with only both ends of a long message. The whole text is in the step's output."""
+    if len(message) > _MAX_ERROR_CHARACTERS:
+        message = f"{message[: _MAX_ERROR_CHARACTERS // 2]}\n…\n{message[-_MAX_ERROR_CHARACTERS // 2 :]}"
     return Failure(kind, message)
 
 
-def _clean(run: Run, clean: Callable[[Any], Any]) -> None:
+def _redact(run: Run, clean: Callable[[Any], Any]) -> None:
     run.goal = clean(run.goal)
     for step in run.steps:
-        if step.kind == "model":
+        if step.kind == Kind.MODEL:
             for items in step.input, step.output:
                 items[:] = [item if isinstance(item, Step) else clean(item) for item in items]
         else:

@@ -1,4 +1,4 @@
-"""A log's file as a stream of JSON objects, however it was saved or compressed."""
+"""Reads a log file as a stream of JSON objects, whatever its encoding, layout or compression."""
 
 import gzip
 import io
@@ -21,28 +21,28 @@ from ...errors import AgentReplayError
 from ...providers.loose_json import Object
 
 Progress = Callable[[str, int, int], None]
-"""Given a file's path, the bytes read so far, and its size."""
+"""A callback that is given a file's path, the bytes read so far, and its size."""
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _HEAD_BYTES = 4096
 _BUFFER_BYTES = 256 * 1024
 _PIECE_BYTES = 1024 * 1024
 _LINES_PER_REPORT = 256
-_LINES_NAMED = 10
+_MAX_LINES_NAMED = 10
 _BLANK = b" \t\r\n\x00\x1a"
 _BOM = b"\xef\xbb\xbf"
 _SPACE = re.compile(r"\s*")
 _BINARY = re.compile(rb"[\x01-\x08\x10-\x12]")
-_OPENING = re.compile(rb'\{|\[|\[\s*[\[{].*,|\{\s*"\w+":\s*\[')
-_BROKEN = object()
+_DOCUMENT_OPENING = re.compile(rb'\{|\[|\[\s*[\[{].*,|\{\s*"\w+":\s*\[')
+_INVALID = object()
 
 
 class UnreadableLog(AgentReplayError):
-    """It cannot be opened or inflated."""
+    """The file cannot be opened or decompressed."""
 
 
 class DamagedLog(AgentReplayError):
-    """A JSON document that does not parse, and so may be anything."""
+    """The file is a JSON document that does not parse. `head` is its start, to guess whether it is a log."""
 
     def __init__(self, message: str, head: str) -> None:
         super().__init__(message)
@@ -51,12 +51,14 @@ class DamagedLog(AgentReplayError):
 
 @dataclass(slots=True)
 class LogSource:
+    """One log file, with options for reading it and a record of what could not be read."""
+
     path: str
-    lean: bool = False  # see `lean.py`
+    lean: bool = False  # model steps build their messages on demand (see `lazy_steps.py`)
     progress: Progress | None = None
-    packed: bool = False  # tool steps are lean too, which takes time
-    line: int = 0
-    count: int = 0  # of records
+    packed: bool = False  # tool steps are compressed too, which saves more memory but takes time
+    line: int = 0  # the number of the line being read
+    count: int = 0  # the number of records read
     skipped: list[int] = field(default_factory=list)  # the numbers of corrupt lines
     problems: list[str] = field(default_factory=list)
     others: list["LogSource"] = field(default_factory=list)  # the files that were read as part of this one
@@ -64,8 +66,12 @@ class LogSource:
     def modified(self) -> datetime:
         return datetime.fromtimestamp(int(os.path.getmtime(self.path)), UTC)
 
-    def beside(self, name: str, within: "LogSource | None" = None) -> "LogSource | None":
-        """A file that the log names. Never one outside its folder, through a link or not, nor one twice."""
+    def open_related(self, name: str, within: "LogSource | None" = None) -> "LogSource | None":
+        """Return a source for a file that the log names, relative to `within` or else to the log itself.
+
+        Return None if the file is missing, was already read, or lies outside the log's folder, even through
+        a symlink.
+        """
         folder = os.path.dirname(os.path.realpath(self.path))
         try:
             path = os.path.realpath(
@@ -80,34 +86,40 @@ class LogSource:
         self.others.append(other := LogSource(path, progress=self.progress))
         return other
 
-    def feed(self, records: Iterable[Object], take: Callable[[Object], None]) -> None:
-        """A record of a known type whose fields have the wrong shape is corrupt too."""
+    def read_each(self, records: Iterable[Object], handle_record: Callable[[Object], None]) -> None:
+        """Pass each record to the handler. One that raises, because of a wrong shape, counts as a corrupt
+        line.
+        """
         for record in records:
             try:
-                take(record)
+                handle_record(record)
             except (TypeError, AttributeError, LookupError, ValueError, ArithmeticError):
                 self.skipped.append(self.line)
 
     def notes(self, name: str) -> list[str]:
-        """What was left out. `name` stands for this file."""
-        found = [f"{name} {problem}" for problem in self.problems]
+        """Return sentences about what was left out of this file and its related files. They call this one
+        `name`.
+        """
+        notes = [f"{name} {problem}" for problem in self.problems]
         if lines := list(dict.fromkeys(self.skipped)):
-            more = f" and {len(lines) - _LINES_NAMED:,} more" if len(lines) > _LINES_NAMED else ""
-            numbers = ", ".join(map(str, lines[:_LINES_NAMED])) + more
+            more = f" and {len(lines) - _MAX_LINES_NAMED:,} more" if len(lines) > _MAX_LINES_NAMED else ""
+            numbers = ", ".join(map(str, lines[:_MAX_LINES_NAMED])) + more
             what = f"a corrupt line, which was skipped: line {numbers}"
             if len(lines) > 1:
                 what = f"corrupt lines, which were skipped: lines {numbers}"
-            found.append(f"{name} has {what}.")
-        return found + [note for other in self.others for note in other.notes(os.path.basename(other.path))]
+            notes.append(f"{name} has {what}.")
+        return notes + [note for other in self.others for note in other.notes(os.path.basename(other.path))]
 
     def records(self) -> Iterator[Object]:
-        """Of JSON lines, or of JSON documents. A list of messages comes as `{"messages": [...]}`."""
+        """Yield the objects in JSON lines or JSON documents. A list of messages becomes `{"messages":
+        [...]}`.
+        """
         with self._lines() as lines:
-            start = [*_through_content(lines), *_through_content(lines)]
+            start = [*_lines_up_to_content(lines), *_lines_up_to_content(lines)]
             first = [line for line in start if line.strip(_BLANK)]
-            if any(map(_BINARY.search, first)) and all(_leniently(line) is _BROKEN for line in first):
-                return
-            values = self._documents if _is_document(first) else self._values
+            if any(map(_BINARY.search, first)) and all(_parse_leniently(line) is _INVALID for line in first):
+                return  # a binary file, such as OTLP in protobuf
+            values = self._document_values if _is_document(first) else self._line_values
             for value in values(chain(start, lines)):
                 if type(value) is dict:
                     self.count += 1
@@ -119,14 +131,14 @@ class LogSource:
                 else:
                     self.skipped.append(self.line)
 
-    def _values(self, lines: Iterator[bytes]) -> Iterator[Any]:
+    def _line_values(self, lines: Iterator[bytes]) -> Iterator[Any]:
         for self.line, line in enumerate(lines, 1):
             try:
                 value = decode(line)
             except (ValueError, RecursionError):
                 if not line.strip(_BLANK):
                     continue
-                if (value := _leniently(line)) is _BROKEN:
+                if (value := _parse_leniently(line)) is _INVALID:
                     if line.endswith(b"\n"):  # a last line that is cut is still being written
                         self.skipped.append(self.line)
                     if not self.count and len(self.skipped) > limits.CORRUPT_LINES:
@@ -134,7 +146,7 @@ class LogSource:
                     continue
             yield value
 
-    def _documents(self, lines: Iterator[bytes]) -> Iterator[Any]:
+    def _document_values(self, lines: Iterator[bytes]) -> Iterator[Any]:
         data = bytearray()
         for line in lines:
             data += line
@@ -142,11 +154,11 @@ class LogSource:
                 raise self._too_large("document")
         text = data.rstrip(_BLANK).decode("utf-8-sig", "replace")
         del data
-        at, counted, self.line = 0, 0, 1
-        while (at := cast(re.Match[str], _SPACE.match(text, at)).end()) < len(text):
-            self.line, counted = self.line + text.count("\n", counted, at), at
+        index, counted, self.line = 0, 0, 1
+        while (index := cast(re.Match[str], _SPACE.match(text, index)).end()) < len(text):
+            self.line, counted = self.line + text.count("\n", counted, index), index
             try:
-                value, at = json.JSONDecoder(strict=False).raw_decode(text, at)
+                value, index = json.JSONDecoder(strict=False).raw_decode(text, index)
             except (ValueError, RecursionError) as error:
                 if self.count:
                     self.problems.append(
@@ -164,19 +176,22 @@ class LogSource:
     def _lines(self) -> Iterator[Iterator[bytes]]:
         try:
             with open(self.path, "rb", buffering=_BUFFER_BYTES) as raw:
-                yield self._watched(_as_utf8_lines(_inflated(cast(io.BufferedReader, raw))), raw)
+                yield self._with_progress(_as_utf8_lines(_decompressed(cast(io.BufferedReader, raw))), raw)
         except (OSError, EOFError, zlib.error) as error:
             cause = getattr(error, "strerror", None) or error
             raise UnreadableLog(
                 f"{self.path} cannot be read ({cause}). Check it, or copy it again."
             ) from None
 
-    def _watched(self, lines: Iterator[bytes], raw: IO[bytes]) -> Iterator[bytes]:
+    def _with_progress(self, lines: Iterator[bytes], raw: IO[bytes]) -> Iterator[bytes]:
+        """Yield whole lines and report progress. A read error after the first record only ends the file
+        early.
+        """
         size = os.fstat(raw.fileno()).st_size
         try:
             for number, line in enumerate(lines):
                 if len(line) >= _PIECE_BYTES:
-                    line = self._whole(line, lines)
+                    line = self._join_long_line(line, lines)
                 if self.progress and not number % _LINES_PER_REPORT:
                     self.progress(self.path, raw.tell(), size)
                 yield line
@@ -185,8 +200,10 @@ class LogSource:
                 raise
             self.problems.append(f"cannot be read past line {self.line} ({error}).")
 
-    def _whole(self, start: bytes, rest: Iterator[bytes]) -> bytes:
-        """A long line comes in pieces, so that one which is refused is never held twice."""
+    def _join_long_line(self, start: bytes, rest: Iterator[bytes]) -> bytes:
+        """Join the pieces of a long line. Reading in pieces means that one over the limit is never held
+        twice.
+        """
         pieces, size = [start], len(start)
         while not pieces[-1].endswith(b"\n") and (piece := next(rest, b"")):
             if (size := size + len(piece)) > limits.DOCUMENT_BYTES:
@@ -201,8 +218,8 @@ class LogSource:
         )
 
 
-class _Inflating(io.RawIOBase):
-    """Gives what can be inflated before it reports that the rest is missing."""
+class _DecompressingReader(io.RawIOBase):
+    """Yields all the data that can be decompressed from a truncated file before raising an error."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
@@ -216,20 +233,22 @@ class _Inflating(io.RawIOBase):
         return len(data)
 
 
-def _inflated(raw: io.BufferedReader) -> io.BufferedReader:
+def _decompressed(raw: io.BufferedReader) -> io.BufferedReader:
     magic = raw.peek(4)[:4]
     if magic.startswith(_GZIP):
-        return io.BufferedReader(_Inflating(gzip.GzipFile(fileobj=raw).read1))
+        return io.BufferedReader(_DecompressingReader(gzip.GzipFile(fileobj=raw).read1))
     if magic == _ZSTD:
         from pyarrow import CompressedInputStream
 
-        return io.BufferedReader(_Inflating(CompressedInputStream(raw, "zstd").read))
+        return io.BufferedReader(_DecompressingReader(CompressedInputStream(raw, "zstd").read))
     return raw
 
 
 def _as_utf8_lines(file: io.BufferedReader) -> Iterator[bytes]:
+    """Return the lines of a file as UTF-8, with a long line in several pieces."""
     head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
     encoding = json.detect_encoding(head)
+    # The fast path is for UTF-8, unless lines end with a bare carriage return.
     if encoding.startswith("utf-8") and (b"\n" in head or b"\r" not in file.peek(1) or b"\n" in file.peek(1)):
         if encoding == "utf-8-sig":
             file.read(len(_BOM))
@@ -238,7 +257,8 @@ def _as_utf8_lines(file: io.BufferedReader) -> Iterator[bytes]:
     return map(str.encode, iter(partial(text.readline, _PIECE_BYTES), ""))
 
 
-def _through_content(lines: Iterator[bytes]) -> Iterator[bytes]:
+def _lines_up_to_content(lines: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield lines up to and including the first that is not blank."""
     for line in islice(lines, limits.CORRUPT_LINES):
         yield line
         if line.strip(_BLANK):
@@ -246,23 +266,28 @@ def _through_content(lines: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _is_document(lines: list[bytes]) -> bool:
-    """Whether the first two lines are of indented JSON, as opposed to JSON lines with a corrupt one."""
+    """True if the first two lines start a multi-line JSON document, and are not JSON lines with a corrupt
+    one.
+    """
     if not lines or not lines[0].lstrip().startswith((b"{", b"[")):
         return False
-    if _OPENING.fullmatch(lines[0].strip()):
+    if _DOCUMENT_OPENING.fullmatch(lines[0].strip()):
         return True
-    return _leniently(lines[0]) is _BROKEN and not (lines[1:] and isinstance(_leniently(lines[1]), dict))
+    return _parse_leniently(lines[0]) is _INVALID and not (
+        lines[1:] and isinstance(_parse_leniently(lines[1]), dict)
+    )
 
 
-def _leniently(line: bytes) -> Any:
-    """What the fast parser refuses may still be meant: half a surrogate pair, NaN, a stray byte."""
+def _parse_leniently(line: bytes) -> Any:
+    """Parse a line that msgspec may refuse, such as one with a lone surrogate, NaN or an invalid byte."""
     try:
         return json.loads(line.strip(_BLANK).decode("utf-8-sig", "replace"), strict=False)
     except (ValueError, RecursionError):
-        return _BROKEN
+        return _INVALID
 
 
 def _flattened(items: list[Any], nested: bool = False) -> Iterator[Object]:
+    """Yield the records of a JSON array. An array of messages is one record."""
     if any(isinstance(item, dict) and "role" in item for item in items):
         yield {"messages": items}
         return

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...model.message import Message, Part, PartType
 from .. import parts
-from ..loose_json import Object, as_object, as_text, parsed
+from ..loose_json import Object, as_object, as_text, parse_json
 from ..parts import FinishReason, parts_of
 from ..protocol import ModelReply
 
@@ -82,7 +82,7 @@ def arguments_object(call: Part) -> Object:
 
     Arguments of any other type give an empty object.
     """
-    return as_object(parsed(arguments_text(call))) or as_object(call.get("arguments"))
+    return as_object(parse_json(arguments_text(call))) or as_object(call.get("arguments"))
 
 
 def is_media(part: Part, modality: str) -> bool:
