@@ -38,6 +38,8 @@ class _Rates:
 
 @dataclass(frozen=True, slots=True)
 class _TokenCounts:
+    """The tokens of one model call."""
+
     input: int  # cache reads and writes included
     output: int
     cached: int

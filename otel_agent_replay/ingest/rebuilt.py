@@ -155,8 +155,9 @@ def _root_and_failure(
 
 
 def _in_step_order(step_spans: list[ParsedSpan], requests: list[ToolCallRequest]) -> list[ParsedSpan]:
-    """Sort by start time. Some clocks count whole milliseconds, so the order of the conversation breaks
-    ties.
+    """Sort by start time.
+
+    Some clocks count whole milliseconds, so ties are broken by the order of the conversation.
     """
     model_calls = [parsed for parsed in step_spans if parsed.kind == SpanCategory.MODEL]
     position = {call: (number, 0) for number, call in enumerate(model_calls)}

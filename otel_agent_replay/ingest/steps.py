@@ -65,8 +65,9 @@ def exception_of(span: Span) -> Failure | None:
 def make_steps(
     effects: list[RecordedEffect], interpreters: list[Span], *, content: bool
 ) -> tuple[list[Step], dict[str, int]]:
-    """Return the steps, and a map from each effect's span id to the number of the step that it is or lies
-    in.
+    """Return the steps, and a map from span ids to step numbers.
+
+    An effect that is not a step maps to the step that it lies within.
     """
     steps: list[Step] = []
     step_numbers: dict[str, int] = {}

@@ -24,9 +24,7 @@ class ToolCallRequest:
 
 
 def tool_call_requests(models: list[ParsedSpan]) -> list[ToolCallRequest]:
-    """Return the tool calls that these model calls asked for, each with any result that a later one was
-    sent.
-    """
+    """Return the tool calls that the models asked for, each with any result that a later call was sent."""
     requests: list[ToolCallRequest] = []
     waiting: list[list[ToolCallRequest]] = []  # the unanswered requests of each model call, newest last
     previous = None

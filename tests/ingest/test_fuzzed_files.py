@@ -32,7 +32,7 @@ from otel_agent_replay.wire.otlp import json_codec as otlp_json
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 FROZEN = Path(__file__).parents[1] / "frozen"
-LOGS = sorted(Path(__file__).with_name("logs").iterdir())
+LOGS = sorted((Path(__file__).parent / "logs/samples").iterdir())
 
 
 def command(*words):

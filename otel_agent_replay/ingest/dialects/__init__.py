@@ -132,8 +132,7 @@ def _unwrap_tool_call(parsed: ParsedSpan) -> None:
         parsed.input = None if arguments["args"] else arguments["kwargs"]
     wrapped = as_object(parsed.output)
     message = as_object(wrapped.get("data") or wrapped.get("kwargs")) or wrapped
-    if (
-        message.get("type", wrapped.get("type")) == "tool" and "tool_call_id" in message
-    ):  # LangChain's ToolMessage
+    # LangChain wraps a result in a ToolMessage.
+    if message.get("type", wrapped.get("type")) == "tool" and "tool_call_id" in message:
         parsed.output = maybe_json(message.get("content"))
         parsed.call_id = parsed.call_id or first_text(message, "tool_call_id")

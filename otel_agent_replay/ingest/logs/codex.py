@@ -140,9 +140,8 @@ class _CodexReader:
         elif kind == "turn_context":
             self.thread.model = as_text(record["payload"].get("model")) or self.thread.model
         elif kind == "token_usage_record" and self._current_response and not self._usage_first:
-            self._set_usage(
-                self._current_response, record["payload"]["usage"]
-            )  # a `token_count` overwrites it
+            # A later `token_count` event overwrites this.
+            self._set_usage(self._current_response, record["payload"]["usage"])
         elif kind == "compacted":
             self._read_compaction(record["payload"])
 
@@ -268,8 +267,9 @@ class _CodexReader:
             self.spawn_calls.append(step)
 
     def _read_result(self, step: Step, output: Any) -> None:
-        """Complete a tool step. Its status is read from the header only, since the output may quote such
-        text.
+        """Complete a tool step.
+
+        Its status is read from the header only, since the output may quote such text.
         """
         text = content_text(as_object(output).get("content", output))
         header, exit_code = "", self._exit_codes.pop(step.call_id or "", None)

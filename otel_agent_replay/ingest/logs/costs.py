@@ -9,9 +9,7 @@ from .session import ModelUsage
 
 
 def price(run: Run, totals: dict[str, ModelUsage]) -> None:
-    """Fill in the run's cost, from `totals` if the log gives usage only by model, and otherwise from its
-    steps.
-    """
+    """Fill in the run's cost: from `totals` if the log gives usage only by model, or else from its steps."""
     if totals:
         costs = [_cost_of_total(run, model, usage) for model, usage in totals.items()]
     else:

@@ -53,6 +53,8 @@ def _packed_property(name: str) -> Any:
 
 
 class _LazyStep(Step):
+    """The base of the lazy steps. It adds no slots, so that a `Step` can change to this class."""
+
     __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -143,9 +143,7 @@ class _MessageListReader:
                 session.add_result(None, call, _maybe_json(output), error=error)
 
     def _take_pending_call(self, key: str | None) -> Step | None:
-        """Remove and return the call that a result belongs to. Without an id, that is the oldest unanswered
-        call.
-        """
+        """Remove and return the call that a result belongs to: without an id, the oldest one."""
         key = key if key or None in self._pending_calls else next(iter(self._pending_calls), None)
         if (waiting := self._pending_calls.get(key)) is None:
             return None

@@ -203,8 +203,9 @@ class LogSession:
         self.end_step(approval)
 
     def add_refusal(self, thread: AgentThread, step: Step, text: str, actor: Actor) -> None:
-        """Mark a tool call as denied and add its approval step, for a log that shows only the call's
-        result.
+        """Mark a tool call as denied, and add its approval step.
+
+        This is for logs that show a refusal only in the call's result.
         """
         self.set_decision(self.add_approval(step, thread), ApprovalDecision.DENIED, actor, text)
         step.outcome = StepOutcome.DENIED

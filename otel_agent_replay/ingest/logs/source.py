@@ -87,8 +87,9 @@ class LogSource:
         return other
 
     def read_each(self, records: Iterable[Object], handle_record: Callable[[Object], None]) -> None:
-        """Pass each record to the handler. One that raises, because of a wrong shape, counts as a corrupt
-        line.
+        """Pass each record to the handler.
+
+        A record whose fields have the wrong shape makes the handler raise, and counts as a corrupt line.
         """
         for record in records:
             try:
@@ -97,9 +98,7 @@ class LogSource:
                 self.skipped.append(self.line)
 
     def notes(self, name: str) -> list[str]:
-        """Return sentences about what was left out of this file and its related files. They call this one
-        `name`.
-        """
+        """Return sentences about what was left out of this file, called `name`, and its related files."""
         notes = [f"{name} {problem}" for problem in self.problems]
         if lines := list(dict.fromkeys(self.skipped)):
             more = f" and {len(lines) - _MAX_LINES_NAMED:,} more" if len(lines) > _MAX_LINES_NAMED else ""
@@ -111,8 +110,9 @@ class LogSource:
         return notes + [note for other in self.others for note in other.notes(os.path.basename(other.path))]
 
     def records(self) -> Iterator[Object]:
-        """Yield the objects in JSON lines or JSON documents. A list of messages becomes `{"messages":
-        [...]}`.
+        """Yield the objects in JSON lines or JSON documents.
+
+        A list of messages becomes `{"messages": [...]}`.
         """
         with self._lines() as lines:
             start = [*_lines_up_to_content(lines), *_lines_up_to_content(lines)]
@@ -184,8 +184,9 @@ class LogSource:
             ) from None
 
     def _with_progress(self, lines: Iterator[bytes], raw: IO[bytes]) -> Iterator[bytes]:
-        """Yield whole lines and report progress. A read error after the first record only ends the file
-        early.
+        """Yield whole lines, and report progress.
+
+        A read error after the first record ends the file early, and is noted in `problems`.
         """
         size = os.fstat(raw.fileno()).st_size
         try:
@@ -201,8 +202,9 @@ class LogSource:
             self.problems.append(f"cannot be read past line {self.line} ({error}).")
 
     def _join_long_line(self, start: bytes, rest: Iterator[bytes]) -> bytes:
-        """Join the pieces of a long line. Reading in pieces means that one over the limit is never held
-        twice.
+        """Join the pieces of a long line.
+
+        A line is read in pieces so that one over the limit is never held in memory twice.
         """
         pieces, size = [start], len(start)
         while not pieces[-1].endswith(b"\n") and (piece := next(rest, b"")):
@@ -266,8 +268,9 @@ def _lines_up_to_content(lines: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _is_document(lines: list[bytes]) -> bool:
-    """True if the first two lines start a multi-line JSON document, and are not JSON lines with a corrupt
-    one.
+    """True if the first two lines start a multi-line JSON document.
+
+    The alternative is JSON lines of which the first is corrupt.
     """
     if not lines or not lines[0].lstrip().startswith((b"{", b"[")):
         return False

@@ -47,9 +47,7 @@ _VIEW_ONLY_NOTE = (
 
 
 def spans_of(log: Log) -> list[Span]:
-    """Return the spans that store a log. The reading is last, so that it arrives after the steps that it
-    lists.
-    """
+    """Return the spans that store a log. The reading is last, so it arrives after the steps it lists."""
     run = log.run
     resource = {"service.name": printable(run.agent)}
 

@@ -102,9 +102,7 @@ def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, Object]]:
 
 
 def _events(message: Object, answer: CompleteReply) -> Iterator[Object]:
-    """Yield the stream events that add up to `message`. If the answer failed, the closing ones are left
-    out.
-    """
+    """Yield the stream events that add up to `message`, without the closing ones if the answer failed."""
     initial = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
     yield {"type": "message_start", "message": message | initial}
     for index, (part, block) in enumerate(_blocks(answer)):
