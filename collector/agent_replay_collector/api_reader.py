@@ -4,13 +4,15 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from otel_agent_replay.admin.local_backend import LocalAdminBackend
 from otel_agent_replay.backend import loader
 from otel_agent_replay.backend.catch_up import catch_up
+from otel_agent_replay.backend.loaded_run import LoadedRun
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.model.run import Run
 from otel_agent_replay.store.catalog import run_names
@@ -22,7 +24,7 @@ from otel_agent_replay.wire import spool
 from otel_agent_replay.wire.strict_json import json_text
 
 from . import access_log
-from .api_errors import ApiError
+from .api_errors import ApiError, ErrorCode
 from .queries import Queries
 
 T = TypeVar("T")
@@ -32,61 +34,89 @@ _log = logging.getLogger(__package__)
 
 JSON = "application/json"
 _CATCH_UP_SECONDS = 10
-_READERS = 2
+_MAX_CONCURRENT_LOADS = 2
+
+
+class ApiRoute(NamedTuple):
+    """One route of the JSON API."""
+
+    method: str
+    path: str  # under /api/v1
+    handler: Handler
 
 
 class ApiReader:
-    def __init__(self, home: str) -> None:
-        self.home = home
-        self._layout, self._queries = Layout(home), Queries(home)
-        self._readers, self._catching_up = asyncio.Semaphore(_READERS), asyncio.Lock()
-        self._passes: set[asyncio.Task[None]] = set()
+    """Reads the collector's store for the API and the dashboard.
 
-    async def in_turn(self, work: Callable[[], T]) -> T:
-        """For work that calls `load` or `run`, so that few runs are in memory at once."""
-        async with self._readers:
+    Single runs come from `backend`. Lists and SQL go to the confined query worker instead, because they can
+    contain a client's SQL.
+    """
+
+    def __init__(self, home: str) -> None:
+        self.backend = LocalAdminBackend(home)
+        self._layout, self._queries = Layout(home), Queries(home)
+        self._load_slots, self._catch_up_lock = asyncio.Semaphore(_MAX_CONCURRENT_LOADS), asyncio.Lock()
+        self._catch_up_tasks: set[asyncio.Task[None]] = set()
+
+    async def run_in_thread(self, work: Callable[[], T]) -> T:
+        """Run work that calls `load` or `run`. Only a few run at once, to bound the memory in use."""
+        async with self._load_slots:
             return await asyncio.to_thread(work)
 
-    def load(self, name: str) -> loader.LoadedRun:
-        if run_names.is_name(name) and (loaded := loader.load_stored(name, self._layout.home)):
+    def load(self, name: str) -> LoadedRun:
+        """Return a stored run's spans, and note the read for the audit log.
+
+        A name is never taken for a path.
+        """
+        if run_names.is_name(name) and (loaded := self.backend.find_run(name)):
             access_log.saw(loaded.trace_id)
             return loaded
         if name.strip().lower() == "last":
             raise ApiError(
-                "no_such_run", "There is no run on the collector yet. Record one: agent-replay run agent.py"
+                ErrorCode.NO_SUCH_RUN,
+                "There is no run on the collector yet. Record one: agent-replay run agent.py",
             )
         raise ApiError(
-            "no_such_run",
+            ErrorCode.NO_SUCH_RUN,
             f"There is no run {name[:100]!r} on the collector. `agent-replay ls --all` lists the runs.",
         )
 
     def run(self, name: str) -> Run:
-        derive.label(run := loader.assembled(self.load(name)))
+        """Return a stored run, assembled and labelled."""
+        run = loader.assembled(self.load(name))
+        derive.label(run)
         return run
 
-    async def query(self, request: Request, asked: dict[str, Any], *, is_costly: bool) -> Response:
+    async def query(self, request: Request, query: dict[str, Any], *, is_costly: bool) -> Response:
+        """Respond with the query worker's result. The query is cancelled if the client disconnects."""
+
         async def answer() -> bytes:
-            await self._caught_up()
-            return await self._queries.answer(asked, is_costly=is_costly)
+            await self._wait_for_catch_up()
+            return await self._queries.answer(query, is_costly=is_costly)
 
-        answering, leaving = asyncio.create_task(answer()), asyncio.create_task(_left(request))
+        answer_task, disconnect_task = (
+            asyncio.create_task(answer()),
+            asyncio.create_task(_wait_for_disconnect(request)),
+        )
         try:
-            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if not answering.done():
+            await asyncio.wait([answer_task, disconnect_task], return_when=asyncio.FIRST_COMPLETED)
+            if not answer_task.done():
                 raise ClientDisconnect
-            return Response(answering.result(), media_type=JSON)
+            return Response(answer_task.result(), media_type=JSON)
         finally:
-            answering.cancel()
-            leaving.cancel()
+            answer_task.cancel()
+            disconnect_task.cancel()
 
-    async def _caught_up(self) -> None:
-        """What was acknowledged before a query is in its answer, unless the collector is far behind."""
+    async def _wait_for_catch_up(self) -> None:
+        """Wait until the spans acknowledged so far are in the store, but only for a limited time."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
-                await self._catching_up.acquire()
-                self._passes.add(task := asyncio.create_task(asyncio.to_thread(self._catch_up)))
-                task.add_done_callback(self._passes.discard)
-                task.add_done_callback(lambda _: self._catching_up.release())
+                await self._catch_up_lock.acquire()
+                # After a timeout the thread goes on, so the task itself releases the lock when it ends.
+                task = asyncio.create_task(asyncio.to_thread(self._catch_up))
+                self._catch_up_tasks.add(task)  # asyncio holds only a weak reference to a task
+                task.add_done_callback(self._catch_up_tasks.discard)
+                task.add_done_callback(lambda _: self._catch_up_lock.release())
                 await asyncio.shield(task)
 
     def _catch_up(self) -> None:
@@ -95,12 +125,19 @@ class ApiReader:
                 catch_up(store)
 
 
-async def _left(request: Request) -> None:
+async def _wait_for_disconnect(request: Request) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         continue
 
 
-def answering(handler: Handler) -> Handler:
+async def json_from_thread(work: Callable[[], object]) -> Response:
+    """Run blocking work on a thread, and respond with its result as JSON."""
+    return Response(json_text(await asyncio.to_thread(work)), media_type=JSON)
+
+
+def with_error_responses(handler: Handler) -> Handler:
+    """Wrap a handler so that every exception becomes a JSON error response."""
+
     async def answer(request: Request) -> Response:
         try:
             return await handler(request)
@@ -110,7 +147,7 @@ def answering(handler: Handler) -> Handler:
             failure = ApiError.of(error)
         except Exception:
             _log.exception("agent-replay: %s failed.", request.url.path)
-            failure = ApiError("fault", "The collector failed to answer. Its log says why.")
+            failure = ApiError(ErrorCode.FAULT, "The collector failed to answer. Its log says why.")
         headers = {"retry-after": "2"} if failure.status == 503 else None
         return Response(json_text(failure.to_json()), failure.status, headers, JSON)
 

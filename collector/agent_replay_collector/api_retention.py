@@ -1,86 +1,45 @@
 """The routes that hold, release, delete and prune."""
 
-import asyncio
-import json
-from collections.abc import Awaitable, Callable
-from typing import Any
-
 from starlette.requests import Request
 from starlette.responses import Response
 
-from otel_agent_replay.admin.retention import erasure, run_holds
-from otel_agent_replay.admin.retention.run_holds import Json
-from otel_agent_replay.backend.collector_client import NoSuchRun
-from otel_agent_replay.store.store import Store
-from otel_agent_replay.wire.strict_json import json_text
+from otel_agent_replay.admin.backend import AdminBackend
 
 from . import api_requests
-from .api_errors import ApiError
-from .api_reader import JSON, Handler
-
-_KINDS = {str: "text", bool: "true or false", int: "a whole number"}
+from .api_reader import ApiRoute, json_from_thread
 
 
-def handlers(home: str) -> list[tuple[str, str, Handler]]:
-    def holds(request: Request) -> Awaitable[Response]:
-        api_requests.only(request)
-        return answer(run_holds.holds, home)
+def routes(backend: AdminBackend) -> list[ApiRoute]:
+    async def list_holds(request: Request) -> Response:
+        api_requests.allow_parameters(request)
+        return await json_from_thread(lambda: {"holds": [each.to_json() for each in backend.list_holds()]})
 
     async def hold(request: Request) -> Response:
-        asked = await fields(request, reason=str)
-        return await answer(run_holds.hold, home, request.path_params["id"], asked.get("reason"))
+        reason = (await api_requests.json_fields(request, reason=str)).get("reason")
+        return await json_from_thread(lambda: backend.hold(request.path_params["id"], reason).to_json())
 
-    def release(request: Request) -> Awaitable[Response]:
-        api_requests.only(request)
-        return answer(run_holds.release, home, request.path_params["id"])
+    async def release(request: Request) -> Response:
+        api_requests.allow_parameters(request)
+        return await json_from_thread(lambda: backend.release(request.path_params["id"]).to_json())
 
-    def delete(request: Request) -> Awaitable[Response]:
-        api_requests.only(request)
-        return answer(erasure.delete, home, request.path_params["id"])
+    async def delete(request: Request) -> Response:
+        api_requests.allow_parameters(request)
+        return await json_from_thread(lambda: backend.delete(request.path_params["id"]).to_json())
 
     async def prune(request: Request) -> Response:
-        return await answer(
-            erasure.prune, home, **await fields(request, older_than=str, agent=str, dry_run=bool)
-        )
+        options = await api_requests.json_fields(request, older_than=str, agent=str, dry_run=bool)
+        return await json_from_thread(lambda: backend.prune(**options).to_json())
 
-    def erased(request: Request) -> Awaitable[Response]:
-        api_requests.only(request, "traces")
-        return answer(_erased, home, request.query_params.get("traces", "").lower().split(","))
+    async def erased(request: Request) -> Response:
+        api_requests.allow_parameters(request, "traces")
+        trace_ids = request.query_params.get("traces", "").lower().split(",")
+        return await json_from_thread(lambda: {"erased": sorted(backend.erased_among(trace_ids))})
 
     return [
-        ("GET", "/holds", holds),
-        ("PUT", "/runs/{id}/hold", hold),
-        ("DELETE", "/runs/{id}/hold", release),
-        ("DELETE", "/runs/{id}", delete),
-        ("POST", "/prune", prune),
-        ("GET", "/erased", erased),
+        ApiRoute("GET", "/holds", list_holds),
+        ApiRoute("PUT", "/runs/{id}/hold", hold),
+        ApiRoute("DELETE", "/runs/{id}/hold", release),
+        ApiRoute("DELETE", "/runs/{id}", delete),
+        ApiRoute("POST", "/prune", prune),
+        ApiRoute("GET", "/erased", erased),
     ]
-
-
-def _erased(home: str, trace_ids: list[str]) -> Json:
-    with Store(home) as store:
-        return {"erased": sorted(store.catalog.tombstones.among(trace_ids))}
-
-
-async def answer(work: Callable[..., Json], *arguments: Any, **options: Any) -> Response:
-    try:
-        return Response(json_text(await asyncio.to_thread(work, *arguments, **options)), media_type=JSON)
-    except NoSuchRun as error:
-        raise ApiError("no_such_run", str(error)) from None
-    except erasure.ProtectedRun as error:
-        raise ApiError("protected", str(error)) from None
-    except erasure.UnfinishedErasure as error:
-        raise ApiError("fault", f"On the collector: {error}") from None
-
-
-async def fields(request: Request, **kinds: type) -> Json:
-    """Those that are given. A misspelt `dry_run` must not pass for none."""
-    api_requests.only(request)
-    try:
-        given = json.loads(await api_requests.body(request) or b"{}")
-        if all(name in kinds and isinstance(value, kinds[name] | None) for name, value in given.items()):
-            return {name: value for name, value in given.items() if value is not None}
-    except (ValueError, AttributeError, RecursionError):
-        pass
-    listed = ", ".join(f"`{name}` ({_KINDS[kind]})" for name, kind in kinds.items()) or "no field"
-    raise ApiError("bad_request", f"Send a JSON object. It may have {listed}.")

@@ -8,45 +8,46 @@ from otel_agent_replay.store.query import results
 from otel_agent_replay.store.segments import tables
 
 from .api_errors import STATUSES
-from .api_requests import LARGEST_PAGE, PAGE
+from .api_requests import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
 
 Schema = dict[str, Any]
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
-_COLUMNS: dict[str, Schema] = {
+_TIMESTAMP: Schema = {"type": "string", "format": "date-time"}
+_COLUMN_SCHEMAS: dict[str, Schema] = {
     tables.TEXT: {"type": ["string", "null"]},
     tables.JSON: {},
     tables.INTEGER: {"type": ["integer", "null"]},
     tables.REAL: {"type": ["number", "null"]},
-    tables.TIME: {"type": "string", "format": "date-time"},
+    tables.TIME: _TIMESTAMP,
     tables.TEXTS: {"type": ["array", "null"], "items": _TEXT},
     tables.FINDING: {"oneOf": [{"$ref": "#/components/schemas/Finding"}, {"type": "null"}]},
     tables.FINDINGS: {"type": "array", "items": {"$ref": "#/components/schemas/Finding"}},
     tables.FAILURE: {"oneOf": [{"$ref": "#/components/schemas/Failure"}, {"type": "null"}]},
 }
-_TIME = "An ISO time, a day (2026-03-01, today) or an age (2h). With no zone, it is the collector's"
-_ZONE = "The zone that SQL takes for dates, such as Europe/Oslo. By default, the collector's"
-_ID = "A trace id, a replay id, a trace id of the app's own, a unique prefix of one, or `last`"
-_WARNINGS = "If a damaged file was left out, it also has `warnings`, a list of sentences."
-_CELL = f'JSON, or `{{"$": TYPE, "value": ...}}` where TYPE is one of: {", ".join(results.TAGS)}'
+_TIME_HELP = "An ISO time, a day (2026-03-01, today) or an age (2h). With no zone, it is the collector's"
+_ZONE_HELP = "The zone that SQL takes for dates, such as Europe/Oslo. By default, the collector's"
+_ID_HELP = "A trace id, a replay id, a trace id of the app's own, a unique prefix of one, or `last`"
+_WARNINGS_HELP = "If a damaged file was left out, it also has `warnings`, a list of sentences."
+_CELL_HELP = f'JSON, or `{{"$": TYPE, "value": ...}}` where TYPE is one of: {", ".join(results.TAGS)}'
 
 
 def document() -> dict[str, Any]:
-    run_id = {"name": "id", "in": "path", "required": True, "description": _ID, "schema": _TEXT}
+    run_id = {"name": "id", "in": "path", "required": True, "description": _ID_HELP, "schema": _TEXT}
     filters = [
-        _parameter("since", f"Started then or later. {_TIME}"),
-        _parameter("until", f"Started before then, or on that day at the latest. {_TIME}"),
+        _parameter("since", f"Started then or later. {_TIME_HELP}"),
+        _parameter("until", f"Started before then, or on that day at the latest. {_TIME_HELP}"),
         _parameter("failed", "Failed runs only", _FLAG),
         *(_parameter(name, f"Of this {name}") for name in ("agent", "session", "user", "release")),
         _parameter("label", "With this label or root cause"),
         _parameter("grep", "With this text, in any case, in a message, tool data or error"),
         _parameter("where", "An SQL condition on the columns of the `runs` view"),
-        _parameter("time_zone", _ZONE),
+        _parameter("time_zone", _ZONE_HELP),
         _parameter("all", "List replays and forks too", _FLAG),
         _parameter(
             "limit",
-            f"The most runs on a page. More than {LARGEST_PAGE} counts as {LARGEST_PAGE}",
-            {"type": "integer", "minimum": 1, "default": PAGE},
+            f"The most runs on a page. More than {MAX_PAGE_SIZE} counts as {MAX_PAGE_SIZE}",
+            {"type": "integer", "minimum": 1, "default": DEFAULT_PAGE_SIZE},
         ),
         _parameter("cursor", "The `next` of the page before, which had the same filters"),
     ]
@@ -55,30 +56,36 @@ def document() -> dict[str, Any]:
         _parameter("with_hosted", "For a process, add its requests and jobs", _FLAG | {"default": True}),
     ]
     file = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-    form = _parameter("format", "What to make of the run", {"enum": list(FORMATS)}) | {"required": True}
+    format_parameter = _parameter("format", "What to make of the run", {"enum": list(FORMATS)}) | {
+        "required": True
+    }
     texts = {each.media_type: {"schema": _TEXT} for each in FORMATS.values()}
-    sql = _operation("query", "Run DuckDB SQL over the views", [], _json(_named("Rows")))
+    sql = _operation("query", "Run DuckDB SQL over the views", [], _json(_reference("Rows")))
     paths = {
-        "runs": {"get": _operation("listRuns", "List runs, newest first", filters, _json(_named("Page")))},
+        "runs": {
+            "get": _operation("listRuns", "List runs, newest first", filters, _json(_reference("Page")))
+        },
         "runs/{id}": {
-            "get": _operation("getRun", "A run with its steps", [run_id], _json(_named("RunWithSteps")))
+            "get": _operation("getRun", "A run with its steps", [run_id], _json(_reference("RunWithSteps")))
         },
         "runs/{id}/bundle": {
             "get": _operation("getBundle", "A run as a bundle file", [run_id, *related], file)
         },
         "runs/{id}/export": {
-            "get": _operation("exportRun", "A run as a note, test cases or checks", [run_id, form], texts)
+            "get": _operation(
+                "exportRun", "A run as a note, test cases or checks", [run_id, format_parameter], texts
+            )
         },
-        "sql": {"post": sql | {"requestBody": {"required": True, "content": _json(_named("Query"))}}},
+        "sql": {"post": sql | {"requestBody": {"required": True, "content": _json(_reference("Query"))}}},
         "openapi.json": {"get": _operation("describe", "This document", [], _json({"type": "object"}))},
     }
-    for path, operations in (_retention(run_id) | _audit()).items():
+    for path, operations in (_retention_paths(run_id) | _audit_paths()).items():
         paths[path] = paths.get(path, {}) | operations
     return {
         "openapi": "3.1.0",
         "info": {"title": "agent-replay collector", "version": __version__},
         "paths": {f"/api/v1/{path}": operations for path, operations in paths.items()},
-        "security": [{"token": []}, {}],  # the second is a collector with no tokens
+        "security": [{"token": []}, {}],  # the empty entry: a collector with no tokens needs none
         "components": {
             "schemas": _schemas(),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
@@ -86,63 +93,63 @@ def document() -> dict[str, Any]:
     }
 
 
-def _retention(run_id: Schema) -> dict[str, dict[str, Schema]]:
-    text, number = _COLUMNS[tables.TEXT], {"type": "integer"}
-    hold = _object({"trace_id": _TEXT, "id": _TEXT, "since": _COLUMNS[tables.TIME], "reason": text})
-    run = {"trace_id": _TEXT, "id": _TEXT, "agent": text, "origin": text, "started_at": _COLUMNS[tables.TIME]}
+def _retention_paths(run_id: Schema) -> dict[str, dict[str, Schema]]:
+    text, number = _COLUMN_SCHEMAS[tables.TEXT], {"type": "integer"}
+    hold = _object({"trace_id": _TEXT, "id": _TEXT, "since": _TIMESTAMP, "reason": text})
+    run = {"trace_id": _TEXT, "id": _TEXT, "agent": text, "origin": text, "started_at": _TIMESTAMP}
     erased = {"runs": _list(_object(run)), "other_traces": number}
     kept = _object(dict.fromkeys(("held", "recording", "needed"), number))
     traces = _parameter("traces", "Trace ids, separated by commas")
 
-    def answering(name: str, summary: str, parameters: list[Schema], **fields: Schema) -> Schema:
+    def returning_object(name: str, summary: str, parameters: list[Schema], **fields: Schema) -> Schema:
         return _operation(name, summary, parameters, _json(_object(fields)))
 
-    def taking(**fields: Schema) -> Schema:
+    def optional_body(**fields: Schema) -> Schema:
         return {"requestBody": {"content": _json(_object(fields) | {"required": []})}}
 
     pruned = erased | {"kept": kept, "dry_run": _FLAG, "has_window": _FLAG}
     age = text | {"description": "Such as 12h, 30d or 8w. By default, the collector's windows"}
     return {
-        "holds": {"get": answering("listHolds", "List holds, oldest first", [], holds=_list(hold))},
+        "holds": {"get": returning_object("listHolds", "List holds, oldest first", [], holds=_list(hold))},
         "runs/{id}/hold": {
             "put": _operation("hold", "Keep a run from being erased", [run_id], _json(hold))
-            | taking(reason=text),
+            | optional_body(reason=text),
             "delete": _operation("release", "End a hold", [run_id], _json(hold)),
         },
         "runs/{id}": {
-            "delete": answering(
+            "delete": returning_object(
                 "deleteRun", "Erase a run for good", [run_id], **erased, hosts_kept=_list(_TEXT)
             )
         },
         "prune": {
-            "post": answering("prune", "Erase the runs that have expired", [], **pruned)
-            | taking(older_than=age, agent=text, dry_run=_FLAG)
+            "post": returning_object("prune", "Erase the runs that have expired", [], **pruned)
+            | optional_body(older_than=age, agent=text, dry_run=_FLAG)
         },
         "erased": {
-            "get": answering("listErased", "Which of these were erased", [traces], erased=_list(_TEXT))
+            "get": returning_object("listErased", "Which of these were erased", [traces], erased=_list(_TEXT))
         },
     }
 
 
-def _audit() -> dict[str, dict[str, Schema]]:
-    text, number, texts = _COLUMNS[tables.TEXT], {"type": "integer"}, _list(_TEXT)
-    place = {"after": number, "until": number}
+def _audit_paths() -> dict[str, dict[str, Schema]]:
+    text, number, texts = _COLUMN_SCHEMAS[tables.TEXT], {"type": "integer"}, _list(_TEXT)
+    cursor = {"after": number, "until": number}
     row = "Number, cells between tabs, hash, previous hash, public key and signature"
     page = {
         "rows": _list({"type": "array", "description": row}),
-        "next": {"oneOf": [_object(place), {"type": "null"}]},
+        "next": {"oneOf": [_object(cursor), {"type": "null"}]},
     }
-    report = {"intact": _FLAG, "public_key": _TEXT, "traces": _COLUMNS[tables.INTEGER]}
+    report = {"intact": _FLAG, "public_key": _TEXT, "traces": _COLUMN_SCHEMAS[tables.INTEGER]}
     report |= {"problems": texts, "notes": texts} | dict.fromkeys(
         ("first_row", "last_row", "more_problems"), number
     )
 
-    def post(name: str, summary: str, given: Schema, answer: Schema) -> dict[str, Schema]:
-        body = {"requestBody": {"content": _json(_object(given) | {"required": []})}}
-        return {"post": _operation(name, summary, [], _json(_object(answer))) | body}
+    def post(name: str, summary: str, request_fields: Schema, response_fields: Schema) -> dict[str, Schema]:
+        body = {"requestBody": {"content": _json(_object(request_fields) | {"required": []})}}
+        return {"post": _operation(name, summary, [], _json(_object(response_fields))) | body}
 
     return {
-        "audit/export": post("exportAudit", "A page of the audit log", place, page),
+        "audit/export": post("exportAudit", "A page of the audit log", cursor, page),
         "audit/verify": post(
             "verifyAudit", "Check the log and the runs", {"public_key": text, "checkpoint": text}, report
         ),
@@ -157,36 +164,40 @@ def _audit() -> dict[str, dict[str, Schema]]:
 
 
 def _schemas() -> dict[str, Schema]:
-    run = {name: _COLUMNS[kind] for name, kind in tables.RUN.items()}
-    text, number = _COLUMNS[tables.TEXT], _COLUMNS[tables.INTEGER]
-    parameters = {"type": ["array", "object", "null"], "description": f"For `?` or `$name`. Each is {_CELL}"}
+    run = {name: _COLUMN_SCHEMAS[kind] for name, kind in tables.RUN.items()}
+    text, number = _COLUMN_SCHEMAS[tables.TEXT], _COLUMN_SCHEMAS[tables.INTEGER]
+    parameters = {
+        "type": ["array", "object", "null"],
+        "description": f"For `?` or `$name`. Each is {_CELL_HELP}",
+    }
     query: dict[str, Schema] = {
         "query": _TEXT,
         "parameters": parameters,
-        "time_zone": text | {"description": _ZONE},
+        "time_zone": text | {"description": _ZONE_HELP},
     }
     return {
         "Run": _object(run),
-        "RunWithSteps": _object(run | {"steps": _list(_named("Step"))}),
-        "Step": _object({name: _COLUMNS[kind] for name, kind in tables.STEP.items()}),
+        "RunWithSteps": _object(run | {"steps": _list(_reference("Step"))}),
+        "Step": _object({name: _COLUMN_SCHEMAS[kind] for name, kind in tables.STEP.items()}),
         "Failure": _object({"type": text, "message": text, "step": number, "traceback": text}),
         "Finding": _object(
             {"label": _TEXT, "step": number, "confidence": {"type": "number"}}
             | dict.fromkeys(("evidence", "action", "source"), _TEXT)
         ),
-        "Page": _object({"runs": _list(_named("Run")), "next": text}) | {"description": _WARNINGS},
+        "Page": _object({"runs": _list(_reference("Run")), "next": text}) | {"description": _WARNINGS_HELP},
         "Query": _object(query) | {"required": ["query"]},
-        "Rows": _object({"columns": _list(_TEXT), "rows": _list(_list({"description": _CELL}))})
-        | {"description": _WARNINGS},
+        "Rows": _object({"columns": _list(_TEXT), "rows": _list(_list({"description": _CELL_HELP}))})
+        | {"description": _WARNINGS_HELP},
         "Error": _object({"error": _object({"code": {"enum": list(STATUSES)}, "message": _TEXT})}),
     }
 
 
 def _operation(name: str, summary: str, parameters: list[Schema], content: Schema) -> Schema:
+    """Return an OpenAPI operation, whose successful response has this `content`."""
     statuses = ", ".join(f"{status} `{code}`" for code, status in STATUSES.items())
     responses = {
         "200": {"description": "Done", "content": content},
-        "default": {"description": f"An error: {statuses}", "content": _json(_named("Error"))},
+        "default": {"description": f"An error: {statuses}", "content": _json(_reference("Error"))},
     }
     return {"operationId": name, "summary": summary, "parameters": parameters, "responses": responses}
 
@@ -196,6 +207,7 @@ def _parameter(name: str, description: str, schema: Schema = _TEXT) -> Schema:
 
 
 def _object(properties: dict[str, Schema]) -> Schema:
+    """Return the schema of an object in which every property is required."""
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
@@ -203,7 +215,7 @@ def _list(items: Schema) -> Schema:
     return {"type": "array", "items": items}
 
 
-def _named(name: str) -> Schema:
+def _reference(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
 

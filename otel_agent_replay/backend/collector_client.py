@@ -1,15 +1,14 @@
-"""Reads runs through a collector's JSON API."""
+"""An HTTP client for a collector's JSON API and its OTLP endpoint."""
 
 import io
 import json
 import os
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from datetime import datetime
 from http.client import HTTPException, HTTPMessage
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 from urllib.request import HTTPSHandler, Request, build_opener
@@ -17,104 +16,144 @@ from urllib.request import HTTPSHandler, Request, build_opener
 from ..config import limits
 from ..errors import AgentReplayError, warn
 from ..model.diagnosis import Finding
-from ..model.run import Failure, Run
+from ..model.run import Failure, Fidelity, Run, Status
 from ..shipper.address import CollectorAddress
 from ..shipper.errors import ADVICE, denial, refusal, unreachable
 from ..store.query.results import MALFORMED, Parameters, QueryResult, from_cell, to_cell
 from ..view.text import visible
 from ..wire.http import NoRedirects
 from ..wire.jsontext import printable
+from .errors import NoSuchRun, ProtectedRun
 
 if TYPE_CHECKING:
     from ..store.query.search import Conditions
     from ..wire.bundle import Bundle
 
-LIVE = "agent-replay-live"
+LIVE_HEADER = "agent-replay-live"  # on the bundle of a run that the collector's machine is still recording
+TEXT_FILTERS = ("agent", "session", "user", "release", "label", "grep", "where")
+IDS_PER_REQUEST = 200  # trace ids travel in the URL, whose length servers limit
+QUERY_TOO_LONG = (
+    f"The query, with its parameters, is longer than {limits.QUERY_TEXT_BYTES // limits.MIB} MiB, "
+    "the limit on a collector. Shorten it."
+)
 
 _PROTOBUF = "application/x-protobuf"
-_TIMEOUT_SECONDS = 80  # a query may wait for its turn, and then take its own time
-_PAGE = 1000
+_TIMEOUT_SECONDS = 80  # covers a query's wait in the collector's queue, and then its own time limit
+_PAGE_SIZE = 1000
 _RUN_FIELDS = {member.name for member in fields(Run)}
+_ERRORS_BY_CODE: dict[str, type[AgentReplayError]] = {"no_such_run": NoSuchRun, "protected": ProtectedRun}
+
+_Parsed = TypeVar("_Parsed")
 
 
-class NoSuchRun(AgentReplayError):
-    pass
+class RunPage(NamedTuple):
+    """One page of a list of runs."""
+
+    runs: list[Run]
+    next_cursor: str | None  # None on the last page
 
 
-TEXT_FILTERS = ("agent", "session", "user", "release", "label", "grep", "where")
+class BundleResponse(NamedTuple):
+    """A run as the collector sent it."""
+
+    bundle: "Bundle"
+    is_live: bool  # the collector's own machine is still recording it
 
 
 class CollectorClient:
+    """Makes requests to one collector, and turns each failure into an error that says what to check."""
+
     def __init__(self, server: CollectorAddress) -> None:
         self._server, self.timeout = server, _TIMEOUT_SECONDS
         trust = ssl.create_default_context(cafile=server.authority) if server.authority else None
         self._opener = build_opener(NoRedirects, HTTPSHandler(context=trust))
 
-    def runs(self, wanted: "Conditions") -> list[Run]:
-        asked = {
-            "since": wanted.since and wanted.since.isoformat(),
-            "until": wanted.until and wanted.until.isoformat(),
-            "failed": "true" if wanted.failed else None,
-            "all": "true" if wanted.replays else None,
-            "time_zone": _time_zone() if wanted.where else None,
-        } | {name: getattr(wanted, name) for name in TEXT_FILTERS}
-        found: list[Run] = []
-        while (limit := _PAGE if wanted.limit is None else min(_PAGE, wanted.limit - len(found))) > 0:
-            with self.understood():
-                page = _heard(self._ask("runs", asked | {"limit": limit})[0])
-                found += map(_run, page["runs"])
-                if page["next"] is None or not page["runs"]:
-                    break
-                asked["cursor"] = page["next"]
-        return found
+    def runs(self, conditions: "Conditions") -> list[Run]:
+        """Return the matching runs, from as many pages as it takes."""
+        filters = {
+            "since": conditions.since and conditions.since.isoformat(),
+            "until": conditions.until and conditions.until.isoformat(),
+            "failed": "true" if conditions.failed else None,
+            "all": "true" if conditions.replays else None,
+            "time_zone": _time_zone() if conditions.where else None,
+        } | {name: getattr(conditions, name) for name in TEXT_FILTERS}
+        runs: list[Run] = []
+        cursor = None
+        while conditions.limit is None or len(runs) < conditions.limit:
+            limit = _PAGE_SIZE if conditions.limit is None else min(_PAGE_SIZE, conditions.limit - len(runs))
+            page = self.call("GET", "runs", _parse_page, query=filters | {"cursor": cursor, "limit": limit})
+            runs += page.runs
+            if page.next_cursor is None or not page.runs:
+                break
+            cursor = page.next_cursor
+        return runs
 
-    def bundle(self, name: str, **options: bool) -> tuple["Bundle", bool]:
-        """Also says whether the run is being recorded on the collector's own machine."""
+    def bundle(self, name: str, *, with_earlier: bool = False, with_hosted: bool = True) -> BundleResponse:
+        """Fetch a run as a bundle. The flags are those of `LoadedRun.bundle`."""
         from ..wire import bundle
 
-        flags = {option: json.dumps(value) for option, value in options.items()}
-        content, headers = self._ask(f"runs/{quote(name.strip(), safe='')}/bundle", flags)
+        flags = {"with_earlier": json.dumps(with_earlier), "with_hosted": json.dumps(with_hosted)}
+        content, headers = self._api_request("GET", f"runs/{quote(name.strip(), safe='')}/bundle", flags)
         if not content.startswith(bundle.MAGIC):
-            raise self._stranger(200)
-        return bundle.decode(io.BytesIO(content), f"The bundle from {self._server.url}"), LIVE in headers
+            raise self._unexpected_response(200)
+        decoded = bundle.decode(io.BytesIO(content), f"The bundle from {self._server.url}")
+        return BundleResponse(decoded, is_live=LIVE_HEADER in headers)
 
     def query(self, sql: str, parameters: Parameters) -> QueryResult:
         try:
-            given = dict(parameters) if isinstance(parameters, Mapping) else list(parameters or ())
-            asked = {"query": sql, "parameters": to_cell(given), "time_zone": _time_zone()}
+            values = dict(parameters) if isinstance(parameters, Mapping) else list(parameters or ())
+            body = {"query": sql, "parameters": to_cell(values), "time_zone": _time_zone()}
         except TypeError as error:
-            raise AgentReplayError(f"A parameter is of no use to a collector: {error}.") from None
-        if len(body := json.dumps(asked).encode()) > limits.QUERY_TEXT_BYTES:
-            raise AgentReplayError(TOO_LONG)
-        with self.understood():
-            answer = _heard(self._ask("sql", {}, body)[0])
-            result = QueryResult(
-                list(map(str, answer["columns"])), [from_cell(list(row)) for row in answer["rows"]]
-            )
-            if any(len(row) != len(result.columns) for row in result.rows):
-                raise ValueError
-            return result
+            raise AgentReplayError(
+                f"A parameter cannot be sent to a collector: {error}. Convert it to text or a number."
+            ) from None
+        if len(json.dumps(body)) > limits.QUERY_TEXT_BYTES:
+            raise AgentReplayError(QUERY_TOO_LONG)
+        return self.call("POST", "sql", _parse_rows, body=body)
+
+    def erased_among(self, trace_ids: list[str]) -> set[str]:
+        """Return those of the traces that were deleted or have expired."""
+        erased: set[str] = set()
+        for start in range(0, len(trace_ids), IDS_PER_REQUEST):
+            query = {"traces": ",".join(trace_ids[start : start + IDS_PER_REQUEST])}
+            erased |= self.call("GET", "erased", lambda data: set(data["erased"]), query=query)
+        return erased
 
     def call(
-        self, method: str, route: str, field: str, asked: dict[str, Any] | None = None, body: object = None
-    ) -> dict[str, Any]:
-        """Gives a JSON object, which has this `field` if a collector sent it."""
+        self,
+        method: str,
+        route: str,
+        parse: Callable[[dict[str, Any]], _Parsed],
+        *,
+        query: Mapping[str, object] | None = None,
+        body: object = None,
+    ) -> _Parsed:
+        """Call a JSON route under `/api/v1/`, pass on the collector's warnings, and parse the response.
+
+        If `parse` raises one of `MALFORMED`, the error says that the server is not a collector.
+        """
         content = None if body is None else json.dumps(body).encode()
-        with self.understood():
-            answer = dict(json.loads(self._ask(route, asked or {}, content, method)[0]))
-            return answer | {field: answer[field]}
+        try:
+            data = json.loads(self._api_request(method, route, query or {}, content)[0])
+            for warning in data.get("warnings", ()):
+                warn(visible(f"On the collector: {warning}"))
+            return parse(data)
+        except MALFORMED:
+            raise self._unexpected_response(200) from None
 
     def send(self, request: bytes) -> bytes:
-        """Post OTLP traces, and give the protobuf response."""
+        """Post an encoded OTLP request of traces, and return the encoded response."""
         content, headers = self._open(Request(f"{self._server.url}/v1/traces", request), _PROTOBUF)
         if headers.get_content_type() != _PROTOBUF:
-            raise self._stranger(200)
+            raise self._unexpected_response(200)
         return content
 
-    def _ask(
-        self, route: str, asked: dict[str, Any], body: bytes | None = None, method: str | None = None
+    def _api_request(
+        self, method: str, route: str, parameters: Mapping[str, object], body: bytes | None = None
     ) -> tuple[bytes, HTTPMessage]:
-        query = urlencode({name: printable(str(value)) for name, value in asked.items() if value is not None})
+        query = urlencode(
+            {name: printable(str(value)) for name, value in parameters.items() if value is not None}
+        )
         url = f"{self._server.url}/api/v1/{route}?{query}".removesuffix("?")
         return self._open(Request(url, body, method=method), "application/json")
 
@@ -127,67 +166,56 @@ class CollectorClient:
                     return response.read(), response.headers
             except HTTPError as error:
                 with error:
-                    raise self._refusal(request, error.code, error.read(limits.QUERY_TEXT_BYTES)) from None
+                    raise self._error_from(request, error.code, error.read(limits.QUERY_TEXT_BYTES)) from None
         except (OSError, HTTPException) as error:
             raise AgentReplayError(f"{unreachable(self._server.url, error)}. {ADVICE}") from None
 
-    def _refusal(self, request: Request, status: int, body: bytes) -> AgentReplayError:
+    def _error_from(self, request: Request, status: int, body: bytes) -> AgentReplayError:
+        """Return the error for a response that is not a success, with the API's own message if it has one."""
         try:
             error = json.loads(body)["error"]
-            return (NoSuchRun if error["code"] == "no_such_run" else AgentReplayError)(str(error["message"]))
+            return _ERRORS_BY_CODE.get(error["code"], AgentReplayError)(str(error["message"]))
         except MALFORMED:
             if status not in (401, 403):
-                return self._stranger(status)
-        # A command that sends through this client reads too.
-        role = (
-            "read"
-            if request.get_method() == "GET" or request.full_url.endswith(("/sql", "/exports"))
-            else "admin"
-        )
+                return self._unexpected_response(status)
+        # Never advise an `ingest` token: a command that sends spans through this client also reads.
+        only_reads = request.get_method() == "GET" or request.full_url.endswith(("/sql", "/exports"))
+        role = "read" if only_reads else "admin"
         return AgentReplayError(f"{denial(self._server.url, status, bool(self._server.token), role)}.")
 
-    def _stranger(self, status: int) -> AgentReplayError:
+    def _unexpected_response(self, status: int) -> AgentReplayError:
         return AgentReplayError(f"{refusal(self._server.url, status)}. {ADVICE}")
 
-    @contextmanager
-    def understood(self) -> Iterator[None]:
-        try:
-            yield
-        except MALFORMED:
-            raise self._stranger(200) from None
+
+def _parse_page(data: dict[str, Any]) -> RunPage:
+    return RunPage(list(map(_parse_run, data["runs"])), data["next"])
 
 
-TOO_LONG = (
-    f"The query, with its parameters, is longer than {limits.QUERY_TEXT_BYTES // limits.MIB} MiB, "
-    "the limit on a collector. Shorten it."
-)
-
-
-def _heard(body: bytes) -> Any:
-    """An answer, whose warnings are passed on."""
-    answer = json.loads(body)
-    for warning in answer.get("warnings", ()) if isinstance(answer, dict) else ():
-        warn(visible(f"On the collector: {warning}"))
-    return answer
-
-
-def _run(data: dict[str, Any]) -> Run:
-    """A newer collector may know more fields."""
+def _parse_run(data: dict[str, Any]) -> Run:
+    """Build a run from its JSON, and ignore any field that a newer collector has added."""
     run = Run(**{name: value for name, value in data.items() if name in _RUN_FIELDS})
     run.started_at = datetime.fromisoformat(data["started_at"])
+    run.status, run.fidelity = Status(data["status"]), Fidelity(data["fidelity"])
     if error := data["error"]:
-        run.error = Failure(error["type"], error["message"], error["step"], error.get("traceback"))
-    run.labels = [_finding(each) for each in data.get("labels") or ()]
-    run.root_cause = _finding(cause) if (cause := data.get("root_cause")) else None
+        run.error = Failure(error["type"], error["message"], error["step"], error["traceback"])
+    run.labels = list(map(_parse_finding, data["labels"]))
+    run.root_cause = _parse_finding(data["root_cause"]) if data["root_cause"] else None
     return run
 
 
-def _finding(data: dict[str, Any]) -> Finding:
-    return Finding(**{name: data[name] for name in Finding.__dataclass_fields__})
+def _parse_finding(data: dict[str, Any]) -> Finding:
+    return Finding(**{member.name: data[member.name] for member in fields(Finding)})
+
+
+def _parse_rows(data: dict[str, Any]) -> QueryResult:
+    result = QueryResult(list(map(str, data["columns"])), [from_cell(list(row)) for row in data["rows"]])
+    if any(len(row) != len(result.columns) for row in result.rows):
+        raise ValueError("a row does not match the columns")
+    return result
 
 
 def _time_zone() -> str | None:
-    """The zone that DuckDB would take here, so that `started_at::DATE` is the same day there."""
+    """Return this machine's time zone, so that `started_at::DATE` is the same day on the collector."""
     if zone := os.environ.get("TZ", "").lstrip(":"):
         return zone
     return os.path.realpath("/etc/localtime").partition("zoneinfo/")[2] or None

@@ -1,7 +1,7 @@
-"""Reads a run that has only just been recorded straight from its spool file.
+"""Reads a run that has just been recorded straight from its spool file.
 
-Replaying what has just crashed is the commonest thing to do, and taking the spool into the store
-first would cost more than the replay. Anything less than plain is left to `reading.load`.
+Replaying the latest crash is the most common thing to do, and moving the spool into the store first would
+take longer than the replay. Only the simple case is handled here, and `Backend.find_run` does the rest.
 """
 
 from .. import config
@@ -11,31 +11,35 @@ from ..store.store import Store
 from ..wire import attributes, spool
 from ..wire.effects import of_kind
 from ..wire.spool import reader as spool_reader
-from .loader import LoadedRun
+from .loaded_run import LoadedRun
 
-_MOST_FILES = 200
+_MAX_SPOOL_FILES = 200
 
 
-def load_fresh(name: str) -> LoadedRun | None:
-    if config.server():
-        return None
-    home, name = config.home(), name.strip().lower()
+def read_from_spool(home: str, name: str) -> LoadedRun | None:
+    """Return the run that `last` or a full id names, if it has ended and only its spool file holds it.
+
+    The result is None for a host or a hosted run, and whenever the name could mean another run.
+    """
+    name = name.strip().lower()
     paths = [path for path in spool.waiting(home) if not path.endswith(spool.REPLAY_SUFFIX)]
-    if not paths or len(paths) > _MOST_FILES:
+    if not paths or len(paths) > _MAX_SPOOL_FILES:
         return None
     try:
-        roots = {path: spool_reader.first_span(path) for path in paths}
-        runs = {
-            path: root for path, root in roots.items() if root and attributes.DISCARDED not in root.attributes
+        first_spans = {path: spool_reader.first_span(path) for path in paths}
+        roots = {
+            path: span
+            for path, span in first_spans.items()
+            if span and attributes.DISCARDED not in span.attributes
         }
-        fitting = [
-            path for path, root in runs.items() if name in ("last", root.trace_id, replay_id(root.trace_id))
+        matches = [
+            path for path, root in roots.items() if name in ("last", root.trace_id, replay_id(root.trace_id))
         ]
-        if None in roots.values() or not fitting or (len(fitting) > 1 and name != "last"):
+        if None in first_spans.values() or not matches or (len(matches) > 1 and name != "last"):
             return None
-        path = max(fitting, key=lambda path: runs[path].start_ns)
-        root = runs[path]
-        hosts = {other.attributes.get(attributes.HOST) for other in runs.values()}
+        path = max(matches, key=lambda path: roots[path].start_ns)
+        root = roots[path]
+        hosts = {other.attributes.get(attributes.HOST) for other in roots.values()}
         if root.trace_id in hosts or root.attributes.keys() & {attributes.HOST, attributes.CONTEXT_ONLY}:
             return None
         with Store(home) as store:
@@ -45,7 +49,11 @@ def load_fresh(name: str) -> LoadedRun | None:
             if store.catalog.entry(root.trace_id) or store.catalog.hosted_by(root.trace_id):
                 return None
         spans = spool_reader.read(path)
-    except OSError:  # a reader has just taken it in
+    except OSError:  # another process has just moved the file into the store
         return None
-    ended = [span for span in of_kind(spans, "run") if span.end_ns is not None]
-    return LoadedRun(root.trace_id, spans, True, False, [], list) if ended else None
+    has_ended = any(span.end_ns is not None for span in of_kind(spans, attributes.DataKind.RUN))
+    return LoadedRun(root.trace_id, spans, trusted=True) if has_ended else None
+
+
+def load_fresh(name: str) -> LoadedRun | None:
+    return None if config.server() else read_from_spool(config.home(), name)

@@ -1,119 +1,62 @@
-"""Reads runs by name.
+"""Loads the run that a user names, from a backend or from a file.
 
-Replay starts here, so whatever is slow to import is imported where it is needed.
+`replay` loads this module at start-up, so slow imports wait until they are needed.
 """
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import shlex
 from typing import TYPE_CHECKING
 
-from .. import config
-from ..errors import AgentReplayError
+from ..errors import AgentReplayError, warn
 from ..model.run import Run
-from ..model.span import Span
 from ..store.catalog import run_names
-from ..store.catalog.catalog import CatalogEntry
-from ..store.store import Store
-from ..wire import attributes
-from ..wire.parts import joined
-from .catch_up import catch_up, current_store
+from .errors import NoSuchRun
+from .loaded_run import LoadedRun as LoadedRun
+from .selection import open_backend
 
 if TYPE_CHECKING:
     from ..store.query.results import Parameters, QueryResult
     from ..store.query.search import Conditions
-    from ..wire.bundle import Bundle
     from .collector_client import CollectorClient
 
 
-@dataclass(slots=True)
-class LoadedRun:
-    """A run's spans, with those that its replay needs."""
-
-    trace_id: str
-    spans: list[Span]
-    trusted: bool  # it came from this store's own spool, and so did its host and all of `hosted()`
-    live: bool
-    host: list[Span]  # empty if it has none
-    _read_hosted: Callable[[], list[list[Span]]] = field(repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        self.spans, self.host = joined(self.spans), joined(self.host)
-
-    def hosted(self) -> list[list[Span]]:
-        """The traces hosted by this run's host, or by this run if it has none, oldest first.
-
-        Those that began after a hosted run may be left out.
-        """
-        return list(map(joined, self._read_hosted()))
-
-    def bundle(self, *, with_earlier: bool, with_hosted: bool) -> "Bundle":
-        from ..wire.bundle import Bundle
-
-        traces = [self.spans, self.host]
-        if with_hosted and not self.host:
-            traces += self.hosted()
-        elif with_earlier and self.host:
-            traces += [trace for trace in self.hosted() if _start(trace) < _start(self.spans)]
-        return Bundle(self.trace_id, {trace[0].trace_id: trace for trace in traces if trace})
-
-    def weigh_host(self, run: Run) -> None:
-        """A request or job is only as whole as the recording of its process."""
-        from ..ingest.recorded import loss_around
-
-        if run.host and run.fidelity == "exact" and (loss := loss_around(self.spans, self.host)):
-            run.fidelity = "view-only"
-            run.gaps.append(loss)
-
-
 def is_file(name: str) -> bool:
-    """Whether a run's name is a path. A stored run comes before a file that is named like one."""
+    """True if a run's name is the path of a file. A name that has the form of a run's id never counts."""
     return os.path.isfile(name) and not run_names.is_name(name)
 
 
-def remote_client(home: str | None = None) -> "CollectorClient | None":
-    """The collector that AGENT_REPLAY_SERVER names, unless a store's folder is given."""
-    if home or not config.server():
-        return None
-    from .connection import connect
-
-    return connect()
-
-
-def load_stored(name: str, home: str) -> LoadedRun | None:
-    with Store(home) as store:
-        catch_up(store, quick=True)
-        entry = run_names.find(store.catalog, name)
-        if entry is None and store.writable:
-            catch_up(store)
-            entry = run_names.find(store.catalog, name)
-        return _from_store(store, entry) if entry else None
-
-
 def load(name: str, home: str | None = None) -> LoadedRun:
-    """`name` is an id, a unique prefix of one, `last`, or the path of a bundle, OTLP file or log."""
-    place = home or config.server() or config.home()
-    if run_names.is_name(name):
-        client = remote_client(home)
-        if loaded := _from_server(client, name) if client else load_stored(name, place):
-            return loaded
+    """Return the spans of a run. A stored run takes precedence over a file of the same name.
+
+    `name` is an id, a unique prefix of one, `last`, or the path of a bundle, OTLP file or session log.
+    """
+    if run_names.is_name(name) and (loaded := open_backend(home).find_run(name)):
+        return loaded
     if os.path.exists(name) and not (run_names.is_name(name) and os.path.isdir(name)):
-        return _from_file(name)
-    if not (home or config.server()):
-        place = config.store() or place
+        return _load_file(name)
+    location = open_backend(home).location
     if name.strip().lower() == "last":
-        raise AgentReplayError(f"There is no run in {place} yet. Record one: agent-replay run agent.py")
-    raise AgentReplayError(
-        f"There is no run {name!r} in {place}, and no such file. `agent-replay ls --all` lists the runs."
+        raise NoSuchRun(f"There is no run in {location} yet. Record one: agent-replay run agent.py")
+    raise NoSuchRun(
+        f"There is no run {name!r} in {location}, and no such file. `agent-replay ls --all` lists the runs."
     )
 
 
+def load_to_replay(name: str) -> LoadedRun:
+    """Do as `load` does, but take the shortcut to a run that was just recorded."""
+    return open_backend().find_fresh_run(name) or load(name)
+
+
 def load_run(name: str, home: str | None = None) -> Run:
+    """Load a run as `load` does, and assemble it."""
     return assembled(load(name, home), name)
 
 
 def load_to_classify(name: str, *, priced: bool) -> Run:
-    """As `load_run`, but a log is read fast and held small. It keeps its secrets: send it nowhere."""
+    """Do as `load_run` does, but read a session log faster and in less memory.
+
+    The log is not redacted, so the result must not be stored or sent anywhere.
+    """
     if is_file(name):
         from ..ingest.logs.spans import completed
         from .log_files import LogFile, log_in
@@ -124,7 +67,7 @@ def load_to_classify(name: str, *, priced: bool) -> Run:
 
 
 def assembled(loaded: LoadedRun, name: str = "That") -> Run:
-    """The run, assembled and priced."""
+    """Assemble loaded spans into a run with its costs. `name` stands for the run in an error message."""
     from ..store.segments.derive import run_of
 
     run = run_of(loaded.spans, live=loaded.live)
@@ -134,103 +77,57 @@ def assembled(loaded: LoadedRun, name: str = "That") -> Run:
     return run
 
 
-def list_runs(wanted: "Conditions", home: str | None = None) -> list[Run]:
-    if client := remote_client(home):
-        return client.runs(wanted)
-    from ..store.query import search
-
-    with current_store(home or config.home()) as store:
-        return search.runs(store, wanted)
-
-
-def query(sql: str, parameters: "Parameters" = None, home: str | None = None) -> "QueryResult":
-    if client := remote_client(home):
-        return client.query(sql, parameters)
-    from ..store.query import engine
-
-    with current_store(home or config.home()) as store:
-        try:
-            return engine.query(store, lambda _: sql, parameters)
-        except engine.BadQuery as error:
-            raise engine.sql_error(error) from None
-
-
-def _from_store(store: Store, entry: CatalogEntry) -> LoadedRun:
-    found = store.read(filter(None, [entry.trace_id, entry.host]))
-    run, host = found[entry.trace_id], found.get(entry.host or "")
-    trusted = all(store.catalog.trusts(stored.entry) for stored in found.values())
-    home = store.layout.home
-
-    def hosted() -> list[list[Span]]:
-        with Store(home) as reopened:
-            entries = reopened.catalog.hosted_by(entry.host or entry.trace_id)
-            # An imported trace can claim any host, and must not ride on that host's trust.
-            wanted = [each.trace_id for each in entries if reopened.catalog.trusts(each) or not trusted]
-            return [stored.spans for stored in reopened.read(wanted).values()]
-
-    live = run.entry.spool_file is not None
-    stitched = store.read(member.trace_id for member in store.catalog.stitched_to(entry.trace_id))
-    spans = run.spans + [span for member in stitched.values() for span in member.spans]
-    return LoadedRun(entry.trace_id, spans, trusted, live, host.spans if host else [], hosted)
-
-
-def _from_file(path: str) -> LoadedRun:
+def _load_file(path: str) -> LoadedRun:
     from ..wire import bundle
 
-    if os.path.isfile(path) and not bundle.is_bundle(path):
-        from .log_files import LogFile, log_in
+    if not os.path.isfile(path) or bundle.is_bundle(path):
+        return LoadedRun.from_bundle(bundle.read(path))
+    from .log_files import LogFile, log_in
 
-        if log := log_in(file := LogFile(path), to_keep=True):
-            return LoadedRun(log.run.trace_id, file.spans(log), False, False, [], list)
-        from .otlp_runs import run_in
-
-        spans, groups = run_in(path)
-        return _untrusted(bundle.Bundle(spans[0].trace_id, groups), spans)
-    return _unpacked(bundle.read(path))
+    file = LogFile(path)
+    if log := log_in(file, to_keep=True):
+        return LoadedRun(log.run.trace_id, file.spans(log))
+    return _load_otlp_file(path)
 
 
-def _from_server(client: "CollectorClient", name: str) -> LoadedRun | None:
-    """Never trusted, since anyone who can reach a collector can forge a run."""
-    from ..wire.manifests import arrival
-    from .collector_client import NoSuchRun
+def _load_otlp_file(path: str) -> LoadedRun:
+    """Return the one run in an OTLP file. The file may also hold that run's host and hosted runs."""
+    from ..ingest.trace_links import runs_among
+    from ..store.segments.derive import run_of
+    from ..wire.otlp.files import OtlpFile
+    from .log_files import several_runs_error
 
-    try:
-        read, is_live = client.bundle(name, with_hosted=False)
-    except NoSuchRun:
+    file = OtlpFile(path)
+    all_spans = [span for spans, _ in file.parts() for span in spans]
+    for note in file.notes:
+        warn(note)
+    spans_by_run = {spans[0].trace_id: spans for spans in runs_among(all_spans)}
+    runs = [run for spans in spans_by_run.values() if (run := run_of(spans, live=False))]
+    if not runs:
+        command = shlex.join(["agent-replay", "import", path])
+        raise AgentReplayError(
+            f"{path} holds no run: none of its {len(all_spans):,} span(s) is a model call, a tool call or "
+            f"an agent. `{command}` makes them queryable in the `spans` view."
+        )
+    # An export starts with the run that it is about. Its host, or the runs that it hosted, come after.
+    main = runs[0]
+    process_id = main.host or main.trace_id
+    if any(process_id not in (run.host, run.trace_id) for run in runs):
+        raise several_runs_error(path, runs)
+    return LoadedRun.among(spans_by_run, main.trace_id, spans_by_run[main.trace_id])
+
+
+def list_runs(conditions: "Conditions") -> list[Run]:
+    return open_backend().list_runs(conditions)
+
+
+def query(sql: str, parameters: "Parameters" = None) -> "QueryResult":
+    return open_backend().query(sql, parameters)
+
+
+def remote_client() -> "CollectorClient | None":
+    if open_backend().home:
         return None
-    loaded = _unpacked(read)
+    from .collector_backend import connect
 
-    def hosted() -> list[list[Span]]:
-        return _unpacked(client.bundle(loaded.trace_id, with_earlier=True)[0]).hosted()
-
-    live = is_live or not arrival(loaded.spans).finished
-    return LoadedRun(loaded.trace_id, loaded.spans, False, live, loaded.host, hosted)
-
-
-def _unpacked(read: "Bundle") -> LoadedRun:
-    from ..ingest.assemble import is_ours
-
-    spans = read.traces[read.trace_id]
-    if not is_ours(spans):  # the other traces were stitched to it
-        spans = spans + [span for trace in read.traces.values() if trace is not spans for span in trace]
-    return _untrusted(read, spans)
-
-
-def _start(spans: list[Span]) -> int:
-    return min(span.start_ns for span in spans)
-
-
-def _untrusted(read: "Bundle", spans: list[Span]) -> LoadedRun:
-    host = _host_of(spans)
-
-    def hosted() -> list[list[Span]]:
-        traces = [trace for trace in read.traces.values() if _host_of(trace) == (host or read.trace_id)]
-        return sorted(traces, key=_start)
-
-    return LoadedRun(read.trace_id, spans, False, False, read.traces.get(host or "", []), hosted)
-
-
-def _host_of(spans: list[Span]) -> str | None:
-    return next(
-        (str(span.attributes[attributes.HOST]) for span in spans if attributes.HOST in span.attributes), None
-    )
+    return connect()

@@ -1,4 +1,4 @@
-"""Reads session logs by path."""
+"""Reads the session logs of coding agents from files, with a progress bar for large ones."""
 
 import gc
 import os
@@ -18,29 +18,37 @@ from ..ingest.logs.spans import spans_of
 from ..model.run import Run
 from ..model.span import Span
 
-_WORTH_A_BAR = 20 * limits.MIB
-_WORTH_A_LINE = 200 * limits.MIB  # where stderr is no terminal
-_WORTH_PACKING = 100 * limits.MIB
-_COMPRESSION = 10  # roughly
-_LISTED = 10
+_PROGRESS_BAR_BYTES = 20 * limits.MIB  # smaller logs show no progress
+_PROGRESS_LINES_BYTES = 200 * limits.MIB  # the same, where stderr is not a terminal
+_PACK_ABOVE_BYTES = 100 * limits.MIB  # a larger log is packed in memory, if it is only being classified
+_COMPRESSION_RATIO = 10  # a rough figure for .gz and .zst
+_MAX_RUNS_LISTED = 10
 _BAR_WIDTH = 24
 _REDRAW_SECONDS = 0.1
 _OTLP_STARTS = (b'{"resourceSpans"', b'{"resourceLogs"', b'{"resourceMetrics"')
 
 
 class LogFile:
+    """A file that may be a session log."""
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self.notes: list[str] = []  # what the last reading left out
-        self.others: list[str] = []  # the real paths of the files that it took in
+        self.notes: list[str] = []  # sentences on what the last `read` left out
+        self.included_paths: list[str] = []  # the real paths of the sub-agents' logs that it also read
 
     def read(self, *, to_keep: bool) -> list[Log] | None:
-        """None if it is no log. What is to be kept has its secrets taken out, and the rest is made small."""
+        """Return the file's sessions, or None if it is not a session log.
+
+        With `to_keep`, they are complete and redacted, so they can be stored or shown. Without it, they are
+        read faster and in less memory, but keep their secrets.
+        """
         if not os.path.isfile(self.path) or self._is_otlp():
             return None
-        size = os.path.getsize(self.path) * (_COMPRESSION if self.path.endswith((".gz", ".zst")) else 1)
+        size = os.path.getsize(self.path) * (_COMPRESSION_RATIO if self.path.endswith((".gz", ".zst")) else 1)
         with _ProgressBar() as bar, uncollected():
-            source = LogSource(self.path, not to_keep, bar.show, packed=not to_keep and size > _WORTH_PACKING)
+            source = LogSource(
+                self.path, not to_keep, bar.show, packed=not to_keep and size > _PACK_ABOVE_BYTES
+            )
             try:
                 if (sessions := formats.read(source)) is None:
                     return None
@@ -55,11 +63,13 @@ class LogFile:
                     else:
                         logs.append(session.finish())
             except RecursionError:
-                raise self._too_deep() from None
-        self.notes, self.others = source.notes(self.path), [other.path for other in source.others]
+                raise self._nesting_error() from None
+        self.notes = source.notes(self.path)
+        self.included_paths = [other.path for other in source.others]
         return logs
 
-    def traces(self) -> list[str] | None:
+    def trace_ids(self) -> list[str] | None:
+        """Return the trace id of each session, or None if the file is not a session log."""
         logs = self.read(to_keep=False)
         return None if logs is None else [log.run.trace_id for log in logs]
 
@@ -68,17 +78,18 @@ class LogFile:
             with uncollected():
                 return spans_of(log)
         except RecursionError:
-            raise self._too_deep() from None
+            raise self._nesting_error() from None
 
     def parts(self) -> Iterator[tuple[list[Span], int]]:
-        """Each session's spans, and roughly their size."""
+        """Yield each session's spans, with roughly their size in bytes."""
         logs = (self.read(to_keep=True) or [])[::-1]
+        # Popping lets each session be freed as soon as it has been converted.
         while logs:
             spans = self.spans(logs.pop())
             yield spans, sum(len(value) for span in spans for value in span.attributes.values())
 
     def _is_otlp(self) -> bool:
-        """Spares parsing a large export twice."""
+        """True if the file starts as OTLP JSON does. This check saves parsing a large export twice."""
         try:
             with open(self.path, "rb") as file:
                 return b"".join(file.read(100).split()).startswith(_OTLP_STARTS)
@@ -87,12 +98,12 @@ class LogFile:
                 f"{self.path} cannot be read ({error.strerror}). Check the path."
             ) from None
 
-    def _too_deep(self) -> AgentReplayError:
+    def _nesting_error(self) -> AgentReplayError:
         return AgentReplayError(f"{self.path} holds a value that is nested too deeply. Remove that record.")
 
 
 def log_in(file: LogFile, *, to_keep: bool) -> Log | None:
-    """The one session in a file that is named as a run, or None if it is no log."""
+    """Return the only session in a file that the user gave as a run, or None if it is not a session log."""
     if (logs := file.read(to_keep=to_keep)) is None:
         return None
     for note in file.notes:
@@ -100,49 +111,58 @@ def log_in(file: LogFile, *, to_keep: bool) -> Log | None:
     if not logs:
         raise AgentReplayError(f"{file.path} is a session log with no conversation in it yet.")
     if len({log.run.trace_id for log in logs}) > 1:
-        raise several(file.path, [log.run for log in logs])
+        raise several_runs_error(file.path, [log.run for log in logs])
     return max(logs, key=lambda log: log.extent)
 
 
-def several(path: str, runs: list[Run]) -> AgentReplayError:
-    lines = [f"  {run.id}  {run.started_at:%Y-%m-%d %H:%M:%S}  {run.agent}" for run in runs[:_LISTED]]
-    lines += [f"  and {len(runs) - _LISTED:,} more"] if len(runs) > _LISTED else []
-    importing = shlex.join(["agent-replay", "import", path])
-    heading = f"{path} holds {len(runs):,} runs. Run `{importing}`, then name one:"
+def several_runs_error(path: str, runs: list[Run]) -> AgentReplayError:
+    """Return the error for a file that was given as one run but holds several."""
+    lines = [
+        f"  {run.id}  {run.started_at:%Y-%m-%d %H:%M:%S}  {run.agent}" for run in runs[:_MAX_RUNS_LISTED]
+    ]
+    lines += [f"  and {len(runs) - _MAX_RUNS_LISTED:,} more"] if len(runs) > _MAX_RUNS_LISTED else []
+    command = shlex.join(["agent-replay", "import", path])
+    heading = f"{path} holds {len(runs):,} runs. Run `{command}`, then name one:"
     return AgentReplayError("\n".join([heading, *lines]))
 
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """A log makes millions of objects and no cycles, which the collector would go over again and again."""
-    was_on = gc.isenabled()
+    """Pause the garbage collector.
+
+    Reading a log creates millions of objects and no reference cycles, so its passes would only cost time.
+    """
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
+        if was_enabled:
             gc.enable()
 
 
 class _ProgressBar:
+    """Shows progress on stderr: a bar on a terminal, and otherwise a line for each tenth of the file."""
+
     def __init__(self) -> None:
         self._on_terminal = sys.stderr.isatty()
-        self._due = 0.0  # a time on a terminal, and otherwise a share of the file
+        self._next_draw = 0.0  # a monotonic time on a terminal, and otherwise a fraction of the file
 
     def __enter__(self) -> "_ProgressBar":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._due and self._on_terminal:
+        if self._next_draw and self._on_terminal:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
     def show(self, _: str, done: int, size: int) -> None:
-        if size < (_WORTH_A_BAR if self._on_terminal else _WORTH_A_LINE):
+        if size < (_PROGRESS_BAR_BYTES if self._on_terminal else _PROGRESS_LINES_BYTES):
             return
-        share = min(done / size, 1)
-        if (now := time.monotonic() if self._on_terminal else share) < self._due:
+        fraction = min(done / size, 1)
+        now = time.monotonic() if self._on_terminal else fraction
+        if now < self._next_draw:
             return
-        self._due = now + (_REDRAW_SECONDS if self._on_terminal else 0.1)
-        bar = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
-        line = f"Reading [{bar}] {share:4.0%} of {size / 1e6:,.0f} MB"
+        self._next_draw = now + (_REDRAW_SECONDS if self._on_terminal else 0.1)
+        bar = ("#" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
+        line = f"Reading [{bar}] {fraction:4.0%} of {size / 1e6:,.0f} MB"
         print(f"\r{line}" if self._on_terminal else f"{line}\n", end="", file=sys.stderr, flush=True)

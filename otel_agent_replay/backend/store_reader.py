@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any, Self
 
-from .. import config
-from .loader import list_runs, load_run, query
+from .loader import load_run
+from .selection import open_backend
 from .times import parse_time
 
 
 class StoreReader:
-    """What `open_store()` gives. Every call sees the store as it is then, and threads may share it."""
+    """Reads runs for `open_store()`. Every call sees the latest runs, and threads may share a reader."""
 
     def __init__(self, home: str | None) -> None:
         self._home = home
@@ -41,10 +41,10 @@ class StoreReader:
         all: bool = False,
         limit: int | None = None,
     ) -> list[dict[str, Any]]:
-        """Runs without their steps, newest first, as `agent-replay ls --json` gives them."""
+        """Return runs without their steps, newest first, as `agent-replay ls --json` prints them."""
         from ..store.query.search import Conditions
 
-        wanted = Conditions(
+        conditions = Conditions(
             since=None if since is None else parse_time(since),
             until=None if until is None else parse_time(until, end=True),
             failed=failed,
@@ -58,24 +58,24 @@ class StoreReader:
             replays=all,
             limit=limit,
         )
-        return [run.to_json(steps=False) for run in list_runs(wanted, self._home)]
+        return [run.to_json(steps=False) for run in open_backend(self._home).list_runs(conditions)]
 
     def run(self, name: str | os.PathLike[str]) -> dict[str, Any]:
-        """One run with its steps, as `agent-replay show --json` gives it."""
+        """Return one run with its steps, as `agent-replay show --json` prints it."""
         from ..store.segments.derive import label
 
-        label(run := load_run(os.fspath(name), self._home))
+        run = load_run(os.fspath(name), self._home)
+        label(run)
         return run.to_json()
 
     def sql(
         self, statement: str, /, parameters: Sequence[Any] | Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
-        """The rows of a DuckDB query over the views. `parameters` fill `?` or `$name`."""
-        return query(statement, parameters, self._home).dicts()
+        """Return the rows of a DuckDB query over the views. `parameters` fill `?` or `$name`."""
+        return open_backend(self._home).query(statement, parameters).dicts()
 
 
 def open_store(path: str | os.PathLike[str] | None = None) -> StoreReader:
-    """Read the store in this folder, or the store or collector that the `agent-replay` command uses."""
-    if path is None and config.server():
-        return StoreReader(None)
-    return StoreReader(config.home() if path is None else os.path.abspath(os.path.expanduser(path)))
+    """Open the store in this folder, or else the store or collector that `agent-replay` uses."""
+    home = None if path is None else os.path.abspath(os.path.expanduser(path))
+    return StoreReader(open_backend(home).home)

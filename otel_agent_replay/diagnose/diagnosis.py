@@ -8,10 +8,10 @@ from ..backend.loader import load_run, load_to_classify
 from ..backend.log_files import uncollected
 from ..model.diagnosis import Diagnosis, Finding
 from ..model.run import Run, is_logged
-from .history import History
+from .history import RunHistory
 
 
-def diagnosed(run: Run, name: str, thresholds: classify.Thresholds, history: History) -> Diagnosis:
+def diagnosed(run: Run, name: str, thresholds: classify.Thresholds, history: RunHistory) -> Diagnosis:
     """Other runs can only explain a failure, so they are read for nothing else."""
     diagnosis = classify.diagnose(run, thresholds)
     if (diagnosis.labels or run.status == "failed") and (earlier := history.before(run, name)):
@@ -23,7 +23,7 @@ def diagnoses(
     names: list[str], thresholds: classify.Thresholds, judge: str | None, window: int | None
 ) -> Iterator[tuple[Run, Diagnosis]]:
     """In the order of `names`, one run in memory at a time."""
-    history, judging = History(thresholds.history_runs), None
+    history, judging = RunHistory(thresholds.history_runs), None
     if judge:
         from .judge import Judge
 

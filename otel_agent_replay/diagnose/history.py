@@ -1,46 +1,50 @@
-"""Earlier good runs of an agent, which show how its model used to act."""
+"""Finds an agent's earlier good runs, which show how its model used to behave."""
 
 import os
 from contextlib import suppress
 
-from .. import config
-from ..backend.loader import list_runs, load_run
+from ..backend.loader import load_run
+from ..backend.selection import open_backend
 from ..errors import AgentReplayError
-from ..model.run import Run
+from ..model.run import Run, Status
 
-_MOST_CALLS = 200  # longer sessions have too little in common to pay for reading them
-_GOOD = f"status = 'ok' AND signature IS NULL AND model_calls BETWEEN 1 AND {_MOST_CALLS}"
-_FEWEST, _REMEMBERED = 10, 200
+_MAX_CALLS = 200  # longer sessions have too little in common to be worth reading
+_IS_GOOD = f"status = '{Status.OK}' AND signature IS NULL AND model_calls BETWEEN 1 AND {_MAX_CALLS}"
+_MIN_RUNS = 10
+_MAX_CACHED_RUNS = 200
 
 
-class History:
-    """The store is asked once for each agent, and its runs are remembered."""
+class RunHistory:
+    """Lists each agent's good runs once, and caches the runs that it loads."""
 
     def __init__(self, at_least: int) -> None:
-        self._most = max(at_least, _FEWEST)
-        self._listed: dict[str, list[Run]] = {}
-        self._read: dict[str, Run] = {}
+        self._limit = max(at_least, _MIN_RUNS)
+        self._listed_by_agent: dict[str, list[Run]] = {}
+        self._loaded: dict[str, Run] = {}
 
     def before(self, run: Run, name: str) -> list[Run]:
-        """Newest first."""
-        if not 1 <= run.model_calls <= _MOST_CALLS:
+        """Return the good runs of the same agent that started before `run`, newest first.
+
+        `name` is what the user called the run.
+        """
+        if not 1 <= run.model_calls <= _MAX_CALLS:
             return []
-        if config.server() and os.path.isfile(name):  # a collector is told nothing about a local file
+        backend = open_backend()
+        if not backend.has_history(for_file=os.path.isfile(name)):
             return []
-        if not config.server() and not os.path.isdir(config.home()):
-            return []
-        if run.agent not in self._listed:
+        if run.agent not in self._listed_by_agent:
             from ..store.query.search import Conditions
 
-            self._listed[run.agent] = list_runs(Conditions(agent=run.agent, where=_GOOD, limit=5000))
+            conditions = Conditions(agent=run.agent, where=_IS_GOOD, limit=5000)
+            self._listed_by_agent[run.agent] = backend.list_runs(conditions)
         earlier = [
             each.trace_id
-            for each in self._listed[run.agent]
+            for each in self._listed_by_agent[run.agent]
             if each.started_at < run.started_at and each.trace_id != run.trace_id
-        ][: self._most]
-        if len(self._read) > _REMEMBERED:
-            self._read.clear()
+        ][: self._limit]
+        if len(self._loaded) > _MAX_CACHED_RUNS:
+            self._loaded.clear()
         for trace_id in earlier:
-            with suppress(AgentReplayError):  # deleted meanwhile
-                self._read[trace_id] = self._read.get(trace_id) or load_run(trace_id)
-        return [self._read[key] for key in earlier if key in self._read]
+            with suppress(AgentReplayError):  # it was deleted after it was listed
+                self._loaded[trace_id] = self._loaded.get(trace_id) or load_run(trace_id)
+        return [self._loaded[key] for key in earlier if key in self._loaded]

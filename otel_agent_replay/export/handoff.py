@@ -1,15 +1,14 @@
-"""Makes a run into one of the formats for QA, for the command and the API alike."""
+"""Renders a run in one of the QA formats, for both the `export` command and the collector's API."""
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from .. import config
-from ..admin.audit import operations
+from ..admin.backend import audit_export
 from ..backend.loader import is_file, load_run
+from ..backend.selection import open_backend
 from ..errors import AgentReplayError
 from ..model.run import Run
 from ..model.verdict import Verdict
@@ -22,45 +21,60 @@ from .redaction import redacted
 
 
 class Handoff(NamedTuple):
+    """A run rendered for QA: an incident note, test cases or generated checks."""
+
     run: Run  # redacted
     content: bytes
     removed: list[str]  # sentences on what redaction took out
 
 
-def export(name: str, path: str, form: str) -> Handoff:
+def export(name: str, path: str, format_name: str) -> Handoff:
+    """Write the named run to a file, and record the export in the audit log."""
     run = load_run(name)
-    attempts = _attempts(run, name) if FORMATS[form].with_attempts else []
-    made = render(run, form, name if is_file(name) else run.id, attempts)
-    operations.exported(name, run.trace_id, form)
-    save_file(path, [made.content])
-    return made
+    attempts = _attempts(run, name) if FORMATS[format_name].with_attempts else []
+    handoff = render(run, format_name, name if is_file(name) else run.id, attempts)
+    audit_export(name, run.trace_id, format_name)
+    save_file(path, [handoff.content])
+    return handoff
 
 
-def render(run: Run, form: str, name: str, attempts: Sequence[Verdict] = ()) -> Handoff:
-    """`name` is what to type for the run. The run is left as it is, and need not be labelled."""
-    clean = redacted(run, beside=[each.to_json() for each in attempts], made="file")
-    label(shown := clean.runs[0])
-    renderer = _function(FORMATS[form].renderer)
-    more = [history.verdicts(map(json.dumps, clean.beside))] if FORMATS[form].with_attempts else []
-    return Handoff(shown, renderer(shown, name, *more).encode(errors="backslashreplace"), clean.removed)
+def render(run: Run, format_name: str, name: str, attempts: Sequence[Verdict] = ()) -> Handoff:
+    """Redact a copy of the run and render it.
+
+    `name` is how the commands in the output refer to the run. `run` is not changed, and need not be
+    labelled.
+    """
+    redaction = redacted(run, beside=[each.to_json() for each in attempts], made="file")
+    redacted_run = redaction.runs[0]
+    label(redacted_run)
+    renderer = _import_function(FORMATS[format_name].renderer)
+    extra_arguments = (
+        [history.verdicts(map(json.dumps, redaction.beside))] if FORMATS[format_name].with_attempts else []
+    )
+    text = renderer(redacted_run, name, *extra_arguments)
+    return Handoff(redacted_run, text.encode(errors="backslashreplace"), redaction.removed)
 
 
-def advice(run: Run, form: str) -> str:
-    """What to do with the run's file."""
-    unfit = FORMATS[form].unfit
-    return (unfit and _function(unfit)(run)) or FORMATS[form].advice
+def advice(run: Run, format_name: str) -> str:
+    """Return a sentence on what to do with the exported file, or on why the format does not suit the run."""
+    unfit = FORMATS[format_name].unfit
+    return (unfit and _import_function(unfit)(run)) or FORMATS[format_name].advice
 
 
-def _function(name: str) -> Any:
+def _import_function(name: str) -> Any:
+    """Import a function of the `qa` package, given as `module:function`."""
     module, _, function = name.partition(":")
     return getattr(import_module(f"{qa.__name__}.{module}"), function)
 
 
 def _attempts(run: Run, name: str) -> list[Verdict]:
-    """A file is exported with no collector, no store and no key to one."""
+    """Return the attempts to fix the run.
+
+    Exporting a file must work with no collector, no store and no key, so for a file they are optional.
+    """
     if not is_file(name):
         return history.attempts(run.trace_id)
-    if not config.server() and os.path.isdir(config.home()):
+    if open_backend().has_history(for_file=True):
         with suppress(AgentReplayError):
             return history.attempts(run.trace_id)
     return []

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..admin.audit.operations import exported
+from ..admin.backend import audit_export
 from ..backend.loader import load_run
 from ..compare import Comparison
 from ..model.run import Run
@@ -12,22 +12,27 @@ from .html.page import page
 
 
 class SavedPage(NamedTuple):
+    """An HTML file that was written. For a comparison, `run` is the first of the two."""
+
     run: Run
-    size: int
+    size: int  # in bytes
     removed: list[str]  # sentences on what redaction took out
 
 
 def save_run(name: str, path: str) -> SavedPage:
-    document = run_document(run := load_run(name))
-    exported(name, run.trace_id, "html")
-    return _saved(run, document, path)
+    """Write the named run as an HTML file, and record the export in the audit log."""
+    run = load_run(name)
+    document = run_document(run)
+    audit_export(name, run.trace_id, "html")
+    return _save(run, document, path)
 
 
 def save_diff(comparison: Comparison, name_a: str, name_b: str, path: str) -> SavedPage:
-    exported(name_a, comparison.a.trace_id, "diff")
-    exported(name_b, comparison.b.trace_id, "diff")
-    return _saved(comparison.a, diff_document(comparison), path)
+    """Write a comparison as an HTML file. The names are those that the user gave for its runs."""
+    audit_export(name_a, comparison.a.trace_id, "diff")
+    audit_export(name_b, comparison.b.trace_id, "diff")
+    return _save(comparison.a, diff_document(comparison), path)
 
 
-def _saved(run: Run, document: Document, path: str) -> SavedPage:
+def _save(run: Run, document: Document, path: str) -> SavedPage:
     return SavedPage(run, save_file(path, [page(document).encode()]), document["removed"])

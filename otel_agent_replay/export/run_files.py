@@ -6,28 +6,34 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .. import __version__
-from ..admin.audit.operations import exported
-from ..backend.loader import LoadedRun, load
+from ..admin.backend import audit_export
+from ..backend.loaded_run import LoadedRun
+from ..backend.loader import load
 from ..errors import AgentReplayError
 from ..model.span import Span
 from ..wire import bundle, encryption
 from ..wire.files import save_file
 
-_Writer = Callable[[LoadedRun, dict[str, list[Span]], str], Iterable[bytes]]
+_ContentBuilder = Callable[[LoadedRun, dict[str, list[Span]], str], Iterable[bytes]]
 
 
 @dataclass(slots=True)
 class ExportResult:
+    """What was written to the file."""
+
     trace_id: str
-    traces: int
-    size: int
-    live: bool
+    traces: int  # how many the file holds, the run's own included
+    size: int  # in bytes
+    live: bool  # the run is still being recorded
 
 
 def export(
-    name: str, path: str, form: str, *, with_earlier: bool = False, encrypt: bool = False
+    name: str, path: str, export_format: str, *, with_earlier: bool = False, encrypt: bool = False
 ) -> ExportResult:
-    """A hosted run takes its host along, and a host takes the runs that it hosted."""
+    """Write a run as `bundle`, `otlp` or `duckdb`.
+
+    A request or job is written with its host process, and a host with the runs that it hosted.
+    """
     key = encryption.configured() if encrypt else None
     if encrypt and not key:
         raise AgentReplayError(
@@ -35,39 +41,38 @@ def export(
         )
     loaded = load(name)
     traces = loaded.bundle(with_earlier=with_earlier, with_hosted=True).traces
-    writers: dict[str, _Writer] = {
-        "bundle": functools.partial(_bundle, key=key),
-        "otlp": _otlp,
-        "duckdb": _duckdb,
+    builders: dict[str, _ContentBuilder] = {
+        "bundle": functools.partial(_bundle_content, key=key),
+        "otlp": _otlp_content,
+        "duckdb": _duckdb_content,
     }
-    write = writers[form]
-    exported(name, loaded.trace_id, form)
-    return ExportResult(
-        loaded.trace_id, len(traces), save_file(path, write(loaded, traces, path)), loaded.live
-    )
+    build_content = builders[export_format]
+    audit_export(name, loaded.trace_id, export_format)
+    size = save_file(path, build_content(loaded, traces, path))
+    return ExportResult(loaded.trace_id, traces=len(traces), size=size, live=loaded.live)
 
 
-def _bundle(
+def _bundle_content(
     loaded: LoadedRun, traces: dict[str, list[Span]], _: str, key: encryption.Key | None
 ) -> Iterable[bytes]:
     return [bundle.encode(bundle.Bundle(loaded.trace_id, traces, key), f"otel-agent-replay {__version__}")]
 
 
-def _otlp(loaded: LoadedRun, traces: dict[str, list[Span]], path: str) -> Iterable[bytes]:
+def _otlp_content(loaded: LoadedRun, traces: dict[str, list[Span]], path: str) -> Iterable[bytes]:
     from ..store.segments.derive import run_of
     from . import otlp
 
     messages = (each for spans in traces.values() for each in otlp.messages(spans, run_of(spans, live=False)))
     if path.lower().endswith(".jsonl"):
         return otlp.as_json_lines(messages)
-    # Protobuf messages that are joined read as one.
+    # Concatenated protobuf messages parse as one message, so they need no framing.
     return otlp.as_json(messages) if path.lower().endswith(".json") else messages
 
 
-def _duckdb(loaded: LoadedRun, traces: dict[str, list[Span]], path: str) -> Iterable[bytes]:
+def _duckdb_content(loaded: LoadedRun, traces: dict[str, list[Span]], path: str) -> Iterable[bytes]:
     from ..store.query.standalone import database_of
 
-    if os.path.exists(f"{path}.wal"):  # DuckDB would apply it to the new file
+    if os.path.exists(f"{path}.wal"):  # DuckDB would apply this write-ahead log to the new file
         raise AgentReplayError(
             f"{path} is open in another program, or {path}.wal was left. Choose another path."
         )

@@ -75,7 +75,7 @@ def test_pages_stay_put_while_runs_arrive(collector, monkeypatch, tmp_path):
 
     monkeypatch.setenv("AGENT_REPLAY_SERVER", collector.url)
     monkeypatch.setenv("AGENT_REPLAY_HOME", str(tmp_path))
-    monkeypatch.setattr("otel_agent_replay.backend.collector_client._PAGE", 5)
+    monkeypatch.setattr("otel_agent_replay.backend.collector_client._PAGE_SIZE", 5)
     there, here = open_store(), open_store(collector.machine.home)
     until = datetime.fromtimestamp(10**9 + 2, UTC)
     for wanted in [{}, {"limit": 7}, {"until": until}, {"since": until, "where": "trace_id like '%7'"}]:

@@ -1,4 +1,4 @@
-"""The routes that the dashboard's script reads. They are private, and change with it."""
+"""The JSON routes that the dashboard's script calls. They are not a public API, and change with it."""
 
 import re
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from otel_agent_replay.model.run import is_logged
 from otel_agent_replay.wire.strict_json import json_text
 
 from .. import api_requests
-from ..api_errors import ApiError
-from ..api_reader import JSON, ApiReader, Handler, answering
+from ..api_errors import ApiError, ErrorCode
+from ..api_reader import JSON, ApiReader, Handler, with_error_responses
 from . import periods
 from .pages import HEADERS
 
@@ -22,42 +22,48 @@ _FILTERS = ("agent", "status", "signature", "label", "session", "user", "release
 
 
 def routes(reader: ApiReader) -> list[BaseRoute]:
-    data = _Data(reader)
+    dashboard = _DashboardHandlers(reader)
     handlers: list[tuple[str, Handler]] = [
-        ("/overview", data.overview),
-        ("/runs", data.runs),
-        ("/runs/{id}", data.run),
-        ("/runs/{id}/offspring", data.offspring),
-        ("/runs/{id}/html", data.html),
-        ("/diff/{a}/{b}", data.diff),
+        ("/overview", dashboard.overview),
+        ("/runs", dashboard.runs),
+        ("/runs/{id}", dashboard.run),
+        ("/runs/{id}/offspring", dashboard.derived_runs),
+        ("/runs/{id}/html", dashboard.html),
+        ("/diff/{a}/{b}", dashboard.diff),
     ]
-    return [Route(f"/ui{path}", _guarded(answering(handler))) for path, handler in handlers]
+    return [
+        Route(f"/ui{path}", _with_security_headers(with_error_responses(handler)))
+        for path, handler in handlers
+    ]
 
 
-class _Data:
-    """What makes documents is imported on first use, so that a collector without readers stays small."""
+class _DashboardHandlers:
+    """The handlers.
+
+    They import the export code on first use, so that a collector that nobody reads from uses less memory.
+    """
 
     def __init__(self, reader: ApiReader) -> None:
         self._reader = reader
 
     async def overview(self, request: Request) -> Response:
-        api_requests.only(request, "period", "offset")
+        api_requests.allow_parameters(request, "period", "offset")
         period, minutes = request.query_params.get("period"), request.query_params.get("offset", "0")
         if period not in periods.NAMES:
-            raise ApiError("bad_request", f"The period is one of {', '.join(periods.NAMES)}.")
+            raise ApiError(ErrorCode.BAD_REQUEST, f"The period is one of {', '.join(periods.NAMES)}.")
         if not re.fullmatch("-?[0-9]{1,3}", minutes):
-            raise ApiError("bad_request", "`offset` is the time zone, in minutes east of UTC.")
-        asked = {"kind": "overview", "period": period, "offset": int(minutes) * 60}
-        return await self._reader.query(request, asked, is_costly=False)
+            raise ApiError(ErrorCode.BAD_REQUEST, "`offset` is the time zone, in minutes east of UTC.")
+        query = {"kind": "overview", "period": period, "offset": int(minutes) * 60}
+        return await self._reader.query(request, query, is_costly=False)
 
     async def runs(self, request: Request) -> Response:
-        asked = api_requests.listing(request, _FILTERS) | {"kind": "found"}
-        return await self._reader.query(request, asked, is_costly=bool(asked["grep"]))
+        query = api_requests.list_query(request, _FILTERS) | {"kind": "found"}
+        return await self._reader.query(request, query, is_costly=bool(query["grep"]))
 
-    async def offspring(self, request: Request) -> Response:
-        api_requests.only(request, "log")
-        asked = {"trace_id": request.path_params["id"], "is_log": api_requests.flag(request, "log")}
-        return await self._reader.query(request, asked | {"kind": "offspring"}, is_costly=False)
+    async def derived_runs(self, request: Request) -> Response:
+        api_requests.allow_parameters(request, "log")
+        query = {"trace_id": request.path_params["id"], "is_log": api_requests.flag(request, "log")}
+        return await self._reader.query(request, query | {"kind": "offspring"}, is_costly=False)
 
     async def run(self, request: Request) -> Response:
         def build() -> dict[str, Any]:
@@ -67,8 +73,8 @@ class _Data:
             from .commands import commands
 
             run = self._reader.run(request.path_params["id"])
-            facts = {name: getattr(run, name) for name in ("id", "trace_id", "agent", "status", "origin")}
-            return facts | {
+            summary = {name: getattr(run, name) for name in ("id", "trace_id", "agent", "status", "origin")}
+            return summary | {
                 "is_log": is_logged(run),
                 "commands": commands(run),
                 "exports": [
@@ -83,7 +89,7 @@ class _Data:
                 "document": run_document(run),
             }
 
-        return await self._json(build)
+        return await self._json_response(build)
 
     async def diff(self, request: Request) -> Response:
         def build() -> dict[str, Any]:
@@ -93,10 +99,10 @@ class _Data:
             a, b = (self._reader.run(request.path_params[side]) for side in "ab")
             return {"a": a.id, "b": b.id, "document": diff_document(compare(a, b))}
 
-        return await self._json(build)
+        return await self._json_response(build)
 
     async def html(self, request: Request) -> Response:
-        api_requests.only(request)  # or the audit log would take a `format` for this export's
+        api_requests.allow_parameters(request)  # the audit log would record a `format` given here
 
         def build() -> Response:
             from otel_agent_replay.export.html.document import run_document
@@ -106,13 +112,13 @@ class _Data:
             headers = {"content-disposition": f'attachment; filename="{run.id}.html"'}
             return Response(page(run_document(run)), headers=headers, media_type="text/html")
 
-        return await self._reader.in_turn(build)
+        return await self._reader.run_in_thread(build)
 
-    async def _json(self, build: Callable[[], Any]) -> Response:
-        return await self._reader.in_turn(lambda: Response(json_text(build()), media_type=JSON))
+    async def _json_response(self, build: Callable[[], Any]) -> Response:
+        return await self._reader.run_in_thread(lambda: Response(json_text(build()), media_type=JSON))
 
 
-def _guarded(handler: Handler) -> Handler:
+def _with_security_headers(handler: Handler) -> Handler:
     async def answer(request: Request) -> Response:
         response = await handler(request)
         response.headers.update(HEADERS | {"cache-control": "no-store"})

@@ -19,35 +19,41 @@ from otel_agent_replay.store.access.sign_ins import SharedSignIns, SignIn, SignI
 from otel_agent_replay.store.layout import Layout
 
 from ..access import secret_in, unreadable
-from ..api_errors import ApiError
-from ..api_reader import answering
+from ..api_errors import ApiError, ErrorCode
+from ..api_reader import with_error_responses
 
 PATH = "/ui/session"
 
-_PROOF = "agent-replay-proof"
+_PROOF_HEADER = "agent-replay-proof"
 
 
 def is_proved(session: SignIn, request: HTTPConnection) -> bool:
-    return hash_of(request.headers.get(_PROOF, "")) == session.proof_hash
+    """True if the request carries the proof that belongs to this sign-in."""
+    return hash_of(request.headers.get(_PROOF_HEADER, "")) == session.proof_hash
 
 
 class Sessions:
+    """Signs browsers in and out, and finds the sign-in of a request."""
+
     def __init__(self, home: str) -> None:
         layout = Layout(home)
-        self._kept = SharedSignIns(layout) if layout.cluster else SignIns()
+        self._sign_ins = SharedSignIns(layout) if layout.cluster else SignIns()
 
     def routes(self) -> list[BaseRoute]:
         return [
-            Route(PATH, answering(self._sign_in), methods=["POST"]),
-            Route(PATH, answering(self._sign_out), methods=["DELETE"]),
+            Route(PATH, with_error_responses(self._sign_in), methods=["POST"]),
+            Route(PATH, with_error_responses(self._sign_out), methods=["DELETE"]),
         ]
 
     async def of(self, request: HTTPConnection) -> SignIn | None:
-        """Raises `Refusal`."""
-        if _name(request) not in request.cookies:
+        """Return the unexpired sign-in that the request's cookie names.
+
+        Raises `Refusal` if it cannot be read.
+        """
+        if _cookie_name(request) not in request.cookies:
             return None
         try:
-            session = await asyncio.to_thread(self._kept.find, _key(request))
+            session = await asyncio.to_thread(self._sign_ins.find, _cookie_hash(request))
         except AgentReplayError:
             raise unreadable() from None
         return session if session and session.ends_ms > time.time() * 1000 else None
@@ -55,33 +61,38 @@ class Sessions:
     async def _sign_in(self, request: Request) -> Response:
         token = request.state.token
         if token is None:
-            raise ApiError("bad_request", "This collector needs no sign-in. Reload the page.")
-        if not secret_in(request.headers.get("authorization", "")):  # or a sign-in could renew itself
-            raise ApiError("bad_request", "Sign in with a token.")
+            raise ApiError(ErrorCode.BAD_REQUEST, "This collector needs no sign-in. Reload the page.")
+        if not secret_in(request.headers.get("authorization", "")):  # otherwise a sign-in could renew itself
+            raise ApiError(ErrorCode.BAD_REQUEST, "Sign in with a token.")
         cookie, proof = secrets.token_hex(32), secrets.token_hex(32)
         ends_ms = int((time.time() + limits.SIGN_IN_SECONDS) * 1000)
-        await asyncio.to_thread(self._kept.add, hash_of(cookie), SignIn(token.hash, hash_of(proof), ends_ms))
-        return _answer(request, {"name": token.name, "proof": proof}, cookie)
+        await asyncio.to_thread(
+            self._sign_ins.add, hash_of(cookie), SignIn(token.hash, hash_of(proof), ends_ms)
+        )
+        return _cookie_response(request, {"name": token.name, "proof": proof}, cookie)
 
     async def _sign_out(self, request: Request) -> Response:
-        await asyncio.to_thread(self._kept.remove, _key(request))
-        return _answer(request, {}, "")
+        await asyncio.to_thread(self._sign_ins.remove, _cookie_hash(request))
+        return _cookie_response(request, {}, "")
 
 
-def _answer(request: Request, said: dict[str, str], cookie: str) -> Response:
-    response = JSONResponse(said, headers={"cache-control": "no-store"})
-    # The second is for a proxy that ends TLS.
+def _cookie_response(request: Request, body: dict[str, str], cookie: str) -> Response:
+    """Return a JSON response that sets the cookie, or deletes it if `cookie` is empty."""
+    response = JSONResponse(body, headers={"cache-control": "no-store"})
+    # Behind a proxy that terminates TLS, only the Origin header shows that the browser uses https.
     is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     seconds = limits.SIGN_IN_SECONDS if cookie else 0
-    response.set_cookie(_name(request), cookie, seconds, secure=is_secure, httponly=True, samesite="strict")
+    response.set_cookie(
+        _cookie_name(request), cookie, seconds, secure=is_secure, httponly=True, samesite="strict"
+    )
     return response
 
 
-def _key(request: HTTPConnection) -> str:
-    return hash_of(request.cookies.get(_name(request), ""))
+def _cookie_hash(request: HTTPConnection) -> str:
+    return hash_of(request.cookies.get(_cookie_name(request), ""))
 
 
-def _name(request: HTTPConnection) -> str:
-    """With the port, so that two collectors of one host do not replace each other's."""
+def _cookie_name(request: HTTPConnection) -> str:
+    """Return a name that includes the port, so that two collectors on one host have separate cookies."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"agent_replay_{port}" if port.isdecimal() else "agent_replay"

@@ -1,10 +1,12 @@
-"""Erases one run, or all that have expired. Results are JSON, the same here as from a collector."""
+"""Erases one run, or all the expired runs, from a local store."""
 
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 from ...backend.catch_up import catch_up_or_raise, current_store
+from ...backend.errors import ProtectedRun, UnfinishedErasure
 from ...config import limits
 from ...errors import AgentReplayError
 from ...model.run import moment, replay_id
@@ -17,47 +19,51 @@ from ...store.maintenance.erasure_groups import ErasureGroups
 from ...store.store import Store
 from ...store.writes import manifest
 from .policy import RetentionPolicy, cutoff
-from .run_holds import Json, run_named, store_with
+from .reports import DeletionReport, ErasedRun, ErasureReport, KeptRuns, PruneReport
+from .run_holds import require_run, store_for_run
+
+_TRACE_ID_LENGTH = 32
 
 
-class ProtectedRun(AgentReplayError):
-    """The run is there, and may not be erased as things stand."""
+class _ExpiredTraces(NamedTuple):
+    """The runs, and traces outside any run, whose retention window has passed."""
+
+    trace_ids: set[str]
+    maybe_running: set[str]  # those of them that another machine may still be recording
 
 
-class UnfinishedErasure(AgentReplayError):
-    """The runs are gone from view, and some of their bytes are not."""
-
-
-def delete(home: str, name: str) -> Json:
-    with store_with(home, name) as store:
-        settle(store, [run_named(store, name).trace_id])
+def delete_run(home: str, name: str) -> DeletionReport:
+    """Erase a run and the traces that go with it. Raises `ProtectedRun` if any is held or being recorded."""
+    with store_for_run(home, name) as store:
+        settle(store, [require_run(store, name).trace_id])  # the audit log gets its unfinished steps first
         with file_erasure.exclusively(store):
-            run = run_named(store, name).trace_id
-            going, report = store.retrying(lambda: _deletion(store, run))
-            erase(store, going, "delete")
-        _clear(store)
+            trace_id = require_run(store, name).trace_id
+            to_erase, report = store.retrying(lambda: _plan_deletion(store, trace_id))
+            erase(store, to_erase, "delete")
+        _remove_erased_bytes(store)
     return report
 
 
-def prune(
+def prune_expired(
     home: str, older_than: str | None = None, agent: str | None = None, *, dry_run: bool = False
-) -> Json:
-    """With no age given, the windows of the settings apply."""
+) -> PruneReport:
+    """Erase the expired runs. Without `older_than`, the configured retention windows apply."""
     policy = RetentionPolicy.configured().narrowed(older_than, agent)
     with current_store(home) as store:
         if not (store.writable or dry_run) and store.catalog.everything():
             raise AgentReplayError(f"The store, {home}, is read-only, so nothing can be erased.")
         with file_erasure.exclusively(store) if store.writable else nullcontext():
-            going, report = store.retrying(lambda: _expiry(store, policy, time.time_ns()))
-            erase(store, () if dry_run else going, "prune")
+            to_erase, report = store.retrying(lambda: _plan_pruning(store, policy, dry_run=dry_run))
+            erase(store, () if dry_run else to_erase, "prune")
         if store.writable and not dry_run:
-            _clear(store)
+            _remove_erased_bytes(store)
             file_erasure.tidy(store, cutoff(time.time_ns(), policy.days))
             expire(store)
-    return report | {"dry_run": dry_run, "has_window": bool(policy.windows())}
+    return report
 
 
-def _kinship(store: Store) -> ErasureGroups:
+def _erasure_groups(store: Store) -> ErasureGroups:
+    """Return the store's view of which traces must be erased, or kept, together."""
     if manifest.strays(store):
         raise ProtectedRun(
             "The store has segments that its catalog does not know, so nothing can be erased for certain. "
@@ -67,114 +73,146 @@ def _kinship(store: Store) -> ErasureGroups:
     return ErasureGroups(store, [hold.trace_id for hold in holds])
 
 
-def _deletion(store: Store, run: str) -> tuple[set[str], Json]:
-    kin, name = _kinship(store), replay_id(run)
-    going = kin.family([run, *(each.trace_id for each in kin.hosted_by(run)), *_own_tracing(store, run)])
-    holders = {kin.held[key] for key in going if key in kin.held}
-    if not holders and kin.needed(going, kin.held.__contains__):
-        hosted = (each.trace_id for host in kin.hosts_of(going) for each in kin.hosted_by(host))
-        holders = {kin.held[key] for key in hosted if key in kin.held}
-    if holders:
-        holder = run if run in holders else min(holders)
-        why = "is held" if holder == run else f"is kept by the hold on {replay_id(holder)}"
+def _plan_deletion(store: Store, trace_id: str) -> tuple[set[str], DeletionReport]:
+    """Return the traces to erase with a run, and the report on them. Nothing is changed yet."""
+    groups, name = _erasure_groups(store), replay_id(trace_id)
+    hosted = [entry.trace_id for entry in groups.hosted_by(trace_id)]
+    to_erase = groups.family([trace_id, *hosted, *_app_traces(store, trace_id)])
+    if held_runs := _blocking_holds(groups, to_erase):
+        held_run = trace_id if trace_id in held_runs else min(held_runs)
+        reason = "is held" if held_run == trace_id else f"is kept by the hold on {replay_id(held_run)}"
         raise ProtectedRun(
-            f"{name} {why}. Release that first: agent-replay hold {replay_id(holder)} --release"
+            f"{name} {reason}. Release that first: agent-replay hold {replay_id(held_run)} --release"
         )
-    if live := [entry.trace_id for entry in store.catalog.still_recording() if entry.trace_id in going]:
-        what = name if run in live else f"{replay_id(live[0])}, which goes with {name},"
-        raise ProtectedRun(f"{what} is still being recorded. Delete it once its process has ended.")
-    going |= _idle_hosts(store, kin, going)
-    return going, _report(store, going) | {
-        "hosts_kept": sorted(filter(kin.entry, kin.hosts_of(going) - going))
-    }
+    if live := [entry.trace_id for entry in store.catalog.still_recording() if entry.trace_id in to_erase]:
+        subject = name if trace_id in live else f"{replay_id(live[0])}, which goes with {name},"
+        raise ProtectedRun(f"{subject} is still being recorded. Delete it once its process has ended.")
+    to_erase |= _unneeded_hosts(store, groups, to_erase)
+    erased = _describe(store, to_erase)
+    hosts_kept = sorted(filter(groups.entry, groups.hosts_of(to_erase) - to_erase))
+    return to_erase, DeletionReport(runs=erased.runs, other_traces=erased.other_traces, hosts_kept=hosts_kept)
 
 
-def _own_tracing(store: Store, run: str) -> list[str]:
-    """The traces in which the app itself reported a recorded run, unless another run shares them."""
-    aliases = [name for name in store.catalog.names_of(run) if len(name) == 32]
+def _blocking_holds(groups: ErasureGroups, to_erase: set[str]) -> set[str]:
+    """Return the held runs that are among these traces, or else those of the same host that need them."""
+    held_runs = {groups.held[trace_id] for trace_id in to_erase if trace_id in groups.held}
+    if held_runs or not groups.needed(to_erase, groups.held.__contains__):
+        return held_runs
+    siblings = (entry.trace_id for host in groups.hosts_of(to_erase) for entry in groups.hosted_by(host))
+    return {groups.held[trace_id] for trace_id in siblings if trace_id in groups.held}
+
+
+def _app_traces(store: Store, trace_id: str) -> list[str]:
+    """Return the traces in which the app's own tracing reported a run, unless another run shares them."""
+    aliases = [name for name in store.catalog.names_of(trace_id) if len(name) == _TRACE_ID_LENGTH]
     return [
         alias
         for alias in aliases
-        if all(each.trace_id in (run, alias) or each.origin for each in store.catalog.named(alias))
+        if all(entry.trace_id in (trace_id, alias) or entry.origin for entry in store.catalog.named(alias))
     ]
 
 
-def _idle_hosts(store: Store, kin: ErasureGroups, going: set[str]) -> set[str]:
-    """Processes that are no runs, have ended, and were kept only for the sake of these."""
+def _unneeded_hosts(store: Store, groups: ErasureGroups, to_erase: set[str]) -> set[str]:
+    """Return the host processes that have ended, are not runs themselves, and host only erased runs."""
     hosts = [
         entry
-        for entry in map(kin.entry, kin.hosts_of(going) - going)
-        if entry and not (entry.is_run or entry.spool_file or entry.trace_id in kin.held)
-        if all(each.trace_id in going for each in kin.hosted_by(entry.trace_id))
+        for entry in map(groups.entry, groups.hosts_of(to_erase) - to_erase)
+        if entry and not (entry.is_run or entry.spool_file or entry.trace_id in groups.held)
+        if all(hosted.trace_id in to_erase for hosted in groups.hosted_by(entry.trace_id))
     ]
-    found = ages.ages_of(store, hosts)
-    ended = (host.trace_id for host in hosts if host.trusted or not found[host.trace_id].unfinished)
-    return {key for host in ended if (family := kin.family([host])).isdisjoint(kin.held) for key in family}
+    host_ages = ages.ages_of(store, hosts)
+    unneeded: set[str] = set()
+    for host in hosts:
+        has_ended = host.trusted or not host_ages[host.trace_id].unfinished
+        if has_ended and (group := groups.family([host.trace_id])).isdisjoint(groups.held):
+            unneeded |= group
+    return unneeded
 
 
-def _expiry(store: Store, policy: RetentionPolicy, now_ns: int) -> tuple[set[str], Json]:
-    kin = _kinship(store)
-    expired, running = _expired(store, policy, now_ns)
+def _plan_pruning(store: Store, policy: RetentionPolicy, *, dry_run: bool) -> tuple[set[str], PruneReport]:
+    """Return the expired traces that can be erased, and the report on them. Nothing is changed yet."""
+    now_ns = time.time_ns()
+    groups = _erasure_groups(store)
+    expired, maybe_running = _find_expired(store, policy, now_ns)
     live = {entry.trace_id for entry in store.catalog.still_recording()}
-    held = kin.family(kin.held) if expired else set()
-    going = kin.erasable(expired - held - running, live | kin.held.keys())
-    going |= _idle_hosts(store, kin, going)
-    kept = {"held": 0, "recording": 0, "needed": 0}
-    for key in expired - going:
-        if (entry := kin.entry(key)) and entry.is_run:
-            kept["held" if key in held else "recording" if key in live or key in running else "needed"] += 1
-    return going, _report(store, going) | {"kept": kept}
+    held = groups.family(groups.held) if expired else set()
+    to_erase = groups.erasable(expired - held - maybe_running, live | groups.held.keys())
+    to_erase |= _unneeded_hosts(store, groups, to_erase)
+    kept = KeptRuns()
+    for trace_id in expired - to_erase:
+        if not ((entry := groups.entry(trace_id)) and entry.is_run):
+            continue
+        if trace_id in held:
+            kept.held += 1
+        elif trace_id in live or trace_id in maybe_running:
+            kept.recording += 1
+        else:
+            kept.needed += 1
+    erased = _describe(store, to_erase)
+    return to_erase, PruneReport(
+        runs=erased.runs,
+        other_traces=erased.other_traces,
+        kept=kept,
+        dry_run=dry_run,
+        has_window=bool(policy.windows()),
+    )
 
 
-def _expired(store: Store, policy: RetentionPolicy, now_ns: int) -> tuple[set[str], set[str]]:
-    """The runs and lone traces that are past their window, and those of them that may yet go on elsewhere."""
+def _find_expired(store: Store, policy: RetentionPolicy, now_ns: int) -> _ExpiredTraces:
+    """Find the traces whose last activity is older than their agent's retention window."""
     if not (windows := policy.windows()):
-        return set(), set()
+        return _ExpiredTraces(set(), set())
+    # The catalog knows only start times, so it narrows the search before the end times are read.
     old = store.catalog.started_before(cutoff(now_ns, windows[0]))
     agents = ages.agents_of(store, old) if policy.by_agent else dict.fromkeys(each.trace_id for each in old)
-    cutoffs = {key: cutoff(now_ns, policy.window(agent)) for key, agent in agents.items()}
-    runs = {
+    cutoffs = {trace_id: cutoff(now_ns, policy.window(agent)) for trace_id, agent in agents.items()}
+    members = {
         entry.trace_id: [entry, *store.catalog.stitched_to(entry.trace_id)]
         for entry in old
         if entry.started_ns < cutoffs.get(entry.trace_id, 0)
     }
-    found = ages.ages_of(store, (entry for traces in runs.values() for entry in traces))
+    trace_ages = ages.ages_of(store, (entry for entries in members.values() for entry in entries))
     expired = {
-        key
-        for key, traces in runs.items()
-        if max(found[each.trace_id].last_ns for each in traces) < cutoffs[key]
+        trace_id
+        for trace_id, entries in members.items()
+        if max(trace_ages[entry.trace_id].last_ns for entry in entries) < cutoffs[trace_id]
     }
-    quiet_ns = cutoff(now_ns, limits.UNFINISHED_DAYS)
-    return expired, {
-        key
-        for key in expired
-        if found[key].unfinished and found[key].last_ns > quiet_ns and _may_go_on(store, runs[key][0])
+    abandoned_before_ns = cutoff(now_ns, limits.UNFINISHED_DAYS)
+    maybe_running = {
+        trace_id
+        for trace_id in expired
+        if trace_ages[trace_id].unfinished
+        and trace_ages[trace_id].last_ns > abandoned_before_ns
+        and _may_have_remote_writer(store, members[trace_id][0])
     }
+    return _ExpiredTraces(expired, maybe_running)
 
 
-def _may_go_on(store: Store, entry: CatalogEntry) -> bool:
-    """Whether it may have a writer that cannot be seen from here."""
+def _may_have_remote_writer(store: Store, entry: CatalogEntry) -> bool:
+    """True if the trace came from another machine, so that this one cannot see whether it has ended."""
     return not entry.trusted or (entry.spool_file is not None and not store.catalog.trusts(entry))
 
 
-def _report(store: Store, going: Iterable[str]) -> Json:
-    entries: list[CatalogEntry] = store.catalog.entries(list(going))
-    runs = sorted((entry for entry in entries if entry.is_run), key=lambda each: (each.started_ns, each))
+def _describe(store: Store, trace_ids: Iterable[str]) -> ErasureReport:
+    entries = store.catalog.entries(list(trace_ids))
+    runs = sorted((entry for entry in entries if entry.is_run), key=lambda entry: (entry.started_ns, entry))
     agents = ages.agents_of(store, runs)
-    listed = [
-        {
-            "trace_id": run.trace_id,
-            "id": replay_id(run.trace_id),
-            "agent": agents.get(run.trace_id),
-            "origin": run.origin,
-            "started_at": moment(run.started_ns).isoformat(),
-        }
-        for run in runs
-    ]
-    return {"runs": listed, "other_traces": sum(not (each.is_run or each.run) for each in entries)}
+    return ErasureReport(
+        runs=[
+            ErasedRun(
+                trace_id=run.trace_id,
+                agent=agents.get(run.trace_id),
+                origin=run.origin,
+                started_at=moment(run.started_ns),
+            )
+            for run in runs
+        ],
+        other_traces=sum(not (entry.is_run or entry.run) for entry in entries),
+    )
 
 
-def _clear(store: Store) -> None:
+def _remove_erased_bytes(store: Store) -> None:
+    """Remove the data of erased traces from the store's files, and wait until that is done."""
     if pending := store.catalog.tombstones.pending():
         try:
             catch_up_or_raise(store)
@@ -182,5 +220,9 @@ def _clear(store: Store) -> None:
         except (OSError, AgentReplayError) as error:
             raise UnfinishedErasure(
                 "The runs are no longer listed, but some of their bytes are still on disk. "
-                f"The next command erases those, once this is mended: {error}"
+                f"The next command erases those, once this is fixed: {error}"
             ) from None
+
+
+def prune(home: str, older_than: str | None = None) -> dict[str, Any]:
+    return prune_expired(home, older_than).to_json()

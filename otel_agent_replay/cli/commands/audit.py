@@ -1,4 +1,4 @@
-"""`agent-replay audit`"""
+"""`agent-replay audit`: exports and checks the audit log."""
 
 import argparse
 import sys
@@ -45,37 +45,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ...admin.audit import operations
+    from ...admin.backend import open_admin_backend
 
     if arguments.action == "verify":
         return _verify(arguments)
     if arguments.action == "export":
         _export(arguments.format, arguments.output)
     elif arguments.action == "checkpoint":
-        print(made := operations.checkpoint(), flush=True)
+        checkpoint = open_admin_backend().audit_checkpoint()
+        print(checkpoint, flush=True)
         _say(
-            f"This is the log up to row {made.row:,}. Keep it where those who run the store cannot change it."
+            f"This is the log up to row {checkpoint.row:,}. "
+            "Keep it where those who run the store cannot change it."
         )
     elif arguments.change_to:
-        print(operations.change_key(arguments.change_to), flush=True)
+        print(open_admin_backend().change_audit_key(arguments.change_to), flush=True)
         _say(
             f"Now set {config.audit_key_file.variable} to {arguments.change_to} "
             "wherever this store is written, and restart its collector. Until then, new runs wait."
         )
     else:
-        print(visible(operations.public_key()))
+        print(visible(open_admin_backend().audit_public_key()))
     return 0
 
 
-def _export(form: str | None, path: str | None) -> None:
-    from ...admin.audit import files, operations
+def _export(export_format: str | None, path: str | None) -> None:
+    from ...admin.audit import files
+    from ...admin.backend import open_admin_backend
     from ...wire.files import save_file
 
-    links = operations.links()
-    first = list(islice(links, 1))  # so that a refusal comes before any output
-    is_json = form == "jsonl" if form else (path or "").lower().endswith((".jsonl", ".ndjson"))
-    write = files.as_json_lines if is_json else files.as_csv
-    content = map(str.encode, write(chain(first, links)))
+    links = open_admin_backend().audit_rows()
+    first = list(islice(links, 1))  # fetched early, so that an error comes before any output
+    is_json = (
+        export_format == "jsonl" if export_format else (path or "").lower().endswith((".jsonl", ".ndjson"))
+    )
+    to_lines = files.as_json_lines if is_json else files.as_csv
+    content = map(str.encode, to_lines(chain(first, links)))
     if path:
         _say(f"Wrote the audit log to {path} ({size(save_file(path, content))}).")
     else:
@@ -84,24 +89,25 @@ def _export(form: str | None, path: str | None) -> None:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    from ...admin.audit import files, operations
+    from ...admin.audit import files
+    from ...admin.backend import open_admin_backend
 
-    # An empty value, as from a variable that is not set, must not switch its check off.
+    # Compare with None: an empty value, as from an unset shell variable, must not switch the check off.
     key = None if arguments.public_key is None else files.public_key_from(arguments.public_key)
     checkpoint = None if arguments.checkpoint is None else files.checkpoint_from(arguments.checkpoint)
     if arguments.file is None:
-        report = operations.verify(key, checkpoint)
+        report = open_admin_backend().verify_audit_log(key, checkpoint)
     else:
         report = files.verify(arguments.file, key, checkpoint)
     if not (checkpoint or report.problems):
         report.notes.append("A cut tail shows only against a checkpoint: --checkpoint FILE.")
     if arguments.json:
         write_json({"intact": not report.problems} | asdict(report))
-    _say("\n".join(_lines(report)))
+    _say("\n".join(_report_lines(report)))
     return 1 if report.problems else 0
 
 
-def _lines(report: "ChainReport") -> list[str]:
+def _report_lines(report: "ChainReport") -> list[str]:
     if report.problems:
         more = [f"And {report.more_problems:,} more."] if report.more_problems else []
         return ["Tampered.", *(f"  {line}" for line in [*report.problems, *more]), *report.notes]

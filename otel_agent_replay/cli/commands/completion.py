@@ -1,8 +1,10 @@
-"""`agent-replay completion`. The scripts only ask this command, so they never fall behind it."""
+"""`agent-replay completion`: shell completion.
+
+The shell scripts call this command for their candidates, so they never get out of date.
+"""
 
 import argparse
 
-from ... import config
 from ...errors import AgentReplayError
 from .. import BY_NAME
 from ..dispatch import parser_for
@@ -13,7 +15,7 @@ Examples:
   eval "$(agent-replay completion zsh)"        in ~/.zshrc, after compinit
   agent-replay completion fish | source        in ~/.config/fish/config.fish"""
 
-# Where nothing is offered, each shell completes file names.
+# When the command prints no candidates, each shell falls back to completing file names.
 _SCRIPTS = {
     "bash": """\
 _agent_replay() {
@@ -33,7 +35,7 @@ end
 complete -c agent-replay -a '(__agent_replay)'""",
 }
 
-_NAMES_A_RUN = ("RUN", "OTHER", "A", "B")
+_RUN_METAVARS = ("RUN", "OTHER", "A", "B")
 _RUNS_OFFERED = 20
 
 
@@ -47,50 +49,48 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.after_dashes:
         print(_SCRIPTS[arguments.shell])
         return 0
-    *before, begun = arguments.after_dashes
-    for word in _candidates(before, begun):
-        if word.startswith(begun):
+    *earlier_words, prefix = arguments.after_dashes
+    for word in _candidates(earlier_words, prefix):
+        if word.startswith(prefix):
             print(word)
     return 0
 
 
-def _candidates(before: list[str], begun: str) -> list[str]:
-    if not before:
-        return ["--help", "--version"] if begun.startswith("-") else list(BY_NAME)
-    if before[0] not in BY_NAME or "--" in before:
+def _candidates(earlier_words: list[str], prefix: str) -> list[str]:
+    """Return the words that may follow `earlier_words`. The caller filters them by `prefix`."""
+    if not earlier_words:
+        return ["--help", "--version"] if prefix.startswith("-") else list(BY_NAME)
+    if earlier_words[0] not in BY_NAME or "--" in earlier_words:
         return []
-    parser = parser_for(before[0])
-    awaited: argparse.Action | None = None
-    for word in before[1:]:
-        if awaited:
-            awaited = None
+    parser = parser_for(earlier_words[0])
+    # argparse has no public way to list a parser's arguments, so its private attributes are read here.
+    pending_flag: argparse.Action | None = None  # the flag whose value comes next
+    for word in earlier_words[1:]:
+        if pending_flag:
+            pending_flag = None
         elif word.startswith("-"):
             flag = parser._option_string_actions.get(word)
-            awaited = flag if flag and flag.nargs != 0 else None
-        elif (plain := _positional(parser)) and plain.nargs == argparse.REMAINDER:
-            return []  # the agent's own command
-        elif plain and isinstance(plain.choices, dict):
-            parser = plain.choices.get(word, parser)
-    if not awaited and begun.startswith("-"):
+            pending_flag = flag if flag and flag.nargs != 0 else None
+        elif (positional := _first_positional(parser)) and positional.nargs == argparse.REMAINDER:
+            return []  # the rest of the line is the agent's own command
+        elif positional and isinstance(positional.choices, dict):  # a subcommand, such as `audit verify`
+            parser = positional.choices.get(word, parser)
+    if not pending_flag and prefix.startswith("-"):
         return list(parser._option_string_actions)
-    if wanted := awaited or _positional(parser):
-        return _runs() if wanted.metavar in _NAMES_A_RUN else list(wanted.choices or ())
+    if argument := pending_flag or _first_positional(parser):
+        return _run_names() if argument.metavar in _RUN_METAVARS else list(argument.choices or ())
     return []
 
 
-def _positional(parser: argparse.ArgumentParser) -> argparse.Action | None:
+def _first_positional(parser: argparse.ArgumentParser) -> argparse.Action | None:
     return next((action for action in parser._actions if not action.option_strings), None)
 
 
-def _runs() -> list[str]:
-    """Only what a local store has already taken in: a key press must not wait on assembly or the network."""
-    from ...model.run import replay_id
-    from ...store.store import Store
+def _run_names() -> list[str]:
+    """Return `last` and the recent ids that can be listed without making a key press wait."""
+    from ...backend.selection import open_backend
 
-    if config.server() or config.store():
-        return ["last"]
     try:
-        with Store(config.home()) as store:
-            return ["last", *(replay_id(entry.trace_id) for entry in store.catalog.latest(_RUNS_OFFERED))]
+        return ["last", *open_backend().ids_to_complete(_RUNS_OFFERED)]
     except AgentReplayError:
         return ["last"]

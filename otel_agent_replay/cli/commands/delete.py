@@ -1,4 +1,4 @@
-"""`agent-replay delete`"""
+"""`agent-replay delete`: erases one run for good."""
 
 import argparse
 
@@ -17,15 +17,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ...admin.retention.operations import delete
+    from ...admin.backend import open_admin_backend
     from ...model.run import replay_id
     from ..render.erasure_view import print_erasure
 
-    report = delete(arguments.run)
+    report = open_admin_backend().delete(arguments.run)
     notes = [
         f"The recording of its process, {replay_id(host)}, stays. It holds whatever the process read or "
         "printed outside a request or job, such as a queue's messages."
-        for host in report["hosts_kept"]
+        for host in report.hosts_kept
     ]
-    print_erasure(report, notes, as_json=arguments.json)
+    print_erasure(report.to_json(), notes, as_json=arguments.json)
     return 0

@@ -1,10 +1,9 @@
-"""`agent-replay hold`"""
+"""`agent-replay hold`: keeps a run from being erased, releases it, or lists the holds."""
 
 import argparse
 import sys
-from datetime import datetime
-from typing import Any
 
+from ...admin.retention.reports import RunHold
 from ...errors import AgentReplayError
 from ...view.text import local_time, visible
 
@@ -28,35 +27,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ...admin.retention import operations
+    from ...admin.backend import open_admin_backend
     from ..render.output import write_json
 
     if arguments.list != (arguments.run is None):
         raise AgentReplayError("Give either a RUN to hold or release, or --list to see the holds.")
+    backend = open_admin_backend()
     if arguments.list:
-        (write_json if arguments.json else _print_holds)(operations.holds())
+        holds = backend.list_holds()
+        if arguments.json:
+            write_json([hold.to_json() for hold in holds])
+        else:
+            _print_holds(holds)
         return 0
     if arguments.release:
-        done = operations.release(arguments.run)
-        message = f"{done['id']} is released. It can expire or be deleted again."
+        hold = backend.release(arguments.run)
+        message = f"{hold.id} is released. It can expire or be deleted again."
     else:
-        done = operations.hold(arguments.run, arguments.reason)
-        message = f"{done['id']} is held. To end that: agent-replay hold {done['id']} --release"
+        hold = backend.hold(arguments.run, arguments.reason)
+        message = f"{hold.id} is held. To end that: agent-replay hold {hold.id} --release"
     if arguments.json:
-        write_json(done)
+        write_json(hold.to_json())
     print(visible(message), file=sys.stderr)
     return 0
 
 
-def since(hold: dict[str, Any]) -> str:
-    return local_time(datetime.fromisoformat(hold["since"]))
-
-
-def _print_holds(holds: list[dict[str, Any]]) -> None:
+def _print_holds(holds: list[RunHold]) -> None:
     from ..render.output import Column, print_table
 
     if not holds:
         print("No run is held.", file=sys.stderr)
         return
     columns = [Column("RUN"), Column("SINCE"), Column("REASON", shrinks_to=20)]
-    print_table(columns, [[each["id"], since(each), each["reason"] or ""] for each in holds])
+    print_table(columns, [[hold.id, local_time(hold.since), hold.reason or ""] for hold in holds])

@@ -1,12 +1,12 @@
-"""`agent-replay ls`"""
+"""`agent-replay ls`: lists runs, or groups the failed ones into problems."""
 
 import argparse
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ... import config
 from ...errors import AgentReplayError
+from ...model.run import Status
 from ...view.text import count, visible
 from . import filter_flags
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ...store.query.search import Conditions
 
 _DEFAULT_LIMIT = 30
-_WRONG = "status = 'failed' OR signature IS NOT NULL"
+_HAS_PROBLEM = f"status = '{Status.FAILED}' OR signature IS NOT NULL"
 
 _EXAMPLES = """\
 Examples:
@@ -41,30 +41,33 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ...backend.loader import list_runs
+    from ...backend.selection import open_backend
     from ...store.query.search import Conditions
     from ..render.output import write_json
     from ..render.run_table import print_runs
 
     if (arguments.limit or 0) < 0:
         raise AgentReplayError("--limit cannot be negative. Give a number of runs, or 0 for all.")
-    wanted = replace(filter_flags.conditions(arguments), replays=arguments.all)
+    conditions = replace(filter_flags.conditions(arguments), replays=arguments.all)
     if arguments.group:
-        return _group(wanted, arguments)
-    capped = arguments.limit is None and not arguments.json
-    runs = list_runs(replace(wanted, limit=_DEFAULT_LIMIT + 1 if capped else arguments.limit or None))
+        return _list_problems(conditions, arguments)
+    has_default_limit = arguments.limit is None and not arguments.json
+    # One run more than is shown tells whether there are others.
+    limit = _DEFAULT_LIMIT + 1 if has_default_limit else arguments.limit or None
+    backend = open_backend()
+    runs = backend.list_runs(replace(conditions, limit=limit))
     if arguments.json:
         write_json([each.to_json(steps=False) for each in runs])
     elif runs:
-        print_runs(runs[:_DEFAULT_LIMIT] if capped else runs)
-        if capped and len(runs) > _DEFAULT_LIMIT:
+        print_runs(runs[:_DEFAULT_LIMIT] if has_default_limit else runs)
+        if has_default_limit and len(runs) > _DEFAULT_LIMIT:
             sys.stdout.flush()
             print(f"These are the newest {_DEFAULT_LIMIT}. `--limit 0` lists them all.", file=sys.stderr)
-    elif wanted != Conditions(replays=arguments.all):
+    elif conditions != Conditions(replays=arguments.all):
         print("No run fits. Leave out a condition, or add --all to include replays.", file=sys.stderr)
     else:
         print(
-            f"There is no run in {visible(config.server() or config.home())} yet.\n"
+            f"There is no run in {visible(backend.location)} yet.\n"
             "  agent-replay run agent.py        records your agent\n"
             "  agent-replay import --discover   finds the logs of Claude Code, Codex and Copilot\n"
             "  agent-replay demo                records an example, with no key or network",
@@ -73,23 +76,25 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _group(wanted: "Conditions", arguments: argparse.Namespace) -> int:
-    from ...backend.loader import list_runs
+def _list_problems(conditions: "Conditions", arguments: argparse.Namespace) -> int:
+    from ...backend.selection import open_backend
     from ...diagnose.problems import problems
     from ..render.output import write_json
     from ..render.run_table import print_problems
 
-    found = problems(list_runs(wanted if wanted.where else replace(wanted, where=_WRONG)))
+    if not conditions.where:  # `problems` ignores the good runs, so they need not be fetched
+        conditions = replace(conditions, where=_HAS_PROBLEM)
+    groups = problems(open_backend().list_runs(conditions))
     limit = _DEFAULT_LIMIT if arguments.limit is None and not arguments.json else arguments.limit or None
     if arguments.json:
-        write_json([problem.to_json() for problem in found[:limit]])
-    elif found:
-        print_problems(found[:limit])
+        write_json([problem.to_json() for problem in groups[:limit]])
+    elif groups:
+        print_problems(groups[:limit])
         sys.stdout.flush()
-        runs = count(sum(len(problem.runs) for problem in found), "run")
-        more = " `--limit 0` lists them all." if limit and len(found) > limit else ""
-        next_step = f"Next: agent-replay classify {found[0].runs[0].id}"
-        print(visible(f"{runs}, {count(len(found), 'problem')}.{more} {next_step}"), file=sys.stderr)
+        runs = count(sum(len(problem.runs) for problem in groups), "run")
+        more = " `--limit 0` lists them all." if limit and len(groups) > limit else ""
+        next_step = f"Next: agent-replay classify {groups[0].runs[0].id}"
+        print(visible(f"{runs}, {count(len(groups), 'problem')}.{more} {next_step}"), file=sys.stderr)
     else:
         print("No run that fits has failed or has a label.", file=sys.stderr)
     return 0

@@ -1,4 +1,4 @@
-"""`agent-replay prune`"""
+"""`agent-replay prune`: erases the runs that have expired."""
 
 import argparse
 
@@ -12,12 +12,6 @@ Examples:
 
 Held runs stay. This cannot be undone, and the store will not take the runs in again."""
 
-_KEPT = {
-    "held": "held",
-    "recording": "still being recorded",
-    "needed": "needed by a run that stays",
-}
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
@@ -29,16 +23,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ...admin.retention.operations import prune
+    from ...admin.backend import open_admin_backend
     from ..render.erasure_view import print_erasure
 
-    report = prune(arguments.older_than, arguments.agent, dry_run=arguments.dry_run)
-    notes = [
-        f"Kept {count(kept, 'older run')}: {why}."
-        for key, why in _KEPT.items()
-        if (kept := report["kept"][key])
-    ]
-    if not report["has_window"]:
+    report = open_admin_backend().prune(
+        older_than=arguments.older_than, agent=arguments.agent, dry_run=arguments.dry_run
+    )
+    kept_by_reason = {
+        "held": report.kept.held,
+        "still being recorded": report.kept.recording,
+        "needed by a run that stays": report.kept.needed,
+    }
+    notes = [f"Kept {count(kept, 'older run')}: {reason}." for reason, kept in kept_by_reason.items() if kept]
+    if not report.has_window:
         notes.append("No window applies, so nothing expires. Give --older-than 30d, or set retention_days.")
-    print_erasure(report, notes, as_json=arguments.json)
+    print_erasure(report.to_json(), notes, as_json=arguments.json)
     return 0

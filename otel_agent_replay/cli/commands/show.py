@@ -1,4 +1,4 @@
-"""`agent-replay show`"""
+"""`agent-replay show`: prints a run, or one of its steps."""
 
 import argparse
 
@@ -29,20 +29,33 @@ def run(arguments: argparse.Namespace) -> int:
     from ..render.run_view import print_run, write_run_json
     from ..render.step_view import print_step
 
-    label(shown := load_run(arguments.run))
+    shown = load_run(arguments.run)
+    label(shown)
     steps = [step for step in shown.steps if arguments.step in (None, step.step)]
     if arguments.step is not None and not steps:
-        has = f"Its steps are 1 to {len(shown.steps)}." if shown.steps else "It has no steps."
-        raise AgentReplayError(f"{shown.id} has no step {arguments.step}. {has}")
+        valid_steps = f"Its steps are 1 to {len(shown.steps)}." if shown.steps else "It has no steps."
+        raise AgentReplayError(f"{shown.id} has no step {arguments.step}. {valid_steps}")
     if arguments.json:
         write_run_json(shown, steps)
     elif arguments.step is not None:
         print_step(shown, steps[0], full=arguments.full)
     else:
-        from ...admin.retention.operations import hold_on
-        from .hold import since
-
-        hold = hold_on(arguments.run, shown.trace_id)
-        held = ": ".join(filter(None, [f"since {since(hold)}", hold["reason"]])) if hold else None
-        print_run(shown, arguments.run, full=arguments.full, held=held)
+        print_run(
+            shown, arguments.run, full=arguments.full, held=_describe_hold(arguments.run, shown.trace_id)
+        )
     return 0
+
+
+def _describe_hold(name: str, trace_id: str) -> str | None:
+    """Return since when and why the run is held, or None. A run that was read from a file is never held."""
+    from ...admin.backend import open_admin_backend
+    from ...store.catalog import run_names
+    from ...view.text import local_time
+
+    if not run_names.is_name(name):
+        return None
+    for hold in open_admin_backend().list_holds():
+        if hold.trace_id == trace_id:
+            since = f"since {local_time(hold.since)}"
+            return f"{since}: {hold.reason}" if hold.reason else since
+    return None

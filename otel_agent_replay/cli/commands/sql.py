@@ -1,4 +1,4 @@
-"""`agent-replay sql`"""
+"""`agent-replay sql`: queries the stored runs."""
 
 import argparse
 import sys
@@ -19,19 +19,21 @@ Examples:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     parser.add_argument("query", metavar="QUERY", help="DuckDB SQL, or - to read it from standard input")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--csv", action="store_true", help="print CSV with a header row")
-    form.add_argument("--json", action="store_true", help="print a JSON list with an object for each row")
+    output_format = parser.add_mutually_exclusive_group()
+    output_format.add_argument("--csv", action="store_true", help="print CSV with a header row")
+    output_format.add_argument(
+        "--json", action="store_true", help="print a JSON list with an object for each row"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ...backend.loader import query
+    from ...backend.selection import open_backend
     from ..render import result_view
 
     text = (
         sys.stdin.buffer.read().decode("utf-8-sig", "replace") if arguments.query == "-" else arguments.query
     )
-    result = query(text)
+    result = open_backend().query(text)
     if arguments.json:
         result_view.write_json_rows(result)
     elif arguments.csv:

@@ -1,4 +1,4 @@
-"""`agent-replay token`"""
+"""`agent-replay token`: creates, lists and revokes a collector's access tokens."""
 
 import argparse
 import sys
@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from ... import config
 from ...admin import tokens
+from ...store.access.tokens import TokenRole
 from ...view.text import local_time, visible
 from ..render.output import Column, print_table, write_json
 
@@ -17,14 +18,14 @@ Examples:
 
 Run it on the collector's machine. A running collector sees each change at once."""
 
-_ROLES = "ingest sends spans; read uses the API, the dashboard and /metrics; admin does everything"
+_ROLES_HELP = "ingest sends spans; read uses the API, the dashboard and /metrics; admin does everything"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     actions = parser.add_subparsers(dest="action", required=True)
     create = actions.add_parser("create", help="make a token, and print its secret", allow_abbrev=False)
-    create.add_argument("--role", required=True, choices=tokens.ROLES, help=_ROLES)
+    create.add_argument("--role", required=True, choices=list(TokenRole), help=_ROLES_HELP)
     create.add_argument("--name", help="who or what it is for (default: the role and a random ending)")
     listing = actions.add_parser("list", help="list the tokens, without their secrets", allow_abbrev=False)
     listing.add_argument("--json", action="store_true", help="print a JSON list")
@@ -37,13 +38,13 @@ def run(arguments: argparse.Namespace) -> int:
     if config.server():
         _say(f"These are the tokens of this machine's store, {home}, whatever {config.server.origin} names.")
     if arguments.action == "create":
-        token, secret = tokens.create(home, arguments.role, arguments.name)
+        token, secret = tokens.create(home, TokenRole(arguments.role), arguments.name)
         print(secret, flush=True)
         _say(f"Made the {token.role} token {token.name}. Keep its secret now: it is not shown again.")
     elif arguments.action == "revoke":
         _revoke(home, arguments.name)
     else:
-        _list(home, arguments.json)
+        _list(home, as_json=arguments.json)
     return 0
 
 
@@ -54,9 +55,9 @@ def _revoke(home: str, name: str) -> None:
         _say("No token is left, so the collector refuses everyone until `agent-replay token create`.")
 
 
-def _list(home: str, as_json: bool) -> None:
+def _list(home: str, *, as_json: bool) -> None:
     rows = [
-        (token.name, token.role, _time(token.created_ns), _time(token.revoked_ns))
+        (token.name, token.role, _as_datetime(token.created_ns), _as_datetime(token.revoked_ns))
         for token in tokens.listed(home)
     ]
     if as_json:
@@ -72,7 +73,7 @@ def _list(home: str, as_json: bool) -> None:
         _say(f"{home} has no tokens. Make one: agent-replay token create --role admin")
 
 
-def _time(nanoseconds: int | None) -> datetime | None:
+def _as_datetime(nanoseconds: int | None) -> datetime | None:
     return datetime.fromtimestamp(nanoseconds // 10**9, UTC) if nanoseconds else None
 
 

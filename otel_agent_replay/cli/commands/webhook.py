@@ -1,8 +1,8 @@
-"""`agent-replay webhook`."""
+"""`agent-replay webhook`: adds, lists, removes and tests the receivers of alerts."""
 
 import argparse
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 from ... import config
 from ...model.run import replay_id
@@ -10,6 +10,7 @@ from ...view.text import visible
 
 if TYPE_CHECKING:
     from ...admin.alerts.management import WebhookSummary
+    from ...store.alerts.deliveries import Delivery
 
 _EXAMPLES = """\
 Examples:
@@ -20,7 +21,31 @@ Examples:
 
 A webhook hears of each failed run and each finished verification. No prompt or message is sent."""
 
-_SHOWN = 20  # of each webhook's unsent deliveries, the newest
+_MAX_DELIVERIES_SHOWN = 20  # the table lists each webhook's newest pending and failed deliveries
+
+
+class _DeliveryJson(TypedDict):
+    """An unsent delivery, as `list --json` prints it."""
+
+    id: str
+    type: str
+    run: str
+    count: int
+    attempts: int
+    next_attempt: str | None
+    problem: str | None
+
+
+class _WebhookJson(TypedDict):
+    """A webhook, as `list --json` prints it."""
+
+    id: str
+    format: str
+    url: str
+    created_at: str
+    delivered: int
+    pending: list[_DeliveryJson]
+    failed: list[_DeliveryJson]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,54 +78,61 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.action == "add":
         _add(arguments)
     elif arguments.action == "list":
-        _list([_described(each) for each in management.listed()], arguments.json)
+        _list([_webhook_json(each) for each in management.listed()], as_json=arguments.json)
     elif arguments.action == "remove":
         _say(f"Removed {management.remove(arguments.id).id}.")
     else:
-        results = management.try_out(arguments.id)
+        results = management.send_samples(arguments.id)
         for webhook, problem in results:
             outcome = f"failed: {problem}. Check the URL and the receiver." if problem else "took the sample."
-            _say(f"{webhook.id} ({management.masked(webhook.url)}) {outcome}")
+            _say(f"{webhook.id} ({management.masked_url(webhook.url)}) {outcome}")
         return int(any(problem for _, problem in results))
     return 0
 
 
 def _add(arguments: argparse.Namespace) -> None:
     from ...admin.alerts import management
+    from ...store.alerts.webhooks import WebhookFormat
 
     key = sys.stdin.readline().strip() if arguments.routing_key == "-" else arguments.routing_key
-    webhook = management.add(arguments.url, arguments.format, key)
+    webhook = management.add(arguments.url, WebhookFormat(arguments.format), key)
     _say(f"Added {webhook.id}. To send it a sample: agent-replay webhook test {webhook.id}")
-    if management.travels_in_clear(webhook.url):
+    if management.is_unencrypted(webhook.url):
         _say("Its alerts cross the network unencrypted. Prefer an https:// URL.")
-    if webhook.format == "json":
+    if webhook.format == WebhookFormat.JSON:
         _say("This is its signing secret, which is not shown again:")
         print(webhook.secret)
 
 
-def _described(listed: "WebhookSummary") -> dict[str, Any]:
-    from ...admin.alerts.management import masked
+def _webhook_json(summary: "WebhookSummary") -> _WebhookJson:
+    from ...admin.alerts.management import masked_url
     from ...admin.alerts.messages import timestamp
+    from ...store.alerts.deliveries import DeliveryState
 
-    webhook = listed.webhook
-    unsent: dict[str, list[dict[str, Any]]] = {"pending": [], "failed": []}
-    for each in listed.unsent:
-        unsent[each.state].append(
-            {
-                "id": each.id,
-                "type": each.event.type,
-                "run": replay_id(each.event.trace_id),
-                "count": each.runs,
-                "attempts": each.attempts,
-                "next_attempt": timestamp(each.due_ms) if each.state == "pending" else None,
-                "problem": each.problem,
-            }
+    def delivery_json(delivery: "Delivery") -> _DeliveryJson:
+        return _DeliveryJson(
+            id=delivery.id,
+            type=delivery.event.type,
+            run=replay_id(delivery.event.trace_id),
+            count=delivery.runs,
+            attempts=delivery.attempts,
+            next_attempt=timestamp(delivery.due_ms) if delivery.state == DeliveryState.PENDING else None,
+            problem=delivery.problem,
         )
-    shown = {"id": webhook.id, "format": webhook.format, "url": masked(webhook.url)}
-    return shown | {"created_at": timestamp(webhook.created_ms), "delivered": webhook.delivered} | unsent
+
+    webhook = summary.webhook
+    return _WebhookJson(
+        id=webhook.id,
+        format=webhook.format,
+        url=masked_url(webhook.url),
+        created_at=timestamp(webhook.created_ms),
+        delivered=webhook.delivered,
+        pending=[delivery_json(each) for each in summary.unsent if each.state == DeliveryState.PENDING],
+        failed=[delivery_json(each) for each in summary.unsent if each.state == DeliveryState.GIVEN_UP],
+    )
 
 
-def _list(webhooks: list[dict[str, Any]], as_json: bool) -> None:
+def _list(webhooks: list[_WebhookJson], *, as_json: bool) -> None:
     from ..render.output import Column, print_table, write_json
 
     if as_json:
@@ -110,29 +142,38 @@ def _list(webhooks: list[dict[str, Any]], as_json: bool) -> None:
         _say("There is no webhook. Add one: agent-replay webhook add URL")
         return
     counts = [Column(title, right=True) for title in ("DELIVERED", "PENDING", "FAILED")]
-    print_table(
-        [Column("ID"), Column("FORMAT"), Column("URL", shrinks_to=20), *counts],
-        [
-            [each["id"], each["format"], each["url"]]
-            + [f"{number:,}" for number in (each["delivered"], len(each["pending"]), len(each["failed"]))]
-            for each in webhooks
-        ],
-    )
+    columns = [Column("ID"), Column("FORMAT"), Column("URL", shrinks_to=20), *counts]
+    print_table(columns, list(map(_webhook_row, webhooks)))
     rows = [
-        [
-            *(each["id"], state, one["type"], one["run"], f"{one['count']:,}", str(one["attempts"])),
-            one["next_attempt"][:19] + "Z" if one["next_attempt"] else "given up",
-            one["problem"] or "",
-        ]
-        for each in webhooks
-        for state in ("pending", "failed")
-        for one in each[state][-_SHOWN:]
+        _delivery_row(webhook["id"], state, delivery)
+        for webhook in webhooks
+        for state, deliveries in [("pending", webhook["pending"]), ("failed", webhook["failed"])]
+        for delivery in deliveries[-_MAX_DELIVERIES_SHOWN:]
     ]
     if rows:
         print()
         columns = [Column("WEBHOOK"), Column("STATE"), Column("EVENT", optional=True), Column("RUN")]
         columns += [Column(title, right=True, optional=True) for title in ("COUNT", "TRIES")]
         print_table([*columns, Column("NEXT TRY", optional=True), Column("PROBLEM", shrinks_to=16)], rows)
+
+
+def _webhook_row(webhook: _WebhookJson) -> list[str]:
+    counts = webhook["delivered"], len(webhook["pending"]), len(webhook["failed"])
+    return [webhook["id"], webhook["format"], webhook["url"], *(f"{count:,}" for count in counts)]
+
+
+def _delivery_row(webhook_id: str, state: str, delivery: _DeliveryJson) -> list[str]:
+    next_attempt = delivery["next_attempt"]
+    return [
+        webhook_id,
+        state,
+        delivery["type"],
+        delivery["run"],
+        f"{delivery['count']:,}",
+        str(delivery["attempts"]),
+        next_attempt[:19] + "Z" if next_attempt else "given up",  # without the milliseconds
+        delivery["problem"] or "",
+    ]
 
 
 def _say(text: str) -> None:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 from support.project import http
 
@@ -14,14 +15,17 @@ from otel_agent_replay.admin.audit import local
 FORKING = """
 import os, signal, sys
 from support.recordings import Recording
-from otel_agent_replay.admin.audit import local as audit_store, tokens
+from otel_agent_replay.admin import tokens
+from otel_agent_replay.admin.audit import local as audit_store
 from otel_agent_replay.backend.catch_up import current_store
-from otel_agent_replay.store.maintenance import compaction, database, publishing
+from otel_agent_replay.store.catalog.sqlite import SqliteDatabase
+from otel_agent_replay.store.maintenance import compaction
+from otel_agent_replay.store.writes import manifest
 from otel_agent_replay.store.audit import store_check as checking
 import cryptography.hazmat.primitives.asymmetric.ed25519, cryptography.hazmat.primitives.kdf.hkdf
 import cryptography.hazmat.primitives.ciphers.aead, otel_agent_replay.classify
 
-publishing.refresh_views = lambda _: None
+manifest.refresh_views = lambda _: None
 otel_agent_replay.classify.plugins.installed()
 home = os.environ["AGENT_REPLAY_HOME"]
 
@@ -51,7 +55,7 @@ assert list(map(ending, [start(write, writer) for writer in range(4)])) == [0] *
 
 KILLED = """
 def take_in(point):
-    change = database.Database.change
+    change = SqliteDatabase.change
     def counted(self, statement, *parameters):
         nonlocal point
         done = change(self, statement, *parameters)
@@ -59,7 +63,7 @@ def take_in(point):
             if not (point := point - 1):
                 os.kill(os.getpid(), signal.SIGKILL)
         return done
-    database.Database.change = counted
+    SqliteDatabase.change = counted
     with current_store(home):
         pass
 
@@ -73,7 +77,7 @@ print(point - 1)
 
 
 def script(text):
-    env = os.environ | {"PYTHONPATH": os.path.dirname(os.path.dirname(__file__))}
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     done = subprocess.run([sys.executable, "-c", FORKING + text], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -174,6 +178,6 @@ def test_pages_of_the_api_join_up(home, record, cli, monkeypatch):
     asked, numbers = {}, []
     while asked is not None:
         page = local.page(str(home), **asked)
-        numbers.append([link.number for link in page["rows"]])
-        asked = page["next"]
+        numbers.append([link.number for link in page.rows])
+        asked = page.to_json()["next"]
     assert numbers == [[1], [2, 3, 4], [5], []]
