@@ -24,7 +24,8 @@ _INSTALL_APART = (
 
 def has_tools() -> bool:
     """True for the full tool, and False for the recorder alone."""
-    return os.path.isfile(os.path.join(FOLDER, "backend", "__init__.py"))
+    folders = sys.modules[MODULE_NAME].__path__
+    return any(os.path.isfile(os.path.join(folder, "backend", "__init__.py")) for folder in folders)
 
 
 def require_tools(feature: str) -> None:

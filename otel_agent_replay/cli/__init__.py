@@ -84,8 +84,10 @@ def main(argv: list[str] | None = None) -> int:
     except AgentReplayError as error:
         return _refuse(error)
     except ImportError as error:  # dependencies load on first use, so this can happen anywhere in a command
-        from ..installation import broken_dependency
+        from ..installation import MODULE_NAME, broken_dependency
 
+        if (error.name or "").startswith(MODULE_NAME):
+            raise
         return _refuse(broken_dependency(error))
     except KeyboardInterrupt:
         return 130

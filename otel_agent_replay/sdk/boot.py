@@ -26,8 +26,9 @@ def boot() -> None:
     handover = Handover.received()
     if handover is None or process_session() is not None:
         return
+    handover = handover._replace(prefix=sys.prefix)
     callers.own_packages.update(config.own_packages(), own_entry_point(sys.orig_argv))
-    _die_with(handover.launcher)
+    _die_with_launcher(handover.launcher)
     leave_node_unhooked()
     if handover.scratch:
         from ..replay.session import ReplayProcess
@@ -46,7 +47,10 @@ def boot() -> None:
 
 
 def start_alone(*, everywhere: bool) -> Session:
-    """The process's session, which is started now if no launcher has done so."""
+    """Return the process's session, and start recording first if no launcher has.
+
+    Unless it applies `everywhere`, only the code inside `capture()` is recorded.
+    """
     with _starting, within(None):
         if (session := process_session()) is None:
             settings.check()
@@ -54,15 +58,15 @@ def start_alone(*, everywhere: bool) -> Session:
             handover = Handover(config.home(), new_trace_id(), "", os.getcwd(), agent_name(sys.orig_argv))
             process = RecordedProcess(handover, context_only=not everywhere)
             if spool.is_shipping():
-                _ship(process)
+                _start_shipper(process)
             session = process.recorder
             set_process_session(session, everywhere=everywhere)
             install()
         return session
 
 
-def _ship(process: RecordedProcess) -> None:
-    """Under a launcher, that does it."""
+def _start_shipper(process: RecordedProcess) -> None:
+    """Send this process's spool to the collector. Used only when there is no launcher."""
     from ..errors import AgentReplayError, warn
     from ..shipper import address
     from ..shipper.shipper import Shipper
@@ -80,8 +84,8 @@ def _ship(process: RecordedProcess) -> None:
     process.after_exit = flush
 
 
-def _die_with(launcher: int) -> None:
-    """SIGKILL cannot be passed on, so on Linux the kernel does it."""
+def _die_with_launcher(launcher: int) -> None:
+    """Have Linux kill this process if the launcher dies, since a launcher cannot pass on its own SIGKILL."""
     if sys.platform == "linux" and os.getppid() == launcher:
         import ctypes
 

@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from ..config.node import HandedConfig, handed_config
+from ..installation import FOLDER
 
 VARIABLE = "AGENT_REPLAY_SESSION"
-BOOT_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "boot")
+BOOT_FOLDER = os.path.join(FOLDER, "boot")
 """Goes first on the agent's PYTHONPATH, so that its `sitecustomize` starts the hooks."""
 
 
@@ -27,12 +29,16 @@ class Handover(NamedTuple):
     scratch: str = ""  # in a replay, the folder that holds the plan
     recorded: Sequence[str] = ()  # in a replay, the span ids of the recorded interpreters that this may be
     config: HandedConfig | None = None  # for Node; the launcher adds it in `variables`
+    wrapt: str = ""  # the file of the launcher's wrapt package, which it adds in the same way
+    prefix: str = ""  # `sys.prefix` of the nearest hooked Python above the child, if there is one
 
     def variables(self) -> dict[str, str]:
         """Return the environment variables that pass this hand-over to a child."""
         fields = self._asdict()
         if self.launcher and self.config is None:
             fields["config"] = handed_config()
+        if self.launcher and not self.wrapt:
+            fields["wrapt"] = wrapt_file()
         return {VARIABLE: json.dumps(fields)}
 
     @classmethod
@@ -40,3 +46,9 @@ class Handover(NamedTuple):
         """Return the hand-over in this process's environment, if there is one."""
         text = os.environ.get(VARIABLE)
         return cls(**json.loads(text)) if text else None
+
+
+def wrapt_file() -> str:
+    """Return the file that `import wrapt` would load in this process, or "" if there is none."""
+    spec = find_spec("wrapt")
+    return (spec.origin or "") if spec else ""
