@@ -45,6 +45,11 @@ _REMOTE_CALL_ATTRIBUTES = (
 )
 _AGENT_ACTIVITY = (SpanCategory.MODEL, SpanCategory.TOOL, SpanCategory.AGENT)
 
+# Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
+_MODEL = SpanCategory.MODEL
+_TOOL = SpanCategory.TOOL
+_AGENT = SpanCategory.AGENT
+
 
 @dataclass(slots=True)
 class RebuiltRun:
@@ -72,10 +77,8 @@ def rebuild(spans: list[Span], parsed_spans: list[ParsedSpan] | None = None) -> 
     tree = SpanTree(spans)
     calls = merge_duplicate_calls(parsed_spans, tree)
     root, raised = _root_and_failure(spans, parsed_spans, tree)
-    requests = tool_call_requests([parsed for parsed in calls if parsed.kind == SpanCategory.MODEL])
-    inferred = match_tool_calls(
-        requests, [parsed for parsed in calls if parsed.kind == SpanCategory.TOOL], raised
-    )
+    requests = tool_call_requests([parsed for parsed in calls if parsed.kind == _MODEL])
+    inferred = match_tool_calls(requests, [parsed for parsed in calls if parsed.kind == _TOOL], raised)
     step_spans = _in_step_order(
         calls + inferred + [parsed for parsed in parsed_spans if parsed.kind == SpanCategory.RETRIEVAL],
         requests,
@@ -87,9 +90,7 @@ def rebuild(spans: list[Span], parsed_spans: list[ParsedSpan] | None = None) -> 
         trace_id=trace_id,
         id=replay_id(trace_id),
         agent=_agent_name(parsed_spans, spans),
-        source=next(
-            (parsed for parsed in step_spans if parsed.kind == SpanCategory.MODEL), parsed_spans[0]
-        ).dialect,
+        source=next((parsed for parsed in step_spans if parsed.kind == _MODEL), parsed_spans[0]).dialect,
         started_at=moment(started),
         status=Status.OK if root else Status.UNKNOWN,
         fidelity=Fidelity.REBUILT,
@@ -132,13 +133,13 @@ def _root_and_failure(
 ) -> tuple[Span | None, Failure | None]:
     """Return the span that covers the whole run, and its error or that of the last outermost agent."""
     kinds = {id(parsed.span): parsed.kind for parsed in parsed_spans}
-    agents = [parsed for parsed in parsed_spans if parsed.kind == SpanCategory.AGENT]
+    agents = [parsed for parsed in parsed_spans if parsed.kind == _AGENT]
     enclosing = tree.ancestor_finder([parsed.span for parsed in parsed_spans])
     outer_agents = [parsed.span for parsed in agents if enclosing.nearest_above(parsed.span) is None]
     roots = [
         span
         for span in spans
-        if kinds.get(id(span), SpanCategory.AGENT) == SpanCategory.AGENT
+        if kinds.get(id(span), _AGENT) == _AGENT
         and tree.parent(span) is None
         # A request's parent may be in a caller that sends its spans elsewhere.
         and (span.parent_id is None or span.kind in ("server", "consumer"))
@@ -159,7 +160,7 @@ def _in_step_order(step_spans: list[ParsedSpan], requests: list[ToolCallRequest]
 
     Some clocks count whole milliseconds, so ties are broken by the order of the conversation.
     """
-    model_calls = [parsed for parsed in step_spans if parsed.kind == SpanCategory.MODEL]
+    model_calls = [parsed for parsed in step_spans if parsed.kind == _MODEL]
     position = {call: (number, 0) for number, call in enumerate(model_calls)}
     for number, request in enumerate(requests, 1):
         if request.step:
@@ -178,7 +179,7 @@ def _steps(step_spans: list[ParsedSpan], tree: SpanTree) -> list[Step]:
     tool_numbers = {
         id(parsed.span): number
         for number, parsed in enumerate(step_spans, 1)
-        if parsed.kind == SpanCategory.TOOL and not parsed.inferred
+        if parsed.kind == _TOOL and not parsed.inferred
     }
     enclosing = tree.ancestor_finder(
         [parsed.span for parsed in step_spans if id(parsed.span) in tool_numbers]
@@ -199,7 +200,7 @@ def _steps(step_spans: list[ParsedSpan], tree: SpanTree) -> list[Step]:
         step.input, step.output = parsed.input, parsed.output
         step.retries, step.call_id = parsed.retries, parsed.call_id
         step.error = _with_short_type(parsed.error, number)
-        if parsed.kind == SpanCategory.MODEL:
+        if parsed.kind == _MODEL:
             step.provider, step.response_model = (
                 parsed.provider and parsed.provider.lower(),
                 parsed.response_model,
@@ -213,7 +214,7 @@ def _steps(step_spans: list[ParsedSpan], tree: SpanTree) -> list[Step]:
                 step.finish_reason = (
                     FinishReason.TOOL_CALL if has_calls and reason != FinishReason.LENGTH else reason
                 )
-        elif isinstance(step.output, str) and parsed.kind == SpanCategory.TOOL:
+        elif isinstance(step.output, str) and parsed.kind == _TOOL:
             step.output = maybe_json(step.output)
         steps.append(step)
     return steps
@@ -225,9 +226,7 @@ def _with_short_type(failure: Failure | None, step: int | None) -> Failure | Non
 
 
 def _agent_name(parsed_spans: list[ParsedSpan], spans: list[Span]) -> str:
-    named = next(
-        (parsed.name for parsed in parsed_spans if parsed.kind == SpanCategory.AGENT and parsed.name), None
-    )
+    named = next((parsed.name for parsed in parsed_spans if parsed.kind == _AGENT and parsed.name), None)
     service = str(parsed_spans[0].span.resource.get("service.name") or "unknown_service")
     return named or (spans[0].name if service.startswith("unknown_service") else service)
 
@@ -272,7 +271,7 @@ def _set_fidelity(run: Run, step_spans: list[ParsedSpan], requests: list[ToolCal
     blocked = False
     for step, parsed in zip(run.steps, step_spans, strict=True):
         losses = set(parsed.losses)
-        if parsed.kind == SpanCategory.MODEL and parsed.span.dropped_attributes:
+        if parsed.kind == _MODEL and parsed.span.dropped_attributes:
             losses.add(ContentLoss.DROPPED)
         for loss in losses:
             affected.setdefault(loss, []).append((step, parsed))
@@ -295,7 +294,7 @@ def _set_fidelity(run: Run, step_spans: list[ParsedSpan], requests: list[ToolCal
     without_result += [
         parsed.name
         for parsed in step_spans
-        if parsed.kind == SpanCategory.TOOL and not (parsed.has_output or parsed.error)
+        if parsed.kind == _TOOL and not (parsed.has_output or parsed.error)
     ]
     # Frameworks name their final-answer and hand-off tools like this, and those have no result.
     if without_result := [name for name in without_result if not name.startswith(("final_", "transfer_to_"))]:
@@ -320,9 +319,7 @@ def _note_outside_calls(run: Run, spans: list[Span], parsed_spans: list[ParsedSp
         for parsed in parsed_spans
         if parsed.kind in (SpanCategory.RETRIEVAL, SpanCategory.EMBEDDING)
     }
-    covered = tree.ancestor_finder(
-        [parsed.span for parsed in parsed_spans if parsed.kind in (SpanCategory.MODEL, SpanCategory.TOOL)]
-    )
+    covered = tree.ancestor_finder([parsed.span for parsed in parsed_spans if parsed.kind in (_MODEL, _TOOL)])
     known = {id(parsed.span) for parsed in parsed_spans} - fetching
     outside = [
         span.name

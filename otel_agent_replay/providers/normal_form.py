@@ -18,6 +18,12 @@ It has `role`, `texts`, and `at`, the index of its first message. Every turn but
 _SYSTEM_ROLES = (Role.SYSTEM, "developer")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 
+# Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
+_TEXT = PartType.TEXT
+_TOOL_CALL = PartType.TOOL_CALL
+_TOOL_RESPONSE = PartType.TOOL_RESPONSE
+_ASSISTANT = Role.ASSISTANT
+
 
 def turns(messages: list[Message]) -> list[Turn]:
     """Group messages into turns. All system messages are gathered into one turn, which comes first."""
@@ -26,15 +32,15 @@ def turns(messages: list[Message]) -> list[Turn]:
     latest_calls: list[Part] = []  # those of the assistant's latest turn
     for index, message in enumerate(messages):
         role, parts = message["role"], message["parts"]
-        texts = [part["content"] for part in parts if part["type"] == PartType.TEXT]
-        calls = [part for part in parts if part["type"] == PartType.TOOL_CALL]
-        results = [part for part in parts if part["type"] == PartType.TOOL_RESPONSE]
+        texts = [part["content"] for part in parts if part["type"] == _TEXT]
+        calls = [part for part in parts if part["type"] == _TOOL_CALL]
+        results = [part for part in parts if part["type"] == _TOOL_RESPONSE]
         if role in _SYSTEM_ROLES:
             system["texts"] += texts
         elif texts or calls or results:
             if not spoken or spoken[-1]["role"] != role:
                 spoken.append({"role": role, "texts": [], "calls": [], "results": [], "at": index})
-                if role == Role.ASSISTANT:
+                if role == _ASSISTANT:
                     latest_calls = []
             latest_calls += calls
             turn = spoken[-1]

@@ -11,6 +11,11 @@ from ..model.message import Message, Part, PartType, Role, ToolDefinition
 from ..model.terms import Term
 from .loose_json import Object, as_text, objects, parse_json, without
 
+# Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
+_TEXT = PartType.TEXT
+_TOOL_CALL = PartType.TOOL_CALL
+_TOOL_RESPONSE = PartType.TOOL_RESPONSE
+
 
 class FinishReason(Term):
     """Why a model stopped, as the GenAI conventions name it. Other reasons keep the provider's name."""
@@ -47,7 +52,7 @@ _STANDARD_PART_TYPES = frozenset(PartType)
 
 def text(content: Any) -> list[Part]:
     """Return a list of one text part, or an empty list if there is no text."""
-    return [{"type": PartType.TEXT, "content": content}] if as_text(content) else []
+    return [{"type": _TEXT, "content": content}] if as_text(content) else []
 
 
 def reasoning(content: Any) -> list[Part]:
@@ -62,7 +67,7 @@ def tool_call(call_id: Any, name: Any, arguments: Any) -> Part:
     elif isinstance(arguments, str) and isinstance(value := parse_json(arguments), dict):
         arguments = value
     return {
-        "type": PartType.TOOL_CALL,
+        "type": _TOOL_CALL,
         "id": as_text(call_id) or None,
         "name": as_text(name),
         "arguments": arguments,
@@ -70,7 +75,7 @@ def tool_call(call_id: Any, name: Any, arguments: Any) -> Part:
 
 
 def tool_response(call_id: Any, response: Any, name: Any = None, *, is_error: bool = False) -> Part:
-    part: Part = {"type": PartType.TOOL_RESPONSE, "id": as_text(call_id) or None, "response": response}
+    part: Part = {"type": _TOOL_RESPONSE, "id": as_text(call_id) or None, "response": response}
     if as_text(name):
         part["name"] = name
     if is_error:
@@ -127,7 +132,7 @@ def parts_of(message: Message) -> list[Part]:
 def turn(role: Any, parts: list[Part]) -> list[Message]:
     """Return one turn as messages. Tool results get the role `tool`, whichever role carried them."""
     role = as_text(role) or Role.USER
-    groups = groupby(parts, lambda part: Role.TOOL if part["type"] == PartType.TOOL_RESPONSE else role)
+    groups = groupby(parts, lambda part: Role.TOOL if part["type"] == _TOOL_RESPONSE else role)
     return [{"role": name, "parts": list(group)} for name, group in groups] or [{"role": role, "parts": []}]
 
 
@@ -141,7 +146,7 @@ def answer(parts: Iterable[Part], wire_reason: Any, error: str | None = None) ->
     """Return a model's message. Its `finish_reason` is None if the stream ended before giving one."""
     parts = list(parts)
     reason = finish_reason(wire_reason) or (FinishReason.ERROR if error else "")
-    if reason == FinishReason.STOP and any(part["type"] == PartType.TOOL_CALL for part in parts):
+    if reason == FinishReason.STOP and any(part["type"] == _TOOL_CALL for part in parts):
         reason = FinishReason.TOOL_CALL
     # A plain string, because it also goes into a list-valued span attribute, where some releases of
     # the OpenTelemetry SDK refuse a subclass of `str`.

@@ -48,6 +48,10 @@ _REPEATS_WITHIN = 100  # how many recent blocks of an answer are checked for a r
 _SMALL_WINDOW, _LARGE_WINDOW = 200_000, 1_000_000
 _SMALL_BY_DEFAULT = re.compile(r"claude-3|haiku|(?:opus|sonnet)-4(?:-[015])?(?:[-@]\d{8}|$)")
 
+# Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
+_MODEL = Kind.MODEL
+_COMPACTION = Kind.COMPACTION
+
 
 def recognises(record: Object) -> bool:
     kind = as_text(record.get("type"))
@@ -303,9 +307,9 @@ def _set_context_fill(steps: list[Step]) -> None:
     The log does not name the context window, and most models have two sizes. In doubt, the larger is used.
     """
     windows: dict[str, int] = {}
-    models = [step for step in steps if step.kind == Kind.MODEL and step.name.startswith("claude")]
+    models = [step for step in steps if step.kind == _MODEL and step.name.startswith("claude")]
     # Claude Code compacts by itself when the window is nearly full.
-    compacted = [step.input for step in steps if step.kind == Kind.COMPACTION and step.parent is None]
+    compacted = [step.input for step in steps if step.kind == _COMPACTION and step.parent is None]
     is_small = any(
         details.get("trigger") == "auto"
         and (as_count(details.get("tokens_before")) or 0) > _SMALL_WINDOW * 0.7

@@ -11,6 +11,13 @@ from ...model.message import Message, Part, PartType, Role
 from ...model.run import Step
 from ...providers.loose_json import as_text
 
+# Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
+_ASSISTANT = Role.ASSISTANT
+_TOOL = Role.TOOL
+_TEXT = PartType.TEXT
+_TOOL_CALL = PartType.TOOL_CALL
+_TOOL_RESPONSE = PartType.TOOL_RESPONSE
+
 
 def messages_of(items: Iterable[Any]) -> list[Message]:
     """Return a model step's input as messages. Each item is a message or a tool step."""
@@ -20,7 +27,7 @@ def messages_of(items: Iterable[Any]) -> list[Message]:
 def answer_of(items: Iterable[Any], finish_reason: str | None) -> list[Message]:
     """Return a model step's output as messages. Each item is a text, a part or a tool step."""
     parts = [_part(item) for item in items]
-    return [{"role": Role.ASSISTANT, "parts": parts, "finish_reason": finish_reason}] if parts else []
+    return [{"role": _ASSISTANT, "parts": parts, "finish_reason": finish_reason}] if parts else []
 
 
 def content_text(content: Any) -> str:
@@ -35,13 +42,13 @@ def content_text(content: Any) -> str:
 
 
 def _result(step: Step) -> Message:
-    part: Part = {"type": PartType.TOOL_RESPONSE, "id": step.call_id, "response": step.output}
+    part: Part = {"type": _TOOL_RESPONSE, "id": step.call_id, "response": step.output}
     if step.error:
         part["is_error"] = True
-    return {"role": Role.TOOL, "parts": [part]}
+    return {"role": _TOOL, "parts": [part]}
 
 
 def _part(item: Any) -> Any:
     if isinstance(item, Step):
-        return {"type": PartType.TOOL_CALL, "id": item.call_id, "name": item.name, "arguments": item.input}
-    return {"type": PartType.TEXT, "content": item} if isinstance(item, str) else item
+        return {"type": _TOOL_CALL, "id": item.call_id, "name": item.name, "arguments": item.input}
+    return {"type": _TEXT, "content": item} if isinstance(item, str) else item

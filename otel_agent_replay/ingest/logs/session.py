@@ -22,6 +22,13 @@ _MAX_ERROR_CHARACTERS = 1000
 _VALID_YEARS = range(1970, 2262)  # what a span's 64-bit time in nanoseconds can hold
 _NEVER_RAN = (StepOutcome.DENIED, StepOutcome.CANCELLED)
 
+# Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
+_MODEL = Kind.MODEL
+_TOOL = Kind.TOOL
+_VERIFICATION = Kind.VERIFICATION
+_LENGTH = FinishReason.LENGTH
+_TOOL_CALL = FinishReason.TOOL_CALL
+
 
 class LogEnding(Term):
     """The values of `Run.ending` that the readers set or act on. A log may give others."""
@@ -126,7 +133,7 @@ class LogSession:
         """Add a model step. The caller appends texts and parts to its `output`."""
         if name != thread.model:
             thread.model = as_text(name) or thread.model
-        step = self.add_step(thread.parent, Kind.MODEL, thread.model)
+        step = self.add_step(thread.parent, _MODEL, thread.model)
         step.provider, step.input, step.output, thread.unsent = provider, thread.unsent, [], []
         if thread.time and thread.time < self.now:
             step.started_at = thread.time
@@ -139,7 +146,7 @@ class LogSession:
 
     def add_failed_request(self, thread: AgentThread, kind: str, message: str) -> Step:
         """Add a model step for a request that got no answer. It is not counted in `Run.model_calls`."""
-        step = self.add_step(thread.parent, Kind.MODEL, thread.model)
+        step = self.add_step(thread.parent, _MODEL, thread.model)
         step.input, step.output, thread.unsent = thread.unsent, [], []
         step.error = short_failure(kind, message)
         self.end_step(step)
@@ -149,10 +156,10 @@ class LogSession:
         self, thread: AgentThread, model_step: Step | None, call_id: Any, name: Any, arguments: Any
     ) -> Step:
         """Add a tool or verification step, and list it in the output of the model step that asked for it."""
-        step = self.add_step(thread.parent, Kind.TOOL, sys.intern(as_text(name) or "unknown"))
+        step = self.add_step(thread.parent, _TOOL, sys.intern(as_text(name) or "unknown"))
         step.call_id, step.input = as_text(call_id) or None, {} if arguments is None else arguments
         if verifications.is_verification(step.name, arguments):
-            step.kind = Kind.VERIFICATION
+            step.kind = _VERIFICATION
         if model_step:
             model_step.output.append(step)
         self.run.tool_calls += 1
@@ -177,8 +184,8 @@ class LogSession:
             error = short_failure("ExitCode", f"Exit code {exit_code}\n{as_text(output).strip()}".rstrip())
         step.output, step.error = output, error
         if step.outcome:  # it was denied or cancelled, so it verified nothing
-            step.kind = Kind.TOOL
-        elif step.kind == Kind.VERIFICATION:
+            step.kind = _TOOL
+        elif step.kind == _VERIFICATION:
             step.outcome = verifications.outcome(step.input, output, error, exit_code)
         if not error and step.outcome not in _NEVER_RAN:
             edits.describe(step, diff)
@@ -250,7 +257,7 @@ class LogSession:
         if clean:
             _redact(run, clean)
         for step in self.steps:
-            if step.kind == Kind.MODEL:
+            if step.kind == _MODEL:
                 if source.lean and not self.cumulative:
                     lazy_steps.defer(step)
                 else:
@@ -275,13 +282,10 @@ class LogSession:
     def _summarise(self) -> None:
         """Set the finish reasons of model steps, and the run's token totals and status."""
         run = self.run
-        models = [step for step in self.steps if step.kind == Kind.MODEL]
+        models = [step for step in self.steps if step.kind == _MODEL]
         for step in models:
-            if (
-                any(isinstance(item, Step) for item in step.output)
-                and step.finish_reason != FinishReason.LENGTH
-            ):
-                step.finish_reason = FinishReason.TOOL_CALL
+            if any(isinstance(item, Step) for item in step.output) and step.finish_reason != _LENGTH:
+                step.finish_reason = _TOOL_CALL
         for name in ("input_tokens", "cached_tokens", "output_tokens"):
             counts = [count for step in models if (count := getattr(step, name)) is not None]
             if self.totals:
@@ -289,7 +293,7 @@ class LogSession:
             if counts and getattr(run, name) is None:
                 setattr(run, name, sum(counts))
         last = next((step for step in reversed(self.steps) if step.parent is None), None)
-        if run.status == Status.UNKNOWN and last and last.kind == Kind.MODEL and last.error:
+        if run.status == Status.UNKNOWN and last and last.kind == _MODEL and last.error:
             run.status = Status.FAILED
             run.error = Failure(last.error.type, last.error.message, last.step)
 
@@ -304,7 +308,7 @@ def short_failure(kind: str, message: str) -> Failure:
 def _redact(run: Run, clean: Callable[[Any], Any]) -> None:
     run.goal = clean(run.goal)
     for step in run.steps:
-        if step.kind == Kind.MODEL:
+        if step.kind == _MODEL:
             for items in step.input, step.output:
                 items[:] = [item if isinstance(item, Step) else clean(item) for item in items]
         else:
