@@ -1,14 +1,17 @@
-"""Approvals: `input()` between a requested tool and its run, and decisions that arrive by other ways."""
+"""Records approvals: an `input()` before a requested tool runs, and decisions given to a framework."""
 
 import builtins
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from .. import config
-from ..model.effect import Effect
+from ..model.effect import Effect, ReadKind
+from ..model.kinds import Kind
+from ..model.requests import ApprovalDetails, ApprovalRequest
 from ..wire.values import Encoder
 from . import callers, playback
 from .ambient import read, stdin
@@ -17,13 +20,13 @@ from .patches import patch
 from .pending_calls import PendingCall
 from .session import Call, Scope, contained, current, within
 from .tools import discovery
-from .tools.stdout_log import printed_by
+from .tools.stdout_log import log_tool_output
 
-_ASKS_CONSENT = re.compile(r"\by(es)?\W{1,3}no?\b|\b(approv|allow|confirm|proceed|permit)", re.IGNORECASE)
+_CONSENT_QUESTION = re.compile(r"\by(es)?\W{1,3}no?\b|\b(approv|allow|confirm|proceed|permit)", re.IGNORECASE)
 
 
 def actor() -> str | None:
-    """Who is at this terminal."""
+    """Return the name of the person at this terminal."""
     with within(None), suppress(ImportError, KeyError):
         import pwd
 
@@ -31,58 +34,74 @@ def actor() -> str | None:
     return None
 
 
-def begin(scope: Scope, action: str, request: dict[str, Any], pending: PendingCall | None) -> Call:
+def begin(scope: Scope, action: str, request: ApprovalRequest, pending: PendingCall | None) -> Call:
+    """Start an approval effect. `pending` is the tool call that it is about, if that is known."""
     with contained(scope.session, "starting an approval"):
-        details: dict[str, Any] = {
-            "action": action,
-            "within_tool": scope.tool is not None and pending is None,
-        }
+        details = ApprovalDetails(action=action, within_tool=scope.tool is not None and pending is None)
         if pending:
-            pending.asked = True
-            details |= {"call_id": pending.id, "watched": discovery.is_watched(pending.name)}
+            pending.approval_asked = True
+            details["call_id"], details["watched"] = pending.id, discovery.is_watched(pending.name)
         elif scope.tool:
             details["call_id"] = scope.tool.call_id
         encoded = Encoder(callers.is_user_class).encode(request)
-        return scope.session.begin(scope, Effect("approval", action, encoded, call_site(scope), details))
+        effect = Effect(Kind.APPROVAL, action, encoded, site=call_site(scope), details=details)
+        return scope.session.begin(scope, effect)
     return Call()
 
 
-def concerned(scope: Scope, text: str) -> PendingCall | None:
-    """The pending call that a question is most likely about."""
+def find_pending_call(scope: Scope, text: str) -> PendingCall | None:
+    """Return the pending tool call that a question is most likely about, if there is one."""
 
-    def mentions(call: PendingCall) -> int:
+    def count_mentions(call: PendingCall) -> int:
+        """Count how many of the call's name and argument values appear in the question."""
         values = call.arguments.values() if isinstance(call.arguments, dict) else ()
         words = (re.escape(str(value)[:200]) for value in (call.name, *values) if value != "")
         return sum(bool(re.search(rf"(?<!\w){word}(?!\w)", text)) for word in words)
 
-    def is_possible(call: PendingCall) -> bool:
-        """A structured output or an abandoned call stays pending while a chat goes on."""
-        if call.ran or discovery.is_built_in(call.name):
+    def is_candidate(call: PendingCall) -> bool:
+        """True if the question could be about this call.
+
+        Being pending is not enough: a structured output or an abandoned call stays pending while a chat goes
+        on.
+        """
+        if call.has_run or discovery.is_built_in(call.name):
             return False
-        is_next = discovery.is_watched(call.name) and not call.asked
-        return is_next or call.name in text or bool(_ASKS_CONSENT.search(text))
+        is_next = discovery.is_watched(call.name) and not call.approval_asked
+        return is_next or call.name in text or bool(_CONSENT_QUESTION.search(text))
 
-    waiting = filter(is_possible, scope.session.state.pending.waiting(scope.tool))
-    return max(waiting, key=lambda call: (mentions(call), not call.asked), default=None)
+    waiting = filter(is_candidate, scope.session.state.pending.waiting(scope.tool))
+    return max(waiting, key=lambda call: (count_mentions(call), not call.approval_asked), default=None)
 
 
-def observe(scope: Scope, call_id: str | None, text: str, approved: bool, answer: Any = None) -> None:
-    """Keep a decision that the agent hands to its framework. A question already kept is not kept twice."""
+def record_decision(
+    scope: Scope, call_id: str | None, text: str, *, approved: bool, answer: Any = None
+) -> None:
+    """Record a decision that the agent hands to its framework, unless its question is already recorded."""
     with contained(scope.session, "recording an approval"):
         waiting = scope.session.state.pending.waiting(scope.tool)
         pending = next((call for call in waiting if call.id == call_id), None)
-        pending = pending or (None if call_id else concerned(scope, text))
-        if pending and pending.asked:
+        if pending is None and not call_id:
+            pending = find_pending_call(scope, text)
+        if pending and pending.approval_asked:
             return
-        action = pending.name if pending else scope.tool.name if scope.tool else text[:80]
-        arguments = {"arguments": pending.arguments} if pending else {}
-        call = begin(scope, action, {"prompt": text, "approved": approved} | arguments, pending)
+        request = ApprovalRequest(prompt=text, approved=approved)
+        if pending:
+            request["arguments"] = pending.arguments
+        call = begin(scope, _action_name(scope, pending, default=text[:80]), request, pending)
         call.finish(
             {"approved": approved, "answer": Encoder(callers.is_user_class).encode(answer), "actor": None}
         )
 
 
+def _action_name(scope: Scope, pending: PendingCall | None, *, default: str) -> str:
+    """Return the name of the tool that an approval is about, or else of the tool that it is asked in."""
+    if pending:
+        return pending.name
+    return scope.tool.name if scope.tool else default
+
+
 def _input(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `input`. A question about a pending tool call, or inside a tool, is an approval."""
     scope = current()
     if scope is None or stdin.in_debugger():
         with within(None):
@@ -90,14 +109,14 @@ def _input(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     prompt = str(args[0]) if args else ""
     pending = None
     with contained(scope.session, "matching a question with a tool call"):
-        pending = concerned(scope, prompt)
+        pending = find_pending_call(scope, prompt)
     if pending is None and scope.tool is None:
         return _plain_input(scope, prompt, lambda: wrapped(*args, **kwargs))
-    action = pending.name if pending else scope.tool.name if scope.tool else ""
-    call = begin(
-        scope, action, {"prompt": prompt} | ({"arguments": pending.arguments} if pending else {}), pending
-    )
-    printed_by(scope.tool, prompt)
+    request = ApprovalRequest(prompt=prompt)
+    if pending:
+        request["arguments"] = pending.arguments
+    call = begin(scope, _action_name(scope, pending, default=""), request, pending)
+    log_tool_output(scope.tool, prompt)
     try:
         if call.answer:
             echo(prompt)
@@ -112,24 +131,26 @@ def _input(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return value["answer"]
 
 
-def _plain_input(scope: Scope, prompt: str, ask: Any) -> str:
-    asks = scope.session.live or scope.session.reads_stdin
+def _plain_input(scope: Scope, prompt: str, ask: Callable[[], object]) -> str:
+    """Record or replay an `input()` that is not an approval, as a read of one line from stdin."""
+    reads_stdin = scope.session.live or scope.session.reads_stdin
 
-    def line() -> str | None:
+    def read_line() -> str | None:
         try:
-            return str(ask()) + "\n" if asks else None
+            return str(ask()) + "\n" if reads_stdin else None
         except EOFError:
             return None
 
-    if not asks:
+    if not reads_stdin:
         echo(prompt)
-    typed = read(scope, "stdin", "", line)
+    typed = read(scope, ReadKind.STDIN, "", read_line)
     if not typed:
         raise EOFError("EOF when reading a line")
     return str(typed).removesuffix("\n")
 
 
 def echo(prompt: str) -> None:
+    """Print a prompt as `input` would have, for a replay that does not call it."""
     with within(None):
         sys.stdout.write(prompt)
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Tells the user's code from libraries, and finds the line that is calling."""
+"""Tells the user's code from libraries, and finds the line of the user's code that made a call."""
 
 import linecache
 import os
@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import zlib
 from collections.abc import Iterator
+from enum import Enum, auto
 from functools import lru_cache
 from types import FrameType, ModuleType
 
@@ -13,9 +14,19 @@ from ..model.effect import Site
 from ..wire.values.tracebacks import PACKAGE, TRAMPOLINE
 from .session import within
 
-USER, HELPER, LIBRARY = range(3)
 
-# Code that reads the clock, a file or a variable on behalf of whoever called it.
+class CodeOwner(Enum):
+    """Whose code a source file holds."""
+
+    USER = auto()
+    HELPER = auto()  # code that reads the clock, a file or a variable on behalf of whoever called it
+    LIBRARY = auto()
+
+
+# Every read of the clock compares with these, and looking a member up on its enum is slow.
+USER, HELPER, LIBRARY = CodeOwner.USER, CodeOwner.HELPER, CodeOwner.LIBRARY
+
+# The standard modules and installed packages that count as helpers.
 _HELPERS = frozenset(
     {
         *("_collections_abc", "bz2", "codecs", "configparser", "contextlib", "dataclasses", "fileinput"),
@@ -24,35 +35,37 @@ _HELPERS = frozenset(
         *("arrow", "decouple", "environs", "pendulum", "pydantic", "pydantic_settings", "wrapt"),
     }
 )
-_STANDARD = os.path.dirname(os.__file__) + os.sep
-_SCRIPTS = sysconfig.get_path("scripts") + os.sep
-_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
+_SCRIPTS_FOLDER = sysconfig.get_path("scripts") + os.sep
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 own_packages: set[str] = set()
 """Installed packages that count as the user's code."""
 
 
 @lru_cache(maxsize=8192)
-def classify(file: str) -> int:
+def classify(file: str) -> CodeOwner:
+    """Return whose code a file holds. `file` is a path, or a code object's name such as `<string>`."""
     if file.startswith(PACKAGE):  # a hook reads for its caller; the rest of this package, for itself
         return HELPER if file.startswith((PACKAGE + "hooks", PACKAGE + "replay/redirects")) else LIBRARY
-    if file == "<string>":
+    if file == "<string>":  # generated code, such as a dataclass's `__init__`
         return HELPER
     if file.startswith("<frozen "):
         return HELPER if file[8:-1] in _HELPERS else LIBRARY
     if file.startswith("<"):
         return USER if file == "<stdin>" else LIBRARY
-    for marker in (*_INSTALLED, _STANDARD):
+    for marker in (*_PACKAGE_FOLDERS, _STDLIB_FOLDER):
         if marker in file:
             package = file.rpartition(marker)[2].partition(os.sep)[0].removesuffix(".py")
             return USER if package in own_packages else HELPER if package in _HELPERS else LIBRARY
-    return LIBRARY if file.startswith(_SCRIPTS) else USER
+    return LIBRARY if file.startswith(_SCRIPTS_FOLDER) else USER
 
 
 def is_user_module(module: ModuleType | None) -> bool:
+    # Touching an attribute of a lazy module would import it, so only plain modules are looked into.
     namespace = object.__getattribute__(module, "__dict__") if type(module) is ModuleType else {}
     file = namespace.get("__file__")
-    return classify(file) == USER if isinstance(file, str) else namespace.get("__name__") == "__main__"
+    return classify(file) is USER if isinstance(file, str) else namespace.get("__name__") == "__main__"
 
 
 def is_user_class(kind: type) -> bool:
@@ -64,26 +77,29 @@ def user_modules() -> list[ModuleType]:
 
 
 def is_user(frame: FrameType) -> bool:
+    """True if the frame runs the user's code. A tool's trampoline has the user's file name, but is ours."""
     code = frame.f_code
-    if classify(code.co_filename) == USER:
+    if classify(code.co_filename) is USER:
         return TRAMPOLINE not in code.co_varnames
     return code.co_filename == "<string>" and frame.f_back is None  # python -c
 
 
 def caller() -> FrameType | None:
-    """The frame that a read is for: the nearest that is neither ours nor a helper's."""
+    """Return the frame that a read is for: the nearest one that is neither a hook's nor a helper's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and classify(frame.f_code.co_filename) == HELPER and frame.f_back is not None:
+    while frame is not None and classify(frame.f_code.co_filename) is HELPER and frame.f_back is not None:
         frame = frame.f_back
     return frame
 
 
 def user_caller() -> FrameType | None:
+    """Return the frame that a read is for, if it is the user's."""
     frame = caller()
     return frame if frame is not None and is_user(frame) else None
 
 
 def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """Yield `frame`, or else the caller's frame, and then each frame further out."""
     frame = frame or sys._getframe(1)
     while frame is not None:
         yield frame
@@ -91,7 +107,7 @@ def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
 
 
 def user_frame(start: FrameType | None = None) -> FrameType | None:
-    """The nearest frame of the user's, however many libraries lie between."""
+    """Return the nearest frame of the user's code, however many library frames lie between."""
     return next(filter(is_user, stack(start)), None)
 
 
@@ -100,10 +116,12 @@ def module_of(frame: FrameType | None) -> str:
 
 
 def relative(path: str, root: str) -> str:
+    """Return `path` relative to `root` if it lies inside, and otherwise unchanged."""
     return path[len(root) + 1 :] if path.startswith(root + os.sep) else "." if path == root else path
 
 
 def site(root: str) -> Site | None:
+    """Return the nearest line of the user's code on the stack."""
     frame = user_frame()
     if frame is None:
         return None
@@ -111,7 +129,10 @@ def site(root: str) -> Site | None:
 
 
 def read_key(frame: FrameType, root: str) -> str:
-    """Names a reading line and the line that called it, in a way that survives edits elsewhere."""
+    """Return a key for the line that reads a value and the line that called it.
+
+    Lines are identified by their text and not their number, so the key survives edits elsewhere in the file.
+    """
     outer = frame.f_back if frame.f_back and is_user(frame.f_back) else None
     key = _line_key(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0, root)
     if outer is None:

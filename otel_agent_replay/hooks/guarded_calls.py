@@ -1,4 +1,4 @@
-"""Calls of the standard library at which the guard stops a replay. A recording says so beforehand."""
+"""Warns, while recording, about the standard library calls at which the guard will stop a replay."""
 
 import ipaddress
 import os
@@ -8,19 +8,19 @@ from contextlib import suppress
 from typing import Any
 
 from . import callers
-from .databases.drivers import is_plumbing, warn
 from .patches import argument, on_import, patch
 from .session import contained, current, process_session, within
+from .unrecorded_calls import is_infrastructure_call, warn_if_outside_tool
 
 LOOKUPS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
 _SPAWNS = ("posix_spawn", "posix_spawnp", "spawnv", "spawnve", "spawnvp", "spawnvpe")
-_FIRST_PID = os.getpid()
+_ORIGINAL_PID = os.getpid()
 
-Test = Callable[[tuple[Any, ...], dict[str, Any]], object]
+_ArgumentTest = Callable[[tuple[Any, ...], dict[str, Any]], bool]
 
 
 def is_remote(host: Any) -> bool:
-    """Whether looking this name up would ask a name server."""
+    """True if looking this host up would ask a name server."""
     name = host.decode(errors="replace") if isinstance(host, bytes) else host
     with suppress(ValueError):
         ipaddress.ip_address(name)
@@ -28,15 +28,17 @@ def is_remote(host: Any) -> bool:
     return isinstance(name, str) and name not in ("", "localhost", socket.gethostname())
 
 
-def reaches_a_stranger(pid: int, number: int) -> bool:
-    if number == 0 or pid == os.getpid():
+def reaches_a_stranger(pid: int, signal_number: int) -> bool:
+    """True if this signal would reach a process other than this one or one of its children."""
+    if signal_number == 0 or pid == os.getpid():  # signal 0 only tests that the process exists
         return False
     return not _is_child(pid)
 
 
 def _is_child(pid: int) -> bool:
+    """True if `pid` is a child of this process. `waitid` fails for any other, and here reaps nothing."""
     without_reaping = os.WEXITED | os.WNOHANG | os.WNOWAIT
-    if not hasattr(os, "waitid"):  # macOS has the call, which Python offers there from 3.13
+    if not hasattr(os, "waitid"):  # macOS has the system call, but Python exposes it there only from 3.13
         import ctypes
 
         siginfo = ctypes.create_string_buffer(256)
@@ -47,37 +49,52 @@ def _is_child(pid: int) -> bool:
     return False
 
 
-def _looks_up(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    """A library goes on to connect, which is announced in its turn."""
-    return callers.user_caller() and is_remote(argument(args, kwargs, 0, "host"))
+def _is_remote_lookup(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """True if the user's code looks up a remote host.
+
+    A library's lookup is ignored, because the library goes on to connect, which gets a warning of its own.
+    """
+    return callers.user_caller() is not None and is_remote(argument(args, kwargs, 0, "host"))
 
 
-def _signals(args: tuple[Any, ...], _: dict[str, Any]) -> object:
+def _is_outside_signal(args: tuple[Any, ...], _: dict[str, Any]) -> bool:
+    """True if the user's code signals a process that it did not start."""
     is_valid = len(args) == 2 and all(isinstance(item, int) for item in args)
-    return is_valid and callers.user_caller() and reaches_a_stranger(*args)
+    return is_valid and callers.user_caller() is not None and reaches_a_stranger(*args)
 
 
-def _leaves_python(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """A process that becomes another Python is recorded on, and replayed from there."""
+def _ends_recording(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """True if this `exec` ends the recording.
+
+    It does not when the original process becomes another Python, which goes on being recorded and is replayed
+    from there.
+    """
     with within(None), suppress(OSError, TypeError, ValueError):
         path = os.fsdecode(argument(args, kwargs, 0, "path"))
         with open(path, "rb") as program:
             first_line = program.readline(256)
         runner = first_line if first_line.startswith(b"#!") else os.fsencode(os.path.basename(path))
-        return os.getpid() != _FIRST_PID or b"python" not in runner
+        return os.getpid() != _ORIGINAL_PID or b"python" not in runner
     return False
 
 
-def _announce(owner: Any, member: str, name: str, applies: Test = lambda *_: True) -> None:
+def _has_address(args: tuple[Any, ...], _: dict[str, Any]) -> bool:
+    """True if `sendmsg` is given a destination, and so needs no earlier `connect`."""
+    return len(args) > 3 and args[3] is not None
+
+
+def _warn_on_call(owner: Any, member: str, name: str, applies: _ArgumentTest = lambda *_: True) -> None:
+    """Hook a function, if it exists, to warn about each call outside a tool for which `applies` is true."""
+
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope = current()
         if scope is None or scope.tool is not None:
             return wrapped(*args, **kwargs)
-        announced = False
+        warned = False
         with contained(scope.session, f"noting a call of {name}"):
-            if announced := bool(applies(args, kwargs) and not is_plumbing()):
-                warn(scope, name)
-        with within(None if announced else scope):  # one gap, however the call is made up
+            if warned := bool(applies(args, kwargs) and not is_infrastructure_call()):
+                warn_if_outside_tool(scope, name)
+        with within(None if warned else scope):  # one gap only, even if this call makes other hooked calls
             return wrapped(*args, **kwargs)
 
     if hasattr(owner, member):
@@ -85,19 +102,20 @@ def _announce(owner: Any, member: str, name: str, applies: Test = lambda *_: Tru
 
 
 def install() -> None:
+    """Install the warnings. A replay needs none, because its guard stops these calls."""
     if (session := process_session()) and not session.live:
         return
     for member in "connect", "connect_ex":
-        _announce(socket.socket, member, "socket.connect")
-    _announce(socket.socket, "sendto", "socket.sendto")
-    _announce(socket.socket, "sendmsg", "socket.sendmsg", lambda args, _: args[3:] and args[3] is not None)
+        _warn_on_call(socket.socket, member, "socket.connect")
+    _warn_on_call(socket.socket, "sendto", "socket.sendto")
+    _warn_on_call(socket.socket, "sendmsg", "socket.sendmsg", _has_address)
     for member in LOOKUPS:
-        _announce(socket, member, f"socket.{member}", _looks_up)
+        _warn_on_call(socket, member, f"socket.{member}", _is_remote_lookup)
     for member in _SPAWNS:
-        _announce(os, member, f"os.{member}")
+        _warn_on_call(os, member, f"os.{member}")
     for member in "execv", "execve":
-        _announce(os, member, f"os.{member}", _leaves_python)
+        _warn_on_call(os, member, f"os.{member}", _ends_recording)
     for member in "kill", "killpg":
-        _announce(os, member, f"os.{member}", _signals)
-    on_import("pty", lambda module: _announce(module, "spawn", "pty.spawn"))
-    on_import("webbrowser", lambda module: _announce(module, "open", "webbrowser.open"))
+        _warn_on_call(os, member, f"os.{member}", _is_outside_signal)
+    on_import("pty", lambda module: _warn_on_call(module, "spawn", "pty.spawn"))
+    on_import("webbrowser", lambda module: _warn_on_call(module, "open", "webbrowser.open"))

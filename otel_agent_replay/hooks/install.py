@@ -1,41 +1,99 @@
-"""Puts every hook in place, once."""
+"""Installs every hook, once per process."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
+from importlib import import_module
+from typing import Any
 
 from . import approvals, callers, guarded_calls, lanes, mcp, patches, processes
 from .ambient import clock, files, folders, literals, randomness, stdin, variables
-from .databases import drivers, sqlite
 from .http import aiohttp, client, httpx, telemetry
-from .libraries import frameworks, langgraph
 from .servers import asgi, others, wsgi
+from .session import within
+from .tools import state
 from .tools.stdout_log import watch_stdout
 
-_BOUNDARIES = (
-    *(literals, lanes, clock, randomness, variables, files, folders, stdin),
-    *(approvals, processes, sqlite, drivers),
-    *(httpx, client, aiohttp, telemetry, mcp, frameworks, langgraph, asgi, wsgi, others, guarded_calls),
+# Every recorded process imports these modules, and calls their `install()` in this order.
+_CORE_HOOKS = (
+    *(literals, lanes, clock, randomness, variables, files, folders, stdin, approvals, processes),
+    *(httpx, client, aiohttp, telemetry, mcp, asgi, wsgi, others, guarded_calls),
 )
-# These keep a reference of their own to `open`.
-_EARLY_BINDERS = ("bz2", "lzma", "tarfile")
+
+LIBRARY_HOOKS = {
+    "agents.agent": "libraries.openai_agents:install_agent_tools",
+    "agents.handoffs": "libraries.openai_agents:install_handoffs",
+    "agents.run_state": "libraries.openai_agents:install_approvals",
+    "grpc._channel": "libraries.grpc:install_sync",
+    "grpc.aio._channel": "libraries.grpc:install_async",
+    "langgraph.runtime": "libraries.langgraph:install_stream_writer",
+    "langgraph.store.memory": "libraries.langgraph:install_store",
+    "langgraph.types": "libraries.langgraph:install_interrupt",
+    "pydantic_ai.agent": "libraries.pydantic_ai:install",
+    "smolagents.tools": "libraries.smolagents:install",
+    "uvloop": "libraries.uvloop:install",
+    "asyncpg.connection": "databases.drivers:install_connect",
+    "asyncpg.pool": "databases.asyncpg:install_pool",
+    "duckdb": "databases.duckdb:install",
+    "MySQLdb": "databases.drivers:install_connect",
+    "psycopg.connection": "databases.psycopg:install_sync",
+    "psycopg.connection_async": "databases.psycopg:install_async",
+    "psycopg2": "databases.drivers:install_connect",
+    "pymysql": "databases.drivers:install_connect",
+    "pyodbc": "databases.drivers:install_connect",
+    "sqlite3": "databases.sqlite:install",
+    "sqlite3.dbapi2": "databases.sqlite:install",
+}
+"""For each module of a library, the function in this package that hooks it when the agent imports it.
+
+The functions are given by name, so that a process loads no hook for a library that it does not use.
+"""
+
+# These are registered up front, because a replay that skips a tool may never import the tool's library.
+_LIBRARY_CALLS = {
+    state.LibraryCall.LANGGRAPH_EVENT: "libraries.langgraph:repeat_event",
+    state.LibraryCall.LANGGRAPH_PUT: "libraries.langgraph:repeat_put",
+}
+
+# These standard modules can keep a reference of their own to `open`, taken when they are imported.
+_MODULES_THAT_BIND_OPEN = ("bz2", "lzma", "tarfile")
 
 
 @cache
 def install() -> None:
-    for boundary in _BOUNDARIES:
-        boundary.install()
+    """Install the hooks. Later calls do nothing."""
+    for hook in _CORE_HOOKS:
+        hook.install()
+    for module, installer in LIBRARY_HOOKS.items():
+        patches.on_import(module, _imported_on_call(installer))
+    for call, function in _LIBRARY_CALLS.items():
+        state.library_call_handlers[call] = _imported_on_call(function)
     watch_stdout()
-    _rebind()
+    _rebind_imported_names()
 
 
-def _rebind() -> None:
-    """Reach names that were imported before the hooks, as in `from time import time`."""
-    for module in [*callers.user_modules(), *filter(None, map(sys.modules.get, _EARLY_BINDERS))]:
+def _imported_on_call(path: str) -> Callable[..., None]:
+    """Return a function that imports `module:function` from this package and calls it."""
+    module, _, name = path.partition(":")
+
+    def call(*args: Any) -> None:
+        with within(None):  # the files that the import reads are not part of the agent's run
+            function = getattr(import_module(f".{module}", __package__), name)
+        function(*args)
+
+    return call
+
+
+def _rebind_imported_names() -> None:
+    """Point names that were imported before the hooks, as in `from time import time`, at the hooks."""
+    for module in [*callers.user_modules(), *filter(None, map(sys.modules.get, _MODULES_THAT_BIND_OPEN))]:
         for name, value in list(vars(module).items()):
             if id(value) in patches.replaced:
                 setattr(module, name, patches.latest(value))
-    # From Python 3.13, `Path.glob` goes through a class that keeps these too.
-    for kind in vars(sys.modules["glob"]).values() if "glob" in sys.modules else ():
-        for name, value in list(vars(kind).items()) if isinstance(kind, type) else ():
+    if "glob" not in sys.modules:
+        return
+    # From Python 3.13, `Path.glob` goes through a class that keeps `os` functions as static methods.
+    for cls in [value for value in vars(sys.modules["glob"]).values() if isinstance(value, type)]:
+        for name, value in list(vars(cls).items()):
             if isinstance(value, staticmethod) and id(value.__func__) in patches.replaced:
-                setattr(kind, name, staticmethod(patches.latest(value.__func__)))
+                setattr(cls, name, staticmethod(patches.latest(value.__func__)))

@@ -1,6 +1,6 @@
-"""What an MCP server says while a request is open: progress, log lines, changes and a subscription's events.
+"""Records what an MCP server sends while a request is open: progress, logs, changes and subscribed events.
 
-Each is kept with that request, and a replay hands it to the client again before the answer.
+Each notification is stored with that request, and a replay hands it to the client again before the answer.
 """
 
 from collections.abc import Awaitable, Callable
@@ -8,94 +8,116 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
+from ..model.terms import Term
 from ..wire.values import Encoder
 from .patches import hide, patch
 from .session import Scope, ServedOutcome, contained, within
 from .tools.state import is_data
 
-Progress = Callable[..., Awaitable[Any]]
-_MOST = 10_000
+_ProgressCallback = Callable[..., Awaitable[Any]]
+_MAX_NOTIFICATIONS = 10_000
 
 _sessions: WeakKeyDictionary[Any, "ref[Any]"] = WeakKeyDictionary()  # by dispatcher
-_open: list["NotificationLog"] = []
+_open_logs: list["NotificationLog"] = []
+
+
+class _NotificationChannel(Term):
+    """The way that a notification reached the client, which a replay must use again."""
+
+    PROGRESS = "progress"  # the request's own progress callback
+    SUBSCRIPTION = "subscription"  # the session's `_intercept_notification`
+    HANDLER = "handler"  # the session's `_on_notify`
 
 
 class NotificationLog:
-    """The notifications of one request, each as the way that it came in and its arguments."""
+    """The notifications of one request, each stored as its channel and its arguments."""
 
-    def __init__(self, scope: Scope, sender: Any, on_progress: Progress | None) -> None:
+    def __init__(self, scope: Scope, sender: Any, on_progress: _ProgressCallback | None) -> None:
         self.scope, self.sender, self._on_progress = scope, sender, on_progress
         self._items: list[Any] = []
 
     def __enter__(self) -> None:
-        _open.append(self)
+        _open_logs.append(self)
 
     def __exit__(self, *_: object) -> None:
-        _open.remove(self)
+        _open_logs.remove(self)
 
     def outcome(self) -> dict[str, Any]:
+        """Return the members that the notifications add to the request's outcome."""
         return {"notifications": self._items} if self._items else {}
 
-    def keep(self, way: str, *arguments: Any) -> Scope | None:
-        """Gives the scope for its handler. A replay does not run that of one which was not kept."""
-        if self not in _open:
+    def record(self, channel: _NotificationChannel, *arguments: Any) -> Scope | None:
+        """Record a notification, and return the scope that its handler should run in.
+
+        The scope is None if the notification was not recorded, because a replay will not run that handler.
+        """
+        if self not in _open_logs:
             return None
-        if len(self._items) >= _MOST:
-            self.scope.session.gap(f"Only the first {_MOST:,} notifications of an MCP request were recorded.")
+        if len(self._items) >= _MAX_NOTIFICATIONS:
+            self.scope.session.gap(
+                f"Only the first {_MAX_NOTIFICATIONS:,} notifications of an MCP request were recorded."
+            )
             return None
         with contained(self.scope.session, "recording an MCP notification"):
-            self._items.append([way, Encoder(is_data).encode(list(arguments))])
+            self._items.append([channel.value, Encoder(is_data).encode(list(arguments))])
         return self.scope
 
-    async def progress(self, *arguments: Any) -> None:
-        """Stands in for the request's own callback."""
+    async def on_progress(self, *arguments: Any) -> None:
+        """Record a progress notification, and pass it to the request's own callback."""
         try:
             if self._on_progress:
-                with within(self.keep("progress", *arguments)):
+                with within(self.record(_NotificationChannel.PROGRESS, *arguments)):
                     await self._on_progress(*arguments)
         except BaseException as error:
             hide(error)
             raise
 
-    async def again(self, answer: ServedOutcome) -> None:
+    async def replay(self, answer: ServedOutcome) -> None:
+        """Deliver the recorded notifications to the client, through the channels that they first used."""
         session = _sessions[self.sender]() if self.sender in _sessions else None
-        for way, encoded in (answer.outcome.value or {}).get("notifications", ()):
+        for channel, encoded in (answer.outcome.value or {}).get("notifications", ()):
             arguments = answer.decoder.decode(encoded)
             with suppress(Exception):  # the SDK, too, lets no handler fail a request
-                if way == "progress":
-                    await self.progress(*arguments)
-                elif session and way == "subscription":
+                if channel == _NotificationChannel.PROGRESS:
+                    await self.on_progress(*arguments)
+                elif session and channel == _NotificationChannel.SUBSCRIPTION:
                     session._intercept_notification(*arguments)
                 elif session:
+                    # The first argument is a dispatch context, which it does not use.
                     await session._on_notify(None, *arguments)
 
 
-def _keep(session: Any, way: str, *arguments: Any) -> Scope | None:
-    """Few notifications name their request, so each goes with the newest that is open."""
-    newest = next((each for each in reversed(_open) if each.sender is session._dispatcher), None)
-    return newest.keep(way, *arguments) if newest else None
+def _record_with_newest_request(session: Any, channel: _NotificationChannel, *arguments: Any) -> Scope | None:
+    """Record a notification with the session's newest open request, since few name their own request."""
+    newest = next((each for each in reversed(_open_logs) if each.sender is session._dispatcher), None)
+    return newest.record(channel, *arguments) if newest else None
 
 
-def _created(wrapped: Any, session: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _init_session(wrapped: Any, session: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Remember each session by its private `_dispatcher`, which is all that a request's hook is given."""
     wrapped(*args, **kwargs)
     with suppress(TypeError):  # a dispatcher of the user's own, which is not hooked
         _sessions[session._dispatcher] = ref(session)
 
 
-def _intercepted(wrapped: Any, session: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _intercept(wrapped: Any, session: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Record a notification that may be for a subscription.
+
+    The SDK routes those here, synchronously and in order of arrival. `_listen_routes` holds the open ones.
+    """
     if session._listen_routes:
-        _keep(session, "subscription", *args)
+        _record_with_newest_request(session, _NotificationChannel.SUBSCRIPTION, *args)
     return wrapped(*args, **kwargs)
 
 
-async def _notified(wrapped: Any, session: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with within(_keep(session, "handler", *args[1:])):
+async def _notify(wrapped: Any, session: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with within(_record_with_newest_request(session, _NotificationChannel.HANDLER, *args[1:])):
         return await wrapped(*args, **kwargs)
 
 
 def install_in(client_session: type) -> None:
-    """For release 2."""
-    patch(client_session, "__init__", _created)
-    patch(client_session, "_on_notify", _notified)
+    """Hook the `ClientSession` class of release 2."""
+    patch(client_session, "__init__", _init_session)
+    patch(client_session, "_on_notify", _notify)
     if hasattr(client_session, "_intercept_notification"):
-        patch(client_session, "_intercept_notification", _intercepted)
+        patch(client_session, "_intercept_notification", _intercept)

@@ -1,4 +1,4 @@
-"""Puts hooks in place with wrapt, now or when their module is imported."""
+"""Replaces functions and methods with hooks, using wrapt, at once or when their module is imported."""
 
 import gc
 import inspect
@@ -12,57 +12,58 @@ from ..wire.values.tracebacks import without_our_frames
 from .session import process_session
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
-"""Takes wrapt's `wrapped, instance, args, kwargs`."""
+"""A hook, which wrapt calls with `wrapped, instance, args, kwargs`."""
 
 replaced: dict[int, Any] = {}
-"""The identity of each replaced function, and what replaced it."""
+"""Maps the `id()` of each replaced function to its replacement."""
 
 failures: list[str] = []
-"""Sentences about hooks that did not fit the installed release of a library."""
+"""A message for each hook that did not fit the installed release of its library."""
 
 
 def hide(error: BaseException) -> None:
-    """Take our frames out of a traceback. A bare `raise` then adds none back."""
+    """Remove our frames from an exception's traceback. A bare `raise` afterwards adds none back."""
+    # A subclass may override the method.
     BaseException.with_traceback(error, without_our_frames(error.__traceback__))
 
 
 def patch(owner: Any, name: str, wrapper: Wrapper) -> None:
-    """Wrap a module's function or a class's method."""
+    """Wrap a module's function or a class's method, and keep our frames out of what it raises."""
     original = getattr(owner, name)
 
-    def hidden(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return wrapper(wrapped, instance, args, kwargs)
         except BaseException as error:
             hide(error)
             raise
 
-    async def async_hidden(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def async_call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return await wrapper(wrapped, instance, args, kwargs)
         except BaseException as error:
             hide(error)
             raise
 
-    chosen = async_hidden if inspect.iscoroutinefunction(wrapper) else hidden
+    outer_wrapper = async_call if inspect.iscoroutinefunction(wrapper) else call
     if isinstance(owner, type):
-        wrapt.wrap_function_wrapper(owner, name, chosen)
+        wrapt.wrap_function_wrapper(owner, name, outer_wrapper)
         return
-    unbound = isinstance(original, BuiltinFunctionType | MethodType)
-    replacement = (_BuiltinWrapper if unbound else _FunctionWrapper)(original, chosen)
+    never_binds = isinstance(original, BuiltinFunctionType | MethodType)
+    replacement = (_BuiltinWrapper if never_binds else _FunctionWrapper)(original, outer_wrapper)
     replaced[id(original)] = replacement
     setattr(owner, name, replacement)
 
 
 class _FunctionWrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    """Pickles and copies as a function does: by name."""
+    """A wrapper that pickles by name and copies as itself, as a function does. wrapt's own refuses both."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         wrapped = self.__wrapped__
         while isinstance(wrapped, _FunctionWrapper):
             wrapped = wrapped.__wrapped__
         if isinstance(getattr(wrapped, "__self__", None), ModuleType | None):
-            return _by_name, (wrapped.__module__, wrapped.__qualname__)
+            return _import_function, (wrapped.__module__, wrapped.__qualname__)
         return wrapped.__reduce_ex__(protocol)
 
     def __copy__(self) -> Any:
@@ -76,25 +77,36 @@ class _FunctionWrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
 
 
 class _BuiltinWrapper(_FunctionWrapper):
-    """A built-in function kept in a class attribute does not become a method."""
+    """A wrapper that, like a built-in function, does not become a method when it is a class attribute."""
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self
 
 
-def _by_name(module: str, name: str) -> Any:
+def _import_function(module: str, name: str) -> Any:
+    """Unpickle a wrapped function.
+
+    One from a C module is looked up in the public module that has the hook.
+    """
     return getattr(__import__({"posix": "os", "_io": "io"}.get(module, module), fromlist=[name]), name)
 
 
-def patch_builtin_type(kind: type, name: str, member: Any) -> None:
-    """Replace a member of a type written in C. A subclass would break `isinstance` and pydantic."""
+def patch_builtin_type(cls: type, name: str, member: Any) -> None:
+    """Replace a member of a type that is written in C. A subclass would break `isinstance` and pydantic."""
     import ctypes
 
-    gc.get_referents(vars(kind))[0][name] = member
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+    # CPython refuses `setattr` on such a type, and `vars` gives a read-only proxy. The garbage collector
+    # reveals the real dictionary behind the proxy, and `PyType_Modified` clears the cached lookups.
+    gc.get_referents(vars(cls))[0][name] = member
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))
 
 
 def on_import(module: str, install: Callable[[Any], None]) -> None:
+    """Call `install` with a module when it is imported, or at once if it already has been.
+
+    If `install` fails, the run gets a gap, and the agent's import still succeeds.
+    """
+
     def guarded(imported: Any) -> None:
         try:
             install(imported)
@@ -112,19 +124,21 @@ def on_import(module: str, install: Callable[[Any], None]) -> None:
 
 
 def argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, default: Any = None) -> Any:
+    """Return an argument that may have been passed at the position `at` or by the keyword `name`."""
     return args[at] if len(args) > at else kwargs.get(name, default)
 
 
 def with_argument(
     args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, value: Any
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return `args` and `kwargs` with one argument replaced, whichever way it was passed."""
     if len(args) > at:
         return (*args[:at], value, *args[at + 1 :]), kwargs
     return args, kwargs | {name: value}
 
 
 def latest(function: Any) -> Any:
-    """What stands in a function's place now."""
+    """Return the outermost hook that has replaced a function, or the function itself if none has."""
     while id(function) in replaced:
         function = replaced[id(function)]
     return function

@@ -4,60 +4,78 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..model.message import Message
+from ..model.message import Message, Part, PartType
 
-_MOST = 1000
+_MAX_CALLS = 1000
 
 
 @dataclass(slots=True, eq=False)
 class PendingCall:
+    """One tool call in a model's response."""
+
     id: str
     name: str
     arguments: Any
-    within: object = None  # the frame of the tool that asked the model, if one did
-    ran: bool = False  # a function has taken it up
-    open: bool = True  # a function whose arguments differ from the model's may still take it up
-    running: object = None  # the code that is answering it at this moment
-    asked: bool = False  # someone has been asked to approve it
+    tool_frame: object = None  # the `ToolFrame` of the tool that called the model, if a tool did
+    has_run: bool = False  # a function has claimed it
+    is_claimable: bool = True  # a function whose arguments differ from the model's may still claim it
+    running_code: object = None  # the code object of the function that is answering it at this moment
+    approval_asked: bool = False  # someone has been asked to approve it
 
 
 class PendingCalls:
+    """The pending tool calls of one run. Only the most recent ones are kept."""
+
     def __init__(self) -> None:
         self._calls: dict[str, PendingCall] = {}
-        self.streams: dict[int, Callable[[], None]] = {}
-        """For each answer that is still arriving, a way to add the calls that it holds so far."""
+        self.streams: dict[int, Callable[[], object]] = {}
+        """For each response that is still streaming, a function that adds the calls that it holds so far."""
 
-    def add(self, messages: list[Message], span_id: str, within: object) -> list[PendingCall]:
+    def add(self, messages: list[Message], span_id: str, tool_frame: object) -> list[PendingCall]:
+        """Add the tool calls in a model's response, and return them.
+
+        A streamed response is added again as it grows, which updates the calls that are already known.
+        """
         added = []
-        parts = (part for message in messages for part in message["parts"] if part.get("type") == "tool_call")
+        parts = (
+            part
+            for message in messages
+            for part in message["parts"]
+            if part.get("type") == PartType.TOOL_CALL
+        )
         for number, part in enumerate(parts):
             call = PendingCall(str(part.get("id") or f"{span_id}-{number}"), "", None)
             call = self._calls.setdefault(f"{span_id} {number}", call)
-            call.name, call.arguments, call.within = str(part.get("name")), part.get("arguments"), within
+            call.name, call.arguments, call.tool_frame = (
+                str(part.get("name")),
+                part.get("arguments"),
+                tool_frame,
+            )
             added.append(call)
-        for key in list(self._calls)[:-_MOST]:
+        for key in list(self._calls)[:-_MAX_CALLS]:
             self._calls.pop(key, None)
         return added
 
-    def waiting(self, within: object) -> list[PendingCall]:
-        """The calls made at this depth, those that have not run first.
+    def waiting(self, tool_frame: object) -> list[PendingCall]:
+        """Return the calls requested in this tool, or outside any, with those that have not run first.
 
-        A replay skips what happens inside a tool, so nothing in there may take up a call from outside
-        it, nor the other way round.
+        A replay skips what happens inside a tool, so code inside one must not claim a call from outside it,
+        nor the other way round.
         """
         for catch_up in list(self.streams.values()):
             catch_up()
-        calls = (call for call in list(self._calls.values()) if call.within is within)
-        return sorted(calls, key=lambda call: call.ran)
+        calls = (call for call in list(self._calls.values()) if call.tool_frame is tool_frame)
+        return sorted(calls, key=lambda call: call.has_run)
 
-    def answered(self, part: dict[str, Any], within: object) -> PendingCall | None:
-        """Forget the call that a `tool_call_response` part answers."""
-        calls = [item for item in list(self._calls.items()) if item[1].within is within]
-        matching = [item for item in calls if item[1].id == part.get("id")]
-        for key, call in matching or [item for item in calls if item[1].name == part.get("name")]:
-            self._calls.pop(key, None)
-            return call
-        return None
+    def pop_answered(self, part: Part, tool_frame: object) -> PendingCall | None:
+        """Remove and return the call that a tool response answers, matching by id or else by name."""
+        calls = {key: call for key, call in list(self._calls.items()) if call.tool_frame is tool_frame}
+        by_id = [key for key, call in calls.items() if call.id == part.get("id")]
+        keys = by_id or [key for key, call in calls.items() if call.name == part.get("name")]
+        if not keys:
+            return None
+        self._calls.pop(keys[0], None)
+        return calls[keys[0]]
 
     def __bool__(self) -> bool:
         return bool(self._calls or self.streams)

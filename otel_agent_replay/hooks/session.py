@@ -1,6 +1,7 @@
-"""The one seam. A hook turns a call into an effect and hands it to the current session.
+"""The interface between the hooks and whatever is recording or replaying.
 
-The recorder lets the hook perform it and writes it down; the replayer answers it.
+A hook turns a call into an effect and hands it to the current session. The recorder lets the hook perform the
+effect, and writes it down. The replayer answers it from a recording.
 """
 
 from abc import ABC, abstractmethod
@@ -9,31 +10,38 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
+from ..model.requests import EffectRequest
 from ..wire.pieces import PieceParser
 from ..wire.values import Decoder
 from .pending_calls import PendingCalls
 
 MISSING: Any = object()
+"""Stands for a value that the recording does not have, since None can be a recorded value."""
+
 HEAD, END = 0, -1
-"""Positions in an outcome. Its chunks lie between them, counting from 1."""
+"""The first and last positions in an outcome. Its chunks lie between them, counting from 1."""
 
 
 class Call:
-    """One effect in progress. This base class ignores everything, should recording fail to start."""
+    """One effect in progress, to which the hook reports what happens.
+
+    This base class ignores everything. A hook falls back on it if the effect could not be started.
+    """
 
     span_id = ""
 
     def __init__(self) -> None:
         self.answer: ServedOutcome | None = None
-        """What to give the agent. If None, the hook performs the effect."""
+        """The recorded outcome to give the agent. If it is None, the hook performs the effect."""
 
     def opened(self, value: Any) -> None:
-        """A stream has started."""
+        """Report that a stream has started. `value` is its head, such as an HTTP status and headers."""
 
-    def chunk(self, item: Any) -> None: ...
+    def chunk(self, item: Any) -> None:
+        """Report the next piece of a stream."""
 
     def finish(
         self,
@@ -43,25 +51,31 @@ class Call:
         end: End = End.COMPLETE,
         attributes: dict[str, Any] | None = None,
     ) -> None:
-        """Only the first call counts. An `error.type` attribute marks a failure that raised nothing."""
+        """Report the effect's result or error. Only the first call counts.
+
+        An `error.type` among the `attributes` marks a failure that raised no exception.
+        """
 
     def confirm(self, name: str, sent: bytes) -> None:
-        """Match a part of the request that is known only late, and so is kept with the outcome."""
+        """Check a late part of the request, such as a process's stdin, against the recording.
+
+        Such a part is not known when the effect begins, so it is stored with the outcome under `name`.
+        """
 
     def has_changed(self) -> None:
-        """The tool that is about to run has been edited since the recording."""
+        """Report that the tool that is about to run has been edited since the recording."""
 
     def inside(self, scope: "Scope") -> "within":
-        """What a tool's own code runs within."""
+        """Return the context manager that a tool's own code runs in."""
         return within(scope)
 
     def child_environment(self) -> dict[str, str]:
-        """Variables that make a child process part of this effect."""
+        """Return the environment variables that make a child process part of this effect."""
         return {}
 
 
 class ReturnType(NamedTuple):
-    """What tells the type of a function's result."""
+    """A function's return annotation, with the globals that resolve it and the place of its definition."""
 
     annotation: Any
     namespace: dict[str, Any]
@@ -70,15 +84,15 @@ class ReturnType(NamedTuple):
 
 
 class ServedOutcome(ABC):
-    """A recorded outcome. `serving` has the usual ways to hand one over."""
+    """A recorded outcome that a replay gives to a hook. `playback` has the usual ways to pass one on."""
 
     outcome: Outcome
     decoder: Decoder
-    is_final = False  # the tool is not to run instead, even if its code has changed
+    is_final = False  # if True, the tool must not run instead, even if its code has changed
 
     @abstractmethod
     def turn(self, position: int) -> None:
-        """Wait until what came first in the recording has happened."""
+        """Wait until everything that came before this position in the recording has happened."""
 
     @abstractmethod
     async def async_turn(self, position: int) -> None: ...
@@ -92,51 +106,66 @@ class ServedOutcome(ABC):
 
     @abstractmethod
     def overrun(self) -> NoReturn:
-        """The agent reads further than it did in the recording."""
+        """Stop the replay, because the agent reads further in a stream than it did in the recording."""
 
     def fit(self, returns: ReturnType) -> None:
-        """Learn which function the outcome stands in for, where its type is not known."""
+        """Adapt an outcome of unknown type to the return type of the function that it answers."""
         return
 
     @abstractmethod
     def run_instead(self, reason: str) -> None:
-        """The answer will not do: the hook runs the tool, with its inner effects served."""
+        """Reject the answer. The hook then runs the tool, with its inner effects answered."""
 
 
 @dataclass(slots=True)
 class RunEntry:
-    """How a run of its own began inside a longer process."""
+    """How a request or job began its own run inside a longer process."""
 
     kind: EntryKind
     name: str
-    data: dict[str, Any] = field(default_factory=dict)  # enough to begin it again
+    data: dict[str, Any] = field(default_factory=dict)  # the request or arguments, enough to begin it again
     decoder: Decoder | None = None  # set by a replay that has put the recorded `data` in place
+
+
+class FailedRequest(NamedTuple):
+    """An HTTP request that failed in a way that a client may retry."""
+
+    request: EffectRequest
+    first_span_id: str  # of the first attempt, if this was itself a retry
 
 
 @dataclass(slots=True)
 class RunState:
     """What the hooks remember during one run."""
 
+    # Parses JSON request bodies, reusing what they share with earlier ones.
     parser: PieceParser = field(default_factory=PieceParser)
     pending: PendingCalls = field(default_factory=PendingCalls)
-    unfinished: dict[int, Callable[[], None]] = field(default_factory=dict)  # called when the run ends
-    last_failure: dict[str, tuple[Any, str]] = field(default_factory=dict)  # by lane: request, first span
-    contents: dict[bytes, str] = field(default_factory=dict)  # a stored file's digest -> its reference
-    writers: dict[str, Any] = field(default_factory=dict)  # a path -> who last replaced the file
-    databases: dict[str, list[str]] = field(default_factory=dict)  # a path -> tools that wrote to it
-    variables: set[str] = field(default_factory=set)  # those already remembered
-    large_state: set[str] = field(default_factory=set)
-    printed: list[str] = field(default_factory=list)  # the end of what it has written to stdout
+    # For each effect that is still open, a function that ends it if the run ends first.
+    unfinished: dict[int, Callable[[], None]] = field(default_factory=dict)
+    # By lane, the latest HTTP request if it failed. An identical one that follows is a retry.
+    last_failure: dict[str, FailedRequest] = field(default_factory=dict)
+    # By digest, the reference under which a file's content has been stored.
+    content_refs: dict[bytes, str] = field(default_factory=dict)
+    # By path, who last replaced the file: a tool's `Call`, None for the agent, or `files.UNKNOWN_WRITER`.
+    file_writers: dict[str, object] = field(default_factory=dict)
+    # By path, the span ids of the tools that have written to a SQLite database.
+    database_writers: dict[str, list[str]] = field(default_factory=dict)
+    recorded_variables: set[str] = field(default_factory=set)  # environment variables, by name
+    oversized_state: set[str] = field(default_factory=set)  # variables too large for a state snapshot
+    printed: list[str] = field(default_factory=list)  # the latest writes to stdout
     printed_size: int = 0
-    error: BaseException | None = None  # one that a web framework turned into a response
+    error: BaseException | None = None  # an exception that a web framework turned into a response
 
 
 class Session(ABC):
+    """One run that is being recorded or replayed, as the hooks see it."""
+
     live: bool
-    """Whether effects reach the real world."""
+    """True if effects reach the real world, as they do in a recording."""
 
     reads_stdin = False
-    """Whether a replay, having no record of stdin, reads today's."""
+    """True if a replay has no record of stdin, and so reads the real one."""
 
     trace_id: str
 
@@ -147,118 +176,129 @@ class Session(ABC):
     ended: bool
 
     @abstractmethod
-    def begin(self, scope: "Scope", effect: Effect, start_ns: int | None = None) -> Call: ...
+    def begin(self, scope: "Scope", effect: Effect, start_ns: int | None = None) -> Call:
+        """Start an effect. The returned call has an `answer` if the hook must not perform it."""
 
     @abstractmethod
     def remember(self, scope: "Scope", kind: ReadKind, key: str, value: Any) -> None:
-        """Keep something that the agent read from its surroundings."""
+        """Record a value that the agent read from its surroundings."""
 
     @abstractmethod
     def note(self, attributes: dict[str, Any]) -> None:
-        """Say something about the run, once."""
+        """Add attributes to the run. An identical note is written only once."""
 
     @abstractmethod
-    def gap(self, sentence: str, *, blocks_replay: bool = False) -> None: ...
+    def gap(self, sentence: str, *, blocks_replay: bool = False) -> None:
+        """Tell the user about something that the recording lacks, and whether that prevents a replay."""
 
     @abstractmethod
     def fault(self, doing: str, error: Exception) -> None:
-        """Our own code failed."""
+        """Report an exception in our own code.
+
+        `doing` completes the sentence "agent-replay failed while ...".
+        """
 
     @abstractmethod
-    def learn_header(self, name: str, value: str) -> None: ...
+    def learn_header(self, name: str, value: str) -> None:
+        """Show the redactor a header or variable, so that a secret in it is recognised elsewhere."""
 
     @abstractmethod
     def is_free_of_secrets(self, content: bytes) -> bool:
-        """For data that redaction would break."""
+        """True if redaction would leave `content` unchanged. Use it for data that redaction would corrupt."""
 
     @abstractmethod
     def enter(
         self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None
     ) -> "Session":
-        """Start a run of its own, for one request or job."""
+        """Start a separate run for one request or job, and return its session."""
 
     @abstractmethod
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
         """End a run that `enter` started."""
 
-    # A live session has no answers, so what follows does nothing there.
+    # The methods below are for a replay. A recording has no answers, and so keeps these defaults.
 
     def expects(self, scope: "Scope", effect: Effect) -> bool:
-        """Whether this effect is the next one recorded for its address."""
+        """True if this effect is the next one that was recorded for its address."""
         return False
 
     def recall(self, scope: "Scope", kind: ReadKind, key: str) -> Any:
-        """What the recording read here, or MISSING."""
+        """Return the value that this read had in the recording, or `MISSING`."""
         return MISSING
 
     def entries(self, kind: EntryKind) -> Iterator[RunEntry]:
-        """The recorded requests or jobs that are still to be begun."""
+        """Yield the recorded requests or jobs that have not been begun yet."""
         return iter(())
 
     def offer(self, name: str, start: Callable[[], None]) -> None:
-        """Learn how to begin a recorded job directly, should the program never get to it."""
+        """Register a way to start a recorded job directly, in case the program never gets to it."""
         return
 
     def pause(self, seconds: float, *, by_user: bool) -> float:
-        """How long a sleep should really last."""
+        """Return the number of seconds that a sleep should really last."""
         return seconds
 
     def refuse(self, action: str, advice: str | None = None) -> None:
-        """Stop a side effect that the recording does not hold."""
+        """Stop the replay at a side effect that the recording does not hold."""
         return
 
     def stand_in(self, content: bytes) -> str:
-        """The path of a scratch file that holds recorded content."""
+        """Write recorded content to a scratch file, and return its path."""
         raise NotImplementedError
 
     def has_changed(self, definitions: Iterable[str]) -> bool:
-        """Whether any of these functions or constants has been edited since the recording."""
+        """True if any of these functions or constants has been edited since the recording."""
         return False
 
     def has_written(self, path: str) -> bool:
-        """Whether this replay has written or removed the file, which then lies in its overlay."""
+        """True if this replay has written or removed the file, so that its overlay holds the change."""
         return False
 
 
 @dataclass(slots=True)
 class ToolFrame:
+    """A tool that is running, and what it has printed and asked of libraries so far."""
+
     name: str
-    outer: "ToolFrame | None"
-    call_id: str | None
+    outer: "ToolFrame | None"  # the tool that called this one
+    call_id: str | None  # the model's id for the call
     printed: list[str] = field(default_factory=list)
-    deeds: list[dict[str, Any]] = field(default_factory=list)  # calls to a library, as recorded changes
+    library_calls: list[dict[str, Any]] = field(default_factory=list)  # see `tools.state.LibraryCall`
 
 
 class Scope(NamedTuple):
+    """Where an effect belongs: its run, and the tool that it happens in, if any."""
+
     session: Session
-    parent: Call | None = None  # the enclosing tool
+    parent: Call | None = None  # the effect of the enclosing tool
     tool: ToolFrame | None = None
 
 
 _scope: ContextVar[Scope | None] = ContextVar("agent_replay_scope")
 _unguarded = ContextVar("agent_replay_unguarded", default=False)
-_process: Scope | None = None
-_session: Session | None = None
+_process_scope: Scope | None = None  # applies wherever no other scope has been set
+_process_session: Session | None = None
 
 
 def current() -> Scope | None:
-    """Where an effect belongs, or None if the hooks should stand aside."""
-    scope = _scope.get(_process)
-    return _process if scope is not None and scope.session.ended else scope
+    """Return the scope that an effect belongs to, or None if the hooks should let the call through."""
+    scope = _scope.get(_process_scope)
+    return _process_scope if scope is not None and scope.session.ended else scope
 
 
 def process_session() -> Session | None:
-    return _session
+    """Return the session of the process as a whole, or None if the hooks have not been started."""
+    return _process_session
 
 
 def set_process_session(session: Session, *, everywhere: bool = True) -> None:
-    """Unless it applies `everywhere`, only the runs that are entered from it see any effect."""
-    global _process, _session
-    _process, _session = Scope(session) if everywhere else None, session
+    """Set the process's session. Without `everywhere`, effects are seen only in runs that it `enter`s."""
+    global _process_scope, _process_session
+    _process_scope, _process_session = Scope(session) if everywhere else None, session
 
 
 class within:
-    """Runs a block in a scope. `within(None)` hides it from the hooks."""
+    """A context manager that runs a block in a scope. `within(None)` hides the block from the hooks."""
 
     __slots__ = ("_scope", "_token")
 
@@ -276,42 +316,54 @@ class within:
 
 
 class unguarded(within):
-    """Also lifts a replay's guard and overlay, for a tool that the user allows to run."""
+    """Like `within`, but also lifts a replay's guard and overlay, for a tool that the user allows to run."""
 
-    __slots__ = ("_lifted",)
+    __slots__ = ("_unguarded_token",)
 
     def __enter__(self) -> None:
         super().__enter__()
-        self._lifted = _unguarded.set(True)
+        self._unguarded_token = _unguarded.set(True)
 
     def __exit__(self, *_: object) -> None:
         with suppress(ValueError):
-            _unguarded.reset(self._lifted)
+            _unguarded.reset(self._unguarded_token)
         super().__exit__()
 
 
 is_unguarded = _unguarded.get
 
 
+class FaultHandler(Protocol):
+    """Receives the exceptions that `contained` catches. It is usually the session."""
+
+    def fault(self, doing: str, error: Exception) -> None: ...
+
+
 class contained:
-    """Guards our own code, never the agent's call: a fault becomes a gap, and the agent goes on."""
+    """A context manager that keeps an exception in our own code from reaching the agent.
 
-    __slots__ = ("_doing", "_session")
+    The exception becomes a gap in the run, and the agent goes on. Never put the agent's own call inside it.
+    """
 
-    def __init__(self, session: Session, doing: str) -> None:
-        self._session, self._doing = session, doing
+    __slots__ = ("_doing", "_handler")
+
+    def __init__(self, handler: FaultHandler, doing: str) -> None:
+        self._handler, self._doing = handler, doing
 
     def __enter__(self) -> None: ...
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
         if not isinstance(error, Exception) or _raised_by_signal_handler(traceback):
             return False
-        self._session.fault(self._doing, error)
+        self._handler.fault(self._doing, error)
         return True
 
 
 def _raised_by_signal_handler(traceback: TracebackType | None) -> bool:
-    """An agent's alarm handler may raise while our code runs, and its exception is not ours to swallow."""
+    """True if one of the agent's signal handlers raised this exception.
+
+    A handler, such as an alarm's, can run in the middle of our code, and we must not swallow what it raises.
+    """
     import signal
 
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}

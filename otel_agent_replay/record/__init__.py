@@ -1,1 +1,1 @@
-"""The session that lets effects happen, and writes them down."""
+"""The recorder: a session that lets effects happen, and writes them to the spool as spans."""

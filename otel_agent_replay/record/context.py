@@ -1,4 +1,4 @@
-"""What describes one Python process: its command, packages and time zone, and the user's source files."""
+"""Describes one Python process: its command, packages and time zone, and the user's source files."""
 
 import os
 import sys
@@ -17,6 +17,7 @@ from .packages import installed
 
 
 def describe(root: str, redactor: Redactor) -> dict[str, Any]:
+    """Return what a replay needs in order to start this process again, and to say how its machine differs."""
     return {
         "argv": redact_command(redactor, sys.orig_argv),
         "executable": sys.executable,
@@ -33,31 +34,32 @@ def describe(root: str, redactor: Redactor) -> dict[str, Any]:
 
 
 def _time_zone() -> str:
+    """Return a value for `TZ` that gives this process's time zone."""
     if chosen := os.environ.get("TZ"):
         return chosen
     if "zoneinfo/" in (path := os.path.realpath("/etc/localtime")):
         return path.rpartition("zoneinfo/")[2]
-    offset = time.strftime("%z")  # POSIX counts westwards
+    offset = time.strftime("%z")  # POSIX counts offsets westwards, so the sign is reversed below
     return f"<{time.strftime('%Z')}>{'+' if offset[0] == '-' else '-'}{offset[1:3]}:{offset[3:5]}"
 
 
-class Sources:
-    """Finds each of the user's source files once."""
+class SourceTracker:
+    """Finds the user's source files among the imported modules, and reports each one once."""
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()
-        self._modules = 0
+        self._seen_paths: set[str] = set()
+        self._module_count = 0
 
-    def new(self) -> Iterator[tuple[str, str]]:
-        """The path and text of those that have been imported since the last call."""
-        if self._modules == len(sys.modules):
+    def new_files(self) -> Iterator[tuple[str, str]]:
+        """Yield the path and text of each file that has been imported since the last call."""
+        if self._module_count == len(sys.modules):
             return
-        self._modules = len(sys.modules)
+        self._module_count = len(sys.modules)
         for module in callers.user_modules():
-            # A script's `__file__` is gone by the time that it has ended.
+            # CPython deletes a script's `__file__` when the script ends, but its loader still has the path.
             path = vars(module).get("__file__") or getattr(vars(module).get("__loader__"), "path", None)
-            if isinstance(path, str) and path not in self._seen and not path.endswith((".so", ".pyc")):
-                self._seen.add(path)
+            if isinstance(path, str) and path not in self._seen_paths and not path.endswith((".so", ".pyc")):
+                self._seen_paths.add(path)
                 with suppress(OSError, SyntaxError, ValueError):
                     if os.path.getsize(path) <= SOURCE_BYTES:
                         with tokenize.open(path) as file:

@@ -1,22 +1,42 @@
-"""The run of one request or job, inside a longer process."""
+"""Records one request or job as a run of its own, inside a longer process."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from ..hooks.session import RunEntry, contained, within
+from ..model.effect import EntryKind
 from ..wire import attributes as names
 from ..wire.jsontext import dumps
 from . import redaction, span_log
-from .process import RecordedProcess
-from .recorder import Recorder
+from .recorder import Recorder, RecorderOwner
+
+
+class HostingProcess(RecorderOwner, Protocol):
+    """What a hosted run needs from its process. `RecordedProcess` implements it and documents each member."""
+
+    recorder: Recorder
+    command: list[str]
+    resource: dict[str, str]
+    ordinals: Iterator[int]
+
+    def keep(self) -> None: ...
+
+    def flush(self) -> None: ...
 
 
 class HostedRecorder(Recorder):
-    """A web request touches the disk only once it takes a step, or crashes."""
+    """The recorder of one request or job.
+
+    A job is written from its start. A web request is held in memory until it takes a step or crashes, so
+    that one which does neither never touches the disk.
+    """
+
+    process: HostingProcess
 
     def __init__(
         self,
-        process: RecordedProcess,
+        process: HostingProcess,
         log: span_log.SpanLog,
         entry: RunEntry,
         labels: dict[str, Any],
@@ -25,17 +45,17 @@ class HostedRecorder(Recorder):
     ) -> None:
         super().__init__(process, log, process.recorder.redactor.child())
         self._entry, self._failures_only = entry, failures_only
-        is_request = entry.kind in ("asgi", "wsgi")
+        is_request = EntryKind(entry.kind).is_request
         self._agent = process.handover.agent if is_request else entry.name
         attributes = {
-            names.KIND: "run",
+            names.KIND: names.DataKind.RUN,
             names.FORMAT: names.VERSION,
             names.HOST: process.recorder.trace_id,
             names.HOST_SCOPE: process.recorder.scope_id,
             names.COMMAND: tuple(process.command),
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": self._agent,
-        } | process.as_worker()
+        } | process.worker_attributes()
         with within(None), span_log.lock:
             log.write({"trace": self.trace_id, "resource": process.resource})
             self._span = log.start(
@@ -48,16 +68,17 @@ class HostedRecorder(Recorder):
                 self.on_step()
 
     def on_step(self) -> None:
+        """Start writing the run to the disk, if it is still held in memory."""
         if self.log.is_held:
             if self._failures_only:
                 with suppress(OSError):
                     self.log.writer.mark_tentative()
             else:
                 self.process.keep()
-            self.process.before_hosting()
+            self.process.flush()
             self.log.release()
             self.log.update(
-                self._span, {names.ORDINAL: next(self.process.ordinals), names.ENTRY: self._described(None)}
+                self._span, {names.ORDINAL: next(self.process.ordinals), names.ENTRY: self._entry_json(None)}
             )
 
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
@@ -67,25 +88,27 @@ class HostedRecorder(Recorder):
             status = (result or {}).get("status") or 0
             if isinstance(error, SystemExit) and not error.code:
                 error = None
-            # Not 503 and the like, which a health check may answer every second.
+            # Of the server errors, only 500 makes a request worth keeping. A health check may answer 503
+            # every second.
             if self.declared_failure or isinstance(error, Exception) or status == 500:
                 self.on_step()
             if not self.log.is_held:
-                self.process.before_hosting()
-                failed = error is not None or status >= 500 or self.declared_failure
+                self.process.flush()
+                is_server_error = status >= 500
+                failed = error is not None or is_server_error or self.declared_failure
                 attributes = {
-                    names.ENTRY: self._described(result),
+                    names.ENTRY: self._entry_json(result),
                     "http.response.status_code": status or None,
+                    "error.type": f"HTTP {status}" if is_server_error else None,
                 }
-                attributes["error.type"] = f"HTTP {status}" if status >= 500 else None
-                self.close(
-                    self._span, error, attributes, f"{self._entry.name} failed" if status >= 500 else None
-                )
+                failure = f"{self._entry.name} failed" if is_server_error else None
+                self.close(self._span, error, attributes, failure=failure)
                 with suppress(OSError):
-                    self._settle(keep=failed or not self._failures_only)
+                    self._keep_or_discard(keep=failed or not self._failures_only)
         self.ended = True
 
-    def _settle(self, *, keep: bool) -> None:
+    def _keep_or_discard(self, *, keep: bool) -> None:
+        """Keep the run's spool file, or discard it and leave only a count."""
         writer, span = self.log.writer, self._span
         if keep:
             self.process.keep()
@@ -96,7 +119,8 @@ class HostedRecorder(Recorder):
                 self.trace_id, self.scope_id, self._agent, span.start_time or 0, span.end_time or 0
             )
 
-    def _described(self, result: dict[str, Any] | None) -> str:
+    def _entry_json(self, result: dict[str, Any] | None) -> str:
+        """Return the redacted JSON that says how the run began and what its result was."""
         entry = self._entry
         for name, value in entry.data.get("headers", ()):
             self.redactor.learn_header(name, value)

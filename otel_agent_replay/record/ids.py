@@ -1,8 +1,8 @@
-"""Ids from the operating system, because the SDK's own repeat after `random.seed`."""
+"""Makes trace and span ids from the operating system, since the SDK's repeat after `random.seed`."""
 
 import os
 
-_urandom = os.urandom
+_urandom = os.urandom  # bound before the hooks replace it, so that ids are never recorded or replayed
 
 
 def new_trace_id() -> str:

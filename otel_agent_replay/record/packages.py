@@ -1,4 +1,4 @@
-"""Installed packages, from folder names alone: `importlib.metadata` would open a file for each."""
+"""Finds installed packages from folder names alone, since `importlib.metadata` opens a file for each."""
 
 import os
 import re
@@ -9,6 +9,10 @@ from contextlib import suppress
 
 
 def installed(folders: Iterable[str]) -> dict[str, str]:
+    """Return the version of each distribution in these folders, by name.
+
+    The first folder to have one wins.
+    """
     found: dict[str, str] = {}
     for folder in folders:
         with suppress(OSError):
@@ -20,9 +24,13 @@ def installed(folders: Iterable[str]) -> dict[str, str]:
 
 
 def own_entry_point(argv: list[str]) -> list[str]:
-    """The package that a command starts, if it did not come from an index, as pytest or uvicorn would."""
+    """Return the package that this command starts, as a list of one, if it is the user's own.
+
+    A package from an index, such as pytest or uvicorn, is not the user's own, and the list is then empty.
+    """
     package = argv[2].partition(".")[0] if argv[1:2] == ["-m"] and argv[2:] else ""
     if argv[1:] and os.path.dirname(argv[1]) == sysconfig.get_path("scripts"):
+        # A console script starts with `from package.module import main`.
         with suppress(OSError, ValueError), open(argv[1], encoding="utf-8") as script:
             found = re.search(r"^from (\w+)", script.read(2000), re.MULTILINE)
             package = found[1] if found else ""
@@ -30,8 +38,11 @@ def own_entry_point(argv: list[str]) -> list[str]:
         return []
     for folder in sys.path:
         if os.path.isdir(os.path.join(folder, package)):
-            every = [entry for entry in os.listdir(folder) if entry.endswith(".dist-info")]
-            named = [entry for entry in every if entry.lower().startswith(package.lower())]
-            local = any(os.path.exists(os.path.join(folder, entry, "direct_url.json")) for entry in named)
-            return [package] if local or not every else []
+            distributions = [entry for entry in os.listdir(folder) if entry.endswith(".dist-info")]
+            matching = [entry for entry in distributions if entry.lower().startswith(package.lower())]
+            # Installers write `direct_url.json` only for a package from a path or a URL (PEP 610).
+            is_local = any(
+                os.path.exists(os.path.join(folder, entry, "direct_url.json")) for entry in matching
+            )
+            return [package] if is_local or not distributions else []
     return []

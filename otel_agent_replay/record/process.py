@@ -1,12 +1,15 @@
-"""One Python process's part in a recording, from its first line to its exit."""
+"""Records one Python process's part in a run, from its first line to its exit."""
 
 import atexit
+import dis
 import itertools
 import os
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from types import FrameType, TracebackType
 from typing import Any
 
 from opentelemetry.sdk.trace import Span
@@ -14,7 +17,7 @@ from opentelemetry.sdk.trace import Span
 from .. import config
 from ..hooks import callers, patches
 from ..hooks.ambient import variables
-from ..hooks.session import Scope, contained, within
+from ..hooks.session import RunEntry, Scope, contained, within
 from ..redact import Redactor
 from ..wire import attributes as names
 from ..wire import spool, store_key
@@ -22,25 +25,28 @@ from ..wire.handover import Handover
 from ..wire.jsontext import dumps
 from . import context, resource, span_log
 from .commands import redact_command
-from .process_exit import ProcessExit
-from .recorder import Recorder
+from .recorder import STRICT_EXIT_CODE, Recorder
 
 _QUOTED_NAME = re.compile(r"""["']([A-Za-z_][A-Za-z0-9_]{1,80})["']""")
 
 
 class RecordedProcess:
+    """The recording of this process: its `interpreter` span, its recorder, and the runs that it hosts."""
+
     language = "python"
 
     def __init__(self, handover: Handover, *, first_placeholder: int = 1, context_only: bool = False) -> None:
-        """With no `handover.parent` there is no launcher, and this process writes the run's root span itself.
+        """Start recording, and arrange to finish when the process exits.
 
-        A `context_only` trace is no run: it holds what the runs that `capture()` makes have in common.
+        If `handover.parent` is empty there is no launcher, and this process writes the run's root span
+        itself. A `context_only` trace is not a run: it holds what the runs that `capture()` makes have in
+        common.
         """
         self.handover, self.strict = handover, config.strict()
         store_key.hold(handover.home)
-        self.ordinals = itertools.count(1)
-        self.before_exit: Callable[[BaseException | None], None] | None = None
-        self.after_exit: Callable[[], None] | None = None
+        self.ordinals: Iterator[int] = itertools.count(1)  # numbers the hosted runs in order
+        self.before_exit: Callable[[BaseException | None], None] | None = None  # is given the uncaught error
+        self.after_exit: Callable[[], None] | None = None  # is called once the recording is complete
         redactor = Redactor(config.redaction_patterns(), first_placeholder)
         redactor.learn_environment(os.environ)
         self.command = redact_command(redactor, sys.orig_argv)
@@ -48,22 +54,24 @@ class RecordedProcess:
         path = spool.path_for(handover.home, handover.trace_id, replay=bool(handover.scratch))
         log = span_log.SpanLog(handover.trace_id, path)
         self.recorder = Recorder(self, log, redactor)
+        # A tentative trace is discarded unless something fails, or a run that it hosts is kept.
         self._context_only, self._tentative = context_only, handover.failures_only or context_only
-        self._sources, self._ending, self._pid = context.Sources(), ProcessExit(), os.getpid()
+        self._sources, self._exit_watcher, self._pid = context.SourceTracker(), _ExitWatcher(), os.getpid()
         self._root = None if handover.parent else self._start_root()
         self._span = self._start_interpreter()
         atexit.register(self.finish)
-        patches.patch(os, "_exit", self._exit)
-        os.register_at_fork(after_in_child=self.recorder.forget_parents_work)
+        patches.patch(os, "_exit", self._exit)  # `os._exit` skips the `atexit` handlers
+        os.register_at_fork(after_in_child=self.recorder.reset_after_fork)
 
     def _start_root(self) -> Span:
+        """Start the run's root span, which the launcher writes when there is one."""
         log, agent = self.recorder.log, self.handover.agent
         if self._tentative:
             with suppress(OSError):
                 log.writer.mark_tentative()
         log.write({"trace": log.trace_id, "resource": self.resource})
         attributes = {
-            names.KIND: "run",
+            names.KIND: names.DataKind.RUN,
             names.FORMAT: names.VERSION,
             names.COMMAND: tuple(self.command),
             names.CONTEXT_ONLY: self._context_only or None,
@@ -72,18 +80,19 @@ class RecordedProcess:
         }
         root = log.start(f"invoke_agent {agent}", None, attributes)
         self.handover = self.handover._replace(parent=span_log.span_id(root))
-        self._ending.watch_exit_code()
+        self._exit_watcher.watch_exit_code()
         return root
 
     def _start_interpreter(self) -> Span | None:
+        """Start this process's own span. Return None for a worker that writes under its parent's."""
         handover, recorder = self.handover, self.recorder
         if handover.pid and is_multiprocessing_helper():  # it works for its parent, as a thread would
             recorder.scope_id = handover.parent
             return None
-        replaces = handover.parent if handover.pid == self._pid else None  # through exec
+        replaces = handover.parent if handover.pid == self._pid else None  # `exec` keeps the pid
         parent = handover.grandparent if replaces else handover.parent
         attributes = {
-            names.KIND: "interpreter",
+            names.KIND: names.DataKind.INTERPRETER,
             names.CONTEXT: dumps(self._describe()),
             names.REPLACES: replaces,
             "process.pid": self._pid,
@@ -94,47 +103,67 @@ class RecordedProcess:
         return span
 
     def _describe(self) -> dict[str, Any]:
+        """Return the context for the `interpreter` span. A subclass may describe another process."""
         return context.describe(self.handover.root, self.recorder.redactor)
 
     def _uncaught(self) -> BaseException | None:
-        return self._ending.error()
+        """Return the exception that is ending the agent, if any."""
+        return self._exit_watcher.error()
 
-    def as_worker(self) -> dict[str, int]:
-        """Marks what a forked or spawned worker writes under its parent's span."""
+    def worker_attributes(self) -> dict[str, int]:
+        """Return the attributes that mark what a forked or spawned worker writes under its parent's span."""
         return {} if self._span is not None and self._pid == os.getpid() else {"process.pid": os.getpid()}
 
     def keep(self) -> None:
-        """A run that this process hosts is being kept, and cannot be replayed without this trace."""
+        """Keep this process's trace, because a hosted run that is kept cannot be replayed without it."""
         if self._tentative:
             self._tentative = False
             with suppress(OSError):
                 self.recorder.log.writer.keep()
 
-    def before_hosting(self) -> None:
+    def flush(self) -> None:
+        """Write the new sources and the buffered reads, which a hosted run depends on."""
         self.snapshot_sources()
         self.recorder.flush()
 
+    def start_hosted_run(
+        self, entry: RunEntry, labels: dict[str, Any], trace_id: str, *, failures_only: bool
+    ) -> Recorder:
+        """Start the run of one request or job, in a spool file of its own."""
+        from .hosted import HostedRecorder  # most processes host no run
+
+        path = spool.path_for(self.handover.home, trace_id, replay=bool(self.handover.scratch))
+        log = span_log.SpanLog(trace_id, path, held=True)
+        return HostedRecorder(self, log, entry, labels, failures_only=failures_only)
+
     def snapshot_sources(self) -> None:
+        """Write a copy of each of the user's source files that has been imported since the last call."""
         recorder = self.recorder
-        self._ending.find_main_frame()
-        for path, text in list(self._sources.new()):
+        self._exit_watcher.find_main_frame()
+        for path, text in list(self._sources.new_files()):
             source = {"path": callers.relative(path, recorder.root), "text": recorder.redactor.source(text)}
-            recorder.log.instant("source", recorder.scope_id, {names.SOURCE: dumps(source)})
+            recorder.log.instant(names.DataKind.SOURCE, recorder.scope_id, {names.SOURCE: dumps(source)})
             if self._context_only:
                 self._remember_variables(set(_QUOTED_NAME.findall(text)))
 
     def _remember_variables(self, quoted: set[str]) -> None:
-        """Whatever the program read before `capture()` was not seen, so keep all that it may have read."""
+        """Record the variables that a source file names in quotes, and those that SDKs read.
+
+        The hooks did not see what the program read before `capture()`, so this keeps all that it may have
+        read.
+        """
         for name, value in os.environ.items():
-            if variables.is_recordable(name) and (name in quoted or variables.sdks_read(name)):
+            if variables.is_recordable(name) and (name in quoted or variables.is_read_by_sdks(name)):
                 variables.remember(Scope(self.recorder), name, value)
 
     def _exit(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if args != (70,) or not self.strict:
+        """Wrap `os._exit` to finish the recording first, unless strict mode is the one exiting."""
+        if args != (STRICT_EXIT_CODE,) or not self.strict:
             self.finish(exit_code=args[0] if args and isinstance(args[0], int) else None)
         return wrapped(*args, **kwargs)
 
     def finish(self, exit_code: int | None = None) -> None:
+        """End the recording, then call `after_exit`. It is safe to call this more than once."""
         self._finish(exit_code)
         after_exit, self.after_exit = self.after_exit, None
         if after_exit and self._pid == os.getpid():
@@ -143,13 +172,14 @@ class RecordedProcess:
 
     def _finish(self, exit_code: int | None) -> None:
         recorder, error = self.recorder, self._uncaught()
-        is_own = self._pid == os.getpid() and self._span is not None
+        # False in a worker, and on a second call.
+        owns_span = self._pid == os.getpid() and self._span is not None
         before_exit, self.before_exit = self.before_exit, None
-        if before_exit and is_own:
+        if before_exit and owns_span:
             before_exit(error)
         with contained(recorder, "ending the recording"), within(None), span_log.lock:
             span, self._span = self._span, None
-            if span is None or not is_own:
+            if span is None or not owns_span:
                 for finish in list(recorder.state.unfinished.values()):
                     finish()
                 recorder.flush()
@@ -161,20 +191,77 @@ class RecordedProcess:
             if recorder.declared_failure:
                 self.keep()
             if self._root is not None:
-                self._end_root(self._root, self._ending.exit_code() if exit_code is None else exit_code)
+                self._end_root(self._root, self._exit_watcher.exit_code() if exit_code is None else exit_code)
 
     def _end_root(self, root: Span, code: int | None) -> None:
+        """End the root span, and erase a context-only trace if none of its runs was kept."""
         log = self.recorder.log
-        attributes = {"process.exit.code": code, names.ENDING_UNKNOWN: code is None or None}
-        log.end(
-            root,
-            attributes | {"error.type": "ExitCode" if code else None},
-            f"exit code {code}" if code else None,
-        )
+        attributes: dict[str, Any] = {"process.exit.code": code, names.ENDING_UNKNOWN: code is None or None}
+        attributes["error.type"] = "ExitCode" if code else None
+        log.end(root, attributes, error=f"exit code {code}" if code else None)
         with suppress(OSError):
             if self._context_only and self._tentative and spool.is_tentative(log.writer.path):
                 log.writer.erase()
 
 
 def is_multiprocessing_helper() -> bool:
+    """True if `multiprocessing` started this process, which it does with `-c "from multiprocessing..."`."""
     return any(word.startswith("from multiprocessing.") for word in sys.orig_argv)
+
+
+class _ExitWatcher:
+    """Works out how this process is ending, as far as that can be seen from inside.
+
+    It also keeps our frames out of the traceback of an uncaught exception.
+    """
+
+    def __init__(self) -> None:
+        self._code: Any = None
+        self._asked_to_exit = self._watching = False
+        self._main_frame: FrameType | None = None
+        previous = sys.excepthook
+
+        def excepthook(kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
+            patches.hide(error)
+            previous(kind, error, error.__traceback__)
+
+        sys.excepthook = excepthook
+
+    def error(self) -> BaseException | None:
+        """Return the uncaught exception, if any.
+
+        CPython keeps it in `sys.last_value`, even if the agent has an `excepthook` of its own.
+        """
+        error = getattr(sys, "last_value", None)
+        return error if isinstance(error, BaseException) else None
+
+    def watch_exit_code(self) -> None:
+        """Start watching `sys.exit`. This is needed only when there is no launcher to see the exit code."""
+        self._watching = True
+        patches.patch(sys, "exit", self._exit)
+
+    def find_main_frame(self) -> None:
+        """Keep the outermost frame of `__main__`, which later shows whether the script ran to its end."""
+        if self._watching and self._main_frame is None:
+            top = sys._current_frames().get(threading.main_thread().ident or 0)
+            frames = [frame for frame in callers.stack(top) if callers.module_of(frame) == "__main__"]
+            self._main_frame = frames[-1] if top and frames else None
+
+    def exit_code(self) -> int | None:
+        """Return the exit code, or None after `raise SystemExit(...)`, whose code cannot be seen."""
+        if error := self.error():
+            return 130 if isinstance(error, KeyboardInterrupt) else 1
+        # A finished frame keeps the offset of its last instruction. If that is a return, the script ran to
+        # its end, and any `sys.exit` on the way was caught.
+        if self._main_frame and dis.opname[
+            self._main_frame.f_code.co_code[self._main_frame.f_lasti]
+        ].startswith("RETURN"):
+            return 0
+        if self._asked_to_exit:
+            return self._code & 0xFF if isinstance(self._code, int) else int(self._code is not None)
+        return None if self._main_frame else 0
+
+    def _exit(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if threading.current_thread() is threading.main_thread():
+            self._asked_to_exit, self._code = True, args[0] if args else None
+        return wrapped(*args, **kwargs)

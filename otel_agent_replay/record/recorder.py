@@ -1,49 +1,96 @@
-"""The session of one run that is being recorded."""
+"""The session that records one run, and the calls that it hands to the hooks."""
 
 import os
 import sys
 import traceback
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
 from opentelemetry import baggage, trace
 from opentelemetry.sdk.trace import Span
 
-from ..config.limits import NOTES_PER_RUN, READS_PER_RUN
+from ..config.limits import BODY_BYTES, NOTES_PER_RUN, READS_PER_RUN
 from ..hooks.lanes import lane
 from ..hooks.patches import hide
-from ..hooks.session import Call, RunEntry, RunState, Scope, Session, contained, within
+from ..hooks.session import Call, RunEntry, RunState, Scope, Session, contained, is_unguarded, within
+from ..hooks.tools.state import is_data
 from ..hooks.tools.stdout_log import printed_tail
-from ..model.effect import Effect
+from ..model.effect import Effect, End, Outcome, ReadKind
+from ..model.kinds import Kind
 from ..redact import Redactor
 from ..wire import attributes as names
-from ..wire import spool
+from ..wire.attributes import DataKind
+from ..wire.effects import outcome_to_json
+from ..wire.handover import VARIABLE, Handover
 from ..wire.jsontext import dumps
 from ..wire.pieces import PieceWriter
+from ..wire.values import Encoder
 from . import redaction, span_log
-from .call import RecordedCall
 from .ids import new_trace_id
 
-if TYPE_CHECKING:
-    from .process import RecordedProcess
+STRICT_EXIT_CODE = 70
+"""The exit code of a process in which our own code failed while `AGENT_REPLAY_STRICT` was set."""
 
 _APP_LABELS = ("session.id", "user.id", "enduser.id", "gen_ai.conversation.id")
+_MAX_CHUNKS = BODY_BYTES // 64
+_MAX_CAUSES = 100
+
+
+class RecorderOwner(Protocol):
+    """What a recorder needs from its process. `RecordedProcess` implements it and documents each member."""
+
+    handover: Handover
+    strict: bool
+
+    def snapshot_sources(self) -> None: ...
+
+    def worker_attributes(self) -> dict[str, int]: ...
+
+    def start_hosted_run(
+        self, entry: RunEntry, labels: dict[str, Any], trace_id: str, *, failures_only: bool
+    ) -> "Recorder": ...
+
+
+class _RaisedError(NamedTuple):
+    """Identifies an exception that an effect raised, without keeping it or its frames alive."""
+
+    identity: int
+    error_type: type
+    span_id: str
+
+
+class _StrictMode:
+    """A fault handler that ends the process if strict mode is on, and otherwise does nothing."""
+
+    def __init__(self, *, enabled: bool) -> None:
+        self._enabled = enabled
+
+    def fault(self, doing: str, error: Exception) -> None:
+        if self._enabled:
+            traceback.print_exception(error, file=sys.stderr)
+            sys.stderr.flush()
+            os._exit(STRICT_EXIT_CODE)
 
 
 class Recorder(Session):
-    """No method raises: a fault becomes a gap in the run."""
+    """A session that lets every effect happen, and writes it as a span.
+
+    No method raises into the agent: a fault in our own code becomes a gap in the run.
+    """
 
     live = True
 
-    def __init__(self, process: "RecordedProcess", log: span_log.SpanLog, redactor: Redactor) -> None:
+    def __init__(self, process: RecorderOwner, log: span_log.SpanLog, redactor: Redactor) -> None:
         self.process, self.log, self.redactor = process, log, redactor
         self.trace_id, self.root = log.trace_id, process.handover.root
         self.state, self.ended = RunState(), False
         self.scope_id = ""  # the span that effects outside any tool go under
-        self.failures: deque[tuple[int, type, str]] = deque(maxlen=64)
-        self.declared_failure = False
+        self.raised_errors: deque[_RaisedError] = deque(maxlen=64)
+        self.declared_failure = False  # the run was marked as failed without an exception, as by `fail()`
+        self._strict_mode = _StrictMode(enabled=process.strict)
         self._pieces = PieceWriter()
-        self._reads: dict[tuple[str, str, str, str], list[Any]] = {}
+        # The values read since the last flush, by parent span, kind, key and lane.
+        self._reads: dict[tuple[str, ReadKind, str, str], list[Any]] = {}
         self._reads_left = READS_PER_RUN
         self._noted: set[str] = set()
         self._rules_noted = 0
@@ -54,15 +101,19 @@ class Recorder(Session):
                 self.on_step()
             self.process.snapshot_sources()
             self.flush()
-            self._note_the_apps_trace()
-            return RecordedCall(self, self._start(scope, effect, start_ns or 0))
+            self._note_app_trace()
+            return RecordedCall(self, self._start_span(scope, effect, start_ns or 0))
         return Call()
 
     def on_step(self) -> None:
-        """A run that is kept only if it takes a step learns here that it has."""
+        """Called before each step. A subclass uses it for a run that is kept only if it takes one."""
 
-    def _start(self, scope: Scope, effect: Effect, start_ns: int) -> Span:
-        request, shared = dict(effect.request), dict[str, Any]()
+    def _start_span(self, scope: Scope, effect: Effect, start_ns: int) -> Span:
+        """Redact an effect and write the start of its span."""
+        request: dict[str, Any] = dict(effect.request)
+        shared: dict[str, Any] = {}
+        # A model call repeats the conversation so far. Only the new part is written, with references to the
+        # rest.
         if (document := request.pop("json", None)) is not None:
             new, shared = self._pieces.split(document)
             request["json"] = new
@@ -78,93 +129,103 @@ class Recorder(Session):
             names.RETRY_OF: effect.retry_of,
             names.BACKGROUND: effect.background or None,
         }
-        attributes |= self.process.as_worker()
+        attributes |= self.process.worker_attributes()
         if effect.site:
             file, line, function = effect.site
             attributes |= {"code.file.path": file, "code.line.number": line, "code.function.name": function}
         operation = effect.attributes.get(
-            "gen_ai.operation.name", "" if effect.kind == "http" else effect.kind
+            "gen_ai.operation.name", "" if effect.kind == Kind.HTTP else effect.kind
         )
         parent = scope.parent.span_id if scope.parent and scope.parent.span_id else self.scope_id
-        client = effect.kind in ("model", "http", "mcp", "connection")
+        client = Kind(effect.kind).traits.is_client
         span = self.log.start(
             f"{operation} {name}".strip(), parent, attributes, client=client, time_ns=start_ns
         )
-        if document is not None and self.log.lost is None:
+        # A later request may refer to this one only if it reached the disk.
+        if document is not None and self.log.write_error is None:
             self._pieces.written(span_log.span_id(span), document)
         return span
 
-    def remember(self, scope: Scope, kind: str, key: str, value: Any) -> None:
+    def remember(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
         if self._reads_left > 0:
             self._reads_left -= 1
-            where = scope.parent.span_id if scope.parent else self.scope_id
+            parent_id = scope.parent.span_id if scope.parent else self.scope_id
             with span_log.lock:
-                self._reads.setdefault((where, kind, key, lane().name), []).append(value)
+                self._reads.setdefault((parent_id, kind, key, lane().name), []).append(value)
         elif self._reads_left == 0:
-            self._reads_left = -1
+            self._reads_left = -1  # so that the gap is added only once
             self.gap(
                 f"After {READS_PER_RUN:,} reads of the clock, random numbers and files, later ones were not "
                 "recorded. Move the busy loop into a @tool function, or use capture() around each job."
             )
 
     def flush(self) -> None:
-        """Write what has gathered since the last effect."""
+        """Write the reads that have gathered since the last effect, and note any new loss of data."""
         if self._reads and not self.log.is_held:
             reads, self._reads = self._reads, {}
+            variable = ReadKind.VARIABLE
             # Variables come first, so that a secret among them is known when it appears elsewhere.
+            ordered = sorted(reads.items(), key=lambda item: item[0][1] != variable)
             rows = [
-                [where, kind, self.redactor.text(key), name, redaction.read(self.redactor, kind, key, values)]
-                for (where, kind, key, name), values in sorted(
-                    reads.items(), key=lambda item: item[0][1] != "variable"
-                )
+                [
+                    parent_id,
+                    kind,
+                    self.redactor.text(key),
+                    lane_name,
+                    redaction.read(self.redactor, kind, key, values),
+                ]
+                for (parent_id, kind, key, lane_name), values in ordered
             ]
-            self.log.instant("reads", self.scope_id, {names.READS: dumps(rows)} | self.process.as_worker())
-        self.note_losses()
+            self.log.instant(
+                DataKind.READS, self.scope_id, {names.READS: dumps(rows)} | self.process.worker_attributes()
+            )
+        self._note_losses()
 
-    def note_losses(self) -> None:
+    def _note_losses(self) -> None:
+        """Note which redaction rules have removed something, and any failure to write to the spool."""
         if len(self.redactor.rules) != self._rules_noted:
             self._rules_noted = len(self.redactor.rules)
-            self.log.instant("note", self.scope_id, {names.REDACTED: tuple(sorted(self.redactor.rules))})
-        if (lost := self.log.lost) is not None:
-            self.log.lost = None  # set again if this fails too
+            self.log.instant(
+                DataKind.NOTE, self.scope_id, {names.REDACTED: tuple(sorted(self.redactor.rules))}
+            )
+        if (write_error := self.log.write_error) is not None:
+            self.log.write_error = None  # set again if this fails too
             sentence = (
-                f"Part of this run could not be written ({lost.strerror or lost}). "
+                f"Part of this run could not be written ({write_error.strerror or write_error}). "
                 "Free some space and record again."
             )
-            self.log.instant("note", self.scope_id, {names.GAP: sentence, names.BLOCKS_REPLAY: True})
+            self.log.instant(DataKind.NOTE, self.scope_id, {names.GAP: sentence, names.BLOCKS_REPLAY: True})
 
-    def forget_parents_work(self) -> None:
-        """In a forked child: the parent writes these itself."""
+    def reset_after_fork(self) -> None:
+        """In a forked child, drop the buffered reads and open effects, which the parent writes itself."""
         self._reads = {}
         self.state.unfinished.clear()
 
     def note(self, attributes: dict[str, Any]) -> None:
-        with contained(self, "writing a note"), within(None), span_log.lock:
+        # A fault here must not become a gap, because a gap is itself written as a note.
+        with contained(self._strict_mode, "writing a note"), within(None), span_log.lock:
             self.declared_failure |= names.FAILURE in attributes
             essential = (
                 names.RERUN in attributes
                 or names.FAILURE in attributes
                 or attributes.get(names.BLOCKS_REPLAY)
             )
-            if (text := repr(attributes)) not in self._noted and (
-                essential or len(self._noted) < NOTES_PER_RUN
-            ):
+            text = repr(attributes)
+            if text not in self._noted and (essential or len(self._noted) < NOTES_PER_RUN):
                 self._noted.add(text)
-                self.log.instant("note", self.scope_id, redaction.attributes(self.redactor, attributes))
+                self.log.instant(
+                    DataKind.NOTE, self.scope_id, redaction.attributes(self.redactor, attributes)
+                )
 
     def gap(self, sentence: str, *, blocks_replay: bool = False) -> None:
         self.note({names.GAP: sentence, names.BLOCKS_REPLAY: blocks_replay or None})
 
     def fault(self, doing: str, error: Exception) -> None:
-        if self.process.strict:
-            traceback.print_exception(error, file=sys.stderr)
-            sys.stderr.flush()
-            os._exit(70)
-        if doing != "writing a note":
-            self.gap(
-                f"agent-replay failed while {doing} ({type(error).__name__}), so that part is missing. "
-                "Set AGENT_REPLAY_STRICT=1 to see the traceback, and please report it."
-            )
+        self._strict_mode.fault(doing, error)
+        self.gap(
+            f"agent-replay failed while {doing} ({type(error).__name__}), so that part is missing. "
+            "Set AGENT_REPLAY_STRICT=1 to see the traceback, and please report it."
+        )
 
     def learn_header(self, name: str, value: str) -> None:
         self.redactor.learn_header(name, value)
@@ -178,22 +239,25 @@ class Recorder(Session):
     def host(
         self, entry: RunEntry, labels: dict[str, Any], trace_id: str, *, failures_only: bool | None
     ) -> "Recorder":
-        from .hosted import HostedRecorder
-
-        handover = self.process.handover
-        log = span_log.SpanLog(
-            trace_id, spool.path_for(handover.home, trace_id, replay=bool(handover.scratch)), held=True
-        )
-        only = handover.failures_only if failures_only is None else failures_only or handover.failures_only
-        return HostedRecorder(self.process, log, entry, labels, failures_only=only)
+        """Start the run of one request or job under `trace_id`, and return its recorder."""
+        failures_only = failures_only or self.process.handover.failures_only
+        return self.process.start_hosted_run(entry, labels, trace_id, failures_only=failures_only)
 
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
-        """A process's run ends with the process."""
+        """Do nothing, because a process's own run ends when the process does."""
 
     def close(
-        self, span: Span, error: BaseException | None, attributes: dict[str, Any], failure: str | None = None
+        self,
+        span: Span,
+        error: BaseException | None,
+        attributes: dict[str, Any],
+        *,
+        failure: str | None = None,
     ) -> None:
-        """End the span that stands for the whole run or process."""
+        """End the open effects, then the span that stands for the whole run or process.
+
+        `failure` is the message for a run that failed without an exception.
+        """
         for finish in list(self.state.unfinished.values()):
             finish()
         events = []
@@ -207,27 +271,98 @@ class Recorder(Session):
             }
             failure = event["exception.message"]
         self.flush()
-        self.log.end(span, attributes, failure, events)
+        self.log.end(span, attributes, error=failure, events=events)
 
     def _raised_by(self, error: BaseException) -> str | None:
-        """The innermost effect that raised this error, or one of its causes."""
-        waiting = [error]
-        for link in waiting:
-            for identity, kind, span_id in self.failures:
-                if (identity, kind) == (id(link), type(link)):
-                    return span_id
-            causes = [
-                link.__cause__ or link.__context__,
-                *(link.exceptions if isinstance(link, BaseExceptionGroup) else ()),
-            ]
-            waiting += [cause for cause in causes if cause is not None and len(waiting) < 100]
+        """Return the span id of the innermost effect that raised this error or one of its causes."""
+        chain = [error]
+        for exception in chain:  # the list grows as causes are found
+            for raised in self.raised_errors:
+                if raised.identity == id(exception) and raised.error_type is type(exception):
+                    return raised.span_id
+            causes = [exception.__cause__ or exception.__context__]
+            if isinstance(exception, BaseExceptionGroup):
+                causes += exception.exceptions
+            if len(chain) < _MAX_CAUSES:
+                chain += [cause for cause in causes if cause is not None]
         return None
 
-    def _note_the_apps_trace(self) -> None:
-        """People will look a run up by the ids that their own tracing shows."""
+    def _note_app_trace(self) -> None:
+        """Note the trace id and labels of the app's own tracing, since people look runs up by those."""
         span = trace.get_current_span()
         if span.get_span_context().is_valid:
             self.note({names.ALIAS: f"{span.get_span_context().trace_id:032x}"})
-        known = {**baggage.get_all(), **(getattr(span, "attributes", None) or {})}
-        if labels := {name: str(known[name]) for name in _APP_LABELS if name in known}:
+        # Only the SDK's spans have `attributes`. The API's placeholder spans do not.
+        app_attributes = {**baggage.get_all(), **(getattr(span, "attributes", None) or {})}
+        if labels := {name: str(app_attributes[name]) for name in _APP_LABELS if name in app_attributes}:
             self.note(labels)
+
+
+class RecordedCall(Call):
+    """An effect in progress, whose outcome is gathered in memory and written when it finishes."""
+
+    def __init__(self, recorder: Recorder, span: Span) -> None:
+        super().__init__()
+        self.span_id = span_log.span_id(span)
+        self._recorder, self._span = recorder, span
+        self._start_ns = span.start_time or 0
+        self._outcome: Outcome | None = Outcome()  # None once it has finished
+
+    def opened(self, value: Any) -> None:
+        if self._outcome is not None:
+            self._outcome.value = value
+            self._outcome.times.append((span_log.now() - self._start_ns) // 1000)
+
+    def chunk(self, item: Any) -> None:
+        outcome = self._outcome
+        if outcome is None:
+            return
+        if len(outcome.chunks) < _MAX_CHUNKS:
+            outcome.chunks.append(item)
+            outcome.times.append((span_log.now() - self._start_ns) // 1000)
+        elif outcome.end != End.LOST:
+            outcome.end = End.LOST
+            sentence = f"A stream of more than {_MAX_CHUNKS:,} pieces passed through unrecorded."
+            self._recorder.gap(sentence, blocks_replay=True)
+
+    def finish(
+        self,
+        value: Any = None,
+        *,
+        error: BaseException | None = None,
+        end: End = End.COMPLETE,
+        attributes: dict[str, Any] | None = None,
+    ) -> None:
+        outcome, self._outcome = self._outcome, None
+        if outcome is None:
+            return
+        end_ns, recorder = span_log.now(), self._recorder
+        with contained(recorder, "recording an outcome"), within(None), span_log.lock:
+            redactor = recorder.redactor
+            outcome.value = redaction.payload(redactor, outcome.value if value is None else value)
+            outcome.end = End.LOST if outcome.end == End.LOST else end
+            if outcome.end == End.LOST:
+                outcome.chunks = []
+            elif outcome.chunks and isinstance(outcome.chunks[0], bytes):
+                outcome.chunks = redactor.chunks(outcome.chunks)
+            else:
+                outcome.chunks = redactor.value(outcome.chunks)
+            clean = redaction.attributes(redactor, attributes or {})
+            message, events = clean.pop("error.message", ""), []
+            if error is not None:
+                hide(error)
+                tagged = error.tagged if isinstance(error, redaction.ForeignError) else None
+                outcome.error = redactor.value(tagged or Encoder(is_data).encode(error))
+                events.append(("exception", event := redaction.exception(redactor, error)))
+                clean["error.type"], message = event["exception.type"], event["exception.message"]
+                recorder.raised_errors.append(_RaisedError(id(error), type(error), self.span_id))
+            clean[names.OUTCOME] = dumps(outcome_to_json(outcome))
+            recorder.flush()
+            failure = message if "error.type" in clean else None
+            recorder.log.end(self._span, clean, error=failure, events=events, time_ns=end_ns)
+
+    def child_environment(self) -> dict[str, str]:
+        if is_unguarded():  # the child of a tool that runs for real is no part of the replay
+            return {VARIABLE: ""}
+        handover = self._recorder.process.handover
+        return handover._replace(trace_id=self._recorder.trace_id, parent=self.span_id, pid=0).variables()

@@ -3,15 +3,34 @@
 import traceback
 from typing import Any
 
+from ..model.effect import ReadKind
 from ..redact import Redactor
 from ..wire.jsontext import dumps, pack
 from ..wire.values.encode import safe_text
 
-_NO_TEXT = ("time", "monotonic", "perf_counter", "random", "bits", "bytes", "seed", "uuid", "stat", "lstat")
+# Reads whose values are numbers or random data, which redaction could only damage. A sized draw's kind, such
+# as `bits 14`, is listed by its first word.
+_READS_WITHOUT_TEXT = frozenset(
+    {
+        ReadKind.TIME,
+        ReadKind.MONOTONIC,
+        ReadKind.PERF_COUNTER,
+        ReadKind.RANDOM,
+        ReadKind.SEED,
+        ReadKind.UUID,
+        ReadKind.STAT,
+        ReadKind.LSTAT,
+        "bits",
+        "bytes",
+    }
+)
 
 
 class ForeignError(Exception):
-    """What was thrown in another language, as its own hooks have described it."""
+    """An error that was thrown in another language, as that language's hooks described it.
+
+    `described` holds the attributes of its `exception` event, and `tagged` holds its encoded value.
+    """
 
     def __init__(self, described: dict[str, str], tagged: dict[str, Any]) -> None:
         super().__init__(described["exception.message"])
@@ -19,7 +38,10 @@ class ForeignError(Exception):
 
 
 def payload(redactor: Redactor, value: Any) -> Any:
-    """JSON data. At its top level it may also hold raw bytes, and `headers` as pairs."""
+    """Return redacted JSON data.
+
+    At its top level, `value` may also hold raw bytes, and `headers` as pairs.
+    """
     if not isinstance(value, dict):
         return redactor.value(value)
     clean: dict[str, Any] = {}
@@ -28,13 +50,14 @@ def payload(redactor: Redactor, value: Any) -> Any:
             clean[name] = pack(redactor.data(bytes(item)), searchable=False)
         elif name == "headers" and isinstance(item, list):
             clean[name] = [[header, redactor.field(header, text)] for header, text in item]
+    # Starting from `value` keeps the keys in their original order.
     return value | clean | redactor.value({name: item for name, item in value.items() if name not in clean})
 
 
-def attributes(redactor: Redactor, given: dict[str, Any]) -> dict[str, Any]:
-    """Standard attributes, with structured values as JSON text."""
+def attributes(redactor: Redactor, raw: dict[str, Any]) -> dict[str, Any]:
+    """Return redacted span attributes, with structured values and a tool's result as JSON text."""
     clean = {}
-    for name, value in given.items():
+    for name, value in raw.items():
         if isinstance(value, dict | list) or (name.startswith("gen_ai.tool.call.r") and value is not None):
             clean[name] = dumps(redactor.value(value))
         else:
@@ -42,16 +65,17 @@ def attributes(redactor: Redactor, given: dict[str, Any]) -> dict[str, Any]:
     return clean
 
 
-def read(redactor: Redactor, kind: str, key: str, values: list[Any]) -> list[Any]:
-    if kind.partition(" ")[0] in _NO_TEXT:
+def read(redactor: Redactor, kind: ReadKind, key: str, values: list[Any]) -> list[Any]:
+    """Return the redacted values of the reads that share one kind and key."""
+    if kind.partition(" ")[0] in _READS_WITHOUT_TEXT:
         return values
-    if kind == "variable":
+    if kind == ReadKind.VARIABLE:
         return [value and redactor.field(key, value) for value in values]
     return [payload(redactor, value) for value in values]
 
 
 def exception(redactor: Redactor, error: BaseException) -> dict[str, str]:
-    """The attributes of an `exception` event."""
+    """Return the redacted attributes of an `exception` event."""
     if isinstance(error, ForeignError):
         return {name: redactor.text(text) for name, text in error.described.items()}
     kind = type(error)

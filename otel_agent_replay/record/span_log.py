@@ -22,11 +22,13 @@ from ..wire.jsontext import printable
 from ..wire.spool import SpoolWriter
 from .ids import new_span_id
 
-now = time.time_ns
-_MASKED = "OTEL_SDK_DISABLED"
+now = time.time_ns  # bound before the hooks replace it, so that spans carry the real time
+_DISABLE_SDK = "OTEL_SDK_DISABLED"
 
 
-class _Ids(IdGenerator):
+class _SystemIdGenerator(IdGenerator):
+    """Gives the SDK the trace id that we chose, and span ids that do not depend on `random`."""
+
     trace_id = 0  # of the root span that is about to start
 
     def generate_trace_id(self) -> int:
@@ -36,10 +38,12 @@ class _Ids(IdGenerator):
         return int(new_span_id(), 16)
 
 
-_ids = _Ids()
+_ids = _SystemIdGenerator()
 lock = threading.RLock()
-"""Orders everything that a process writes. Re-entrant, since a finalizer may end a span at any time."""
+"""Held for all that a process writes. It is re-entrant, since a finalizer may end a span at any time."""
 
+# Holding the lock across a fork keeps the child from inheriting a half-written record. The child then resets
+# it with CPython's private `_at_fork_reinit`, as the `logging` module does for its own locks.
 os.register_at_fork(
     before=lock.acquire,
     after_in_parent=lock.release,
@@ -49,10 +53,12 @@ os.register_at_fork(
 
 @cache
 def _tracer() -> trace.Tracer:
-    """The app's own sampler, limits and off switch must not drop our spans."""
+    """Return a tracer that ignores the app's sampler, limits and off switch, which could drop our spans."""
+    # A limit that is not passed is read from the environment, and releases differ in which limits they have.
     limits = dict.fromkeys(inspect.signature(SpanLimits).parameters, SpanLimits.UNSET)
     with within(None):
-        hidden = os.environ.pop(_MASKED, None)
+        # `TracerProvider` reads this variable once, when it is made, and has no argument to override it.
+        disabled_value = os.environ.pop(_DISABLE_SDK, None)
         try:
             provider = TracerProvider(
                 ALWAYS_ON,
@@ -62,7 +68,8 @@ def _tracer() -> trace.Tracer:
                 span_limits=SpanLimits(**limits),
             )
         finally:
-            os.environ.update({} if hidden is None else {_MASKED: hidden})
+            if disabled_value is not None:
+                os.environ[_DISABLE_SDK] = disabled_value
         return provider.get_tracer(names.SCOPE, __version__)
 
 
@@ -71,13 +78,16 @@ def span_id(span: Span) -> str:
 
 
 class SpanLog:
-    """The spans of one trace. A start is written at once, so that a step in flight shows after a crash."""
+    """Writes the spans of one trace to its spool file.
+
+    A span's start is written at once, so that a step in progress still shows after a crash.
+    """
 
     def __init__(self, trace_id: str, path: str, *, held: bool = False) -> None:
-        """A `held` log keeps its records in memory until `release`."""
+        """Open the log. If it is `held`, it keeps its records in memory until `release` is called."""
         self.trace_id = trace_id
         self.writer = SpoolWriter(path)
-        self.lost: OSError | None = None
+        self.write_error: OSError | None = None  # the last failure to write, until the recorder reports it
         self._held: list[dict[str, Any]] | None = [] if held else None
         self._last_start = 0
         self._tracer = _tracer()
@@ -87,6 +97,7 @@ class SpanLog:
         return self._held is not None
 
     def release(self) -> None:
+        """Write the records that were held in memory, and write later ones at once."""
         held, self._held = self._held or [], None
         for record in held:
             self.write(record)
@@ -100,30 +111,35 @@ class SpanLog:
         client: bool = False,
         time_ns: int = 0,
     ) -> Span:
-        span, record = self._start(name, parent, attributes, client, time_ns)
+        """Start a span under the span id `parent`, and write its start. A `time_ns` of 0 means now."""
+        span, record = self._start(name, parent, attributes, client=client, time_ns=time_ns)
         self.write(record)
         return span
 
-    def instant(self, kind: str, parent: str, attributes: dict[str, Any]) -> None:
-        span, record = self._start(kind, parent, {names.KIND: kind} | attributes, False, 0)
+    def instant(self, kind: names.DataKind, parent: str, attributes: dict[str, Any]) -> None:
+        """Write a span that carries data and has no duration."""
+        span, record = self._start(kind.value, parent, {names.KIND: kind} | attributes)
         span.end(span.start_time)
         self.write(record | {"end": span.end_time})
 
     def update(self, span: Span, attributes: dict[str, Any]) -> None:
-        span.set_attributes(attributes := _valid(attributes))
+        """Add attributes to a span that has started."""
+        span.set_attributes(attributes := _valid_attributes(attributes))
         self.write({"trace": self.trace_id, "span": span_id(span), "attributes": attributes})
 
     def end(
         self,
         span: Span,
         attributes: dict[str, Any],
+        *,
         error: str | None = None,
         events: Iterable[tuple[str, dict[str, Any]]] = (),
         time_ns: int = 0,
     ) -> None:
-        span.set_attributes(attributes := _valid(attributes))
+        """End a span and write its end. An `error` message marks it as failed."""
+        span.set_attributes(attributes := _valid_attributes(attributes))
         for name, details in events:
-            span.add_event(name, _valid(details))
+            span.add_event(name, _valid_attributes(details))
         if error is not None:
             span.set_status(trace.StatusCode.ERROR, printable(error))
         span.end(max(time_ns or now(), span.start_time or 0))
@@ -140,26 +156,39 @@ class SpanLog:
         self.write(record | ({} if error is None else {"error": span.status.description or ""}))
 
     def write(self, record: dict[str, Any]) -> None:
+        """Write one record. A failure is kept in `write_error`, and is not raised."""
         if self._held is not None:
             self._held.append(record)
             return
         try:
             self.writer.write(record)
         except OSError as error:  # a full disk or a read-only store is no fault of ours, or the agent's
-            self.lost = error
+            self.write_error = error
 
     def _start(
-        self, name: str, parent: str | None, attributes: dict[str, Any], client: bool, time_ns: int
+        self,
+        name: str,
+        parent: str | None,
+        attributes: dict[str, Any],
+        *,
+        client: bool = False,
+        time_ns: int = 0,
     ) -> tuple[Span, dict[str, Any]]:
+        """Start a span, and return it with the record of its start, which is not yet written."""
         context = Context()
         _ids.trace_id = int(self.trace_id, 16)
         if parent:
-            above = trace.SpanContext(_ids.trace_id, int(parent, 16), False, trace.TraceFlags(1))
-            context = trace.set_span_in_context(trace.NonRecordingSpan(above), context)
-        # Strictly rising, since a request may refer to any span that started before it.
+            parent_context = trace.SpanContext(
+                _ids.trace_id,
+                int(parent, 16),
+                is_remote=False,
+                trace_flags=trace.TraceFlags(trace.TraceFlags.SAMPLED),
+            )
+            context = trace.set_span_in_context(trace.NonRecordingSpan(parent_context), context)
+        # Start times rise strictly, because a request may refer to any span that started before it.
         self._last_start = max(time_ns or now(), self._last_start + 1)
         kind = trace.SpanKind.CLIENT if client else trace.SpanKind.INTERNAL
-        attributes = _valid(attributes)
+        attributes = _valid_attributes(attributes)
         span = self._tracer.start_span(
             printable(name), context, kind, attributes, start_time=self._last_start
         )
@@ -168,13 +197,15 @@ class SpanLog:
         return span, record | {"kind": kind.name.lower(), "start": span.start_time, "attributes": attributes}
 
 
-def _valid(attributes: dict[str, Any]) -> dict[str, Any]:
+def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes in a form that OTLP can carry, without those that are None."""
     return {name: _valid_value(value) for name, value in attributes.items() if value is not None}
 
 
 def _valid_value(value: Any) -> Any:
     if isinstance(value, str):
-        return printable(value)
+        return printable(str.__str__(value))  # an enum member becomes its plain string
     if isinstance(value, tuple):
         return tuple(map(_valid_value, value))
+    # OTLP integers have 64 bits.
     return hex(value) if isinstance(value, int) and value.bit_length() > 63 else value

@@ -1,4 +1,7 @@
-"""`capture()`: recording from code, for those who cannot change the command, and one run per job."""
+"""`capture()`, which records from inside the program.
+
+It serves those who cannot change the command that starts their agent, and those who want a run for each job.
+"""
 
 import asyncio
 import functools
@@ -16,27 +19,30 @@ from ..hooks.lanes import Lane, in_lane
 from ..hooks.patches import hide
 from ..hooks.session import RunEntry, Scope, Session, contained, current, process_session, within
 from ..hooks.tools.state import is_data
+from ..model.effect import EntryKind
 from ..model.run import replay_id
 from ..wire.values import Encoder, NotRebuildableError
 from .boot import start_alone
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_blocks: ContextVar[tuple["CapturedRun", ...]] = ContextVar("agent_replay_blocks", default=())
+# The `with capture()` blocks that are open in this context, outermost first.
+_open_blocks: ContextVar[tuple["CapturedRun", ...]] = ContextVar("agent_replay_blocks", default=())
 
 
 class CapturedRun:
-    """What `with capture() as run` gives. Both ids are None when recording is switched off."""
+    """The value of `with capture() as run`. Both ids are None when recording is switched off."""
 
     def __init__(self, options: "Capture", entry: RunEntry) -> None:
         self.trace_id: str | None = None
         self.id: str | None = None
-        self._session: Session | None = None
+        self._session: Session | None = None  # set only if this started a run of its own
         self._scopes = ExitStack()
-        host, scope = _host(), current()
+        host, scope = _host_session(), current()
         if host is None:
             return
-        if scope is not None and (scope.session is not host or scope.tool):  # it is part of the run around it
+        # Already inside a run or a tool, so join that.
+        if scope is not None and (scope.session is not host or scope.tool):
             session = scope.session
             if options._labels:
                 session.note(options._labels)
@@ -57,20 +63,23 @@ class CapturedRun:
 
 
 class Capture:
-    """A context manager, sync or async, and a decorator. One may be used many times at once."""
+    """What `capture()` returns: a context manager, sync or async, and a decorator.
 
-    def __init__(self, name: str | None, failures_only: bool, labels: dict[str, Any]) -> None:
+    One object may be in use many times at once.
+    """
+
+    def __init__(self, name: str | None, labels: dict[str, Any], *, failures_only: bool) -> None:
         self._name, self._failures_only = name, failures_only
         self._labels = {key: str(value) for key, value in labels.items() if value is not None}
 
     def __enter__(self) -> CapturedRun:
-        run = CapturedRun(self, RunEntry("block", self._name or "agent"))
-        _blocks.set((*_blocks.get(), run))
+        run = CapturedRun(self, RunEntry(EntryKind.BLOCK, self._name or "agent"))
+        _open_blocks.set((*_open_blocks.get(), run))
         return run
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if blocks := _blocks.get():
-            _blocks.set(blocks[:-1])
+        if blocks := _open_blocks.get():
+            _open_blocks.set(blocks[:-1])
             blocks[-1]._end(error)
 
     async def __aenter__(self) -> CapturedRun:
@@ -87,13 +96,16 @@ class Capture:
         name = self._name or getattr(function, "__name__", "agent")
 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[CapturedRun, Any, Any]:
-            entry = RunEntry(
-                "function",
-                name,
-                {"args": list(map(_encoded, args)), "kwargs": {k: _encoded(v) for k, v in kwargs.items()}},
-            )
+            """Start the run, and return it with the arguments to use, in a replay the recorded ones."""
+            job = {
+                "args": list(map(_encode_argument, args)),
+                "kwargs": {k: _encode_argument(v) for k, v in kwargs.items()},
+            }
+            entry = RunEntry(EntryKind.FUNCTION, name, job)
             run = CapturedRun(self, entry)
-            return (run, *_recorded_arguments(entry, args, kwargs)) if entry.decoder else (run, args, kwargs)
+            if entry.decoder:
+                return run, *_recorded_arguments(entry, args, kwargs)
+            return run, args, kwargs
 
         @functools.wraps(function)
         def captured(*args: Any, **kwargs: Any) -> Any:
@@ -120,14 +132,18 @@ class Capture:
             return result
 
         def start_directly() -> None:
+            """Run a recorded job that the replayed program never reaches by itself."""
             try:
-                asyncio.run(async_captured()) if is_async else captured()
+                if is_async:
+                    asyncio.run(async_captured())
+                else:
+                    captured()
             except Exception as error:
                 hide(error)
                 traceback.print_exception(error)
 
         is_async = inspect.iscoroutinefunction(function)
-        if host := _host():
+        if host := _host_session():
             host.offer(name, start_directly)
         return cast(Function, async_captured if is_async else captured)
 
@@ -163,11 +179,12 @@ def capture(
     """
     labels = {"session.id": session_id, "user.id": user_id, "service.version": release}
     if callable(name):
-        return Capture(None, failures_only, labels)(name)
-    return Capture(name, failures_only, labels)
+        return Capture(None, labels, failures_only=failures_only)(name)
+    return Capture(name, labels, failures_only=failures_only)
 
 
-def _host() -> Session | None:
+def _host_session() -> Session | None:
+    """Return the process's session, starting it if need be, or None if recording is off or cannot start."""
     if session := process_session():
         return session
     try:
@@ -179,19 +196,23 @@ def _host() -> Session | None:
         return None
 
 
-def _encoded(value: Any) -> Any:
+def _encode_argument(value: Any) -> Any:
     with suppress(Exception):
         return Encoder(is_data).encode(value)
     return {"$": "opaque", "class": "argument"}
 
 
 def _recorded_arguments(entry: RunEntry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """The recorded job. Today's argument stands in for one that could not be recorded, such as a client."""
+    """Return the recorded job's positional and keyword arguments.
+
+    Where one could not be recorded, such as a client object, the argument of the current call takes its
+    place.
+    """
     assert entry.decoder is not None
-    today, rebuilt = dict(enumerate(args)) | kwargs, {}
+    current_arguments, rebuilt = dict(enumerate(args)) | kwargs, {}
     for key, value in (dict(enumerate(entry.data["args"])) | entry.data["kwargs"]).items():
         try:
             rebuilt[key] = entry.decoder.decode(value)
         except NotRebuildableError:
-            rebuilt[key] = today.get(key)
+            rebuilt[key] = current_arguments.get(key)
     return [rebuilt.pop(at) for at in range(len(entry.data["args"]))], rebuilt

@@ -1,4 +1,7 @@
-"""The explicit API, for what cannot be seen from outside. Outside a recording, none of it has an effect."""
+"""The functions that an agent calls to mark what the hooks cannot see: tools, approvals, checks and labels.
+
+Outside a recording or a replay, none of them records anything.
+"""
 
 import functools
 import inspect
@@ -12,9 +15,11 @@ from ..hooks.patches import hide
 from ..hooks.session import Call, contained, current, within
 from ..hooks.tools import discovery, trampoline
 from ..hooks.tools.invocation import Invocation, parameter_names
-from ..hooks.tools.stdout_log import printed_by
+from ..hooks.tools.stdout_log import log_tool_output
 from ..hooks.tools.tool_call import invoke
 from ..model.effect import Effect
+from ..model.kinds import Kind
+from ..model.requests import ApprovalRequest, RetrievalRequest, VerificationRequest
 from ..wire import attributes as names
 from ..wire.values import Encoder
 
@@ -38,23 +43,23 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
 
 
 def _as_tool(function: Any, name: str | None) -> Any:
+    """Return a version of `function` whose calls are recorded as a tool's."""
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_as_tool(function.__func__, name))
-    chosen, parameters = (
-        name or getattr(function, "__name__", type(function).__name__),
-        parameter_names(function),
-    )
-    discovery.declare(chosen)
+    tool_name = name or getattr(function, "__name__", type(function).__name__)
+    parameters = parameter_names(function)
+    discovery.declare(tool_name)
 
     def handle(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope, invocation = current(), None
         if scope is not None:
             with contained(scope.session, "describing a tool call"):
                 invocation = Invocation.of(original, parameters, args, kwargs)
-                invocation.declared(scope, chosen)
+                invocation.declare_as_tool(scope, tool_name)
         return invoke(scope, invocation) if scope and invocation else original(*args, **kwargs)
 
-    if type(function) is FunctionType:  # a copy, so that a library's own function is left alone
+    # The trampoline goes into a copy of the function, so that a library's own function is left alone.
+    if type(function) is FunctionType:
         code = trampoline.build(trampoline.original_code(function), handle)
         marked = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
         marked.__kwdefaults__ = function.__kwdefaults__
@@ -111,15 +116,18 @@ def approval(
     prompt = f"Allow {action}{f' ({details})' if details else ''}? [y/N] "
 
     def begin() -> Call:
-        where = current()
-        if where is None:
+        run_scope = current()
+        if run_scope is None:
             return Call()
-        pending = approvals.concerned(where, prompt)
-        return approvals.begin(where, action, {"action": action, "risk": risk, "scope": scope}, pending)
+        pending = approvals.find_pending_call(run_scope, prompt)
+        return approvals.begin(
+            run_scope, action, ApprovalRequest(action=action, risk=risk, scope=scope), pending
+        )
 
-    def decided(answer: Any) -> dict[str, Any]:
-        if inspect.isawaitable(answer):  # which would count as a yes
-            getattr(answer, "close", lambda: None)()
+    def outcome_of(answer: Any) -> dict[str, Any]:
+        """Return the outcome to record for an answer."""
+        if inspect.isawaitable(answer):  # an awaitable is truthy, and would count as a yes
+            getattr(answer, "close", lambda: None)()  # or Python warns that it was never awaited
             raise TypeError(
                 "decide returned an awaitable. Pass an `async def` function, and await approval()."
             )
@@ -129,7 +137,9 @@ def approval(
         call = begin()
         try:
             with within(None):
-                value = await playback.async_result(call.answer) if call.answer else decided(await decide())
+                value = (
+                    await playback.async_result(call.answer) if call.answer else outcome_of(await decide())
+                )
         except BaseException as error:
             hide(error)
             call.finish(error=error)
@@ -143,12 +153,13 @@ def approval(
     try:
         if call.answer and decide is None:
             approvals.echo(prompt)
-        if decide is None and (where := current()):
-            printed_by(where.tool, prompt)
+        if decide is None and (run_scope := current()):
+            log_tool_output(run_scope.tool, prompt)
         with within(None):
-            value = (
-                playback.result(call.answer) if call.answer else decided(decide() if decide else _ask(prompt))
-            )
+            if call.answer:
+                value = playback.result(call.answer)
+            else:
+                value = outcome_of(decide() if decide else _ask_at_terminal(prompt))
     except BaseException as error:
         hide(error)
         call.finish(error=error)
@@ -157,7 +168,7 @@ def approval(
     return bool(value["approved"])
 
 
-def _ask(prompt: str) -> bool:
+def _ask_at_terminal(prompt: str) -> bool:
     try:
         return input(prompt).strip().lower() in ("y", "yes")
     except EOFError:
@@ -167,13 +178,16 @@ def _ask(prompt: str) -> bool:
 def retrieved(ids: Iterable[Any], *, query: str | None = None, source: str = "documents") -> None:
     """Note which documents a search returned, as a step."""
     attributes = {"gen_ai.operation.name": "retrieval", "gen_ai.data_source.id": source}
-    _observe("retrieval", source, {"query": query, "ids": list(ids)}, attributes, {})
+    _record_report(
+        Kind.RETRIEVAL, source, RetrievalRequest(query=query, ids=list(ids)), attributes=attributes
+    )
 
 
 def verification(name: str, passed: bool, *, detail: Any = None) -> None:
     """Note the result of a check that the agent made on its own work, as a step."""
     failed = {} if passed else {"error.type": "VerificationFailed", "error.message": str(detail or name)}
-    _observe("verification", name, {"name": name, "passed": bool(passed), "detail": detail}, {}, failed)
+    request = VerificationRequest(name=name, passed=bool(passed), detail=detail)
+    _record_report(Kind.VERIFICATION, name, request, end_attributes=failed)
 
 
 def annotate(
@@ -184,15 +198,16 @@ def annotate(
     release: str | None = None,
 ) -> None:
     """Label the current run, so that `ls` and SQL can find it."""
-    given = {
+    values = {
         names.PROMPT_VERSION: prompt_version,
         "session.id": session_id,
         "user.id": user_id,
         "service.version": release,
     }
-    if (scope := current()) and (
-        labels := {key: str(value) for key, value in given.items() if value is not None}
-    ):
+    if (scope := current()) is None:
+        return
+    labels = {key: str(value) for key, value in values.items() if value is not None}
+    if labels:
         scope.session.note(labels)
 
 
@@ -204,11 +219,17 @@ def fail(reason: str) -> None:
         )
 
 
-def _observe(
-    kind: str, name: str, request: dict[str, Any], attributes: dict[str, Any], ending: dict[str, Any]
+def _record_report(
+    kind: Kind,
+    name: str,
+    request: RetrievalRequest | VerificationRequest,
+    *,
+    attributes: dict[str, Any] | None = None,
+    end_attributes: dict[str, Any] | None = None,
 ) -> None:
+    """Record a step that the agent only reports, and that needs no answer."""
     if scope := current():
         with contained(scope.session, f"recording a {kind}"):
             encoded = Encoder(callers.is_user_class).encode(request)
-            effect = Effect(kind, str(name), encoded, call_site(scope), attributes=attributes)
-            scope.session.begin(scope, effect).finish(attributes=ending)
+            effect = Effect(kind, str(name), encoded, site=call_site(scope), attributes=attributes or {})
+            scope.session.begin(scope, effect).finish(attributes=end_attributes)

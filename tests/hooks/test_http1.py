@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_agent_replay.hooks.http import codings
-from otel_agent_replay.hooks.http.http1 import Body
+from otel_agent_replay.hooks.http.http1 import BodyDecoder
 
 chunk_lists = st.lists(st.binary(min_size=1, max_size=20) | st.just(b"\r\n0\r\n\r\n"), min_size=1, max_size=5)
 cut_lists = st.lists(st.integers(0, 150))
@@ -22,14 +22,14 @@ def cut_up(data, cuts):
 def test_chunks_come_out_as_the_server_wrote_them(chunks, cuts, trailer):
     raw = b"".join(b"%X;note\r\n%s\r\n" % (len(chunk), chunk) for chunk in chunks) + b"0\r\n%s\r\n" % trailer
     delivered = []
-    body = Body([["Transfer-Encoding", "Chunked"]], delivered.append)
+    body = BodyDecoder([["Transfer-Encoding", "Chunked"]], delivered.append)
     for piece in cut_up(raw + b"the next response", cuts):
         body.feed(piece)
     assert (delivered, body.complete) == (chunks, True)
 
 
 def test_a_bad_chunk_size_breaks_the_body():
-    body = Body([["transfer-encoding", "chunked"]], print)
+    body = BodyDecoder([["transfer-encoding", "chunked"]], print)
     body.feed(b"zz\r\n")
     assert (body.broken, body.complete) == (True, False)
 

@@ -1,17 +1,22 @@
-"""What an agent reads from its surroundings. None of it is a step, and an unrecorded read never diverges."""
+"""Hooks for what an agent reads from its surroundings: the clock, random numbers, files, variables and stdin.
+
+A read is never a step, and a replay does not diverge at a read that was not recorded.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+from ...model.effect import ReadKind
 from .. import callers
 from ..session import MISSING, Scope, contained, current, within
 
-# Function -> module. One stamps the messages that an agent keeps; the other runs a model's code.
-_READS_FOR_THE_AGENT = {"now_utc": "pydantic_ai._utils", "evaluate_call": "smolagents.local_python_executor"}
+# Library functions whose reads count as the agent's own, each with its module. Pydantic AI's timestamps the
+# messages that an agent keeps, and that of smolagents runs the code that a model wrote.
+_LIBRARY_READERS = {"now_utc": "pydantic_ai._utils", "evaluate_call": "smolagents.local_python_executor"}
 
 
-def read(scope: Scope, kind: str, key: str, produce: Callable[[], Any]) -> Any:
-    """The recorded value if there is one, else a fresh one. Values are JSON data."""
+def read(scope: Scope, kind: ReadKind, key: str, produce: Callable[[], Any]) -> Any:
+    """Return the recorded value if there is one, or else a fresh one, and record it. Values are JSON data."""
     value = scope.session.recall(scope, kind, key)
     if value is MISSING:
         with within(None):
@@ -20,12 +25,12 @@ def read(scope: Scope, kind: str, key: str, produce: Callable[[], Any]) -> Any:
     return value
 
 
-def read_here(kind: str, produce: Callable[[], Any]) -> Any:
-    """As `read`, keyed by the calling line. Gives MISSING unless the read is the agent's own."""
+def read_here(kind: ReadKind, produce: Callable[[], Any]) -> Any:
+    """Do as `read` does, with the calling line as the key. Return `MISSING` if a library is the reader."""
     frame = callers.caller()
     if frame is None:
         return MISSING
-    module = _READS_FOR_THE_AGENT.get(frame.f_code.co_name)
+    module = _LIBRARY_READERS.get(frame.f_code.co_name)
     if module and callers.module_of(frame) == module and (scope := current()):
         return read(scope, kind, f"{module}.{frame.f_code.co_name}", produce)
     if not callers.is_user(frame) or (scope := current()) is None:

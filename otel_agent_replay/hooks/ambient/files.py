@@ -1,20 +1,22 @@
-"""Files that the agent opens. What it read is kept; what it writes in a replay goes to the overlay."""
+"""Hooks for `open`. What the agent reads is recorded, and what it writes in a replay goes to the overlay."""
 
 import builtins
 import hashlib
 import io
 import os
 import stat
+from collections.abc import Callable
 from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
+from ...model.effect import ReadKind
 from ...wire.jsontext import unpack
 from ..patches import argument, patch, replaced
 from ..session import MISSING, Scope, contained, current, within
 from . import paths
 
-MIXED = object()
-"""Marks a file that someone else may have written to."""
+UNKNOWN_WRITER = object()
+"""Takes the place of a file's last writer when someone else may also have written to the file."""
 
 
 def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -23,82 +25,98 @@ def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if scope is None or not isinstance(mode, str) or argument(args, kwargs, 7, "opener") is not None:
         return wrapped(*args, **kwargs)
     writes = not set(mode).isdisjoint("wax+")
-    full = paths.watched(scope, path, libraries_too=not writes)
-    if full is None:
+    absolute = paths.recorded_path(scope, path, libraries_too=not writes)
+    if absolute is None:
         return wrapped(*args, **kwargs)
     replaces = "w" in mode or "x" in mode
     reads = not writes or ("+" in mode and not replaces)
-    writers = scope.session.state.writers
-    foreign = writers.get(full, scope.parent) is not scope.parent
-    recorded = scope.session.recall(scope, "file" if reads else "write", paths.key(scope, full))
-    if recorded is not MISSING and reads and full in writers and not (foreign or recorded.get("foreign")):
+    file_writers = scope.session.state.file_writers
+    # A replay skips tools and processes, so content that they wrote has to come from the recording.
+    written_by_other = file_writers.get(absolute, scope.parent) is not scope.parent
+    kind, key = ReadKind.FILE if reads else ReadKind.WRITE, paths.key(scope, absolute)
+    recorded = scope.session.recall(scope, kind, key)
+    if (
+        recorded is not MISSING
+        and reads
+        and absolute in file_writers
+        and not (written_by_other or recorded.get("foreign"))
+    ):
         recorded = MISSING  # the agent reads back what it wrote
     try:
         with within(None):
             if recorded is MISSING or recorded.get("large"):
                 file = wrapped(*args, **kwargs)
             elif "errno" in recorded:
-                raise paths.failure(recorded["errno"], path)
+                raise paths.os_error(recorded["errno"], path)
             else:
                 file = _open_as_recorded(
-                    scope, full, recorded, writes, lambda **more: wrapped(*args, **kwargs | more)
+                    scope, absolute, recorded, lambda **more: wrapped(*args, **kwargs | more), writes=writes
                 )
     except OSError as error:
         if error.errno:
-            scope.session.remember(
-                scope, "file" if reads else "write", paths.key(scope, full), {"errno": error.errno}
-            )
+            scope.session.remember(scope, kind, key, {"errno": error.errno})
         raise
     with contained(scope.session, "recording a file"), within(None):
         if reads:
-            _remember_content(scope, full, file.fileno(), foreign)
+            _remember_content(scope, absolute, file.fileno(), written_by_other=written_by_other)
         else:
-            scope.session.remember(scope, "write", paths.key(scope, full), {})
+            scope.session.remember(scope, kind, key, {})
         if writes:
-            writers[full] = scope.parent if replaces or (full in writers and not foreign) else MIXED
+            file_writers[absolute] = (
+                scope.parent
+                if replaces or (absolute in file_writers and not written_by_other)
+                else UNKNOWN_WRITER
+            )
     return file
 
 
-def _open_as_recorded(scope: Scope, full: str, recorded: dict[str, Any], writes: bool, do_open: Any) -> Any:
+def _open_as_recorded(
+    scope: Scope, absolute: str, recorded: dict[str, Any], do_open: Callable[..., Any], *, writes: bool
+) -> Any:
+    """Open the file with the content that it had in the recording."""
     if not writes:
         copy = scope.session.stand_in(unpack(recorded["content"]))
+        # With an `opener`, the file object keeps the name that the agent gave, but reads the copy.
         return do_open(opener=lambda _, flags: os.open(copy, flags))
-    os.makedirs(os.path.dirname(full), exist_ok=True)
+    os.makedirs(os.path.dirname(absolute), exist_ok=True)
     if "content" in recorded:
-        with open(full, "wb") as before:
-            before.write(unpack(recorded["content"]))
+        with open(absolute, "wb") as existing:
+            existing.write(unpack(recorded["content"]))
     try:
         return do_open()
     except FileExistsError:  # left by the recorded run
-        os.remove(full)
+        os.remove(absolute)
         return do_open()
 
 
-def _remember_content(scope: Scope, full: str, fd: int, foreign: bool) -> None:
-    status, key = os.fstat(fd), paths.key(scope, full)
+def _remember_content(scope: Scope, absolute: str, fd: int, *, written_by_other: bool) -> None:
+    """Record the content of an open regular file, without moving its position."""
+    status, key = os.fstat(fd), paths.key(scope, absolute)
     if not stat.S_ISREG(status.st_mode):
         return
     if status.st_size > BODY_BYTES:
-        scope.session.remember(scope, "file", key, {"large": True})
+        scope.session.remember(scope, ReadKind.FILE, key, {"large": True})
         scope.session.gap(
             f"{key} is larger than {BODY_BYTES // MIB} MiB, so a replay reads it from the disk."
         )
         return
-    value = stored_once(scope, os.pread(fd, status.st_size, 0))
-    scope.session.remember(scope, "file", key, value | ({"foreign": True} if foreign else {}))
+    value = store_once(scope, os.pread(fd, status.st_size, 0))
+    scope.session.remember(scope, ReadKind.FILE, key, value | ({"foreign": True} if written_by_other else {}))
 
 
-def stored_once(scope: Scope, content: bytes) -> dict[str, Any]:
-    """The content and a reference for it, or only the reference if the run holds it already."""
-    known, digest = scope.session.state.contents, hashlib.sha256(content).digest()
-    if digest in known:
-        return {"ref": known[digest]}
-    with within(None):  # not the digest, which would let someone test guesses at a redacted secret
-        known[digest] = os.urandom(6).hex()
-    return {"ref": known[digest], "content": content}
+def store_once(scope: Scope, content: bytes) -> dict[str, Any]:
+    """Return the content with a new reference for it, or only the reference if the run already holds it."""
+    refs, digest = scope.session.state.content_refs, hashlib.sha256(content).digest()
+    if digest in refs:
+        return {"ref": refs[digest]}
+    # The reference is random. The digest would let someone test guesses at a redacted secret.
+    with within(None):
+        refs[digest] = os.urandom(6).hex()
+    return {"ref": refs[digest], "content": content}
 
 
 def install() -> None:
     patch(builtins, "open", _open)
+    # `io.open` is the same function under another name, and is the one that `pathlib` calls.
     replaced[id(io.open)] = builtins.open
     vars(io)["open"] = builtins.open

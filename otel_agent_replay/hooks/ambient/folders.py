@@ -1,4 +1,4 @@
-"""What exists on the disk, and changes to that: `stat`, listings, and making, moving and deleting."""
+"""Hooks for what exists on the disk: `stat` and listings, and making, moving and deleting."""
 
 import os
 import shutil
@@ -6,28 +6,29 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
+from ...model.effect import ReadKind
 from ..patches import Wrapper, argument, patch
 from ..session import MISSING, Scope, current, within
 from . import paths
-from .files import MIXED
+from .files import UNKNOWN_WRITER
 
 
 class DirectoryEntry:
-    """Stands in for `os.DirEntry`, which Python code cannot make."""
+    """A substitute for `os.DirEntry`, which Python code cannot create."""
 
     def __init__(self, folder: Any, name: str, is_dir: bool, is_file: bool, is_symlink: bool) -> None:
         self.name = os.fsencode(name) if isinstance(folder, bytes) else name
         self.path = os.path.join(folder, self.name)
-        self._kinds = is_dir, is_file, is_symlink
+        self._is_dir, self._is_file, self._is_symlink = is_dir, is_file, is_symlink
 
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return self._kinds[0] and (follow_symlinks or not self._kinds[2])
+        return self._is_dir and (follow_symlinks or not self._is_symlink)
 
     def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return self._kinds[1] and (follow_symlinks or not self._kinds[2])
+        return self._is_file and (follow_symlinks or not self._is_symlink)
 
     def is_symlink(self) -> bool:
-        return self._kinds[2]
+        return self._is_symlink
 
     def is_junction(self) -> bool:
         return False
@@ -46,7 +47,7 @@ class DirectoryEntry:
 
 
 class Listing:
-    """Stands in for what `os.scandir` gives."""
+    """A substitute for the iterator that `os.scandir` returns. `describe` gives the form of its entries."""
 
     def __init__(self, folder: Any, entries: list[list[Any]]) -> None:
         self._entries: Iterator[DirectoryEntry] = (
@@ -68,99 +69,137 @@ class Listing:
 
 
 def describe(entry: Any) -> list[Any]:
+    """Return an entry's name, and whether it is a folder, a file and a symbolic link."""
     with suppress(OSError):
         return [os.fsdecode(entry.name), entry.is_dir(), entry.is_file(), entry.is_symlink()]
     return [os.fsdecode(entry.name), False, False, False]
 
 
-def _lookup(kind: str, to_json: Callable[[Any, Any], Any], from_json: Callable[[Any, Any], Any]) -> Wrapper:
+def _lookup_wrapper(
+    kind: ReadKind, to_json: Callable[[Any, Any], Any], from_json: Callable[[Any, Any], Any]
+) -> Wrapper:
+    """Return a wrapper for a function that asks about one path.
+
+    `to_json` and `from_json` convert its result to and from the recorded form. Both are given the path first.
+    """
+
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope, path = current(), argument(args, kwargs, 0, "path", ".")
-        full = scope and kwargs.get("dir_fd") is None and paths.watched(scope, path)
-        if not (scope and full):
+        absolute = scope and kwargs.get("dir_fd") is None and paths.recorded_path(scope, path)
+        if not (scope and absolute):
             return wrapped(*args, **kwargs)
-        name = "lstat" if kwargs.get("follow_symlinks") is False else kind
-        recorded = scope.session.recall(scope, name, paths.key(scope, full))
+        read_kind = ReadKind.LSTAT if kwargs.get("follow_symlinks") is False else kind
+        key = paths.key(scope, absolute)
+        recorded = scope.session.recall(scope, read_kind, key)
         try:
             with within(None):
                 if recorded is MISSING:
                     result = wrapped(*args, **kwargs)
                     recorded = {"value": to_json(path, result)}
                 elif "errno" in recorded:
-                    raise paths.failure(recorded["errno"], path)
+                    raise paths.os_error(recorded["errno"], path)
                 else:
                     result = from_json(path, recorded["value"])
         except OSError as error:
-            scope.session.remember(scope, name, paths.key(scope, full), {"errno": error.errno})
+            scope.session.remember(scope, read_kind, key, {"errno": error.errno})
             raise
-        scope.session.remember(scope, name, paths.key(scope, full), recorded)
+        scope.session.remember(scope, read_kind, key, recorded)
         return result
 
     return wrapper
 
 
-def _scan_again(path: Any, _: Any) -> list[list[Any]]:
+def _scan_to_json(path: Any, _: Any) -> list[list[Any]]:
+    """List a folder for the recording.
+
+    It is scanned again, so that the agent's own iterator is not used up.
+    """
     with suppress(OSError), os.scandir(path) as entries:
         return list(map(describe, entries))
     return []
 
 
-def _change(name: str, parameters: tuple[str, ...]) -> Wrapper:
+def _change_wrapper(name: str, parameters: tuple[str, ...]) -> Wrapper:
+    """Return a wrapper for a function that changes the paths named by `parameters`.
+
+    It is recorded as `name`.
+    """
+
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope = current()
-        given = [argument(args, kwargs, at, parameter) for at, parameter in enumerate(parameters)]
-        relative = any(keyword.endswith("dir_fd") and fd is not None for keyword, fd in kwargs.items())
-        found = [scope and not relative and paths.watched(scope, path) for path in given]
+        path_arguments = [argument(args, kwargs, at, parameter) for at, parameter in enumerate(parameters)]
+        uses_dir_fd = any(keyword.endswith("dir_fd") and fd is not None for keyword, fd in kwargs.items())
+        found = [scope and not uses_dir_fd and paths.recorded_path(scope, path) for path in path_arguments]
         if scope is None or not all(found):
             return wrapped(*args, **kwargs)
-        targets = [str(full) for full in found]
-        key = " ".join([name, *(paths.key(scope, full) for full in targets)])
-        recorded = scope.session.recall(scope, "change", key)
+        targets = [str(absolute) for absolute in found]
+        key = " ".join([name, *(paths.key(scope, absolute) for absolute in targets)])
+        recorded = scope.session.recall(scope, ReadKind.CHANGE, key)
         try:
             with within(None):
                 if recorded is MISSING:
                     _refuse_if_destructive(scope, name, targets[0])
                     wrapped(*args, **kwargs)
                 elif "errno" in recorded:
-                    raise paths.failure(recorded["errno"], *given)
+                    raise paths.os_error(recorded["errno"], *path_arguments)
                 else:
                     with suppress(OSError):  # the recorded run has already done it for real
                         wrapped(*args, **kwargs)
         except OSError as error:
             if error.errno:
-                scope.session.remember(scope, "change", key, {"errno": error.errno})
+                scope.session.remember(scope, ReadKind.CHANGE, key, {"errno": error.errno})
             raise
-        scope.session.remember(scope, "change", key, {})
-        if len(targets) == 2:
-            writers = scope.session.state.writers
-            writers[targets[1]] = writers.pop(targets[0], MIXED)
+        scope.session.remember(scope, ReadKind.CHANGE, key, {})
+        if len(targets) == 2:  # a rename, which takes the file's last writer along
+            file_writers = scope.session.state.file_writers
+            file_writers[targets[1]] = file_writers.pop(targets[0], UNKNOWN_WRITER)
         return None
 
     return wrapper
 
 
-def _refuse_if_destructive(scope: Scope, name: str, full: str) -> None:
+def _refuse_if_destructive(scope: Scope, name: str, absolute: str) -> None:
+    """Stop a replay at an unrecorded move or deletion of something that it did not make itself."""
     session = scope.session
-    if not session.live and name != "mkdir" and os.path.lexists(full) and not session.has_written(full):
-        session.refuse(f"{'move' if name == 'rename' else 'delete'} {paths.key(scope, full)}")
+    if (
+        not session.live
+        and name != "mkdir"
+        and os.path.lexists(absolute)
+        and not session.has_written(absolute)
+    ):
+        verb = "move" if name == "rename" else "delete"
+        session.refuse(f"{verb} {paths.key(scope, absolute)}")
 
 
 def install() -> None:
-    for name in "stat", "lstat":
-        patch(os, name, _lookup(name, lambda _, s: s.__reduce__()[1], lambda _, data: os.stat_result(*data)))
-    patch(os, "listdir", _lookup("listdir", lambda _, names: list(map(os.fsdecode, names)), _listed))
-    patch(os, "scandir", _lookup("scandir", _scan_again, Listing))
+    patch(os, "stat", _lookup_wrapper(ReadKind.STAT, _stat_to_json, _stat_from_json))
+    patch(os, "lstat", _lookup_wrapper(ReadKind.LSTAT, _stat_to_json, _stat_from_json))
+    patch(os, "listdir", _lookup_wrapper(ReadKind.LISTDIR, _names_to_json, _names_from_json))
+    patch(os, "scandir", _lookup_wrapper(ReadKind.SCANDIR, _scan_to_json, Listing))
     for name, recorded_as in (
         ("mkdir", "mkdir"),
         ("remove", "remove"),
         ("unlink", "remove"),
         ("rmdir", "rmdir"),
     ):
-        patch(os, name, _change(recorded_as, ("path",)))
+        patch(os, name, _change_wrapper(recorded_as, ("path",)))
     for name in "rename", "replace":
-        patch(os, name, _change("rename", ("src", "dst")))
-    patch(shutil, "rmtree", _change("rmtree", ("path",)))
+        patch(os, name, _change_wrapper("rename", ("src", "dst")))
+    patch(shutil, "rmtree", _change_wrapper("rmtree", ("path",)))
 
 
-def _listed(path: Any, names: list[str]) -> list[Any]:
+def _stat_to_json(_: Any, status: os.stat_result) -> Any:
+    # The arguments that pickle would rebuild it from. Unlike the tuple, they include the nanosecond times.
+    return status.__reduce__()[1]
+
+
+def _stat_from_json(_: Any, arguments: Any) -> os.stat_result:
+    return os.stat_result(*arguments)
+
+
+def _names_to_json(_: Any, names: list[Any]) -> list[str]:
+    return list(map(os.fsdecode, names))
+
+
+def _names_from_json(path: Any, names: list[str]) -> list[Any]:
     return list(map(os.fsencode, names)) if isinstance(os.fspath(path), bytes) else list(names)

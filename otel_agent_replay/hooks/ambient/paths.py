@@ -1,4 +1,4 @@
-"""Which uses of the file system belong in a run, and under what name."""
+"""Decides which uses of the file system are recorded, and under what name."""
 
 import os
 from typing import Any
@@ -6,37 +6,45 @@ from typing import Any
 from .. import callers
 from ..session import Scope
 
-_SYSTEM = ("/dev/", "/proc/", "/sys/")
-_NOT_DATA = (".py", ".pyc", ".pyi", ".pth", ".so")
-_NOT_THE_PROJECT = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.")
+_SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/")
+_CODE_SUFFIXES = (".py", ".pyc", ".pyi", ".pth", ".so")
+_EXCLUDED_PATH_PARTS = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.")
 
 
-def watched(scope: Scope, path: Any, *, libraries_too: bool = False) -> str | None:
-    """The absolute path, if this use of it is recorded.
+def recorded_path(scope: Scope, path: Any, *, libraries_too: bool = False) -> str | None:
+    """Return the absolute path if this use of it is recorded, and otherwise None.
 
-    A library's use counts only for a `.env` file, or with `libraries_too` for the project's own data.
+    A use by the user's code is recorded. A library's use is recorded only for a `.env` file or, with
+    `libraries_too`, for a data file inside the project.
     """
     by_user = callers.user_caller() is not None
     if not isinstance(path, str | bytes | os.PathLike):
         return None
     try:
         name = os.fsdecode(path)
-        settings = os.path.basename(name).startswith(".env")
-        full = os.path.abspath(name) if by_user or settings or libraries_too else ""
+        is_env_file = os.path.basename(name).startswith(".env")
+        absolute = os.path.abspath(name) if by_user or is_env_file or libraries_too else ""
     except (TypeError, OSError):
         return None
-    if by_user or settings:
-        return None if full.startswith(_SYSTEM) or "\0" in full else full
-    inside = full.removeprefix(scope.session.root)
-    if inside == full or not inside.startswith(os.sep) or full.endswith(_NOT_DATA) or "\0" in full:
+    if by_user or is_env_file:
+        return None if absolute.startswith(_SYSTEM_FOLDERS) or "\0" in absolute else absolute
+    path_in_project = absolute.removeprefix(scope.session.root)
+    if (
+        path_in_project == absolute
+        or not path_in_project.startswith(os.sep)
+        or absolute.endswith(_CODE_SUFFIXES)
+        or "\0" in absolute
+    ):
         return None
-    return None if any(part in inside for part in _NOT_THE_PROJECT) else full
+    return None if any(part in path_in_project for part in _EXCLUDED_PATH_PARTS) else absolute
 
 
-def key(scope: Scope, full: str) -> str:
-    return callers.relative(full, scope.session.root)
+def key(scope: Scope, absolute: str) -> str:
+    """Return the name that a path is recorded under, which is relative if it lies inside the project."""
+    return callers.relative(absolute, scope.session.root)
 
 
-def failure(number: int, *paths: Any) -> OSError:
+def os_error(errno: int, *paths: Any) -> OSError:
+    """Return the error that the operating system would raise with this `errno` for these paths."""
     names = [os.fspath(path) for path in paths]
-    return OSError(number, os.strerror(number), names[0], None, *names[1:])
+    return OSError(errno, os.strerror(errno), names[0], None, *names[1:])

@@ -1,4 +1,4 @@
-"""Standard input, and passwords typed at the terminal."""
+"""Hooks for standard input, and for passwords that are typed at the terminal."""
 
 import sys
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import wrapt
 
+from ...model.effect import ReadKind
 from ...wire.jsontext import pack, unpack
 from .. import callers
 from ..patches import hide, on_import, patch
@@ -17,19 +18,19 @@ _DEBUGGERS = ("pdb", "bdb", "ipdb", "pudb", "debugpy", "_pydevd", "IPython")
 
 
 def in_debugger() -> bool:
-    """What is typed at a debugger's prompt is not the agent's input."""
+    """True if a debugger is reading. What is typed at its prompt is not the agent's input."""
     if not any(name in sys.modules for name in ("bdb", "debugpy")):
         return False
     for frame in callers.stack():
         if callers.module_of(frame).startswith(_DEBUGGERS):
             return True
-        if callers.classify(frame.f_code.co_filename) == callers.USER:
+        if callers.classify(frame.f_code.co_filename) is callers.USER:
             break
     return False
 
 
-def take(produce: Callable[[], Any], empty: Any) -> Any:
-    """The next thing read. Past the end of the recording, that is the end of the input."""
+def _read_stdin(produce: Callable[[], Any], empty: Any) -> Any:
+    """Record or replay one read of stdin. Past the end of the recording, return `empty`, the end of input."""
     scope = current()
     if scope is None or in_debugger():
         return produce()
@@ -39,26 +40,31 @@ def take(produce: Callable[[], Any], empty: Any) -> Any:
         return {"bytes": pack(data)} if isinstance(data, bytes) else data
 
     try:
-        value = read(scope, "stdin bytes" if isinstance(empty, bytes) else "stdin", "", fresh)
+        value = read(scope, ReadKind.STDIN_BYTES if isinstance(empty, bytes) else ReadKind.STDIN, "", fresh)
     except BaseException as error:
         hide(error)
         raise
-    return unpack(value["bytes"]) if isinstance(value, dict) else empty if value is None else value
+    if isinstance(value, dict):
+        return unpack(value["bytes"])
+    return empty if value is None else value
 
 
-class _Input(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """A proxy, because iterating over a real text file bypasses its `readline`."""
+class _StdinProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """Replaces `sys.stdin`, to record what is read from it.
+
+    It is a proxy, because iterating over a real text file bypasses a `readline` that is set on it.
+    """
 
     def __init__(self, wrapped: Any, empty: Any) -> None:
         super().__init__(wrapped)
-        self._self_empty = empty
+        self._self_empty = empty  # wrapt keeps attributes named `_self_*` on the proxy itself
         self._self_buffer: Any = None
 
     def read(self, *size: Any) -> Any:
-        return take(lambda: self.__wrapped__.read(*size), self._self_empty)
+        return _read_stdin(lambda: self.__wrapped__.read(*size), self._self_empty)
 
     def readline(self, *size: Any) -> Any:
-        return take(lambda: self.__wrapped__.readline(*size), self._self_empty)
+        return _read_stdin(lambda: self.__wrapped__.readline(*size), self._self_empty)
 
     def readlines(self, hint: int | None = -1) -> list[Any]:
         lines, size = [], 0
@@ -71,17 +77,17 @@ class _Input(wrapt.ObjectProxy):  # type: ignore[type-arg]
         scope = current()
         if scope is None or callers.user_caller() is None:
             return bool(self.__wrapped__.isatty())
-        return bool(read(scope, "terminal", "", self.__wrapped__.isatty))
+        return bool(read(scope, ReadKind.TERMINAL, "", self.__wrapped__.isatty))
 
     @property
     def buffer(self) -> Any:
         if self._self_buffer is None:
-            self._self_buffer = _Input(self.__wrapped__.buffer, b"")
+            self._self_buffer = _StdinProxy(self.__wrapped__.buffer, b"")
         return self._self_buffer
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.__wrapped__, name)
-        return (lambda *size: take(lambda: member(*size), b"")) if name == "read1" else member
+        return (lambda *size: _read_stdin(lambda: member(*size), b"")) if name == "read1" else member
 
     def __enter__(self) -> Self:
         self.__wrapped__.__enter__()
@@ -100,21 +106,22 @@ class _Input(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 
 def _getpass(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Record a password under the key `password`, by which redaction knows to remove it."""
     scope = current()
     if scope is None:
         return wrapped(*args, **kwargs)
 
-    def typed() -> dict[str, str]:
+    def ask() -> dict[str, str]:
         with suppress(EOFError):
             return {"password": wrapped(*args, **kwargs)} if scope.session.live else {}
         return {}
 
-    if "password" not in (value := read(scope, "password", "", typed)):
+    if "password" not in (value := read(scope, ReadKind.PASSWORD, "", ask)):
         raise EOFError
     return value["password"]
 
 
 def install() -> None:
     if sys.stdin is not None:
-        sys.stdin = _Input(sys.stdin, "")
+        sys.stdin = _StdinProxy(sys.stdin, "")
     on_import("getpass", lambda getpass: patch(getpass, "getpass", _getpass))

@@ -1,4 +1,7 @@
-"""SQLite outside any tool. A small database is kept as it was found, and a replay queries that copy."""
+"""Hooks for SQLite outside any tool.
+
+A small database is recorded as it was found, and a replay queries that copy.
+"""
 
 import os
 from contextlib import suppress
@@ -6,20 +9,21 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...config.limits import DATABASE_BYTES, MIB
+from ...model.effect import ReadKind
 from ...wire import attributes as names
 from ...wire.jsontext import unpack
 from ..ambient import paths
-from ..ambient.files import stored_once
-from ..patches import argument, on_import, patch
+from ..ambient.files import store_once
+from ..patches import argument, patch
 from ..session import MISSING, Scope, contained, current, within
 
-_READS = ("select", "with")
-_WRITES = ("insert", "update", "delete", "replace", "create", "drop", "alter")
-_WAY_OUT = "Move the queries into a function marked with @otel_agent_replay.tool, and record again."
+_READ_VERBS = ("select", "with")
+_WRITE_VERBS = ("insert", "update", "delete", "replace", "create", "drop", "alter")
+_ADVICE = "Move the queries into a function marked with @otel_agent_replay.tool, and record again."
 
 
 def file_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """The file that `sqlite3.connect` would open, if any."""
+    """Return the absolute path that `sqlite3.connect` would open, or None for a database in memory."""
     database = argument(args, kwargs, 0, "database")
     name = os.fsdecode(database) if isinstance(database, str | bytes | os.PathLike) else ""
     if name.startswith("file:") and argument(args, kwargs, 7, "uri"):
@@ -27,9 +31,10 @@ def file_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     return None if name in ("", ":memory:") else os.path.abspath(name)
 
 
-def _signature(full: str) -> list[int]:
+def _signature(file: str) -> list[int]:
+    """Return the size and modification time of the database and of its write-ahead log, if not empty."""
     found = []
-    for path in full, f"{full}-wal":
+    for path in file, f"{file}-wal":
         with suppress(OSError):
             status = os.stat(path)
             found += [status.st_size, status.st_mtime_ns] if status.st_size else []
@@ -41,44 +46,48 @@ def _connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if scope is None:
         return wrapped(*args, **kwargs)
     with within(None):
-        full = file_of(args, kwargs)
-        databases = scope.session.state.databases
+        file = file_of(args, kwargs)
+        database_writers = scope.session.state.database_writers
         # A copy is needed at the first connection, and again whenever a tool has written since.
-        wanted = full is not None and scope.tool is None and databases.get(full, True)
-        if full and scope.tool is None:
-            wanted = _restore(scope, full) or wanted
+        needs_copy = file is not None and scope.tool is None and database_writers.get(file, True)
+        if file and scope.tool is None:
+            needs_copy = _restore(scope, file) or needs_copy
         connection = wrapped(*args, **kwargs)
         with contained(scope.session, "recording a database"):
-            if full and scope.tool is None:
-                _keep(scope, full, connection if wanted else None)
+            if file and scope.tool is None:
+                _record_database(scope, file, connection if needs_copy else None)
             if scope.session.live:
-                connection.set_trace_callback(_Tracer(full or f"memory {id(connection)}"))
+                connection.set_trace_callback(_StatementTracer(file or f"memory {id(connection)}"))
     return connection
 
 
-def _keep(scope: Scope, full: str, connection: Any) -> None:
-    key = paths.key(scope, full)
+def _record_database(scope: Scope, file: str, connection: Any) -> None:
+    """Record the database as it is at this moment. Without a `connection`, record only that it was opened."""
+    key = paths.key(scope, file)
     if connection is None:
-        scope.session.remember(scope, "database", key, {})
+        scope.session.remember(scope, ReadKind.DATABASE, key, {})
         return
-    scope.session.state.databases[full] = []
-    signature, content = _signature(full), None
-    if sum(signature[::2]) <= DATABASE_BYTES:
+    scope.session.state.database_writers[file] = []
+    signature, content = _signature(file), None
+    if sum(signature[::2]) <= DATABASE_BYTES:  # the sizes
         content = _serialized(connection) if signature else b""
     if content is None or not scope.session.is_free_of_secrets(content):
-        scope.session.remember(scope, "database", key, {"signature": signature})
+        scope.session.remember(scope, ReadKind.DATABASE, key, {"signature": signature})
         scope.session.gap(
             f"The SQLite database {key} is used outside any tool, and was not copied: it is larger than "
             f"{DATABASE_BYTES // MIB} MiB, was locked, or holds a secret. A replay "
-            f"stops if it has changed. {_WAY_OUT}"
+            f"stops if it has changed. {_ADVICE}"
         )
     else:
-        scope.session.remember(scope, "database", key, stored_once(scope, content))
+        scope.session.remember(scope, ReadKind.DATABASE, key, store_once(scope, content))
 
 
 def _serialized(connection: Any) -> bytes | None:
+    """Return the database's bytes, or None if it is locked or this build of SQLite cannot serialise."""
     import sqlite3
 
+    # The base class's methods bypass any subclass that the agent passed as `factory`. The busy timeout is set
+    # to zero meanwhile, so that recording never waits for a lock.
     execute = sqlite3.Connection.execute
     try:
         [timeout] = sqlite3.Cursor(connection).execute("pragma busy_timeout").fetchone()
@@ -91,27 +100,29 @@ def _serialized(connection: Any) -> bytes | None:
         return None
 
 
-def _restore(scope: Scope, full: str) -> bool:
-    """Put the recorded database into the overlay. Says whether it did."""
-    session, key = scope.session, paths.key(scope, full)
-    recorded = session.recall(scope, "database", key)
+def _restore(scope: Scope, file: str) -> bool:
+    """In a replay, write the recorded database into the overlay. Return True if there was one to write."""
+    session, key = scope.session, paths.key(scope, file)
+    recorded = session.recall(scope, ReadKind.DATABASE, key)
     if recorded is MISSING:
         return False
-    if "signature" in recorded and (session.has_written(full) or recorded["signature"] != _signature(full)):
-        session.refuse(
-            f"read {key} through sqlite3.connect, which has changed and was not recorded", _WAY_OUT
-        )
+    if "signature" in recorded and (session.has_written(file) or recorded["signature"] != _signature(file)):
+        session.refuse(f"read {key} through sqlite3.connect, which has changed and was not recorded", _ADVICE)
     if "content" not in recorded:
         return False
-    os.makedirs(os.path.dirname(full), exist_ok=True)
+    os.makedirs(os.path.dirname(file), exist_ok=True)
+    # A log or journal left on the disk would otherwise be applied to the restored copy.
     for suffix, content in ("", unpack(recorded["content"])), ("-wal", b""), ("-journal", b""):
-        with open(full + suffix, "wb") as copy:
+        with open(file + suffix, "wb") as copy:
             copy.write(content)
     return True
 
 
-class _Tracer:
-    """Notices code outside the tools reading what a tool wrote, which only running that tool gives back."""
+class _StatementTracer:
+    """A trace callback that notices code outside the tools reading what a tool wrote.
+
+    Only running that tool again brings such data back, so the tool is marked to be run in a replay.
+    """
 
     def __init__(self, database: str) -> None:
         self._database = database
@@ -120,19 +131,19 @@ class _Tracer:
         scope, verb = current(), statement[:200].lstrip()[:7].lower()
         if scope is None:
             return
-        databases = scope.session.state.databases
-        if scope.parent is not None and verb.startswith(_WRITES):
-            writers = databases.setdefault(self._database, [])
-            writers += [] if scope.parent.span_id in writers[-1:] else [scope.parent.span_id]
-        elif scope.parent is None and verb.startswith(_READS) and databases.get(self._database):
-            scope.session.note({names.RERUN: tuple(databases[self._database])})
-            databases[self._database] = []
+        database_writers = scope.session.state.database_writers
+        if scope.parent is not None and verb.startswith(_WRITE_VERBS):
+            writers = database_writers.setdefault(self._database, [])
+            if scope.parent.span_id not in writers[-1:]:
+                writers.append(scope.parent.span_id)
+        elif scope.parent is None and verb.startswith(_READ_VERBS) and database_writers.get(self._database):
+            scope.session.note({names.RERUN: tuple(database_writers[self._database])})
+            database_writers[self._database] = []
             scope.session.gap(
                 "Code outside the tools reads what a tool wrote to SQLite, so a replay runs that tool again, "
-                f"under the guard and on a copy of the database. To have it answered instead: {_WAY_OUT}"
+                f"under the guard and on a copy of the database. To have it answered instead: {_ADVICE}"
             )
 
 
-def install() -> None:
-    for module in "sqlite3.dbapi2", "sqlite3":
-        on_import(module, lambda imported: patch(imported, "connect", _connect))
+def install(module: Any) -> None:
+    patch(module, "connect", _connect)

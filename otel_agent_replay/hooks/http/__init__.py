@@ -1,1 +1,1 @@
-"""HTTP, hooked below the SDKs: one client library a file, on a shared `Exchange`."""
+"""Hooks for HTTP, below the model SDKs. Each client library has a file, and reports to an `Exchange`."""

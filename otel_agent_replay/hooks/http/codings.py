@@ -1,4 +1,7 @@
-"""Content codings. Bodies are stored decompressed, so that redaction can see into them."""
+"""Decodes and encodes HTTP content codings.
+
+Bodies are stored decompressed, so that redaction can read them.
+"""
 
 import zlib
 from collections.abc import Callable
@@ -7,17 +10,19 @@ from importlib import import_module
 
 from ...config.limits import BODY_BYTES
 
-_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
-_SLICE = 1024  # bounds what one call can inflate to, where a decoder has no limit of its own
+_WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}  # zlib's `wbits`, which also selects the header
+_SLICE_BYTES = 1024  # input bytes per call, which bounds the output of a decoder that has no limit of its own
 
 
 def decoder(coding: str) -> Callable[[bytes], bytes] | None:
-    """A function from the next bytes to the next plain bytes, if this coding can be read here."""
+    """Return a function that decodes a body piece by piece, or None if this coding cannot be read here."""
     if coding in ("", "identity"):
         return bytes
     if coding in _WINDOW_BITS:
         return _Inflater(_WINDOW_BITS[coding]).feed
-    makers = {
+    # The libraries that may be installed, each as its module, its decompressor class, and that class's
+    # method.
+    libraries = {
         "br": (("brotli", "Decompressor", "process"), ("brotlicffi", "Decompressor", "process")),
         "zstd": (
             ("compression.zstd", "ZstdDecompressor", "decompress"),
@@ -25,15 +30,18 @@ def decoder(coding: str) -> Callable[[bytes], bytes] | None:
             ("zstandard", "ZstdDecompressor", "decompressobj"),
         ),
     }
-    for module, kind, method in makers.get(coding, ()):
+    for module, class_name, method in libraries.get(coding, ()):
         with suppress(ImportError):
-            feed = getattr(getattr(import_module(module), kind)(), method)
+            feed = getattr(getattr(import_module(module), class_name)(), method)
             return _in_slices(feed().decompress if method == "decompressobj" else feed)
     return None
 
 
 def encode(coding: str, chunks: list[bytes], *, complete: bool) -> list[bytes] | None:
-    """The same number of chunks, compressed again for an agent that inflates them itself."""
+    """Compress a body again, chunk for chunk, for a client that decompresses it itself.
+
+    Return None unless the coding is gzip or deflate and there are chunks.
+    """
     if coding not in _WINDOW_BITS or not chunks:
         return None
     deflater = zlib.compressobj(1, wbits=_WINDOW_BITS[coding])
@@ -44,26 +52,31 @@ def encode(coding: str, chunks: list[bytes], *, complete: bool) -> list[bytes] |
 
 
 def _in_slices(feed: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
+    """Wrap a decoder so that it stops once its output is past the size limit."""
+
     def sliced(data: bytes) -> bytes:
         plain = bytearray()
-        for at in range(0, len(data), _SLICE):
+        for at in range(0, len(data), _SLICE_BYTES):
             if len(plain) <= BODY_BYTES:
-                plain += feed(data[at : at + _SLICE])
+                plain += feed(data[at : at + _SLICE_BYTES])
         return bytes(plain)
 
     return sliced
 
 
 class _Inflater:
+    """Decompresses gzip or deflate piece by piece, including a body of several gzip members."""
+
     def __init__(self, window_bits: int) -> None:
         self._window_bits = window_bits
         self._stream = zlib.decompressobj(window_bits)
-        self._first = True
+        self._is_at_start = True
 
     def feed(self, data: bytes) -> bytes:
-        if self._first and self._window_bits == 15 and data and data[0] & 0x0F != 8:
+        # A zlib header starts with the method 8.
+        if self._is_at_start and self._window_bits == 15 and data and data[0] & 0x0F != 8:
             self._stream = zlib.decompressobj(-15)  # some servers leave zlib's header out
-        self._first = self._first and not data
+        self._is_at_start = self._is_at_start and not data
         plain = bytearray(self._stream.decompress(data, BODY_BYTES + 1))
         while self._stream.eof and self._stream.unused_data.strip(b"\0") and len(plain) <= BODY_BYTES:
             data, self._stream = self._stream.unused_data, zlib.decompressobj(self._window_bits)

@@ -1,4 +1,4 @@
-"""One HTTP request and its response, whichever client library makes it."""
+"""Turns one HTTP request and its response into an effect, whichever client library makes it."""
 
 import re
 import time
@@ -8,22 +8,28 @@ from urllib.parse import SplitResult, urlsplit
 
 from ... import providers
 from ...config.limits import BODY_BYTES, MIB
-from ...model.effect import Effect, Outcome
+from ...model.effect import Effect, End, Outcome
+from ...model.kinds import Kind
+from ...model.requests import HttpDetails, HttpRequest
 from ...wire.jsontext import pack
 from .. import callers
 from ..lanes import call_site, lane
-from ..session import Call, Scope, contained
+from ..session import Call, FailedRequest, Scope, contained
 from . import codings, telemetry
 from .model_call import ModelCall
 
-_now = time.time_ns
+_now = time.time_ns  # bound before the hooks replace it
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _ATTEMPT = re.compile(r"attempt=(\d+)")
-_RETRIED = (408, 409, 429)
+_RETRIED_STATUSES = (408, 409, 429)  # statuses below 500 that SDKs retry
 
 
 class Exchange:
-    """Feed it what goes out and what comes back. No method raises while recording."""
+    """One HTTP request and its response. While recording, no method raises.
+
+    A hook calls `sent` with the request's body and then `begin`. For the response it calls `opened`,
+    `received` for each piece of the body, and `finish`.
+    """
 
     def __init__(
         self,
@@ -33,7 +39,7 @@ class Exchange:
         headers: Iterable[tuple[str, str]],
         model_call: type[ModelCall] = ModelCall,
     ) -> None:
-        self._model_call = model_call
+        self._model_call_class = model_call
         self.scope, self.method, self.url = scope, method, url
         self.call = Call()
         self.begun = self.finished = False
@@ -41,17 +47,18 @@ class Exchange:
         self._headers = {name.lower(): value for name, value in headers}
         self.is_telemetry = telemetry.is_upload(method, url, self._headers)
         self._sent: list[bytes] = []
-        self._sent_size = self._size = 0
-        self._effect = Effect("http", "", {"method": method, "url": url})
+        self._sent_size = self._received_size = 0
+        self._effect = Effect(Kind.HTTP, "", HttpRequest(method=method, url=url))
         self._lane = lane().name
         self._model: ModelCall | None = None
         self._status = 0
         self._content_type = ""
         self._decode: Callable[[bytes], bytes] | None = None
         self._received: list[bytes] = []
-        self._lost = False
+        self._is_lost = False
 
     def sent(self, data: object) -> None:
+        """Add a piece of the request's body."""
         if self.begun or self.is_telemetry or not isinstance(data, bytes | bytearray | memoryview):
             return
         self._sent_size += len(data)
@@ -59,53 +66,58 @@ class Exchange:
             self._sent.append(bytes(data))
 
     def begin(self, *, whole: bool = True) -> Call:
-        """Hand the request to the session. It is not `whole` if it failed before all of it was sent."""
+        """Hand the request to the session, once. `whole` is False if only part of it has been sent."""
         if self.begun or self.is_telemetry:
             return self.call
         self.begun, session = True, self.scope.session
         with contained(session, "describing an HTTP request"):
             for name, value in self._headers.items():
                 session.learn_header(name, value)
-            self._describe(whole)
+            self._describe(whole=whole)
             self.call = session.begin(self.scope, self._effect, self._start_ns)
         self._sent = []
         return self.call
 
     def opened(self, status: int, reason: str, version: str, headers: list[list[str]]) -> None:
+        """Record the response's status and headers."""
         session = self.scope.session
         self.begin(whole=False)  # a server may answer before it has read the request
         with contained(session, "reading a response's headers"):
-            named = {name.lower(): value for name, value in headers}
-            self._status, self._content_type = status, named.get("content-type", "")
-            coding = named.get("content-encoding", "").strip().lower()
+            by_name = {name.lower(): value for name, value in headers}
+            self._status, self._content_type = status, by_name.get("content-type", "")
+            coding = by_name.get("content-encoding", "").strip().lower()
             self._decode = codings.decoder(coding)
             head = {"status": status, "reason": reason, "version": version, "headers": headers}
             if self._decode is None:
-                self._lose(f"is in the content coding {coding!r}, which could not be read for redaction")
+                self._stop_recording(
+                    f"is in the content coding {coding!r}, which could not be read for redaction"
+                )
             elif status == 101:
-                self._lose("switched to another protocol, such as WebSocket")
+                self._stop_recording("switched to another protocol, such as WebSocket")
             self.call.opened(head)
-            session.state.unfinished[id(self)] = lambda: self.finish(end="unfinished")
+            session.state.unfinished[id(self)] = lambda: self.finish(end=End.UNFINISHED)
             if self._model and self._model.offers_tools():
-                session.state.pending.streams[id(self)] = self._read_so_far
+                session.state.pending.streams[id(self)] = self._parse_model_response
 
     def received(self, data: bytes) -> None:
+        """Record a piece of the response's body, which may still be compressed."""
         if self._decode is None or self.finished:
             return
         with contained(self.scope.session, "reading a response"):
             try:
                 data = self._decode(data)
             except Exception:
-                self._lose("could not be decompressed")
+                self._stop_recording("could not be decompressed")
                 return
-            self._size += len(data)
-            if self._size > BODY_BYTES:
-                self._lose(f"is larger than {BODY_BYTES // MIB} MiB")
+            self._received_size += len(data)
+            if self._received_size > BODY_BYTES:
+                self._stop_recording(f"is larger than {BODY_BYTES // MIB} MiB")
             elif data:
                 self._received.append(data)
                 self.call.chunk(data)
 
-    def finish(self, error: BaseException | None = None, end: str = "complete") -> None:
+    def finish(self, error: BaseException | None = None, end: End = End.COMPLETE) -> None:
+        """End the effect. Only the first call counts."""
         if self.finished:
             return
         self.begin(whole=False)
@@ -114,53 +126,56 @@ class Exchange:
         state.pending.streams.pop(id(self), None)
         attributes: dict[str, Any] = {"http.response.status_code": self._status or None}
         with contained(self.scope.session, "reading a response"):
-            attributes |= self._read_so_far()
+            attributes |= self._parse_model_response()
             if self._status >= 400:
                 attributes["error.type"] = f"HTTP {self._status}"
-            if error or end == "cut" or self._status in _RETRIED or self._status >= 500:
-                state.last_failure[self._lane] = (
-                    self._effect.request,
-                    self._effect.retry_of or self.call.span_id,
-                )
+            if error or end == End.CUT or self._status in _RETRIED_STATUSES or self._status >= 500:
+                first_span_id = self._effect.retry_of or self.call.span_id
+                state.last_failure[self._lane] = FailedRequest(self._effect.request, first_span_id)
         self._received = []
-        self.call.finish(error=error, end="lost" if self._lost else end, attributes=attributes)
+        self.call.finish(error=error, end=End.LOST if self._is_lost else end, attributes=attributes)
 
-    def _read_so_far(self) -> Any:
+    def _parse_model_response(self) -> dict[str, Any]:
+        """Parse as much of a model's response as has arrived, and return its span attributes."""
         if self._model is None or not self._received:
             return {}
         return self._model.read(b"".join(self._received), self._content_type, self.call.span_id)
 
-    def _describe(self, whole: bool) -> None:
+    def _describe(self, *, whole: bool) -> None:
+        """Fill in the effect from the request, and recognise a model call or a retry."""
         effect, session, url = self._effect, self.scope.session, urlsplit(self.url)
         effect.name = f"{self.method} {url.netloc.rpartition('@')[2]}{url.path}"
         effect.site = call_site(self.scope)
-        effect.background = _made_by_an_import()
+        effect.background = _is_during_import()
         effect.attributes = {
             "http.request.method": self.method,
             "url.full": self.url,
             "server.address": url.hostname,
             "server.port": _port(url),
         }
+        request, details = effect.request_as(HttpRequest), effect.details_as(HttpDetails)
         body = self._plain_body() if whole else b""
         if not whole:
-            effect.details["partial"] = True
+            details["partial"] = True
         elif body is None:
-            effect.details["partial"] = True
+            details["partial"] = True
             self._gap(f"request is larger than {BODY_BYTES // MIB} MiB")
         elif (document := self._parse(body)) is not None:
-            effect.request["json"] = document
+            request["json"] = document
             if self.method == "POST" and (protocol := providers.detect(url.path, document)):
-                self._model = self._model_call(session, protocol, effect)
+                self._model = self._model_call_class(session, protocol, effect)
                 effect.sent = None if session.live else (self._headers, body)
         elif body:
+            # A multipart boundary is random, and would keep a replayed request from matching.
             if boundary := _BOUNDARY.search(self._headers.get("content-type", "")):
                 body = body.replace(boundary[1].encode("latin-1"), b"BOUNDARY")
-            effect.request["body"] = pack(body)
+            request["body"] = pack(body)
         failed = session.state.last_failure.pop(self._lane, None)
-        if failed and failed[0] == effect.request and self._attempt() != 0:
-            effect.retry_of = failed[1]
+        if failed and failed.request == effect.request and self._attempt_number() != 0:
+            effect.retry_of = failed.first_span_id
 
     def _plain_body(self) -> bytes | None:
+        """Return the request's body, decompressed if possible, or None if it is too large."""
         body = b"".join(self._sent)
         if decode := codings.decoder(self._headers.get("content-encoding", "").lower()):
             try:
@@ -175,15 +190,20 @@ class Exchange:
         except UnicodeDecodeError:
             return None
 
-    def _attempt(self) -> int | None:
-        """Counting from 0, where the SDK says: that tells a retry from the agent asking again."""
+    def _attempt_number(self) -> int | None:
+        """Return the attempt's number, from 0, if the SDK states it.
+
+        That tells a retry from a new request.
+        """
+        # The OpenAI and Anthropic SDKs send the first of these headers, and botocore sends the second.
         if (count := self._headers.get("x-stainless-retry-count", "")).isdecimal():
             return int(count)
         found = _ATTEMPT.search(self._headers.get("amz-sdk-request", ""))
         return int(found[1]) - 1 if found else None
 
-    def _lose(self, problem: str) -> None:
-        self._decode, self._received, self._lost = None, [], True
+    def _stop_recording(self, problem: str) -> None:
+        """Stop recording the response, and add a gap that says why."""
+        self._decode, self._received, self._is_lost = None, [], True
         self._gap(f"response {problem}")
 
     def _gap(self, problem: str) -> None:
@@ -195,11 +215,11 @@ class Exchange:
 
 
 def served_body(outcome: Outcome, method: str) -> tuple[list[list[str]], list[bytes]]:
-    """A recorded response's headers and chunks, compressed again if the headers say so."""
+    """Return a recorded response's headers and chunks, compressed again if the headers say so."""
     headers, chunks = outcome.value["headers"], outcome.chunks
-    named = {name.lower(): value for name, value in headers}
-    complete = outcome.end == "complete" and not outcome.error
-    coding = named.get("content-encoding", "").strip().lower()
+    by_name = {name.lower(): value for name, value in headers}
+    complete = outcome.end == End.COMPLETE and not outcome.error
+    coding = by_name.get("content-encoding", "").strip().lower()
     if method == "HEAD" or not chunks:
         return headers, chunks
     encoded = codings.encode(coding, chunks, complete=complete)
@@ -215,12 +235,11 @@ def _port(url: SplitResult) -> int | None:
         return None
 
 
-def _made_by_an_import() -> bool:
-    """Whether a library is fetching something for itself as it loads, such as a price list."""
+def _is_during_import() -> bool:
+    """True if a library is fetching something for itself, such as a price list, while it is imported."""
     for frame in callers.stack():
-        kind = callers.classify(frame.f_code.co_filename)
-        if kind == callers.USER:
+        if callers.classify(frame.f_code.co_filename) is callers.USER:
             return False
-        if frame.f_code.co_name == "_find_and_load":
+        if frame.f_code.co_name == "_find_and_load":  # importlib's private entry point for every import
             return True
     return False

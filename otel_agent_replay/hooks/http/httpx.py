@@ -1,16 +1,17 @@
-"""httpx2 and httpx, at their network transports. The OpenAI, Anthropic and Gemini SDKs all end here."""
+"""Hooks for the network transports of httpx2 and httpx, which the OpenAI, Anthropic and Gemini SDKs use."""
 
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from ...model.effect import End
 from .. import playback
 from ..patches import argument, hide, on_import, patch
 from ..session import current, within
 from .exchange import Exchange, served_body
 
 
-class _Tee:
-    """Passes a response body on as it arrives."""
+class _ResponseTee:
+    """Records a response body while passing it on as it arrives."""
 
     def __init__(self, inner: Any, exchange: Exchange) -> None:
         self._inner, self._exchange = inner, exchange
@@ -42,18 +43,18 @@ class _Tee:
         self._exchange.finish()
 
     def close(self) -> None:
-        self._exchange.finish(end="closed")
+        self._exchange.finish(end=End.CLOSED)
         self._inner.close()
 
     async def aclose(self) -> None:
-        self._exchange.finish(end="closed")
+        self._exchange.finish(end=End.CLOSED)
         await self._inner.aclose()
 
 
-class _Upload:
+class _RequestTee:
     """Passes a streamed request body on, and begins the effect once all of it is known.
 
-    What yields the body is the agent's code, so the hooks must see it.
+    The agent's code yields the body, so it runs in the agent's scope, where the hooks see it.
     """
 
     def __init__(self, inner: Any, exchange: Exchange) -> None:
@@ -82,17 +83,20 @@ class _Upload:
         self._exchange.begin()
 
 
-class _Hooks:
+class _HttpxHooks:
+    """The wrappers for the transports of one module, httpx or httpx2."""
+
     def __init__(self, httpx: Any) -> None:
         self._httpx = httpx
+        # The client checks a stream's class with `isinstance`, and each module has base classes of its own.
         sync, asynchronous = httpx.SyncByteStream, httpx.AsyncByteStream
-        self._tee = type("ResponseStream", (_Tee, sync), {})
-        self._async_tee = type("AsyncResponseStream", (_Tee, asynchronous), {})
-        self._upload = type("RequestStream", (_Upload, sync, asynchronous), {})
+        self._response_tee = type("ResponseStream", (_ResponseTee, sync), {})
+        self._async_response_tee = type("AsyncResponseStream", (_ResponseTee, asynchronous), {})
+        self._request_tee = type("RequestStream", (_RequestTee, sync, asynchronous), {})
 
     def send(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         request = argument(args, kwargs, 0, "request")
-        exchange, body = self._start(request), request.stream
+        exchange, body = self._start_exchange(request), request.stream
         if exchange is None or (exchange.is_telemetry and exchange.scope.session.live):
             with within(None):
                 return wrapped(*args, **kwargs)
@@ -101,6 +105,7 @@ class _Hooks:
         try:
             self._prepare(request, exchange)
             if not (exchange.begun or exchange.scope.session.live):
+                # A replay sends nothing, so read the streamed body here, which begins the effect.
                 for _chunk in request.stream:
                     pass
             if answer := exchange.call.answer:
@@ -115,11 +120,11 @@ class _Hooks:
             raise
         finally:
             request.stream = body
-        return _watch(response, exchange, self._tee)
+        return _watch_response(response, exchange, self._response_tee)
 
     async def async_send(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         request = argument(args, kwargs, 0, "request")
-        exchange, body = self._start(request), request.stream
+        exchange, body = self._start_exchange(request), request.stream
         if exchange is None or (exchange.is_telemetry and exchange.scope.session.live):
             with within(None):
                 return await wrapped(*args, **kwargs)
@@ -142,18 +147,23 @@ class _Hooks:
             raise
         finally:
             request.stream = body
-        return _watch(response, exchange, self._async_tee)
+        return _watch_response(response, exchange, self._async_response_tee)
 
-    def _start(self, request: Any) -> Exchange | None:
+    def _start_exchange(self, request: Any) -> Exchange | None:
         scope = current()
-        return Exchange(scope, request.method, str(request.url), _pairs(request.headers)) if scope else None
+        return (
+            Exchange(scope, request.method, str(request.url), _header_pairs(request.headers))
+            if scope
+            else None
+        )
 
     def _prepare(self, request: Any, exchange: Exchange) -> None:
+        """Begin the effect if the request's body is in memory, and otherwise wrap the body's stream."""
         if isinstance(request.stream, self._httpx.ByteStream):
             exchange.sent(b"".join(request.stream))
             exchange.begin()
         else:
-            request.stream = self._upload(request.stream, exchange)
+            request.stream = self._request_tee(request.stream, exchange)
 
     def _response(self, head: dict[str, Any], headers: list[list[str]], chunks: Any) -> Any:
         return self._httpx.Response(
@@ -164,22 +174,23 @@ class _Hooks:
         )
 
 
-def _pairs(headers: Any) -> list[tuple[str, str]]:
+def _header_pairs(headers: Any) -> list[tuple[str, str]]:
     return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
 
 
-def _watch(response: Any, exchange: Exchange, tee: type) -> Any:
-    headers = [list(pair) for pair in _pairs(response.headers)]
+def _watch_response(response: Any, exchange: Exchange, tee: type) -> Any:
+    """Record the response's head, and wrap its stream to record the body."""
+    headers = [list(pair) for pair in _header_pairs(response.headers)]
     exchange.opened(response.status_code, response.reason_phrase, response.http_version, headers)
     response.stream = tee(response.stream, exchange)
     return response
 
 
 def _install(httpx: Any) -> None:
-    if "_agent_replay_hooked" in vars(httpx.HTTPTransport):  # httpx2 can stand in for httpx
+    if "_agent_replay_hooked" in vars(httpx.HTTPTransport):  # httpx2 can be installed under both names
         return
     httpx.HTTPTransport._agent_replay_hooked = True
-    hooks = _Hooks(httpx)
+    hooks = _HttpxHooks(httpx)
     patch(httpx.HTTPTransport, "handle_request", hooks.send)
     patch(httpx.AsyncHTTPTransport, "handle_async_request", hooks.async_send)
 

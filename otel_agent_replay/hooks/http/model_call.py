@@ -1,10 +1,13 @@
-"""What makes an HTTP request a model call: its GenAI attributes, and the tools that it offers."""
+"""Describes an HTTP request as a model call, with its GenAI attributes and the tools that it offers."""
 
 from typing import Any
 from urllib.parse import urlsplit
 
 from ... import providers
 from ...model.effect import Effect
+from ...model.kinds import Kind
+from ...model.message import PartType, Role
+from ...model.requests import HttpDetails, HttpRequest
 from ...providers.loose_json import as_object
 from ...providers.settings import sampling
 from ..pending_calls import PendingCall
@@ -13,75 +16,83 @@ from ..tools import discovery
 
 
 class ModelCall:
+    """Follows one model call, and keeps the run's pending tool calls up to date with it."""
+
     def __init__(self, session: Session, protocol: providers.WireProtocol, effect: Effect) -> None:
-        """Turns `effect` into a model call."""
+        """Turn `effect` into a model call, and hook the functions behind the tools that it offers."""
         self._session, self._protocol = session, protocol
-        self._within = scope.tool if (scope := current()) else None
-        ask = describe(protocol, effect)
+        self._tool_frame = scope.tool if (scope := current()) else None
+        parsed = describe(protocol, effect)
         self._offered = {
             tool["name"]: str(tool.get("description"))
-            for tool in ask.tools
+            for tool in parsed.tools
             if isinstance(tool.get("name"), str)
         }
         if self._offered:
-            discovery.offered(self._offered)
+            discovery.on_tools_offered(self._offered)
         if session.state.pending:
-            self._settle(protocol.history(effect.request["json"]))
+            self._close_answered_calls(protocol.history(effect.request_as(HttpRequest)["json"]))
 
     def offers_tools(self) -> bool:
         return bool(self._offered)
 
     def read(self, body: bytes, content_type: str, span_id: str) -> dict[str, Any]:
-        """Take note of the tool calls in a response, whole or so far, and give its attributes."""
+        """Register the tool calls in a response, whole or partial, and return its span attributes."""
         reply = self._protocol.reply(body, content_type)
-        if calls := self._session.state.pending.add(reply.messages, span_id, self._within):
-            discovery.requested({call.name for call in calls})
+        if calls := self._session.state.pending.add(reply.messages, span_id, self._tool_frame):
+            discovery.on_tools_requested({call.name for call in calls})
         return attributes_of(reply)
 
-    def _settle(self, history: list[Any]) -> None:
-        """Close the pending calls whose results this request carries."""
+    def _close_answered_calls(self, history: list[Any]) -> None:
+        """Remove the pending calls whose results this request carries, and warn of any that ran unseen."""
         for item in reversed(history):
             messages = self._protocol.messages(item)
-            if any(message.get("role") == "assistant" for message in messages):
+            if any(message.get("role") == Role.ASSISTANT for message in messages):
                 return
             parts = (part for message in messages for part in message["parts"])
             for part in parts:
-                if part.get("type") == "tool_call_response":
-                    call = self._session.state.pending.answered(part, self._within)
-                    if call and self._was_missed(call):
-                        self._session.gap(
-                            f"The function behind the tool {call.name!r} was not "
-                            "found, so a replay runs that "
-                            "code again under the guard, with its HTTP calls and processes answered. "
-                            "Mark the function with @otel_agent_replay.tool to have it answered instead."
-                        )
+                if part.get("type") != PartType.TOOL_RESPONSE:
+                    continue
+                call = self._session.state.pending.pop_answered(part, self._tool_frame)
+                if call and self._was_missed(call):
+                    self._session.gap(
+                        f"The function behind the tool {call.name!r} was not found, so a replay runs that "
+                        "code again under the guard, with its HTTP calls and processes answered. "
+                        "Mark the function with @otel_agent_replay.tool to have it answered instead."
+                    )
 
     def _was_missed(self, call: PendingCall) -> bool:
-        """A name that the model made up has no function, and what lies inside a tool is never run again."""
-        if call.ran or self._within is not None or not discovery.was_offered(call.name):
+        """True if a function that we did not hook answered this call.
+
+        A name that the model made up has no function. A call inside a tool does not matter either, since a
+        replay does not run that tool.
+        """
+        if call.has_run or self._tool_frame is not None or not discovery.was_offered(call.name):
             return False
-        return not discovery.is_known(call.name) or discovery.has_a_namesake(call.name)
+        return not discovery.is_known(call.name) or discovery.hook_namesake(call.name)
 
 
 def describe(protocol: providers.WireProtocol, effect: Effect) -> providers.ModelRequest:
-    url = urlsplit(effect.request["url"])
-    ask = protocol.ask(url.path, effect.request["json"])
-    effect.kind, effect.name = "model", ask.model
-    effect.details["protocol"] = protocol.name
-    body = effect.request["json"]
+    """Turn an HTTP effect into a model call, in place, and return the parsed request."""
+    request = effect.request_as(HttpRequest)
+    url, body = urlsplit(request["url"]), request["json"]
+    parsed = protocol.ask(url.path, body)
+    effect.kind, effect.name = Kind.MODEL, parsed.model
+    effect.details_as(HttpDetails)["protocol"] = protocol.name
     choices = body.get("n", as_object(body.get("generationConfig")).get("candidateCount"))
     effect.attributes |= {
         "gen_ai.operation.name": "generate_content" if protocol.name == "gemini" else "chat",
         "gen_ai.provider.name": providers.provider_name(protocol, url.hostname or ""),
-        "gen_ai.request.model": ask.model,
+        "gen_ai.request.model": parsed.model,
         "gen_ai.request.stream": protocol.streams(url.path, body) or None,
         "gen_ai.request.choice.count": choices if type(choices) is int and 1 < choices < 2**31 else None,
-        "user.id": ask.user,
-    } | _settings(ask.settings)
-    return ask
+        "user.id": parsed.user,
+    } | _sampling_attributes(parsed.settings)
+    return parsed
 
 
 def attributes_of(reply: providers.ModelReply) -> dict[str, Any]:
+    """Return the GenAI span attributes of a model's reply."""
     reasons = [message["finish_reason"] for message in reply.messages if message.get("finish_reason")]
     attributes = {
         "gen_ai.response.id": reply.id,
@@ -96,7 +107,8 @@ def attributes_of(reply: providers.ModelReply) -> dict[str, Any]:
     return attributes | ({"error.type": "ModelError", "error.message": reply.error} if reply.error else {})
 
 
-def _settings(settings: dict[str, Any]) -> dict[str, Any]:
+def _sampling_attributes(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the numeric sampling settings as span attributes, whose integers have 64 bits."""
     return {
         f"gen_ai.request.{name}": value
         for name, value in sampling(settings).items()

@@ -1,4 +1,4 @@
-"""Subprocesses: `subprocess`, asyncio's, `os.popen` and `os.system`."""
+"""Hooks for child processes: those of `subprocess`, asyncio, `os.popen` and `os.system`."""
 
 from . import lifecycle, spawn
 from .spawn import is_vetted

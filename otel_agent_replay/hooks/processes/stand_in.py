@@ -1,7 +1,9 @@
-"""Runs in place of a recorded process: writes what that wrote, and ends as that did.
+"""A program that runs in place of a recorded process. It writes the same output, and ends in the same way.
 
 It is a real process, so pipes, `select`, `wait`, `kill` and asyncio all work as usual.
-Usage: python -I -S stand_in.py SCRIPT_FILE, which holds the arguments of `_play` and the exit code.
+
+Usage: `python -I -S stand_in.py SCRIPT_FILE`, where the file holds the arguments of `_play` and the exit
+code.
 """
 
 import marshal
@@ -11,38 +13,45 @@ import signal
 import sys
 import time
 
-RELEASES = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-"""Blocked from before a held stand-in starts, so that it can still write its output and choose its ending."""
+RELEASE_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+"""The signals that tell a held stand-in to end.
+
+They are blocked from before it starts, so that it can still write its output and end as the recording did.
+"""
 
 
 def _play(
     outputs: list[bytes],
     turns: list[list[int]],
-    is_fed: bool,
+    has_stdin_pipe: bool,
     awaits_end: bool,
     is_held: bool,
-    patience: float,
+    max_wait: float,
 ) -> None:
-    """A turn holds the bytes of input that must have come, and how much of each output may then be out."""
-    deadline, parent = time.monotonic() + patience, os.getppid()
+    """Read stdin and write the outputs, until all is written and there is nothing left to wait for.
+
+    Each turn holds the bytes of input that must have arrived, and how much of stdout and stderr may then be
+    written. After `max_wait` seconds, it stops waiting for input or for a signal. The other arguments are
+    described in `pace`.
+    """
+    deadline, parent = time.monotonic() + max_wait, os.getppid()
     read, written = 0, {1: 0, 2: 0}
     for fd in filter(lambda fd: outputs[fd - 1], written):
         os.set_blocking(fd, False)
-    while os.getppid() == parent:
+    while os.getppid() == parent:  # stop if the agent has died
         is_late = time.monotonic() > deadline
         is_released = bool(signal.sigpending())
-        listens = is_fed and not is_late
-        turn = next(turn for turn in reversed(turns) if read >= turn[0] or not listens)
+        is_paced_by_input = has_stdin_pipe and not is_late
+        turn = next(turn for turn in reversed(turns) if read >= turn[0] or not is_paced_by_input)
         due = [fd for fd in written if written[fd] < turn[fd]]
-        waits = (listens and (awaits_end or read < turns[-1][0])) or (
-            is_held and not (is_released or is_late)
-        )
-        if not (due or waits) or (is_released and is_late):
+        needs_input = is_paced_by_input and (awaits_end or read < turns[-1][0])
+        needs_signal = is_held and not (is_released or is_late)
+        if not (due or needs_input or needs_signal) or (is_released and is_late):
             return
-        readable, writable, _ = select.select([0] if is_fed else [], due, [], 0.01)
+        readable, writable, _ = select.select([0] if has_stdin_pipe else [], due, [], 0.01)
         if readable:
             size = len(os.read(0, 1 << 16))
-            read, is_fed = read + size, size > 0
+            read, has_stdin_pipe = read + size, size > 0
         for fd in writable:
             try:
                 written[fd] += os.write(fd, memoryview(outputs[fd - 1])[written[fd] : turn[fd]])
@@ -52,7 +61,8 @@ def _play(
                 written[fd] = len(outputs[fd - 1])
 
 
-def _end(exit_code: int) -> None:
+def _exit_as_recorded(exit_code: int) -> None:
+    """Exit with this code or, if it is negative, die of that signal without leaving a core dump."""
     if exit_code < 0:
         import resource
 
@@ -68,4 +78,4 @@ if __name__ == "__main__":
     with open(sys.argv[1], "rb") as file:
         *script, code = marshal.load(file)
     _play(*script)
-    _end(code)
+    _exit_as_recorded(code)

@@ -1,4 +1,4 @@
-"""Listens to a subprocess's pipes without changing their types or their timing."""
+"""Records what passes through a subprocess's pipes, without changing their types or their timing."""
 
 import time
 import weakref
@@ -8,20 +8,24 @@ from typing import Any
 from ...config.limits import BODY_BYTES, MIB
 from ..patches import hide
 from ..session import END, Call, Scope, contained
-from .pace import PIPES, Pace
+from .pace import PIPES, ProcessPace
 from .redirected import RedirectedFiles
 
-WATCH = "_agent_replay_watch"
-"""The attribute of a `Popen` that holds its watch."""
+WATCH_ATTRIBUTE = "_agent_replay_watch"
+"""The attribute of a `Popen` that holds its `PipeWatch`."""
 
-_now = time.monotonic
-_by_descriptor: dict[int, tuple[weakref.ref[Any], "PipeWatch", str]] = {}
+_now = time.monotonic  # bound before the hooks replace it
+_pipes_by_descriptor: dict[int, tuple[weakref.ref[Any], "PipeWatch", str]] = {}
 
 
 def pipe_at(fd: Any) -> tuple["PipeWatch", str] | None:
-    """The watch that an open descriptor belongs to, and which of its pipes it is."""
-    found = _by_descriptor.get(fd) if type(fd) is int else None
-    return found[1:] if found and (pipe := found[0]()) and not pipe.closed else None
+    """Return the watch that an open descriptor belongs to and the name of its pipe, or None."""
+    found = _pipes_by_descriptor.get(fd) if type(fd) is int else None
+    if found is None:
+        return None
+    pipe_ref, watch, name = found
+    pipe = pipe_ref()
+    return (watch, name) if pipe and not pipe.closed else None  # a closed pipe's number may have been reused
 
 
 class PipeWatch:
@@ -30,39 +34,48 @@ class PipeWatch:
     def __init__(self, scope: Scope, call: Call, process: Any, files: RedirectedFiles) -> None:
         self._scope, self._call, self._files = scope, call, files
         self.session, self.answer = scope.session, call.answer
-        self.pace = Pace()
-        self.recorded = Pace.of(call.answer.outcome.value) if call.answer else None
-        self.busy = self.has_had_its_turn = self._finished = self._has_gone_quiet = False
+        self.pace = ProcessPace()  # what the agent has done so far
+        self.recorded = ProcessPace.of(call.answer.outcome.value) if call.answer else None  # in a replay
+        self.is_communicating = False  # `communicate` is running, and has not reported what it transferred
+        self.exit_is_ordered = False  # in a replay, the exit has already waited for its turn
+        self._finished = self._has_closed_output = False
         self._start = _now()
         self._data = {name: bytearray() for name in PIPES if getattr(process, name) is not None}
-        self._open = set(self._data) - {"stdin"}
+        self._open_outputs = set(self._data) - {"stdin"}
         self._size = 0
         self._exit_code: int | None = None
+        # By pipe, the bytes of `communicate` that are already recorded.
         self._communicated: dict[str, int] = {}
         scope.session.state.unfinished[id(self)] = self.finish
         for name in self._data:
-            self._listen(name, getattr(process, name))
+            self._watch_pipe(name, getattr(process, name))
 
-    def _listen(self, name: str, pipe: Any) -> None:
-        """Weak references let a pipe close as soon as the agent drops it."""
+    def _watch_pipe(self, name: str, pipe: Any) -> None:
+        """Shadow the methods of the raw file under a pipe, which its buffered and text methods call.
+
+        They refer to the file weakly, so that it still closes as soon as the agent drops it.
+        """
         pipe = getattr(pipe, "buffer", pipe)
         pipe = getattr(pipe, "raw", pipe)
-        kind, raw = type(pipe), weakref.ref(pipe)
-        _by_descriptor[pipe.fileno()] = raw, self, name
+        file_class, raw = type(pipe), weakref.ref(pipe)
+        _pipes_by_descriptor[pipe.fileno()] = raw, self, name
 
         def tee(method: str) -> Any:
             def call(*args: Any) -> Any:
                 try:
-                    result = getattr(kind, method)(file, *args) if (file := raw()) else None
+                    result = getattr(file_class, method)(file, *args) if (file := raw()) else None
                 except BaseException as error:
                     hide(error)
                     raise
+                # `write` and `readinto` return a count of the bytes in their argument. The others return the
+                # bytes.
                 if result:
-                    self.saw(name, memoryview(args[0]).cast("B")[:result] if type(result) is int else result)
-                if method in ("close", "readall") or (
-                    result in (0, b"") and args[:1] != (0,) and name != "stdin"
-                ):
-                    self.saw_end(name)
+                    self.on_data(
+                        name, memoryview(args[0]).cast("B")[:result] if type(result) is int else result
+                    )
+                is_end_of_file = name != "stdin" and result in (0, b"") and args[:1] != (0,)
+                if method in ("close", "readall") or is_end_of_file:
+                    self.on_pipe_closed(name)
                 return result
 
             return call
@@ -70,33 +83,39 @@ class PipeWatch:
         methods = ("write", "close") if name == "stdin" else ("read", "readinto", "readall", "close")
         vars(pipe).update({method: tee(method) for method in methods})
 
-    def saw(self, name: str, data: bytes | memoryview) -> None:
+    def on_data(self, name: str, data: bytes | memoryview) -> None:
+        """Record bytes that passed through a pipe. Input that follows new output starts a new turn."""
         self._size += len(data)
         if self._size > BODY_BYTES or name not in self._data or not data:
             return
-        if name == "stdin" and (sizes := self._sizes())[1:] != (self.pace.turns or [[0, 0, 0]])[-1][1:]:
-            self.pace.turns.append(sizes)
+        if name == "stdin":
+            sizes = self._sizes()
+            last_turn = self.pace.turns[-1] if self.pace.turns else [0, 0, 0]
+            if sizes[1:] != last_turn[1:]:
+                self.pace.turns.append(sizes)
         self._data[name] += data
 
-    def saw_end(self, name: str) -> None:
+    def on_pipe_closed(self, name: str) -> None:
         if name != "stdin":
-            self._has_gone_quiet = True
-        elif not self._has_gone_quiet and self._exit_code is None:
+            self._has_closed_output = True
+        elif not self._has_closed_output and self._exit_code is None:
             self.pace.awaits_end = True
-        self._open.discard(name)
+        self._open_outputs.discard(name)
         self._finish_if_done()
 
-    def exited(self, process: Any) -> None:
+    def on_exit(self, process: Any) -> None:
         self._exit_code = process.returncode
         self._finish_if_done()
 
-    def communicated(self, process: Any) -> None:
-        """`communicate` works on the descriptors itself, and leaves all that it has seen on the process."""
-        self.busy = False
-        seen = vars(process).get("_fileobj2output", {})
-        totals = {name: b"".join(seen.get(getattr(process, name), ())) for name in PIPES[1:]}
+    def on_communicated(self, process: Any) -> None:
+        """Record what `communicate` has transferred since the last call."""
+        self.is_communicating = False
+        # `communicate` uses the descriptors directly. So that it can resume after a timeout, it keeps all
+        # output in the private `_fileobj2output`, and its input in `_input`.
+        outputs = vars(process).get("_fileobj2output", {})
+        totals = {name: b"".join(outputs.get(getattr(process, name), ())) for name in PIPES[1:]}
         for name, data in (totals | {"stdin": bytes(vars(process).get("_input") or b"")}).items():
-            self.saw(name, data[self._communicated.get(name, 0) :])
+            self.on_data(name, data[self._communicated.get(name, 0) :])
             self._communicated[name] = len(data)
         self._finish_if_done()
 
@@ -104,10 +123,11 @@ class PipeWatch:
         return [len(self._data.get(name, b"")) for name in PIPES]
 
     def _finish_if_done(self) -> None:
-        if self._exit_code is not None and not (self._open or self.busy):
+        if self._exit_code is not None and not (self._open_outputs or self.is_communicating):
             self.finish()
 
     def finish(self) -> None:
+        """End the process's effect. Only the first call counts."""
         if self._finished:
             return
         self._finished, session = True, self.session
@@ -119,11 +139,12 @@ class PipeWatch:
             self.pace.seconds = round(_now() - self._start, 3)
             value["pace"] = asdict(self.pace)
             self._call.confirm("stdin", value.get("stdin", b""))
-            if self.answer and self._exit_code is not None and not self.has_had_its_turn:
+            if self.answer and self._exit_code is not None and not self.exit_is_ordered:
                 self.answer.turn(END)
-        self._call.finish(value, attributes=ending(self._exit_code))
+        self._call.finish(value, attributes=exit_attributes(self._exit_code))
 
     def _streams(self) -> dict[str, bytes]:
+        """Return the content of each stream, or nothing and a gap if they are too large."""
         piped, self._data, files = self._data, {}, self._files.contents()
         if self._size + sum(map(len, files.values())) <= BODY_BYTES:
             return {name: bytes(data) for name, data in piped.items()} | files
@@ -135,7 +156,7 @@ class PipeWatch:
         return {}
 
 
-def ending(exit_code: int | None) -> dict[str, Any]:
-    """The attributes of a process that has ended."""
+def exit_attributes(exit_code: int | None) -> dict[str, Any]:
+    """Return the span attributes of a process that has ended."""
     failed = {"error.type": "ExitCode", "error.message": f"exit code {exit_code}"} if exit_code else {}
     return {"process.exit.code": exit_code} | failed

@@ -1,4 +1,7 @@
-"""Web servers: one run per request that takes a step. A replay calls the app and opens no port."""
+"""Hooks for web servers. Each request that takes a step becomes a run of its own.
+
+A replay calls the app directly with the recorded request, and opens no port.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -8,18 +11,18 @@ from ...config.limits import BODY_BYTES, MIB
 from ...wire.jsontext import pack
 from ..session import Scope, Session, contained
 
-_RESPONSE_BYTES = MIB
+_MAX_RESPONSE_BYTES = MIB
 
 
 class ServerRequest:
-    """What a request brought and was answered, gathered as the app reads and writes it."""
+    """Gathers the body of one request and its response, as the app reads and writes them."""
 
     def __init__(self, session: Session, data: dict[str, Any]) -> None:
-        self.scope, self._data = Scope(session), data
+        self.scope = Scope(session)
         self._received = bytearray()
         self._sent = bytearray()
         self.status: int | None = None
-        data["body"] = self._received
+        data["body"] = self._received  # the run's entry shares the buffer, and so grows with it
 
     def received(self, data: bytes) -> None:
         if len(self._received) + len(data) <= BODY_BYTES:
@@ -31,9 +34,10 @@ class ServerRequest:
             )
 
     def sent(self, data: bytes) -> None:
-        self._sent += data[: _RESPONSE_BYTES - len(self._sent)]
+        self._sent += data[: _MAX_RESPONSE_BYTES - len(self._sent)]
 
     def end(self, error: BaseException | None) -> None:
+        """End the request's run, with the exception that the app raised or its framework caught."""
         session = self.scope.session
         with contained(session, "ending a request"):
             result = {"status": self.status, "body": pack(bytes(self._sent))}
@@ -41,12 +45,18 @@ class ServerRequest:
 
 
 def show_response(status: object, chunks: Iterable[bytes]) -> None:
-    """In a replay, the person at the terminal is the client."""
+    """Print a replayed response, with control characters escaped.
+
+    The person at the terminal is the client.
+    """
     body = b"".join(chunks)
     print(f"HTTP {status}", file=sys.stderr)
     if body:
         text = body.decode(errors="replace")
         print(
-            "".join(mark if mark.isprintable() or mark in "\n\t" else ascii(mark)[1:-1] for mark in text),
+            "".join(
+                character if character.isprintable() or character in "\n\t" else ascii(character)[1:-1]
+                for character in text
+            ),
             flush=True,
         )

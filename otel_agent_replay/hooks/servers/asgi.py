@@ -1,19 +1,21 @@
-"""ASGI apps under uvicorn."""
+"""Hooks for ASGI apps that are served by uvicorn."""
 
 import asyncio
 import traceback
 from typing import Any
 
+from ...model.effect import EntryKind
 from ...wire.jsontext import unpack
 from ..lanes import Lane, in_lane
 from ..patches import hide, on_import, patch
 from ..session import RunEntry, Session, contained, current, process_session, within
 from . import ServerRequest, show_response
 
-_KEPT = ("http_version", "method", "scheme", "path", "root_path", "client", "server")
+# ASGI calls a request's description its scope. Here it is `connection`, since `Scope` means something else.
+_RECORDED_KEYS = ("http_version", "method", "scheme", "path", "root_path", "client", "server")
 
 
-class _Recorded:
+class _RecordedAsgiApp:
     """Wraps the app, and gives each HTTP request a run of its own."""
 
     def __init__(self, app: Any) -> None:
@@ -24,17 +26,19 @@ class _Recorded:
         if scope is not None and connection["type"] == "http":
             with contained(scope.session, "starting a request"):
                 entry = RunEntry(
-                    "asgi", f"{connection['method']} {connection['path']}", _describe(connection)
+                    EntryKind.ASGI,
+                    f"{connection['method']} {connection['path']}",
+                    _describe_request(connection),
                 )
                 request = ServerRequest(scope.session.enter(entry, {}), entry.data)
 
-        async def receiving() -> Any:
+        async def receive_and_record() -> Any:
             message = await receive()
             if request and message["type"] == "http.request":
                 request.received(message.get("body", b""))
             return message
 
-        async def sending(message: dict[str, Any]) -> None:
+        async def record_and_send(message: dict[str, Any]) -> None:
             if request:
                 request.status = message.get("status", request.status)
                 request.sent(bytes(message.get("body", b"")))
@@ -45,7 +49,7 @@ class _Recorded:
                 await self._app(connection, receive, send)
                 return
             with within(request.scope), in_lane(Lane()):
-                await self._app(connection, receiving, sending)
+                await self._app(connection, receive_and_record, record_and_send)
         except BaseException as error:
             hide(error)
             if request:
@@ -54,9 +58,10 @@ class _Recorded:
         request.end(None)
 
 
-def _describe(connection: dict[str, Any]) -> dict[str, Any]:
+def _describe_request(connection: dict[str, Any]) -> dict[str, Any]:
+    """Return the JSON data from which `_replay_request` can make the request again."""
     query = connection.get("query_string", b"").decode("latin-1")
-    return {name: connection.get(name) for name in _KEPT} | {
+    return {name: connection.get(name) for name in _RECORDED_KEYS} | {
         "target": connection.get("raw_path", b"").decode("latin-1") + (f"?{query}" if query else ""),
         "headers": [
             [name.decode("latin-1"), value.decode("latin-1")] for name, value in connection["headers"]
@@ -64,15 +69,17 @@ def _describe(connection: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-async def _call(app: Any, data: dict[str, Any], state: dict[str, Any]) -> None:
+async def _replay_request(app: Any, data: dict[str, Any], state: dict[str, Any]) -> None:
+    """Call the app with a recorded request, and print its response."""
     path, _, query = data["target"].encode("latin-1").partition(b"?")
     body = unpack(data.get("body", {}))
+    # Redaction may have changed the body's length.
     headers = [
         (name, str(len(body)) if name == "content-length" and body else value)
         for name, value in data["headers"]
     ]
     connection = {
-        name: tuple(data[name]) if isinstance(data[name], list) else data[name] for name in _KEPT
+        name: tuple(data[name]) if isinstance(data[name], list) else data[name] for name in _RECORDED_KEYS
     } | {
         "type": "http",
         "asgi": {"version": "3.0", "spec_version": "2.3"},
@@ -107,6 +114,7 @@ async def _call(app: Any, data: dict[str, Any], state: dict[str, Any]) -> None:
 
 
 async def _replay(session: Session, server: Any) -> None:
+    """Do what uvicorn's `Server.serve` does, but with the recorded requests in place of a socket."""
     config = server.config
     if not config.loaded:
         config.load()
@@ -115,8 +123,8 @@ async def _replay(session: Session, server: Any) -> None:
     if lifespan.should_exit:
         return
     server.started = True
-    for entry in session.entries("asgi"):
-        await _call(config.loaded_app, entry.data, lifespan.state)
+    for entry in session.entries(EntryKind.ASGI):
+        await _replay_request(config.loaded_app, entry.data, lifespan.state)
     await lifespan.shutdown()
 
 
@@ -128,15 +136,17 @@ async def _serve(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[
 
 
 def _configure(wrapped: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Keep a replay in one process, without a reloader or workers."""
     wrapped(*args, **kwargs)
     if (session := process_session()) and not session.live:
         config.reload, config.workers = False, 1
 
 
 def _load(wrapped: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Wrap the app once uvicorn has imported it and added its own middleware."""
     wrapped(*args, **kwargs)
     if process_session():
-        config.loaded_app = _Recorded(config.loaded_app)
+        config.loaded_app = _RecordedAsgiApp(config.loaded_app)
 
 
 def _install(uvicorn: Any) -> None:

@@ -1,4 +1,4 @@
-"""Servers whose requests are not recorded. A run says so once one of them has taken a connection."""
+"""Notices servers whose requests are not recorded. The run gets a gap once one accepts a connection."""
 
 import socket
 from typing import Any
@@ -10,18 +10,28 @@ from ..patches import on_import, patch
 from ..session import contained, current, process_session
 
 WAY_OUT = "Decorate its handler with @otel_agent_replay.capture(), or serve with uvicorn, and record again."
-_RECORDED = ("uvicorn", "gunicorn", "waitress", "werkzeug", "wsgiref", "django.core.servers")
-_PLUMBING = ("multiprocessing.connection", "multiprocessing.forkserver", "debugpy", "pydevd", "_pydev")
+_HOOKED_SERVERS = ("uvicorn", "gunicorn", "waitress", "werkzeug", "wsgiref", "django.core.servers")
+_INFRASTRUCTURE_MODULES = (
+    "multiprocessing.connection",
+    "multiprocessing.forkserver",
+    "debugpy",
+    "pydevd",
+    "_pydev",
+)
 
-_listening: WeakSet[socket.socket] = WeakSet()
+_unknown_listeners: WeakSet[socket.socket] = WeakSet()
 
 
 def is_unknown() -> bool:
-    """Whether the server that is starting to listen is one that no hook knows."""
-    return not any(callers.module_of(frame).startswith(_RECORDED + _PLUMBING) for frame in callers.stack())
+    """True if no hook knows the server that is starting to listen."""
+    return not any(
+        callers.module_of(frame).startswith(_HOOKED_SERVERS + _INFRASTRUCTURE_MODULES)
+        for frame in callers.stack()
+    )
 
 
-def _announce() -> None:
+def _warn() -> None:
+    """Note that the program serves requests that are not recorded, unless a tool is the server."""
     if (scope := current()) and scope.tool is None:
         scope.session.note({names.ACCEPTS: True})
         scope.session.gap(
@@ -34,22 +44,22 @@ def _listen(wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str
     if scope := current():
         with contained(scope.session, "noting a server"):
             if is_unknown():
-                _listening.add(listener)
+                _unknown_listeners.add(listener)
     return wrapped(*args, **kwargs)
 
 
 def _accept(wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     accepted = wrapped(*args, **kwargs)
-    if listener in _listening:
-        _listening.discard(listener)
-        _announce()
+    if listener in _unknown_listeners:
+        _unknown_listeners.discard(listener)
+        _warn()
     return accepted
 
 
 def _create_server(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """uvloop accepts in C, where that cannot be seen."""
+    """Warn as soon as a uvloop server starts, because uvloop accepts connections in C, out of sight."""
     if is_unknown():
-        _announce()
+        _warn()
     return wrapped(*args, **kwargs)
 
 

@@ -1,46 +1,48 @@
-"""WSGI apps under Werkzeug (`flask run`), gunicorn, waitress and `wsgiref` (Django's `runserver` too)."""
+"""Hooks for WSGI apps under Werkzeug (`flask run`), gunicorn, waitress, `wsgiref` and Django's server."""
 
 import io
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
 import wrapt
 
+from ...model.effect import EntryKind
 from ...wire.jsontext import unpack
 from ..lanes import Lane, in_lane
 from ..patches import Wrapper, argument, hide, on_import, patch, with_argument
 from ..session import RunEntry, Session, contained, current, process_session, within
 from . import ServerRequest, show_response
 
-_KEPT = (
+_RECORDED_KEYS = (
     *("REQUEST_METHOD", "SCRIPT_NAME", "PATH_INFO", "CONTENT_TYPE", "CONTENT_LENGTH", "REMOTE_ADDR"),
     *("SERVER_NAME", "SERVER_PORT", "SERVER_PROTOCOL", "wsgi.url_scheme"),
 )
 
 
-class _Body(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """The request's body, noted as the app reads it."""
+class _WsgiInputProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """A proxy for `wsgi.input`, which records the request's body as the app reads it."""
 
     def __init__(self, stream: Any, request: ServerRequest) -> None:
         super().__init__(stream)
-        self._self_request = request
+        self._self_request = request  # wrapt keeps attributes named `_self_*` on the proxy itself
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.__wrapped__, name)
         if name not in ("read", "read1", "readline", "readlines", "readinto"):
             return member
 
-        def reading(*args: Any, **kwargs: Any) -> Any:
-            given = (*args, *kwargs.values())  # gunicorn's stream takes names, and a replay's does not
-            result = member(*args, **kwargs) if self._self_request.scope.session.live else member(*given)
-            data: Any = bytes(given[0][: result or 0]) if name == "readinto" else result
+        def read_and_record(*args: Any, **kwargs: Any) -> Any:
+            # gunicorn's stream takes keyword arguments, but the `BytesIO` of a replay does not.
+            positional = (*args, *kwargs.values())
+            result = member(*args, **kwargs) if self._self_request.scope.session.live else member(*positional)
+            data: Any = bytes(positional[0][: result or 0]) if name == "readinto" else result
             self._self_request.received(b"".join(data) if name == "readlines" else data)
             return result
 
-        return reading
+        return read_and_record
 
     def __iter__(self) -> Iterator[bytes]:
         return self
@@ -51,8 +53,11 @@ class _Body(wrapt.ObjectProxy):  # type: ignore[type-arg]
         raise StopIteration
 
 
-class _Response:
-    """Keeps the run open while the server iterates, since a streamed answer takes its steps there."""
+class _WsgiResponse:
+    """Wraps an app's response, and keeps the run open until the server closes it.
+
+    A streamed response takes its steps while the server iterates over it.
+    """
 
     def __init__(self, chunks: Any, request: ServerRequest, lane: Lane) -> None:
         self._chunks, self._request, self._lane = chunks, request, lane
@@ -77,52 +82,63 @@ class _Response:
     def close(self) -> None:
         try:
             with within(self._request.scope), in_lane(self._lane):
-                getattr(self._chunks, "close", tuple)()
+                _close(self._chunks)
         finally:
             self._request.end(self._error)
 
 
-class _SizedResponse(_Response):
-    """Servers set Content-Length when a response has one chunk."""
+class _SizedWsgiResponse(_WsgiResponse):
+    """A response that keeps its length, since servers set Content-Length when there is just one chunk."""
 
     def __len__(self) -> int:
         return len(self._chunks)
 
 
-def _run(app: Any, environ: dict[str, Any], start_response: Any) -> Any:
+def _close(response: Any) -> None:
+    if hasattr(response, "close"):  # WSGI makes the method optional
+        response.close()
+
+
+def _call_app(app: Any, environ: dict[str, Any], start_response: Any) -> Any:
+    """Call the app in a run of its own, unless the request is already inside one."""
     scope, request = current(), None
     if scope is not None and scope.session is process_session():
         with contained(scope.session, "starting a request"):
             entry = RunEntry(
-                "wsgi", f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}", _describe(environ)
+                EntryKind.WSGI,
+                f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}",
+                _describe_request(environ),
             )
             request = ServerRequest(scope.session.enter(entry, {}), entry.data)
-            environ["wsgi.input"] = _Body(environ["wsgi.input"], request)
+            environ["wsgi.input"] = _WsgiInputProxy(environ["wsgi.input"], request)
     if request is None:
         return app(environ, start_response)
 
-    def starting(status: str, *rest: Any, **more: Any) -> Any:
+    def record_status(status: str, *rest: Any, **more: Any) -> Any:
         request.status = int(status[:3]) if status[:3].isdecimal() else None
         return start_response(status, *rest, **more)
 
     lane = Lane()
     try:
         with within(request.scope), in_lane(lane):
-            chunks = app(environ, starting)
+            chunks = app(environ, record_status)
     except BaseException as error:
         hide(error)
         request.end(error)
         raise
+    # A server recognises its own file wrapper by its class, in order to send the file directly.
     if isinstance(wrapper := environ.get("wsgi.file_wrapper"), type) and isinstance(chunks, wrapper):
         request.end(None)
         return chunks
-    return (_SizedResponse if hasattr(chunks, "__len__") else _Response)(chunks, request, lane)
+    return (_SizedWsgiResponse if hasattr(chunks, "__len__") else _WsgiResponse)(chunks, request, lane)
 
 
-def _recorded(app: Any) -> Any:
+def _wrap_app(app: Any) -> Any:
+    """Return a proxy for the app that gives each request a run of its own."""
+
     def call(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            return _run(wrapped, *args, **kwargs)
+            return _call_app(wrapped, *args, **kwargs)
         except BaseException as error:
             hide(error)
             raise
@@ -130,20 +146,23 @@ def _recorded(app: Any) -> Any:
     return wrapt.FunctionWrapper(app, call) if callable(app) else app
 
 
-def _describe(environ: dict[str, Any]) -> dict[str, Any]:
+def _describe_request(environ: dict[str, Any]) -> dict[str, Any]:
+    """Return the JSON data from which `_replay_request` can make the request again."""
     headers = [
         [name[5:].lower().replace("_", "-"), value]
         for name, value in environ.items()
         if name.startswith("HTTP_")
     ]
-    fields = {name: environ[name] for name in _KEPT if name in environ}
+    fields = {name: environ[name] for name in _RECORDED_KEYS if name in environ}
     return {"environ": fields, "target": "?" + environ.get("QUERY_STRING", ""), "headers": headers}
 
 
-def _call(app: Any, data: dict[str, Any]) -> None:
+def _replay_request(app: Any, data: dict[str, Any]) -> None:
+    """Call the app with a recorded request, and print its response."""
     body = unpack(data.get("body", {}))
-    environ = {name: value for name, value in data["environ"].items() if name in _KEPT}
+    environ = {name: value for name, value in data["environ"].items() if name in _RECORDED_KEYS}
     environ |= {"HTTP_" + name.upper().replace("-", "_"): value for name, value in data["headers"]}
+    # The recorded body has no chunked framing, and redaction may have changed its length.
     environ.pop("HTTP_TRANSFER_ENCODING", None)
     environ |= {"CONTENT_LENGTH": str(len(body))} if body else {}
     environ |= {"QUERY_STRING": data["target"][1:], "wsgi.input": io.BytesIO(body), "wsgi.errors": sys.stderr}
@@ -164,7 +183,7 @@ def _call(app: Any, data: dict[str, Any]) -> None:
         try:
             written += response
         finally:
-            getattr(response, "close", tuple)()
+            _close(response)
     except Exception as error:
         hide(error)
         traceback.print_exception(error)
@@ -172,21 +191,22 @@ def _call(app: Any, data: dict[str, Any]) -> None:
 
 
 def _replay(session: Session, app: Any) -> None:
-    for entry in session.entries("wsgi"):
-        _call(app, entry.data)
+    for entry in session.entries(EntryKind.WSGI):
+        _replay_request(app, entry.data)
 
 
-def _offline() -> Session | None:
+def _replay_session() -> Session | None:
+    """Return the process's session if it is a replay."""
     session = process_session()
     return None if session is None or session.live else session
 
 
-def _serving(position: int, name: str) -> Wrapper:
-    """For a function that takes an app and serves it."""
+def _serve_wrapper(position: int, name: str) -> Wrapper:
+    """Return a wrapper for a function that serves an app, which it takes at `position` or as `name`."""
 
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        app = _recorded(argument(args, kwargs, position, name))
-        if session := _offline():
+        app = _wrap_app(argument(args, kwargs, position, name))
+        if session := _replay_session():
             return _replay(session, app)
         args, kwargs = with_argument(args, kwargs, position, name, app)
         return wrapped(*args, **kwargs)
@@ -194,22 +214,25 @@ def _serving(position: int, name: str) -> Wrapper:
     return wrapper
 
 
-def _instead(replay: Any) -> Wrapper:
-    """For a method that a replay must not reach, because it binds a port or waits on one."""
+def _replaced_in_replay(replay: Callable[[Session, Any], None]) -> Wrapper:
+    """Return a wrapper for a server's method that binds a port or waits on one.
+
+    A replay calls `replay` instead.
+    """
 
     def wrapper(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        session = _offline()
+        session = _replay_session()
         return wrapped(*args, **kwargs) if session is None else replay(session, server)
 
     return wrapper
 
 
-def _giving_app(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _recorded(wrapped(*args, **kwargs))
+def _get_app(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _wrap_app(wrapped(*args, **kwargs))
 
 
-def _noting_error(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A framework turns a crash into a 500 before the server sees it."""
+def _note_error(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Keep the exception that a framework is about to turn into a 500, which the server never sees."""
     if scope := current():
         scope.session.state.error = sys.exception()
     return wrapped(*args, **kwargs)
@@ -217,19 +240,25 @@ def _noting_error(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str,
 
 def _install_wsgiref(module: Any) -> None:
     server = module.WSGIServer
-    patch(server, "get_app", _giving_app)
+    patch(server, "get_app", _get_app)
+    # `server_bind` also sets `server_port`, which the program may go on to read.
     for name in "server_bind", "server_activate":
-        patch(server, name, _instead(lambda _, self: setattr(self, "server_port", self.server_address[1])))
+        patch(
+            server,
+            name,
+            _replaced_in_replay(lambda _, self: setattr(self, "server_port", self.server_address[1])),
+        )
     for name in "serve_forever", "handle_request":
-        patch(server, name, _instead(lambda session, self: _replay(session, self.get_app())))
+        patch(server, name, _replaced_in_replay(lambda session, self: _replay(session, self.get_app())))
 
 
 def _gunicorn_app(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     app = wrapped(*args, **kwargs)
-    return app if _is_asgi(server) else _recorded(app)
+    return app if _is_asgi(server) else _wrap_app(app)
 
 
 def _is_asgi(server: Any) -> bool:
+    """True if gunicorn's worker class serves an app that is not WSGI."""
     return any(word in server.cfg.worker_class_str.lower() for word in ("uvicorn", "asgi", "aiohttp"))
 
 
@@ -242,16 +271,18 @@ def _replay_gunicorn(session: Session, server: Any) -> None:
 
 def _install_gunicorn(module: Any) -> None:
     patch(module.BaseApplication, "wsgi", _gunicorn_app)
-    patch(module.BaseApplication, "run", _instead(_replay_gunicorn))
+    patch(module.BaseApplication, "run", _replaced_in_replay(_replay_gunicorn))
 
 
 def install() -> None:
     on_import("wsgiref.simple_server", _install_wsgiref)
     on_import("gunicorn.app.base", _install_gunicorn)
-    on_import("werkzeug.serving", lambda module: patch(module, "run_simple", _serving(2, "application")))
-    on_import("waitress", lambda module: patch(module, "serve", _serving(0, "app")))
-    on_import("flask.app", lambda module: patch(module.Flask, "handle_exception", _noting_error))
+    on_import(
+        "werkzeug.serving", lambda module: patch(module, "run_simple", _serve_wrapper(2, "application"))
+    )
+    on_import("waitress", lambda module: patch(module, "serve", _serve_wrapper(0, "app")))
+    on_import("flask.app", lambda module: patch(module.Flask, "handle_exception", _note_error))
     on_import(
         "django.core.handlers.exception",
-        lambda module: patch(module, "handle_uncaught_exception", _noting_error),
+        lambda module: patch(module, "handle_uncaught_exception", _note_error),
     )

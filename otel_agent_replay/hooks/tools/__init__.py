@@ -1,1 +1,1 @@
-"""Plain functions as tools: finding them, swapping their code, and what a call changes."""
+"""Records plain functions as tools: finds them, hooks their code, and captures what each call changes."""

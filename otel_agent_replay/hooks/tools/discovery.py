@@ -1,13 +1,20 @@
-"""Keeps the functions behind a model's tools hooked, and decides when a call answers the model."""
+"""Keeps the functions behind a model's tools hooked, and decides when a call of one answers the model.
+
+An agent does not have to mark its tools. When a request offers a tool, the heap is searched for functions
+that its name may stand for. A call of such a function is a tool call only if it matches one that the model
+has asked for.
+"""
 
 import inspect
 import json
 import sys
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
+from ...model.message import Role
 from ...wire.values import fields_of
 from ..pending_calls import PendingCall
 from ..session import Scope, contained, current, within
@@ -16,62 +23,77 @@ from .heap import HeapSearch
 from .invocation import Invocation, parameter_names, returns_of
 from .tool_call import invoke
 
+# A search walks the whole heap, so each tool gets only a few.
 _SEARCHES_FOR_A_MISSING_TOOL = 2
-_SEARCHES_FOR_A_NAMESAKE = 5
+_SEARCHES_FOR_A_NAMESAKE = 5  # a namesake is a second function behind the same tool name
+
+
+class _TrampolineKey(NamedTuple):
+    code: CodeType
+    filename: str  # code objects from different files can compare equal
+    names: frozenset[str]
+    dispatched: frozenset[str]
+
 
 _lock = threading.RLock()
-_searched: Counter[str] = Counter()
-_codes: dict[str, set[str]] = {}  # a tool -> the distinct functions that may answer it
-_unanswered: Counter[str] = Counter()
-_offered: dict[str, set[str]] = {}  # a tool -> its descriptions
+_search_counts: Counter[str] = Counter()  # by tool name
+_hooked_functions: dict[str, set[str]] = {}  # by tool name, the distinct functions that may answer it
+_unanswered_counts: Counter[str] = Counter()  # by tool name, the calls that no hooked function answered
+_descriptions: dict[str, set[str]] = {}  # by tool name, the descriptions that it has been offered with
 _declared: set[str] = set()
 _without_code: set[str] = set()
 _remote: set[str] = set()
-_trampolines: dict[tuple[CodeType, str, frozenset[str], frozenset[str]], CodeType] = {}
+_trampolines: dict[_TrampolineKey, CodeType] = {}
 _closure_codes: dict[int, CodeType] = {}  # code that new closures may be made from
-_references_when_hooked: list[int] = []
+_reference_counts_when_hooked: list[int] = []  # the reference counts of those, after the last full search
 
 
 def declare(name: str) -> None:
-    """This tool is hooked by other means."""
+    """Register a tool that is hooked by other means, such as `@tool`, and needs no search."""
     _declared.add(name)
 
 
-def has_no_code(name: str) -> None:
-    """A framework acts on this tool itself."""
+def declare_without_code(name: str) -> None:
+    """Register a tool that a framework acts on itself, with no function behind it."""
     _without_code.add(name)
 
 
-def served_elsewhere(name: str) -> None:
-    """An MCP server has this tool, so it needs no function here."""
+def declare_remote(name: str) -> None:
+    """Register a tool of an MCP server, which needs no function in this process."""
     _remote.add(name)
 
 
 def is_watched(name: str) -> bool:
-    return name in _codes or name in _declared or name in _remote
+    """True if a run of this tool would be seen by a hook."""
+    return name in _hooked_functions or name in _declared or name in _remote
 
 
 def is_built_in(name: str) -> bool:
-    """Hand-offs and structured outputs have no function behind them."""
+    """True for a hand-off or a structured output, which has no function behind it."""
     return (
+        # The default names of the OpenAI Agents SDK's hand-offs, and of Pydantic AI's and smolagents'
+        # outputs.
         name.startswith(("transfer_to_", "final_result")) or name == "final_answer" or name in _without_code
     )
 
 
 def is_known(name: str) -> bool:
-    """Whether a tool needs no warning."""
+    """True if the tool is hooked or has no function, so that the user needs no warning about it."""
     return is_watched(name) or is_built_in(name)
 
 
 def was_offered(name: str) -> bool:
-    return name in _offered
+    return name in _descriptions
 
 
-def offered(descriptions: dict[str, str]) -> None:
-    """A request carries these tools. A known name with a new description may have a new function."""
+def on_tools_offered(descriptions: dict[str, str]) -> None:
+    """Hook the tools that a request offers, given as names and descriptions.
+
+    A known name with a new description is searched for again, since it may have a new function.
+    """
     new = set()
     for name, description in descriptions.items():
-        known = _offered.setdefault(name, set())
+        known = _descriptions.setdefault(name, set())
         if description not in known and len(known) < _SEARCHES_FOR_A_NAMESAKE:
             known.add(description)
             new.add(name)
@@ -79,46 +101,57 @@ def offered(descriptions: dict[str, str]) -> None:
         _search(new)
 
 
-def has_a_namesake(name: str) -> bool:
-    """No hooked function answered a call of this tool. Says whether another could have, and hooks it."""
-    if name not in _codes or _unanswered[name] >= _SEARCHES_FOR_A_NAMESAKE:
+def hook_namesake(name: str) -> bool:
+    """Search again after no hooked function answered a call.
+
+    Return True if another one was found and hooked.
+    """
+    if name not in _hooked_functions or _unanswered_counts[name] >= _SEARCHES_FOR_A_NAMESAKE:
         return False
-    _unanswered[name] += 1
-    before = len(_codes[name])
+    _unanswered_counts[name] += 1
+    before = len(_hooked_functions[name])
     _search({name})
-    return len(_codes[name]) > before
+    return len(_hooked_functions[name]) > before
 
 
-def requested(names: set[str]) -> None:
-    """A model has asked for these tools, whose functions may have been made since the last search."""
+def on_tools_requested(names: set[str]) -> None:
+    """Hook the tools that a model has asked for, whose functions may have been made since the last search."""
     missing = {
-        name for name in names if not is_known(name) and _searched[name] < _SEARCHES_FOR_A_MISSING_TOOL
+        name for name in names if not is_known(name) and _search_counts[name] < _SEARCHES_FOR_A_MISSING_TOOL
     }
     if not missing and _has_new_closures():
-        _search(set(_codes), young_only=True)
+        _search(set(_hooked_functions), young_only=True)  # much cheaper, and a new closure is usually young
     if missing or _has_new_closures():
-        _search(missing | set(_codes))
+        _search(missing | set(_hooked_functions))
 
 
 def _has_new_closures() -> bool:
-    """Each function that is not yet hooked holds one more reference to its code."""
+    """True if a closure may have been made from a tool's code since the last search.
+
+    CPython's reference counts show this without a search: each function that is not yet hooked holds one more
+    reference to the original code.
+    """
     with _lock:
-        return _references() != _references_when_hooked
+        return _reference_counts() != _reference_counts_when_hooked
 
 
-def _references() -> list[int]:
+def _reference_counts() -> list[int]:
     return list(map(sys.getrefcount, _closure_codes.values()))
 
 
 def _search(names: set[str], *, young_only: bool = False) -> None:
     with _lock, within(None):
-        _hook_all(names, young_only)
+        _hook_all(names, young_only=young_only)
         if not young_only:
-            _searched.update(names)
-            _references_when_hooked[:] = _references()
+            _search_counts.update(names)
+            _reference_counts_when_hooked[:] = _reference_counts()
 
 
-def _hook_all(names: set[str], young_only: bool) -> None:
+def _hook_all(names: set[str], *, young_only: bool) -> None:
+    """Hook the functions behind these tools.
+
+    For a tool that has none, hook the functions that dispatch on it.
+    """
     search = HeapSearch(names - _declared, young_only=young_only)
     _without_code.update(search.without_code)
     for function, name in search.found:
@@ -129,26 +162,33 @@ def _hook_all(names: set[str], young_only: bool) -> None:
 
 
 def _hook(function: FunctionType, name: str, *, dispatches: bool) -> None:
+    """Give a function a trampoline that knows this tool name, besides any names that it already has."""
     code, hook = trampoline.original_code(function), trampoline.hook_of(function.__code__)
-    before = hook.handler if hook and isinstance(hook.handler, _Candidate) else None
-    names, dispatched = (before.names, before.dispatched) if before else (frozenset[str](), frozenset[str]())
-    key = code, code.co_filename, names | {name}, dispatched | ({name} if dispatches else set())
+    names = frozenset({name})
+    dispatched = names if dispatches else frozenset[str]()
+    if hook and isinstance(hook.handler, _ToolCandidate):
+        names, dispatched = names | hook.handler.names, dispatched | hook.handler.dispatched
+    key = _TrampolineKey(code, code.co_filename, names, dispatched)
     if key not in _trampolines:
-        _trampolines[key] = trampoline.build(code, _Candidate(function, *key[2:]))
+        _trampolines[key] = trampoline.build(code, _ToolCandidate(function, names, dispatched))
     function.__code__ = _trampolines[key]
     if not dispatches:
-        innermost = trampoline.original_code(inspect.unwrap(function, stop=_is_last))
-        _codes.setdefault(name, set()).add(f"{innermost.co_filename} {innermost.co_qualname}")
+        innermost = trampoline.original_code(inspect.unwrap(function, stop=_wraps_non_function))
+        _hooked_functions.setdefault(name, set()).add(f"{innermost.co_filename} {innermost.co_qualname}")
     if "<locals>" in code.co_qualname:
         _closure_codes[id(code)] = code
 
 
-def _is_last(function: Any) -> bool:
+def _wraps_non_function(function: Any) -> bool:
     return type(function.__wrapped__) is not FunctionType
 
 
-class _Candidate:
-    """A hooked function. It is a tool only while it answers a pending call."""
+class _ToolCandidate:
+    """Handles the calls of a hooked function, which counts as a tool only while it answers a pending call.
+
+    `names` are the tools that the function may stand for. For those also in `dispatched`, it is a dispatcher:
+    it is told the tool's name, and chooses what to do.
+    """
 
     def __init__(self, function: FunctionType, names: frozenset[str], dispatched: frozenset[str]) -> None:
         self.names, self.dispatched = names, dispatched
@@ -166,56 +206,62 @@ class _Candidate:
         return invoke(scope, invocation)
 
     def _claim(self, scope: Scope, invocation: Invocation) -> Invocation | None:
+        """Match the invocation with a pending call and return it, or return None if it answers none."""
         calls = [
             call
             for call in scope.session.state.pending.waiting(scope.tool)
-            # A wrapper that has taken a call up may hand it to another thread.
-            if call.name in self.names and call.running in (None, invocation.code)
+            # A call that other code is answering is not free: a wrapper may have handed it to another thread.
+            if call.name in self.names and call.running_code in (None, invocation.code)
         ]
-        given = list(_leaves([*invocation.args, *invocation.kwargs.values()], 0)) if calls else []
-        named = [call for call in calls if call.name in given and not self._is_the_loop(call, given)]
+        values = list(_leaf_values([*invocation.args, *invocation.kwargs.values()])) if calls else []
+        named = [call for call in calls if call.name in values and not self._is_agent_loop(call, values)]
         calls = named or [call for call in calls if call.name not in self.dispatched]
-        by_id = [call for call in calls if call.id in given]
-        if exact := by_id or [call for call in calls if _fits(call, given)]:
-            invocation.take(exact[0], for_good=True)  # even one that has run: the agent may be trying again
+        by_id = [call for call in calls if call.id in values]
+        if exact := by_id or [call for call in calls if _matches_arguments(call, values)]:
+            invocation.claim(exact[0], is_certain=True)  # even if it has run, since the agent may retry
             if exact[0].name in self.dispatched:
-                for call in by_id:  # it was handed several at once
-                    call.ran = True
+                for call in by_id:  # the dispatcher was given several calls at once
+                    call.has_run = True
                 if isinstance(exact[0].arguments, dict):
                     invocation.arguments = exact[0].arguments
             return invocation
         for call in calls:
-            if call.open and call.name not in self.dispatched and _may_be_tidied(call, invocation):
-                invocation.take(call, for_good=False)
+            if call.is_claimable and call.name not in self.dispatched and _matches_loosely(call, invocation):
+                invocation.claim(call, is_certain=False)
                 return invocation
         return None
 
-    def _is_the_loop(self, call: PendingCall, given: list[Any]) -> bool:
-        """A function that is given the whole conversation goes on with it, and is more than a dispatcher."""
-        return call.name in self.dispatched and "user" in given and "user" not in _leaves(call.arguments, 0)
+    def _is_agent_loop(self, call: PendingCall, values: list[Any]) -> bool:
+        """True if the function is given the whole conversation, and so is more than a dispatcher."""
+        return (
+            call.name in self.dispatched
+            and Role.USER in values
+            and Role.USER not in _leaf_values(call.arguments)
+        )
 
 
-def _may_be_tidied(call: PendingCall, invocation: Invocation) -> bool:
-    """Whether a function is the tool although its arguments are not quite those that the model gave."""
+def _matches_loosely(call: PendingCall, invocation: Invocation) -> bool:
+    """True if the function is the tool although the agent has altered the model's arguments."""
     same_names = isinstance(call.arguments, dict) and call.arguments.keys() <= invocation.reachable.keys()
-    return same_names or len(_codes.get(call.name, ())) <= 1
+    return same_names or len(_hooked_functions.get(call.name, ())) <= 1
 
 
-def _fits(call: PendingCall, given: list[Any]) -> bool:
-    """Whether every value that the model gave is among a function's arguments."""
-    texts = set(map(str, given))
+def _matches_arguments(call: PendingCall, values: list[Any]) -> bool:
+    """True if every value that the model gave is among the function's arguments."""
+    texts = set(map(str, values))
     return all(
-        str(value) in texts or value in given for value in _leaves(call.arguments, 0) if value is not None
+        str(value) in texts or value in values for value in _leaf_values(call.arguments) if value is not None
     )
 
 
-def _leaves(value: Any, depth: int) -> Any:
+def _leaf_values(value: Any, depth: int = 0) -> Iterator[Any]:
+    """Yield the plain values inside a value, also inside JSON text, to a limited depth and breadth."""
     kind = type(value)
     if value is None or kind in (str, int, float, bool):
-        yield value if kind is not int or value.bit_length() < 1024 else None
+        yield value if kind is not int or value.bit_length() < 1024 else None  # `str` refuses a huge integer
         if kind is str and value.startswith("{") and depth < 6:
             try:
-                yield from _leaves(json.loads(value), depth + 1)
+                yield from _leaf_values(json.loads(value), depth + 1)
             except (ValueError, RecursionError):
                 return
     elif depth < 6:
@@ -228,4 +274,4 @@ def _leaves(value: Any, depth: int) -> Any:
         else:
             members = [fields_of(value).get("name")]
         for member in members[:50]:
-            yield from _leaves(member, depth + 1)
+            yield from _leaf_values(member, depth + 1)

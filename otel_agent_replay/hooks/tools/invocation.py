@@ -1,4 +1,4 @@
-"""A function call that may be a tool call."""
+"""Describes a function call that may be a tool call."""
 
 import inspect
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from ..session import ReturnType, Scope
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    """The names that positional arguments go by."""
+    """Return the names of the parameters that can be passed by position."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -21,6 +21,7 @@ def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def returns_of(function: Callable[..., Any]) -> ReturnType:
+    """Return the return annotation of a function, looking through its decorators."""
     inner, annotation = function, Any
     with suppress(Exception):  # since Python 3.14, reading annotations evaluates them
         inner = inspect.unwrap(function)
@@ -32,16 +33,18 @@ def returns_of(function: Callable[..., Any]) -> ReturnType:
 
 @dataclass(slots=True)
 class Invocation:
+    """One call of a function, with its arguments and the model's tool call that it answers, if any."""
+
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     reachable: dict[str, Any]  # every argument by name, `self` included
     arguments: dict[str, Any]  # those that a replay must match
-    name: str = ""
+    name: str = ""  # of the tool
     pending: PendingCall | None = None
     body: Callable[..., Any] | None = None  # the user's code, where `function` is a framework's
-    always_runs: bool = False  # it only hands over to an agent, whose own steps are answered
-    returns: ReturnType | None = None  # where `function` is a bare copy of the user's
+    always_runs: bool = False  # it only hands over to an agent, whose own steps a replay answers
+    returns: ReturnType | None = None  # set where `function` is a copy that lacks the annotations
 
     @classmethod
     def of(
@@ -51,40 +54,49 @@ class Invocation:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> "Invocation":
+        """Describe a call, naming its positional arguments after `parameters`."""
         named = dict(zip(parameters, args, strict=False)) | kwargs
         if len(args) > len(parameters):
             named["args"] = list(args[len(parameters) :])
-        matched = {name: value for name, value in named.items() if not _is_plumbing(name, value)}
+        matched = {name: value for name, value in named.items() if not _is_framework_argument(name, value)}
         return cls(function, args, kwargs, named, matched)
 
-    def declared(self, scope: Scope, name: str) -> None:
-        """A function that is marked as a tool is one whether or not a model has asked for it."""
+    def declare_as_tool(self, scope: Scope, name: str) -> None:
+        """Make this a call of the tool `name`, and claim the model's call for it if there is one.
+
+        A function that is marked as a tool is one whether or not a model has asked for it.
+        """
         self.name = name
         waiting = [call for call in scope.session.state.pending.waiting(scope.tool) if call.name == name]
-        same = (call for call in waiting if repr(call.arguments) == repr(self.arguments))
-        if pending := next(same, None) or next((call for call in waiting if call.open), None):
-            self.take(pending, for_good=True)
+        exact = (call for call in waiting if repr(call.arguments) == repr(self.arguments))
+        if pending := next(exact, None) or next((call for call in waiting if call.is_claimable), None):
+            self.claim(pending, is_certain=True)
 
-    def take(self, pending: PendingCall, *, for_good: bool) -> None:
+    def claim(self, pending: PendingCall, *, is_certain: bool) -> None:
+        """Become the answer to a pending call.
+
+        Unless that `is_certain`, another function may still claim it.
+        """
         self.name, self.pending = pending.name, pending
-        pending.ran, pending.open, pending.running = True, not for_good, self.code
+        pending.has_run, pending.is_claimable, pending.running_code = True, not is_certain, self.code
 
     def release(self, *, failed: bool) -> None:
+        """Tell the pending call that this function has finished with it."""
         if self.pending:
-            self.pending.running = None
-            self.pending.open |= failed  # the agent may try again
+            self.pending.running_code = None
+            self.pending.is_claimable |= failed  # the agent may try again
 
     @property
     def code(self) -> object:
         return getattr(self.function, "__code__", None)
 
 
-def _is_plumbing(name: str, value: Any) -> bool:
-    """What a framework passes along, which is full of its own ids and times."""
+def _is_framework_argument(name: str, value: Any) -> bool:
+    """True for an argument that a framework passes along, whose ids and times differ in every run."""
     if name in ("self", "cls") or (name in ("callbacks", "run_manager") and not isinstance(value, str)):
         return True
     if type(value) is dict:
-        return "configurable" in value or "callbacks" in value
-    return type(value).__name__.endswith(
-        ("Context", "ContextWrapper", "Runtime")
-    ) and not callers.is_user_class(type(value))
+        return "configurable" in value or "callbacks" in value  # LangChain's `RunnableConfig`
+    # Such as Pydantic AI's `RunContext`, the Agents SDK's `RunContextWrapper` and LangGraph's `ToolRuntime`.
+    is_context = type(value).__name__.endswith(("Context", "ContextWrapper", "Runtime"))
+    return is_context and not callers.is_user_class(type(value))

@@ -5,6 +5,8 @@ import sys
 from collections.abc import AsyncGenerator, Generator
 from typing import Any
 
+from ...model.effect import End
+from ...model.terms import OpenTerm
 from ...wire.values import plain
 from .. import playback
 from ..patches import hide
@@ -13,7 +15,18 @@ from . import state
 from .invocation import Invocation
 
 
+class ResultShape(OpenTerm):
+    """What calling a tool's function returns, which a replay must imitate."""
+
+    VALUE = "value"
+    COROUTINE = "coroutine"
+    GENERATOR = "generator"
+    ASYNC_GENERATOR = "async generator"
+
+
 class ServedTool:
+    """One tool call that is answered from the recording."""
+
     def __init__(
         self,
         scope: Scope,
@@ -22,35 +35,39 @@ class ServedTool:
         invocation: Invocation,
         snapshot: state.StateSnapshot,
     ) -> None:
-        """Rebuilds everything first, so that a `NotRebuildableError` leaves nothing half done."""
+        """Decode everything up front, so that a `NotRebuildableError` leaves nothing half done."""
         self._session, self._call, self._answer, self._invocation = scope.session, call, answer, invocation
         self._finished = False
         value, decode = answer.outcome.value or {}, answer.decoder.decode
-        usual = "coroutine" if inspect.iscoroutinefunction(invocation.function) else "value"
-        self._shape = value.get("shape", usual)
+        is_async = inspect.iscoroutinefunction(invocation.function)
+        default_shape = ResultShape.COROUTINE if is_async else ResultShape.VALUE
+        self._shape = ResultShape(value.get("shape") or default_shape)
         self._error = decode(answer.outcome.error)
         self._items = [(decode(item["value"]), item["printed"]) for item in answer.outcome.chunks]
-        linked = snapshot.linked(answer.decoder)
-        self._prepared = state.prepare(value.get("changes", []), linked)
-        self._result = linked.decode(
+        linked_decoder = snapshot.linked_decoder(answer.decoder)
+        self._changes = state.prepare(value.get("changes", []), linked_decoder)
+        # If the tool returned an object that already existed, `is` holds its path, and the same object is
+        # returned.
+        self._result = linked_decoder.decode(
             {"$": "ref", "at": value["is"]} if "is" in value else value.get("result")
         )
 
-    def give(self) -> Any:
-        if self._shape == "value":
-            return self._serve()
-        if self._shape == "coroutine":
-            return self._async_serve()
-        self._call.opened({"shape": self._shape})
-        return self._serve_items() if self._shape == "generator" else self._async_serve_items()
+    def serve(self) -> Any:
+        """Return what the function would have: its result, or a coroutine or generator that produces it."""
+        if self._shape == ResultShape.VALUE:
+            return self._serve_value()
+        if self._shape == ResultShape.COROUTINE:
+            return self._async_serve_value()
+        self._call.opened({"shape": self._shape.value})
+        return self._serve_items() if self._shape == ResultShape.GENERATOR else self._async_serve_items()
 
-    def _serve(self) -> Any:
+    def _serve_value(self) -> Any:
         if playback.was_interrupted(self._answer):
             self._answer.stall()
         self._answer.turn(END)
         return self._deliver()
 
-    async def _async_serve(self) -> Any:
+    async def _async_serve_value(self) -> Any:
         try:
             if playback.was_interrupted(self._answer):
                 await self._answer.async_stall()
@@ -58,7 +75,7 @@ class ServedTool:
             return self._deliver()
         except BaseException as error:
             hide(error)
-            self._settle(error)
+            self._finish(error)
             raise
 
     def _serve_items(self) -> Generator[Any, Any, Any]:
@@ -66,10 +83,10 @@ class ServedTool:
             for position, item in enumerate(self._items, 1):
                 self._answer.turn(position)
                 yield self._next_item(position, *item)
-            return self._serve()
+            return self._serve_value()
         except BaseException as error:
             hide(error)
-            self._settle(None)
+            self._finish(None)
             raise
 
     async def _async_serve_items(self) -> AsyncGenerator[Any, Any]:
@@ -77,10 +94,10 @@ class ServedTool:
             for position, item in enumerate(self._items, 1):
                 await self._answer.async_turn(position)
                 yield self._next_item(position, *item)
-            await self._async_serve()
+            await self._async_serve_value()
         except BaseException as error:
             hide(error)
-            self._settle(None)
+            self._finish(None)
             raise
 
     def _next_item(self, position: int, item: Any, printed: str) -> Any:
@@ -89,20 +106,20 @@ class ServedTool:
         return item
 
     def _deliver(self) -> Any:
-        if self._answer.outcome.end == "closed":
+        if self._answer.outcome.end == End.CLOSED:
             self._answer.overrun()
-        self._settle(self._error)
+        self._finish(self._error)
         if self._error is not None:
             raise self._error
         return self._result
 
-    def _settle(self, error: BaseException | None) -> None:
-        """Leave behind what the tool did."""
+    def _finish(self, error: BaseException | None) -> None:
+        """Repeat the tool's changes and output, and finish its effect. Only the first call counts."""
         if not self._finished:
             self._finished, value = True, self._answer.outcome.value or {}
             self._invocation.release(failed=error is not None)
             with contained(self._session, f"restoring what {self._invocation.name} changed"):
-                state.apply(self._prepared)
+                state.apply(self._changes)
             sys.stdout.write(value.get("printed", ""))
             attributes = {"gen_ai.tool.call.result": plain(value.get("result"))}
             self._call.finish(value, error=error, end=self._answer.outcome.end, attributes=attributes)

@@ -1,4 +1,7 @@
-"""Keeps what a tool prints, so that a replay prints the same without running it, and what a run prints."""
+"""Logs what is written to stdout, for the run as a whole and for each tool.
+
+A replay can then print a tool's output without running the tool.
+"""
 
 import sys
 from contextlib import suppress
@@ -8,24 +11,31 @@ from ...config.limits import PRINTED_CHARACTERS
 from ..patches import hide
 from ..session import RunState, ToolFrame, current
 
-_MOST_WRITES = 100_000
+_MAX_WRITES = 100_000
 
 
-def printed_by(tool: ToolFrame | None, text: str) -> None:
+def log_tool_output(tool: ToolFrame | None, text: str) -> None:
+    """Add printed text to the log of a tool and of each tool around it."""
     while tool is not None:
-        if len(tool.printed) < _MOST_WRITES:
+        if len(tool.printed) < _MAX_WRITES:
             tool.printed.append(text)
         tool = tool.outer
 
 
 def printed_tail(state: RunState) -> str:
-    """Cut at a line, so that no secret is left in half for redaction to miss."""
+    """Return the end of what the run has printed.
+
+    It is cut at the start of a line, because redaction would miss a secret that was cut in half.
+    """
     text = "".join(state.printed)
     return text if len(text) <= PRINTED_CHARACTERS else text[-PRINTED_CHARACTERS:].partition("\n")[2]
 
 
 def watch_stdout() -> None:
-    """Shadow `write` on the stream itself, which leaves its type and every reference to it alone."""
+    """Start logging the current `sys.stdout`, unless that has been done or the stream does not allow it.
+
+    `write` is shadowed on the stream itself, which leaves its type and every reference to it alone.
+    """
     stream = sys.stdout
     with suppress(AttributeError, TypeError):
         if "write" in vars(stream):
@@ -39,7 +49,7 @@ def watch_stdout() -> None:
                 hide(error)
                 raise
             if (scope := current()) and stream is sys.stdout and isinstance(text, str):
-                printed_by(scope.tool, text)
+                log_tool_output(scope.tool, text)
                 state = scope.session.state
                 state.printed.append(text)
                 state.printed_size += len(text) + 1

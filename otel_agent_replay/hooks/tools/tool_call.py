@@ -1,11 +1,13 @@
-"""One call of a tool: run and described, unless the session has an answer."""
+"""Carries out one call of a tool: it runs and is recorded, unless the session has an answer for it."""
 
 from collections.abc import AsyncGenerator, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from ...config.limits import STATE_NODES
-from ...model.effect import Effect
+from ...model.effect import Effect, End
+from ...model.kinds import Kind
+from ...model.requests import ToolDetails, ToolRequest
 from ...wire import attributes as names
 from ...wire.values import Aliases, Encoder, NotRebuildableError, TooLargeError, plain
 from .. import callers
@@ -14,17 +16,23 @@ from ..patches import hide
 from ..session import Call, Scope, ToolFrame, contained
 from . import state
 from .invocation import Invocation, returns_of
-from .served_tool import ServedTool
+from .served_tool import ResultShape, ServedTool
 from .state import is_data
 from .stdout_log import watch_stdout
 
-_SHAPES = {CoroutineType: "coroutine", GeneratorType: "generator", AsyncGeneratorType: "async generator"}
-# A framework raises these through a tool to pause it, and their content differs in every run.
-_INTERRUPTS = ("GraphBubbleUp", "GraphInterrupt")
+_SHAPES = {
+    CoroutineType: ResultShape.COROUTINE,
+    GeneratorType: ResultShape.GENERATOR,
+    AsyncGeneratorType: ResultShape.ASYNC_GENERATOR,
+}
+# LangGraph raises these through a tool to pause it. Their content differs in every run, so a replay runs the
+# tool.
+_INTERRUPT_CLASSES = ("GraphBubbleUp", "GraphInterrupt")
 
 
 def invoke(scope: Scope, invocation: Invocation) -> Any:
-    tool = _ToolCall(scope, invocation)
+    """Return the tool's recorded result if it can be used, and otherwise run the tool."""
+    tool = _ToolExecution(scope, invocation)
     if answer := tool.call.answer:
         served = None
         with contained(scope.session, f"rebuilding the result of {invocation.name}"):
@@ -40,28 +48,30 @@ def invoke(scope: Scope, invocation: Invocation) -> Any:
             except NotRebuildableError as error:
                 answer.run_instead(f"its recorded {error} cannot be rebuilt here")
         if served is not None:
-            return served.give()
+            return served.serve()
     elif tool.snapshot and scope.session.has_changed(tool.snapshot.definitions()):
         tool.call.has_changed()
     return tool.perform()
 
 
-class _ToolCall:
+class _ToolExecution:
+    """The effect of one tool call. It runs the tool on request, and records its result and its changes."""
+
     def __init__(self, scope: Scope, invocation: Invocation) -> None:
         self.call = Call()
         self._session, self._invocation = scope.session, invocation
         self.snapshot: state.StateSnapshot | None = None
-        self._shape = "value"
+        self._shape = ResultShape.VALUE
         self._finished = False
         call_id = invocation.pending.id if invocation.pending else None
         self._frame = ToolFrame(invocation.name, scope.tool, call_id)
         with contained(scope.session, f"starting the tool {invocation.name}"):
             self.call = scope.session.begin(scope, self._describe(scope, call_id))
-            watch_stdout()
+            watch_stdout()  # the agent may have replaced `sys.stdout`
             if invocation.always_runs:
-                scope.session.note({names.RERUN: (self.call.span_id,)})
+                self._mark_for_rerun()
             self._take_snapshot()
-        self._inside = Scope(scope.session, self.call, self._frame)
+        self._tool_scope = Scope(scope.session, self.call, self._frame)
 
     def _describe(self, scope: Scope, call_id: str | None) -> Effect:
         name = self._invocation.name
@@ -79,44 +89,52 @@ class _ToolCall:
             "gen_ai.tool.call.arguments": plain(arguments),
         }
         return Effect(
-            "tool", name, {"arguments": arguments}, call_site(scope), {"call_id": call_id}, attributes
+            Kind.TOOL,
+            name,
+            ToolRequest(arguments=arguments),
+            site=call_site(scope),
+            details=ToolDetails(call_id=call_id),
+            attributes=attributes,
         )
 
     def _take_snapshot(self) -> None:
-        too_large = self._session.state.large_state
+        too_large = self._session.state.oversized_state
         known = set(too_large)
         self.snapshot = state.StateSnapshot(
             self._invocation.body or self._invocation.function, self._invocation.reachable, too_large
         )
         for label in too_large - known:
             self._session.gap(
-                f"The {label} holds more than {STATE_NODES:,} objects, so "
-                "changes that tools make to it are not "
-                f"recorded. If {self._invocation.name} changes it, replay with "
+                f"The {label} holds more than {STATE_NODES:,} objects, so changes that tools make to it are "
+                f"not recorded. If {self._invocation.name} changes it, replay with "
                 f"--run-tool {self._invocation.name}."
             )
 
     def perform(self) -> Any:
+        """Run the tool.
+
+        A coroutine or generator that it returns is wrapped, and recorded as it is consumed.
+        """
         invocation = self._invocation
         try:
-            with self.call.inside(self._inside):
+            with self.call.inside(self._tool_scope):
                 result = invocation.function(*invocation.args, **invocation.kwargs)
         except BaseException as error:
             self._finish(error=error)
             raise
-        self._shape = _SHAPES.get(type(result), "value")
-        if self._shape == "coroutine":
+        self._shape = _SHAPES.get(type(result), ResultShape.VALUE)
+        if self._shape == ResultShape.COROUTINE:
             return self._await(result)
-        if self._shape == "value":
+        if self._shape == ResultShape.VALUE:
             self._finish(result)
             return result
-        self.call.opened({"shape": self._shape})
-        self._session.state.unfinished[id(self)] = lambda: self._finish(end="closed")
-        return self._iterate(result) if self._shape == "generator" else self._async_iterate(result)
+        self.call.opened({"shape": self._shape.value})
+        self._session.state.unfinished[id(self)] = lambda: self._finish(end=End.CLOSED)
+        return self._iterate(result) if self._shape == ResultShape.GENERATOR else self._async_iterate(result)
 
     async def _await(self, coroutine: Any) -> Any:
         try:
-            with self.call.inside(self._inside):
+            with self.call.inside(self._tool_scope):
                 result = await coroutine
         except BaseException as error:
             hide(error)
@@ -126,16 +144,17 @@ class _ToolCall:
         return result
 
     def _iterate(self, generator: Any) -> Generator[Any, Any, Any]:
+        """Delegate as `yield from` would, but be inside the tool's scope only while the generator runs."""
         resume, sent = generator.send, None
         try:
             while True:
-                with self.call.inside(self._inside):
+                with self.call.inside(self._tool_scope):
                     item = resume(sent)
-                self._yielded(item)
+                self._record_item(item)
                 try:
                     resume, sent = generator.send, (yield item)
                 except GeneratorExit:
-                    with self.call.inside(self._inside):
+                    with self.call.inside(self._tool_scope):
                         generator.close()
                     raise
                 except BaseException as thrown:
@@ -144,20 +163,20 @@ class _ToolCall:
             self._finish(stop.value)
             return stop.value
         except BaseException as error:
-            self._stopped_by(error)
+            self._finish_generator(error)
             raise
 
     async def _async_iterate(self, generator: Any) -> AsyncGenerator[Any, Any]:
         resume, sent = generator.asend, None
         try:
             while True:
-                with self.call.inside(self._inside):
+                with self.call.inside(self._tool_scope):
                     item = await resume(sent)
-                self._yielded(item)
+                self._record_item(item)
                 try:
                     resume, sent = generator.asend, (yield item)
                 except GeneratorExit:
-                    with self.call.inside(self._inside):
+                    with self.call.inside(self._tool_scope):
                         await generator.aclose()
                     raise
                 except BaseException as thrown:
@@ -165,21 +184,22 @@ class _ToolCall:
         except StopAsyncIteration:
             self._finish()
         except BaseException as error:
-            self._stopped_by(error)
+            self._finish_generator(error)
             raise
 
-    def _stopped_by(self, error: BaseException) -> None:
+    def _finish_generator(self, error: BaseException) -> None:
         hide(error)
         if isinstance(error, GeneratorExit):
-            self._finish(end="closed")
+            self._finish(end=End.CLOSED)
         else:
             self._finish(error=error)
 
-    def _yielded(self, item: Any) -> None:
+    def _record_item(self, item: Any) -> None:
         with contained(self._session, f"recording what {self._invocation.name} yields"):
-            self.call.chunk({"value": self._encode(item), "printed": self._printed()})
+            self.call.chunk({"value": self._encode(item), "printed": self._take_printed()})
 
-    def _printed(self) -> str:
+    def _take_printed(self) -> str:
+        """Return what the tool has printed since this was last called."""
         printed, self._frame.printed = self._frame.printed, []
         return "".join(printed)
 
@@ -188,59 +208,64 @@ class _ToolCall:
         try:
             encoded = encoder.encode(result)
         except TooLargeError:
-            self._needs_running("a value too large to record")
+            self._warn_unrecordable("a value too large to record")
             return None
         if encoder.opaque and not isinstance(result, BaseException):
-            self._needs_running(f"a {encoder.opaque[0]}, which cannot be recorded")
+            self._warn_unrecordable(f"a {encoder.opaque[0]}, which cannot be recorded")
         return encoded
 
-    def _needs_running(self, returned: str) -> None:
+    def _mark_for_rerun(self) -> None:
+        """Note that a replay must run this call again, because the recording cannot stand in for it."""
         self._session.note({names.RERUN: (self.call.span_id,)})
+
+    def _warn_unrecordable(self, returned: str) -> None:
+        self._mark_for_rerun()
         self._session.gap(
             f"The tool {self._invocation.name} returned {returned}. A replay runs it again under the guard, "
             "with its HTTP calls and processes answered. Return plain data to have it answered instead."
         )
 
     def _finish(
-        self, result: Any = None, *, error: BaseException | None = None, end: str = "complete"
+        self, result: Any = None, *, error: BaseException | None = None, end: End = End.COMPLETE
     ) -> None:
         if self._finished:
             return
         self._finished = True
         self._session.state.unfinished.pop(id(self), None)
         self._invocation.release(failed=error is not None)
-        value: dict[str, Any] = {"shape": self._shape}
+        value: dict[str, Any] = {"shape": self._shape.value}
         with contained(self._session, f"recording the result of {self._invocation.name}"):
-            value |= self._leavings(result) | {"printed": self._printed()}
+            value |= self._encode_result_and_changes(result) | {"printed": self._take_printed()}
             if self.snapshot and (reference := self.snapshot.reference(result)):
                 value["is"] = reference["at"]
-            if error and any(base.__name__ in _INTERRUPTS for base in type(error).__mro__):
-                self._session.note({names.RERUN: (self.call.span_id,)})
-        if "changes" not in value:
-            self._session.note({names.RERUN: (self.call.span_id,)})
+            if error and any(base.__name__ in _INTERRUPT_CLASSES for base in type(error).__mro__):
+                self._mark_for_rerun()
+        if "changes" not in value:  # recording the result failed
+            self._mark_for_rerun()
         self.snapshot = None
         attributes = {"gen_ai.tool.call.result": plain(value.get("result"))}
         self.call.finish(value, error=error, end=end, attributes=attributes)
 
-    def _leavings(self, result: Any) -> dict[str, Any]:
-        """The result and the changes, in which a new object that occurs twice stays one object."""
+    def _encode_result_and_changes(self, result: Any) -> dict[str, Any]:
+        """Encode the result and the changes, so that a new object that occurs twice stays one object."""
         aliases = Aliases()
 
         def encoded() -> dict[str, Any]:
             return {"result": self._encode(result, aliases), "changes": self._changes(aliases)}
 
+        # The first pass finds the objects that occur twice. If there are any, a second pass links them.
         first = encoded()
         return encoded() if aliases.settle() else first
 
     def _changes(self, aliases: Aliases) -> list[dict[str, Any]]:
         try:
-            changes, lost = self.snapshot.changes(aliases) if self.snapshot else ([], [])
+            changes, unrecordable = self.snapshot.changes(aliases) if self.snapshot else ([], [])
         except TooLargeError:
-            changes, lost = [], ["very large value"]
-        if lost:
+            changes, unrecordable = [], ["very large value"]
+        if unrecordable:
             self._session.gap(
-                f"The tool {self._invocation.name} left a {lost[0]} in the agent's state, which cannot be "
-                "recorded. If code outside the tools uses it, replay with "
+                f"The tool {self._invocation.name} left a {unrecordable[0]} in the agent's state, which "
+                "cannot be recorded. If code outside the tools uses it, replay with "
                 f"--run-tool {self._invocation.name}."
             )
-        return changes + self._frame.deeds
+        return changes + self._frame.library_calls

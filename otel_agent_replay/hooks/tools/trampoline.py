@@ -1,4 +1,7 @@
-"""Swaps a function's code for a trampoline, so that every existing reference to it reaches the hook."""
+"""Replaces a function's code with a trampoline, so that every existing reference to it reaches the hook.
+
+A trampoline is generated code with the function's own signature, which passes each call to a handler.
+"""
 
 import inspect
 import sys
@@ -10,9 +13,12 @@ from ...wire.values.tracebacks import TRAMPOLINE
 from ..patches import hide
 
 Handler = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
-"""Takes the function as it was, and the arguments of a call."""
+"""Handles a call. It is given a function with the original code, and the call's arguments."""
 
-_MARK = "<hook>"
+# Source text cannot name an object, so it holds this string, which is swapped for the hook once compiled.
+_HOOK_PLACEHOLDER = "<hook>"
+# There is no `yield from` for async generators, so this does the same by hand. `{v}` is a prefix that keeps
+# its variables apart from the function's parameters.
 _ASYNC_GENERATOR = """\
 {v}g = {call}
 try:
@@ -32,31 +38,42 @@ finally:
     await {v}g.aclose()"""
 
 
-class Hook:
-    """Lives in a trampoline's constants. It holds no closure, so one serves every copy of a function."""
+class TrampolineHook:
+    """Holds the original code and the handler, and is stored among a trampoline's constants.
+
+    It holds no closure, so one hook serves every function that is made from the same code.
+    """
 
     def __init__(self, original: CodeType, handler: Handler) -> None:
         self.original, self.handler = original, handler
         # Calls run a copy, so that only a function that is not yet hooked adds a reference to the original.
-        self._running = original.replace()
+        # `discovery` counts those references to notice new closures.
+        self._runnable_copy = original.replace()
 
     def call(self, cells: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        function = FunctionType(self._running, sys._getframe(1).f_globals, _MARK, None, cells.__closure__)
+        """Rebuild the original function from the trampoline's globals and closure, and call the handler.
+
+        `cells` is a lambda that names every free variable, so its closure is the same as the function's.
+        """
+        function = FunctionType(
+            self._runnable_copy, sys._getframe(1).f_globals, _HOOK_PLACEHOLDER, None, cells.__closure__
+        )
         return self.handler(function, args, kwargs)
 
     hide = staticmethod(hide)
 
     def __reduce__(self) -> Any:
-        """cloudpickle sends a function's code to other processes, where it is simply called."""
-        return Hook, (self.original, _call_through)
+        """Pickle without the handler, for when cloudpickle sends the function to another process."""
+        return TrampolineHook, (self.original, _call_through)
 
 
 def _call_through(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
-def hook_of(code: CodeType) -> Hook | None:
-    return next((constant for constant in code.co_consts if isinstance(constant, Hook)), None)
+def hook_of(code: CodeType) -> TrampolineHook | None:
+    """Return the hook in a trampoline's code, or None if the code is not a trampoline."""
+    return next((constant for constant in code.co_consts if isinstance(constant, TrampolineHook)), None)
 
 
 def original_code(function: FunctionType) -> CodeType:
@@ -65,10 +82,14 @@ def original_code(function: FunctionType) -> CodeType:
 
 
 def build(code: CodeType, handler: Handler) -> CodeType:
-    """Code with the same parameters, free variables and kind, which hands each call to `handler`."""
+    """Return code with the same parameters, free variables and kind, which hands each call to `handler`.
+
+    CPython lets `__code__` be replaced only by code with as many free variables. And frameworks inspect the
+    parameters and the kind, such as coroutine or generator, to decide how to call a tool.
+    """
     parameters, args, kwargs = _signature(code)
     free = "".join(f"{name}, " for name in code.co_freevars)
-    call = f"{_MARK!r}.call(lambda: ({free}), ({args}), {{{kwargs}}})"
+    call = f"{_HOOK_PLACEHOLDER!r}.call(lambda: ({free}), ({args}), {{{kwargs}}})"
     if code.co_flags & inspect.CO_ASYNC_GENERATOR:
         keyword, body = "async ", _ASYNC_GENERATOR.format(call=call, v=TRAMPOLINE)
     elif code.co_flags & inspect.CO_COROUTINE:
@@ -83,33 +104,35 @@ def build(code: CodeType, handler: Handler) -> CodeType:
         "  try:",
         *(f"   {line}" for line in body.splitlines()),
         f"  except BaseException as {TRAMPOLINE}:",
-        f"   {_MARK!r}.hide({TRAMPOLINE})",
+        f"   {_HOOK_PLACEHOLDER!r}.hide({TRAMPOLINE})",
         "   raise",
     ]
-    built = _inner(_inner(compile("\n".join(lines), code.co_filename, "exec", dont_inherit=True)))
-    hook = Hook(code, handler)
+    built = _inner_code(_inner_code(compile("\n".join(lines), code.co_filename, "exec", dont_inherit=True)))
+    hook = TrampolineHook(code, handler)
     return built.replace(
-        co_consts=tuple(hook if constant == _MARK else constant for constant in built.co_consts),
+        co_consts=tuple(hook if constant == _HOOK_PLACEHOLDER else constant for constant in built.co_consts),
         co_name=code.co_name,
         co_qualname=code.co_qualname,
         co_firstlineno=code.co_firstlineno,
     )
 
 
-def _inner(code: CodeType) -> CodeType:
+def _inner_code(code: CodeType) -> CodeType:
+    """Return the code of the first function that is defined inside `code`."""
     return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
 def _signature(code: CodeType) -> tuple[str, str, str]:
-    """The parameter list, and the same parameters as positional and keyword arguments."""
+    """Return source text for the parameter list, and for passing those on by position and by keyword."""
+    # `co_varnames` starts with the positional parameters, then the keyword-only ones, `*args` and `**kwargs`.
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]
     keywords = [next(names) for _ in range(code.co_kwonlyargcount)]
-    rest = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else []
-    more = [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
+    var_positional = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else []
+    var_keyword = [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
     parameters = list(positional)
     if code.co_posonlyargcount:
         parameters.insert(code.co_posonlyargcount, "/")
-    parameters += (rest or (["*"] if keywords else [])) + keywords + more
-    args = "".join(f"{name}, " for name in positional + rest)
-    return ", ".join(parameters), args, ", ".join([f"{name!r}: {name}" for name in keywords] + more)
+    parameters += (var_positional or (["*"] if keywords else [])) + keywords + var_keyword
+    args = "".join(f"{name}, " for name in positional + var_positional)
+    return ", ".join(parameters), args, ", ".join([f"{name!r}: {name}" for name in keywords] + var_keyword)
