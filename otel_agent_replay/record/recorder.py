@@ -51,7 +51,7 @@ class RecorderOwner(Protocol):
     ) -> "Recorder": ...
 
 
-class _RaisedError(NamedTuple):
+class _EffectError(NamedTuple):
     """Identifies an exception that an effect raised, without keeping it or its frames alive."""
 
     identity: int
@@ -85,7 +85,7 @@ class Recorder(Session):
         self.trace_id, self.root = log.trace_id, process.handover.root
         self.state, self.ended = RunState(), False
         self.scope_id = ""  # the span that effects outside any tool go under
-        self.raised_errors: deque[_RaisedError] = deque(maxlen=64)
+        self.raised_errors: deque[_EffectError] = deque(maxlen=64)
         self.declared_failure = False  # the run was marked as failed without an exception, as by `fail()`
         self._strict_mode = _StrictMode(enabled=process.strict)
         self._pieces = PieceWriter()
@@ -355,7 +355,7 @@ class RecordedCall(Call):
                 outcome.error = redactor.value(tagged or Encoder(is_data).encode(error))
                 events.append(("exception", event := redaction.exception(redactor, error)))
                 clean["error.type"], message = event["exception.type"], event["exception.message"]
-                recorder.raised_errors.append(_RaisedError(id(error), type(error), self.span_id))
+                recorder.raised_errors.append(_EffectError(id(error), type(error), self.span_id))
             clean[names.OUTCOME] = dumps(outcome_to_json(outcome))
             recorder.flush()
             failure = message if "error.type" in clean else None

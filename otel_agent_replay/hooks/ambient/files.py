@@ -35,13 +35,9 @@ def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     written_by_other = file_writers.get(absolute, scope.parent) is not scope.parent
     kind, key = ReadKind.FILE if reads else ReadKind.WRITE, paths.key(scope, absolute)
     recorded = scope.session.recall(scope, kind, key)
-    if (
-        recorded is not MISSING
-        and reads
-        and absolute in file_writers
-        and not (written_by_other or recorded.get("foreign"))
-    ):
-        recorded = MISSING  # the agent reads back what it wrote
+    reads_own_write = reads and absolute in file_writers and not written_by_other
+    if reads_own_write and recorded is not MISSING and not recorded.get("foreign"):
+        recorded = MISSING  # the replay has written the file too, so the agent reads that
     try:
         with within(None):
             if recorded is MISSING or recorded.get("large"):
@@ -62,11 +58,8 @@ def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         else:
             scope.session.remember(scope, kind, key, {})
         if writes:
-            file_writers[absolute] = (
-                scope.parent
-                if replaces or (absolute in file_writers and not written_by_other)
-                else UNKNOWN_WRITER
-            )
+            is_sole_writer = replaces or (absolute in file_writers and not written_by_other)
+            file_writers[absolute] = scope.parent if is_sole_writer else UNKNOWN_WRITER
     return file
 
 

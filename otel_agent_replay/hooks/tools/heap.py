@@ -39,7 +39,7 @@ def _is_user_function(function: FunctionType) -> bool:
     """True if a function is the user's own, or a library's decorator around one."""
     for _ in range(20):
         file = function.__code__.co_filename
-        if callers.classify(file) == callers.USER or (file, function.__module__) == ("<string>", "__main__"):
+        if callers.classify(file) is callers.USER or (file, function.__module__) == ("<string>", "__main__"):
             return True
         inner = vars(function).get("__wrapped__")
         if type(inner) is not FunctionType:
@@ -120,7 +120,7 @@ class HeapSearch:
 
 def _dispatches(code: CodeType, name: str) -> bool:
     """True if the user's code takes an argument, holds `name` as a constant, and both compares and acts."""
-    if not code.co_argcount or callers.classify(code.co_filename) != callers.USER:
+    if not code.co_argcount or callers.classify(code.co_filename) is not callers.USER:
         return False
     if any(type(item) is CodeType and item.co_name == name for item in code.co_consts):
         return True  # it makes the tool's function anew for each call

@@ -24,12 +24,8 @@ from .. import callers
 from .trampoline import original_code
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-_CONTEXT_FIELDS = (
-    "deps",
-    "context",
-    "state",
-    "usage",
-)  # what a tool may change in a framework's context object
+# The fields that a tool may change in a framework's context object.
+_CONTEXT_FIELDS = ("deps", "context", "state", "usage")
 # Objects whose changes can be noticed but not repeated, since someone may be waiting on them. Each class has
 # a function that measures its state.
 _UNREPEATABLE: dict[tuple[str, str], Callable[[Any], Any]] = {
@@ -71,11 +67,9 @@ class _ContainerLayout(Enum):
 
 
 # A snapshot visits thousands of containers, and looking a member up on its enum is slow.
-_ATTRIBUTES, _ITEMS, _SEQUENCE = (
-    _ContainerLayout.ATTRIBUTES,
-    _ContainerLayout.ITEMS,
-    _ContainerLayout.SEQUENCE,
-)
+_ATTRIBUTES = _ContainerLayout.ATTRIBUTES
+_ITEMS = _ContainerLayout.ITEMS
+_SEQUENCE = _ContainerLayout.SEQUENCE
 
 # These are plain tuples for the same reason.
 _ShallowCopy = tuple[_ContainerLayout, Any]  # a container's layout, and a shallow copy of its contents
@@ -124,7 +118,7 @@ def _find_roots(function: Any, arguments: dict[str, Any], codes: set[CodeType]) 
             seen.add(id(item))
             waiting += _scan_function(item, roots)
             code = original_code(item)
-            if callers.classify(code.co_filename) == callers.USER:
+            if callers.classify(code.co_filename) is callers.USER:
                 codes.add(code)
         elif isinstance(item, type) and callers.is_user_class(item):
             seen.add(id(item))
@@ -142,7 +136,7 @@ def _scan_function(function: FunctionType, roots: dict[str, Any]) -> list[Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):
             reached.append(cell.cell_contents)
-        if callers.classify(code.co_filename) == callers.USER:
+        if callers.classify(code.co_filename) is callers.USER:
             roots.setdefault(f"variable {code.co_qualname}.{name}", cell)
     module = sys.modules.get(function.__globals__.get("__name__", ""))
     if module is None or not callers.is_user_module(module):
@@ -192,14 +186,9 @@ def _imports(code: CodeType) -> list[str]:
     found = [name for each in code.co_consts if isinstance(each, CodeType) for name in _imports(each)]
     # Every other byte of CPython's bytecode is an opcode, so this avoids disassembling most functions.
     if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
-        instructions = (
-            instruction
-            for instruction in dis.get_instructions(code)
-            if instruction.opname.startswith("IMPORT_")
-        )
-        found += [
-            f"import {name}" for instruction in instructions for name in str(instruction.argval).split(".")
-        ]
+        for instruction in dis.get_instructions(code):
+            if instruction.opname.startswith("IMPORT_"):
+                found += [f"import {name}" for name in str(instruction.argval).split(".")]
     return found
 
 
@@ -270,6 +259,7 @@ class StateSnapshot:
         members = [pair for base in classes for pair in vars(base).items() if pair[0] not in _CONSTRUCTORS]
         codes = set(self._codes)
         while True:
+            # Follow each method that the code found so far names, and each special method, until none is new.
             found.update(*map(_definitions, codes))
             used = [member for name, member in members if name in found or name.startswith("__")]
             members = [pair for pair in members if pair[0] not in found and not pair[0].startswith("__")]
@@ -358,31 +348,32 @@ def _same(old: Any, new: Any) -> bool:
     return old is new or (type(old) is type(new) and type(old) in _ATOMS and old == new)
 
 
+def _is_reordered(before: dict[Any, Any], after: dict[Any, Any]) -> bool:
+    return [key for key in before if key in after] != [key for key in after if key in before]
+
+
 def _differences(layout: _ContainerLayout, before: Any, after: Any) -> Iterator[dict[str, Any]]:
     """Yield the changes that turn one shallow copy of a container into another."""
     if layout in (_ITEMS, _ATTRIBUTES):
-        if layout is _ITEMS and [key for key in before if key in after] != [
-            key for key in after if key in before
-        ]:
-            yield {"all": after}  # the keys were reordered
+        if layout is _ITEMS and _is_reordered(before, after):
+            yield {"all": after}
             return
         yield from ({"delete": key} for key in before if key not in after)
         yield from (
             {"set": {key: item}} for key, item in after.items() if not _same(before.get(key, _ABSENT), item)
         )
     elif layout is _SEQUENCE:
-        start = next(
-            (at for at, pair in enumerate(zip(before, after, strict=False)) if not _same(*pair)), None
-        )
-        if start is not None or len(before) != len(after):
-            start = min(len(before), len(after)) if start is None else start
+        # Everything from the first item that differs is replaced.
+        pairs = enumerate(zip(before, after, strict=False))
+        start = next((at for at, pair in pairs if not _same(*pair)), min(len(before), len(after)))
+        if start < max(len(before), len(after)):
             yield {"from": start, "items": after[start:]}
-    elif before != after:
-        yield (
-            {"add": after - before, "remove": before - after}
-            if layout is _ContainerLayout.SET
-            else {"state": after}
-        )
+    elif before == after:
+        return
+    elif layout is _ContainerLayout.SET:
+        yield {"add": after - before, "remove": before - after}
+    else:
+        yield {"state": after}
 
 
 def apply(prepared: list[PreparedChange]) -> None:
