@@ -13,7 +13,7 @@ from .recorder import Recorder, RecorderOwner
 
 
 class HostingProcess(RecorderOwner, Protocol):
-    """What a hosted run needs from its process. `RecordedProcess` implements it and documents each member."""
+    """What a hosted run needs from its process, which is a `RecordedProcess`."""
 
     recorder: Recorder
     command: list[str]

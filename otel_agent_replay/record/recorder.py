@@ -37,7 +37,7 @@ _MAX_CAUSES = 100
 
 
 class RecorderOwner(Protocol):
-    """What a recorder needs from its process. `RecordedProcess` implements it and documents each member."""
+    """What a recorder needs from its process, which is a `RecordedProcess`."""
 
     handover: Handover
     strict: bool
@@ -106,14 +106,13 @@ class Recorder(Session):
         return Call()
 
     def on_step(self) -> None:
-        """Called before each step. A subclass uses it for a run that is kept only if it takes one."""
+        """Do nothing. A subclass whose run is kept only if it takes a step learns here that it has."""
 
     def _start_span(self, scope: Scope, effect: Effect, start_ns: int) -> Span:
         """Redact an effect and write the start of its span."""
         request: dict[str, Any] = dict(effect.request)
         shared: dict[str, Any] = {}
-        # A model call repeats the conversation so far. Only the new part is written, with references to the
-        # rest.
+        # A model call repeats the conversation so far, so write only the new part and refer to the rest.
         if (document := request.pop("json", None)) is not None:
             new, shared = self._pieces.split(document)
             request["json"] = new

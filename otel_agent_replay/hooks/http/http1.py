@@ -39,9 +39,8 @@ class BodyDecoder:
         self._chunked = "chunked" in by_name.get("transfer-encoding", "").lower()
         # Only the connection's end ends the body.
         self.until_close = not (self._chunked or length.isdecimal())
-        self._remaining = (
-            0 if self._chunked or self.until_close else int(length)
-        )  # bytes of the body or chunk
+        # The bytes that are still to come, of the body or of the current chunk.
+        self._remaining = 0 if self._chunked or self.until_close else int(length)
         self._line = b""
         self._chunk = bytearray()
         self._in_trailer = False

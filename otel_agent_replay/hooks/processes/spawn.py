@@ -64,9 +64,8 @@ def _begin(scope: Scope, command: Any, *, shell: bool, folder: Any = None, print
         name = os.path.basename(program[0]) if program else ""
         details = ProcessDetails(python=not shell and _starts_python(words), prints=prints)
         file_writers = scope.session.state.file_writers
-        file_writers.update(
-            dict.fromkeys(list(file_writers), UNKNOWN_WRITER)
-        )  # the process may write to any file
+        # The process may write to any file.
+        file_writers.update(dict.fromkeys(list(file_writers), UNKNOWN_WRITER))
         return scope.session.begin(
             scope, Effect(Kind.PROCESS, name, request, site=call_site(scope), details=details)
         )

@@ -70,11 +70,9 @@ def is_watched(name: str) -> bool:
 
 def is_built_in(name: str) -> bool:
     """True for a hand-off or a structured output, which has no function behind it."""
-    return (
-        # The default names of the OpenAI Agents SDK's hand-offs, and of Pydantic AI's and smolagents'
-        # outputs.
-        name.startswith(("transfer_to_", "final_result")) or name == "final_answer" or name in _without_code
-    )
+    # These are the default names of Agents SDK hand-offs, and of Pydantic AI and smolagents outputs.
+    has_default_name = name.startswith(("transfer_to_", "final_result")) or name == "final_answer"
+    return has_default_name or name in _without_code
 
 
 def is_known(name: str) -> bool:
