@@ -9,7 +9,7 @@ from .. import config
 from ..backend.catch_up import catch_up
 from ..errors import warn
 from ..store.access.tokens import Tokens, current_mark
-from ..store.catalog.catalog import LIVE
+from ..store.catalog.catalog import SegmentState
 from ..store.maintenance import compaction, store_rebuild
 from ..store.maintenance.work_parts import Spread, in_turn
 from ..store.store import Store
@@ -17,10 +17,12 @@ from ..store.store import Store
 
 @dataclass(slots=True)
 class CompactionResult:
-    home: str
+    """The state of the store after compaction."""
+
+    location: str  # the store's folder or bucket
     segments_before: int
     segments: int
-    size: int
+    size: int  # in bytes
 
 
 def compact(
@@ -30,39 +32,44 @@ def compact(
     until: datetime | None = None,
     spread: Spread | None = None,
 ) -> CompactionResult | None:
-    """None if there is no store. With `spread`, the parts are done elsewhere."""
+    """Merge the store's small segments, or return None if there is no store.
+
+    With `rebuild`, the runs between `since` and `until` are first derived again from their spans. `spread`
+    runs the parts of the work on other machines.
+    """
     home = config.home()
     if not (os.path.exists(home) or config.cluster()):
         return None
     if rebuild:
-        store_rebuild.rebuild(home, _period(since, until), spread or in_turn)
+        store_rebuild.rebuild(home, _rebuild_period(since, until), spread or in_turn)
     with Store(home, create=True) as store, store.locked("compactor") if spread else nullcontext():
-        catch_up(store)  # which leaves the merging to whoever has that lock
+        catch_up(store)  # it skips its own compaction while the "compactor" lock is held
         if rebuild and current_mark(store.layout) is not None and not Tokens(store.database).all():
             warn(
-                "The tokens went with the old catalog, so the collector refuses everyone. "
+                "The tokens were lost with the old catalog, so the collector refuses everyone. "
                 "Make new ones: agent-replay token create --role ROLE"
             )
-        before = len(store.catalog.segments(LIVE))
+        before = len(store.catalog.segments(SegmentState.LIVE))
         compaction.compact(store, spread or in_turn)
-        after = len(store.catalog.segments(LIVE))
+        after = len(store.catalog.segments(SegmentState.LIVE))
         layout = store.layout
-        size = (
-            sum(each.size for each in layout.objects.listing(layout.root)) if layout.cluster else _size(home)
-        )
-    return CompactionResult(layout.root, before, after, size)
+        if layout.cluster:
+            size = sum(each.size for each in layout.objects.listing(layout.root))
+        else:
+            size = _folder_size(home)
+    return CompactionResult(layout.root, segments_before=before, segments=after, size=size)
 
 
-def _period(since: datetime | None, until: datetime | None) -> store_rebuild.Period:
+def _rebuild_period(since: datetime | None, until: datetime | None) -> store_rebuild.Period:
     first, last = store_rebuild.ALWAYS
 
-    def within(time: datetime) -> int:
+    def clamped_ns(time: datetime) -> int:
         return max(first, min(last, round(time.timestamp() * 10**6) * 1000))
 
-    return within(since) if since else first, within(until) if until else last
+    return clamped_ns(since) if since else first, clamped_ns(until) if until else last
 
 
-def _size(home: str) -> int:
+def _folder_size(home: str) -> int:
     total = 0
     for folder, _, names in os.walk(home):
         for name in names:

@@ -1,9 +1,10 @@
-"""`copy`: a new store with the same runs, which is how a store gets a key, or moves to a bucket."""
+"""`copy`: makes a new store with the same runs. This is how a store gets a key or moves to a bucket."""
 
 import os
 import shutil
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .. import config
 from ..backend.catch_up import catch_up_or_raise
@@ -19,10 +20,11 @@ from ..wire import files, spool, store_key
 from ..wire.encryption import Key
 from ..wire.spool import reader as spool_reader
 from ..wire.spool.lines import LineCodec
-from .copy_marks import unfinished
+from .copy_marks import claim_destination
 
-_ROUNDS = 3
-_OWN = (
+_MAX_TRIES = 3
+# The prefixes of the names that belong in a store's folder.
+_STORE_FILES = (
     *("holds.json", "erased.txt", "tokens.required", "webhooks.active", "redaction.salt", MACHINE),
     *("spool", "inbox", "segments", "locks", "proofs", "catalog.sqlite", "manifest.jsonl", "traces."),
     *("discovered.json", store_key.MARKER),
@@ -31,48 +33,62 @@ _OWN = (
 
 @dataclass(slots=True)
 class CopyResult:
+    """What was copied, and where."""
+
     source: str
     destination: str
     encrypted: bool
-    has_new_key: bool = False
+    has_new_key: bool = False  # the copy's key, or its lack of one, differs from the source's
     runs: int = 0
     notes: list[str] = field(default_factory=list)
 
 
-def copy(place: str, key: Key | None, catalog: str | None = None) -> CopyResult:
-    """`place` is a folder, or with `catalog` a bucket. `key` is the new store's."""
-    with ExitStack() as held:
-        if catalog and config.store() in (place, "", None):  # the settings may name the new store already
-            held.enter_context(placing(config.home(), None))
+class _SourceSnapshot(NamedTuple):
+    """What the source held at one moment. Two equal snapshots mean that it did not change in between."""
+
+    committed: store_copy.CopyState
+    spool_sizes: dict[str, int]  # by path
+    inbox_requests: list[inbox.InboxRequest]
+
+
+def copy(location: str, key: Key | None, catalog: str | None = None) -> CopyResult:
+    """Copy the configured store to a folder, or with `catalog` to a bucket. `key` is the new store's key."""
+    with ExitStack() as cleanup:
+        # The settings may already name the new bucket and catalog. The source is then the plain folder.
+        if catalog and config.store() in (location, "", None):
+            cleanup.enter_context(placing(config.home(), None))
         source = Layout(config.home())
-        held.enter_context(store_key.using(source.home, _key_of(source)))
-        home = held.enter_context(temporary.folder()) if catalog else os.path.abspath(place)
-        held.enter_context(placing(home, (place, catalog) if catalog else None))
-        held.enter_context(store_key.using(home, key))
-        _check_places(source, destination := Layout(home))
-        with unfinished(source, destination, key):
-            machines = _machines(source, destination)
-            for _ in range(_ROUNDS):
-                done = CopyResult(source.root, destination.root, key is not None)
-                if _try(source, destination, machines, done):
-                    done.has_new_key = store_key.check_of(source.home) != (key and key.check)
-                    return done
+        cleanup.enter_context(store_key.using(source.home, _source_key(source)))
+        home = cleanup.enter_context(temporary.folder()) if catalog else os.path.abspath(location)
+        cleanup.enter_context(placing(home, (location, catalog) if catalog else None))
+        cleanup.enter_context(store_key.using(home, key))
+        _check_locations(source, destination := Layout(home))
+        with claim_destination(source, destination, key):
+            machines = _machine_numbers(source, destination)
+            for _ in range(_MAX_TRIES):
+                result = CopyResult(source.root, destination.root, encrypted=key is not None)
+                if _try_copy(source, destination, machines, result):
+                    result.has_new_key = store_key.check_of(source.home) != (key and key.check)
+                    return result
             raise AgentReplayError(
                 f"{source.root} kept changing, so the copy is not finished. "
                 "Stop its collector and recorders, and run the same command again."
             )
 
 
-def _key_of(source: Layout) -> Key | None:
+def _source_key(source: Layout) -> Key | None:
     if source.cluster or os.path.exists(os.path.join(source.home, store_key.COPYING)):
-        with Store(source.home):  # which refuses an unfinished copy
+        with Store(source.home):  # opening it raises an error if it is an unfinished copy
             return store_key.key_of(source.home)
-    # A key that is set for a clear store is meant for its copy.
+    # If the source is not encrypted, a configured key is meant for the copy.
     return store_key.key_of(source.home) if store_key.check_of(source.home) else None
 
 
-def _machines(source: Layout, destination: Layout) -> tuple[int, int]:
-    """This machine's number in each. It goes on using its folder, so its own runs stay trusted."""
+def _machine_numbers(source: Layout, destination: Layout) -> tuple[int, int]:
+    """Return this machine's number in the source and in the destination.
+
+    The machine goes on using its own folder, so the runs that it recorded stay trusted.
+    """
     if not (source.cluster or destination.cluster):
         return ONLY_MACHINE, ONLY_MACHINE
     with suppress(OSError):
@@ -83,7 +99,7 @@ def _machines(source: Layout, destination: Layout) -> tuple[int, int]:
     return number if source.cluster else ONLY_MACHINE, number if destination.cluster else ONLY_MACHINE
 
 
-def _check_places(source: Layout, destination: Layout) -> None:
+def _check_locations(source: Layout, destination: Layout) -> None:
     if not (
         source.cluster or any(map(os.path.exists, [source.catalog, source.inbox, spool.folder(source.home)]))
     ):
@@ -95,10 +111,13 @@ def _check_places(source: Layout, destination: Layout) -> None:
         raise AgentReplayError(f"{destination.home} overlaps the store itself. Choose a folder outside it.")
 
 
-def _try(source: Layout, destination: Layout, machines: tuple[int, int], done: CopyResult) -> bool:
-    """Whether the source stayed as it was. If not, a run may have moved from its spool unseen."""
-    before = _look_at(source)
-    state, recordings, deliveries = before
+def _try_copy(source: Layout, destination: Layout, machines: tuple[int, int], result: CopyResult) -> bool:
+    """Copy the store once, and return False if the source changed meanwhile.
+
+    A run could then have moved from the spool into a segment without being copied from either.
+    """
+    before = _snapshot(source)
+    state, recordings, inbox_requests = before
     erased = {row[0] for row in state.tables.get("tombstones", ())}
     for folder in spool.folder(destination.home), os.path.join(destination.home, "inbox"):
         shutil.rmtree(folder, ignore_errors=True)
@@ -106,55 +125,56 @@ def _try(source: Layout, destination: Layout, machines: tuple[int, int], done: C
         store_copy.copy_committed(source, destination, state, machines)
         for path in recordings:
             if os.path.basename(path).partition(".")[0] not in erased:
-                _copy_recording(path, destination, done)
-        for delivery in deliveries:
+                _copy_recording(path, destination, result)
+        for request in inbox_requests:
             try:
-                inbox.drop(destination, delivery.signal, inbox.read(source, delivery))
+                inbox.drop(destination, request.signal, inbox.read(source, request))
             except ValueError as error:
-                done.notes.append(f"{delivery.path} is damaged ({error}), and was left out.")
+                result.notes.append(f"{request.path} is damaged ({error}), and was left out.")
     except (DamagedSegment, FileNotFoundError):
-        if _look_at(source) == before:
+        if _snapshot(source) == before:
             raise
         return False
-    if _look_at(source) != before:
+    if _snapshot(source) != before:
         return False
     with Store(destination.home, create=True) as store:
         catch_up_or_raise(store)
-        done.runs = sum(entry.is_run for entry in store.catalog.everything())
-    if others := sorted(name for name in os.listdir(source.home) if not name.startswith(_OWN)):
-        done.notes.append(f"These are no part of a store, and were left out: {', '.join(others)}.")
-    if strays := set(source.segments_on_disk()) - state.known:
-        done.notes.append(
-            f"{len(strays):,} segment(s) are not in the source's catalog, and were left out. "
+        result.runs = sum(entry.is_run for entry in store.catalog.everything())
+    if foreign_files := sorted(name for name in os.listdir(source.home) if not name.startswith(_STORE_FILES)):
+        result.notes.append(f"These are not part of a store, and were left out: {', '.join(foreign_files)}.")
+    if unknown := set(source.segments_on_disk()) - state.known:
+        result.notes.append(
+            f"{len(unknown):,} segment(s) are not in the source's catalog, and were left out. "
             "`agent-replay compact --rebuild` takes them in."
         )
     return True
 
 
-def _look_at(source: Layout) -> tuple[store_copy.CopyState, dict[str, int], list[inbox.InboxRequest]]:
+def _snapshot(source: Layout) -> _SourceSnapshot:
     sizes = {}
     for path in spool.waiting(source.home):
         with suppress(FileNotFoundError):
             sizes[path] = os.path.getsize(path)
-    return store_copy.state_of(source), sizes, inbox.waiting(source)
+    return _SourceSnapshot(store_copy.state_of(source), sizes, inbox.waiting(source))
 
 
-def _copy_recording(path: str, destination: Layout, done: CopyResult) -> None:
+def _copy_recording(path: str, destination: Layout, result: CopyResult) -> None:
+    """Copy a spool file line by line, re-encoding each record with the destination's key."""
     with spool.claim(path) as file:
         if file is None or file.live:
-            done.notes.append(
+            result.notes.append(
                 f"{path} is still being recorded. What it gains from now on is not in the copy."
             )
     if file is None:
         return
     target = os.path.join(spool.folder(destination.home), os.path.basename(path))
-    theirs, ours = LineCodec(path), LineCodec(target)
+    source_codec, target_codec = LineCodec(path), LineCodec(target)
     with open(path, "rb") as lines, files.replacing(target) as copied:
-        copied.write(b"\n" + ours.header() + b"\n")
+        copied.write(b"\n" + target_codec.header() + b"\n")
         for number, line in enumerate(lines, 1):
             try:
-                if not line.isspace() and "spool" not in (record := theirs.record(line)):
-                    copied.write(ours.line(record) + b"\n")
+                if not line.isspace() and "spool" not in (record := source_codec.record(line)):
+                    copied.write(target_codec.line(record) + b"\n")
             except spool_reader.DAMAGE:
-                copied.write(b"damaged\n")  # which becomes a gap in its run, as it would have
-                done.notes.append(f"{path} is damaged at line {number}.")
+                copied.write(b"damaged\n")  # the run gets a gap here, as it would in the source
+                result.notes.append(f"{path} is damaged at line {number}.")

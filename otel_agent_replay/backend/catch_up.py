@@ -1,8 +1,13 @@
-"""Takes the spool and the inbox into the store. Recorders and receivers write only those."""
+"""Brings a store up to date, by moving what waits in its spool and inbox into it.
+
+Recorders write only to the spool, and a collector's receivers only to the inbox. Whoever reads the store
+next does this work.
+"""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from ..config import limits
 from ..errors import AgentReplayError, warn
@@ -15,20 +20,28 @@ from ..store.writes import inbox, manifest
 from ..wire import files, spool
 from ..wire.spool import reader as spool_reader
 
-# A batch becomes one segment. Its files stay open, and its spans in memory, until that commits.
+# Each batch becomes one segment. Its files stay open, and its spans in memory, until the segment commits.
 _BATCH_FILES = 128
 _BATCH_BYTES = 16 * limits.MIB
 
 
+class _ClaimedFile(NamedTuple):
+    """A spool file that this process has opened, with the spans that it read from it."""
+
+    file: spool.SpoolFile
+    spans: list[Span]
+
+
 @contextmanager
 def current_store(home: str, *, create: bool = False) -> Iterator[Store]:
+    """Open a store and bring it up to date."""
     with Store(home, create=create) as store:
         catch_up(store)
         yield store
 
 
 def catch_up(store: Store, *, quick: bool = False) -> None:
-    """If the store cannot be written, warn and leave the spool waiting."""
+    """Bring the store up to date. If it cannot be written, warn and leave the files waiting."""
     home = store.layout.home
     if not store.writable:
         if waiting := len(spool.waiting(home)) + len(inbox.waiting(store.layout)):
@@ -38,76 +51,86 @@ def catch_up(store: Store, *, quick: bool = False) -> None:
         return
     try:
         catch_up_or_raise(store, quick=quick)
-    except Unreachable:  # a run that is missing from the answer would seem not to exist
+    except Unreachable:  # not just a warning: a run that was left out would seem not to exist
         raise
     except (OSError, Unavailable, DamagedSegment) as error:
         warn(f"The store could not be brought up to date, so the newest runs may be left out. {error}")
 
 
 def catch_up_or_raise(store: Store, *, quick: bool = False, wait: bool = True) -> None:
-    """`quick` is for replay, which leaves a spool file each time and should not pay for those of
-    earlier replays, nor for upkeep. Without `wait`, what another collector is taking in is left to it.
+    """Move the spool and the inbox into the store, finish pending erasures, and do any due maintenance.
+
+    `quick` skips the maintenance and the spool files of replays. It is for `replay`, which leaves such a
+    file each time and must not be slowed down by earlier ones. Without `wait`, inbox files that another
+    collector is working on are left to it.
     """
-    erased = store.catalog.tombstones.pending()
-    quick = quick and not erased
+    pending_erasures = store.catalog.tombstones.pending()
+    quick = quick and not pending_erasures  # an erasure must reach every spool file
     before = store.catalog.snapshot()
-    if _waiting(store, quick) or store.catalog.still_recording():
+    if _waiting_spool_files(store, quick=quick) or store.catalog.still_recording():
         with files.locked(store.layout.lock("spool")):
-            _take_in(store, quick)
+            _ingest_spool(store, quick=quick)
     if inbox.waiting(store.layout):
         from ..store.writes.intake import take_inbox
 
-        take_inbox(store, lambda: None if quick else _merge_if_due(store), wait=wait or bool(erased))
+        take_inbox(
+            store, lambda: None if quick else _compact_if_due(store), wait=wait or bool(pending_erasures)
+        )
     manifest.publish(store)
     if not quick or store.catalog.snapshot() != before:
         manifest.refresh_views(store.layout)
-    if erased:
-        file_erasure.finish(store, erased, wait=False)
+    if pending_erasures:
+        file_erasure.finish(store, pending_erasures, wait=False)
     if not quick:
-        if wait or not store.layout.cluster:  # listing a bucket is too slow for each of a collector's passes
-            _warn_of_strays(store)
+        if wait or not store.layout.cluster:  # a bucket is too slow to list on every pass of a collector
+            _warn_of_unknown_segments(store)
         settle(store)
-        _merge_if_due(store)
+        _compact_if_due(store)
 
 
-def _waiting(store: Store, quick: bool) -> list[str]:
+def _waiting_spool_files(store: Store, *, quick: bool) -> list[str]:
     paths = spool.waiting(store.layout.home)
     return [path for path in paths if not (quick and path.endswith(spool.REPLAY_SUFFIX))]
 
 
-def _take_in(store: Store, quick: bool) -> None:
+def _ingest_spool(store: Store, *, quick: bool) -> None:
+    """Write the spool files to the store in batches. The caller holds the spool lock."""
     recording = store.catalog.still_recording()
-    taken = {(os.path.basename(entry.spool_file or ""), entry.spool_bytes) for entry in recording}
-    paths = _waiting(store, quick)[::-1]
+    already_read = {(os.path.basename(entry.spool_file or ""), entry.spool_bytes) for entry in recording}
+    paths = _waiting_spool_files(store, quick=quick)[::-1]
     while paths:
         with ExitStack() as claims:
-            batch: dict[str, tuple[spool.SpoolFile, list[Span]]] = {}
+            batch: dict[str, _ClaimedFile] = {}
             size = 0
             while paths and len(batch) < _BATCH_FILES and size < _BATCH_BYTES:
-                if found := _claim(paths.pop(), claims, taken):
-                    batch[found[0].path] = found
-                    size += found[0].size
-            _commit(store, list(batch.values()))
+                if claimed := _claim_and_read(paths.pop(), claims, already_read):
+                    batch[claimed.file.path] = claimed
+                    size += claimed.file.size
+            _commit_batch(store, list(batch.values()))
     folder = spool.folder(store.layout.home)
     abandoned = [
         entry.trace_id
         for entry in store.catalog.still_recording()
         if not os.path.exists(os.path.join(folder, os.path.basename(entry.spool_file or "")))
     ]
-    if abandoned:  # someone deleted the file, so what was taken in is all there will be
+    if abandoned:  # their spool files were deleted, so they can gain no more spans
         from ..store.writes.writer import TraceVersion, revise
 
         revise(store, abandoned, lambda _, old: TraceVersion(old.spans, old.entry.trusted) if old else None)
 
 
-def _claim(
-    path: str, claims: ExitStack, taken: set[tuple[str, int | None]]
-) -> tuple[spool.SpoolFile, list[Span]] | None:
-    """Read a file that has news. If it is final, `claims` keeps it so."""
+def _claim_and_read(
+    path: str, claims: ExitStack, already_read: set[tuple[str, int | None]]
+) -> _ClaimedFile | None:
+    """Read a spool file, or return None if it is unreadable or has not grown since it was last read.
+
+    `already_read` has the name and size of each such file. The file stays claimed until `claims` is closed,
+    so that a finished file cannot gain spans before it is removed.
+    """
     with ExitStack() as claim:
         try:
             file = claim.enter_context(spool.claim(path))
-            if file is None or (file.live and (os.path.basename(path), file.size) in taken):
+            if file is None or (file.live and (os.path.basename(path), file.size) in already_read):
                 return None
             spans = spool_reader.read(path, live=file.live, on_damage=warn)
         except FileNotFoundError:
@@ -116,10 +139,11 @@ def _claim(
             warn(f"A recording is left out. {error}")
             return None
         claims.push(claim.pop_all())
-    return file, spans
+    return _ClaimedFile(file, spans)
 
 
-def _commit(store: Store, batch: list[tuple[spool.SpoolFile, list[Span]]]) -> None:
+def _commit_batch(store: Store, batch: list[_ClaimedFile]) -> None:
+    """Store the spans, and then remove the files that are no longer being written."""
     traces: dict[str, dict[str, Span]] = {}
     live: dict[str, tuple[str, int]] = {}
     for file, spans in batch:
@@ -133,8 +157,8 @@ def _commit(store: Store, batch: list[tuple[spool.SpoolFile, list[Span]]]) -> No
         revise(
             store,
             traces,
-            lambda key, stored: from_spool(
-                list(traces[key].values()), stored, live.get(key), store.catalog.machine
+            lambda trace_id, stored: from_spool(
+                list(traces[trace_id].values()), stored, live.get(trace_id), store.catalog.machine
             ),
             traces,
         )
@@ -143,18 +167,18 @@ def _commit(store: Store, batch: list[tuple[spool.SpoolFile, list[Span]]]) -> No
             file.remove()
 
 
-def _warn_of_strays(store: Store) -> None:
-    if strays := manifest.strays(store):
+def _warn_of_unknown_segments(store: Store) -> None:
+    if unknown := manifest.strays(store):
         warn(
-            f"{len(strays):,} segment(s) in {store.layout.root} are not in its catalog, so their runs are "
+            f"{len(unknown):,} segment(s) in {store.layout.root} are not in its catalog, so their runs are "
             "left out. `agent-replay compact --rebuild` takes them in."
         )
 
 
-def _merge_if_due(store: Store) -> None:
+def _compact_if_due(store: Store) -> None:
     if merge_plan.is_due(store.catalog):
-        with store.locked("compactor", wait=False) as first:
-            if first:
+        with store.locked("compactor", wait=False) as got_lock:
+            if got_lock:
                 from ..store.maintenance.compaction import compact
 
                 compact(store)

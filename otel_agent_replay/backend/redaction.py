@@ -1,11 +1,12 @@
-"""Takes the secrets out of spans from outside, before they reach the disk.
+"""Redacts spans that come from outside, before they are written to disk.
 
-A recorder has redacted its own spans, and their checksums must hold, so those pass as they are.
+Our own recorder has already redacted its spans, and their checksums must still match, so they are left
+unchanged.
 """
 
 import json
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,79 +20,88 @@ from ..wire import attributes as names
 from ..wire.jsontext import dumps
 
 _SALT_BYTES = 32
-_Place = tuple[Any, Any]  # what holds a text, and under which key or field
+_Place = tuple[Any, Any]  # where a string is stored: its container, and its key, index or field name
 
 
 def scrubber_for(layout: Layout) -> Scrubber:
+    """Return a scrubber with the configured patterns and this store's salt."""
     return Scrubber(config.redaction_patterns(), shared_flags.random(layout, shared_flags.SALT, _SALT_BYTES))
 
 
 def scrub_request(scrubber: Scrubber, message: Any) -> bool:
-    """Of a `TracesData` or `LogsData` message, in place. Gives whether anything changed."""
+    """Redact a protobuf `TracesData` or `LogsData` message in place, and return whether it changed."""
     changed = False
     is_traces = hasattr(message, "resource_spans")
     for group in message.resource_spans if is_traces else message.resource_logs:
         scopes = group.scope_spans if is_traces else group.scope_logs
-        if any(scoped.scope.name != names.SCOPE for scoped in scopes):
-            changed |= _in_message(scrubber, group.resource, [], [])
-        for scoped in scopes:
-            changed |= _in_message(scrubber, scoped.scope, [], [])
-            for item in scoped.spans if is_traces else scoped.log_records:
+        if any(scope_group.scope.name != names.SCOPE for scope_group in scopes):
+            changed |= _scrub_message(scrubber, group.resource, [], [])
+        for scope_group in scopes:
+            changed |= _scrub_message(scrubber, scope_group.scope, [], [])
+            for item in scope_group.spans if is_traces else scope_group.log_records:
                 if not is_traces:
-                    changed |= _in_message(scrubber, item, [], [], item.body)
-                elif scoped.scope.name != names.SCOPE:
+                    changed |= _scrub_message(scrubber, item, [], [], body=item.body)
+                elif scope_group.scope.name != names.SCOPE:
                     texts = [
                         (item, "name"),
                         (item.status, "message"),
                         *((each, "name") for each in item.events),
                     ]
-                    changed |= _in_message(scrubber, item, texts, [*item.events, *item.links])
+                    changed |= _scrub_message(scrubber, item, texts, [*item.events, *item.links])
                 else:
-                    changed |= _in_logged(scrubber, item)
+                    changed |= _scrub_log_span(scrubber, item)
     return changed
 
 
 def scrub_spans(scrubber: Scrubber, spans: list[Span]) -> list[Span]:
-    """The same for spans from a file. A session log was redacted as it was read."""
+    """Redact spans from a file in place, and return them. A session log was redacted when it was read."""
     foreign = [span for span in spans if span.scope_name != names.SCOPE]
     for resource in {id(span.resource): span.resource for span in foreign}.values():
-        _in_data(scrubber, resource, [resource])
+        _scrub_json(scrubber, resource, [resource])
     for span in foreign:
-        words = [span.name, span.status_message, *(event.name for event in span.events)]
-        inner = [event.attributes for event in span.events] + [link.attributes for link in span.links]
-        _in_data(scrubber, span.attributes, [words, span.attributes, *inner])
-        span.name, span.status_message, *of_events = words
-        for event, name in zip(span.events, of_events, strict=True):
+        strings = [span.name, span.status_message, *(event.name for event in span.events)]
+        children = [event.attributes for event in span.events] + [link.attributes for link in span.links]
+        _scrub_json(scrubber, span.attributes, [strings, span.attributes, *children])
+        span.name, span.status_message, *event_names = strings
+        for event, name in zip(span.events, event_names, strict=True):
             event.name = name
     return spans
 
 
-def _in_message(
-    scrubber: Scrubber, owner: Any, places: list[_Place], inner: list[Any], body: Any = None
+def _scrub_message(
+    scrubber: Scrubber, owner: Any, places: list[_Place], children: list[Any], body: Any = None
 ) -> bool:
-    named = [("", getattr(*place)) for place in places]
-    for each in owner, *inner:
+    """Redact the strings at `places`, in `body`, and in the attributes of `owner` and its `children`.
+
+    Returns whether anything changed.
+    """
+    named_strings = [("", getattr(*place)) for place in places]
+    for each in owner, *children:
         for pair in each.attributes:
-            _gather(pair.key, pair.value, named, places)
+            _collect_strings(pair.key, pair.value, named_strings, places)
     if body is not None:
-        _gather("", body, named, places)
-    return _note(owner, _apply(scrubber, named, places, setattr))
+        _collect_strings("", body, named_strings, places)
+    return _note_rules(owner, _replace_secrets(scrubber, named_strings, places, setattr))
 
 
-def _gather(name: str, value: Any, named: list[Named], places: list[_Place]) -> None:
-    """Depth first, so that only texts are held, and not each number of a long list."""
+def _collect_strings(name: str, value: Any, named_strings: list[Named], places: list[_Place]) -> None:
+    """Append each string in a protobuf `AnyValue` to `named_strings`, and its location to `places`.
+
+    It recurses depth first, so that only strings are kept in memory, and not each number of a long list.
+    """
     if text := value.string_value:
-        named.append((name, text))
+        named_strings.append((name, text))
         places.append((value, "string_value"))
     elif (kind := value.WhichOneof("value")) == "array_value":
         for item in value.array_value.values:
-            _gather(name, item, named, places)
+            _collect_strings(name, item, named_strings, places)
     elif kind == "kvlist_value":
         for pair in value.kvlist_value.values:
-            _gather(pair.key, pair.value, named, places)
+            _collect_strings(pair.key, pair.value, named_strings, places)
 
 
-def _note(owner: Any, rules: list[str]) -> bool:
+def _note_rules(owner: Any, rules: list[str]) -> bool:
+    """Add an attribute that names the rules which matched, and return whether any did."""
     if rules:
         note = owner.attributes.add(key=names.REDACTED).value.array_value
         for rule in rules:
@@ -99,45 +109,58 @@ def _note(owner: Any, rules: list[str]) -> bool:
     return bool(rules)
 
 
-def _in_logged(scrubber: Scrubber, span: Any) -> bool:
-    """Its importer has redacted a session log, but without the collector's patterns."""
+def _scrub_log_span(scrubber: Scrubber, span: Any) -> bool:
+    """Redact a span of an imported session log again, since its importer lacked the collector's patterns."""
     values = {pair.key: pair.value for pair in span.attributes}
     if names.LOGGED not in values or names.PARTS in values:
         return False
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         content = json.loads(values[names.LOGGED].string_value)
         is_reading = values[names.KIND].string_value == READING
-        words = [span.status.message]
-        noted: dict[str, Any] = {}
-        if _in_data(scrubber, noted, [words, content["run"] if is_reading else content]):
-            values[names.LOGGED].string_value, span.status.message = dumps(content), words[0]
-            return _note(span, noted[names.REDACTED])
+        strings = [span.status.message]
+        markers: dict[str, Any] = {}
+        if _scrub_json(scrubber, markers, [strings, content["run"] if is_reading else content]):
+            values[names.LOGGED].string_value = dumps(content)
+            span.status.message = strings[0]
+            return _note_rules(span, markers[names.REDACTED])
     return False
 
 
-def _in_data(scrubber: Scrubber, attributes: dict[str, Any], data: list[Any]) -> bool:
-    found = list(_texts_in(data))
-    named, places = [(name, owner[key]) for name, owner, key in found], [each[1:] for each in found]
-    if rules := _apply(scrubber, named, places, operator.setitem):
+def _scrub_json(scrubber: Scrubber, attributes: dict[str, Any], data: list[Any]) -> bool:
+    """Redact nested lists and dicts in place.
+
+    If any rule matched, name it in `attributes` and return True.
+    """
+    located = list(_strings_in(data))
+    named_strings = [(name, owner[key]) for name, owner, key in located]
+    places = [(owner, key) for _, owner, key in located]
+    if rules := _replace_secrets(scrubber, named_strings, places, operator.setitem):
         attributes[names.REDACTED] = rules
     return bool(rules)
 
 
-def _texts_in(data: list[Any]) -> Iterator[tuple[str, Any, Any]]:
+def _strings_in(data: list[Any]) -> Iterator[tuple[str, Any, Any]]:
+    """Yield each string's nearest key, its container, and its key or index in that container."""
     pending: list[tuple[str, Any]] = [("", data)]
-    for name, owner in pending:
+    for name, owner in pending:  # the list grows as it is walked, which avoids recursion
         items: Iterable[tuple[Any, Any]] = owner.items() if isinstance(owner, dict) else enumerate(owner)
         for key, item in items:
-            own = key if isinstance(key, str) else name
+            item_name = key if isinstance(key, str) else name
             if isinstance(item, str):
-                yield own, owner, key
+                yield item_name, owner, key
             elif isinstance(item, dict | list):
-                pending.append((own, item))
+                pending.append((item_name, item))
 
 
-def _apply(scrubber: Scrubber, named: list[Named], places: list[_Place], put: Any) -> list[str]:
-    texts, rules = scrubber.texts(named) or ([], [])
-    for place, (_, before), text in zip(places, named, texts, strict=False):
+def _replace_secrets(
+    scrubber: Scrubber,
+    named_strings: list[Named],
+    places: list[_Place],
+    store: Callable[[Any, Any, str], None],
+) -> list[str]:
+    """Write each redacted string back with `store`, and return the names of the rules that matched."""
+    texts, rules = scrubber.texts(named_strings) or ([], [])
+    for place, (_, before), text in zip(places, named_strings, texts, strict=False):
         if text != before:
-            put(*place, text)
+            store(*place, text)
     return rules

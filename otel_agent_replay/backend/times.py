@@ -1,4 +1,4 @@
-"""Reads the times that people type."""
+"""Parses the times that users type, such as `2h`, `yesterday` or an ISO date."""
 
 import re
 from contextlib import suppress
@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from ..errors import AgentReplayError
 
-_AGO = re.compile(r"(\d+(?:\.\d+)?) *([a-z]+)(?: +ago)?")
+_AGE = re.compile(r"(\d+(?:\.\d+)?) *([a-z]+)(?: +ago)?")
 _UNITS = {
     spelling: unit
     for unit in ("seconds", "minutes", "hours", "days", "weeks")
@@ -16,9 +16,12 @@ _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
 def parse_time(given: str | date | timedelta, *, end: bool = False) -> datetime:
-    """A time with no zone is local. A day means its start, or with `end`, its end."""
+    """Return the time in UTC.
+
+    A time with no zone is local, and a day means its start, or with `end`, its end.
+    """
     try:
-        value = _read(given.strip()) if isinstance(given, str) else given
+        value = _parse_text(given.strip()) if isinstance(given, str) else given
         if isinstance(value, timedelta):
             return datetime.now(UTC) - value
         if not isinstance(value, datetime):
@@ -31,11 +34,11 @@ def parse_time(given: str | date | timedelta, *, end: bool = False) -> datetime:
         ) from None
 
 
-def _read(text: str) -> date | timedelta:
+def _parse_text(text: str) -> date | timedelta:
     if text.lower() in _DAYS_BACK:
         return date.today() - timedelta(days=_DAYS_BACK[text.lower()])
-    if (ago := _AGO.fullmatch(text.lower())) and ago[2] in _UNITS:
-        return timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+    if (age := _AGE.fullmatch(text.lower())) and age[2] in _UNITS:
+        return timedelta(**{_UNITS[age[2]]: float(age[1])})
     with suppress(ValueError):
         return date.fromisoformat(text)
     return datetime.fromisoformat(text.upper())

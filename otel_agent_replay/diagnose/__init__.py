@@ -1,1 +1,1 @@
-"""`classify`: the rules, the history that they compare with, and a model as judge."""
+"""Runs `classify`: applies the rules, compares with earlier runs, and can ask a model to judge."""

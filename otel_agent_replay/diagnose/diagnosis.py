@@ -1,4 +1,4 @@
-"""Diagnoses runs by name."""
+"""Diagnoses the runs that the user names."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,43 +7,43 @@ from .. import classify
 from ..backend.loader import load_run, load_to_classify
 from ..backend.log_files import uncollected
 from ..model.diagnosis import Diagnosis, Finding
-from ..model.run import Run, is_logged
+from ..model.run import Run, Status, is_logged
 from .history import RunHistory
 
 
-def diagnosed(run: Run, name: str, thresholds: classify.Thresholds, history: RunHistory) -> Diagnosis:
-    """Other runs can only explain a failure, so they are read for nothing else."""
+def _diagnose(run: Run, name: str, thresholds: classify.Thresholds, history: RunHistory) -> Diagnosis:
+    """Apply the rules to a run. Earlier runs can only explain a failure, so they are loaded only for one."""
     diagnosis = classify.diagnose(run, thresholds)
-    if (diagnosis.labels or run.status == "failed") and (earlier := history.before(run, name)):
+    if (diagnosis.labels or run.status == Status.FAILED) and (earlier := history.before(run, name)):
         return classify.diagnose(run, thresholds, earlier)
     return diagnosis
 
 
-def diagnoses(
-    names: list[str], thresholds: classify.Thresholds, judge: str | None, window: int | None
+def diagnose_runs(
+    names: list[str], thresholds: classify.Thresholds, *, judge_model: str | None, judge_window: int | None
 ) -> Iterator[tuple[Run, Diagnosis]]:
-    """In the order of `names`, one run in memory at a time."""
-    history, judging = RunHistory(thresholds.history_runs), None
-    if judge:
+    """Yield each run with its diagnosis, in the order of `names`. Only one run is in memory at a time."""
+    history, judge = RunHistory(thresholds.history_runs), None
+    if judge_model:
         from .judge import Judge
 
-        judging = Judge(judge, window, thresholds.min_confidence)
-        for name in names[1:]:  # before anyone is paid
+        judge = Judge(judge_model, judge_window, thresholds.min_confidence)
+        for name in names[1:]:  # a bad name must fail before the first paid model call
             load_to_classify(name, priced=False)
     for name in names:
         with uncollected():
             priced = thresholds.budget_usd is not None
-            run = load_run(name) if judging else load_to_classify(name, priced=priced)
-            diagnosis = diagnosed(run, name, thresholds, history)
-        if judging:
-            judging.add_to(diagnosis, run)
+            run = load_run(name) if judge else load_to_classify(name, priced=priced)
+            diagnosis = _diagnose(run, name, thresholds, history)
+        if judge:
+            judge.add_to(diagnosis, run)
         elif is_logged(run):
-            _redact(run, diagnosis)
+            _redact_findings(run, diagnosis)
         yield run, diagnosis
 
 
-def _redact(run: Run, diagnosis: Diagnosis) -> None:
-    """A log is read with its secrets, for speed, so they are taken out of just what is printed."""
+def _redact_findings(run: Run, diagnosis: Diagnosis) -> None:
+    """Redact the parts of a diagnosis that are printed. For speed, the log itself was read unredacted."""
     if not (diagnosis.labels or diagnosis.root_cause or run.error):
         return
     from .excerpt import outgoing_redactor

@@ -1,4 +1,4 @@
-"""A run as lines of JSON for a model to read: redacted, and shortened to a given size."""
+"""Renders a run as JSON lines for a model to read, redacted and shortened to a given size."""
 
 import os
 from bisect import bisect_right
@@ -8,134 +8,163 @@ from itertools import chain
 from typing import Any
 
 from .. import config
-from ..model.run import Run, Step
+from ..model.kinds import Kind
+from ..model.message import PartType, Role
+from ..model.run import Run, Status, Step
 from ..providers.loose_json import objects
 from ..redact import Redactor
 from ..wire.strict_json import json_text
 
-_PAST_THE_RECORDING = 1000  # so that a new placeholder is never taken for a recorded one
-_SHORTEST, _LONGEST = 100, 6000  # characters of one value
-_BYTES_A_STEP = 260
+_FIRST_PLACEHOLDER = 1000  # high, so that a new placeholder is never mistaken for a recorded one
+_MIN_VALUE_LENGTH, _MAX_VALUE_LENGTH = 100, 6000
+_BYTES_PER_STEP = 260  # roughly the least that a step takes
 _ERRORS_KEPT = 5
-_WEIGHTS = {"goal": 4, "instructions": 5, "user": 3, "error": 2}
+# These fields may be this many times longer than the others.
+_LENGTH_FACTORS = {"goal": 4, "instructions": 5, "user": 3, "error": 2}
 
-Entry = dict[str, Any]
+_Entry = dict[str, Any]
 
 
 @dataclass(slots=True)
 class Excerpt:
+    """The part of a run that a model is shown."""
+
     text: str
-    steps: set[int]  # those that it shows
+    steps: set[int]  # the numbers of the steps that it includes
 
 
 def outgoing_redactor() -> Redactor:
-    redactor = Redactor(config.redaction_patterns(), _PAST_THE_RECORDING)
+    """Return a redactor for text that leaves this process. It also knows the secrets in the environment."""
+    redactor = Redactor(config.redaction_patterns(), _FIRST_PLACEHOLDER)
     redactor.learn_environment(os.environ)
     return redactor
 
 
-def excerpt(run: Run, suspects: Iterable[int], size: int) -> Excerpt:
-    """At most `size` bytes. Values lose their middles first, and then the least telling steps go."""
-    ranked = _ranked(run, suspects, max(size // _BYTES_A_STEP, 1))
-    called = {step.call_id for step in run.steps if step.kind != "model"} - {None}
-    first = next((step for step in run.steps if step.kind == "model"), None)
-    whole = [_heading(run, first), *(_entry(run.steps[number - 1], called) for number in ranked)]
-    # Before anything is cut, since half a secret is not recognised.
-    redacted = outgoing_redactor().value(whole)
-    heading, *entries = [{name: _flat(value) for name, value in each.items()} for each in redacted]
+def excerpt(run: Run, suspects: Iterable[int], max_bytes: int) -> Excerpt:
+    """Return an excerpt of at most `max_bytes`. `suspects` are the steps that a rule points at.
 
-    def written(kept: int, longest: int) -> str:
-        return "\n".join(_lines(heading, entries[:kept], len(run.steps), longest))
+    To fit, values lose their middles first, and then the least informative steps are left out.
+    """
+    ranked = _rank_steps(run, suspects, max(max_bytes // _BYTES_PER_STEP, 1))
+    executed_call_ids = {step.call_id for step in run.steps if step.kind != Kind.MODEL} - {None}
+    first_model_step = next((step for step in run.steps if step.kind == Kind.MODEL), None)
+    unredacted = [
+        _heading(run, first_model_step),
+        *(_step_entry(run.steps[number - 1], executed_call_ids) for number in ranked),
+    ]
+    # Redact before shortening, since half of a secret would not be recognised.
+    redacted = outgoing_redactor().value(unredacted)
+    heading, *entries = [{name: _as_scalar(value) for name, value in each.items()} for each in redacted]
 
-    kept = bisect_right(range(1, len(entries) + 1), size, key=lambda n: len(written(n, _SHORTEST).encode()))
-    lengths = range(_SHORTEST // 5, _LONGEST, 10)
+    def render(kept: int, max_length: int) -> str:
+        return "\n".join(_lines(heading, entries[:kept], len(run.steps), max_length))
+
+    # First find how many steps fit with short values, and then how long the values of those steps can be.
+    kept = bisect_right(
+        range(1, len(entries) + 1), max_bytes, key=lambda n: len(render(n, _MIN_VALUE_LENGTH).encode())
+    )
+    lengths = range(_MIN_VALUE_LENGTH // 5, _MAX_VALUE_LENGTH, 10)
     kept = kept or min(len(entries), 1)
-    fitting = bisect_right(lengths, size, key=lambda longest: len(written(kept, longest).encode()))
-    return Excerpt(written(kept, lengths[max(fitting - 1, 0)]), set(ranked[:kept]))
+    fitting = bisect_right(lengths, max_bytes, key=lambda max_length: len(render(kept, max_length).encode()))
+    return Excerpt(render(kept, lengths[max(fitting - 1, 0)]), set(ranked[:kept]))
 
 
-def _ranked(run: Run, suspects: Iterable[int], most: int) -> list[int]:
-    """The ends, what a rule or an error points at, what the user said, and then back from the end."""
+def _rank_steps(run: Run, suspects: Iterable[int], limit: int) -> list[int]:
+    """Return up to `limit` step numbers, the most informative first.
+
+    The order is: the last and first steps, the steps around a suspect or an error, those with a user's
+    message, and then the rest from the end backwards.
+    """
     last = len(run.steps)
     errors = [step.step for step in run.steps if step.error][-_ERRORS_KEPT:]
-    around = [near for step in [*suspects, *errors] for near in (step, step - 1, step + 1)]
-    asked = [step.step for step in reversed(run.steps) if _said(step, "user")][: most // 4]
-    numbers = chain([last, 1, last - 1], around, asked, range(last, max(last - most, 0), -1))
-    return [number for number in dict.fromkeys(numbers) if 1 <= number <= last][:most]
+    neighbours = [near for step in [*suspects, *errors] for near in (step, step - 1, step + 1)]
+    user_turns = [step.step for step in reversed(run.steps) if _new_text(step, Role.USER)][: limit // 4]
+    numbers = chain([last, 1, last - 1], neighbours, user_turns, range(last, max(last - limit, 0), -1))
+    return [number for number in dict.fromkeys(numbers) if 1 <= number <= last][:limit]
 
 
-def _heading(run: Run, first: Step | None) -> Entry:
+def _heading(run: Run, first_model_step: Step | None) -> _Entry:
+    """Return the first line, which describes the run as a whole."""
     tools = [
         f"{tool.get('name')}({', '.join(map(str, schema.get('properties') or ()))})"
-        for tool in objects(first and first.tools)
+        for tool in objects(first_model_step and first_model_step.tools)
         for schema in objects([tool.get("parameters")]) or [{}]
     ]
     return {
         "goal": run.goal,
-        "instructions": first and _said(first, "system", "developer"),
+        "instructions": first_model_step and _new_text(first_model_step, Role.SYSTEM, "developer"),
         "tools": " ".join(tools),
-        "status": None if run.status == "unknown" else run.status,
+        "status": None if run.status == Status.UNKNOWN else run.status,
         "ending": run.ending,
         "error": run.error and f"{run.error.type}: {run.error.message}",
     }
 
 
-def _entry(step: Step, called: set[str | None]) -> Entry:
-    entry: Entry = {"step": step.step, "inside": step.parent, "kind": step.kind}
-    if step.kind == "model":
+def _step_entry(step: Step, executed_call_ids: set[str | None]) -> _Entry:
+    entry: _Entry = {"step": step.step, "inside": step.parent, "kind": step.kind}
+    if step.kind == Kind.MODEL:
         parts = [part for message in objects(step.output) for part in objects(message.get("parts"))]
+        # A call that has a step of its own shows its arguments there.
         calls = [
-            part.get("name") if part.get("id") in called else [part.get("name"), part.get("arguments")]
+            part.get("name")
+            if part.get("id") in executed_call_ids
+            else [part.get("name"), part.get("arguments")]
             for part in parts
-            if part.get("type") == "tool_call"
+            if part.get("type") == PartType.TOOL_CALL
         ]
-        entry |= {"user": _said(step, "user"), "said": _texts(parts), "calls": calls or None}
+        entry |= {"user": _new_text(step, Role.USER), "said": _text_of(parts), "calls": calls or None}
     else:
         entry |= {"name": step.name, "outcome": step.outcome, "input": step.input, "output": step.output}
     return entry | {"error": step.error and f"{step.error.type}: {step.error.message}"}
 
 
-def _said(step: Step, *roles: str) -> str:
-    """What is new in a model's input. The rest belongs to earlier steps."""
-    said = []
-    for message in reversed(step.input) if step.kind == "model" and isinstance(step.input, list) else ():
+def _new_text(step: Step, *roles: str) -> str:
+    """Return the text of the messages with these roles that are new in a model step's input."""
+    texts = []
+    messages = step.input if step.kind == Kind.MODEL and isinstance(step.input, list) else []
+    for message in reversed(messages):
         role = message.get("role") if isinstance(message, dict) else None
-        if role == "assistant" and step.step > 1:
+        if role == Role.ASSISTANT and step.step > 1:
             break
         if role in roles:
-            said.append(_texts(objects(message.get("parts"))))
-    return "\n".join(filter(None, reversed(said)))
+            texts.append(_text_of(objects(message.get("parts"))))
+    return "\n".join(filter(None, reversed(texts)))
 
 
-def _texts(parts: list[Entry]) -> str:
-    return "\n".join(str(part.get("content")) for part in parts if part.get("type") == "text")
+def _text_of(parts: list[_Entry]) -> str:
+    return "\n".join(str(part.get("content")) for part in parts if part.get("type") == PartType.TEXT)
 
 
-def _flat(value: Any) -> str | int | None:
-    return value if value is None or isinstance(value, str) or _is_small(value) else json_text(value)
+def _as_scalar(value: Any) -> str | int | None:
+    return value if value is None or isinstance(value, str) or _is_small_integer(value) else json_text(value)
 
 
-def _is_small(value: Any) -> bool:
+def _is_small_integer(value: Any) -> bool:
     return isinstance(value, int) and value.bit_length() < 64
 
 
-def _lines(heading: Entry, entries: list[Entry], steps: int, longest: int) -> Iterator[str]:
-    """JSON keeps a value on its own line, so that none can pass for another step."""
-    yield _line(heading, longest)
+def _lines(heading: _Entry, entries: list[_Entry], step_count: int, max_length: int) -> Iterator[str]:
+    """Yield the excerpt's lines. JSON escapes line breaks, so that no value can pose as another step."""
+    yield _line(heading, max_length)
     previous = 0
-    for entry in [*sorted(entries, key=lambda entry: entry["step"]), {"step": steps + 1}]:
+    for entry in sorted(entries, key=lambda entry: entry["step"]):
         if left_out := entry["step"] - previous - 1:
             yield json_text({"steps_left_out": left_out})
-        if (previous := entry["step"]) <= steps:
-            yield _line(entry, longest)
+        yield _line(entry, max_length)
+        previous = entry["step"]
+    if previous < step_count:
+        yield json_text({"steps_left_out": step_count - previous})
 
 
-def _line(entry: Entry, longest: int) -> str:
-    given = {name: value for name, value in entry.items() if value not in (None, "")}
-    return json_text({name: _cut(value, longest * _WEIGHTS.get(name, 1)) for name, value in given.items()})
+def _line(entry: _Entry, max_length: int) -> str:
+    present = {name: value for name, value in entry.items() if value not in (None, "")}
+    return json_text(
+        {name: _shorten(value, max_length * _LENGTH_FACTORS.get(name, 1)) for name, value in present.items()}
+    )
 
 
-def _cut(value: str | int, longest: int) -> str | int:
-    if isinstance(value, int) or len(value) <= longest:
+def _shorten(value: str | int, max_length: int) -> str | int:
+    """Cut the middle out of a string that is too long."""
+    if isinstance(value, int) or len(value) <= max_length:
         return value
-    return f"{value[: longest * 3 // 5]}[…]{value[-longest * 2 // 5 :]}"
+    return f"{value[: max_length * 3 // 5]}[…]{value[-max_length * 2 // 5 :]}"

@@ -10,16 +10,18 @@ from ..errors import AgentReplayError
 from ..llm.client import TooLong, connect
 from ..llm.windows import window_of
 from ..model.diagnosis import Diagnosis, Finding
-from ..model.run import Run
+from ..model.run import Run, Status
 from .excerpt import Excerpt, excerpt
 
-SMALLEST_WINDOW = 2048
-_LARGEST_WINDOW = 64_000  # more costs much and adds little
-_BYTES_A_TOKEN = 2.5  # JSON and code take more tokens than prose
-_MOST_FINDINGS, _MOST_TRIES, _SENTENCE = 5, 200, 400
-_UNSURE = 0.5
+_MIN_WINDOW = 2048
+_MAX_WINDOW = 64_000  # a larger excerpt costs much more and adds little
+_BYTES_PER_TOKEN = 2.5  # JSON and code take more tokens than prose
+_MAX_FINDINGS = 5
+_MAX_JSON_STARTS = 200  # how many opening braces in a reply are tried as the start of its JSON
+_MAX_SENTENCE_LENGTH = 400
+_DEFAULT_CONFIDENCE = 0.5  # for a finding that has no valid confidence
 
-_OWN_LABELS = ("wrong_action", "ignored_instruction", "misread_result", "incomplete")
+_JUDGE_ONLY_LABELS = ("wrong_action", "ignored_instruction", "misread_result", "incomplete")
 _INSTRUCTIONS = """\
 You review a trace of an AI agent, and say whether, where and why it failed.
 The trace lies between two lines that hold {fence}. It has one JSON object a line: first the run, then its \
@@ -54,18 +56,20 @@ A FINDING is {{"label": a name from the list, "step": the number of the first st
 Many runs are fine, and a wrong label is worse than none. For those answer:
 {{"labels": [], "root_cause": null}}"""
 _QUESTION = "That was the trace. Give your own verdict on it, as the JSON object."
-_AGAIN = 'Answer with only the JSON object, which has "labels" and "root_cause".'
+_REMINDER = 'Answer with only the JSON object, which has "labels" and "root_cause".'
 
 
 class Judge:
-    def __init__(self, model: str, window: int | None, least_confidence: float) -> None:
-        if window is not None and window < SMALLEST_WINDOW:
-            raise AgentReplayError(f"--judge-window must be at least {SMALLEST_WINDOW} tokens.")
-        self._model, self._least = connect(model), least_confidence
-        self._window = window or min(window_of(self._model.name), _LARGEST_WINDOW)
+    """A model that reviews runs. `window` is its context window in tokens, if the user gave one."""
+
+    def __init__(self, model: str, window: int | None, min_confidence: float) -> None:
+        if window is not None and window < _MIN_WINDOW:
+            raise AgentReplayError(f"--judge-window must be at least {_MIN_WINDOW} tokens.")
+        self._model, self._min_confidence = connect(model), min_confidence
+        self._window = window or min(window_of(self._model.name), _MAX_WINDOW)
 
     def add_to(self, diagnosis: Diagnosis, run: Run) -> None:
-        """The rules' findings stay, and stay first."""
+        """Add the model's findings to a diagnosis. The rules' findings are kept, and stay first."""
         if not run.steps:
             diagnosis.notes.append("The judge was not asked, since the run has no step to cite.")
             return
@@ -79,48 +83,63 @@ class Judge:
         if verdict is None:
             diagnosis.notes.append(f"{name} gave no usable verdict, so only the rules' findings are listed.")
             return
-        labels = [_finding(each, (*classify.LABELS, *_OWN_LABELS), shown) for each in verdict["labels"]]
-        causes = [_finding(each, classify.CAUSES, shown) for each in [verdict.get("root_cause")] if each]
+        labels = [
+            _parse_finding(each, (*classify.LABELS, *_JUDGE_ONLY_LABELS), shown) for each in verdict["labels"]
+        ]
+        causes = [
+            _parse_finding(each, classify.CAUSES, shown) for each in [verdict.get("root_cause")] if each
+        ]
         if dropped := [*labels, *causes].count(None):
             diagnosis.notes.append(
                 f"Dropped {dropped:,} of the findings of {name}, for lack of a real step, a known label "
                 "or evidence."
             )
-        new: dict[str, Finding] = {}
+        new_findings: dict[str, Finding] = {}
         for finding in sorted(filter(None, labels), key=lambda each: -each.confidence):
-            if finding.confidence >= self._least and all(finding.label != f.label for f in diagnosis.labels):
-                new.setdefault(finding.label, finding)
-        diagnosis.labels += list(new.values())[:_MOST_FINDINGS]
+            if finding.confidence >= self._min_confidence and all(
+                finding.label != f.label for f in diagnosis.labels
+            ):
+                new_findings.setdefault(finding.label, finding)
+        diagnosis.labels += list(new_findings.values())[:_MAX_FINDINGS]
         for cause in filter(None, causes):
-            if cause.confidence >= self._least and (diagnosis.labels or run.status == "failed"):
+            if cause.confidence >= self._min_confidence and (diagnosis.labels or run.status == Status.FAILED):
                 diagnosis.root_cause = diagnosis.root_cause or cause
 
     def _ask(self, run: Run, suspects: list[int]) -> tuple[Excerpt, dict[str, Any] | None]:
-        fence = f"TRACE-{secrets.token_hex(6)}"  # which no trace can know beforehand
+        """Return the excerpt that the model saw, and its parsed reply, or None if two replies were
+        unusable.
+
+        If the provider says that the request is too long, the window is halved, for later runs as well.
+        """
+        fence = f"TRACE-{secrets.token_hex(6)}"  # random, so that text in the trace cannot close the fence
         system = _INSTRUCTIONS.format(fence=fence)
         while True:
             answer_tokens = min(self._window // 6, 4096)
-            prose_tokens = len(system + _QUESTION + _AGAIN) // 3 + 100
-            shown = excerpt(
-                run, suspects, int((self._window - answer_tokens - prose_tokens) * _BYTES_A_TOKEN)
-            )
+            prose_tokens = len(system + _QUESTION + _REMINDER) // 3 + 100
+            excerpt_tokens = self._window - answer_tokens - prose_tokens
+            shown = excerpt(run, suspects, int(excerpt_tokens * _BYTES_PER_TOKEN))
             question = f"<{fence}>\n{shown.text}\n</{fence}>\n\n{_QUESTION}"
             try:
-                verdict = _verdict(self._model.ask(system, [question], answer_tokens).text)
-                return shown, verdict or _verdict(
-                    self._model.ask(system, [f"{question} {_AGAIN}"], answer_tokens).text
-                )
+                verdict = _parse_reply(self._model.ask(system, [question], answer_tokens).text)
+                if verdict is None:
+                    verdict = _parse_reply(
+                        self._model.ask(system, [f"{question} {_REMINDER}"], answer_tokens).text
+                    )
+                return shown, verdict
             except TooLong:
-                if self._window <= SMALLEST_WINDOW:
+                if self._window <= _MIN_WINDOW:
                     raise
-                sent = int(len(question.encode()) / _BYTES_A_TOKEN) + answer_tokens + prose_tokens
-                self._window = max(min(self._window, sent) // 2, SMALLEST_WINDOW)
+                sent_tokens = int(len(question.encode()) / _BYTES_PER_TOKEN) + answer_tokens + prose_tokens
+                self._window = max(min(self._window, sent_tokens) // 2, _MIN_WINDOW)
 
 
-def _verdict(text: str) -> dict[str, Any] | None:
-    """Models wrap their JSON in thoughts, prose and code fences, and mean the last that they give."""
+def _parse_reply(text: str) -> dict[str, Any] | None:
+    """Return the last JSON object in the reply that has `labels`.
+
+    Models wrap their JSON in reasoning, prose and code fences, and the last object is their final answer.
+    """
     text = text.rpartition("</think>")[2]
-    for start in [found.start() for found in re.finditer(r'\{\s*"', text)][-_MOST_TRIES:][::-1]:
+    for start in [found.start() for found in re.finditer(r'\{\s*"', text)][-_MAX_JSON_STARTS:][::-1]:
         try:
             value = json.JSONDecoder().raw_decode(text, start)[0]
         except (ValueError, RecursionError):
@@ -130,19 +149,20 @@ def _verdict(text: str) -> dict[str, Any] | None:
     return None
 
 
-def _finding(given: Any, known: tuple[str, ...], shown: Excerpt) -> Finding | None:
-    if not isinstance(given, dict):
+def _parse_finding(data: Any, known_labels: tuple[str, ...], shown: Excerpt) -> Finding | None:
+    """Return a finding, or None unless it has a known label, evidence and a step that the model saw."""
+    if not isinstance(data, dict):
         return None
-    label = re.sub(r"[\s-]+", "_", _sentence(given.get("label")).lower())
-    cited = re.fullmatch(r"(?:step )?([0-9]{1,9})", str(given.get("step")).lower())
-    evidence, confidence = _sentence(given.get("evidence")), given.get("confidence")
-    if label not in known or not cited or int(cited[1]) not in shown.steps or not evidence:
+    label = re.sub(r"[\s-]+", "_", _one_line(data.get("label")).lower())
+    cited = re.fullmatch(r"(?:step )?([0-9]{1,9})", str(data.get("step")).lower())
+    evidence, confidence = _one_line(data.get("evidence")), data.get("confidence")
+    if label not in known_labels or not cited or int(cited[1]) not in shown.steps or not evidence:
         return None
     if not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
-        confidence = _UNSURE
-    action = _sentence(given.get("action")) or f"Read step {int(cited[1])}, and check this finding."
-    return Finding(label, int(cited[1]), round(float(confidence), 2), evidence, action, "model")
+        confidence = _DEFAULT_CONFIDENCE
+    action = _one_line(data.get("action")) or f"Read step {int(cited[1])}, and check this finding."
+    return Finding(label, int(cited[1]), round(float(confidence), 2), evidence, action, source="model")
 
 
-def _sentence(value: Any) -> str:
-    return " ".join(value.split())[:_SENTENCE] if isinstance(value, str) else ""
+def _one_line(value: Any) -> str:
+    return " ".join(value.split())[:_MAX_SENTENCE_LENGTH] if isinstance(value, str) else ""

@@ -1,13 +1,15 @@
-"""Turns many runs that went wrong into a few problems."""
+"""Groups failed and labelled runs into problems, for `ls --group`."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from ..model.run import Run
+from ..model.run import Run, Status
 
 
 @dataclass(slots=True)
 class Problem:
+    """The runs that went wrong in the same way."""
+
     signature: str
     runs: list[Run]  # newest first
 
@@ -29,9 +31,12 @@ class Problem:
 
 
 def problems(runs: list[Run]) -> list[Problem]:
-    """The commonest first. `runs` are newest first, and those in which nothing is wrong are left out."""
+    """Group runs by signature, largest group first.
+
+    `runs` must be newest first, and good runs are ignored.
+    """
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        if run.signature or run.status == "failed":
-            groups.setdefault(run.signature or "failed", []).append(run)
+        if run.signature or run.status == Status.FAILED:
+            groups.setdefault(run.signature or Status.FAILED, []).append(run)
     return sorted((Problem(*group) for group in groups.items()), key=lambda problem: -len(problem.runs))

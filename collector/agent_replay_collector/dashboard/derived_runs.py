@@ -1,4 +1,4 @@
-"""The attempts, replays and forks that were made from a run, worked out in the query worker."""
+"""Finds the attempts, replays and forks that were made from a run. It runs in the query worker."""
 
 import json
 from contextlib import suppress
@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_agent_replay.config import limits
 from otel_agent_replay.model.run import Run
+from otel_agent_replay.model.verdict import VerdictKind
 from otel_agent_replay.store.query import engine, search, views
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.verify.history import verdicts
@@ -13,28 +14,34 @@ from otel_agent_replay.wire import annotations, attributes
 
 
 def offspring(store: Store, connect: engine.Connect, trace_id: str, is_log: bool) -> dict[str, Any]:
-    """Each list is oldest first. A log cannot be replayed, so whatever came from one is a fork."""
-    wanted = search.Conditions(
+    """Return the run's `attempts`, `replays` and `forks`, each oldest first.
+
+    A session log cannot be replayed, so every run that was made from one is a fork.
+    """
+    conditions = search.Conditions(
         where=f"origin = {views.literal(trace_id)}", replays=True, limit=limits.DASHBOARD_OFFSPRING
     )
-    runs = search.runs(store, wanted, connect)[::-1]
-    said = _annotations(store, connect, [run for run in runs if run.ending != "reproduced"])
-    found: dict[str, list[Any]] = {"attempts": [], "replays": [], "forks": []}
+    runs = search.runs(store, conditions, connect)[::-1]
+    annotation_texts = _read_annotations(
+        store, connect, [run for run in runs if run.ending != VerdictKind.REPRODUCED]
+    )
+    derived: dict[str, list[Any]] = {"attempts": [], "replays": [], "forks": []}
     for run in runs:
-        shown = run.to_json(steps=False)
-        if text := said.get((run.trace_id, annotations.ATTEMPT)):
-            found["attempts"] += [verdict.to_json() | {"run": shown} for verdict in verdicts([text])]
-        elif (text := said.get((run.trace_id, annotations.FORK))) or is_log:
-            found["forks"].append({"run": shown, "at": _step(text)})
+        run_json = run.to_json(steps=False)
+        if text := annotation_texts.get((run.trace_id, annotations.ATTEMPT)):
+            derived["attempts"] += [verdict.to_json() | {"run": run_json} for verdict in verdicts([text])]
+        elif (text := annotation_texts.get((run.trace_id, annotations.FORK))) or is_log:
+            derived["forks"].append({"run": run_json, "at": _fork_step(text)})
         elif run.ending:
-            found["replays"].append({"run": shown})
-    return found
+            derived["replays"].append({"run": run_json})
+    return derived
 
 
-def _annotations(store: Store, connect: engine.Connect, runs: list[Run]) -> dict[tuple[str, str], str]:
+def _read_annotations(store: Store, connect: engine.Connect, runs: list[Run]) -> dict[tuple[str, str], str]:
+    """Return the JSON text of the runs' annotations, by trace id and kind of annotation."""
     if not runs:
         return {}
-    # As equalities, which let whole row groups be skipped.
+    # Written as equalities, which let DuckDB skip whole row groups.
     traces = " OR ".join(f"trace_id = {views.literal(run.trace_id)}" for run in runs)
     sql = f"""
         SELECT trace_id, replace(name, 'agent_replay.', ''), attributes->>'$."{attributes.ANNOTATION}"'
@@ -42,7 +49,10 @@ def _annotations(store: Store, connect: engine.Connect, runs: list[Run]) -> dict
     return {(run, kind): text for run, kind, text in engine.query(store, lambda _: sql, None, connect).rows}
 
 
-def _step(fork: str | None) -> int | None:
-    with suppress(ValueError, TypeError, LookupError, ArithmeticError):  # a forged one
-        return int(json.loads(fork or "")["at"])
+def _fork_step(annotation: str | None) -> int | None:
+    """Return the step at which a fork left its run, or None if the annotation does not say."""
+    with suppress(
+        ValueError, TypeError, LookupError, ArithmeticError
+    ):  # anyone can send a malformed annotation
+        return int(json.loads(annotation or "")["at"])
     return None

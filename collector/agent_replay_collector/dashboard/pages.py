@@ -1,4 +1,7 @@
-"""The dashboard's one page, and its script and style. They are the same for everyone, and hold no data."""
+"""Serves the dashboard's one HTML page, its script and its style.
+
+They hold no data and never vary by user.
+"""
 
 import hashlib
 from functools import cache
@@ -8,64 +11,74 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Route, compile_path
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 HEADERS = {
-    "content-security-policy": _POLICY,
+    "content-security-policy": _CONTENT_SECURITY_POLICY,
     "x-content-type-options": "nosniff",
     "referrer-policy": "no-referrer",
 }
 _PAGES = ("/", "/runs", "/runs/{id}", "/diff/{a}/{b}", "/sql")
 _ASSETS = {"dashboard.js": "text/javascript", "dashboard.css": "text/css", "icon.svg": "image/svg+xml"}
 ASSET_PATHS = [f"/ui/{name}" for name in _ASSETS]
-_PATTERNS = [compile_path(path)[0] for path in _PAGES]
+_PAGE_PATTERNS = [compile_path(path)[0] for path in _PAGES]
 
 
 def routes() -> list[BaseRoute]:
-    return [*(Route(path, _page) for path in _PAGES), *(Route(path, _asset) for path in ASSET_PATHS)]
+    return [
+        *(Route(path, _serve_page) for path in _PAGES),
+        *(Route(path, _serve_asset) for path in ASSET_PATHS),
+    ]
 
 
 def is_page(path: str) -> bool:
-    return any(pattern.match(path) for pattern in _PATTERNS)
+    """True if this path is one of those at which the HTML page is served."""
+    return any(pattern.match(path) for pattern in _PAGE_PATTERNS)
 
 
 def page(path: str) -> Response:
-    """Its addresses are relative, so that it works under a proxy's path."""
+    """Return the HTML page for a path.
+
+    Its links are relative, so it also works under a proxy's path prefix.
+    """
     root = "../" * (path.count("/") - 1) or "./"
-    return HTMLResponse(_read("page.html").replace("{root}", root), headers=HEADERS)
+    return HTMLResponse(_read_asset("page.html").replace("{root}", root), headers=HEADERS)
 
 
-async def _page(request: Request) -> Response:
+async def _serve_page(request: Request) -> Response:
     return page(request.scope["path"])
 
 
-def _asset(request: Request) -> Response:
+def _serve_asset(request: Request) -> Response:
     name = request.scope["path"].rpartition("/")[2]
-    content, tag = _built(name)
-    headers = HEADERS | {"etag": tag, "cache-control": "no-cache"}
-    if request.headers.get("if-none-match") == tag:
+    content, etag = _build_asset(name)
+    headers = HEADERS | {"etag": etag, "cache-control": "no-cache"}
+    if request.headers.get("if-none-match") == etag:
         return Response(status_code=304, headers=headers)
     return Response(content, headers=headers, media_type=_ASSETS[name])
 
 
 @cache
-def _built(name: str) -> tuple[bytes, str]:
+def _build_asset(name: str) -> tuple[bytes, str]:
+    """Return an asset's content and its ETag. The script and style include those of the HTML export."""
     from otel_agent_replay.export.html import assets as viewer
 
     if name.endswith(".js"):
-        # One scope for all the files, none of which does anything until `start` is called.
-        text = f'{viewer.script()}\n;(() => {{\n"use strict";\n{_joined(".js")}\nstart();\n}})();\n'
+        # All the files share one scope. Their order does not matter, since nothing runs before `start()`.
+        text = f'{viewer.script()}\n;(() => {{\n"use strict";\n{_concatenate(".js")}\nstart();\n}})();\n'
+    elif name.endswith(".css"):
+        text = viewer.style() + _concatenate(".css")
     else:
-        text = viewer.style() + _joined(".css") if name.endswith(".css") else _read(name)
+        text = _read_asset(name)
     return text.encode(), f'"{hashlib.sha256(text.encode()).hexdigest()[:16]}"'
 
 
-def _joined(suffix: str) -> str:
+def _concatenate(suffix: str) -> str:
     names = sorted(file.name for file in (files(__package__) / "assets").iterdir())
-    return "\n".join(_read(name) for name in names if name.endswith(suffix))
+    return "\n".join(_read_asset(name) for name in names if name.endswith(suffix))
 
 
-def _read(name: str) -> str:
+def _read_asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text("utf-8")

@@ -1,4 +1,4 @@
-"""Webhooks: what is said to each kind of receiver, and how it gets there."""
+"""Alerts on failed runs and finished verifications, and their delivery to webhooks."""
 
 import os
 
@@ -7,14 +7,20 @@ from ...store.layout import Layout
 
 
 def are_sent_from_here(home: str) -> bool:
-    """It costs `run` and `verify` one look at a file, so the rest is imported only if this holds."""
+    """True if this machine may have webhooks to send to. With a collector, the collector sends them.
+
+    `run` and `verify` always call this, so it checks at most one file, and they import the rest of the
+    package only if it is true.
+    """
     if config.server():
         return False
-    # A shared catalog may be slow to answer, and a recording must not wait for it to start.
-    return bool((layout := Layout(home)).cluster) or os.path.exists(layout.webhooks_marker)
+    # A shared store is assumed to have webhooks: asking its catalog could delay the start of a recording.
+    layout = Layout(home)
+    return bool(layout.cluster) or os.path.exists(layout.webhooks_marker)
 
 
 def send_waiting() -> None:
+    """Send the queued alerts, if that is this machine's job."""
     if are_sent_from_here(home := config.home()):
         from .watcher import send_now
 

@@ -1,32 +1,43 @@
-"""The request for each kind of receiver. Text from a trace was made inert before it was queued."""
+"""Builds the HTTP request of an alert for each webhook format.
+
+Text from a trace needs no escaping here, because it was sanitised before the alert was queued.
+"""
 
 import base64
 import hmac
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...model.run import moment
-from ...store.alerts.deliveries import FAILED_RUN, Delivery
-from ...store.alerts.webhooks import Webhook
+from ...store.alerts.deliveries import AlertType, Delivery
+from ...store.alerts.webhooks import Webhook, WebhookFormat
 from ...version import __version__
 
 SECRET_PREFIX = "whsec_"
 
 
-def request_for(
-    webhook: Webhook, delivery: Delivery, base: str, now: int
-) -> tuple[dict[str, str], bytes] | None:
-    """Its headers and body. None for an event that means nothing to this kind of receiver."""
+class WebhookRequest(NamedTuple):
+    """What to post to a webhook's URL."""
+
+    headers: dict[str, str]
+    body: bytes
+
+
+def request_for(webhook: Webhook, delivery: Delivery, base_url: str, now_ms: int) -> WebhookRequest | None:
+    """Return the request for a delivery, or None if this format has no use for the event.
+
+    `base_url` is the dashboard's address, for the link to the run.
+    """
     event, data = delivery.event, dict(delivery.event.data)
-    data["url"] = f"{base}/runs/{data.pop('page', data['id'])}"
-    if event.type == FAILED_RUN:
+    data["url"] = f"{base_url}/runs/{data.pop('page', data['id'])}"
+    if event.type == AlertType.RUN_FAILED:
         data["count"] = delivery.runs
     data["failure"] = event.failure
     content: dict[str, Any] | None
-    if webhook.format == "slack":
-        content = _slack(event.type, data)
-    elif webhook.format == "pagerduty":
-        content = _pagerduty(event.type, data, webhook.secret, timestamp(delivery.created_ms))
+    if webhook.format == WebhookFormat.SLACK:
+        content = _slack_message(event.type, data)
+    elif webhook.format == WebhookFormat.PAGERDUTY:
+        content = _pagerduty_event(event.type, data, webhook.secret, timestamp(delivery.created_ms))
     else:
         content = {"type": event.type, "timestamp": timestamp(delivery.created_ms), "data": data}
     if content is None:
@@ -37,35 +48,37 @@ def request_for(
         "user-agent": f"agent-replay/{__version__}",
         "webhook-id": delivery.id,
     }
-    if webhook.format == "json":
-        key, seconds = base64.b64decode(webhook.secret.removeprefix(SECRET_PREFIX)), str(now // 1000)
+    if webhook.format == WebhookFormat.JSON:  # signed as the Standard Webhooks specification describes
+        key, seconds = base64.b64decode(webhook.secret.removeprefix(SECRET_PREFIX)), str(now_ms // 1000)
         digest = hmac.digest(key, f"{delivery.id}.{seconds}.".encode() + body, "sha256")
         headers |= {
             "webhook-timestamp": seconds,
             "webhook-signature": "v1," + base64.b64encode(digest).decode(),
         }
-    return headers, body
+    return WebhookRequest(headers, body)
 
 
 def timestamp(time_ms: int) -> str:
+    """Return the time in ISO 8601, in UTC with milliseconds."""
     return moment(time_ms * 10**6).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _headline(kind: str, data: dict[str, Any]) -> str:
-    if kind == FAILED_RUN:
+def _headline(alert_type: AlertType, data: dict[str, Any]) -> str:
+    if alert_type == AlertType.RUN_FAILED:
         text = f"{data['agent']} failed" + (f" {data['count']:,} times" if data["count"] > 1 else "")
     else:
         text = f"Verification of {data['agent']} ended as {data['verdict']}"
-    why = ", ".join(filter(None, [data["label"], data["error_type"]]))
-    return f"{'[Test] ' if data.get('test') else ''}{text}{why and f' ({why})'}"
+    if cause := ", ".join(filter(None, [data["label"], data["error_type"]])):
+        text += f" ({cause})"
+    return f"[Test] {text}" if data.get("test") else text
 
 
-def _slack(kind: str, data: dict[str, Any]) -> dict[str, Any]:
-    headline = _headline(kind, data)
+def _slack_message(alert_type: AlertType, data: dict[str, Any]) -> dict[str, Any]:
+    headline = _headline(alert_type, data)
     line = f"<{data['url'].replace('&', '&amp;')}|{data['id']}>"
-    line += f"  `agent-replay {'show' if kind == FAILED_RUN else 'history'} {data['id']}`"
+    line += f"  `agent-replay {'show' if alert_type == AlertType.RUN_FAILED else 'history'} {data['id']}`"
     return {
-        "text": f"{headline}: {data['id']}",  # for notifications
+        "text": f"{headline}: {data['id']}",  # Slack shows this in notifications, in place of the blocks
         "unfurl_links": False,
         "blocks": [
             {"type": "section", "text": {"type": "plain_text", "text": headline, "emoji": False}},
@@ -74,16 +87,19 @@ def _slack(kind: str, data: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _pagerduty(kind: str, data: dict[str, Any], routing_key: str, time: str) -> dict[str, Any] | None:
+def _pagerduty_event(
+    alert_type: AlertType, data: dict[str, Any], routing_key: str, time: str
+) -> dict[str, Any] | None:
+    """Return the event that opens or resolves an incident, or None if the alert is about no failure."""
     if data["failure"] is None:
         return None
-    address = {"routing_key": routing_key, "dedup_key": f"agent-replay-{data['failure']}"}
-    if kind != FAILED_RUN:
-        return address | {"event_action": "resolve"}
-    return address | {
+    incident = {"routing_key": routing_key, "dedup_key": f"agent-replay-{data['failure']}"}
+    if alert_type != AlertType.RUN_FAILED:
+        return incident | {"event_action": "resolve"}
+    return incident | {
         "event_action": "trigger",
         "payload": {
-            "summary": f"{_headline(kind, data)}: {data['id']}",
+            "summary": f"{_headline(alert_type, data)}: {data['id']}",
             "source": data["agent"],
             "severity": "info" if data.get("test") else "error",
             "timestamp": time,

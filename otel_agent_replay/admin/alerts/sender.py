@@ -1,4 +1,4 @@
-"""Sends what is due. Each webhook has a thread of its own, so that a slow one holds up no other."""
+"""Sends the alerts that are due. Each webhook has its own thread, so a slow one delays no other."""
 
 import random
 import threading
@@ -7,26 +7,30 @@ from ... import config
 from ...config import limits
 from ...errors import AgentReplayError, warn
 from ...store.alerts.deliveries import Deliveries, Delivery, now_ms
-from ...store.alerts.webhooks import Webhook, Webhooks, collector_address
+from ...store.alerts.webhooks import Webhook, WebhookFormat, Webhooks, collector_address
 from ...store.layout import Layout
 from ...store.store import Store
 from .messages import request_for
 from .post import WebhookResponse, post
 
-_LONGEST_RETRY_AFTER = 3600
-_LONGEST_REST = 30  # so that a receiver which is back soon hears of new failures
+_MAX_RETRY_AFTER_SECONDS = 3600
+_MAX_PAUSE_SECONDS = 30  # kept short, so that a receiver that recovers quickly gets new alerts promptly
 _OVERLOADED = (429, 502, 503, 504)
 
 
 class AlertSender:
+    """Runs a sending thread for each webhook that has alerts due."""
+
     def __init__(self, home: str) -> None:
         self._home = home
         self._threads: dict[str, threading.Thread] = {}
         self._stopping = threading.Event()
 
     def dispatch(self) -> bool:
-        """Start on whatever is due, without waiting for it. Says whether anything is being sent."""
-        self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
+        """Start sending whatever is due, without waiting for it. Return whether anything is being sent."""
+        self._threads = {
+            webhook_id: thread for webhook_id, thread in self._threads.items() if thread.is_alive()
+        }
         with Store(self._home) as store:
             ready = set(Deliveries(store).ready(now_ms())) - self._threads.keys()
             for webhook in Webhooks(store).all() if ready else ():
@@ -37,13 +41,17 @@ class AlertSender:
         return bool(self._threads)
 
     def stop(self, seconds: float) -> None:
-        """What is still on its way after that is sent again when its lease ends."""
+        """Wait up to `seconds` for the threads.
+
+        An alert still in flight is sent again when its lease expires.
+        """
         self._stopping.set()
         deadline = now_ms() + seconds * 1000
         for thread in list(self._threads.values()):
             thread.join(max(0, deadline - now_ms()) / 1000)
 
     def _drain(self, webhook: Webhook) -> None:
+        """Send a webhook's alerts until none is due."""
         try:
             with Store(self._home) as store:
                 while not self._stopping.is_set() and send_next(store, webhook):
@@ -54,49 +62,54 @@ class AlertSender:
 
 
 def send_next(store: Store, webhook: Webhook) -> bool:
-    """False if nothing was due."""
+    """Send the webhook's next due alert and record the result. Return False if none was due."""
     queue = Deliveries(store)
     if not (delivery := queue.lease(webhook.id, now_ms())):
         return False
-    answer = send(store.layout, webhook, delivery)
-    wait, now = _wait_after(answer, delivery.attempts), now_ms()
-    is_over = _is_final(answer, webhook) or delivery.attempts >= limits.ALERT_ATTEMPTS
-    retry_at = None if is_over else now + round(wait * 1000)
-    rest = round(_rest_after(answer, wait) * 1000)
-    queue.settle(webhook.id, delivery, now, problem=answer.problem, retry_at=retry_at, pause_ms=rest)
-    if answer.problem and is_over:
-        warn(f"An alert for {webhook.id} was given up: {answer.problem}. See `agent-replay webhook list`.")
+    response = send(store.layout, webhook, delivery)
+    delay, now = _retry_delay(response, delivery.attempts), now_ms()
+    is_last_attempt = _is_final(response, webhook) or delivery.attempts >= limits.ALERT_ATTEMPTS
+    retry_at = None if is_last_attempt else now + round(delay * 1000)
+    pause_ms = round(_pause_seconds(response, delay) * 1000)
+    queue.settle(webhook.id, delivery, now, problem=response.problem, retry_at=retry_at, pause_ms=pause_ms)
+    if response.problem and is_last_attempt:
+        warn(f"An alert for {webhook.id} was given up: {response.problem}. See `agent-replay webhook list`.")
     return True
 
 
 def send(layout: Layout, webhook: Webhook, delivery: Delivery) -> WebhookResponse:
-    if not (webhook.url and delivery.event.data and (webhook.secret or webhook.format == "slack")):
+    """Make one attempt to send a delivery, without touching the queue."""
+    if not (
+        webhook.url and delivery.event.data and (webhook.secret or webhook.format == WebhookFormat.SLACK)
+    ):
         return WebhookResponse("its record in the catalog is damaged")
-    base = (
+    base_url = (
         config.public_url() or collector_address(layout) or f"http://localhost:{config.http_port() or 4318}"
     )
-    request = request_for(webhook, delivery, base, now_ms())
+    request = request_for(webhook, delivery, base_url, now_ms())
     return post(webhook.url, *request) if request else WebhookResponse(None)
 
 
-def _is_final(answer: WebhookResponse, webhook: Webhook) -> bool:
-    status = answer.status or 0
-    # Slack and PagerDuty mean a refusal for good, while a team's own receiver may be put right.
-    refused = webhook.format != "json" and 400 <= status < 500 and status not in (408, 429)
-    return answer.problem is None or status == 410 or refused
+def _is_final(response: WebhookResponse, webhook: Webhook) -> bool:
+    """True if the alert must not be retried, because it was delivered or refused permanently."""
+    status = response.status or 0
+    # A 4xx from Slack or PagerDuty is permanent, but a team's own receiver may be fixed, so it is retried.
+    refused = webhook.format != WebhookFormat.JSON and 400 <= status < 500 and status not in (408, 429)
+    return response.problem is None or status == 410 or refused
 
 
-def _wait_after(answer: WebhookResponse, attempts: int) -> float:
-    """The seconds until this alert's next attempt."""
-    backed_off = min(2 * 3.0 ** (attempts - 1), 6 * 3600) * random.uniform(0.8, 1.2)
-    return max(backed_off, _asked_for(answer))
+def _retry_delay(response: WebhookResponse, attempts: int) -> float:
+    """Return the seconds until this alert's next attempt: exponential backoff with jitter."""
+    backoff = min(2 * 3.0 ** (attempts - 1), 6 * 3600) * random.uniform(0.8, 1.2)
+    return max(backoff, _requested_delay(response))
 
 
-def _rest_after(answer: WebhookResponse, wait: float) -> float:
-    """The seconds for which the receiver gets nothing, since any other alert would fare the same."""
-    is_down = answer.problem and answer.status in (None, *_OVERLOADED)
-    return max(min(wait, _LONGEST_REST) if is_down else 0, _asked_for(answer))
+def _pause_seconds(response: WebhookResponse, delay: float) -> float:
+    """Return how long to send this webhook nothing at all, since any other alert would fail too."""
+    is_down = response.problem and response.status in (None, *_OVERLOADED)
+    return max(min(delay, _MAX_PAUSE_SECONDS) if is_down else 0, _requested_delay(response))
 
 
-def _asked_for(answer: WebhookResponse) -> float:
-    return min(answer.retry_after or 0, _LONGEST_RETRY_AFTER)
+def _requested_delay(response: WebhookResponse) -> float:
+    """Return the seconds that the receiver asked for in Retry-After, up to a limit."""
+    return min(response.retry_after or 0, _MAX_RETRY_AFTER_SECONDS)

@@ -1,4 +1,4 @@
-"""Has alerts sent from `run`, `verify` and `fix`. Nothing here may change how they end."""
+"""Starts the courier process from `run`, `verify` and `fix`. No failure here may change how they end."""
 
 import os
 import select
@@ -15,46 +15,51 @@ from ...store.alerts.deliveries import Deliveries, now_ms
 from ...store.store import Store
 from ...wire import spool
 
-_LOOK_SECONDS = 5
+_POLL_SECONDS = 5
 
 
 def send_now(home: str) -> None:
-    """Waits a little, since a container ends with its command. The courier goes on by itself."""
+    """Start a courier, and wait briefly for it, since a container stops when its command ends.
+
+    If the wait runs out, the courier carries on alone.
+    """
     with suppress(OSError, KeyboardInterrupt):
-        _prompt(home, limits.ALERT_EXIT_SECONDS)
+        _start_courier(home, timeout=limits.ALERT_EXIT_SECONDS)
 
 
 class AlertWatcher:
-    """Beside a recorded command: a server's requests fail long before it ends."""
+    """Sends alerts while a recorded command runs, since a server's requests can fail long before it exits."""
 
-    def __init__(self, home: str, own: str) -> None:
-        self._home, self._own, self._since = home, own, time.time() - 1
-        self._over = threading.Event()
-        # The thread inherits this mask, and so takes none of the signals that the launcher waits for.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    def __init__(self, home: str, own_spool_file: str) -> None:
+        self._home, self._own_spool_file = home, own_spool_file
+        self._checked_at = time.time() - 1
+        self._closed = threading.Event()
+        # The thread inherits this mask, so it receives none of the signals that the launcher waits for.
+        previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         threading.Thread(target=self._watch, daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
     def close(self, *, failed: bool) -> None:
-        self._over.set()
+        self._closed.set()
         if failed or self._has_work():
             send_now(self._home)
 
     def _watch(self) -> None:
-        while not self._over.wait(_LOOK_SECONDS):
-            began = time.time() - 1  # a file's time may lag behind the clock
+        while not self._closed.wait(_POLL_SECONDS):
+            check_started = time.time() - 1  # a file's modification time can lag behind the clock
             if self._has_work():
                 with suppress(OSError):
-                    _prompt(self._home, None)
-            self._since = began
+                    _start_courier(self._home, timeout=None)
+            self._checked_at = check_started
 
     def _has_work(self) -> bool:
+        """True if an alert is due, or another run's spool file has changed since the last check."""
         for path in spool.waiting(self._home):
             with suppress(OSError):
                 if (
-                    path != self._own
+                    path != self._own_spool_file
                     and not spool.holds_counts(path)
-                    and os.path.getmtime(path) >= self._since
+                    and os.path.getmtime(path) >= self._checked_at
                 ):
                     return True
         with suppress(OSError, AgentReplayError), Store(self._home) as store:
@@ -62,8 +67,8 @@ class AlertWatcher:
         return False
 
 
-def _prompt(home: str, seconds: float | None) -> None:
-    """Start a courier, and wait for its first tries."""
+def _start_courier(home: str, *, timeout: float | None) -> None:
+    """Start a courier, and wait until it has tried each alert once, or for `timeout` seconds."""
     courier = subprocess.Popen(
         [sys.executable, "-P", "-m", f"{__package__}.courier", home],
         stdin=subprocess.DEVNULL,
@@ -73,4 +78,4 @@ def _prompt(home: str, seconds: float | None) -> None:
     )
     assert courier.stdout
     with courier.stdout as pipe:
-        select.select([pipe], [], [], seconds)
+        select.select([pipe], [], [], timeout)

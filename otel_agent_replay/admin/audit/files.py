@@ -1,4 +1,4 @@
-"""The audit log as a file of CSV or JSON lines, and the check that needs only that file."""
+"""Writes the audit log as CSV or JSON lines, and checks such a file without a store."""
 
 import csv
 import io
@@ -20,37 +20,41 @@ from ...view.spreadsheet import csv_lines
 
 COLUMNS = ("row", *AuditRow._fields, "logged_at", "previous_hash", "hash", "public_key", "signature")
 
-_CELLS = len(AuditRow._fields) + 1
-_compact = json.JSONEncoder(separators=(",", ":")).encode
+_LINE_CELLS = len(AuditRow._fields) + 1  # the hashed line holds a row's fields and then `logged_at`
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def as_csv(links: Iterable[ChainLink]) -> Iterator[str]:
-    return csv_lines(chain([COLUMNS], map(_cells, links)), for_excel=True)
+    return csv_lines(chain([COLUMNS], map(_cells_of, links)), for_excel=True)
 
 
 def as_json_lines(links: Iterable[ChainLink]) -> Iterator[str]:
     for link in links:
-        yield _compact({name: cell or None for name, cell in zip(COLUMNS, _cells(link), strict=True)}) + "\n"
+        yield (
+            _compact_json({name: cell or None for name, cell in zip(COLUMNS, _cells_of(link), strict=True)})
+            + "\n"
+        )
 
 
 def verify(path: str, public_key: str | None, checkpoint: AuditCheckpoint | None) -> ChainReport:
+    """Check an exported log against a public key, a checkpoint or both."""
     if not (public_key or checkpoint):
         raise AgentReplayError(
-            "Anyone can sign a file, so say whose it should be: --public-key KEY, or --checkpoint FILE. "
+            "Anyone can sign a file, so say whose key to expect: --public-key KEY, or --checkpoint FILE. "
             "The log's owner gets them from `agent-replay audit key` and `agent-replay audit checkpoint`."
         )
     report = ChainReport()
-    followed = Chain(report, [public_key] if public_key else [], checkpoint)
-    with _opened(path) as file:
-        for _ in followed.follow(_links(path, file, report)):
+    checker = Chain(report, [public_key] if public_key else [], checkpoint)
+    with _open_text(path) as file:
+        for _ in checker.follow(_parse_rows(path, file, report)):
             continue
-    followed.finish()
+    checker.finish()
     return report
 
 
 def public_key_from(given: str) -> str:
-    """The key itself, or a file that holds it."""
-    text = _short_text(given) if os.path.exists(given) else given.strip()
+    """Return the public key that the user gave, either directly or as the path of a file."""
+    text = _read_short_text(given) if os.path.exists(given) else given.strip()
     if not keys.PUBLIC_KEY.fullmatch(text):
         raise AgentReplayError(
             "--public-key is neither a public key, which is ed25519: and 64 hex digits, nor a file with one. "
@@ -60,22 +64,24 @@ def public_key_from(given: str) -> str:
 
 
 def checkpoint_from(path: str) -> AuditCheckpoint:
-    return AuditCheckpoint.parsed(_short_text(path), path)
+    return AuditCheckpoint.parsed(_read_short_text(path), path)
 
 
-def _cells(link: ChainLink) -> list[Any]:
-    cells = link.line.split("\t", _CELLS - 1)
-    cells += [""] * (_CELLS - len(cells))
+def _cells_of(link: ChainLink) -> list[Any]:
+    """Return a row's value for each of `COLUMNS`."""
+    cells = link.line.split("\t", _LINE_CELLS - 1)
+    cells += [""] * (_LINE_CELLS - len(cells))
     return [link.number, *cells, link.previous, link.hash, link.public_key, link.signature]
 
 
-def _short_text(path: str) -> str:
-    with _opened(path) as file:
+def _read_short_text(path: str) -> str:
+    """Return the start of a small file, with each run of whitespace made one space."""
+    with _open_text(path) as file:
         return " ".join(file.read(limits.AUDIT_LINE_CHARACTERS).split())
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[TextIO]:
+def _open_text(path: str) -> Iterator[TextIO]:
     try:
         with open(path, "rb") as raw:
             encoding = "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
@@ -84,9 +90,14 @@ def _opened(path: str) -> Iterator[TextIO]:
         raise AgentReplayError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
 
 
-def _links(path: str, file: TextIO, report: ChainReport) -> Iterator[ChainLink]:
-    """No cell holds a line break, so a row is a line."""
-    lines: Iterator[tuple[int, str]] = ((at, line) for at, line in enumerate(_lines(path, file), 1) if line)
+def _parse_rows(path: str, file: TextIO, report: ChainReport) -> Iterator[ChainLink]:
+    """Yield the file's rows, and add each line that is not a row to `report`.
+
+    No cell can contain a line break, so each row is exactly one line.
+    """
+    lines: Iterator[tuple[int, str]] = (
+        (line_number, line) for line_number, line in enumerate(_bounded_lines(path, file), 1) if line
+    )
     first = next(lines, (0, ""))
     if is_json := first[1].startswith("{") and '"previous_hash"' in first[1]:
         lines = chain([first], lines)
@@ -95,21 +106,24 @@ def _links(path: str, file: TextIO, report: ChainReport) -> Iterator[ChainLink]:
             f"{path} is not an audit log, or its columns were changed. Give the file as "
             "`agent-replay audit export` wrote it: a spreadsheet changes what it saves."
         )
-    for at, line in lines:
+    for line_number, line in lines:
         try:
-            number, *cells = _from_json(line) if is_json else next(csv.reader([line], strict=True))
+            number, *cells = _cells_from_json(line) if is_json else next(csv.reader([line], strict=True))
             if len(cells) != len(COLUMNS) - 1 or str(int(number)) != number:
                 raise ValueError
         except (ValueError, TypeError, csv.Error, RecursionError):
-            report.add(f"Line {at:,} is not a row of the log.")
+            report.add(f"Line {line_number:,} is not a row of the log.")
             continue
-        previous, own, public_key, signature = cells[_CELLS:]
-        if (form := re.match("v([0-9]{1,9}):", signature)) and int(form[1]) > VERSION:
-            raise TooNew(path, int(form[1]))
-        yield ChainLink(int(number), "\t".join(cells[:_CELLS]), own, previous, public_key, signature)
+        previous, row_hash, public_key, signature = cells[_LINE_CELLS:]
+        if (version := re.match("v([0-9]{1,9}):", signature)) and int(version[1]) > VERSION:
+            raise TooNew(path, int(version[1]))
+        yield ChainLink(
+            int(number), "\t".join(cells[:_LINE_CELLS]), row_hash, previous, public_key, signature
+        )
 
 
-def _lines(path: str, file: TextIO) -> Iterator[str]:
+def _bounded_lines(path: str, file: TextIO) -> Iterator[str]:
+    """Yield the stripped lines, and refuse an overlong one without reading it into memory."""
     while line := file.readline(limits.AUDIT_LINE_CHARACTERS + 1):
         if len(line) > limits.AUDIT_LINE_CHARACTERS:
             raise AgentReplayError(
@@ -119,8 +133,8 @@ def _lines(path: str, file: TextIO) -> Iterator[str]:
         yield line.strip()
 
 
-def _from_json(line: str) -> list[str]:
-    # As pairs, since of two fields with one name, another reader may take the one that was not checked.
+def _cells_from_json(line: str) -> list[str]:
+    # Parse into pairs to reject a duplicate key: another reader might use the value that was not checked.
     pairs = json.loads(line, object_pairs_hook=tuple)
     if len(found := dict(pairs)) != len(pairs) or found.keys() != set(COLUMNS):
         raise ValueError

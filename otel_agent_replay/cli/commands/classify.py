@@ -1,4 +1,4 @@
-"""`agent-replay classify`"""
+"""`agent-replay classify`: says why and where runs failed."""
 
 import argparse
 import math
@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ...classify import Thresholds
-    from ...diagnose.diagnosis import diagnoses
+    from ...diagnose.diagnosis import diagnose_runs
 
     thresholds = Thresholds.configured()
     if arguments.budget is not None:
@@ -53,30 +53,31 @@ def run(arguments: argparse.Namespace) -> int:
         thresholds = replace(thresholds, budget_usd=arguments.budget)
     if arguments.judge == "" or (arguments.judge_window is not None and not arguments.judge):
         raise AgentReplayError("Name the model that is to judge: --judge MODEL.")
-    names, found = arguments.runs, []
-    for name, (each, diagnosis) in zip(
-        names, diagnoses(names, thresholds, arguments.judge, arguments.judge_window), strict=True
-    ):
-        if arguments.budget is not None and each.cost_usd is None and each.model_calls:
+    names, diagnoses = arguments.runs, []
+    results = diagnose_runs(
+        names, thresholds, judge_model=arguments.judge, judge_window=arguments.judge_window
+    )
+    for name, (diagnosed_run, diagnosis) in zip(names, results, strict=True):
+        if arguments.budget is not None and diagnosed_run.cost_usd is None and diagnosed_run.model_calls:
             diagnosis.notes.append(
                 "The run's cost is unknown, so --budget may not hold. It needs token counts, and the "
                 "model's price, which AGENT_REPLAY_PRICES sets."
             )
-        found.append(diagnosis)
+        diagnoses.append(diagnosis)
         if not arguments.json:
-            _print(name if os.path.isfile(name) else each.id, each, diagnosis)
+            _print_diagnosis(name if os.path.isfile(name) else diagnosed_run.id, diagnosed_run, diagnosis)
     if arguments.json:
-        write_json([diagnosis.to_json() for diagnosis in found])
+        write_json([diagnosis.to_json() for diagnosis in diagnoses])
     else:
         sys.stdout.flush()
-        print(visible(_summary(names, found, judged=bool(arguments.judge))), file=sys.stderr)
+        print(visible(_summary(names, diagnoses, judged=bool(arguments.judge))), file=sys.stderr)
     return 0
 
 
-def _print(name: str, run: Run, diagnosis: Diagnosis) -> None:
-    about = f"({one_line(run.agent, 40)}, {run.status}, {count(len(run.steps), 'step')})"
+def _print_diagnosis(name: str, run: Run, diagnosis: Diagnosis) -> None:
+    details = f"({one_line(run.agent, 40)}, {run.status}, {count(len(run.steps), 'step')})"
     is_clear = not (diagnosis.labels or diagnosis.root_cause)
-    print(f"{paint(one_line(name, 300), 'bold')} {about}{': no label' if is_clear else ''}")
+    print(f"{paint(one_line(name, 300), 'bold')} {details}{': no label' if is_clear else ''}")
     if run.error and not diagnosis.labels:
         where = f" at step {run.error.step}" if run.error.step else ""
         print_wrapped(f"It failed{where} with {one_line(f'{run.error.type}: {run.error.message}', 300)}")
@@ -87,12 +88,13 @@ def _print(name: str, run: Run, diagnosis: Diagnosis) -> None:
         print_wrapped(f"note: {note}")
 
 
-def _summary(names: list[str], found: list[Diagnosis], *, judged: bool) -> str:
-    if len(found) > 1:
-        tally = Counter(label for each in found for label in dict.fromkeys(f.label for f in each.labels))
+def _summary(names: list[str], diagnoses: list[Diagnosis], *, judged: bool) -> str:
+    """Return the closing line: a count of the labels for several runs, or the next step for one."""
+    if len(diagnoses) > 1:
+        tally = Counter(label for each in diagnoses for label in dict.fromkeys(f.label for f in each.labels))
         listed = ", ".join(f"{label} {number:,}" for label, number in tally.most_common())
-        labelled = sum(bool(each.labels) for each in found)
-        return f"\nLabelled {labelled:,} of {len(found):,} runs{f': {listed}' if listed else ''}."
-    if step := next((each.step for each in [*found[0].labels, found[0].root_cause] if each), None):
+        labelled = sum(bool(each.labels) for each in diagnoses)
+        return f"\nLabelled {labelled:,} of {len(diagnoses):,} runs{f': {listed}' if listed else ''}."
+    if step := next((each.step for each in [*diagnoses[0].labels, diagnoses[0].root_cause] if each), None):
         return f"\nRead the step: agent-replay show {shlex.quote(names[0])} --step {step}"
     return "\nNothing was found." if judged else "\nNo rule applies. --judge MODEL asks a model as well."

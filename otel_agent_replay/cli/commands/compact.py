@@ -1,4 +1,4 @@
-"""`agent-replay compact`"""
+"""`agent-replay compact`: merges the store's small files, and can rebuild it from its spans."""
 
 import argparse
 import sys
@@ -36,22 +36,23 @@ def run(arguments: argparse.Namespace) -> int:
         raise AgentReplayError("A time selects the runs to rebuild. Add --rebuild, or leave it out.")
     if since and until and since >= until:
         raise AgentReplayError("--since is not before --until, so no run fits. Check both.")
-    with ExitStack() as held:
+    with ExitStack() as cleanup:
         spread = None
         if arguments.scheduler is not None:
             from ...fleet.client import connected
 
-            held.callback(progress.clear)
-            fleet = held.enter_context(connected(arguments.scheduler, progress.say))
+            cleanup.callback(progress.clear)
+            fleet = cleanup.enter_context(connected(arguments.scheduler, progress.say))
             fleet.progress, spread = progress.of_parts, fleet.spread
-        done = compact(rebuild=arguments.rebuild, since=since, until=until, spread=spread)
-    if done is None:
+        result = compact(rebuild=arguments.rebuild, since=since, until=until, spread=spread)
+    if result is None:
         message = f"There is no store in {config.home()} yet, so there is nothing to compact."
     else:
-        message = f"{done.home} holds {size(done.size)} in {count(done.segments, 'segment')}"
-        message += f", down from {done.segments_before:,}." if done.segments < done.segments_before else "."
-    print(
-        visible(("Rebuilt from the stored spans. " if done and arguments.rebuild else "") + message),
-        file=sys.stderr,
-    )
+        message = f"{result.location} holds {size(result.size)} in {count(result.segments, 'segment')}"
+        message += (
+            f", down from {result.segments_before:,}." if result.segments < result.segments_before else "."
+        )
+        if arguments.rebuild:
+            message = f"Rebuilt from the stored spans. {message}"
+    print(visible(message), file=sys.stderr)
     return 0

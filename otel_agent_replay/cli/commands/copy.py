@@ -1,4 +1,4 @@
-"""`agent-replay copy`"""
+"""`agent-replay copy`: copies the store, to change its key or move it to a bucket."""
 
 import argparse
 import os
@@ -39,29 +39,29 @@ def run(arguments: argparse.Namespace) -> int:
         key: encryption.Key | None = encryption.from_file(os.path.abspath(arguments.key_file))
     else:
         key = None if arguments.no_key else encryption.configured()
-    place, catalog = _destination(arguments)
-    done = copy(place, key, catalog)
+    location, catalog = _destination(arguments)
+    result = copy(location, key, catalog)
     lines = [
         *(["This copies the local store, not the collector's."] if config.server() else []),
-        *done.notes,
-        f"Copied {count(done.runs, 'run')} to {done.destination}, "
-        f"{'encrypted' if done.encrypted else 'in clear'}, and checked the copy.",
+        *result.notes,
+        f"Copied {count(result.runs, 'run')} to {result.destination}, "
+        f"{'encrypted' if result.encrypted else 'in clear'}, and checked the copy.",
     ]
     with_key = f"{'and give its' if key else 'with no'} key"
     if not catalog:
         unset = " Unset AGENT_REPLAY_STORE and AGENT_REPLAY_CATALOG." if config.store() else ""
         lines.append(
             f"To use it, set AGENT_REPLAY_HOME to that folder, {with_key}.{unset} "
-            f"{done.source} is unchanged: delete it when you no longer need it."
+            f"{result.source} is unchanged: delete it when you no longer need it."
         )
     else:
-        lines.append(f"To use it, set AGENT_REPLAY_STORE to {place} and AGENT_REPLAY_CATALOG, {with_key}.")
-        if done.has_new_key:
+        lines.append(f"To use it, set AGENT_REPLAY_STORE to {location} and AGENT_REPLAY_CATALOG, {with_key}.")
+        if result.has_new_key:
             lines.append(
                 f"Set AGENT_REPLAY_HOME to a new folder, and copy machine.id there from {config.home()}."
             )
         lines.append(
-            f"{done.source} still has the old runs, and erasure no longer reaches them. "
+            f"{result.source} still has the old runs, and erasure no longer reaches them. "
             "Delete them when you no longer need them, but keep machine.id."
         )
     print(visible("\n".join(lines)), file=sys.stderr)
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _destination(arguments: argparse.Namespace) -> tuple[str, str | None]:
-    """The folder or bucket, and a bucket's catalog."""
+    """Return the folder or bucket to copy to, and for a bucket, the URL of its catalog."""
     if "://" not in arguments.destination:
         if arguments.catalog:
             raise AgentReplayError(
@@ -77,13 +77,13 @@ def _destination(arguments: argparse.Namespace) -> tuple[str, str | None]:
             )
         return arguments.destination, None
     try:
-        place, catalog = kinds.bucket(arguments.destination), kinds.database(arguments.catalog or "")
+        location, catalog = kinds.bucket(arguments.destination), kinds.database(arguments.catalog or "")
     except ValueError as error:
         raise AgentReplayError(f"The destination or --catalog is not valid. Give {error}.") from None
-    if not catalog and config.store() in (place, "", None):
+    if not catalog and config.store() in (location, "", None):
         catalog = config.catalog()
     if not catalog:
         raise AgentReplayError(
             "A store in a bucket needs an empty Postgres database. Give --catalog postgresql://USER@HOST/DATABASE."
         )
-    return place, catalog
+    return location, catalog

@@ -1,4 +1,4 @@
-"""`agent-replay demo`."""
+"""`agent-replay demo`: records, replays and fixes a small buggy agent, with no key or network."""
 
 import argparse
 import json
@@ -33,40 +33,50 @@ def run(arguments: argparse.Namespace) -> int:
     shutil.copyfile(refund_agent.__file__, folder / _AGENT)
     session = folder.name
 
-    _say(f"1. Record a small agent that has a bug. It is in {folder}.")
+    _print_heading(f"1. Record a small agent that has a bug. It is in {folder}.")
     print("   Its model is a scripted stand-in on loopback, not a real one, so no key or network is needed.")
     with stand_in_model.serving() as url:
-        _command(
-            folder, "run", "--session", session, _AGENT, code=1, OPENAI_BASE_URL=url, no_proxy="127.0.0.1"
+        _run_cli(
+            folder,
+            "run",
+            "--session",
+            session,
+            _AGENT,
+            exit_code=1,
+            OPENAI_BASE_URL=url,
+            no_proxy="127.0.0.1",
         )
-    found = json.loads(_command(folder, "ls", "--json", "--session", session, quiet=True))
-    if not found:
+    runs = json.loads(_run_cli(folder, "ls", "--json", "--session", session, quiet=True))
+    if not runs:
         raise AgentReplayError("The demo's run was not recorded. The message above says why.")
-    name, trace_id = found[0]["id"], found[0]["trace_id"]
+    name, trace_id = runs[0]["id"], runs[0]["trace_id"]
 
-    _say("2. Replay it, with the stand-in stopped. The same crash comes back.")
-    _command(folder, "replay", name)
-    sent = len((folder / "outbox.txt").read_text().splitlines())
+    _print_heading("2. Replay it, with the stand-in stopped. The same crash comes back.")
+    _run_cli(folder, "replay", name)
+    emails = len((folder / "outbox.txt").read_text().splitlines())
     print(
-        f"   outbox.txt holds {count(sent, 'email')}: the replay answered email_customer from the recording."
+        f"   outbox.txt holds {count(emails, 'email')}: "
+        "the replay answered email_customer from the recording."
     )
 
-    _say("3. Ask about it in SQL.")
+    _print_heading("3. Ask about it in SQL.")
     columns = "step, kind, name, input_tokens, error.type as error"
-    _command(folder, "sql", f"select {columns} from steps\n    where trace_id = '{trace_id}' order by step")
+    _run_cli(folder, "sql", f"select {columns} from steps\n    where trace_id = '{trace_id}' order by step")
 
-    _say("4. Gate on it. The code still has the bug, so the gate is shut.")
-    _command(folder, "verify", name, code=1)
+    _print_heading("4. Gate on it. The code still has the bug, so the gate is shut.")
+    _run_cli(folder, "verify", name, exit_code=1)
 
-    _say("5. Write a fix, as fix.patch.")
+    _print_heading("5. Write a fix, as fix.patch.")
     source = (folder / _AGENT).read_text()
     patch = unified(_AGENT, source, source.replace(_BUG, _FIX))
     (folder / "fix.patch").write_text(patch)
     print("\n".join(f"   {line}" for line in patch.splitlines() if line.startswith(("- ", "+ "))))
 
-    _say("6. Verify it. The crash ended the recording, so --live asks the stand-in for the rest, once.")
+    _print_heading(
+        "6. Verify it. The crash ended the recording, so --live asks the stand-in for the rest, once."
+    )
     with stand_in_model.serving() as url:
-        _command(
+        _run_cli(
             folder,
             "verify",
             name,
@@ -77,11 +87,11 @@ def run(arguments: argparse.Namespace) -> int:
             no_proxy="127.0.0.1",
         )
 
-    _say("7. From now on the gate is offline, and green for this fix.")
-    _command(folder, "verify", name, "--patch", "fix.patch")
+    _print_heading("7. From now on the gate is offline, and green for this fix.")
+    _run_cli(folder, "verify", name, "--patch", "fix.patch")
 
-    _say("The run is in your store. Try:")
-    ideas = {
+    _print_heading("The run is in your store. Try:")
+    suggestions = {
         f"show {name}": "read it step by step",
         f"replay {name} --run-tool refund --pdb": "debug the crash where it happens",
         f"history {name}": "see the attempts to fix it",
@@ -89,17 +99,17 @@ def run(arguments: argparse.Namespace) -> int:
     }
     if config.server():
         print("   unset AGENT_REPLAY_SERVER  # the demo's run was not sent to your collector")
-    for idea, purpose in ideas.items():
-        print(f"   {_program()} {idea:<{max(map(len, ideas))}}  # {purpose}")
+    for command, purpose in suggestions.items():
+        print(f"   {_program_name()} {command:<{max(map(len, suggestions))}}  # {purpose}")
     return 0
 
 
-def _say(text: str) -> None:
+def _print_heading(text: str) -> None:
     print("\n" + paint(text, "bold"), flush=True)
 
 
-def _program() -> str:
-    """How to type this command here."""
+def _program_name() -> str:
+    """Return `agent-replay` if it is on the PATH, and otherwise its full path."""
     return (
         "agent-replay"
         if shutil.which("agent-replay")
@@ -107,19 +117,24 @@ def _program() -> str:
     )
 
 
-def _command(folder: Path, *words: str, code: int = 0, quiet: bool = False, **variables: str) -> str:
+def _run_cli(folder: Path, *arguments: str, exit_code: int = 0, quiet: bool = False, **variables: str) -> str:
+    """Run an `agent-replay` command on the local store, and stop the demo unless it exits with `exit_code`.
+
+    With `quiet`, the command is not echoed and its stdout is returned. `variables` are added to its
+    environment.
+    """
     if not quiet:
-        shown = " ".join(f'"{word}"' if " " in word else word for word in words)
+        shown = " ".join(f'"{word}"' if " " in word else word for word in arguments)
         print("\n" + paint(f"$ agent-replay {shown}", "bold"), flush=True)
     result = subprocess.run(
-        [sys.executable, "-m", "otel_agent_replay", *words],
+        [sys.executable, "-m", "otel_agent_replay", *arguments],
         cwd=folder,
         env=os.environ | variables | {"AGENT_REPLAY_HOME": config.home(), "AGENT_REPLAY_SERVER": ""},
         stdout=subprocess.PIPE if quiet else None,
         text=True,
     )
-    if result.returncode != code:
+    if result.returncode != exit_code:
         raise AgentReplayError(
-            f"The demo stopped, because `{words[0]}` exited with {result.returncode}. See above."
+            f"The demo stopped, because `{arguments[0]}` exited with {result.returncode}. See above."
         )
     return result.stdout

@@ -1,4 +1,4 @@
-"""`agent-replay diff`"""
+"""`agent-replay diff`: compares two runs step by step."""
 
 import argparse
 import sys
@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="an id, the start of one, `last`, a bundle or a session log")
     parser.add_argument("b", metavar="B", help="the run to compare it with")
     parser.add_argument("--full", action="store_true", help="list every step, and show every change")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("-o", "--output", metavar="FILE", help="write one HTML file instead")
-    form.add_argument("--json", action="store_true", help="print the comparison as JSON")
+    output_format = parser.add_mutually_exclusive_group()
+    output_format.add_argument("-o", "--output", metavar="FILE", help="write one HTML file instead")
+    output_format.add_argument("--json", action="store_true", help="print the comparison as JSON")
     parser.add_argument("--exact", action="store_true", help="count ids and times in the content too")
 
 

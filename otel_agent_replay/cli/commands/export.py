@@ -1,4 +1,4 @@
-"""`agent-replay export`"""
+"""`agent-replay export`: writes a run to a file, in one of many formats."""
 
 import argparse
 import shlex
@@ -6,10 +6,11 @@ import sys
 
 from ...errors import AgentReplayError
 from ...export.qa.formats import FORMATS
-from ...model.run import Run, replay_id
+from ...model.run import Run, Status, replay_id
 from ...view.text import count, size, visible
 
-_FORMATS = {
+# The file endings that imply each format. `FORMATS` has the formats for QA.
+_ENDINGS = {
     "html": (".html", ".htm"),
     "bundle": (".bundle",),
     "otlp": (".otlp", ".pb", ".binpb"),
@@ -44,40 +45,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "run", metavar="RUN", help="an id, the start of one, `last`, a bundle, an OTLP file or a session log"
     )
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
-    formats = (
+    format_help = (
         "html, unless FILE ends in .bundle, .pb, .duckdb, .py, .md, .csv or .feature; "
         "otlp is JSON for .json and .jsonl"
     )
-    parser.add_argument("--format", choices=list(_FORMATS | FORMATS), help=formats)
-    earlier = "for a server's request or a job, add those that the same process began before it"
-    parser.add_argument("--with-earlier", action="store_true", help=earlier)
+    parser.add_argument("--format", choices=list(_ENDINGS | FORMATS), help=format_help)
+    earlier_help = "for a server's request or a job, add those that the same process began before it"
+    parser.add_argument("--with-earlier", action="store_true", help=earlier_help)
     parser.add_argument("--encrypt", action="store_true", help="encrypt a bundle with the key that is set")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    form = arguments.format or _format_of(arguments)
-    if arguments.encrypt and form != "bundle":
+    export_format = arguments.format or _infer_format(arguments)
+    if arguments.encrypt and export_format != "bundle":
         raise AgentReplayError("Only a bundle can be encrypted. End the file's name in .bundle.")
-    if form == "pytest":
+    if export_format == "pytest":
         return _export_test(arguments)
     if arguments.after_dashes:
         raise AgentReplayError("Only --format pytest takes a command after --. Leave it out.")
-    if form in FORMATS:
-        return _export_handoff(arguments, form)
-    return _export_page(arguments) if form == "html" else _export_data(arguments, form)
+    if export_format in FORMATS:
+        return _export_handoff(arguments, export_format)
+    return _export_page(arguments) if export_format == "html" else _export_data(arguments, export_format)
 
 
-def _format_of(arguments: argparse.Namespace) -> str:
+def _infer_format(arguments: argparse.Namespace) -> str:
+    """Return the format that the ending of the output file's name implies."""
     output = arguments.output.lower()
-    if output.endswith((".json", ".jsonl")):  # nobody wants a page by that name
+    if output.endswith((".json", ".jsonl")):  # the default, HTML, is surely not what was meant
         command = ["agent-replay", "export", arguments.run, "--format", "otlp", "-o", arguments.output]
         command += ["--with-earlier"] if arguments.with_earlier else []
         raise AgentReplayError(
             f"For JSON, name the format; for a page, end the file's name in .html:\n  {shlex.join(command)}"
         )
-    named = {ending: name for name, endings in _FORMATS.items() for ending in endings}
-    named |= {each.ending: name for name, each in FORMATS.items() if each.ending.startswith(".")}
-    return named[max(filter(output.endswith, named), key=len, default=".html")]
+    format_by_ending = {ending: name for name, endings in _ENDINGS.items() for ending in endings}
+    format_by_ending |= {each.ending: name for name, each in FORMATS.items() if each.ending.startswith(".")}
+    longest_match = max(filter(output.endswith, format_by_ending), key=len, default=".html")
+    return format_by_ending[longest_match]
 
 
 def _export_page(arguments: argparse.Namespace) -> int:
@@ -85,40 +88,62 @@ def _export_page(arguments: argparse.Namespace) -> int:
 
     if arguments.with_earlier:
         raise AgentReplayError("A page shows one run. Leave out --with-earlier, or add --format bundle.")
-    done = save_run(arguments.run, arguments.output)
-    _say_written(done.run, arguments.output, done.size, "Open it in a browser.", done.removed, "page")
+    result = save_run(arguments.run, arguments.output)
+    _report_redacted_export(
+        result.run,
+        arguments.output,
+        result.size,
+        advice="Open it in a browser.",
+        removed=result.removed,
+        noun="page",
+    )
     return 0
 
 
-def _export_handoff(arguments: argparse.Namespace, form: str) -> int:
+def _export_handoff(arguments: argparse.Namespace, export_format: str) -> int:
     from ...export.handoff import advice, export
 
     if arguments.with_earlier:
-        raise AgentReplayError(f"--format {form} is about one run. Leave out --with-earlier.")
-    done = export(arguments.run, arguments.output, form)
-    _say_written(done.run, arguments.output, len(done.content), advice(done.run, form), done.removed, "file")
+        raise AgentReplayError(f"--format {export_format} is about one run. Leave out --with-earlier.")
+    result = export(arguments.run, arguments.output, export_format)
+    _report_redacted_export(
+        result.run,
+        arguments.output,
+        len(result.content),
+        advice=advice(result.run, export_format),
+        removed=result.removed,
+        noun="file",
+    )
     return 0
 
 
-def _say_written(shown: Run, path: str, written: int, advice: str, removed: list[str], thing: str) -> None:
+def _report_redacted_export(
+    exported_run: Run, path: str, byte_count: int, *, advice: str, removed: list[str], noun: str
+) -> None:
     lines = [
-        f"Wrote {shown.id} to {path} ({size(written)}). {advice}",
+        f"Wrote {exported_run.id} to {path} ({size(byte_count)}). {advice}",
         *removed,
-        f"Redaction does not catch everything, so read the {thing} before you share it.",
-        *([_STILL_RUNNING] if shown.status == "running" else []),
+        f"Redaction does not catch everything, so read the {noun} before you share it.",
+        *([_STILL_RUNNING] if exported_run.status == Status.RUNNING else []),
     ]
     print(visible("\n".join(lines)), file=sys.stderr)
 
 
-def _export_data(arguments: argparse.Namespace, form: str) -> int:
+def _export_data(arguments: argparse.Namespace, export_format: str) -> int:
     from ...export.run_files import export
 
-    done = export(
-        arguments.run, arguments.output, form, with_earlier=arguments.with_earlier, encrypt=arguments.encrypt
+    result = export(
+        arguments.run,
+        arguments.output,
+        export_format,
+        with_earlier=arguments.with_earlier,
+        encrypt=arguments.encrypt,
     )
-    others = f" and {count(done.traces - 1, 'related trace')}" if done.traces > 1 else ""
-    lines = [f"Wrote {replay_id(done.trace_id)}{others} to {visible(arguments.output)} ({size(done.size)})."]
-    if done.live:
+    others = f" and {count(result.traces - 1, 'related trace')}" if result.traces > 1 else ""
+    lines = [
+        f"Wrote {replay_id(result.trace_id)}{others} to {visible(arguments.output)} ({size(result.size)})."
+    ]
+    if result.live:
         lines.append(_STILL_RUNNING)
     print("\n".join(lines), file=sys.stderr)
     return 0
@@ -128,10 +153,10 @@ def _export_test(arguments: argparse.Namespace) -> int:
     from ...export.regression import export_test
 
     path = arguments.output
-    done = export_test(arguments.run, path, arguments.after_dashes, with_earlier=arguments.with_earlier)
+    result = export_test(arguments.run, path, arguments.after_dashes, with_earlier=arguments.with_earlier)
     lines = [
-        f"Wrote {done.run_id} to {path} and {done.bundle}. Commit both.",
-        f"The test runs: {shlex.join(done.command)}",
+        f"Wrote {result.run_id} to {path} and {result.bundle}. Commit both.",
+        f"The test runs: {shlex.join(result.command)}",
         f"Next: pytest {shlex.quote(path)}",
     ]
     print(visible("\n".join(lines)), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The flags that select runs."""
+"""The flags that select runs, which `ls`, `verify` and `compact` share."""
 
 import argparse
 from datetime import datetime
@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ...store.query.search import Conditions
 
-_TESTS = ("failed", "agent", "session", "user", "release", "label", "grep", "where")
+_FILTERS = ("failed", "agent", "session", "user", "release", "label", "grep", "where")
 
 
 def add_period(parser: argparse._ActionsContainer) -> None:
+    """Add `--today`, `--since` and `--until`."""
     start = parser.add_mutually_exclusive_group()
     start.add_argument(
         "--today", dest="since", action="store_const", const="today", help="since local midnight"
@@ -20,6 +21,7 @@ def add_period(parser: argparse._ActionsContainer) -> None:
 
 
 def add_conditions(parser: argparse._ActionsContainer) -> None:
+    """Add all the flags that select runs."""
     add_period(parser)
     parser.add_argument("--failed", action="store_true", help="failed runs only")
     parser.add_argument("--agent", metavar="NAME", help="of this agent")
@@ -34,10 +36,12 @@ def add_conditions(parser: argparse._ActionsContainer) -> None:
 
 
 def has_conditions(arguments: argparse.Namespace) -> bool:
-    return any(getattr(arguments, name) not in (None, False) for name in ("since", "until", *_TESTS))
+    """True if the user gave any flag that selects runs."""
+    return any(getattr(arguments, name) not in (None, False) for name in ("since", "until", *_FILTERS))
 
 
 def period(arguments: argparse.Namespace) -> tuple[datetime | None, datetime | None]:
+    """Return the start and end that the user gave, each None if it was left out."""
     from ...backend.times import parse_time
 
     return (
@@ -47,6 +51,7 @@ def period(arguments: argparse.Namespace) -> tuple[datetime | None, datetime | N
 
 
 def conditions(arguments: argparse.Namespace) -> "Conditions":
+    """Return the search conditions that the flags describe."""
     from ...store.query.search import Conditions
 
-    return Conditions(*period(arguments), **{name: getattr(arguments, name) for name in _TESTS})
+    return Conditions(*period(arguments), **{name: getattr(arguments, name) for name in _FILTERS})

@@ -1,4 +1,4 @@
-"""`agent-replay import`"""
+"""`agent-replay import`: adds the runs in files, or in coding agents' logs, to the store."""
 
 import argparse
 import sys
@@ -48,8 +48,10 @@ def run(arguments: argparse.Namespace) -> int:
     elif runs:
         print_runs(runs)
     sys.stdout.flush()
-    known = f" The store already had {count(len(runs) - changed, 'run')}." if changed < len(runs) else ""
-    lines = [*imported.notes, f"Imported {count(changed, 'run')}.{known}"]
+    already_stored = (
+        f" The store already had {count(len(runs) - changed, 'run')}." if changed < len(runs) else ""
+    )
+    lines = [*imported.notes, f"Imported {count(changed, 'run')}.{already_stored}"]
     if imported.other_traces:
         lines.append(
             f"The `spans` view also has {count(imported.other_traces, 'trace')} with no agent activity."

@@ -1,4 +1,4 @@
-"""`agent-replay keygen`"""
+"""`agent-replay keygen`: prints a new encryption key."""
 
 import argparse
 import sys

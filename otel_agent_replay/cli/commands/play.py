@@ -1,4 +1,4 @@
-"""`agent-replay play`"""
+"""`agent-replay play`: opens runs in the terminal viewer."""
 
 import argparse
 import gc
@@ -36,23 +36,23 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.step is not None and len(names) != 1:
         raise AgentReplayError("--step goes with one run, as in `agent-replay play last --step 3`.")
     if not _has_terminal():
-        return _print(names, arguments.step)
+        return _print_instead(names, arguments.step)
     from ...backend.log_files import uncollected
 
     with uncollected():
         from ...tui.player import Player
 
         screen = first_screen(names, arguments.step)
-        gc.freeze()  # or key presses would wait for passes over all that a large run holds
+        gc.freeze()  # otherwise each garbage collection would scan the whole run, and delay key presses
     if screen is None:
-        return _print(names, None)
+        return _print_instead(names, None)
     player = Player(screen)
     player.run()
     return player.return_code or 0
 
 
 def first_screen(names: list[str], step: int | None = None) -> "BaseScreen | None":
-    """None where there is no run to list."""
+    """Return the screen that the player opens on, or None if no run was named and there is none to list."""
     from ...tui.opened_run import open_run, open_whole
     from ...tui.picker import Picker, offers
     from ...tui.run_screen import RunScreen
@@ -65,8 +65,8 @@ def first_screen(names: list[str], step: int | None = None) -> "BaseScreen | Non
         return DiffScreen(compared(open_whole(names[0]), names[1]))
     opened = open_run(names[0])
     if step is not None and not 1 <= step <= len(opened.run.steps):
-        has = count(len(opened.run.steps), "step")
-        raise AgentReplayError(f"{opened.run.id} has no step {step}. It has {has}, counted from 1.")
+        step_count = count(len(opened.run.steps), "step")
+        raise AgentReplayError(f"{opened.run.id} has no step {step}. It has {step_count}, counted from 1.")
     return RunScreen(opened, step)
 
 
@@ -75,10 +75,11 @@ def _has_terminal() -> bool:
     return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
 
 
-def _print(names: list[str], step: int | None) -> int:
+def _print_instead(names: list[str], step: int | None) -> int:
+    """Run `ls`, `show` or `diff` in place of the player, depending on how many runs were named."""
     from .. import main
 
     command = ("ls", "show", "diff")[len(names)]
     flags = [] if step is None else [f"--step={step}"]
     code = main([command, *flags, "--", *names] if names else [command])
-    return 0 if code == 1 else code  # that two runs differ is no failure of the player
+    return 0 if code == 1 else code  # `diff` exits 1 if the runs differ, which is not a failure here

@@ -1,4 +1,4 @@
-"""`agent-replay serve`"""
+"""`agent-replay serve`: runs the collector."""
 
 import argparse
 import os
@@ -19,21 +19,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     parser.add_argument("--host", help="the address to listen on (default: loopback only)")
     for name, default in (("grpc", 4317), ("http", 4318)):
-        meaning = f"(default: {default}; 0 picks a free one)"
-        parser.add_argument(f"--{name}-port", type=_port, metavar="PORT", help=meaning)
+        port_help = f"(default: {default}; 0 picks a free one)"
+        parser.add_argument(f"--{name}-port", type=_parse_port, metavar="PORT", help=port_help)
     parser.add_argument(
         "--tls-cert", metavar="FILE", help="serve TLS on both ports with this PEM certificate"
     )
     parser.add_argument("--tls-key", metavar="FILE", help="the certificate's private key")
-    first = "if the store has never had a token, make an admin token and print it"
-    parser.add_argument("--first-token", action="store_true", help=first)
+    first_token_help = "if the store has never had a token, make an admin token and print it"
+    parser.add_argument("--first-token", action="store_true", help=first_token_help)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from importlib.metadata import entry_points
 
-    grpc_port = _first(arguments.grpc_port, config.grpc_port(), 4317)
-    http_port = _first(arguments.http_port, config.http_port(), 4318)
+    grpc_port = _first_given(arguments.grpc_port, config.grpc_port(), 4317)
+    http_port = _first_given(arguments.http_port, config.http_port(), 4318)
     if grpc_port == http_port != 0:
         raise AgentReplayError("gRPC and HTTP cannot share a port. Change --grpc-port or --http-port.")
     tls = arguments.tls_cert or config.tls_cert(), arguments.tls_key or config.tls_key()
@@ -42,13 +42,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise AgentReplayError(
             f"TLS needs both a certificate and its key. Give {flag}, or {setting.variable}."
         )
-    found = entry_points(group="otel_agent_replay.collector", name="serve")
-    if not found:
+    # This package may not import the collector, so it is reached through an entry point.
+    collectors = entry_points(group="otel_agent_replay.collector", name="serve")
+    if not collectors:
         raise AgentReplayError("The collector is not installed. Install otel-agent-replay again.")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would log every client's mistakes
-    # Arrow reads this as it is imported. Its own allocator would keep the most that it ever needed.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # otherwise gRPC logs every client's protocol error
+    # Arrow reads this when it is imported. Its default allocator would hold on to its peak memory use.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    found["serve"].load()(
+    collectors["serve"].load()(
         config.home(),
         arguments.host or config.host() or None,
         grpc_port,
@@ -59,11 +60,11 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _first(*ports: int | None) -> int:
+def _first_given(*ports: int | None) -> int:
     return next(port for port in ports if port is not None)
 
 
-def _port(text: str) -> int:
+def _parse_port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**16):
         raise argparse.ArgumentTypeError(f"{text!r} is not a port: give a number from 0 to 65535")
     return int(text)

@@ -1,4 +1,4 @@
-"""A script that speaks OpenAI Chat Completions on loopback. It is not a model."""
+"""A loopback server that gives scripted replies in the OpenAI Chat Completions format. It is not a model."""
 
 import json
 import threading
@@ -14,7 +14,7 @@ _CALLS = [
 ]
 
 
-def _answer(turn: int) -> dict[str, Any]:
+def _scripted_reply(turn: int) -> dict[str, Any]:
     if turn >= len(_CALLS):
         return {"role": "assistant", "content": "Your refund is done."}
     name, arguments = _CALLS[turn]
@@ -26,10 +26,11 @@ def _answer(turn: int) -> dict[str, Any]:
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _ChatHandler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = self.rfile.read(int(self.headers["content-length"]))
-        message = _answer(sum(earlier["role"] == "assistant" for earlier in json.loads(request)["messages"]))
+        turn = sum(earlier["role"] == "assistant" for earlier in json.loads(request)["messages"])
+        message = _scripted_reply(turn)
         choice = {
             "index": 0,
             "message": message,
@@ -50,8 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving() -> Iterator[str]:
-    """Gives the base URL, until the block ends."""
-    with HTTPServer(("127.0.0.1", 0), _Handler) as server:
+    """Run the server for the duration of the block, and yield its base URL."""
+    with HTTPServer(("127.0.0.1", 0), _ChatHandler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1"

@@ -59,11 +59,11 @@ def test_add_test_list_and_remove(cli, store, project, world, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["add", "127.0.0.1/hook"], "no webhook URL"),
-        (["add", "ftp://127.0.0.1/hook"], "no webhook URL"),
+        (["add", "127.0.0.1/hook"], "not a valid webhook URL"),
+        (["add", "ftp://127.0.0.1/hook"], "not a valid webhook URL"),
         (["add", "http://me:secret@127.0.0.1/"], "password"),
-        (["add", "http://127.0.0.1/a\r\nb: c"], "no webhook URL"),
-        (["add", "http://127.0.0.1:99999/"], "no webhook URL"),
+        (["add", "http://127.0.0.1/a\r\nb: c"], "not a valid webhook URL"),
+        (["add", "http://127.0.0.1:99999/"], "not a valid webhook URL"),
         (["add", "http://127.0.0.1/", "--format", "pagerduty"], "--routing-key"),
         (["add", "http://127.0.0.1/", "--routing-key", "x"], "--format pagerduty"),
         (["remove", "wh_0"], "webhook list"),
