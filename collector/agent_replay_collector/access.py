@@ -1,4 +1,4 @@
-"""Who is asking, and whether they may. Both transports ask here."""
+"""Authenticates requests by their token, and checks its role. HTTP and gRPC both use this."""
 
 import asyncio
 import logging
@@ -7,34 +7,40 @@ from dataclasses import dataclass
 
 from otel_agent_replay.admin import tokens
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store.access.tokens import Token, current_mark
+from otel_agent_replay.store.access.tokens import Token, TokenRole, current_mark
 from otel_agent_replay.store.layout import Layout
 
-from .refusals import FORBIDDEN, NO_TOKENS, UNAUTHENTICATED, Refusal
+from .refusals import FORBIDDEN, TOKENS_UNREADABLE, UNAUTHENTICATED, Refusal
 
 _log = logging.getLogger(__package__)
 
-# For a change that left the mark alone: a restored catalog, or a command that was killed half way.
-_FRESH_SECONDS = 1
-_PATIENCE_SECONDS = 3  # for a shared catalog. An exporter gives up after 10
+# Tokens are read again this often even if their flag is unchanged, as it is after a catalog is restored or
+# a command is killed half way.
+_CACHE_SECONDS = 1
+_PATIENCE_SECONDS = 3  # how long to wait for a shared catalog; exporters give up after 10
 
 
 @dataclass(frozen=True, slots=True)
-class Keys:
-    """What the store said of access when it was last asked."""
+class TokenSnapshot:
+    """The store's live tokens when they were last read, and whether requests need one."""
 
     required: bool
     by_hash: dict[str, Token] | None  # None while the catalog cannot be read
-    is_guess: bool = False  # `required` is on only because a shared catalog could not be asked
+    is_assumed: bool = False  # `required` is on only because a shared catalog could not be reached
 
-    def find(self, hashed: str) -> Token | None:
+    def find(self, token_hash: str) -> Token | None:
+        """Return the live token with this hash, or None. Raise `Refusal` if the tokens could not be read."""
         if self.by_hash is None:
             raise unreadable()
-        return self.by_hash.get(hashed)
+        return self.by_hash.get(token_hash)
 
-    def bearer(self, authorization: str, role: str) -> Token:
-        """The token in an `Authorization` header, whatever its role. `role` is for the advice."""
-        if self.is_guess:  # a 401 would make an exporter that needs no token drop its spans
+    def bearer(self, authorization: str, role: TokenRole) -> Token:
+        """Return the token in an `Authorization` header, or raise `Refusal`.
+
+        Its role is not checked: `role` is only for the advice in the error message.
+        """
+        # Answer 503, since a 401 would make an exporter that needs no token drop its spans.
+        if self.is_assumed:
             raise unreadable()
         if not (secret := secret_in(authorization)):
             raise Refusal(
@@ -48,77 +54,93 @@ class Keys:
 
 
 class Gate:
-    """Once it has needed a token, it needs one until the process ends, whatever becomes of the store."""
+    """Keeps the collector's view of the store's tokens up to date.
+
+    Once it has required a token, it does so until the process ends, whatever happens to the store. An
+    `exposed` collector, one that listens beyond loopback, always requires one.
+    """
 
     def __init__(self, layout: Layout, *, exposed: bool) -> None:
-        self._layout, self._reading = layout, asyncio.Lock()
-        self._keys, self._mark, self._stale_at = Keys(exposed, {}), current_mark(layout), 0.0
-        self._answer, self._asked_at = self._keys, 0.0
-        self._asking: asyncio.Task[Keys] | None = None
+        self._layout, self._lookup_lock = layout, asyncio.Lock()
+        # What was last read from the catalog, with the flag's value then.
+        self._cached = TokenSnapshot(required=exposed, by_hash={})
+        self._flag, self._stale_at = current_mark(layout), 0.0
+        # The result of the last lookup, which may have failed or timed out, and when it started.
+        self._last_result, self._last_started_at = self._cached, 0.0
+        self._lookup: asyncio.Task[TokenSnapshot] | None = None
 
-    async def keys(self) -> Keys:
-        """From a question put after the request came. Requests that come together share one."""
-        if not self._layout.cluster and self._is_fresh(current_mark(self._layout)):  # a look at one file
-            return self._keys
-        came_at = time.monotonic()
-        async with self._reading:
-            if self._asking and not self._asking.done() and self._answer.by_hash is not None:
-                self._answer = await self._in_time(self._asking)  # the request that put it has left
-            # While one question hangs, more would only use up the threads.
-            if self._asked_at <= came_at and (self._asking is None or self._asking.done()):
-                asked_at = time.monotonic()
-                self._asking = asyncio.create_task(asyncio.to_thread(self._ask))
-                self._answer = await self._in_time(self._asking)
-                self._asked_at = asked_at
-            return self._answer if self._asked_at > came_at else self._closed()
+    async def keys(self) -> TokenSnapshot:
+        """Return the tokens from a lookup that started after this call, so that a revocation applies at once.
 
-    async def _in_time(self, asking: asyncio.Task[Keys]) -> Keys:
+        Concurrent requests share one lookup.
+        """
+        # In an embedded store, reading one small file shows that nothing has changed.
+        if not self._layout.cluster and self._is_fresh(current_mark(self._layout)):
+            return self._cached
+        requested_at = time.monotonic()
+        async with self._lookup_lock:
+            if self._lookup and not self._lookup.done() and self._last_result.by_hash is not None:
+                # The request that started this lookup was cancelled, so wait for it here.
+                self._last_result = await self._wait_for(self._lookup)
+            # While one lookup hangs, starting more would only use up the threads.
+            if self._last_started_at <= requested_at and (self._lookup is None or self._lookup.done()):
+                started_at = time.monotonic()
+                self._lookup = asyncio.create_task(asyncio.to_thread(self._look_up))
+                self._last_result = await self._wait_for(self._lookup)
+                self._last_started_at = started_at
+            return self._last_result if self._last_started_at > requested_at else self._fail_closed()
+
+    async def _wait_for(self, lookup: asyncio.Task[TokenSnapshot]) -> TokenSnapshot:
+        """Wait for a lookup. If it times out, it keeps running, and requests are refused meanwhile."""
         try:
-            patience = _PATIENCE_SECONDS if self._layout.cluster else None
-            return await asyncio.wait_for(asyncio.shield(asking), patience)
+            timeout = _PATIENCE_SECONDS if self._layout.cluster else None
+            return await asyncio.wait_for(asyncio.shield(lookup), timeout)
         except TimeoutError:
             _log.error("agent-replay: Requests are refused until the catalog answers.")
-            return self._closed()
+            return self._fail_closed()
 
-    def _ask(self) -> Keys:
+    def _look_up(self) -> TokenSnapshot:
         try:
-            mark = current_mark(self._layout)
+            flag = current_mark(self._layout)
         except AgentReplayError as error:
-            self._complain(error)
-            return self._closed()
-        if not self._is_fresh(mark):
-            self._keys = self._read(mark is not None)
-            self._mark, self._stale_at = mark, time.monotonic() + _FRESH_SECONDS
-        return self._keys
+            self._log_outage(error)
+            return self._fail_closed()
+        if not self._is_fresh(flag):
+            self._cached = self._read_tokens(is_flag_set=flag is not None)
+            self._flag, self._stale_at = flag, time.monotonic() + _CACHE_SECONDS
+        return self._cached
 
-    def _closed(self) -> Keys:
-        return Keys(True, None, is_guess=not self._keys.required)
+    def _fail_closed(self) -> TokenSnapshot:
+        """Return a state that refuses every request, for when the tokens cannot be read."""
+        return TokenSnapshot(required=True, by_hash=None, is_assumed=not self._cached.required)
 
-    def _is_fresh(self, mark: bytes | None) -> bool:
-        return mark == self._mark and time.monotonic() < self._stale_at and self._keys.by_hash is not None
+    def _is_fresh(self, flag: bytes | None) -> bool:
+        return flag == self._flag and time.monotonic() < self._stale_at and self._cached.by_hash is not None
 
-    def _complain(self, error: Exception) -> None:
-        if self._answer.by_hash is not None:  # once for each outage
+    def _log_outage(self, error: Exception) -> None:
+        if self._last_result.by_hash is not None:  # once for each outage
             _log.error("agent-replay: Requests are refused until the tokens can be read. %s", error)
 
-    def _read(self, is_marked: bool) -> Keys:
-        required = self._keys.required or is_marked
+    def _read_tokens(self, *, is_flag_set: bool) -> TokenSnapshot:
+        required = self._cached.required or is_flag_set
         try:
             live = {token.hash: token for token in tokens.listed(self._layout.home) if not token.revoked_ns}
         except (AgentReplayError, OSError) as error:
             if required:
-                self._complain(error)
-            return Keys(required, None)
-        return Keys(required or bool(live), live)
+                self._log_outage(error)
+            return TokenSnapshot(required=required, by_hash=None)
+        return TokenSnapshot(required=required or bool(live), by_hash=live)
 
 
 def secret_in(authorization: str) -> str:
+    """Return the secret in a bearer `Authorization` header, or an empty string."""
     scheme, _, secret = authorization.strip().partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else ""
 
 
-def require(token: Token, role: str) -> None:
-    if token.role not in (role, tokens.ADMIN):
+def require_role(token: Token, role: TokenRole) -> None:
+    """Raise `Refusal` unless the token has this role or is an admin's."""
+    if token.role not in (role, TokenRole.ADMIN):
         raise Refusal(
             FORBIDDEN,
             f"The token {token.name} has the role {token.role}, and this needs {role}. {_advice(role)}",
@@ -126,12 +148,14 @@ def require(token: Token, role: str) -> None:
 
 
 def unreadable() -> Refusal:
-    return Refusal(NO_TOKENS, "The collector cannot read its tokens just now. Its log says why.")
+    """Return the refusal for a request that arrives while the tokens cannot be read."""
+    return Refusal(TOKENS_UNREADABLE, "The collector cannot read its tokens just now. Its log says why.")
 
 
-def foreign_page() -> Refusal:
+def cross_origin_refusal() -> Refusal:
+    """Return the refusal for a request from a web page of another origin."""
     return Refusal(FORBIDDEN, "A page of another site may not use this collector. Open its own address.")
 
 
-def _advice(role: str) -> str:
+def _advice(role: TokenRole) -> str:
     return f"Make one on the collector's machine: agent-replay token create --role {role}"

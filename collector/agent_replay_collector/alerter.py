@@ -1,4 +1,4 @@
-"""Sends the store's alerts, on threads that ingest never waits for."""
+"""Sends the store's alerts from background threads, so that ingestion never waits for a webhook."""
 
 import logging
 import socket
@@ -15,37 +15,42 @@ from . import ports
 
 _log = logging.getLogger(__package__)
 
-_LOOK_SECONDS, _RETRY_SECONDS, _STOP_SECONDS = 0.5, 30.0, 1.0
+_POLL_SECONDS = 0.5
+_MAX_RETRY_SECONDS = 30.0
+_STOP_SECONDS = 1.0
 
 
 class Alerter:
+    """Polls the queue of alerts, and records this collector's address for the links in them."""
+
     def __init__(self, layout: Layout, scheme: str, http: socket.socket) -> None:
         host, port = http.getsockname()[:2]
-        where = f"{socket.gethostname()}:{port}" if host in ("0.0.0.0", "::") else ports.address_of(http)
-        self._layout, self._address = layout, f"{scheme}://{where}"
+        authority = f"{socket.gethostname()}:{port}" if host in ("0.0.0.0", "::") else ports.address_of(http)
+        self._layout, self._address = layout, f"{scheme}://{authority}"
         self._sender, self._stopping = AlertSender(layout.home), threading.Event()
 
     def start(self) -> None:
         with suppress(OSError, AgentReplayError), Store(self._layout.home) as store:
             webhooks.Webhooks(store).warn_if_lost()
-        threading.Thread(target=self._work, name="alerter", daemon=True).start()
+        threading.Thread(target=self._run, name="alerter", daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
         self._sender.stop(_STOP_SECONDS)
 
-    def _work(self) -> None:
-        has_noted, rest = False, _LOOK_SECONDS
-        while not self._stopping.wait(rest):
+    def _run(self) -> None:
+        has_recorded, delay = False, _POLL_SECONDS
+        while not self._stopping.wait(delay):
             try:
-                if (noted := webhooks.collector_address(self._layout)) is not None:
-                    # Of a shared store's collectors, the last to start keeps the note.
-                    if noted != self._address and not (noted and has_noted and self._layout.cluster):
-                        webhooks.note_collector(self._layout, self._address)
-                    has_noted = True
+                if (stored_address := webhooks.collector_address(self._layout)) is not None:
+                    # In a shared store each collector records its address once, so the last to start wins.
+                    is_overtaken = stored_address and has_recorded and self._layout.cluster
+                    if stored_address != self._address and not is_overtaken:
+                        webhooks.set_collector_address(self._layout, self._address)
+                    has_recorded = True
                     self._sender.dispatch()
-                rest = _LOOK_SECONDS
+                delay = _POLL_SECONDS
             except Exception as error:
                 expected = isinstance(error, AgentReplayError | OSError)
                 _log.error("agent-replay: Alerts will be tried again. %s", error, exc_info=not expected)
-                rest = min(4 * rest, _RETRY_SECONDS)
+                delay = min(4 * delay, _MAX_RETRY_SECONDS)

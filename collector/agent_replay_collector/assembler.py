@@ -1,4 +1,4 @@
-"""Decides when to take what waits into the store, and does so on a thread of its own."""
+"""A background thread that moves the inbox and the spool into segments, and decides when to do so."""
 
 import logging
 import os
@@ -19,26 +19,29 @@ from .metrics import Metrics
 
 _log = logging.getLogger(__package__)
 
-_HURRY_BYTES = 16 * MIB
+_FULL_BATCH_BYTES = 16 * MIB  # this much new data starts a pass without waiting
 _SHORTEST_WAIT, _LONGEST_WAIT, _RETRY_SECONDS = 1.0, 15.0, 30.0
 _SHARED_RETRY_SECONDS = 5.0
-# Each pass rewrites the traces that grew, so under a trickle it rests longer than it works.
-_REST_FACTOR = 4
-# Recorders on this machine write the spool without telling anyone.
-_LOOK_SECONDS = 2.0
+# Each pass rewrites the traces that grew, so with a trickle of data the thread pauses longer than it works.
+_PAUSE_FACTOR = 4
+# Recorders on this machine write to the spool without notice, so it is polled.
+_POLL_SECONDS = 2.0
 
-_Waiting = set[tuple[str, int]]
+_PendingFiles = set[tuple[str, int]]
+"""The path and size of each file that waits to be assembled."""
 
 
 class Assembler:
+    """Runs passes of assembly, and lets new requests gather into a batch between them."""
+
     def __init__(self, layout: Layout, metrics: Metrics) -> None:
         self._layout, self._metrics = layout, metrics
         self._changed = threading.Condition()
-        # In a shared inbox, what is left may be the work of a collector that has just died.
+        # Files left in a shared inbox may belong to a collector that has just died, so it retries sooner.
         self._retry_seconds = _SHARED_RETRY_SECONDS if layout.cluster else _RETRY_SECONDS
         self._new_bytes = 0
         self._stopping = False
-        self._thread = threading.Thread(target=self._work, name="assembler", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="assembler", daemon=True)
         metrics.add("assembly_seconds_total", 0)
         for outcome in ("ok", "error"):
             metrics.add("assembly_passes_total", 0, outcome=outcome)
@@ -47,67 +50,71 @@ class Assembler:
         self._thread.start()
 
     def delivered(self, size: int) -> None:
+        """Tell the assembler that a request of this size was written to the inbox."""
         with self._changed:
-            first = not self._new_bytes
+            is_first = not self._new_bytes
             self._new_bytes += size
-            if first or self._new_bytes >= _HURRY_BYTES:
+            if is_first or self._new_bytes >= _FULL_BATCH_BYTES:
                 self._changed.notify()
 
     def stop(self, seconds: float) -> bool:
-        """Make a last pass. Gives False if it is not over in time."""
+        """Run a last pass, and wait for it. Return False if it does not finish in time."""
         with self._changed:
             self._stopping = True
             self._changed.notify()
         self._thread.join(seconds)
         return not self._thread.is_alive()
 
-    def _work(self) -> None:
-        tried: _Waiting = set()
-        rested_at = retry_at = 0.0
+    def _run(self) -> None:
+        attempted: _PendingFiles = set()
+        next_pass_at = retry_at = 0.0
         while True:
-            last = self._stopping
-            waiting = self._waiting()
-            # What a pass left behind is a live recording or met a fault, and is in no hurry.
-            if waiting - tried or (waiting and time.monotonic() >= retry_at):
-                self._pause(max(rested_at - time.monotonic(), _SHORTEST_WAIT))
-                last, tried = self._stopping, self._waiting()
-                rest = min(_REST_FACTOR * self._pass(), _LONGEST_WAIT)
-                rested_at, retry_at = time.monotonic() + rest, time.monotonic() + self._retry_seconds
+            is_last_pass = self._stopping
+            pending = self._pending_files()
+            # Files that the last pass left behind are live recordings or hit an error, so they wait until
+            # `retry_at`.
+            if pending - attempted or (pending and time.monotonic() >= retry_at):
+                self._pause(max(next_pass_at - time.monotonic(), _SHORTEST_WAIT))
+                is_last_pass, attempted = self._stopping, self._pending_files()
+                pause = min(_PAUSE_FACTOR * self._run_pass(), _LONGEST_WAIT)
+                next_pass_at, retry_at = time.monotonic() + pause, time.monotonic() + self._retry_seconds
             else:
                 with self._changed:
-                    self._changed.wait_for(lambda: self._new_bytes or self._stopping, _LOOK_SECONDS)
-                    seen = self._new_bytes
-                if seen and self._waiting():  # not under the lock, which a request needs to be answered
-                    tried = set()
-                elif seen:  # a reading command got there first
+                    self._changed.wait_for(lambda: self._new_bytes or self._stopping, _POLL_SECONDS)
+                    new_bytes = self._new_bytes
+                # List the files outside the lock, which requests need before they can be answered.
+                if new_bytes and self._pending_files():
+                    attempted = set()
+                elif new_bytes:  # a command such as `ls` has already stored them
                     with self._changed:
-                        self._new_bytes -= seen
-            if last:
+                        self._new_bytes -= new_bytes
+            if is_last_pass:
                 return
 
     def _pause(self, seconds: float) -> None:
+        """Wait, unless much data arrives or the collector is stopping."""
         with self._changed:
-            self._changed.wait_for(lambda: self._new_bytes >= _HURRY_BYTES or self._stopping, seconds)
+            self._changed.wait_for(lambda: self._new_bytes >= _FULL_BATCH_BYTES or self._stopping, seconds)
             self._new_bytes = 0
 
-    def _waiting(self) -> _Waiting:
-        found: _Waiting = set()
+    def _pending_files(self) -> _PendingFiles:
+        pending: _PendingFiles = set()
         with suppress(OSError, Unavailable):
-            found.update((delivery.path, delivery.size) for delivery in inbox.waiting(self._layout))
+            pending.update((request.path, request.size) for request in inbox.waiting(self._layout))
         with suppress(OSError):
             for path in spool.waiting(self._layout.home):
                 with suppress(OSError):
-                    found.add((path, os.path.getsize(path)))
-        return found
+                    pending.add((path, os.path.getsize(path)))
+        return pending
 
-    def _pass(self) -> float:
-        """Gives the seconds that it took."""
+    def _run_pass(self) -> float:
+        """Run one pass, and return how many seconds it took."""
         started, outcome = time.monotonic(), "error"
         try:
             with Store(self._layout.home, create=True) as store:
                 catch_up_or_raise(store, wait=False)
             outcome = "ok"
-        except BaseException as error:  # a panic in a native library is no `Exception`
+        except BaseException as error:  # a panic in a native library is not an `Exception`
             expected = isinstance(error, AgentReplayError | OSError)
             _log.error("agent-replay: Assembly will be tried again. %s", error, exc_info=not expected)
         seconds = time.monotonic() - started

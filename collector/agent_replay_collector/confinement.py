@@ -1,7 +1,8 @@
-"""A DuckDB that can reach nothing but the rows it is given, in a process that the system limits.
+"""A sandbox for queries: a DuckDB that reaches only the rows it is given, in a process with limits.
 
-DuckDB's own ways fall short: a path that it may read it may also write, `WITH x AS (COPY …)` counts as a
-SELECT, and its time and memory limits do not hold. So it gets no path at all, and Arrow reads the files.
+DuckDB's own safeguards are not enough. It may write any path that it may read, `WITH x AS (COPY …)`
+counts as a SELECT, and its time and memory limits can be exceeded. So it gets no file access at all, and
+Arrow reads the files.
 """
 
 import os
@@ -17,7 +18,7 @@ import pyarrow as pa
 from otel_agent_replay.config import limits
 from otel_agent_replay.store.catalog.catalog import CatalogSnapshot
 from otel_agent_replay.store.query import views
-from otel_agent_replay.store.query.arrow_dataset import fed
+from otel_agent_replay.store.query.arrow_dataset import registered_tables
 from otel_agent_replay.store.store import Store
 
 _SETTINGS: dict[str, Any] = {
@@ -31,14 +32,18 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-def start_clock() -> None:
-    """The signal's default action kills, however stuck the process is."""
+def start_time_limit() -> None:
+    """Kill this process when the time limit passes.
+
+    SIGALRM's default action works even if native code is stuck.
+    """
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(limits.QUERY_SECONDS)
 
 
 def confine() -> None:
-    os.nice(5)  # receiving comes first
+    """Lower this process's priority, forbid file writes, and make it the OOM killer's first choice."""
+    os.nice(5)  # receiving spans has priority
     for limit in (resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):
         resource.setrlimit(limit, (0, 0))
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
@@ -49,7 +54,7 @@ def confine() -> None:
 def connect(
     store: Store, snapshot: CatalogSnapshot, time_zone: str | None
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, views.Source]]:
-    """It is never closed, since the process is about to end."""
+    """Open a sandboxed DuckDB on a snapshot. It is never closed, since the process ends after one query."""
     pa.set_cpu_count(1)
     pa.set_io_thread_count(1)
     connection = duckdb.connect(config=_SETTINGS)
@@ -57,14 +62,18 @@ def connect(
     if time_zone:
         with suppress(duckdb.Error):  # DuckDB ignores a TZ that it does not know, too
             connection.execute(f"SET TimeZone = {views.literal(time_zone)}")
-    with fed(connection, store, snapshot) as source:
+    with registered_tables(connection, store, snapshot) as source:
         connection.execute("SET lock_configuration = true")
         _limit_memory()
         yield connection, source
 
 
 def _limit_memory() -> None:
-    """On top of what is reserved by now, most of which is the stacks of idle threads. Linux only."""
-    with suppress(OSError, ValueError), open("/proc/self/statm") as figures:
-        most = int(figures.read().split()[5]) * resource.getpagesize() + limits.QUERY_MEMORY_BYTES
-        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+    """Limit the memory that the query may add to what is already reserved. This only works on Linux.
+
+    Most of the memory that is already reserved is the stacks of idle threads.
+    """
+    with suppress(OSError, ValueError), open("/proc/self/statm") as statm:
+        data_and_stack_pages = int(statm.read().split()[5])
+        max_bytes = data_and_stack_pages * resource.getpagesize() + limits.QUERY_MEMORY_BYTES
+        resource.setrlimit(resource.RLIMIT_DATA, (max_bytes, max_bytes))

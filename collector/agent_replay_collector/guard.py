@@ -1,4 +1,4 @@
-"""Stands before every HTTP route, and decides from the headers alone."""
+"""Middleware that authorises every HTTP request from its headers alone, before its body is read."""
 
 import ipaddress
 
@@ -6,18 +6,19 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otel_agent_replay.admin.tokens import ADMIN, INGEST, READ
-from otel_agent_replay.store.writes.inbox import SIGNALS
+from otel_agent_replay.store.access.tokens import TokenRole
+from otel_agent_replay.store.writes.inbox import OtlpSignal
 
 from . import access, api_audit, otlp_http
-from .access import Gate, Keys
+from .access import Gate, TokenSnapshot
 from .api_errors import ApiError
 from .dashboard import pages, sessions
 from .receiver import Receiver
 from .refusals import FORBIDDEN, UNAUTHENTICATED, Refusal
 
-_CODES = {401: "unauthenticated", 403: "forbidden", 503: "busy"}
-_SIGNALS = {f"/v1/{signal}": signal for signal in SIGNALS}
+_ERROR_CODES = {401: "unauthenticated", 403: "forbidden", 503: "busy"}
+_SIGNAL_BY_PATH = {f"/v1/{signal}": signal for signal in OtlpSignal}
+# These routes need only the read role, despite their methods.
 _READ_ONLY = {
     ("POST", "/api/v1/sql"),
     ("POST", f"/api/v1{api_audit.EXPORTS}"),
@@ -26,20 +27,26 @@ _READ_ONLY = {
 }
 
 
-def role_for(method: str, path: str) -> str | None:
-    """None where anyone may ask. What is not named here is for admins."""
+def role_for(method: str, path: str) -> TokenRole | None:
+    """Return the role that a route needs, or None if it is public.
+
+    Any route not listed here needs an admin.
+    """
     if path.startswith("/v1/"):
-        return INGEST
+        return TokenRole.INGEST
     if method in ("GET", "HEAD"):
-        if path == "/healthz" or path in pages.ASSET_PATHS:  # the sign-in page is made of those
+        if path == "/healthz" or path in pages.ASSET_PATHS:  # the sign-in page needs the assets
             return None
         if path == "/metrics" or path.startswith(("/api/", "/ui/")) or pages.is_page(path):
-            return READ
-    return READ if (method, path) in _READ_ONLY else ADMIN
+            return TokenRole.READ
+    return TokenRole.READ if (method, path) in _READ_ONLY else TokenRole.ADMIN
 
 
 class RouteGuard:
-    """Leaves the caller's `Token` in `request.state.token`, which is None where there is none."""
+    """Refuses requests that are not allowed.
+
+    It sets `request.state.token` to the caller's `Token`, or to None.
+    """
 
     def __init__(
         self, app: ASGIApp, gate: Gate, signed_in: sessions.Sessions, receiver: Receiver, host: str | None
@@ -60,30 +67,35 @@ class RouteGuard:
         else:
             await self._app(scope, receive, send)
 
-    async def _check_token(self, request: HTTPConnection, keys: Keys, role: str) -> None:
+    async def _check_token(self, request: HTTPConnection, keys: TokenSnapshot, role: TokenRole) -> None:
+        """Authenticate by dashboard sign-in or bearer token, and check the role."""
         authorization = request.headers.get("authorization", "")
-        # A sign-in only reads, whatever its token's role.
-        may_be_signed_in = role == READ and not access.secret_in(authorization)
+        # A dashboard sign-in can only read, whatever its token's role.
+        may_be_signed_in = role == TokenRole.READ and not access.secret_in(authorization)
         if may_be_signed_in and (session := await self._signed_in.of(request)):
-            if _is_foreign(request):
-                raise access.foreign_page()
+            if _is_cross_origin(request):
+                raise access.cross_origin_refusal()
             if _is_page(request.scope) or sessions.is_proved(session, request):
                 request.state.token = keys.find(session.token_hash)
         request.state.token = request.state.token or keys.bearer(authorization, role)
-        access.require(request.state.token, role)
+        access.require_role(request.state.token, role)
 
     def _check_local(self, request: HTTPConnection) -> None:
-        """A web page can reach loopback, and by pointing its own name there it could read the answers."""
-        if not all(map(self._is_own, request.headers.getlist("host"))):
+        """Protect a collector without tokens from web pages.
+
+        Any page can send requests to loopback, and with DNS rebinding it could also read the responses.
+        """
+        if not all(map(self._is_own_host, request.headers.getlist("host"))):
             raise Refusal(
                 FORBIDDEN,
                 "A collector with no tokens answers only to localhost. Use that name, "
                 "or make a token: agent-replay token create --role admin",
             )
-        if _is_foreign(request):
-            raise access.foreign_page()
+        if _is_cross_origin(request):
+            raise access.cross_origin_refusal()
 
-    def _is_own(self, host: str) -> bool:
+    def _is_own_host(self, host: str) -> bool:
+        """True if a `Host` header names loopback, or the host that the collector was started with."""
         name, _, port = host.rpartition(":")
         name = (name if port.isdecimal() else host).strip("[]").lower()
         try:
@@ -93,27 +105,35 @@ class RouteGuard:
         return address.is_loopback
 
     async def _refuse(self, refusal: Refusal, scope: Scope, receive: Receive, send: Send) -> None:
+        """Send a refusal in the form that the caller expects: OTLP, a page, or the API's JSON."""
         exchange, status = otlp_http.OtlpExchange(scope, receive, send), refusal.reason.http_status
         if scope["path"].startswith("/v1/"):
-            if signal := _SIGNALS.get(scope["path"]):
-                self._receiver.answered("http", signal, refusal)
+            if signal := _SIGNAL_BY_PATH.get(scope["path"]):
+                self._receiver.count_request("http", signal, refusal)
             await exchange.refuse(refusal)
         elif _is_page(scope) and refusal.reason is UNAUTHENTICATED:
-            await exchange.refuse(refusal, pages.page(scope["path"]))  # whose script asks for a token
+            # The page's script then asks the user for a token.
+            await exchange.refuse(refusal, pages.page(scope["path"]))
         else:
-            await exchange.refuse(refusal, JSONResponse(ApiError(_CODES[status], str(refusal)).to_json()))
+            await exchange.refuse(
+                refusal, JSONResponse(ApiError(_ERROR_CODES[status], str(refusal)).to_json())
+            )
 
 
 def _is_page(scope: Scope) -> bool:
     return scope["method"] in ("GET", "HEAD") and pages.is_page(scope["path"])
 
 
-def _is_foreign(request: HTTPConnection) -> bool:
-    """Whether a page of another origin sent it. Another port is another origin, though the same site."""
+def _is_cross_origin(request: HTTPConnection) -> bool:
+    """True if a page of another origin sent the request.
+
+    Another port is the same site, but another origin.
+    """
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if site == "same-origin":  # even if a proxy has changed the Host
         return False
     if origin is not None:
         return origin.lower().partition("://")[2] != request.headers.get("host", "?").lower()
+    # Following a link from another site to a page of the dashboard is allowed.
     is_link = request.headers.get("sec-fetch-dest") == "document" and _is_page(request.scope)
     return site not in (None, "none") and not is_link

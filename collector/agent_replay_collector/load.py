@@ -1,4 +1,4 @@
-"""How much the collector holds, in memory and in its inbox, and when that is too much."""
+"""Back-pressure: tracks how much is held in memory and in the inbox, and refuses more when either is full."""
 
 import math
 import threading
@@ -13,23 +13,30 @@ from otel_agent_replay.store.writes import inbox
 
 from .refusals import OVERLOADED, Refusal, too_busy
 
-# Room that only ordinary requests may use, so that a few huge and slow ones cannot shut them out.
+# Part of the memory is reserved for requests of ordinary size, so that a few huge, slow ones cannot shut
+# them out.
 _ORDINARY_BYTES = 4 * limits.MIB
 _RESERVE_BYTES = 32 * limits.MIB
-_BLOCK_BYTES = 4096
+_BLOCK_BYTES = 4096  # a smaller file still takes a disk block
 _RECOUNT_SECONDS = 1.0
 _RECOUNT_BYTES = 32 * limits.MIB
 
 
 class InFlight:
-    """Counts bytes as they arrive, since a stated length may never come. For the event loop only."""
+    """Counts the bytes of the requests in memory. Only the event loop may use it.
+
+    Bytes count as they arrive, since a client may state a length and never send that much.
+    """
 
     def __init__(self) -> None:
         self.size = 0
 
     @contextmanager
     def share(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that adds to one request's share, or raises `Refusal`."""
+        """Count one request for the block.
+
+        Yield a function that adds bytes to it, or raises `Refusal` if memory is full.
+        """
         held = 0
 
         def grow(size: int) -> None:
@@ -47,40 +54,44 @@ class InFlight:
 
 
 class Backlog:
-    """The inbox's size. Any process may empty the inbox, so it is counted again before a refusal.
+    """Tracks an upper bound on the inbox's size.
 
-    Other collectors may fill a shared one, so that is also counted again after every so many bytes.
+    Any process may empty the inbox, so it is measured again before a request is refused. Other collectors
+    may add to a shared inbox, so that is also measured again after a fixed number of bytes.
     """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._lock = threading.Lock()
-        self._at_most = self._counted = self._count()
+        self._estimate = self._counted = self._count()
         self._counted_at = 0.0
 
     def admit(self, size: int) -> None:
+        """Count a request that is about to be written, or raise `Refusal` if the inbox is full."""
         size = max(size, _BLOCK_BYTES)
         with self._lock:
-            is_stale = self._layout.cluster and self._at_most - self._counted >= _RECOUNT_BYTES
-            if (is_stale or self._at_most >= limits.INBOX_BYTES) and (
-                time.monotonic() > self._counted_at + _RECOUNT_SECONDS
-            ):
-                self._at_most = self._counted = self._count()
+            is_stale = self._layout.cluster and self._estimate - self._counted >= _RECOUNT_BYTES
+            may_recount = time.monotonic() > self._counted_at + _RECOUNT_SECONDS
+            if may_recount and (is_stale or self._estimate >= limits.INBOX_BYTES):
+                self._estimate = self._counted = self._count()
                 self._counted_at = time.monotonic()
-            if self._at_most >= limits.INBOX_BYTES:
+            if self._estimate >= limits.INBOX_BYTES:
                 raise Refusal(
                     OVERLOADED, "Spans are arriving faster than they are assembled. Send these again shortly."
                 )
-            self._at_most += size
+            self._estimate += size
 
     def measure(self) -> tuple[float, float]:
-        """The bytes that wait, and the age in seconds of the oldest. Both are NaN if it cannot be listed."""
+        """Return the inbox's size in bytes and its oldest file's age in seconds.
+
+        Both are NaN if it cannot be listed.
+        """
         try:
             waiting = inbox.waiting(self._layout, urgent=True)
         except (OSError, Unavailable):
             return math.nan, math.nan
         age = max(0.0, time.time() - waiting[0].changed_ns / 1e9) if waiting else 0.0
-        return sum(delivery.size for delivery in waiting), age
+        return sum(request.size for request in waiting), age
 
     def _count(self) -> int:
-        return sum(max(delivery.size, _BLOCK_BYTES) for delivery in inbox.waiting(self._layout, urgent=True))
+        return sum(max(request.size, _BLOCK_BYTES) for request in inbox.waiting(self._layout, urgent=True))

@@ -1,4 +1,4 @@
-"""The collector's figures, in Prometheus's text format. `docs/collector.md` lists them."""
+"""The collector's metrics, in Prometheus's text format. `docs/collector.md` lists them."""
 
 import math
 import threading
@@ -7,7 +7,7 @@ import time
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _PREFIX = "agent_replay_"
-_MEANINGS = {
+_HELP = {
     "requests_total": "OTLP requests, by how they were answered.",
     "accepted_total": "Spans or log records that were made durable, resends included.",
     "rejected_total": "Spans or log records that were left out of a request that was otherwise taken.",
@@ -23,29 +23,37 @@ _MEANINGS = {
 
 
 class Metrics:
-    """Label values are this package's own words, never a sender's, so they need no escaping."""
+    """Thread-safe counters. Label values are never a sender's text, so they need no escaping."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._counts: dict[str, dict[str, float]] = {name: {} for name in _MEANINGS}
+        self._counts: dict[str, dict[str, float]] = {name: {} for name in _HELP}
 
     def add(self, name: str, amount: float = 1, **labels: str) -> None:
+        """Increase a counter. Adding 0 makes a series appear before its first event."""
         series = ",".join(f'{label}="{value}"' for label, value in labels.items())
         with self._lock:
             self._counts[name][series] = self._counts[name].get(series, 0) + amount
 
     def text(self, **gauges: float) -> str:
+        """Return every counter, and the gauges given, as the body of a scrape."""
         with self._lock:
             values = {name: dict(series) for name, series in self._counts.items()}
         values |= {name: {"": value} for name, value in gauges.items()}
         lines = []
-        for name, meaning in _MEANINGS.items():
-            lines += _family(_PREFIX + name, meaning, values[name])
-        lines += _family("process_cpu_seconds_total", "User and system time.", {"": time.process_time()})
+        for name, help_text in _HELP.items():
+            lines += _metric_lines(_PREFIX + name, help_text, values[name])
+        lines += _metric_lines(
+            "process_cpu_seconds_total", "User and system time.", {"": time.process_time()}
+        )
         return "\n".join(lines) + "\n"
 
 
-def _family(name: str, meaning: str, series: dict[str, float]) -> list[str]:
-    head = [f"# HELP {name} {meaning}", f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}"]
-    shown = {labels: "NaN" if math.isnan(value) else value for labels, value in sorted(series.items())}
-    return head + [f"{name}{labels and f'{{{labels}}}'} {value}" for labels, value in shown.items()]
+def _metric_lines(name: str, help_text: str, series: dict[str, float]) -> list[str]:
+    """Return the lines for one metric. `series` maps formatted labels to values."""
+    metric_type = "counter" if name.endswith("_total") else "gauge"
+    lines = [f"# HELP {name} {help_text}", f"# TYPE {name} {metric_type}"]
+    for labels, value in sorted(series.items()):
+        selector = "{" + labels + "}" if labels else ""
+        lines.append(f"{name}{selector} {'NaN' if math.isnan(value) else value}")
+    return lines

@@ -1,4 +1,4 @@
-"""OTLP/HTTP."""
+"""Receives OTLP over HTTP."""
 
 import asyncio
 import io
@@ -15,35 +15,45 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from otel_agent_replay.config import limits
-from otel_agent_replay.store.writes.inbox import SIGNALS
+from otel_agent_replay.store.writes.inbox import OtlpSignal
 
 from . import refusals
+from .compression import Compression
 from .receiver import Receiver
 from .refusals import Refusal
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _MEDIA_TYPES = (_PROTOBUF, "application/protobuf", _JSON)
-_CODINGS = {"": None, "identity": None, "gzip": "gzip", "x-gzip": "gzip", "deflate": "deflate"}
+_CODINGS = {
+    "": None,
+    "identity": None,
+    "gzip": Compression.GZIP,
+    "x-gzip": Compression.GZIP,
+    "deflate": Compression.DEFLATE,
+}
 
 
 def routes(receiver: Receiver) -> list[Route]:
-    return [Route(f"/v1/{signal}", _Export(receiver, signal)) for signal in SIGNALS]
+    return [Route(f"/v1/{signal}", _ExportEndpoint(receiver, signal)) for signal in OtlpSignal]
 
 
 async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    """Answer a request that matches no route, in a form that OTLP exporters understand."""
     if scope["type"] == "http":
         message = "There is nothing at this path. OTLP goes to /v1/traces and /v1/logs; metrics are not kept."
         await OtlpExchange(scope, receive, send).refuse(Refusal(refusals.NOT_FOUND, message))
 
 
-class _Export:
-    def __init__(self, receiver: Receiver, signal: str) -> None:
+class _ExportEndpoint:
+    """The ASGI endpoint for one signal."""
+
+    def __init__(self, receiver: Receiver, signal: OtlpSignal) -> None:
         self._receiver, self._signal = receiver, signal
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = OtlpExchange(scope, receive, send)
         try:
-            coding = exchange.check()
+            coding = exchange.check_headers()
             with self._receiver.in_flight.share() as grow:
                 response = await self._receiver.export(
                     self._signal, await exchange.body(grow), coding, is_json=exchange.media_type == _JSON
@@ -51,24 +61,26 @@ class _Export:
         except ClientDisconnect:
             return
         except Refusal as error:
-            refusal = error.with_traceback(None)  # which holds the body
+            refusal = error.with_traceback(None)  # the traceback would keep the body in memory
         else:
-            self._receiver.answered("http", self._signal, None)
+            self._receiver.count_request("http", self._signal, None)
             await exchange.reply(200, response, {})
             return
-        self._receiver.answered("http", self._signal, refusal)
+        self._receiver.count_request("http", self._signal, refusal)
         await exchange.refuse(refusal)
 
 
 class OtlpExchange:
+    """One HTTP request and its response, which uses the same encoding as the request."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._method, self._headers = scope["method"], Headers(scope=scope)
         self._receive, self._send = receive, send
-        self._more = True
+        self._has_more_body = True
         self.media_type = self._headers.get("content-type", "").partition(";")[0].strip().lower()
 
-    def check(self) -> str | None:
-        """Refuse what the headers alone rule out. Gives the body's compression."""
+    def check_headers(self) -> Compression | None:
+        """Raise `Refusal` if the headers alone rule the request out. Return the body's compression."""
         if self._method != "POST":
             raise Refusal(refusals.WRONG_METHOD, "OTLP is sent with POST.")
         if self.media_type not in _MEDIA_TYPES:
@@ -82,21 +94,22 @@ class OtlpExchange:
         return _CODINGS[coding]
 
     async def body(self, grow: Callable[[int], None]) -> bytes:
+        """Read the body within the size and time limits, calling `grow` with the size of each chunk."""
         body = io.BytesIO()
         with suppress(TimeoutError):
             async with asyncio.timeout(limits.REQUEST_SECONDS):
-                while self._more:
-                    chunk = await self._chunk()
+                while self._has_more_body:
+                    chunk = await self._read_chunk()
                     if body.tell() + len(chunk) > limits.REQUEST_BYTES:
                         raise refusals.too_large()
                     grow(len(chunk))
                     body.write(chunk)
             return body.getvalue()
-        self._more = False
+        self._has_more_body = False  # do not wait for the rest before replying
         raise refusals.too_slow()
 
     async def refuse(self, refusal: Refusal, content: Response | None = None) -> None:
-        """`content` is for those who do not speak OTLP."""
+        """Send a refusal. `content` replaces the OTLP status message, for callers that are not exporters."""
         headers = {"retry-after": str(refusals.RETRY_SECONDS)} if refusal.reason.retryable else {}
         if refusal.reason is refusals.WRONG_METHOD:
             headers["allow"] = "POST"
@@ -112,6 +125,7 @@ class OtlpExchange:
             )
 
     async def reply(self, status: int, message: Any, headers: dict[str, str]) -> None:
+        """Send a protobuf message, as JSON unless the request was protobuf."""
         media_type = self.media_type if self.media_type in _MEDIA_TYPES else _JSON
         if media_type == _JSON:
             body = json.dumps(MessageToDict(message)).encode()
@@ -123,19 +137,20 @@ class OtlpExchange:
     async def _write(self, status: int, body: bytes, headers: dict[str, str]) -> None:
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": fields})
-        await self._send({"type": "http.response.body", "body": body, "more_body": self._more})
-        if self._more:
-            # Most clients read no reply until they have sent everything, and would see only a reset.
+        await self._send({"type": "http.response.body", "body": body, "more_body": self._has_more_body})
+        if self._has_more_body:
+            # Drain the request before ending the response. Most clients read no reply until they have sent
+            # everything, and would otherwise see only a connection reset.
             with suppress(TimeoutError, ClientDisconnect):
                 async with asyncio.timeout(limits.REQUEST_SECONDS):
-                    while self._more:
-                        await self._chunk()
+                    while self._has_more_body:
+                        await self._read_chunk()
             await self._send({"type": "http.response.body"})
 
-    async def _chunk(self) -> bytes:
+    async def _read_chunk(self) -> bytes:
         event = await self._receive()
         if event["type"] == "http.disconnect":
             raise ClientDisconnect
-        self._more = event.get("more_body", False)
+        self._has_more_body = event.get("more_body", False)
         chunk: bytes = event.get("body", b"")
         return chunk

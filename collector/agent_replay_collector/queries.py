@@ -1,4 +1,4 @@
-"""Has queries answered by `query_worker.py`, a few at a time."""
+"""Sends queries to the sandboxed worker in `query_worker.py`, and limits how many run at once."""
 
 import asyncio
 import json
@@ -20,121 +20,145 @@ from otel_agent_replay.wire import encryption
 
 from .api_errors import ApiError
 
-_TURN_SECONDS = 2 * limits.QUERY_SECONDS
+_QUEUE_SECONDS = 2 * limits.QUERY_SECONDS
 _START_SECONDS = 10
 _IDLE_SECONDS = 600
-_INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "HOME", "LANG", "LC_ALL", "TZ")
-# Arrow's own allocators reserve far more than they use, and that would count against the limit.
-_ALLOCATORS = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "1", "OPENBLAS_NUM_THREADS": "1"}
+_INHERITED_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "HOME", "LANG", "LC_ALL", "TZ")
+# Arrow's own allocators reserve far more than they use, which would count against the memory limit.
+_ALLOCATOR_SETTINGS = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 _BUSY = "The collector is busy with other queries. Try again in a moment."
 
 
 class _Lane:
+    """A queue of queries, of which one runs at a time."""
+
     def __init__(self) -> None:
         self.turn, self.waiting = asyncio.Lock(), 0
 
 
 class Queries:
-    """Plain lists have a lane of their own, so that nobody's SQL holds them up."""
+    """Runs queries in the worker.
+
+    Cheap listings have their own lane, so that users' SQL cannot delay them.
+    """
 
     def __init__(self, home: str) -> None:
         self._layout = Layout(home)
         self._warned: set[str] = set()
-        self._lanes = {False: _Lane(), True: _Lane()}
+        self._lanes = {False: _Lane(), True: _Lane()}  # by whether the query is costly
         self._worker: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._retirement: asyncio.TimerHandle | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
 
-    async def answer(self, asked: dict[str, Any], *, is_costly: bool) -> bytes:
-        """The JSON body of the answer. Cancelling this ends the query."""
+    async def answer(self, request: dict[str, Any], *, is_costly: bool) -> bytes:
+        """Run a query, and return the response's JSON body. Cancelling this call ends the query."""
         lane = self._lanes[is_costly]
         if lane.waiting >= limits.QUERIES_WAITING:
             raise ApiError("busy", _BUSY)
         lane.waiting += 1
         try:
-            await asyncio.wait_for(lane.turn.acquire(), _TURN_SECONDS)
+            await asyncio.wait_for(lane.turn.acquire(), _QUEUE_SECONDS)
         except TimeoutError:
             raise ApiError("busy", _BUSY) from None
         finally:
             lane.waiting -= 1
         try:
-            return await self._exchange(json.dumps(to_cell(asked)).encode())
+            return await self._exchange(json.dumps(to_cell(request)).encode())
         finally:
             lane.turn.release()
 
     async def _exchange(self, request: bytes) -> bytes:
+        """Send one request over a new socket, and parse the reply.
+
+        `query_worker.py` describes the protocol.
+        """
         loop = asyncio.get_running_loop()
         ours, theirs = socket.socketpair()
-        # macOS may shut a socket whose sender closes it before it has arrived.
-        with ours, ExitStack() as on_their_way:
-            on_their_way.enter_context(theirs)
-            self._hand_over([theirs.fileno(), *on_their_way.enter_context(self._lending())])
+        # Keep the worker's ends open until it acknowledges them. macOS may shut down a socket that its
+        # sender closes while it is still in transit.
+        with ours, ExitStack() as in_transit:
+            in_transit.enter_context(theirs)
+            self._send_to_worker([theirs.fileno(), *in_transit.enter_context(self._store_proxy())])
             ours.setblocking(False)
             started, chunks = loop.time(), []
             with suppress(TimeoutError, ConnectionError):
                 async with asyncio.timeout(_START_SECONDS + limits.QUERY_SECONDS):
                     await loop.sock_recv(ours, 1)
-                    on_their_way.close()
+                    in_transit.close()
                     await loop.sock_sendall(ours, request + b"\n")
                     while chunk := await loop.sock_recv(ours, limits.MIB):
                         chunks.append(chunk)
-        code, _, rest = b"".join(chunks).partition(b"\n")
+        code, _, body = b"".join(chunks).partition(b"\n")
         chunks.clear()
-        if not rest.endswith(b"\0"):  # it was killed
-            raise too_slow() if loop.time() - started >= limits.QUERY_SECONDS else too_hungry()
+        if not body.endswith(b"\0"):  # the worker's child was killed, by the time limit or for memory
+            raise timed_out() if loop.time() - started >= limits.QUERY_SECONDS else out_of_memory()
         if not code.startswith(b"ok "):
-            raise ApiError(code.decode(), json.loads(rest[:-1]))
+            raise ApiError(code.decode(), json.loads(body[:-1]))
         for warning in set(json.loads(code[3:])) - self._warned:
             self._warned.add(warning)
             warn(warning)
-        return rest[:-1]
+        return body[:-1]
 
     @contextmanager
-    def _lending(self) -> Iterator[list[int]]:
-        """For a shared store, gives the socket through which one query reads it."""
+    def _store_proxy(self) -> Iterator[list[int]]:
+        """For a shared store, yield the descriptor of a socket through which one query can read the store."""
         if not self._layout.cluster:
             yield []
             return
-        from .shared_store import lend
+        from .shared_store import serve_store
 
         ours, theirs = socket.socketpair()
         with theirs:
-            threading.Thread(target=lend, args=[self._layout.home, ours], name="lender", daemon=True).start()
+            threading.Thread(
+                target=serve_store, args=[self._layout.home, ours], name="lender", daemon=True
+            ).start()
             yield [theirs.fileno()]
 
     def _settings(self) -> dict[str, str]:
-        """For a shared store, only its key, since the config file may name the catalog."""
+        """Return the settings for the worker's environment.
+
+        For a shared store it gets only the encryption key, since the config file may hold the catalog's
+        address.
+        """
         if not self._layout.cluster:
             return settings.pinned() | encryption.pinned()
         key_file = config.key_file() and os.path.abspath(config.key_file())
-        in_file = {config.key.variable: config.key(), config.key_file.variable: key_file}
-        return encryption.pinned() or {name: value for name, value in in_file.items() if value}
+        from_config = {config.key.variable: config.key(), config.key_file.variable: key_file}
+        return encryption.pinned() or {name: value for name, value in from_config.items() if value}
 
-    def _hand_over(self, descriptors: list[int]) -> None:
+    def _send_to_worker(self, descriptors: list[int]) -> None:
+        """Pass a query's sockets to the worker, and start the worker if it is not running."""
         if self._worker and self._worker[0].poll() is not None:
-            self._retire()
+            self._stop_worker()
         if not self._worker:
             ours, theirs = socket.socketpair()
             with theirs:
-                environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+                environment = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
                 environment |= {settings.FILE_VARIABLE: ""} | self._settings()
-                places = self._layout.home, self._layout.root
-                command = [sys.executable, "-P", "-m", f"{__package__}.query_worker", *places]
+                folders = self._layout.home, self._layout.root
+                command = [sys.executable, "-P", "-m", f"{__package__}.query_worker", *folders]
                 process = subprocess.Popen(
-                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env=environment | _ALLOCATORS
+                    command,
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    env=environment | _ALLOCATOR_SETTINGS,
                 )
             ours.setblocking(False)
             self._worker = process, ours
         try:
             socket.send_fds(self._worker[1], [b"q"], descriptors)
         except OSError:
-            self._retire()
+            self._stop_worker()
             raise ApiError("busy", _BUSY) from None
-        if self._retirement:
-            self._retirement.cancel()
-        self._retirement = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire)
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop_worker)
 
-    def _retire(self) -> None:
-        """A collector that nobody queries gets the memory back."""
+    def _stop_worker(self) -> None:
+        """Stop the worker. This also happens after an idle period, to free its memory."""
         if self._worker:
             (process, control), self._worker = self._worker, None
             control.close()
@@ -142,21 +166,22 @@ class Queries:
             process.wait()
 
 
-def too_slow() -> ApiError:
+def timed_out() -> ApiError:
+    """Return the error for a query that ran out of time."""
     return _too_costly(f"took more than {limits.QUERY_SECONDS} seconds")
 
 
-def too_hungry() -> ApiError:
+def out_of_memory() -> ApiError:
     return _too_costly(f"needs more than {limits.QUERY_MEMORY_BYTES // limits.MIB} MiB of memory")
 
 
-def too_large() -> ApiError:
+def result_too_large() -> ApiError:
     return _too_costly(f"gives more than {limits.QUERY_RESULT_BYTES // limits.MIB} MiB")
 
 
-def _too_costly(how: str) -> ApiError:
+def _too_costly(excess: str) -> ApiError:
     return ApiError(
         "too_costly",
-        f"The query {how}, the limit on a collector. Ask for fewer rows or columns, or run it on the "
+        f"The query {excess}, the limit on a collector. Ask for fewer rows or columns, or run it on the "
         "collector's machine without AGENT_REPLAY_SERVER.",
     )

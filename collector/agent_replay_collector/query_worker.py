@@ -1,9 +1,12 @@
-"""A warm process that forks a child for each query, so that none pays for imports or affects the next.
+"""A long-lived process that forks a child for each query, so that no query pays for imports or affects the
+next.
 
-Its standard input is a socket that brings one connection a query, which it acknowledges with a byte.
-The child reads a line of JSON from that, and writes a line with an error's code, or `ok` and its warnings,
-then JSON, then a zero byte.
-A query of a shared store brings a second connection, for `lending.py`.
+Its standard input is a socket over which the collector passes one connection for each query. The worker
+acknowledges that with one byte. The child reads a line of JSON from the connection. It replies with a
+status line, then JSON, then a zero byte. The status line is an error's code, or `ok` and a list of
+warnings.
+
+A query of a shared store comes with a second connection, which `shared_store.py` uses.
 """
 
 import base64
@@ -36,79 +39,89 @@ from . import confinement
 from .api_errors import ApiError
 from .dashboard.derived_runs import offspring
 from .dashboard.overview import overview
-from .queries import too_hungry, too_large
+from .queries import out_of_memory, result_too_large
 
+# How DuckDB, Arrow and C++ report a failed allocation.
 _OUT_OF_MEMORY = ("Out of Memory", "Out of memory", "bad_alloc", "MemoryError", "Allocation error")
-_RECENT_RUNS, _NEVER = 1000, 2**63 - 1
+_RECENT_RUNS = 1000
+_MAX_NS = 2**63 - 1
 _SHORTEST_ID = 6  # a shorter search is more likely a word or a number
 
-_Answer = Callable[[Store, dict[str, Any], engine.Connect], list[bytes]]
+_Handler = Callable[[Store, dict[str, Any], engine.Connect], list[bytes]]
 
 
 def main(home: str, root: str) -> None:
+    """Fork a child for each connection that arrives, until the collector closes the control socket."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when the collector does
-    signal.signal(signal.SIGCHLD, _reap)
+    signal.signal(signal.SIGCHLD, _reap_children)
     control = socket.socket(fileno=0)
-    gc.freeze()
+    gc.freeze()  # so that collections in the children do not copy the shared pages
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
         with ExitStack() as received, suppress(OSError):
-            connection, *lent = [received.enter_context(socket.socket(fileno=each)) for each in descriptors]
+            connection, *proxy_socket = [
+                received.enter_context(socket.socket(fileno=item)) for item in descriptors
+            ]
             connection.send(b"+")
             if not os.fork():
                 try:
                     control.close()
-                    _serve(partial(_opened, home, root, *lent), connection)
+                    _serve(partial(_open_store, home, root, *proxy_socket), connection)
                 finally:
                     os._exit(0)
     os._exit(0)
 
 
-def _reap(*_: object) -> None:
+def _reap_children(*_: object) -> None:
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             continue
 
 
-def _opened(home: str, root: str, lent: socket.socket | None = None) -> Store:
-    if not lent:
+def _open_store(home: str, root: str, proxy_socket: socket.socket | None = None) -> Store:
+    if not proxy_socket:
         return Store(home)
-    from .shared_store import BorrowedObjects
+    from .shared_store import ProxiedStore
 
-    return BorrowedObjects(home, root, lent)
+    return ProxiedStore(home, root, proxy_socket)
 
 
-def _serve(opened: Callable[[], Store], connection: socket.socket) -> None:
-    confinement.start_clock()
-    asked = from_cell(json.loads(connection.makefile("rb").readline()))
-    threading.Thread(target=_end_with, args=[connection], daemon=True).start()
+def _serve(open_store: Callable[[], Store], connection: socket.socket) -> None:
+    """Answer one query, in the forked child."""
+    confinement.start_time_limit()
+    request = from_cell(json.loads(connection.makefile("rb").readline()))
+    threading.Thread(target=_exit_on_disconnect, args=[connection], daemon=True).start()
     try:
-        store = opened()
-        store.catalog.snapshot()  # SQLite sets up its side files while it still may
+        store = open_store()
+        store.catalog.snapshot()  # let SQLite create its -wal and -shm files before writing is forbidden
         confinement.confine()
-        connect = partial(confinement.connect, time_zone=asked.pop("time_zone", None))
-        logging.getLogger("otel_agent_replay").addHandler(heard := BufferingHandler(sys.maxsize))
-        body = _ANSWERS[kind := asked.pop("kind")](store, asked, connect)
-        warnings = json.dumps([each.getMessage().removeprefix("agent-replay: ") for each in heard.buffer])
-        if heard.buffer and kind in ("sql", "runs"):
+        connect = partial(confinement.connect, time_zone=request.pop("time_zone", None))
+        log_buffer = BufferingHandler(sys.maxsize)
+        logging.getLogger("otel_agent_replay").addHandler(log_buffer)
+        kind = request.pop("kind")
+        body = _HANDLERS[kind](store, request, connect)
+        warnings = json.dumps(
+            [item.getMessage().removeprefix("agent-replay: ") for item in log_buffer.buffer]
+        )
+        if log_buffer.buffer and kind in ("sql", "runs"):  # add a member before the body's closing brace
             body[-1] = body[-1][:-1] + f',"warnings":{warnings}}}'.encode()
         parts = [f"ok {warnings}\n".encode(), *body]
     except Exception as error:
-        failure = _explained(error)
+        failure = _to_api_error(error)
         parts = [f"{failure.code}\n{json.dumps(str(failure)[:100_000])}".encode()]
     with connection.makefile("wb", limits.MIB) as out:
         out.writelines([*parts, b"\0"])
 
 
-def _end_with(connection: socket.socket) -> None:
-    """Nobody is waiting for the answer any more."""
+def _exit_on_disconnect(connection: socket.socket) -> None:
+    """Exit as soon as the collector closes the connection, since nobody is waiting for the answer then."""
     with suppress(OSError):
         connection.recv(1)
     os._exit(0)
 
 
-def _explained(error: Exception) -> ApiError:
-    if isinstance(error, MemoryError) or any(sign in str(error)[:200] for sign in _OUT_OF_MEMORY):
-        return too_hungry()
+def _to_api_error(error: Exception) -> ApiError:
+    if isinstance(error, MemoryError) or any(marker in str(error)[:200] for marker in _OUT_OF_MEMORY):
+        return out_of_memory()
     if isinstance(error, AgentReplayError):
         return ApiError.of(error)
     if not isinstance(error, MALFORMED):
@@ -116,29 +129,32 @@ def _explained(error: Exception) -> ApiError:
     return ApiError("bad_request", f"The query could not be answered ({type(error).__name__}: {error}).")
 
 
-def _rows(store: Store, asked: dict[str, Any], connect: engine.Connect) -> list[bytes]:
-    parameters = from_cell(json.loads(asked["parameters"])) or None
+def _run_sql(store: Store, request: dict[str, Any], connect: engine.Connect) -> list[bytes]:
+    """Answer a SQL query."""
+    parameters = from_cell(json.loads(request["parameters"])) or None
     try:
-        result = engine.query(store, lambda _: asked["query"], parameters, connect, _encoded)
+        result = engine.query(store, lambda _: request["query"], parameters, connect, _encode_rows)
     except engine.BadQuery as error:
         raise engine.sql_error(error) from None
     rows: list[Any] = result.rows
     return [f'{{"columns":{json.dumps(result.columns)},"rows":['.encode(), *rows, b"]}"]
 
 
-def _encoded(rows: Iterator[list[Any]]) -> list[bytearray]:
+def _encode_rows(rows: Iterator[list[Any]]) -> list[bytearray]:
+    """Encode rows as JSON while they are fetched, so that an oversized result fails early."""
     body = bytearray()
     for row in rows:
         text = json.dumps(to_cell(row), ensure_ascii=False, separators=(",", ":"))
         body += (b"," if body else b"") + text.encode("utf-8", "backslashreplace")
         if len(body) > limits.QUERY_RESULT_BYTES:
-            raise too_large()
+            raise result_too_large()
     return [body]
 
 
-def _page(store: Store, asked: dict[str, Any], connect: engine.Connect) -> list[bytes]:
-    limit = asked.pop("limit")
-    runs = _newest(store, search.Conditions(**asked), limit + 1, connect)
+def _list_runs(store: Store, request: dict[str, Any], connect: engine.Connect) -> list[bytes]:
+    """Return one page of runs, with a cursor if there are more."""
+    limit = request.pop("limit")
+    runs = _newest_runs(store, search.Conditions(**request), limit + 1, connect)
     listed: list[bytes] = []
     size = 0
     for run in runs[:limit]:
@@ -148,44 +164,50 @@ def _page(store: Store, asked: dict[str, Any], connect: engine.Connect) -> list[
     cursor = None
     if len(runs) > len(listed):
         last = runs[len(listed) - 1]
-        place = f"{last.started_at.isoformat()} {last.trace_id}"
-        cursor = base64.urlsafe_b64encode(place.encode()).decode().rstrip("=")
+        position = f"{last.started_at.isoformat()} {last.trace_id}"
+        cursor = base64.urlsafe_b64encode(position.encode()).decode().rstrip("=")
     return [b'{"runs":[', b",".join(listed), f'],"next":{json.dumps(cursor)}}}'.encode()]
 
 
-def _newest(store: Store, wanted: search.Conditions, count: int, connect: engine.Connect) -> list[Run]:
-    """Looks among recent runs first, which spares reading the older segments if those fill the page."""
-    wanted = replace(wanted, limit=count)
-    if not (wanted.where or wanted.grep or wanted.traces):
-        end = wanted.after[0] if wanted.after else wanted.until
-        until_ns = min(max(int(end.timestamp() * 1e9), 0), _NEVER) if end else _NEVER
+def _newest_runs(
+    store: Store, conditions: search.Conditions, count: int, connect: engine.Connect
+) -> list[Run]:
+    """Return the newest matching runs.
+
+    Recent runs are searched first. If they fill the page, the older segments are never read.
+    """
+    conditions = replace(conditions, limit=count)
+    if not (conditions.where or conditions.grep or conditions.traces):
+        end = conditions.after[0] if conditions.after else conditions.until
+        until_ns = min(max(int(end.timestamp() * 1e9), 0), _MAX_NS) if end else _MAX_NS
         recent = store.catalog.latest(_RECENT_RUNS, 0, until_ns)
         since = moment(recent[-1].started_ns) if len(recent) == _RECENT_RUNS else None
-        if since and (not wanted.since or wanted.since < since):
-            found = search.runs(store, replace(wanted, since=since), connect)
+        if since and (not conditions.since or conditions.since < since):
+            found = search.runs(store, replace(conditions, since=since), connect)
             if len(found) == count:
                 return found
-    return search.runs(store, wanted, connect)
+    return search.runs(store, conditions, connect)
 
 
-def _found(store: Store, asked: dict[str, Any], connect: engine.Connect) -> list[bytes]:
-    """A page of the dashboard's list, whose one search box takes an id too."""
-    text = (asked["grep"] or "").strip().lower()
+def _search_runs(store: Store, request: dict[str, Any], connect: engine.Connect) -> list[bytes]:
+    """Return a page for the dashboard's list, whose search box takes a run's id as well as text."""
+    text = (request["grep"] or "").strip().lower()
     if len(text) >= _SHORTEST_ID and run_names.is_name(text):
         named = store.catalog.named(text) or store.catalog.named("rpl_" + text)
         if named:
-            asked |= {"grep": None, "traces": [entry.trace_id for entry in named], "replays": True}
-    return _page(store, asked, connect)
+            request |= {"grep": None, "traces": [entry.trace_id for entry in named], "replays": True}
+    return _list_runs(store, request, connect)
 
 
-def _as_json(answer: Callable[..., Any]) -> _Answer:
-    return lambda store, asked, connect: [json_text(answer(store, connect, **asked)).encode()]
+def _as_json(compute: Callable[..., Any]) -> _Handler:
+    """Make a handler from a function that returns a JSON value."""
+    return lambda store, request, connect: [json_text(compute(store, connect, **request)).encode()]
 
 
-_ANSWERS: dict[str, _Answer] = {
-    "sql": _rows,
-    "runs": _page,
-    "found": _found,
+_HANDLERS: dict[str, _Handler] = {
+    "sql": _run_sql,
+    "runs": _list_runs,
+    "found": _search_runs,
     "overview": _as_json(overview),
     "offspring": _as_json(offspring),
 }

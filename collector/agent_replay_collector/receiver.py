@@ -1,4 +1,4 @@
-"""Checks an export request and makes it durable, whichever transport brought it."""
+"""Validates an OTLP export request, redacts it and writes it to the inbox. HTTP and gRPC both use this."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
@@ -16,114 +16,135 @@ from otel_agent_replay.backend.redaction import scrub_request, scrubber_for
 from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.writes import inbox
+from otel_agent_replay.store.writes.inbox import OtlpSignal
 from otel_agent_replay.wire.otlp import json_codec as otlp_json
 from otel_agent_replay.wire.otlp import logs as otlp_logs
 from otel_agent_replay.wire.otlp import parts as otlp_parts
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 from . import compression
+from .compression import Compression
 from .load import Backlog, InFlight
 from .metrics import Metrics
 from .refusals import MALFORMED, NOT_STORED, Refusal, too_many_values
 
 _log = logging.getLogger(__package__)
 
-_WRITERS, _BUCKET_WRITERS = 4, 32  # they mostly wait, for the disk or far longer for the bucket
-_COMPLAINT_SECONDS = 10
+# These threads mostly wait for the disk, or far longer for the bucket.
+_WRITERS, _BUCKET_WRITERS = 4, 32
+_WARNING_INTERVAL_SECONDS = 10
 
 _Problems = Counter[str | None]
-"""How many items have each problem. None counts the good ones."""
+"""How many items have each problem. None counts the valid ones."""
+
+
+class _CheckedPart(NamedTuple):
+    """One part of a request, ready for the inbox."""
+
+    problems: _Problems
+    content: bytes  # protobuf, with secrets redacted
+    sender: bytes  # its first resource, which chooses the inbox's lane
 
 
 class Receiver:
+    """Makes requests durable. It calls `delivered` with the size of each file that it adds to the inbox."""
+
     def __init__(self, layout: Layout, metrics: Metrics, delivered: Callable[[int], None]) -> None:
         self.in_flight, self.backlog = InFlight(), Backlog(layout)
         self._layout, self._metrics, self._delivered = layout, metrics, delivered
         self._scrubber = scrubber_for(layout)
-        self._small = ThreadPoolExecutor(_BUCKET_WRITERS if layout.cluster else _WRITERS, "small-requests")
-        self._large = ThreadPoolExecutor(1, "large-requests")  # one at a time, which bounds memory
+        self._small_pool = ThreadPoolExecutor(
+            _BUCKET_WRITERS if layout.cluster else _WRITERS, "small-requests"
+        )
+        self._large_pool = ThreadPoolExecutor(1, "large-requests")  # one at a time, which bounds memory
         self._quiet_until: dict[str, float] = {}
-        for signal in inbox.SIGNALS:
+        for signal in OtlpSignal:
             for name in ("accepted_total", "rejected_total", "accepted_bytes_total"):
                 metrics.add(name, 0, signal=signal)
 
-    async def export(self, signal: str, body: bytes, coding: str | None, *, is_json: bool = False) -> Any:
-        """The response message, once the request is durable. Raises `Refusal`."""
+    async def export(
+        self, signal: OtlpSignal, body: bytes, coding: Compression | None, *, is_json: bool = False
+    ) -> Any:
+        """Store a request, and return the response message once it is durable. Raise `Refusal` otherwise."""
 
-        def if_small() -> Any:
+        def store_if_small() -> Any:
             request = compression.inflate_small(body, coding, otlp_parts.PART_BYTES)
-            return None if request is None else self._take(signal, request, is_json)
+            return None if request is None else self._store(signal, request, is_json=is_json)
 
-        def at_any_size() -> Any:
-            return self._take(signal, compression.inflate(body, coding), is_json)
+        def store_any_size() -> Any:
+            return self._store(signal, compression.inflate(body, coding), is_json=is_json)
 
         run = asyncio.get_running_loop().run_in_executor
         try:
-            response = await run(self._small, if_small)
-            return await run(self._large, at_any_size) if response is None else response
+            response = await run(self._small_pool, store_if_small)
+            return await run(self._large_pool, store_any_size) if response is None else response
         except Refusal as refusal:
             reason, message = refusal.reason, str(refusal)
         except OSError as error:
             reason = NOT_STORED
             message = f"The collector cannot write to its store ({error.strerror}). Send this again later."
         except Unavailable as error:
-            self._complain("store", str(error))  # which names the bucket, and is not for clients
+            self._warn("store", str(error))  # it names the bucket, so clients do not get it
             reason, message = NOT_STORED, "The collector cannot reach its store. Send this again later."
         except Exception as error:
             _log.exception("agent-replay: A request could not be stored.")
             reason, message = NOT_STORED, f"The collector failed ({type(error).__name__}). See its log."
-        # A new error, as the old one's traceback is a cycle that would keep the body in memory.
+        # Raise a new error, because the old one's traceback forms a reference cycle that would keep the
+        # body in memory.
         body = b""
         raise Refusal(reason, message)
 
-    def answered(self, transport: str, signal: str, refusal: Refusal | None) -> None:
-        """Count a request. Exporters say little of a refusal, so it is logged here too."""
+    def count_request(self, transport: str, signal: OtlpSignal, refusal: Refusal | None) -> None:
+        """Count a finished request. A refusal is also logged, since exporters say little about one."""
         outcome = refusal.reason.name if refusal else "ok"
         self._metrics.add("requests_total", transport=transport, signal=signal, outcome=outcome)
         if refusal:
-            self._complain(outcome, f"Refused {signal} over {transport}. {refusal}")
+            self._warn(outcome, f"Refused {signal} over {transport}. {refusal}")
 
-    def _complain(self, topic: str, message: str) -> None:
+    def _warn(self, topic: str, message: str) -> None:
+        """Log a warning, at most once in a while for each topic."""
         if time.monotonic() >= self._quiet_until.get(topic, 0):
-            self._quiet_until[topic] = time.monotonic() + _COMPLAINT_SECONDS
+            self._quiet_until[topic] = time.monotonic() + _WARNING_INTERVAL_SECONDS
             _log.warning("agent-replay: %s", message)
 
-    def _take(self, signal: str, request: bytes, is_json: bool) -> Any:
+    def _store(self, signal: OtlpSignal, request: bytes, *, is_json: bool) -> Any:
         try:
             if is_json:
                 request = otlp_json.to_protobuf(request or b"{}", signal)
-            found, parts, senders = zip(
-                *(self._checked(signal, part) for part in otlp_parts.split(request)), strict=True
-            )
+            parts = [self._check_part(signal, part) for part in otlp_parts.split(request)]
         except (ValueError, DecodeError) as error:
-            form = "JSON" if is_json else "protobuf"
-            raise Refusal(MALFORMED, f"The body is not OTLP {signal} in {form}: {error}.") from None
-        problems: _Problems = sum(found, Counter())
+            encoding = "JSON" if is_json else "protobuf"
+            raise Refusal(MALFORMED, f"The body is not OTLP {signal} in {encoding}: {error}.") from None
+        problems: _Problems = sum((part.problems for part in parts), Counter())
         if accepted := problems.pop(None, 0):
             self.backlog.admit(len(request))
-            # In parts, the assembler needs little memory. A log record's id depends on its whole request.
-            for part in [b"".join(parts)] if signal == "logs" else parts:
-                inbox.drop(self._layout, signal, part, senders[0])
-                self._delivered(len(part))
+            # Traces are stored in parts, so that the assembler needs little memory. Logs are stored
+            # whole, because a log record's id depends on its whole request.
+            contents = [part.content for part in parts]
+            for content in [b"".join(contents)] if signal == OtlpSignal.LOGS else contents:
+                inbox.drop(self._layout, signal, content, sender=parts[0].sender)
+                self._delivered(len(content))
             self._metrics.add("accepted_total", accepted, signal=signal)
             self._metrics.add("accepted_bytes_total", len(request), signal=signal)
         self._metrics.add("rejected_total", problems.total(), signal=signal)
         return _response(signal, problems)
 
-    def _checked(self, signal: str, part: bytes) -> tuple[_Problems, bytes, bytes]:
-        """The problems of its items, the part without its secrets, and the first resource in it."""
-        kind = otlp_json.MESSAGES[signal]
-        if otlp_parts.holds_too_much(part, kind.DESCRIPTOR):
+    def _check_part(self, signal: OtlpSignal, part: bytes) -> _CheckedPart:
+        """Parse, validate and redact one part of a request."""
+        message_class = otlp_json.MESSAGES[signal]
+        if otlp_parts.holds_too_much(part, message_class.DESCRIPTOR):
             raise too_many_values()
-        message = kind.FromString(part)
+        message = message_class.FromString(part)
         problems = Counter(_problems(signal, message))
         clean = message.SerializeToString() if scrub_request(self._scrubber, message) else part
-        sources = message.resource_spans if signal == "traces" else message.resource_logs
-        return problems, clean, sources[0].resource.SerializeToString() if sources else b""
+        sources = message.resource_spans if signal == OtlpSignal.TRACES else message.resource_logs
+        sender = sources[0].resource.SerializeToString() if sources else b""
+        return _CheckedPart(problems, clean, sender)
 
 
-def _problems(signal: str, message: Any) -> Iterator[str | None]:
-    if signal == "traces":
+def _problems(signal: OtlpSignal, message: Any) -> Iterator[str | None]:
+    """Yield what is wrong with each span or log record, or None for a valid one."""
+    if signal == OtlpSignal.TRACES:
         for spans in message.resource_spans:
             for scoped_spans in spans.scope_spans:
                 yield from map(otlp_protobuf.problem_of, scoped_spans.spans)
@@ -133,11 +154,18 @@ def _problems(signal: str, message: Any) -> Iterator[str | None]:
                 yield from map(otlp_logs.problem_of, scoped_logs.log_records)
 
 
-def _response(signal: str, problems: _Problems) -> Any:
-    response: Any = ExportTraceServiceResponse() if signal == "traces" else ExportLogsServiceResponse()
+def _response(signal: OtlpSignal, problems: _Problems) -> Any:
+    """Return the export response, which reports a partial success if any item was left out."""
+    response: Any = (
+        ExportTraceServiceResponse() if signal == OtlpSignal.TRACES else ExportLogsServiceResponse()
+    )
     if problems:
         partial = response.partial_success
-        setattr(partial, "rejected_spans" if signal == "traces" else "rejected_log_records", problems.total())
+        setattr(
+            partial,
+            "rejected_spans" if signal == OtlpSignal.TRACES else "rejected_log_records",
+            problems.total(),
+        )
         counts = "; ".join(f"{count:,} with {problem}" for problem, count in problems.most_common())
         partial.error_message = f"Left out: {counts}."
     return response

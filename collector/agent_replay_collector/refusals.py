@@ -1,4 +1,4 @@
-"""Why a request is not taken, in the terms of both transports."""
+"""The reasons for refusing a request, each with its HTTP status and gRPC code."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,37 +11,41 @@ RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Reason:
+class RefusalReason:
+    """One reason for refusing a request."""
+
     name: str  # the `outcome` label in the metrics
     http_status: int
-    code: int
+    code: int  # gRPC's
 
     @property
     def retryable(self) -> bool:
         return self.http_status == 503
 
 
-MALFORMED = Reason("malformed", 400, code_pb2.INVALID_ARGUMENT)
-UNAUTHENTICATED = Reason("unauthenticated", 401, code_pb2.UNAUTHENTICATED)
-FORBIDDEN = Reason("forbidden", 403, code_pb2.PERMISSION_DENIED)
-NOT_FOUND = Reason("not_found", 404, code_pb2.NOT_FOUND)
-WRONG_METHOD = Reason("wrong_method", 405, code_pb2.UNIMPLEMENTED)
-TOO_LARGE = Reason("too_large", 413, code_pb2.RESOURCE_EXHAUSTED)
-UNSUPPORTED = Reason("unsupported", 415, code_pb2.INVALID_ARGUMENT)
-# Exporters drop their spans after a 408 or a 500, so whatever may pass is a 503.
-TOO_SLOW = Reason("too_slow", 503, code_pb2.UNAVAILABLE)
-OVERLOADED = Reason("overloaded", 503, code_pb2.UNAVAILABLE)
-NO_TOKENS = Reason("tokens_unreadable", 503, code_pb2.UNAVAILABLE)
-NOT_STORED = Reason("not_stored", 503, code_pb2.UNAVAILABLE)
+MALFORMED = RefusalReason("malformed", 400, code_pb2.INVALID_ARGUMENT)
+UNAUTHENTICATED = RefusalReason("unauthenticated", 401, code_pb2.UNAUTHENTICATED)
+FORBIDDEN = RefusalReason("forbidden", 403, code_pb2.PERMISSION_DENIED)
+NOT_FOUND = RefusalReason("not_found", 404, code_pb2.NOT_FOUND)
+WRONG_METHOD = RefusalReason("wrong_method", 405, code_pb2.UNIMPLEMENTED)
+TOO_LARGE = RefusalReason("too_large", 413, code_pb2.RESOURCE_EXHAUSTED)
+UNSUPPORTED = RefusalReason("unsupported", 415, code_pb2.INVALID_ARGUMENT)
+# Exporters drop their spans after a 408 or a 500, so every temporary failure is a 503.
+TOO_SLOW = RefusalReason("too_slow", 503, code_pb2.UNAVAILABLE)
+OVERLOADED = RefusalReason("overloaded", 503, code_pb2.UNAVAILABLE)
+TOKENS_UNREADABLE = RefusalReason("tokens_unreadable", 503, code_pb2.UNAVAILABLE)
+NOT_STORED = RefusalReason("not_stored", 503, code_pb2.UNAVAILABLE)
 
 
 class Refusal(Exception):
-    def __init__(self, reason: Reason, message: str) -> None:
+    """Raised to refuse a request. Its message is sent to the client."""
+
+    def __init__(self, reason: RefusalReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
     def status(self) -> Any:
-        """A `google.rpc.Status`."""
+        """Return it as a `google.rpc.Status` message."""
         status = status_pb2.Status(code=self.reason.code, message=str(self))
         if self.reason.retryable:
             status.details.add().Pack(retry_info())
@@ -53,6 +57,7 @@ class Refusal(Exception):
 
 
 def retry_info() -> Any:
+    """Return the `google.rpc.RetryInfo` message that tells an exporter how long to wait."""
     return error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_SECONDS})
 
 

@@ -1,4 +1,4 @@
-"""Starts the collector's parts, and stops them."""
+"""Starts and stops the collector: its two servers and its background threads."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from otel_agent_replay.admin import tokens
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store.access.tokens import current_mark
+from otel_agent_replay.store.access.tokens import TokenRole, current_mark
 from otel_agent_replay.store.audit.log import AuditLog
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.store import Store
@@ -25,7 +25,8 @@ from .pruner import Pruner
 from .receiver import Receiver
 from .warmup import warm_up
 
-# Once for requests and once for the last assembly. Both fit in the 10 seconds that Docker allows.
+# Shutdown waits this long for requests, and again for the last assembly. Both fit in the 10 seconds that
+# Docker allows.
 _GRACE_SECONDS = 4
 
 _log = logging.getLogger(__package__)
@@ -43,12 +44,12 @@ def serve(
     """Run until SIGTERM or SIGINT. `agent-replay serve` finds this through an entry point."""
     logging.basicConfig(format="%(message)s")
     _log.setLevel(logging.INFO)
-    secured = tls.load(*tls_files) if tls_files else None
+    tls_config = tls.load(*tls_files) if tls_files else None
     http = ports.listen(host, http_port, "--http-port")
     grpc = ports.listen(host, grpc_port, "--grpc-port")
     with Store(home, create=True) as store:
         layout = store.layout
-        AuditLog(store).hashing_key()  # so that a wrong audit key stops it now
+        AuditLog(store).hashing_key()  # fail at start-up if the audit key is wrong
     exposed = not all(map(ports.is_loopback, [*http, *grpc]))
     if first_token:
         _make_first_token(layout)
@@ -57,18 +58,24 @@ def serve(
             f"Serving on {host} with no token would let anyone there read every run. "
             "Make one first: agent-replay token create --role admin"
         )
-    with suppress(ValueError, OSError):  # connections must not use up the files that the store needs
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if most == resource.RLIM_INFINITY else most, most))
+    # Raise the limit on open files, so that connections cannot use up those that the store needs.
+    with suppress(ValueError, OSError):
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE,
+            (10_240 if hard_limit == resource.RLIM_INFINITY else hard_limit, hard_limit),
+        )
     warm_up(layout)
-    asyncio.run(_run(layout, grpc, http, Gate(layout, exposed=exposed), secured, host))
+    asyncio.run(_run(layout, grpc, http, Gate(layout, exposed=exposed), tls_config, host))
 
 
 def _make_first_token(layout: Layout) -> None:
-    with Store(layout.home, create=True) as store, store.locked("first-token"):  # collectors start together
+    """Create an admin token and log it, unless the store has ever had a token."""
+    # The lock is needed because several collectors may start at the same time.
+    with Store(layout.home, create=True) as store, store.locked("first-token"):
         if current_mark(layout) is not None or tokens.listed(layout.home):
             return
-        token, secret = tokens.create(layout.home, tokens.ADMIN, "first-admin")
+        token, secret = tokens.create(layout.home, TokenRole.ADMIN, "first-admin")
         _log.info(
             "The store's first admin token, which is shown only now:\n  %s\n"
             "If others can read this log, make your own and then run: agent-replay token revoke %s",
@@ -82,7 +89,7 @@ async def _run(
     grpc: list[socket.socket],
     http: list[socket.socket],
     gate: Gate,
-    secured: tls.Tls | None,
+    tls_config: tls.Tls | None,
     host: str | None,
 ) -> None:
     stopping, metrics = asyncio.Event(), Metrics()
@@ -91,18 +98,18 @@ async def _run(
     assembler = Assembler(layout, metrics)
     receiver = Receiver(layout, metrics, assembler.delivered)
     app = web.application(layout.home, receiver, metrics, gate, host)
-    web_server = web.WebServer(app, stopping, _GRACE_SECONDS, secured.context if secured else None)
+    web_server = web.WebServer(app, stopping, _GRACE_SECONDS, tls_config.context if tls_config else None)
     grpc_server = otlp_grpc.server_for(receiver, gate)
-    greeting = _greeting(
-        layout.root, grpc[0], http[0], "https" if secured else "http", (await gate.keys()).required
-    )
-    ports.hand_to_grpc(grpc, grpc_server, secured)
+    scheme = "https" if tls_config else "http"
+    banner = _startup_banner(layout.root, grpc[0], http[0], scheme, needs_token=(await gate.keys()).required)
+    ports.hand_to_grpc(grpc, grpc_server, tls_config)
     await grpc_server.start()
     assembler.start()
-    alerter = Alerter(layout, "https" if secured else "http", http[0])
+    alerter = Alerter(layout, scheme, http[0])
     alerter.start()
-    (pruner := Pruner(layout.home, metrics)).start()
-    _log.info("%s", greeting)
+    pruner = Pruner(layout.home, metrics)
+    pruner.start()
+    _log.info("%s", banner)
 
     async def serve_grpc() -> None:
         await stopping.wait()
@@ -117,10 +124,13 @@ async def _run(
         return
     _log.info("Stopped. What is not assembled yet is safe, and the next command takes it in.")
     sys.stderr.flush()
-    os._exit(0)  # the store survives that, while Python's teardown under a running thread may crash
+    # The store survives a sudden exit, whereas Python's teardown may crash under a running thread.
+    os._exit(0)
 
 
-def _greeting(home: str, grpc: socket.socket, http: socket.socket, scheme: str, needs_token: bool) -> str:
+def _startup_banner(
+    home: str, grpc: socket.socket, http: socket.socket, scheme: str, *, needs_token: bool
+) -> str:
     lines = [
         f"Collecting into {home}",
         f"  OTLP/gRPC  {scheme}://{ports.address_of(grpc)}",

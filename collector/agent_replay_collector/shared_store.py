@@ -1,6 +1,7 @@
-"""How a query reads a shared store with no keys and no connection of its own: it asks the collector.
+"""Lets a sandboxed query read a shared store without credentials or a connection of its own.
 
-The query's process sends lines of JSON, and is not trusted. The collector answers in pickles, and is.
+The query's process asks the collector over a socket. That process is not trusted, so it sends lines of
+JSON. The collector is trusted, so it can reply with pickles.
 """
 
 import json
@@ -22,63 +23,71 @@ from otel_agent_replay.store.objects.local import Objects
 from otel_agent_replay.store.segments import tables
 from otel_agent_replay.store.store import Store
 
-_LOOKUPS = ("snapshot", "latest", "oldest", "named", "entries", "segments_with_replays")
-_KEPT_BYTES = 16 * MIB  # it counts against the query's memory
+# The methods of `Catalog` that a query may call.
+_ALLOWED_LOOKUPS = ("snapshot", "latest", "oldest", "named", "entries", "segments_with_replays")
+_CACHE_BYTES = 16 * MIB  # the cache counts against the query's memory limit
 
 
-def lend(home: str, connection: socket.socket) -> None:
-    """Answers until the query ends, or asks for anything but those lookups and the segments' files."""
+def serve_store(home: str, connection: socket.socket) -> None:
+    """Serve one query's requests, in the collector.
+
+    This returns when the query ends, or asks for anything but the allowed catalog lookups and segment
+    files.
+    """
     with (
         suppress(OSError, ValueError, TypeError),
         connection,
-        connection.makefile("rwb") as line,
+        connection.makefile("rwb") as stream,
         ExitStack() as opened,
     ):
         store = None
         answer: tuple[Any, str | None]
-        while asked := line.readline(MIB):
-            name, *arguments = json.loads(asked)
+        while request := stream.readline(MIB):
+            name, *arguments = json.loads(request)
             try:
                 store = store or opened.enter_context(Store(home))
                 answer = _answer(store, name, arguments), None
             except AgentReplayError as error:
                 answer = None, str(error)
-            pickle.dump(answer, line)
-            line.flush()
+            pickle.dump(answer, stream)
+            stream.flush()
 
 
 def _answer(store: Store, name: str, arguments: list[Any]) -> Any:
-    if name in _LOOKUPS:
+    """Serve one request. Raise `ValueError` if it is not allowed."""
+    if name in _ALLOWED_LOOKUPS:
         return getattr(store.catalog, name)(*arguments)
     layout = store.layout
-    files = rf"({'|'.join(re.escape(layout.folder(table)) for table in tables.TABLES)})/[\w-]+\.parquet"
-    if name not in ("content", "expect") or not all(re.fullmatch(files, path) for path in arguments):
+    segment_file = (
+        rf"({'|'.join(re.escape(layout.folder(table)) for table in tables.TABLES)})/[\w-]+\.parquet"
+    )
+    if name not in ("content", "expect") or not all(re.fullmatch(segment_file, path) for path in arguments):
         raise ValueError(name)
     return layout.objects.content(*arguments) if name == "content" else layout.objects.expect(arguments)
 
 
-class _Lender(Objects):
-    """Stands in for both the bucket and the catalog."""
+class _CollectorProxy(Objects):
+    """Stands in for both the bucket and the catalog, and forwards each call to the collector."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._line, self._turn = connection.makefile("rwb"), threading.Lock()
-        self._recent = RecentObjects(partial(self._ask, "content"), _KEPT_BYTES)
-        for name in _LOOKUPS:
-            setattr(self, name, partial(self._ask, name))
+        self._stream, self._lock = connection.makefile("rwb"), threading.Lock()
+        self._recent = RecentObjects(partial(self._call, "content"), _CACHE_BYTES)
+        for name in _ALLOWED_LOOKUPS:
+            setattr(self, name, partial(self._call, name))
 
     def expect(self, paths: Iterable[str]) -> None:
-        self._ask("expect", *(path for path in paths if path not in self._recent))
+        self._call("expect", *(path for path in paths if path not in self._recent))
 
     @contextmanager
-    def reading(self, path: str, *, little: bool = False) -> Iterator[Any]:
+    def reading(self, path: str, *, sparse: bool = False) -> Iterator[Any]:
         yield self._recent.file(path)
 
-    def _ask(self, *asked: object) -> Any:
+    def _call(self, *request: object) -> Any:
         try:
-            with self._turn:
-                self._line.write(json.dumps(asked).encode() + b"\n")
-                self._line.flush()
-                answer, problem = pickle.load(self._line)
+            with self._lock:
+                self._stream.write(json.dumps(request).encode() + b"\n")
+                self._stream.flush()
+                answer, problem = pickle.load(self._stream)
         except (OSError, EOFError, pickle.UnpicklingError):
             problem = "The collector could not read its store. Its log says why."
         if problem:
@@ -86,8 +95,10 @@ class _Lender(Objects):
         return answer
 
 
-class BorrowedObjects(Store):
+class ProxiedStore(Store):
+    """A store, in the query's process, whose bucket and catalog are reached through the collector."""
+
     def __init__(self, home: str, root: str, connection: socket.socket) -> None:
-        lender: Any = _Lender(connection)
+        proxy: Any = _CollectorProxy(connection)
         with placing(home, (root, "")):
-            self.layout, self.catalog = Layout(home, lender), lender
+            self.layout, self.catalog = Layout(home, proxy), proxy

@@ -1,4 +1,4 @@
-"""What the collector does once, before its first request, so that no assembly or query waits for it."""
+"""Work that the collector does before its first request, so that no assembly or query waits for it."""
 
 import ctypes
 import gc
@@ -14,16 +14,17 @@ from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.store.writes import manifest
 
-_FOR_ASSEMBLY = (
+_ASSEMBLY_MODULES = (
     "otel_agent_replay.store.writes.intake",
     "otel_agent_replay.store.writes.linked_traces",
     "genai_prices.data",
 )
-# A batch is many objects that live until it commits, and hardly any of them is in a cycle.
+# The garbage collector runs rarely: a batch is many objects that live until it commits, and hardly any of
+# them is in a cycle.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_HEAP = {
-    _M_ARENA_MAX: 1,  # otherwise each thread keeps the most that it ever needed
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_MALLOC_OPTIONS = {
+    _M_ARENA_MAX: 1,  # otherwise each thread keeps as much memory as it ever needed
     # Ordinary requests and batches reuse their pages, instead of having the kernel clear new ones.
     _M_MMAP_THRESHOLD: 8 * MIB,
     _M_TRIM_THRESHOLD: 32 * MIB,
@@ -31,15 +32,17 @@ _HEAP = {
 
 
 def warm_up(layout: Layout) -> None:
+    """Tune memory use, import what assembly needs, and write `traces.duckdb` if it is out of date."""
     _tune_heap()
     with ExitStack() as children:
-        # In another process, as DuckDB would stay in this one's memory. If it fails, assembly says why.
+        # Write the views in a child process, since DuckDB would stay in this one's memory. If that fails,
+        # assembly tries again and reports why.
         with suppress(OSError):
             if not manifest.views_are_current(layout):
                 command = [sys.executable, "-P", "-m", __name__, layout.home]
                 children.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
         quick_json.turn_on()
-        for module in _FOR_ASSEMBLY:
+        for module in _ASSEMBLY_MODULES:
             import_module(module)
         plugins.installed()
     gc.freeze()
@@ -48,7 +51,7 @@ def warm_up(layout: Layout) -> None:
 
 def _tune_heap() -> None:
     with suppress(AttributeError, OSError):  # only glibc has this
-        for option, value in _HEAP.items():
+        for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 

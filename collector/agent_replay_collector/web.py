@@ -1,4 +1,4 @@
-"""Everything on the HTTP port, and the server that holds its connections."""
+"""The application on the HTTP port, and the server that runs it."""
 
 import asyncio
 import ssl
@@ -23,27 +23,36 @@ from .dashboard.sessions import Sessions
 from .guard import RouteGuard
 from .receiver import Receiver
 
-# Longer than exporters keep a connection. Uvicorn's 5 seconds would race with their 5-second batches.
+# This is longer than exporters keep a connection. Uvicorn's default of 5 seconds would race with their
+# 5-second batches.
 _IDLE_SECONDS = 120
 
 
 def application(
-    home: str, receiver: Receiver, figures: metrics.Metrics, gate: Gate, host: str | None
+    home: str, receiver: Receiver, counters: metrics.Metrics, gate: Gate, host: str | None
 ) -> Starlette:
+    """Return the application: OTLP, health, metrics, the API and the dashboard, behind the access checks."""
+
     async def health(_: Request) -> Response:
         return PlainTextResponse("ok\n")
 
     def scrape(_: Request) -> Response:
         size, age = receiver.backlog.measure()
-        text = figures.text(
+        text = counters.text(
             in_flight_bytes=receiver.in_flight.size, inbox_bytes=size, inbox_oldest_seconds=age
         )
         return Response(text, media_type=metrics.CONTENT_TYPE)
 
-    own = [*otlp_http.routes(receiver), Route("/healthz", health), Route("/metrics", scrape)]
+    collector_routes = [*otlp_http.routes(receiver), Route("/healthz", health), Route("/metrics", scrape)]
     reader, sessions = ApiReader(home), Sessions(home)
     app = Starlette(
-        routes=[*own, *api.routes(reader), *pages.routes(), *data.routes(reader), *sessions.routes()],
+        routes=[
+            *collector_routes,
+            *api.routes(reader),
+            *pages.routes(),
+            *data.routes(reader),
+            *sessions.routes(),
+        ],
         middleware=[
             Middleware(RouteGuard, gate, sessions, receiver, host),
             Middleware(AccessLog, home, pages.ASSET_PATHS),
@@ -54,7 +63,7 @@ def application(
 
 
 class WebServer(uvicorn.Server):
-    """Uvicorn, run until an event is set."""
+    """A Uvicorn server that runs until an event is set."""
 
     def __init__(
         self, app: Starlette, stopping: asyncio.Event, grace_seconds: int, tls: ssl.SSLContext | None
@@ -70,6 +79,7 @@ class WebServer(uvicorn.Server):
             timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=grace_seconds,
         )
+        # Uvicorn builds its own TLS context from paths in `load`, so ours is set afterwards.
         config.load()
         config.ssl = tls
         super().__init__(config)
@@ -78,6 +88,7 @@ class WebServer(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
+        """Install no signal handlers, since `server.py` handles signals for both servers."""
         yield
 
     async def main_loop(self) -> None:
@@ -88,9 +99,13 @@ class WebServer(uvicorn.Server):
                 await asyncio.wait_for(self._stopping.wait(), 1)
 
     def _close_idle(self) -> None:
-        """Uvicorn waits for ever for a client that never finishes its headers."""
+        """Close connections that have had no request for too long.
+
+        Uvicorn's own timeout never closes a client that does not finish its headers.
+        """
         now, idle = time.monotonic(), {}
         for connection in list(self.server_state.connections):
+            # Uvicorn makes a new `cycle` for each request, so its id tells one idle period from the next.
             cycle = getattr(connection, "cycle", None)
             if cycle is None or cycle.response_complete:
                 key = connection, id(cycle)

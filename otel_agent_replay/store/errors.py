@@ -1,29 +1,33 @@
-"""What can go wrong in a store, and how users hear of it."""
+"""The errors that a store raises, with the messages that users see."""
 
 from ..errors import AgentReplayError
 
 
 class Conflict(Exception):
-    """Another process changed what this work was based on. The work starts again."""
+    """Another process changed the data that this work was based on, so the work must be retried."""
 
 
 class Unavailable(AgentReplayError):
-    """The catalog cannot be used just now: its disk is full or read-only, or it stayed locked."""
+    """The store cannot be used at the moment, for example because its disk is full or it is locked."""
 
 
 class Unreachable(Unavailable):
-    """A shared store's service does not answer. That says nothing of what it holds."""
+    """A shared store's bucket or database does not answer. This does not mean that data is missing."""
 
 
 class CatalogLost(AgentReplayError):
-    def __init__(self, path: str, how: str) -> None:
+    """The catalog is missing or damaged, and must be rebuilt from the segments."""
+
+    def __init__(self, path: str, condition: str) -> None:
         super().__init__(
-            f"The store's catalog, {path}, is {how}. "
+            f"The store's catalog, {path}, is {condition}. "
             "`agent-replay compact --rebuild` makes a new one from the stored spans."
         )
 
 
 class DamagedSegment(AgentReplayError):
+    """One of a segment's Parquet files cannot be read."""
+
     def __init__(self, path: str, table: str, cause: str) -> None:
         advice = "`agent-replay compact --rebuild` derives it again from the stored spans."
         if table == "spans":
@@ -36,6 +40,8 @@ class DamagedSegment(AgentReplayError):
 
 
 class TooNew(AgentReplayError):
+    """A file or catalog has a newer format than this release can read."""
+
     def __init__(self, path: str, version: int) -> None:
         super().__init__(
             f"{path} was written by a newer release (format {version}). Upgrade otel-agent-replay to read it."

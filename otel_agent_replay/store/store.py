@@ -15,34 +15,39 @@ from .catalog import shared_flags
 from .catalog.catalog import ONLY_MACHINE, Catalog, CatalogEntry
 from .catalog.connection import open_database
 from .errors import Conflict, DamagedSegment
-from .layout import Layout, is_placed
+from .layout import Layout, has_override
 
 T = TypeVar("T")
 
 MACHINE = "machine.id"
 
-_ATTEMPTS = 50
+_MAX_ATTEMPTS = 50
 _MACHINE_BYTES = 7
 
 
 @dataclass(slots=True)
 class StoredTrace:
-    """The current version of a trace."""
+    """The current version of a trace: its row in the catalog, and its spans."""
 
     entry: CatalogEntry
     spans: list[Span]
 
 
 def machine_of(layout: Layout) -> int:
-    """This machine's number in a shared store."""
-    name = os.urandom(_MACHINE_BYTES)  # with no folder it has no spool, and so trusts nothing
+    """Return the random number that identifies this machine in a shared store."""
+    # A machine that cannot write its folder has no spool either. A throwaway number makes it trust nothing.
+    machine_id = os.urandom(_MACHINE_BYTES)
     with suppress(OSError):
-        name = shared_flags.random_file(layout, MACHINE, _MACHINE_BYTES)
-    return int.from_bytes(name) + ONLY_MACHINE + 1
+        machine_id = shared_flags.random_file(layout, MACHINE, _MACHINE_BYTES)
+    return int.from_bytes(machine_id) + ONLY_MACHINE + 1
 
 
 class Store:
-    """A store that does not exist reads as empty, and is made only if `create` is set."""
+    """An open store. Use it as a context manager, which closes its database.
+
+    A store that does not exist reads as empty, and is created only if `create` is set. `recovering`
+    allows an empty catalog beside existing segments, as a rebuild needs.
+    """
 
     def __init__(self, home: str, *, create: bool = False, recovering: bool = False) -> None:
         if os.path.exists(home) and not (os.path.isdir(home) and os.access(home, os.R_OK | os.X_OK)):
@@ -52,22 +57,23 @@ class Store:
             )
         self.layout = Layout(home)
         if self.layout.cluster:
-            self._open_shared(home, recovering)
+            self._open_shared(home, recovering=recovering)
         else:
-            self._open_embedded(home, create, recovering)
+            self._open_embedded(home, create=create, recovering=recovering)
 
-    def _open_shared(self, home: str, recovering: bool) -> None:
+    def _open_shared(self, home: str, *, recovering: bool) -> None:
         self.database = open_database(self.layout, writable=True, recovering=recovering)
-        if not is_placed(home) and shared_flags.in_catalog(self.database, COPYING):
+        if not has_override(home) and shared_flags.in_catalog(self.database, COPYING):
             self.database.close()
             raise unfinished_copy(self.layout.root)
         self.writable = self.database.may_write
         with suppress(OSError):
-            key_of(home, create=True)  # only now that the key is known to be the store's
+            # This may mark the folder as encrypted, so it comes after the catalog has accepted the key.
+            key_of(home, create=True)
         self.is_encrypted = key_of(home) is not None
         self.catalog = Catalog(self.database, machine_of(self.layout))
 
-    def _open_embedded(self, home: str, create: bool, recovering: bool) -> None:
+    def _open_embedded(self, home: str, *, create: bool, recovering: bool) -> None:
         if create:
             make_private_folder(home)
         self.is_encrypted = key_of(home, create=create and os.access(home, os.W_OK)) is not None
@@ -92,35 +98,38 @@ class Store:
         self.database.close()
 
     def locked(self, name: str, *, shared: bool = False, wait: bool = True) -> AbstractContextManager[bool]:
-        """Among all users of the store, on any machine. Gives False if it is taken and `wait` is off."""
+        """Hold a lock among all users of the store, on any machine.
+
+        Yield False if it is taken and `wait` is off.
+        """
         return self.database.locked(name, shared=shared, wait=wait)
 
     def read(self, trace_ids: Iterable[str]) -> dict[str, StoredTrace]:
-        """Those of the traces that the store has, in the order asked for."""
+        """Return those of the traces that the store has, in the order given."""
         wanted = list(trace_ids)
         return self.retrying(lambda: self._read(wanted))
 
     def retrying(self, work: Callable[[], T]) -> T:
-        """Do work on segments, again if another process replaces one of them meanwhile."""
-        for _ in range(_ATTEMPTS):
+        """Run `work`, and run it again if another process replaces one of its segments meanwhile."""
+        for _ in range(_MAX_ATTEMPTS):
             before = self.catalog.snapshot()
             try:
                 return work()
             except Conflict:
                 continue
-            except DamagedSegment:
+            except DamagedSegment:  # a segment that was just replaced and deleted looks damaged too
                 if self.catalog.snapshot() == before:
                     raise
         raise AgentReplayError(f"Other processes kept changing the store, {self.layout.home}. Try again.")
 
     def _read(self, trace_ids: list[str]) -> dict[str, StoredTrace]:
         entries = self.catalog.entries(trace_ids)
-        places: dict[str, list[str]] = {}
+        ids_by_segment: dict[str, list[str]] = {}
         for entry in entries:
-            places.setdefault(entry.segment, []).append(entry.trace_id)
+            ids_by_segment.setdefault(entry.segment, []).append(entry.trace_id)
         spans: dict[str, list[Span]] = {}
-        for segment, held in places.items():
-            from .segments.parquet import read_spans
+        for segment, segment_ids in ids_by_segment.items():
+            from .segments.parquet import read_spans  # Arrow is slow to import
 
-            spans |= read_spans(self.layout, segment, held)
+            spans |= read_spans(self.layout, segment, segment_ids)
         return {entry.trace_id: StoredTrace(entry, spans[entry.trace_id]) for entry in entries}

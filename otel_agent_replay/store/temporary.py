@@ -1,6 +1,6 @@
-"""Temporary files that hold a run's content. With a key set, they lie in memory and not on a disk.
+"""Temporary files that hold a run's content. With an encryption key set, they are kept in memory.
 
-They cannot be sealed, since the agent under replay and other programs read them as ordinary files.
+They cannot be encrypted, because the agent under replay and other programs read them as ordinary files.
 """
 
 import os
@@ -16,7 +16,7 @@ PREFIX = "agent-replay-"
 
 
 def place() -> str | None:
-    """The folder for them, or None for the system's usual one."""
+    """Return the folder for temporary files, or None for the system's default."""
     if chosen := config.temporary_folder():
         if not os.path.isdir(chosen):
             raise AgentReplayError(f"{config.temporary_folder.origin} is not a folder. Create {chosen}.")
@@ -33,18 +33,22 @@ def place() -> str | None:
 
 
 def folder() -> "tempfile.TemporaryDirectory[str]":
+    """Create a temporary folder in the right place."""
     return tempfile.TemporaryDirectory(prefix=PREFIX, dir=place())
 
 
 def file() -> IO[bytes]:
-    """It has no name."""
+    """Create an anonymous temporary file in the right place."""
     return tempfile.TemporaryFile(dir=place())
 
 
 def _is_in_memory(path: str) -> bool:
+    """True if the path is on a RAM file system. This only works on Linux."""
     with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
         device = os.stat(path).st_dev
-        number = b"%d:%d" % (os.major(device), os.minor(device))
-        kinds = (line.partition(b" - ")[2].split()[0] for line in mounts if line.split()[2] == number)
-        return next(kinds, None) in (b"tmpfs", b"ramfs")
+        device_number = b"%d:%d" % (os.major(device), os.minor(device))
+        # A line's third field is its device, and the file system's type follows a lone dash.
+        for line in mounts:
+            if line.split()[2] == device_number:
+                return line.partition(b" - ")[2].split()[0] in (b"tmpfs", b"ramfs")
     return False

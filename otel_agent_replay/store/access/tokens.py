@@ -1,4 +1,4 @@
-"""The catalog's access tokens. It holds their hashes, and never a secret."""
+"""The catalog's access tokens. Only their hashes are stored, never the secrets."""
 
 import os
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class TokenRole(OpenTerm):
 
 
 class Token(NamedTuple):
-    """A row of `tokens`. A revoked one stays, so that a name always means one token."""
+    """A row of `tokens`. A revoked token keeps its row, so that a name always means the same token."""
 
     name: str
     role: TokenRole
@@ -29,15 +29,18 @@ class Token(NamedTuple):
 
 
 class Tokens:
+    """The catalog's table of tokens."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def all(self) -> list[Token]:
-        found = self._db.rows(f"SELECT {', '.join(Token._fields)} FROM tokens ORDER BY created_ns, name")
-        return [Token(name, TokenRole(role), *rest) for name, role, *rest in found]
+        """Return every token, revoked ones included, oldest first."""
+        rows = self._db.rows(f"SELECT {', '.join(Token._fields)} FROM tokens ORDER BY created_ns, name")
+        return [Token(name, TokenRole(role), *rest) for name, role, *rest in rows]
 
     def add(self, token: Token) -> bool:
-        """False if the name is taken."""
+        """Add a token. Return False if its name is taken."""
         columns = ", ".join(Token._fields)
         statement = f"INSERT INTO tokens ({columns}) VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO NOTHING"
         return bool(self._db.change(statement, *token))
@@ -49,13 +52,20 @@ class Tokens:
 
 
 def mark(store: Store) -> None:
-    """The mark outlives a lost catalog. It differs each time, which tells a collector to read the tokens."""
+    """Set the flag that makes collectors require a token, even if the catalog is later lost.
+
+    Its value is different each time, which tells running collectors to read the tokens again.
+    """
     with store.locked("tokens"):
         shared_flags.put(store.layout, store.database, TOKENS_FLAG, os.urandom(8).hex().encode())
 
 
 def current_mark(layout: Layout) -> bytes | None:
-    """None only if it is known that there is none. Raises if a shared catalog cannot be asked."""
+    """Return the value of the flag that makes collectors require a token.
+
+    None means that it is certainly not set, so a file that cannot be read counts as set. This raises an
+    error if a shared catalog cannot be reached.
+    """
     try:
         return shared_flags.content(layout, TOKENS_FLAG)
     except NotADirectoryError:

@@ -1,4 +1,4 @@
-"""Finds what a write has to alert on, and says of it only what holds no content."""
+"""Finds the alerts that a write should raise. An alert holds ids and labels, never a run's content."""
 
 import hashlib
 import json
@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...errors import AgentReplayError
-from ...model.run import Run, is_logged, replay_id
+from ...model.run import Run, Status, is_logged, replay_id
 from ...model.span import Span
+from ...model.verdict import VerdictKind
 from ...wire import annotations
 from ...wire import attributes as names
 from ..segments import derive
@@ -17,114 +18,143 @@ from ..store import Store, StoredTrace
 from .deliveries import AlertEvent, AlertType, Deliveries, now_ms
 from .webhooks import Webhooks
 
-_VERDICTS = ("passed", "failed", "cleared", "diverged")
-_NAME_CHARACTERS = 80
+_VERIFY_VERDICTS = frozenset(VerdictKind) - {VerdictKind.REPRODUCED}
+_MAX_NAME_LENGTH = 80
 
 
-class _Facts(NamedTuple):
+class _RunSummary(NamedTuple):
+    """What an alert says about a run."""
+
     data: dict[str, Any]
-    failure: str | None
+    failure: str | None  # a hash that is the same for runs that failed in the same way
 
 
-class AlertEvents:
-    """Sees the runs of one write. Only those with a trace in `news` can cause an event."""
+class _VerifyAttempt(NamedTuple):
+    """A finished attempt of `verify`."""
 
-    def __init__(self, store: Store, news: Collection[str], before: dict[str, StoredTrace]) -> None:
-        self._store, self._before, self._queue = store, before, Deliveries(store)
-        self._news = set(news) if news and Webhooks(store).ids() else set()
-        self._facts: dict[str, _Facts] = {}
+    trace_id: str
+    origin: str  # the run that was verified
+    verdict: VerdictKind
+    summary: _RunSummary  # of the attempt's own run
+
+
+class AlertCollector:
+    """Collects the alerts of one write.
+
+    Call `observe` for each run, then `load_origins`, then `enqueue`. Only a run with a trace in
+    `alertable` can raise an alert. `previous` has the stored versions that the write replaces.
+    """
+
+    def __init__(self, store: Store, alertable: Collection[str], previous: dict[str, StoredTrace]) -> None:
+        self._store, self._previous, self._queue = store, previous, Deliveries(store)
+        self._alertable = set(alertable) if alertable and Webhooks(store).ids() else set()
+        self._summaries: dict[str, _RunSummary] = {}
         self._failed: list[tuple[list[str], AlertEvent]] = []
-        self._attempts: list[tuple[str, str, str, _Facts]] = []
+        self._attempts: list[_VerifyAttempt] = []
 
-    def see(self, run: Run, trace_ids: list[str], spans: list[Span]) -> None:
-        if not self._news or is_logged(run):
+    def observe(self, run: Run, trace_ids: list[str], spans: list[Span]) -> None:
+        """Note the alert, if any, for a run that is about to be written."""
+        if not self._alertable or is_logged(run):
             return
-        facts = self._facts[run.trace_id] = _facts_of(run)
-        if self._news.isdisjoint(trace_ids):
+        summary = self._summaries[run.trace_id] = _summarise(run)
+        if self._alertable.isdisjoint(trace_ids):
             return
         if run.origin:
             is_attempt = any(span.attributes.get(names.KIND) == annotations.ATTEMPT for span in spans)
-            if is_attempt and run.ending in _VERDICTS and re.fullmatch("[0-9a-f]{32}", str(run.origin)):
-                self._attempts.append((run.trace_id, run.origin, run.ending, facts))
-        elif facts.failure and not _breaks_an_expectation(run) and not self._was_history(trace_ids):
+            if (
+                is_attempt
+                and run.ending in _VERIFY_VERDICTS
+                and re.fullmatch("[0-9a-f]{32}", str(run.origin))
+            ):
+                self._attempts.append(
+                    _VerifyAttempt(run.trace_id, run.origin, VerdictKind(run.ending), summary)
+                )
+        elif summary.failure and not _breaks_an_expectation(run) and not self._had_failed_silently(trace_ids):
             self._failed.append(
-                (trace_ids, AlertEvent(AlertType.RUN_FAILED, run.trace_id, facts.failure, facts.data))
+                (trace_ids, AlertEvent(AlertType.RUN_FAILED, run.trace_id, summary.failure, summary.data))
             )
 
-    def prepare(self) -> None:
-        """Reads what the attempts were made of, which is too slow for a transaction."""
-        for _, origin, _, _ in self._attempts:
-            if origin not in self._facts and (run := self._stored_run(origin)):
-                self._facts[origin] = _facts_of(run)
+    def load_origins(self) -> None:
+        """Read the runs that were verified. This is too slow to do inside the transaction."""
+        for attempt in self._attempts:
+            if attempt.origin not in self._summaries and (run := self._stored_run(attempt.origin)):
+                self._summaries[attempt.origin] = _summarise(run)
 
     def enqueue(self) -> None:
-        """In the transaction that commits the runs."""
+        """Queue the alerts. Call this inside the transaction that commits the runs."""
         if self._failed or self._attempts:
             webhooks, now = Webhooks(self._store).ids(), now_ms()
             for trace_ids, event in self._failed:
                 self._queue.announce(trace_ids, event, webhooks, now)
             for attempt in self._attempts:
-                self._queue.announce([attempt[0]], self._verified(*attempt), webhooks, now)
+                self._queue.announce([attempt.trace_id], self._verify_event(attempt), webhooks, now)
 
-    def _verified(self, attempt: str, origin: str, verdict: str, own: _Facts) -> AlertEvent:
-        # A bundle file's run may be in no store.
-        unknown = _Facts(own.data | {"id": replay_id(origin), "label": None, "error_type": None}, None)
-        facts = self._facts.get(origin, unknown)
-        # As it was announced, since a late span or a new release may have changed its signature.
-        failure = next(iter(self._queue.announced(origin)), facts.failure)
-        data = facts.data | {"trace_id": origin, "verdict": verdict, "attempt": replay_id(attempt)}
-        data["page"] = data["id"] if origin in self._facts else data["attempt"]
-        return AlertEvent(AlertType.VERIFY_FINISHED, origin, failure if verdict == "passed" else None, data)
+    def _verify_event(self, attempt: _VerifyAttempt) -> AlertEvent:
+        origin, verdict = attempt.origin, attempt.verdict
+        # The verified run may have come from a bundle file, and be in no store.
+        fallback = attempt.summary.data | {"id": replay_id(origin), "label": None, "error_type": None}
+        summary = self._summaries.get(origin, _RunSummary(fallback, None))
+        # Prefer the hash that the failure's alert had. A late span or a new release may have changed
+        # the run's signature since.
+        failure = next(iter(self._queue.announced(origin)), summary.failure)
+        data = summary.data | {"trace_id": origin, "verdict": verdict, "attempt": replay_id(attempt.trace_id)}
+        data["page"] = data["id"] if origin in self._summaries else data["attempt"]
+        fixed_failure = failure if verdict == VerdictKind.PASSED else None
+        return AlertEvent(AlertType.VERIFY_FINISHED, origin, fixed_failure, data)
 
-    def _was_history(self, trace_ids: list[str]) -> bool:
-        """Whether it had failed already and made no event: it was imported, or came before any webhook."""
+    def _had_failed_silently(self, trace_ids: list[str]) -> bool:
+        """True if the run had already failed without an alert: it was imported, or predates every webhook."""
         if any(map(self._queue.announced, trace_ids)):
             return False
-        stored = [self._before[key] for key in trace_ids if key in self._before]
-        spans = [span for each in stored for span in each.spans]
-        run = derive.run_of(spans, live=any(each.entry.spool_file for each in stored)) if spans else None
-        return run is not None and run.status == "failed"
+        stored = [self._previous[key] for key in trace_ids if key in self._previous]
+        spans = [span for trace in stored for span in trace.spans]
+        run = derive.run_of(spans, live=any(trace.entry.spool_file for trace in stored)) if spans else None
+        return run is not None and run.status == Status.FAILED
 
     def _stored_run(self, trace_id: str) -> Run | None:
         members = [entry.trace_id for entry in self._store.catalog.stitched_to(trace_id)]
-        with suppress(AgentReplayError):  # a damaged segment must not stop this one
-            found = self._store.read([trace_id, *members]).values()
-            if found and (run := derive.run_of([span for each in found for span in each.spans], live=False)):
+        with suppress(AgentReplayError):  # a damaged segment must not stop this write
+            traces = self._store.read([trace_id, *members]).values()
+            if traces and (
+                run := derive.run_of([span for trace in traces for span in trace.spans], live=False)
+            ):
                 derive.label(run)
                 return run
         return None
 
 
-def unmark_history(spans: list[Span]) -> set[str]:
-    """The traces that `import` has sent to a collector. Their mark is not stored."""
+def strip_import_marks(spans: list[Span]) -> set[str]:
+    """Remove the mark that `import` puts on the spans it sends to a collector. Return their trace ids."""
     marked = [span for span in spans if names.IMPORTED in span.resource]
     for span in marked:
         span.resource = {key: value for key, value in span.resource.items() if key != names.IMPORTED}
     return {span.trace_id for span in marked}
 
 
-def _facts_of(run: Run) -> _Facts:
-    kind = run.error.type if run.error else ""
-    # A signature starts with the symptom, such as `crash`, where no rule has named the failure.
+def _summarise(run: Run) -> _RunSummary:
+    error_type = run.error.type if run.error else ""
+    # Where no rule has labelled the failure, use the signature's first word: the symptom, such as `crash`.
     label = run.labels[0].label if run.labels else re.split("[ :]", run.signature or "")[0]
     data = {
         "id": run.id,
         "trace_id": run.trace_id,
-        "agent": _inert(run.agent) or "unknown",
-        "label": _inert(label) or None,
+        "agent": _sanitise(run.agent) or "unknown",
+        "label": _sanitise(label) or None,
         # Some tracers put a whole message where the type belongs.
-        "error_type": _inert(kind.rpartition(".")[2]) if re.fullmatch(r"[\w.]{1,200}", kind) else None,
+        "error_type": _sanitise(error_type.rpartition(".")[2])
+        if re.fullmatch(r"[\w.]{1,200}", error_type)
+        else None,
     }
-    if run.status != "failed":
-        return _Facts(data, None)
-    return _Facts(data, hashlib.sha256(json.dumps([run.agent, run.signature]).encode()).hexdigest()[:32])
+    if run.status != Status.FAILED:
+        return _RunSummary(data, None)
+    return _RunSummary(data, hashlib.sha256(json.dumps([run.agent, run.signature]).encode()).hexdigest()[:32])
 
 
-def _inert(text: str) -> str:
-    """Without dots, colons, signs and brackets, no service can find a link, a mention or markup in it."""
-    return re.sub(r"[^\w -]+", "_", text[:_NAME_CHARACTERS]).strip()
+def _sanitise(text: str) -> str:
+    """Shorten text and replace its punctuation, so that no service finds a link, mention or markup in it."""
+    return re.sub(r"[^\w -]+", "_", text[:_MAX_NAME_LENGTH]).strip()
 
 
 def _breaks_an_expectation(run: Run) -> bool:
-    """Whoever stated it with `expect` knows."""
+    """True if the run fails an `expect` statement. That needs no alert, since its author already knows."""
     return bool(run.expectations and run.error and run.error.type == "Expectation")

@@ -1,7 +1,8 @@
-"""The receivers of alerts.
+"""The webhooks that receive alerts.
 
-A mark is there while any exists. It spares `run` a look into the catalog, and shows when a catalog
-was made anew without them. It holds the address of the collector that last served the store.
+The flag `webhooks.active` is set while any webhook exists. It saves `run` from opening the catalog, and
+reveals when a rebuilt catalog has lost its webhooks. Its value is the address of the collector that last
+served the store.
 """
 
 from dataclasses import dataclass, field
@@ -23,15 +24,19 @@ class WebhookFormat(OpenTerm):
 
 @dataclass(frozen=True, slots=True)
 class Webhook:
+    """A row of `webhooks`, with its URL and secret decrypted."""
+
     id: str
     format: WebhookFormat
     url: str = field(repr=False)
-    secret: str = field(repr=False)  # for signing, or PagerDuty's routing key
+    secret: str = field(repr=False)  # the signing secret, or PagerDuty's routing key
     created_ms: int
     delivered: int = 0
 
 
 class Webhooks:
+    """The catalog's table of webhooks."""
+
     def __init__(self, store: Store) -> None:
         self._db, self._layout = store.database, store.layout
 
@@ -43,23 +48,23 @@ class Webhooks:
         home = self._layout.home
         return [
             Webhook(
-                key,
+                webhook_id,
                 WebhookFormat(format),
-                encrypted_cells.opened(home, url),
-                encrypted_cells.opened(home, secret),
+                encrypted_cells.decrypt_text(home, url),
+                encrypted_cells.decrypt_text(home, secret),
                 *rest,
             )
-            for key, format, url, secret, *rest in self._db.rows(query)
+            for webhook_id, format, url, secret, *rest in self._db.rows(query)
         ]
 
     def add(self, webhook: Webhook) -> None:
         url, secret = (
-            encrypted_cells.sealed(self._layout.home, text) for text in (webhook.url, webhook.secret)
+            encrypted_cells.encrypt_text(self._layout.home, text) for text in (webhook.url, webhook.secret)
         )
         row = webhook.id, webhook.format, url, secret, webhook.created_ms, webhook.delivered
         with self._db.transaction():
             self._db.change("INSERT INTO webhooks VALUES (?, ?, ?, ?, ?, ?, 0)", *row)
-            self._mark()
+            self._set_flag()
 
     def remove(self, webhook_id: str) -> None:
         with self._db.transaction():
@@ -69,31 +74,36 @@ class Webhooks:
                 shared_flags.remove(self._layout, self._db, WEBHOOKS_FLAG)
 
     def warn_if_lost(self) -> None:
-        """Also puts a missing marker back."""
-        with self._db.transaction():  # or one that is being added would look lost
+        """Warn if the webhooks were lost with the catalog. If only their flag is missing, set it again."""
+        with self._db.transaction():  # without it, a webhook that is being added would look lost
             if self.ids():
-                self._mark()
+                self._set_flag()
             elif collector_address(self._layout) is not None:
-                way = (
+                how_to_silence = (
                     "add one and remove it"
                     if self._layout.cluster
                     else f"delete {self._layout.webhooks_marker}"
                 )
                 warn(
                     "This store's webhooks were lost with its catalog, so no alerts are sent. "
-                    f"Add them again with `agent-replay webhook add`, or to do without, {way}."
+                    f"Add them again with `agent-replay webhook add`, or to do without, {how_to_silence}."
                 )
 
-    def _mark(self) -> None:
+    def _set_flag(self) -> None:
         if collector_address(self._layout) is None:
             shared_flags.put(self._layout, self._db, WEBHOOKS_FLAG, b"")
 
 
 def collector_address(layout: Layout) -> str | None:
-    """None where there is no webhook, and empty if no collector has served the store since there is one."""
-    noted = shared_flags.content(layout, WEBHOOKS_FLAG)
-    return None if noted is None else noted.decode(errors="replace")
+    """Return the address of the collector that last served the store.
+
+    The result is None if there is no webhook, and empty if no collector has run since the first was
+    added.
+    """
+    value = shared_flags.content(layout, WEBHOOKS_FLAG)
+    return None if value is None else value.decode(errors="replace")
 
 
-def note_collector(layout: Layout, address: str) -> None:
-    shared_flags.change(layout, WEBHOOKS_FLAG, address.encode())
+def set_collector_address(layout: Layout, address: str) -> None:
+    """Record a collector's address, if the store has any webhook."""
+    shared_flags.update_if_set(layout, WEBHOOKS_FLAG, address.encode())

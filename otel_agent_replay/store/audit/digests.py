@@ -1,4 +1,7 @@
-"""Keyed hashes of a trace's rows. They are the same for rows that are about to be written and read back."""
+"""Hashes of a trace's rows. They are the same for rows about to be written and for rows read back.
+
+The hashes are stored and signed, so the exact bytes that go into them must never change.
+"""
 
 import hashlib
 import json
@@ -6,99 +9,128 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ingest import quick_json
 from ..layout import Layout
 from ..segments import parquet, tables
 from ..segments.rows import Row
 
-DERIVED = ("runs", "steps", "messages")
-
-_ROWS_AT_ONCE = 256
+DERIVED_TABLES = ("runs", "steps", "messages")
+"""The tables whose rows are computed from the spans."""
+_ROWS_PER_BATCH = 256
 _ascii_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=repr).encode
-_failure = itemgetter("type", "message", "step", "traceback")
+_failure_values = itemgetter("type", "message", "step", "traceback")
 
 
-def _finding(found: Row) -> list[Any]:
-    sure = found["confidence"]
+def _finding_values(finding: Row) -> list[Any]:
+    confidence = finding["confidence"]
     return [
-        None if sure is None else float(sure),
-        *map(found.get, ("label", "step", "evidence", "action", "source")),
+        None if confidence is None else float(confidence),
+        *map(finding.get, ("label", "step", "evidence", "action", "source")),
     ]
 
 
-_PLAIN: dict[str, Callable[[Any], Any]] = {
+# How to turn a cell of each structured type into plain JSON values.
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
     tables.TIME: lambda time: time.astimezone(UTC).isoformat(),
-    tables.FAILURE: _failure,
-    tables.FINDING: _finding,
-    tables.FINDINGS: lambda found: list(map(_finding, found)),
+    tables.FAILURE: _failure_values,
+    tables.FINDING: _finding_values,
+    tables.FINDINGS: lambda findings: list(map(_finding_values, findings)),
 }
 
 
-def _getter(table: str, names: list[str]) -> Callable[[Row], Iterable[Any]]:
-    """A span's row has every column, which is quicker to read."""
-    return itemgetter(*names) if table == "spans" else lambda row: map(row.get, names)
+class _HashedColumns(NamedTuple):
+    """A table's columns, grouped by how they are hashed."""
+
+    read_simple: Callable[[Row], Iterable[Any]]
+    converted: list[tuple[str, Callable[[Any], Any]]]
+    json: list[str]
 
 
-_COLUMNS = {
-    table: (
-        _getter(
-            table, [name for name, kind in columns.items() if kind != tables.JSON and kind not in _PLAIN]
-        ),
-        [(name, _PLAIN[kind]) for name, kind in columns.items() if kind in _PLAIN],
-        [name for name, kind in columns.items() if kind == tables.JSON],
+def _group_columns(table: str) -> _HashedColumns:
+    columns = tables.TABLES[table].items()
+    simple = [name for name, kind in columns if kind != tables.JSON and kind not in _CONVERTERS]
+    return _HashedColumns(
+        # Only a span's row always has every column, which allows the faster `itemgetter`.
+        read_simple=itemgetter(*simple) if table == "spans" else lambda row: map(row.get, simple),
+        converted=[(name, _CONVERTERS[kind]) for name, kind in columns if kind in _CONVERTERS],
+        json=[name for name, kind in columns if kind == tables.JSON],
     )
-    for table, columns in tables.TABLES.items()
-}
 
 
-def keyed(key: bytes, purpose: bytes, content: bytes) -> str:
+_COLUMNS = {table: _group_columns(table) for table in tables.TABLES}
+
+
+def keyed_hash(key: bytes, purpose: bytes, content: bytes) -> str:
+    """Return a keyed hash. `purpose` keeps the hashes of different kinds of content apart."""
     return hashlib.blake2b(content, digest_size=16, key=key, person=purpose).hexdigest()
 
 
 def of_rows(table: str, rows: Iterable[Row]) -> bytes:
-    """Empty if there are none. It is not keyed, and so is never stored."""
-    (simple, converted, long), digest = _COLUMNS[table], hashlib.sha256()
-    short: list[Any] = []  # all but the JSON, whose lengths say where each text ends
+    """Return a digest of some rows, or empty bytes if there are none.
+
+    It is not keyed, so it must never be stored.
+    """
+    read_simple, converted, json_columns = _COLUMNS[table]
+    digest = hashlib.sha256()
+    # The large JSON cells go straight into the digest. This list has every other cell, and the length of
+    # each JSON cell, which marks where it ends.
+    small_cells: list[Any] = []
     for row in rows:
-        short += simple(row)
-        for name, plain in converted:
-            short.append(None if (value := row.get(name)) is None else plain(value))
-        for text in map(row.get, long):
+        small_cells += read_simple(row)
+        for name, convert in converted:
+            small_cells.append(None if (value := row.get(name)) is None else convert(value))
+        for text in map(row.get, json_columns):
             if text is None:
-                short.append(None)
+                small_cells.append(None)
             else:
                 digest.update(content := text.encode() if type(text) is str else text)
-                short.append(len(content))
-    return hashlib.sha256(digest.digest() + _spelled(short)).digest() if short else b""
+                small_cells.append(len(content))
+    return hashlib.sha256(digest.digest() + _encode_cells(small_cells)).digest() if small_cells else b""
 
 
-def _spelled(short: list[Any]) -> bytes:
-    """The quick encoder differs only in leaving the characters after `~` as they are."""
-    quick = quick_json.encoded(short)
-    return quick if quick and quick.isascii() and b"\x7f" not in quick else _ascii_json(short).encode()
+def _encode_cells(cells: list[Any]) -> bytes:
+    """Encode cells as ASCII JSON.
+
+    The fast encoder differs from the standard one only in not escaping characters after `~`, so its
+    result is used when it has none.
+    """
+    quick = quick_json.encoded(cells)
+    return quick if quick and quick.isascii() and b"\x7f" not in quick else _ascii_json(cells).encode()
 
 
 def spans_hash(key: bytes, spans: bytes) -> str:
-    return keyed(key, b"spans", spans)
+    return keyed_hash(key, b"spans", spans)
 
 
 def run_hash(key: bytes, spans: bytes, derived: Iterable[bytes]) -> str:
-    """In two parts, since what is derived may be made again, while spans are only added to."""
-    return f"{spans_hash(key, spans)}.{keyed(key, b'derived', b'|'.join(derived))}"
+    """Return a trace's hash as `SPANS.DERIVED`.
+
+    It has two parts because a rebuild may change the derived rows, while spans are only ever added.
+    """
+    return f"{spans_hash(key, spans)}.{keyed_hash(key, b'derived', b'|'.join(derived))}"
 
 
-def in_file(layout: Layout, table: str, segment: str) -> Iterator[tuple[str, bytes]]:
-    """Of each trace in turn. A trace whose rows do not lie together comes more than once."""
+def spans_part(full_hash: str) -> str:
+    """Return the part of a `run_hash` that covers the spans."""
+    return full_hash.partition(".")[0]
+
+
+def of_file(layout: Layout, table: str, segment: str) -> Iterator[tuple[str, bytes]]:
+    """Yield each trace id in a segment's file with the digest of its rows.
+
+    A trace whose rows are not adjacent is yielded more than once.
+    """
 
     def every_row() -> Iterator[Row]:
         for number in range(len(parquet.group_sizes(layout, table, segment))):
-            for part in parquet.read_group(layout, table, segment, number).to_batches(_ROWS_AT_ONCE):
+            for part in parquet.read_group(layout, table, segment, number).to_batches(_ROWS_PER_BATCH):
                 yield from part.to_pylist()
 
-    with parquet.blaming(layout.file(table, segment), table):
-        if set(parquet.read(layout, table, segment, ["segment"]).column(0).unique().to_pylist()) - {segment}:
+    with parquet.reporting_damage(layout.file(table, segment), table):
+        named_segments = parquet.read(layout, table, segment, ["segment"]).column(0).unique().to_pylist()
+        if set(named_segments) - {segment}:
             raise ValueError("it has rows that name another segment, which hides them from SQL")
         for trace_id, rows in groupby(every_row(), itemgetter("trace_id")):
             yield str(trace_id), of_rows(table, rows)

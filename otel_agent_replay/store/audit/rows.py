@@ -1,4 +1,4 @@
-"""A row of the log, its text, and the hash that chains it to the one before."""
+"""A row of the audit log, its text form, and the hash that chains it to the row before."""
 
 import hashlib
 import math
@@ -11,10 +11,16 @@ from ...model.terms import Term
 
 VERSION = 1
 START = "0" * 64
-"""What comes before the first row."""
+"""The hash that the first row is chained to."""
+
+PREVIOUS_HASH_PREFIX = "was "
+"""In a `stored` row's detail, this precedes the hash of the spans that the new version replaces.
+
+The rows are signed and exported, so this is part of their format.
+"""
 
 
-_CELL_CHARACTERS = 200
+_MAX_CELL_LENGTH = 200
 
 
 class AuditEvent(Term):
@@ -49,7 +55,34 @@ class AuditEvent(Term):
     KEY_IN_USE = "key_in_use"
 
 
+class ApprovalStatus(Term):
+    """Whether a person allowed a tool call."""
+
+    APPROVED = "approved"
+    DENIED = "denied"
+    UNANSWERED = "unanswered"
+    NOT_ASKED = "not_asked"  # the run holds no approval for this tool call
+
+
+class RedactionStatus(Term):
+    """Whether redaction removed anything from a run."""
+
+    REDACTED = "redacted"
+    NOTHING_FOUND = "nothing_found"
+    UNKNOWN = "unknown"  # third-party tracing
+
+
+class ErrorCode(Term):
+    """The values of `error_code` that are not the type of an error."""
+
+    UNFINISHED = "unfinished"
+    CANCELLED = "cancelled"
+    OTHER = "error"  # its type could not be logged safely
+
+
 class AuditRow(NamedTuple):
+    """The cells of one row. `docs/audit.md` describes each."""
+
     event: str  # an `AuditEvent` when written, but a row that is read back may hold any text
     timestamp: str = ""  # when it happened, if that was before it was logged
     trace_id: str = ""
@@ -70,17 +103,20 @@ class AuditRow(NamedTuple):
 
 
 class ChainLink(NamedTuple):
-    """A row as it is chained. The first of a batch has `previous`, and the last a key and signature."""
+    """A row with its place in the chain.
+
+    Only the first row of a batch has `previous`, and only the last has a key and a signature.
+    """
 
     number: int
-    line: str  # the row's cells and then the time of logging, between tabs
+    line: str  # the row's cells and then the time of logging, separated by tabs
     hash: str
     previous: str = ""
     public_key: str = ""
     signature: str = ""
 
     def row(self) -> AuditRow:
-        """Raises `TypeError` for a line that has too many cells."""
+        """Parse the line. Raise `TypeError` if it has too many cells."""
         return AuditRow(*self.line.split("\t")[:-1] or [""])
 
     def logged_at(self) -> str:
@@ -88,34 +124,42 @@ class ChainLink(NamedTuple):
 
 
 def line_of(row: AuditRow, now: str) -> str:
-    """Its cells must have been through `cell`, unless they are our own words."""
+    """Return a row's text form. Any cell with text from outside must already have been sanitised."""
     return "\t".join((row[0], row[1] or now, *row[2:], now))
 
 
 def chained(previous: str, number: int, line: str) -> str:
+    """Return a row's hash, which covers the previous row's hash."""
     return hashlib.sha256(f"{previous}\t{number}\t{line}".encode(errors="replace")).hexdigest()
 
 
 def signed_text(number: int, last_hash: str) -> bytes:
+    """Return the message that a batch's signature covers."""
     return f"agent-replay audit {VERSION}\t{number}\t{last_hash}".encode(errors="replace")
 
 
 @lru_cache(maxsize=1024)
-def cell(text: str | None) -> str:
-    """Made harmless before it is hashed, so that every export holds the very text that was signed."""
-    text = (text or "")[:_CELL_CHARACTERS].replace(";", ",")  # at which Excel splits cells in some countries
+def safe_cell(text: str | None) -> str:
+    """Make text safe for a cell of a CSV export.
+
+    This happens before the row is hashed, so that every export holds exactly the text that was signed.
+    """
+    # In some locales Excel splits cells at semicolons.
+    text = (text or "")[:_MAX_CELL_LENGTH].replace(";", ",")
     text = "".join(char if char.isprintable() else " " for char in text).strip()
+    # A leading apostrophe stops a spreadsheet from running the cell as a formula.
     return text if not text or text[0].isalnum() or text[0] in "_'#" else f"'{text}"
 
 
-def time_text(at: datetime) -> str:
-    return at.isoformat(timespec="microseconds").replace("+00:00", "Z")
+def time_text(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def window_text(days: float | None) -> str:
+    """Format a retention window, such as "30d" or "forever"."""
     return "forever" if days in (None, math.inf) else f"{days:f}".rstrip("0").rstrip(".") + "d"
 
 
 def retention_of(agent: str | None) -> str:
-    """The window that the settings give an agent's runs, such as "30d" or "forever"."""
+    """Return the formatted retention window that the settings give an agent's runs."""
     return window_text(config.retention_by_agent().get(agent or "", config.retention_days()))

@@ -1,4 +1,4 @@
-"""The rows that a run's steps make."""
+"""Builds the audit rows for a run's steps."""
 
 import json
 import re
@@ -6,128 +6,169 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...model.run import Failure, Run, Step, is_logged
+from ...model.kinds import Kind
+from ...model.run import Failure, Run, Step, StepOutcome, is_logged
 from ...model.span import Span
+from ...model.verdict import VerdictKind
 from ...wire import annotations
 from ...wire.strict_json import json_text
-from .digests import keyed
-from .rows import AuditEvent, AuditRow, cell, time_text
+from .digests import keyed_hash
+from .rows import ApprovalStatus, AuditEvent, AuditRow, ErrorCode, RedactionStatus, safe_cell, time_text
 
-_EVENTS = {"model": "model_call", "tool": "tool_call", "approval": "approval"}
-_NAME = re.compile(r"[\w.:/@-]{1,128}")
-_VERDICTS = ("passed", "failed", "cleared", "diverged")
+_EVENTS = {
+    Kind.MODEL: AuditEvent.MODEL_CALL,
+    Kind.TOOL: AuditEvent.TOOL_CALL,
+    Kind.APPROVAL: AuditEvent.APPROVAL,
+}
+_PLAIN_NAME = re.compile(r"[\w.:/@-]{1,128}")
+_VERIFY_VERDICTS = [verdict for verdict in VerdictKind if verdict != VerdictKind.REPRODUCED]
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 
 
-def about(run: Run, retention: str) -> AuditRow:
-    """What all the rows of a run say."""
+def template_row(run: Run, retention: str) -> AuditRow:
+    """Return a row with the cells that all the rows of a run have in common, and no event."""
     if run.redactions:
-        redaction = "redacted"
+        redaction = RedactionStatus.REDACTED
+    elif run.source == "recorder" or is_logged(run):
+        redaction = RedactionStatus.NOTHING_FOUND
     else:
-        redaction = "nothing_found" if run.source == "recorder" or is_logged(run) else "unknown"
+        redaction = RedactionStatus.UNKNOWN
     return AuditRow(
         "",
         trace_id=run.trace_id,
-        actor=cell(run.agent),
-        agent=cell(run.agent),
-        origin=cell(run.origin),
-        prompt_version=cell(run.prompt_version),
-        error_code=_code(run.error),
+        actor=safe_cell(run.agent),
+        agent=safe_cell(run.agent),
+        origin=safe_cell(run.origin),
+        prompt_version=safe_cell(run.prompt_version),
+        error_code=_error_code(run.error),
         retention_policy=retention,
         redaction_status=redaction,
     )
 
 
-def step_rows(run: Run, shared: AuditRow, key: bytes) -> Iterator[tuple[Step, AuditRow]]:
+def step_rows(run: Run, template: AuditRow, key: bytes) -> Iterator[tuple[Step, AuditRow]]:
+    """Yield each model call, tool call and approval with its row. `key` is the secret for keyed hashes."""
     prefix = "replay_" if run.origin else ""
-    approvals = [step for step in run.steps if step.kind == "approval"]
-    # An approval lies within the call that it is for, or comes before it and names it.
-    within = {step.parent: step for step in approvals}
-    before: dict[str | None, Step] = {}
+    # An approval is either a child of the call that it is for, or comes before that call and names it.
+    approval_by_parent = {step.parent: step for step in run.steps if step.kind == Kind.APPROVAL}
+    earlier_approvals: dict[str | None, Step] = {}
     for step in run.steps:
-        kind = "tool" if step.kind == "verification" and is_logged(run) else step.kind
+        # In a session log, a verification is a tool call that ran tests or a build.
+        kind = Kind.TOOL if step.kind == Kind.VERIFICATION and is_logged(run) else step.kind
         if kind not in _EVENTS:
             continue
-        actor, model, name, arguments, status = shared.actor, "", "", "", ""
-        if kind == "model":
-            model = cell(step.name)
-        elif kind == "tool":
-            name, arguments = cell(step.name), arguments_hash(key, step.input)
-            asked = within.get(step.step) or before.pop(step.call_id or step.name, None)
-            status = _decision(asked) if asked else "denied" if step.outcome == "denied" else "not_asked"
+        actor, model, name, arguments, status = template.actor, "", "", "", ""
+        if kind == Kind.MODEL:
+            model = safe_cell(step.name)
+        elif kind == Kind.TOOL:
+            name, arguments = safe_cell(step.name), arguments_hash(key, step.input)
+            call = step.call_id or step.name
+            if approval := approval_by_parent.get(step.step) or earlier_approvals.pop(call, None):
+                status = _decision(approval)
+            elif step.outcome == StepOutcome.DENIED:
+                status = ApprovalStatus.DENIED
+            else:
+                status = ApprovalStatus.NOT_ASKED
         else:
-            before[step.call_id or step.name] = step
-            actor, status = cell(str(_fields(step.output).get("actor") or "unknown")), _decision(step)
-            # An action may be any sentence, with the customer's name in it.
-            name = cell(step.name) if _NAME.fullmatch(step.name) else f"#{arguments_hash(key, step.name)}"
-            arguments = arguments_hash(key, _approved(run, step))
-        is_open = step.latency_ms is None and run.source == "recorder"
-        error = _code(step.error) or (
-            "unfinished" if is_open else "cancelled" * (step.outcome == "cancelled")
+            earlier_approvals[step.call_id or step.name] = step
+            actor, status = safe_cell(str(_as_dict(step.output).get("actor") or "unknown")), _decision(step)
+            # The action may be a sentence with a customer's name in it, so only a plain name is logged.
+            name = (
+                safe_cell(step.name)
+                if _PLAIN_NAME.fullmatch(step.name)
+                else f"#{arguments_hash(key, step.name)}"
+            )
+            arguments = arguments_hash(key, _approved_arguments(run, step))
+        row = AuditRow(
+            event=prefix + _EVENTS[kind],
+            timestamp=time_text(step.started_at),
+            trace_id=run.trace_id,
+            span_id=_span_id_cell(step.span_id),
+            actor=actor,
+            agent=template.agent,
+            origin=template.origin,
+            prompt_version=template.prompt_version,
+            model=model,
+            tool_name=name,
+            tool_args_hash=arguments,
+            approval_status=status,
+            error_code=_step_error_code(run, step),
+            retention_policy=template.retention_policy,
+            redaction_status=template.redaction_status,
         )
-        yield (
-            step,
-            AuditRow(
-                *(prefix + _EVENTS[kind], time_text(step.started_at), run.trace_id, _id(step.span_id), actor),
-                *(shared.agent, shared.origin, shared.prompt_version, model, name, arguments, status, error),
-                *(shared.retention_policy, shared.redaction_status),
-            ),
-        )
+        yield step, row
 
 
-def verification(run: Run, shared: AuditRow, spans: list[Span]) -> AuditRow | None:
-    """The row of the `verify` that made this run, under the run that was verified."""
+def verification_row(run: Run, template: AuditRow, spans: list[Span]) -> AuditRow | None:
+    """If `verify` made this run, return the row for its verdict, filed under the run that was verified."""
+    if not run.origin:
+        return None
     with suppress(ValueError, RecursionError):
-        for said in annotations.contents(spans, annotations.ATTEMPT)[:1] if run.origin else ():
-            if said.get("verdict") in _VERDICTS:
-                return shared._replace(
+        for attempt in annotations.contents(spans, annotations.ATTEMPT)[:1]:
+            if attempt.get("verdict") in _VERIFY_VERDICTS:
+                return template._replace(
                     event=AuditEvent.VERIFICATION,
                     timestamp=time_text(run.started_at),
-                    trace_id=shared.origin,
+                    trace_id=template.origin,
                     origin="",
-                    actor=cell(str(said.get("actor") or "unknown")),
-                    detail=f"{said['verdict']} in {run.trace_id}",
+                    actor=safe_cell(str(attempt.get("actor") or "unknown")),
+                    detail=f"{attempt['verdict']} in {run.trace_id}",
                 )
     return None
 
 
 def arguments_hash(key: bytes, arguments: Any) -> str:
+    """Return a keyed hash of a tool's arguments that does not depend on the order of their keys."""
     if arguments is None:
         return ""
     try:
         text = _sorted_json(arguments)
     except (TypeError, ValueError, RecursionError):
         text = json_text(arguments)
-    return keyed(key, b"arguments", text.encode())
+    return keyed_hash(key, b"arguments", text.encode())
 
 
-def _approved(run: Run, approval: Step) -> Any:
-    """The call's arguments where they are known, so that its hash is the approval's."""
-    if "arguments" in (asked := _fields(approval.input)):
-        return asked["arguments"]
-    call = (
-        run.steps[approval.parent - 1]
-        if 0 < (approval.parent or 0) <= len(run.steps) and approval.parent
-        else None
-    )
-    return call.input if call and call.name == approval.name else approval.input
+def _approved_arguments(run: Run, approval: Step) -> Any:
+    """Return the arguments of the call that an approval is for, so that both rows have the same hash.
+
+    Where those are not known, return the approval's own input.
+    """
+    request = _as_dict(approval.input)
+    if "arguments" in request:
+        return request["arguments"]
+    if approval.parent and 0 < approval.parent <= len(run.steps):
+        call = run.steps[approval.parent - 1]
+        if call.name == approval.name:
+            return call.input
+    return approval.input
 
 
-def _decision(approval: Step) -> str:
-    decision = _fields(approval.output).get("decision")
-    return decision if decision in ("approved", "denied") else "unanswered"
+def _decision(approval: Step) -> ApprovalStatus:
+    decision = _as_dict(approval.output).get("decision")
+    if decision in (ApprovalStatus.APPROVED, ApprovalStatus.DENIED):
+        return ApprovalStatus(decision)
+    return ApprovalStatus.UNANSWERED
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _step_error_code(run: Run, step: Step) -> str:
+    if code := _error_code(step.error):
+        return code
+    if step.latency_ms is None and run.source == "recorder":
+        return ErrorCode.UNFINISHED
+    return ErrorCode.CANCELLED if step.outcome == StepOutcome.CANCELLED else ""
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _code(error: Failure | None) -> str:
-    """Some tracers put a whole message where the type belongs."""
+def _error_code(error: Failure | None) -> str:
+    """Return an error's type, if it looks like one. Some tracers put a whole message there."""
     if error is None:
         return ""
-    return cell(error.type) if re.fullmatch(r"[\w.]{1,200}|HTTP \d{3}", error.type) else "error"
+    return safe_cell(error.type) if re.fullmatch(r"[\w.]{1,200}|HTTP \d{3}", error.type) else ErrorCode.OTHER
 
 
-def _id(span_id: str) -> str:
-    return span_id if span_id.isalnum() and len(span_id) <= 32 else cell(span_id)
+def _span_id_cell(span_id: str) -> str:
+    """Return a span id as a cell. An ordinary id skips sanitising, which is slow and would fill the cache."""
+    return span_id if span_id.isalnum() and len(span_id) <= 32 else safe_cell(span_id)

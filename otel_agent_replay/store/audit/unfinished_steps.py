@@ -1,4 +1,4 @@
-"""Steps of a running run get their row when they end. This sees to those that never do."""
+"""Logs the steps that never end. Any other step of a running run gets its audit row when it ends."""
 
 from collections.abc import Iterable
 
@@ -7,11 +7,11 @@ from .auditor import overdue_ns
 
 
 def settle(store: Store, at_once: Iterable[str] = ()) -> None:
-    """Logs them as unfinished, in runs that have been silent for long and in those named."""
-    for trace_id in at_once:
-        hurry = "UPDATE audit_traces SET waiting_ns = 1 WHERE trace_id = ? AND waiting_ns IS NOT NULL"
-        store.database.change(hurry, trace_id)
-    if due := store.database.rows("SELECT trace_id FROM audit_traces WHERE waiting_ns < ?", overdue_ns()):
-        from ..writes.writer import revise, unchanged
+    """Log waiting steps as unfinished, in runs that have long been silent and in those of `at_once`."""
+    for trace_id in at_once:  # pretend that these have waited since the epoch
+        make_overdue = "UPDATE audit_traces SET waiting_ns = 1 WHERE trace_id = ? AND waiting_ns IS NOT NULL"
+        store.database.change(make_overdue, trace_id)
+    if overdue := store.database.rows("SELECT trace_id FROM audit_traces WHERE waiting_ns < ?", overdue_ns()):
+        from ..writes.writer import revise, unchanged  # Arrow is slow to import
 
-        revise(store, [key for (key,) in due], unchanged)
+        revise(store, [trace_id for (trace_id,) in overdue], unchanged)

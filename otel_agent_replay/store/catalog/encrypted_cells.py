@@ -1,4 +1,4 @@
-"""Text for a cell of the catalog, which an encrypted store seals."""
+"""Encrypts the catalog's sensitive cells. In a store without a key, values pass through unchanged."""
 
 import base64
 from typing import Any
@@ -6,44 +6,55 @@ from typing import Any
 from ...wire import store_key
 
 _PURPOSE = "catalog.sqlite"
-# In turn: url and secret, data, signing_key, and body.
-_COLUMNS = {"webhooks": (2, 3), "deliveries": (6,), "audit_head": (3,), "audit_batches": (6,)}
+# The positions of the encrypted columns in each table.
+_ENCRYPTED_COLUMNS = {
+    "webhooks": (2, 3),  # url and secret
+    "deliveries": (6,),  # data
+    "audit_head": (3,),  # signing_key
+    "audit_batches": (6,),  # body
+}
 
 
-def sealed(home: str, text: str) -> str:
+def encrypt_text(home: str, text: str) -> str:
+    """Encrypt text for a cell, as base64."""
     if not store_key.key_of(home):
         return text
     return base64.b64encode(store_key.sealed(home, _PURPOSE, text.encode())).decode()
 
 
-def sealed_bytes(home: str, content: bytes) -> bytes:
+def encrypt_bytes(home: str, content: bytes) -> bytes:
     return store_key.sealed(home, _PURPOSE, content)
 
 
-def opened_bytes(home: str, cell: bytes) -> bytes:
-    """Raises `ValueError`."""
+def decrypt_bytes(home: str, cell: bytes) -> bytes:
+    """Decrypt a binary cell. Raise `ValueError` if it is damaged."""
     return store_key.opened(home, _PURPOSE, cell)
 
 
-def resealed(tables: dict[str, list[Any]], source: str, destination: str) -> dict[str, list[Any]]:
-    """A catalog's rows, for a store that may have another key."""
+def reencrypt(tables: dict[str, list[Any]], source: str, destination: str) -> dict[str, list[Any]]:
+    """Return a catalog's rows with their cells re-encrypted from the source's key to the destination's."""
 
-    def moved(row: Any, places: tuple[int, ...]) -> tuple[Any, ...]:
-        return tuple(again(cell) if at in places and cell else cell for at, cell in enumerate(row))
+    def reencrypt_row(row: Any, columns: tuple[int, ...]) -> tuple[Any, ...]:
+        return tuple(
+            reencrypt_cell(cell) if index in columns and cell else cell for index, cell in enumerate(row)
+        )
 
-    def again(cell: str | bytes) -> str | bytes:
+    def reencrypt_cell(cell: str | bytes) -> str | bytes:
         if isinstance(cell, str):
-            return sealed(destination, opened(source, cell))
+            return encrypt_text(destination, decrypt_text(source, cell))
         try:
-            return sealed_bytes(destination, opened_bytes(source, cell))
-        except ValueError:  # it stays as damaged as it was
+            return encrypt_bytes(destination, decrypt_bytes(source, cell))
+        except ValueError:  # a damaged cell is copied as it is
             return cell
 
-    return tables | {name: [moved(row, places) for row in tables[name]] for name, places in _COLUMNS.items()}
+    return tables | {
+        name: [reencrypt_row(row, columns) for row in tables[name]]
+        for name, columns in _ENCRYPTED_COLUMNS.items()
+    }
 
 
-def opened(home: str, cell: str) -> str:
-    """Empty if it is damaged."""
+def decrypt_text(home: str, cell: str) -> str:
+    """Decrypt a text cell. Return an empty string if it is damaged."""
     if not store_key.key_of(home):
         return cell
     try:

@@ -21,17 +21,19 @@ class SqliteDatabase(Database):
     def __init__(self, layout: Layout, *, writable: bool, recovering: bool = False) -> None:
         self._layout = layout
         self.name = self._path = layout.catalog
-        # Segments are looked for first, because a new store gets its catalog before its first one.
-        expected = not recovering and bool(layout.segments_on_disk())
+        # List the segments before opening the catalog. A new store gets its catalog before its first
+        # segment, so in this order a store that another process is creating cannot look as if it had lost
+        # its catalog.
+        has_segments = not recovering and bool(layout.segments_on_disk())
         self._connect(":memory:")
         try:
             if os.path.exists(self._path):
-                self._reconnect(writable)
+                self._connect_to_file(writable=writable)
             version = self._version()
-            if expected and not version:
+            if has_segments and not version:
                 raise CatalogLost(self._path, "missing")
             if version < len(MIGRATIONS):
-                self._set_up(layout, writable)
+                self._create_or_upgrade(layout, writable=writable)
         except BaseException:
             self.close()
             raise
@@ -40,15 +42,15 @@ class SqliteDatabase(Database):
         self._connection.close()
 
     def rows(self, statement: str, *parameters: object) -> list[Any]:
-        with self._explained():
+        with self._translate_errors():
             return self._connection.execute(statement, parameters).fetchall()
 
     def change(self, statement: str, *parameters: object) -> int:
-        with self._explained():
+        with self._translate_errors():
             return self._connection.execute(statement, parameters).rowcount
 
     def change_each(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
-        with self._explained():
+        with self._translate_errors():
             return self._connection.executemany(statement, rows).rowcount
 
     @contextmanager
@@ -79,27 +81,36 @@ class SqliteDatabase(Database):
         return [name for (name,) in self.rows(query)]
 
     def empty_log(self) -> None:
-        for _ in range(_CHECKPOINT_ATTEMPTS):  # SQLite waits for readers, but not for another checkpoint
-            if not self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+        # A checkpoint waits for readers, but fails at once if another checkpoint is running.
+        for _ in range(_CHECKPOINT_ATTEMPTS):
+            was_blocked = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            if not was_blocked:
                 return
             time.sleep(0.2)
         raise Unavailable(f"Another program keeps a transaction open on {self._path}. Close that program.")
 
     def _connect(self, address: str) -> None:
-        with self._explained():
+        with self._translate_errors():
             self._connection = sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, uri=True)
 
-    def _reconnect(self, writable: bool) -> None:
-        # Reading in WAL mode needs side files, which a read-only folder has only while a writer lives.
-        mode = "mode=rw" if writable else "mode=ro" if os.path.exists(self._path + "-wal") else "immutable=1"
+    def _connect_to_file(self, *, writable: bool) -> None:
+        # Reading in WAL mode needs the -wal and -shm files. A read-only folder has them only while a writer
+        # is running, and without them the file has to be opened as immutable.
+        if writable:
+            mode = "mode=rw"
+        elif os.path.exists(self._path + "-wal"):
+            mode = "mode=ro"
+        else:
+            mode = "immutable=1"
         escaped = self._path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
         self.close()
         self._connect(f"file://{escaped}?{mode}")
         self.change("PRAGMA synchronous = FULL")
-        self.change("PRAGMA fullfsync = ON")  # for macOS
-        self.rows("PRAGMA secure_delete = ON")
+        self.change("PRAGMA fullfsync = ON")  # on macOS, a plain fsync does not flush the drive's cache
+        self.rows("PRAGMA secure_delete = ON")  # overwrite deleted rows
 
-    def _set_up(self, layout: Layout, writable: bool) -> None:
+    def _create_or_upgrade(self, layout: Layout, *, writable: bool) -> None:
+        """Apply the missing migrations: to the file if it is writable, and otherwise to a copy in memory."""
         if not writable:
             on_disk = self._connection
             self._connect(":memory:")
@@ -108,13 +119,15 @@ class SqliteDatabase(Database):
             self._migrate()
             return
         with files.locked(layout.lock("catalog")):
-            with suppress(FileExistsError):  # SQLite gives its side files this file's permissions
+            # Create the file as private. SQLite gives the -wal and -shm files the same permissions.
+            with suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-            self._reconnect(writable)
+            self._connect_to_file(writable=writable)
             self.rows("PRAGMA journal_mode = WAL")
             self._migrate()
 
     def _version(self) -> int:
+        """Return how many migrations have been applied."""
         if not self.rows("SELECT 1 FROM sqlite_master WHERE name = 'migrations'"):
             return 0
         version: int = self.rows("SELECT coalesce(max(version), 0) FROM migrations")[0][0]
@@ -124,18 +137,19 @@ class SqliteDatabase(Database):
 
     def _migrate(self) -> None:
         with self.transaction():
-            done = self._version()
-            for version, statements in enumerate(MIGRATIONS[done:], done + 1):
+            applied = self._version()
+            for version, statements in enumerate(MIGRATIONS[applied:], applied + 1):
                 for statement in statements:
                     self.change(statement)
                 self.change("INSERT INTO migrations VALUES (?)", version)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn SQLite's exceptions into the store's own."""
         try:
             yield
         except sqlite3.DatabaseError as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the primary code is the low byte
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise CatalogLost(self._path, f"damaged ({error})") from None
             raise Unavailable(

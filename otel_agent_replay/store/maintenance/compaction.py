@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pyarrow as pa
 
 from ...config import limits
-from ..catalog.catalog import CatalogEntry, SegmentState
+from ..catalog.catalog import CatalogEntry, MergedSegment, SegmentState
 from ..layout import Layout
 from ..segments import parquet, periods, tables
 from ..store import Store
@@ -17,105 +17,128 @@ from . import merge_plan
 from .work_parts import Spread, in_turn
 
 _RANGE_BYTES = 4 * limits.MIB
-# Each new segment reads all its sources, so one of many days is split in several rounds.
-_PIECES, _SPLITS = 8, 6
+# Writing a segment reads all its sources, so one that spans many days is split over several rounds.
+_PIECES_PER_SPLIT = 8
+_SPLIT_ROUNDS = 6
 
 
 def compact(store: Store, spread: Spread = in_turn) -> None:
-    for _ in range(
-        len(store.catalog.segments(SegmentState.LIVE)) + _SPLITS
-    ):  # bounded, however fast others add segments
+    """Merge segments until none is worth merging. `spread` says where the merges run."""
+    # The number of rounds is bounded, however fast other processes add segments.
+    for _ in range(len(store.catalog.segments(SegmentState.LIVE)) + _SPLIT_ROUNDS):
         if not (groups := merge_plan.groups(store.catalog)):
             break
         spread(store, merge, groups)
 
 
 def merge(store: Store, group: list[str]) -> None:
-    """Replace some segments with one that has only their current rows, or in a shared store, one a day."""
+    """Replace some segments with one that has only their current rows.
+
+    A shared store gets one for each day.
+    """
     store.retrying(lambda: _merge(store, group))
     manifest.publish(store)
     pa.default_memory_pool().release_unused()
 
 
 def rewrite(store: Store, segment: str) -> None:
+    """Replace a segment with a copy that lacks its superseded and erased rows."""
     merge(store, [segment])
 
 
 def _merge(store: Store, group: list[str]) -> None:
-    entries = [entry for source in group for entry in store.catalog.held_in(source)]
-    if not entries:  # they have been replaced meanwhile
+    entries = [entry for source in group for entry in store.catalog.entries_in(source)]
+    if not entries:  # another process has replaced them meanwhile
         return
-    with ExitStack() as begun:
-        made = []
-        for ending, held in _by_day(store.layout, entries) if store.layout.cluster else [("", entries)]:
-            segment, inputs = (
-                begun.enter_context(new_segment(store, ending)),
-                {e.trace_id: e.segment for e in held},
-            )
+    pieces = _split_by_day(store.layout, entries) if store.layout.cluster else [("", entries)]
+    with ExitStack() as uncommitted:
+        merged = []
+        for suffix, piece in pieces:
+            segment = uncommitted.enter_context(new_segment(store, suffix))
+            segment_by_trace = {entry.trace_id: entry.segment for entry in piece}
             size = sum(
-                parquet.write(store.layout, table, segment, _merged(store, table, inputs), lasting=True)
+                parquet.write(
+                    store.layout,
+                    table,
+                    segment,
+                    _merged_rows(store, table, segment_by_trace),
+                    long_lived=True,
+                )
                 for table in tables.TABLES
             )
-            made.append((segment, size, inputs))
-        store.catalog.commit_merge(made)
+            merged.append(MergedSegment(segment, size, segment_by_trace))
+        store.catalog.commit_merge(merged)
 
 
-def _by_day(layout: Layout, entries: list[CatalogEntry]) -> Iterator[tuple[str, list[CatalogEntry]]]:
-    """The traces of each new segment, with the ending of its name. A stitched run stays whole."""
-    began = {entry.trace_id: entry.started_ns for entry in entries}
-    began |= {entry.trace_id: began[entry.run] for entry in entries if entry.run in began}
+def _split_by_day(layout: Layout, entries: list[CatalogEntry]) -> Iterator[tuple[str, list[CatalogEntry]]]:
+    """Split traces by the day they started. Yield each new segment's name suffix and traces.
+
+    The traces of a stitched run stay together, under the day of the leading one.
+    """
+    run_starts = {entry.trace_id: entry.started_ns for entry in entries}
+    run_starts |= {entry.trace_id: run_starts[entry.run] for entry in entries if entry.run in run_starts}
     days: dict[int, list[CatalogEntry]] = {}
     for entry in entries:
-        days.setdefault(began[entry.trace_id] // periods.DAY_NS, []).append(entry)
-    times = parquet.times_in(layout, list(dict.fromkeys(entry.segment for entry in entries)))
+        days.setdefault(run_starts[entry.trace_id] // periods.DAY_NS, []).append(entry)
+    times = parquet.start_time_ranges(layout, list(dict.fromkeys(entry.segment for entry in entries)))
     ordered = sorted(days)
-    stride = -(-len(ordered) // _PIECES)
-    for at in range(0, len(ordered), stride):
-        held = [entry for day in ordered[at : at + stride] for entry in days[day]]
-        moments = (
+    stride = -(-len(ordered) // _PIECES_PER_SPLIT)  # rounded up
+    for index in range(0, len(ordered), stride):
+        piece = [entry for day in ordered[index : index + stride] for entry in days[day]]
+        start_times = (
             moment
-            for entry in held
+            for entry in piece
             for moment in times.get((entry.segment, entry.trace_id), [entry.started_ns])
         )
-        yield periods.ending((began[entry.trace_id] for entry in held), moments), held
+        yield periods.name_suffix((run_starts[entry.trace_id] for entry in piece), start_times), piece
 
 
-def _merged(store: Store, table: str, inputs: dict[str, str]) -> Iterator[parquet.Table]:
-    """The current rows in order, a range of traces at a time, so that few are in memory."""
-    pa.default_memory_pool().release_unused()  # what assembly or the last table left behind
-    group = list(dict.fromkeys(inputs.values()))
-    sources = [_Source(store.layout, table, name) for name in parquet.fetched(store.layout, table, group)]
-    ordered = sorted(inputs)
-    stride = max(1, len(ordered) * _RANGE_BYTES // max(sum(source.size for source in sources), 1))
+def _merged_rows(store: Store, table: str, segment_by_trace: dict[str, str]) -> Iterator[parquet.Table]:
+    """Yield a table's current rows in order, one range of traces at a time, to bound memory.
+
+    `segment_by_trace` says which segment has the current version of each trace.
+    """
+    pa.default_memory_pool().release_unused()  # left over from assembly or from the previous table
+    group = list(dict.fromkeys(segment_by_trace.values()))
+    cursors = [
+        _FileCursor(store.layout, table, name) for name in parquet.with_prefetch(store.layout, table, group)
+    ]
+    ordered = sorted(segment_by_trace)
+    stride = max(1, len(ordered) * _RANGE_BYTES // max(sum(cursor.size for cursor in cursors), 1))
     for start in range(0, len(ordered), stride):
         last = ordered[min(start + stride, len(ordered)) - 1]
-        parts = (part for source in sources for part in source.up_to(last, inputs))
-        yield pa.concat_tables([parquet.table_of(table, []), *parts]).sort_by("trace_id")  # a stable sort
+        parts = (part for cursor in cursors for part in cursor.up_to(last, segment_by_trace))
+        # The sort is stable, so each trace's rows keep their order.
+        yield pa.concat_tables([parquet.table_of(table, []), *parts]).sort_by("trace_id")
 
 
-class _Source:
-    """One file of a segment, read a row group at a time."""
+class _FileCursor:
+    """A cursor over one file of a segment, which reads a row group at a time."""
 
     def __init__(self, layout: Layout, table: str, segment: str) -> None:
         sizes = parquet.group_sizes(layout, table, segment)
         self.size, self._segment = sum(sizes), segment
         self._groups = (parquet.read_group(layout, table, segment, number) for number in range(len(sizes)))
-        self._at = 0
-        self._advance()
+        self._position = 0
+        self._load_next_group()
 
-    def up_to(self, last: str, inputs: dict[str, str]) -> Iterator[parquet.Table]:
-        """The next rows, as far as those of a trace, if `inputs` places them here."""
+    def up_to(self, last: str, segment_by_trace: dict[str, str]) -> Iterator[parquet.Table]:
+        """Yield the next rows, up to and including those of the trace `last`. Superseded rows are skipped."""
         while self._rows is not None:
-            end = bisect_right(self._ids, last, self._at)
+            end = bisect_right(self._ids, last, self._position)
             current = pa.array(
-                [inputs.get(key) == self._segment for key in self._ids[self._at : end]], pa.bool_()
+                [
+                    segment_by_trace.get(trace_id) == self._segment
+                    for trace_id in self._ids[self._position : end]
+                ],
+                pa.bool_(),
             )
-            yield self._rows.slice(self._at, end - self._at).filter(current)
-            self._at = end
+            yield self._rows.slice(self._position, end - self._position).filter(current)
+            self._position = end
             if end < len(self._ids):
                 return
-            self._advance()
+            self._load_next_group()
 
-    def _advance(self) -> None:
-        self._rows, self._at = next(self._groups, None), 0
+    def _load_next_group(self) -> None:
+        self._rows, self._position = next(self._groups, None), 0
         self._ids: list[str] = [] if self._rows is None else self._rows["trace_id"].to_pylist()

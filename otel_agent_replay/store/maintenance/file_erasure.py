@@ -1,6 +1,7 @@
-"""Clears the files of erased traces. Each step can be repeated, so whoever comes next finishes the job.
+"""Removes erased traces from the store's files.
 
-An erasure is decided by one transaction, `Catalog.bury`. From then on no reader sees its traces.
+An erasure takes effect in one transaction, `Catalog.erase`, after which no reader sees the traces. Each
+step here can be repeated, so the next process finishes an erasure that was interrupted.
 """
 
 import os
@@ -22,34 +23,41 @@ _ABANDONED_SECONDS = 5
 
 
 def exclusively(store: Store) -> AbstractContextManager[bool]:
+    """Hold the erasure lock exclusively, which keeps every writer of traces out."""
     return store.locked(manifest.ERASURE_LOCK)
 
 
 def finish(store: Store, pending: list[str], *, wait: bool) -> None:
-    """`pending` must have been read before the spool and inbox were last taken in, which drops its spans."""
+    """Remove the `pending` traces from every file. With `wait` off, do nothing if another process is at it.
+
+    `pending` must have been read before the spool and inbox were last drained, since draining is what
+    discards these traces' spans there.
+    """
     from .compaction import rewrite  # Arrow is slow to import
 
-    with store.locked("clearing", wait=wait) as alone:
-        if not alone or not (left := set(pending).intersection(store.catalog.tombstones.pending())):
+    with store.locked("clearing", wait=wait) as has_lock:
+        if not has_lock or not (erased := set(pending).intersection(store.catalog.tombstones.pending())):
             return
-        ledger.note_erased(store, left)
+        ledger.record_erased(store, erased)
         manifest.publish(store)
-        _clear_side_files(store, left)
-        Deliveries(store).forget(left)
+        _clear_side_files(store, erased)
+        Deliveries(store).forget(erased)
         damage = None
         for segment in store.catalog.tombstones.segments_to_rewrite():
             try:
                 rewrite(store, segment)
-            except DamagedSegment as error:  # which must not keep the other segments waiting
+            # Raised later, so that the other segments are still rewritten.
+            except DamagedSegment as error:
                 damage = error
         if damage:
             raise damage
-        # A compaction that began before the erasure, or was killed, has a copy that it will never commit.
-        with store.locked(manifest.WRITERS):
+        # A compaction that began before the erasure, or was killed, has an uncommitted copy of the rows.
+        # Wait for running writers, then delete such copies.
+        with store.locked(manifest.WRITERS_LOCK):
             manifest.clear_uncommitted(store)
         manifest.publish(store)
         store.database.empty_log()
-        store.catalog.tombstones.settle(left)
+        store.catalog.tombstones.mark_purged(erased)
     if store.layout.objects.keeps_versions(store.layout.root):
         warn(
             f"The bucket of {store.layout.root} has versioning, so it still holds earlier versions of what "
@@ -58,32 +66,33 @@ def finish(store: Store, pending: list[str], *, wait: bool) -> None:
 
 
 def tidy(store: Store, unreadable_before_ns: int | None) -> None:
-    """What expires without being a trace: the ties of erased traces, and damaged inbox files."""
-    store.catalog.tombstones.untie(time.time_ns() - limits.ERASED_TIES_DAYS * 86_400 * 10**9)
+    """Delete the old ties of erased traces, and damaged inbox files from before the given time."""
+    store.catalog.tombstones.expire_ties(time.time_ns() - limits.ERASED_TIES_DAYS * 86_400 * 10**9)
     if unreadable_before_ns:
         store.layout.objects.remove(
-            each.path
-            for each in store.layout.objects.listing(store.layout.inbox)
-            if each.path.endswith(".damaged") and each.changed_ns < unreadable_before_ns
+            file.path
+            for file in store.layout.objects.listing(store.layout.inbox)
+            if file.path.endswith(".damaged") and file.changed_ns < unreadable_before_ns
         )
 
 
 def _clear_side_files(store: Store, erased: set[str]) -> None:
+    """Delete the spool and proof files of erased traces, and every file whose trace cannot be told."""
     layout, local = store.layout, Objects()
-    layout.objects.remove(each.path for each in layout.objects.listing(layout.inbox) if _is_unreadable(each))
-    for each in local.listing(spool.folder(layout.home)):
-        if _is_unreadable(each):
-            files.remove(each.path)
-        elif os.path.basename(each.path).partition(".")[0] in erased:
-            files.remove(each.path)
-            outbox.forget(each.path)
-    for each in local.listing(os.path.join(layout.home, "proofs")):
-        trace_id, is_named, _ = os.path.basename(each.path).partition("-")
-        if trace_id in erased or not is_named:
-            files.remove(each.path)
+    layout.objects.remove(file.path for file in layout.objects.listing(layout.inbox) if _is_unreadable(file))
+    for file in local.listing(spool.folder(layout.home)):
+        if _is_unreadable(file):
+            files.remove(file.path)
+        elif os.path.basename(file.path).partition(".")[0] in erased:
+            files.remove(file.path)
+            outbox.forget(file.path)
+    for file in local.listing(os.path.join(layout.home, "proofs")):
+        trace_id, has_trace_id, _ = os.path.basename(file.path).partition("-")
+        if trace_id in erased or not has_trace_id:
+            files.remove(file.path)
 
 
 def _is_unreadable(file: ListedObject) -> bool:
-    """Nobody can tell whose spans a damaged or half-written file holds."""
+    """True for a damaged file or an abandoned half-written one, which could hold any trace's spans."""
     is_stale = file.changed_ns < time.time_ns() - _ABANDONED_SECONDS * 10**9
     return file.path.endswith(".damaged") or (file.path.endswith(files.PARTIAL) and is_stale)

@@ -1,6 +1,6 @@
-"""Copies of the holds and tombstones in files of their own, since the spans cannot bring those back.
+"""Keeps copies of the holds and tombstones in files, since a rebuild cannot recover them from the spans.
 
-Callers that change holds, or `restore`, have `erasing.exclusively`.
+Code that changes holds, or calls `restore`, must hold the erasure lock exclusively.
 """
 
 import json
@@ -19,41 +19,47 @@ from ..store import Store
 
 VERSION = 1
 
-_HOLDS, _ERASED, _ERASURES = "holds.json", "erased.txt", "erased"
+_HOLDS_FILE = "holds.json"
+_ERASED_FILE = "erased.txt"  # in an embedded store
+_ERASED_FOLDER = "erased"  # in a shared store, with one object for each erasure
 _HEADER = b"agent-replay erased %d\n" % VERSION
 
 
 def holds(store: Store) -> list[Hold]:
-    """A hold counts if either the catalog or the file has it. This brings each up to the other."""
+    """Return the holds that are in either the catalog or the file, and add the missing ones to each."""
     known = {hold.trace_id for hold in store.catalog.holds.all()}
     for hold in _saved_holds(store):
         if hold.trace_id not in known:
             store.catalog.holds.put(hold)
-    save_holds(store, found := store.catalog.holds.all())
-    return found
+    all_holds = store.catalog.holds.all()
+    save_holds(store, all_holds)
+    return all_holds
 
 
-def save_holds(store: Store, kept: list[Hold]) -> None:
-    objects, path = store.layout.objects, os.path.join(store.layout.root, _HOLDS)
-    content = json.dumps({"version": VERSION, "holds": [hold._asdict() for hold in kept]}).encode()
-    if not kept:
+def save_holds(store: Store, all_holds: list[Hold]) -> None:
+    """Replace the file of holds, or delete it if there are none."""
+    objects, path = store.layout.objects, os.path.join(store.layout.root, _HOLDS_FILE)
+    content = json.dumps({"version": VERSION, "holds": [hold._asdict() for hold in all_holds]}).encode()
+    if not all_holds:
         objects.remove([path])
     elif objects.content(path) != content:
         with objects.replacing(path) as file:
             file.write(content)
 
 
-def note_erased(store: Store, trace_ids: Iterable[str]) -> None:
-    path = os.path.join(store.layout.home, _ERASED)
+def record_erased(store: Store, trace_ids: Iterable[str]) -> None:
+    """Add traces to the durable list of erased ids."""
+    path = os.path.join(store.layout.home, _ERASED_FILE)
     if store.layout.cluster:  # an object cannot be appended to
-        path = os.path.join(store.layout.root, _ERASURES, f"{new_segment_name()}.txt")
+        path = os.path.join(store.layout.root, _ERASED_FOLDER, f"{new_segment_name()}.txt")
         with store.layout.objects.replacing(path) as file:
             file.write(_HEADER + _lines(trace_ids))
     elif os.path.exists(path):
-        with open(path, "ab") as end:
-            end.write(b"\n" + _lines(trace_ids))  # the newline ends whatever a torn write left
-            end.flush()
-            sync(end.fileno())
+        with open(path, "ab") as log:
+            # The newline ends any partial line that a crash left.
+            log.write(b"\n" + _lines(trace_ids))
+            log.flush()
+            sync(log.fileno())
     else:
         with files.replacing(path) as file:
             file.write(_HEADER + _lines(store.catalog.tombstones.all()))
@@ -63,7 +69,7 @@ def restore(store: Store) -> None:
     """Give a new or outdated catalog the holds and tombstones that it lacks."""
     holds(store)
     layout, erased = store.layout, set[str]()
-    for path in _erasures(layout):
+    for path in _erasure_files(layout):
         text = (layout.objects.content(path) or b"").decode("ascii", "replace")
         if (header := re.match(r"agent-replay erased (\d{1,9})\n", text)) and int(header[1]) > VERSION:
             raise TooNew(path, int(header[1]))
@@ -72,30 +78,32 @@ def restore(store: Store) -> None:
 
 
 def copy(source: Layout, destination: Layout) -> None:
-    erased = b"\n".join(source.objects.content(path) or b"" for path in _erasures(source))
+    """Replace the destination's files of holds and erased ids with the source's."""
+    erased = b"\n".join(source.objects.content(path) or b"" for path in _erasure_files(source))
     contents = {
-        _HOLDS: source.objects.content(os.path.join(source.root, _HOLDS)),
-        f"{_ERASURES}/copied.txt" if destination.cluster else _ERASED: erased,
+        _HOLDS_FILE: source.objects.content(os.path.join(source.root, _HOLDS_FILE)),
+        f"{_ERASED_FOLDER}/copied.txt" if destination.cluster else _ERASED_FILE: erased,
     }
     for name, content in contents.items():
-        destination.objects.remove([path := os.path.join(destination.root, name)])
+        path = os.path.join(destination.root, name)
+        destination.objects.remove([path])
         if content:
             with destination.objects.replacing(path) as file:
                 file.write(content)
 
 
-def _erasures(layout: Layout) -> list[str]:
+def _erasure_files(layout: Layout) -> list[str]:
     if not layout.cluster:
-        return [os.path.join(layout.home, _ERASED)]
-    return [each.path for each in layout.objects.listing(os.path.join(layout.root, _ERASURES))]
+        return [os.path.join(layout.home, _ERASED_FILE)]
+    return [file.path for file in layout.objects.listing(os.path.join(layout.root, _ERASED_FOLDER))]
 
 
 def _lines(trace_ids: Iterable[str]) -> bytes:
-    return "".join(f"{key}\n" for key in trace_ids).encode()
+    return "".join(f"{trace_id}\n" for trace_id in trace_ids).encode()
 
 
 def _saved_holds(store: Store) -> list[Hold]:
-    path = os.path.join(store.layout.root, _HOLDS)
+    path = os.path.join(store.layout.root, _HOLDS_FILE)
     if (content := store.layout.objects.content(path)) is None:
         return []
     try:
@@ -103,8 +111,8 @@ def _saved_holds(store: Store) -> list[Hold]:
         if data["version"] > VERSION:
             raise TooNew(path, data["version"])
         return [
-            Hold(str(each["trace_id"]), int(each["since_ns"]), each["reason"] and str(each["reason"]))
-            for each in data["holds"]
+            Hold(str(hold["trace_id"]), int(hold["since_ns"]), hold["reason"] and str(hold["reason"]))
+            for hold in data["holds"]
         ]
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         raise AgentReplayError(

@@ -1,4 +1,4 @@
-"""Which segments compaction should merge, and when it is worth starting by itself."""
+"""Decides which segments compaction should merge, and when compaction should start by itself."""
 
 from ...config import limits
 from ..catalog.catalog import Catalog, SegmentState
@@ -6,32 +6,33 @@ from ..segments import periods
 
 
 def groups(catalog: Catalog) -> list[list[str]]:
-    """The segments that are worth rewriting, oldest first, in groups that each fit in one.
+    """Return the segments that are worth rewriting, oldest first, in groups that each fit in one segment.
 
-    In a shared store, no group mixes two days, and a segment that does is always worth splitting.
+    In a shared store a group never mixes days, and a segment that does mix them is always worth
+    splitting.
     """
-    stale = {segment for segment, _ in catalog.snapshot().superseded}
-    found: list[list[str]] = []
-    filling: dict[str | None, tuple[list[str], int]] = {}
+    needs_rewrite = {segment for segment, _ in catalog.snapshot().superseded}
+    planned: list[list[str]] = []
+    open_groups: dict[str | None, tuple[list[str], int]] = {}  # each day's open group, and its size
     for segment, size in sorted(
-        catalog.segments(SegmentState.LIVE).items(), key=lambda item: periods.of(item[0]) or ()
+        catalog.segments(SegmentState.LIVE).items(), key=lambda item: periods.period_of(item[0]) or ()
     ):
         if (day := _day(segment)) == periods.MIXED:
-            stale.add(segment)
+            needs_rewrite.add(segment)
         if day == periods.MIXED or not _is_small(size):
-            found.append([segment])
+            planned.append([segment])
             continue
-        group, total = filling.get(day, ([], limits.SEGMENT_BYTES + 1))
-        if total + size > limits.SEGMENT_BYTES:
-            found.append(group := [])
-            total = 0
+        group, total = open_groups.get(day, ([], 0))
+        if not group or total + size > limits.SEGMENT_BYTES:
+            group, total = [], 0
+            planned.append(group)
         group.append(segment)
-        filling[day] = group, total + size
-    return [group for group in found if len(group) > 1 or stale.intersection(group)]
+        open_groups[day] = group, total + size
+    return [group for group in planned if len(group) > 1 or needs_rewrite.intersection(group)]
 
 
 def is_due(catalog: Catalog) -> bool:
-    """A quiet day's one small segment has nothing to merge with, and does not count."""
+    """True if there are too many small segments. In a shared store, the first of each day does not count."""
     days = [_day(segment) for segment, size in catalog.segments(SegmentState.LIVE).items() if _is_small(size)]
     return len(days) - len(set(days) - {None}) > limits.SMALL_SEGMENTS
 
@@ -41,5 +42,5 @@ def _is_small(size: int) -> bool:
 
 
 def _day(segment: str) -> str | None:
-    period = periods.of(segment)
+    period = periods.period_of(segment)
     return period.day if period else None

@@ -1,5 +1,6 @@
 """Derives everything again from the spans: runs, steps, messages, costs, and a lost catalog."""
 
+import math
 import os
 from contextlib import suppress
 from itertools import chain, groupby
@@ -8,8 +9,8 @@ from ...config import limits
 from ...errors import warn
 from ...wire import files
 from ..alerts.webhooks import Webhooks
-from ..audit.user_actions import give_up
-from ..catalog.catalog import SegmentState
+from ..audit.user_actions import drop_lost_segment
+from ..catalog.catalog import CatalogEntry, SegmentState
 from ..errors import CatalogLost
 from ..layout import Layout, new_segment_name
 from ..segments import parquet
@@ -22,13 +23,13 @@ from .work_parts import Spread, in_turn
 _PART_BYTES = 8 * limits.MIB
 
 Period = tuple[int, int]
-"""Nanoseconds since the epoch, up to but not including the second."""
+"""A start and an end in nanoseconds since the epoch. The end is excluded."""
 
 ALWAYS: Period = (-(2**63), 2**63 - 1)
 
 
 def rebuild(home: str, period: Period = ALWAYS, spread: Spread = in_turn) -> None:
-    """Only the traces that started in the period are derived again."""
+    """Rebuild the traces that started in a period. A lost or damaged catalog is replaced first."""
     try:
         _rebuild(home, period, spread)
     except CatalogLost:
@@ -37,17 +38,18 @@ def rebuild(home: str, period: Period = ALWAYS, spread: Spread = in_turn) -> Non
 
 
 def derive_again(store: Store, trace_ids: list[str]) -> None:
+    """Recompute the derived rows of some traces. This is one task of a rebuild."""
     revise(store, trace_ids, unchanged)
 
 
 def _set_aside(layout: Layout) -> None:
-    """The spans cannot bring the audit log back, so what is left of it is never deleted."""
-    kept = f"{layout.catalog}.damaged-{new_segment_name()}"
+    """Rename a damaged catalog. It is never deleted, since the spans cannot bring its audit log back."""
+    backup = f"{layout.catalog}.damaged-{new_segment_name()}"
     files.remove(layout.catalog + "-shm")
     for suffix in "-wal", "":
         with suppress(FileNotFoundError):
-            os.replace(layout.catalog + suffix, kept + suffix)
-    warn(f"The audit log begins anew. What is left of the old one is in {kept}.")
+            os.replace(layout.catalog + suffix, backup + suffix)
+    warn(f"The audit log begins anew. What is left of the old one is in {backup}.")
 
 
 def _rebuild(home: str, period: Period, spread: Spread) -> None:
@@ -56,13 +58,14 @@ def _rebuild(home: str, period: Period, spread: Spread) -> None:
             ledger.restore(store)
         for segment in store.catalog.segments(SegmentState.LIVE):
             path = store.layout.file("spans", segment)
-            if not store.layout.objects.exists(path) and (lost := give_up(store, segment)):
+            if not store.layout.objects.exists(path) and (lost := drop_lost_segment(store, segment)):
                 warn(f"{path} is gone, and with it {lost:,} trace(s).")
-        # Traces are listed first, since a compaction may move them while this goes on.
-        spread(store, derive_again, _parts(store, period))
-        if strays := manifest.strays(store):
-            for segment in reversed(strays):  # newest first, since a finished span is never replaced
-                _adopt(store, segment)
+        # The work is listed by trace and not by segment, since a compaction may move traces meanwhile.
+        spread(store, derive_again, _split_work(store, period))
+        if unknown := manifest.strays(store):
+            # Go newest first, because the first finished version of a span is the one that stays.
+            for segment in reversed(unknown):
+                _import_segment(store, segment)
             warn(
                 "The catalog had no record of some runs, so they now count as imported, and the audit log "
                 "has only what their spans say. "
@@ -73,19 +76,30 @@ def _rebuild(home: str, period: Period, spread: Spread) -> None:
         manifest.publish(store)
 
 
-def _parts(store: Store, period: Period) -> list[list[str]]:
-    """Each is a range of trace ids in one segment, and so in one stretch of time and few row groups."""
+def _split_work(store: Store, period: Period) -> list[list[str]]:
+    """Split the work into lists of trace ids.
+
+    Each list is a range of ids in one segment, so it covers a short time and few row groups.
+    """
     sizes, parts = store.catalog.segments(SegmentState.LIVE), []
-    entries = sorted(store.catalog.started_between(*period), key=lambda e: (e.segment, e.run or e.trace_id))
-    for segment, held in groupby(entries, lambda entry: entry.segment):
+    entries = sorted(
+        store.catalog.started_between(*period), key=lambda entry: (entry.segment, _run_id(entry))
+    )
+    for segment, segment_entries in groupby(entries, lambda entry: entry.segment):
         # The traces of a stitched run stay together, or their parts would conflict.
-        runs = [[e.trace_id for e in run] for _, run in groupby(held, lambda e: e.run or e.trace_id)]
-        stride = -(-len(runs) // max(1, round(sizes.get(segment, 0) / _PART_BYTES)))
-        parts += [list(chain(*runs[at : at + stride])) for at in range(0, len(runs), stride)]
+        runs = [[entry.trace_id for entry in run] for _, run in groupby(segment_entries, _run_id)]
+        part_count = max(1, round(sizes.get(segment, 0) / _PART_BYTES))
+        stride = math.ceil(len(runs) / part_count)
+        parts += [list(chain(*runs[start : start + stride])) for start in range(0, len(runs), stride)]
     return parts
 
 
-def _adopt(store: Store, segment: str) -> None:
+def _run_id(entry: CatalogEntry) -> str:
+    return entry.run or entry.trace_id
+
+
+def _import_segment(store: Store, segment: str) -> None:
+    """Store the spans of a segment that the catalog does not know as untrusted, then delete that segment."""
     traces = parquet.read_spans(store.layout, segment, parquet.trace_ids(store.layout, segment))
     revise(store, traces, lambda trace_id, stored: from_outside(traces[trace_id], stored))
     manifest.remove_files(store.layout, segment)

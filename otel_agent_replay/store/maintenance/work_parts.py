@@ -1,16 +1,17 @@
-"""Upkeep is cut into parts, which one process does in turn, or a fleet of workers at once."""
+"""Maintenance is split into parts, which one process runs in sequence or many workers run in parallel."""
 
 from collections.abc import Callable
 
 from ..store import Store
 
 Task = Callable[[Store, list[str]], None]
-"""Does one part. It may be repeated, or cut off at any point, and may run beside any other."""
+"""Does one part. It must be safe to repeat, to interrupt at any point, and to run beside any other part."""
 
 Spread = Callable[[Store, Task, list[list[str]]], None]
-"""Has a task done for every part."""
+"""Runs a task for every part, in this process or in others."""
 
 
 def in_turn(store: Store, task: Task, parts: list[list[str]]) -> None:
+    """Run the parts one after another in this process."""
     for part in parts:
         task(store, part)

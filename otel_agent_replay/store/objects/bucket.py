@@ -12,60 +12,66 @@ from botocore.parsers import ResponseParserError
 from ..errors import Unavailable, Unreachable
 from .downloads import Prefetcher, RangedFile, RecentObjects
 from .local import ListedObject, Objects
-from .s3_client import S3Client, client
+from .s3_client import S3Client, shared_client
 
-_KEYS_AT_ONCE = 1000
+_KEYS_PER_DELETE = 1000
 
 
 class Bucket(Objects):
+    """A store's files as objects in a bucket."""
+
     def __init__(self) -> None:
-        self._client = client()
-        # Neither refers back to this, so their threads and bytes go as soon as it does.
-        self._ahead = Prefetcher(partial(_get, self._client))
-        self._recent = RecentObjects(self._ahead.content)
+        self._client = shared_client()
+        # Neither helper refers back to this object. With no reference cycle, their threads and cached bytes
+        # are freed as soon as it is.
+        self._prefetcher = Prefetcher(partial(_get, self._client))
+        self._recent = RecentObjects(self._prefetcher.content)
 
     def content(self, path: str) -> bytes | None:
-        return self._ahead.content(path)
+        return self._prefetcher.content(path)
 
     def expect(self, paths: Iterable[str]) -> None:
-        self._ahead.expect([path for path in paths if path not in self._recent])
+        self._prefetcher.expect([path for path in paths if path not in self._recent])
 
     def exists(self, path: str) -> bool:
         try:
-            with self._client.asking(path) as s3:  # the answer to a HEAD does not say what is missing
-                s3.get_object(**_place(path))["Body"].close()
+            # This is a GET, since the reply to a HEAD does not say whether the key or the bucket is
+            # missing.
+            with self._client.request(path) as s3:
+                s3.get_object(**_bucket_and_key(path))["Body"].close()
         except FileNotFoundError:
             return False
         return True
 
     def listing(self, folder: str, *, urgent: bool = False) -> list[ListedObject]:
-        bucket, key = _place(folder).values()
-        asked, found = {"Bucket": bucket, "Prefix": key and key + "/"}, []
+        bucket, key = _bucket_and_key(folder).values()
+        arguments, objects = {"Bucket": bucket, "Prefix": key and key + "/"}, []
         while True:
-            with self._client.asking(folder, urgent=urgent) as s3:
-                if "IsTruncated" not in (page := s3.list_objects_v2(**asked)):  # a proxy's page, or nothing
+            with self._client.request(folder, urgent=urgent) as s3:
+                page = s3.list_objects_v2(**arguments)
+                if "IsTruncated" not in page:  # an empty reply or a proxy's page is no empty listing
                     raise ResponseParserError
-            for each in page.get("Contents", ()):
-                changed_ns = int(datetime.fromisoformat(each["LastModified"]).timestamp() * 1e9)
-                if not each["Key"].endswith("/"):
-                    found.append(ListedObject(f"s3://{bucket}/{each['Key']}", each["Size"], changed_ns))
+            for item in page.get("Contents", ()):
+                changed_ns = int(datetime.fromisoformat(item["LastModified"]).timestamp() * 1e9)
+                if not item["Key"].endswith("/"):
+                    objects.append(ListedObject(f"s3://{bucket}/{item['Key']}", item["Size"], changed_ns))
             if not page["IsTruncated"]:
-                return found
-            asked["ContinuationToken"] = page["NextContinuationToken"]
+                return objects
+            arguments["ContinuationToken"] = page["NextContinuationToken"]
 
     def names(self, folder: str) -> list[str]:
-        return [each.path.removeprefix(folder + "/") for each in self.listing(folder)]
+        return [item.path.removeprefix(folder + "/") for item in self.listing(folder)]
 
     @contextmanager
-    def reading(self, path: str, *, little: bool = False) -> Iterator[Any]:
-        if not little:
+    def reading(self, path: str, *, sparse: bool = False) -> Iterator[Any]:
+        if not sparse:
             yield self._recent.file(path)
             return
-        file = RangedFile(lambda wanted: self._range(path, wanted))
+        file = RangedFile(lambda byte_range: self._get_range(path, byte_range))
         try:
             yield file
         except Exception:
-            if file.outage:  # whatever Arrow has made of it
+            if file.outage:  # report the outage, and not the error that Arrow turned it into
                 raise file.outage from None
             raise
 
@@ -80,14 +86,16 @@ class Bucket(Objects):
             self.remove([path])
 
     def remove(self, paths: Iterable[str]) -> None:
-        left = list(paths)
-        self._recent.forget(left)
-        for start in range(0, len(left), _KEYS_AT_ONCE):
-            keys = [{"Key": _place(path)["Key"]} for path in left[start : start + _KEYS_AT_ONCE]]
-            bucket = _place(left[start])["Bucket"]
-            with self._client.asking(left[start]) as s3:
-                answer = s3.delete_objects(Bucket=bucket, Delete={"Objects": keys, "Quiet": True})
-            for failed in answer.get("Errors", ()):
+        all_paths = list(paths)
+        self._recent.forget(all_paths)
+        for start in range(0, len(all_paths), _KEYS_PER_DELETE):
+            keys = [
+                {"Key": _bucket_and_key(path)["Key"]} for path in all_paths[start : start + _KEYS_PER_DELETE]
+            ]
+            bucket = _bucket_and_key(all_paths[start])["Bucket"]
+            with self._client.request(all_paths[start]) as s3:
+                response = s3.delete_objects(Bucket=bucket, Delete={"Objects": keys, "Quiet": True})
+            for failed in response.get("Errors", ()):
                 if failed.get("Code") != "NoSuchKey":
                     raise Unavailable(
                         f"s3://{bucket}/{failed.get('Key')} could not be deleted ({failed.get('Code')}). "
@@ -95,10 +103,10 @@ class Bucket(Objects):
                     )
 
     def keeps_versions(self, path: str) -> bool:
-        """False too if the keys may not ask."""
+        """True if the bucket has versioning. It is False too if the credentials may not ask."""
         try:
-            with self._client.asking(path) as s3:
-                return bool(s3.get_bucket_versioning(Bucket=_place(path)["Bucket"]).get("Status"))
+            with self._client.request(path) as s3:
+                return bool(s3.get_bucket_versioning(Bucket=_bucket_and_key(path)["Bucket"]).get("Status"))
         except Unreachable:
             raise
         except Unavailable:
@@ -106,27 +114,31 @@ class Bucket(Objects):
 
     def _put(self, path: str, content: bytes, *, urgent: bool = False) -> None:
         self._recent.forget([path])
-        with self._client.asking(path, urgent=urgent) as s3:
-            s3.put_object(**_place(path), Body=content)
+        with self._client.request(path, urgent=urgent) as s3:
+            s3.put_object(**_bucket_and_key(path), Body=content)
 
-    def _range(self, path: str, wanted: str) -> tuple[int, bytes]:
-        with self._client.asking(path) as s3:
+    def _get_range(self, path: str, byte_range: str) -> tuple[int, bytes]:
+        """Fetch an HTTP byte range. Return the offset at which the reply starts, and its bytes."""
+        with self._client.request(path) as s3:
             try:
-                answer = s3.get_object(**_place(path), Range=f"bytes={wanted}")
+                response = s3.get_object(**_bucket_and_key(path), Range=f"bytes={byte_range}")
             except s3.exceptions.ClientError as error:
                 if error.response["Error"]["Code"] != "InvalidRange":
                     raise
-                answer = s3.get_object(**_place(path))  # it is empty, or shorter than was asked for
-            start = answer.get("ContentRange", "bytes 0-").removeprefix("bytes ").partition("-")[0]
-            return int(start), answer["Body"].read()
+                response = s3.get_object(
+                    **_bucket_and_key(path)
+                )  # the object is empty, or shorter than the range
+            start = response.get("ContentRange", "bytes 0-").removeprefix("bytes ").partition("-")[0]
+            return int(start), response["Body"].read()
 
 
 def _get(service: S3Client, path: str) -> bytes | None:
-    with suppress(FileNotFoundError), service.asking(path) as s3:
-        return bytes(s3.get_object(**_place(path))["Body"].read())
+    with suppress(FileNotFoundError), service.request(path) as s3:
+        return bytes(s3.get_object(**_bucket_and_key(path))["Body"].read())
     return None
 
 
-def _place(path: str) -> dict[str, str]:
+def _bucket_and_key(path: str) -> dict[str, str]:
+    """Return the `Bucket` and `Key` arguments for a path."""
     bucket, _, key = path.removeprefix("s3://").partition("/")
     return {"Bucket": bucket, "Key": key}

@@ -1,4 +1,4 @@
-"""What a store asks of the place where its segments and inbox lie, and how a folder does that."""
+"""The interface to the storage of a store's segments and inbox, and its implementation for a local folder."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,35 +9,39 @@ from ...wire import files
 
 
 class ListedObject(NamedTuple):
+    """A file in a listing."""
+
     path: str
     size: int
     changed_ns: int
 
 
 class Objects:
-    """These are a folder's files, and `cluster.bucket.Bucket` has the same methods.
+    """A store's files in a local folder. `bucket.Bucket` overrides every method for S3.
 
-    Only what is known not to exist gives None, False or `FileNotFoundError`. `urgent` says that an
-    OTLP client is waiting.
+    None, False and `FileNotFoundError` always mean that a file is known not to exist, never that the
+    storage could not be reached. `urgent` means that an OTLP client is waiting, so timeouts are shorter.
     """
 
     def content(self, path: str) -> bytes | None:
         return files.content(path)
 
     def expect(self, paths: Iterable[str]) -> None:
-        """These are about to be read, which a bucket can begin on."""
+        """Hint that these files are about to be read, so that a bucket can start fetching them."""
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
 
     def listing(self, folder: str, *, urgent: bool = False) -> list[ListedObject]:
-        found = []
+        listed = []
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     if entry.is_file():
-                        found.append(ListedObject(entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
-        return found
+                        listed.append(
+                            ListedObject(entry.path, entry.stat().st_size, entry.stat().st_mtime_ns)
+                        )
+        return listed
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -46,13 +50,13 @@ class Objects:
             return []
 
     @contextmanager
-    def reading(self, path: str, *, little: bool = False) -> Iterator[Any]:
-        """A Parquet file, as Arrow takes one. `little` says that most of it will not be read."""
+    def reading(self, path: str, *, sparse: bool = False) -> Iterator[Any]:
+        """Open a Parquet file for Arrow. `sparse` means that most of it will not be read."""
         with open(path, "rb") as file:
             yield file
 
     def replacing(self, path: str, *, urgent: bool = False) -> AbstractContextManager[BinaryIO]:
-        """It appears whole and durable, or not at all."""
+        """Open a file for writing. It appears complete and durable when the block ends, or not at all."""
         return files.replacing(path)
 
     def move(self, path: str, target: str) -> None:
@@ -63,5 +67,5 @@ class Objects:
             files.remove(path)
 
     def keeps_versions(self, path: str) -> bool:
-        """Whether what is removed stays behind."""
+        """True if the storage keeps old versions of deleted files."""
         return False

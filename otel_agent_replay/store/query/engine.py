@@ -25,10 +25,10 @@ from .results import QueryResult as QueryResult
 Connect = Callable[
     [Store, CatalogSnapshot], AbstractContextManager[tuple[duckdb.DuckDBPyConnection, views.Source]]
 ]
-"""Opens a DuckDB, and says where it finds the rows of one state of the store."""
+"""Opens a DuckDB connection, and yields it with the source of the rows in one snapshot of the store."""
 
 _SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-_MISTAKES = (duckdb.ProgrammingError, duckdb.DataError)
+_SQL_MISTAKES = (duckdb.ProgrammingError, duckdb.DataError)
 
 
 class BadQuery(AgentReplayError):
@@ -42,41 +42,49 @@ def query(
     connect: Connect | None = None,
     collect: Callable[[Iterator[list[Any]]], list[Any]] = list,
 ) -> QueryResult:
-    """Run a query on one consistent state of the store. `sql` may use the views, or the source given.
+    """Run a query on one consistent snapshot of the store.
 
-    `collect` is given the rows as they come, and makes the result's.
+    `sql` returns the query, which may use the views or the source that it is given. `collect` receives
+    the rows as they are fetched, and returns the result's rows. A damaged segment is left out, with a
+    warning.
     """
     if printable(store.layout.home) != store.layout.home:
         raise AgentReplayError(
             f"DuckDB cannot read {store.layout.home}, because that path is not UTF-8. Rename the folder."
         )
 
-    opener = connect or (_through_arrow if store.is_encrypted or store.layout.cluster else _at_files)
+    opener = connect or (
+        _connect_through_arrow if store.is_encrypted or store.layout.cluster else _connect_to_files
+    )
 
     def attempt() -> QueryResult:
-        whole = snapshot = store.catalog.snapshot()
+        complete = snapshot = store.catalog.snapshot()
         while True:
             try:
-                return answer(snapshot)
+                return run_on(snapshot)
             except DamagedSegment as error:
-                if store.catalog.snapshot() != whole:  # it may only have been replaced
+                # The segment may just have been replaced, so start again.
+                if store.catalog.snapshot() != complete:
                     raise
-                snapshot = _without(store.layout, snapshot, error)
+                snapshot = _without_damaged(store.layout, snapshot, error)
 
-    def answer(snapshot: CatalogSnapshot) -> QueryResult:
+    def run_on(snapshot: CatalogSnapshot) -> QueryResult:
         with opener(store, snapshot) as (connection, source):
-            ready = False
+            has_views = False
             try:
                 connection.execute(";".join(views.statements(source)))
-                ready = True
+                has_views = True
                 columns, rows = _fetch(connection, printable(sql(source)), parameters)
                 return QueryResult(columns, collect(rows))
             except duckdb.Error as error:
-                suspect = not ready or not isinstance(error, _MISTAKES) or ".parquet" in str(error)
-                if suspect and opener is _at_files:
+                # An error that is not clearly a mistake in the SQL may come from a damaged file.
+                may_be_damage = (
+                    not has_views or not isinstance(error, _SQL_MISTAKES) or ".parquet" in str(error)
+                )
+                if may_be_damage and opener is _connect_to_files:
                     _check_files(store.layout, snapshot)
                 raise BadQuery(str(error).strip()) from None
-            except RuntimeError as error:
+            except RuntimeError as error:  # DuckDB reports Ctrl-C as one
                 if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
                     raise KeyboardInterrupt from None
                 raise
@@ -85,21 +93,24 @@ def query(
 
 
 def sql_error(error: BadQuery) -> AgentReplayError:
-    """What to tell someone whose own query was refused."""
+    """Return the error to show a user whose own query was refused."""
     return AgentReplayError(
         f"{error}\nThe views are {', '.join(views.NAMES)}. The query `describe runs` lists columns."
     )
 
 
 def write_views_file(layout: Layout) -> None:
-    """Replace `traces.duckdb`. It is built elsewhere, since DuckDB picks its own permissions."""
-    with tempfile.TemporaryDirectory(prefix="agent-replay-") as workshop:
-        built = os.path.join(workshop, "traces.duckdb")
+    """Replace `traces.duckdb`.
+
+    It is built elsewhere and copied, since DuckDB would not create it as private.
+    """
+    with tempfile.TemporaryDirectory(prefix="agent-replay-") as folder:
+        built = os.path.join(folder, "traces.duckdb")
         try:
-            with _connected() as connection:
+            with _connect() as connection:
                 options = "STORAGE_VERSION 'v1.0.0', BLOCK_SIZE 16384"
                 connection.execute(f"ATTACH {views.literal(built)} AS traces ({options}); USE traces")
-                connection.execute(";".join(views.for_any_client(layout)))
+                connection.execute(";".join(views.for_views_file(layout)))
                 connection.execute("CHECKPOINT")
         except duckdb.Error as error:
             raise Unavailable(f"{layout.views} could not be written ({error}).") from None
@@ -108,7 +119,8 @@ def write_views_file(layout: Layout) -> None:
 
 
 @contextmanager
-def _connected(*, spills: bool = True, **settings: Any) -> Iterator[duckdb.DuckDBPyConnection]:
+def _connect(*, spills: bool = True, **settings: Any) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open an in-memory DuckDB. If `spills` is on, it may use a temporary folder when memory runs short."""
     with (
         tempfile.TemporaryDirectory(prefix="agent-replay-") if spills else nullcontext("") as spill,
         duckdb.connect(config=_SETTINGS | settings | {"temp_directory": spill}) as connection,
@@ -118,65 +130,74 @@ def _connected(*, spills: bool = True, **settings: Any) -> Iterator[duckdb.DuckD
 
 
 @contextmanager
-def _at_files(
+def _connect_to_files(
     store: Store, snapshot: CatalogSnapshot
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, views.Source]]:
-    with _connected() as connection:
+    """Connect so that DuckDB reads the Parquet files itself."""
+    with _connect() as connection:
         yield connection, views.source_at(store.layout, snapshot)
 
 
 @contextmanager
-def _through_arrow(
+def _connect_through_arrow(
     store: Store, snapshot: CatalogSnapshot
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, views.Source]]:
-    """Arrow decrypts, and reads from a bucket. An encrypted store has no temporary folder, so a query that
-    outgrows memory fails and spills nothing.
+    """Connect so that Arrow reads the files, which can decrypt them and fetch them from a bucket.
+
+    For an encrypted store, a query that outgrows memory fails instead of spilling clear text to disk.
     """
-    from .arrow_dataset import fed
+    from .arrow_dataset import registered_tables
 
     with (
-        _connected(threads=1, spills=not store.is_encrypted) as connection,
-        fed(connection, store, snapshot) as source,
+        _connect(threads=1, spills=not store.is_encrypted) as connection,
+        registered_tables(connection, store, snapshot) as source,
     ):
         yield connection, source
 
 
-def _without(layout: Layout, snapshot: CatalogSnapshot, damage: DamagedSegment) -> CatalogSnapshot:
-    """Leaves out the segment of a damaged file, with a warning, unless it is the only one."""
-    sound = [segment for segment in snapshot.segments if layout.file(damage.table, segment) != damage.path]
-    if not sound or sound == snapshot.segments:
+def _without_damaged(layout: Layout, snapshot: CatalogSnapshot, damage: DamagedSegment) -> CatalogSnapshot:
+    """Return the snapshot without a damaged file's segment, and warn.
+
+    Raise the error if no other segment is left.
+    """
+    intact = [segment for segment in snapshot.segments if layout.file(damage.table, segment) != damage.path]
+    if not intact or intact == snapshot.segments:
         raise damage
     warn(f"The runs of one file are left out. {damage}")
-    return CatalogSnapshot(sound, [pair for pair in snapshot.superseded if pair[0] in sound])
+    return CatalogSnapshot(intact, [pair for pair in snapshot.superseded if pair[0] in intact])
 
 
 def _fetch(
     connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters
 ) -> tuple[list[str], Iterator[list[Any]]]:
+    """Run a query.
+
+    Return its column names, made distinct with a numeric suffix, and an iterator over its rows.
+    """
     if not connection.extract_statements(sql):
         raise BadQuery("The query is empty.")
     connection.execute(sql, parameters)
     description = connection.description or []
-    readers = [_reader(column[1]) for column in description]
+    readers = [_json_parser(column[1]) for column in description]
     fetched = (row for batch in iter(lambda: connection.fetchmany(256), []) for row in batch)
     rows = ([read(cell) for read, cell in zip(readers, row, strict=True)] for row in fetched)
     columns: list[str] = []
     for name, *_ in description:
-        spellings = (f"{name}_{number}" if number else name for number in range(len(description)))
-        columns.append(next(spelling for spelling in spellings if spelling not in columns))
+        candidates = (f"{name}_{number}" if number else name for number in range(len(description)))
+        columns.append(next(candidate for candidate in candidates if candidate not in columns))
     return columns, rows
 
 
-def _reader(kind: Any) -> Callable[[Any], Any]:
-    """What parses the JSON in a value of this DuckDB type, however deep it lies."""
-    if str(kind) == "JSON":
-        return _parsed
-    shape = getattr(kind, "id", None) if "JSON" in str(kind) else None
-    if shape in ("list", "array"):
-        read = _reader(kind.children[0][1])
+def _json_parser(column_type: Any) -> Callable[[Any], Any]:
+    """Return a function that parses the JSON in a value of this DuckDB type, however deeply it is nested."""
+    if str(column_type) == "JSON":
+        return _parse_json
+    type_id = getattr(column_type, "id", None) if "JSON" in str(column_type) else None
+    if type_id in ("list", "array"):
+        read = _json_parser(column_type.children[0][1])
         return lambda items: items and [read(item) for item in items]
-    if shape == "struct":
-        readers = {name: _reader(child) for name, child in kind.children}
+    if type_id == "struct":
+        readers = {name: _json_parser(child) for name, child in column_type.children}
         return lambda fields: (
             {name: readers[name](item) for name, item in fields.items()}
             if isinstance(fields, dict)
@@ -185,7 +206,7 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
     return lambda value: value
 
 
-def _parsed(value: Any) -> Any:
+def _parse_json(value: Any) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -193,7 +214,10 @@ def _parsed(value: Any) -> Any:
 
 
 def _check_files(layout: Layout, snapshot: CatalogSnapshot) -> None:
-    """Raise `Damaged` if a file is to blame for a failed query. DuckDB does not always say which."""
+    """Read every file, so that one that made a query fail raises `DamagedSegment`.
+
+    DuckDB does not always name it.
+    """
     from ..segments import parquet
 
     for segment in snapshot.segments:

@@ -1,4 +1,4 @@
-"""A query's result, and its cells as JSON from which the same values can be made again."""
+"""A query's result, and a JSON encoding of its cells that preserves their types."""
 
 import base64
 import math
@@ -14,17 +14,21 @@ Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 @dataclass(slots=True)
 class QueryResult:
-    """Column names are distinct, and JSON columns hold parsed values."""
+    """The rows of a query. Column names are distinct, and JSON columns hold parsed values."""
 
     columns: list[str]
     rows: list[list[Any]]
 
     def dicts(self) -> list[dict[str, Any]]:
+        """Return each row as a dictionary, keyed by column name."""
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
 def to_cell(value: Any) -> Any:
-    """What JSON has no form for becomes `{"$": type, "value": ...}`. Raises `TypeError` for other types."""
+    """Encode a value for JSON. A type that JSON lacks becomes `{"$": type, "value": ...}`.
+
+    Raises `TypeError` for a type that has no encoding.
+    """
     match value:
         case None | str() | int():
             return value
@@ -56,13 +60,13 @@ def to_cell(value: Any) -> Any:
 
 
 def from_cell(cell: Any) -> Any:
-    """Raises one of `MALFORMED` for what `to_cell` cannot have made."""
+    """Decode what `to_cell` made. Raise one of `MALFORMED` for anything else."""
     if isinstance(cell, list):
         return [from_cell(item) for item in cell]
     if not isinstance(cell, dict):
         return cell
     if "$" in cell:
-        return _READERS[cell["$"]](cell["value"])
+        return _DECODERS[cell["$"]](cell["value"])
     return {key: from_cell(item) for key, item in cell.items()}
 
 
@@ -70,7 +74,7 @@ def _tagged(kind: str, value: Any) -> dict[str, Any]:
     return {"$": kind, "value": value}
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "map": lambda pairs: {from_cell(key): from_cell(item) for key, item in pairs},
     "tuple": lambda items: tuple(map(from_cell, items)),
@@ -82,5 +86,5 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "uuid": UUID,
     "bytes": base64.b64decode,
 }
-TAGS = tuple(_READERS)
+TAGS = tuple(_DECODERS)
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)

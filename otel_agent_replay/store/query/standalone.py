@@ -1,4 +1,4 @@
-"""A DuckDB file that holds some runs itself, with a table for each view, and needs no store."""
+"""Exports runs as a self-contained DuckDB file, with a table for each view."""
 
 import os
 from collections.abc import Iterator
@@ -14,20 +14,21 @@ from . import views
 
 
 def database_of(runs: list[tuple[list[Span], bool]]) -> Iterator[bytes]:
-    """The file's bytes. Each run is its spans, and whether they are still being written."""
+    """Yield the bytes of the file. Each run is given as its spans, and whether it is still being recorded."""
     content: dict[str, list[rows.Row]] = {table: [] for table in tables.TABLES}
     for spans, live in runs:
         span_rows = rows.span_rows(spans)
-        for table, added in (derive.rows_of(spans, span_rows, live=live)[1] | {"spans": span_rows}).items():
-            content[table] += added
-    with temporary.folder() as workshop:
-        path = os.path.join(workshop, "export.duckdb")
+        _, derived = derive.rows_of(spans, span_rows, live=live)
+        for table, table_rows in (derived | {"spans": span_rows}).items():
+            content[table] += table_rows
+    with temporary.folder() as folder:
+        path = os.path.join(folder, "export.duckdb")
         try:
             _write(path, content)
         except duckdb.Error as error:
             raise AgentReplayError(
                 f"The database could not be built ({error}). "
-                f"Check the free space in {os.path.dirname(workshop)}."
+                f"Check the free space in {os.path.dirname(folder)}."
             ) from None
         with open(path, "rb") as file:
             yield from iter(lambda: file.read(MIB), b"")
@@ -41,7 +42,9 @@ def _write(path: str, content: dict[str, list[rows.Row]]) -> None:
         for table in tables.TABLES:
             db.register(f"rows_of_{table}", parquet.table_of(table, content[table]))
         db.execute(
-            ";".join(views.statements(views.joining(lambda table: f"(SELECT * FROM rows_of_{table})")))
+            ";".join(
+                views.statements(views.with_extended_tables(lambda table: f"(SELECT * FROM rows_of_{table})"))
+            )
         )
         db.execute(f"ATTACH {views.literal(path)} AS exported (STORAGE_VERSION 'v1.0.0')")
         for name in views.NAMES:

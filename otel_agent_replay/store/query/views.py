@@ -1,8 +1,10 @@
-"""The SQL views, as text. `docs/sql.md` describes their columns."""
+"""Builds the SQL that defines the views. `docs/sql.md` describes their columns."""
 
 import re
 from collections.abc import Callable, Collection, Iterable
 
+from ...model.kinds import Kind
+from ...model.run import Status
 from ...model.span import LOG
 from ...wire import attributes as names
 from ..catalog.catalog import CatalogSnapshot
@@ -24,18 +26,19 @@ NAMES = (
 )
 
 Source = Callable[[str], str]
-"""Gives a subquery for the current rows of one of a segment's tables, or of those that follow."""
+"""Returns a subquery for the current rows of a stored table, or of one of the three extended tables below."""
 
 TIMED_SPANS = "timed_spans"
-"""`spans` with `started_at`. A source that has this as a column of its own hears of filters on it."""
+"""`spans` with `started_at`. The source provides the column, so that filters on it can skip files."""
 
-ANSWERED_STEPS = "answered_steps"
-"""`steps` with `output_body`. A tool's text is stored once, in the message that took it to the model."""
+STEPS_WITH_OUTPUT = "answered_steps"
+"""`steps` with `output_body`. A tool's long result is stored only in the message that carried it."""
 
-WHOLE_STEPS = "whole_steps"
-"""Those with `input_bodies` too. A model step is stored with only the numbers of its input messages."""
+STEPS_WITH_MESSAGES = "whole_steps"
+"""The same, with `input_bodies` too. A model step is stored with only the numbers of its input messages."""
 
-_REJOINED = {
+# These expressions rebuild a step's input and output from the messages that they were stored in.
+_RESTORED = {
     "input": "coalesce(to_json(input_bodies::JSON[]), input::JSON)",
     "output": "coalesce(output, (output_body::JSON->'$.parts[0].response')::VARCHAR)::JSON",
 }
@@ -49,22 +52,24 @@ _TOOL_CALLS = "trace_id step parent name started_at latency_ms input output erro
 
 
 def literal(text: str) -> str:
+    """Quote text as a SQL string."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def statements(source: Source) -> list[str]:
-    """One `CREATE VIEW` for each of `NAMES`."""
-    steps = f"SELECT trace_id, {_step_columns(tables.STEP, _REJOINED)} FROM {source(WHOLE_STEPS)}"
-    kept = f"{source('runs')} WHERE status <> '{tables.DISCARDED}'"
-    first_hand = f"trace_id NOT IN (SELECT trace_id FROM {source('runs')} WHERE origin IS NOT NULL)"
+    """Return a `CREATE VIEW` statement for each of `NAMES`."""
+    steps = f"SELECT trace_id, {_step_columns(tables.STEP, _RESTORED)} FROM {source(STEPS_WITH_MESSAGES)}"
+    kept_runs = f"{source('runs')} WHERE status <> '{tables.DISCARDED}'"
+    not_replay = f"trace_id NOT IN (SELECT trace_id FROM {source('runs')} WHERE origin IS NOT NULL)"
+    model_columns = _quoted_columns(_MODEL_CALLS.split())
     queries = {
-        "runs": f"SELECT {_listed(tables.RUN)} FROM {kept}",
+        "runs": f"SELECT {_quoted_columns(tables.RUN)} FROM {kept_runs}",
         "steps": steps,
         "model_calls": f"""
-            SELECT {_listed(_MODEL_CALLS.split())} FROM ({steps}) WHERE kind = 'model' AND {first_hand}""",
+            SELECT {model_columns} FROM ({steps}) WHERE kind = '{Kind.MODEL}' AND {not_replay}""",
         "tool_calls": f"""
-            SELECT {_step_columns(_TOOL_CALLS.split(), ["output"])} FROM {source(ANSWERED_STEPS)}
-            WHERE kind IN ('tool', 'verification') AND {first_hand}""",
+            SELECT {_step_columns(_TOOL_CALLS.split(), ["output"])} FROM {source(STEPS_WITH_OUTPUT)}
+            WHERE kind IN ('{Kind.TOOL}', '{Kind.VERIFICATION}') AND {not_replay}""",
         "messages": f"""
             SELECT trace_id, message, step, role,
                 nullif(array_to_string(json_extract_string(body, '$.parts[*].content'), chr(10)), '') AS text,
@@ -72,9 +77,9 @@ def statements(source: Source) -> list[str]:
             FROM {source("messages")}""",
         "bundles": f"""
             SELECT trace_id, id, agent, started_at, status, fidelity, origin, host, steps, spans, bytes
-            FROM {kept}""",
+            FROM {kept_runs}""",
         "spans": f"""
-            SELECT {_typed("spans", tables.TABLES["spans"])},
+            SELECT {_typed_columns("spans", tables.TABLES["spans"])},
                 started_at,
                 (end_ns::HUGEINT - start_ns) / 1e6 AS duration_ms
             FROM {source(TIMED_SPANS)} WHERE kind <> '{LOG}'""",
@@ -82,7 +87,7 @@ def statements(source: Source) -> list[str]:
             SELECT trace_id, parent_id AS span_id, name, started_at AS "time",
                 attributes::JSON->>'$."{names.LOG_SEVERITY}"' AS severity,
                 attributes::JSON->'$."{names.LOG_BODY}"' AS body,
-                {_typed("spans", ["attributes", "resource", "scope_name"])}
+                {_typed_columns("spans", ["attributes", "resource", "scope_name"])}
             FROM {source(TIMED_SPANS)} WHERE kind = '{LOG}'""",
         "attempts": f"""
             SELECT said->>'trace_id' AS trace_id,
@@ -99,67 +104,68 @@ def statements(source: Source) -> list[str]:
             SELECT trace_id, kind, "rank", unnest(finding) FROM (
                 SELECT trace_id, 'label' AS kind, generate_subscripts(labels, 1) AS "rank",
                     unnest(labels) AS finding
-                FROM {kept}
+                FROM {kept_runs}
                 UNION ALL
-                SELECT trace_id, 'root_cause', 1, root_cause FROM {kept} AND root_cause IS NOT NULL)""",
+                SELECT trace_id, 'root_cause', 1, root_cause FROM {kept_runs} AND root_cause IS NOT NULL)""",
         "run_counts": f"""
             SELECT agent, to_timestamp(floor(epoch(started_at) / 3600) * 3600) AS hour, count(*) AS runs,
-                count(*) FILTER (status = 'failed') AS failed,
+                count(*) FILTER (status = '{Status.FAILED}') AS failed,
                 count(*) FILTER (status = '{tables.DISCARDED}') AS discarded
             FROM {source("runs")} WHERE origin IS NULL GROUP BY 1, 2""",
     }
     return [f"CREATE VIEW {name} AS {queries[name]}" for name in NAMES]
 
 
-def for_any_client(layout: Layout) -> list[str]:
-    """The views of `traces.duckdb`. They look at the folders and the manifest at every query."""
+def for_views_file(layout: Layout) -> list[str]:
+    """Return the views for `traces.duckdb`. They read the folders and the manifest afresh for every query."""
     manifest = (
-        f"read_json({literal(_unglobbed(layout.manifest))}, format = 'newline_delimited', "
+        f"read_json({literal(_escape_glob(layout.manifest))}, format = 'newline_delimited', "
         "columns = {segment: 'VARCHAR', superseded: 'VARCHAR'}, hive_partitioning = false)"
     )
 
     def source(table: str) -> str:
-        # The manifest is read once, so that a trace is never seen in two of its states.
+        all_files = _read_parquet([_escape_glob(layout.folder(table)) + "/[!.]*.parquet"])
+        # The manifest is read only once, so that a query never sees two versions of a trace.
         return f"""(
-            SELECT stored.* FROM {_parquet([_unglobbed(layout.folder(table)) + "/[!.]*.parquet"])} AS stored
+            SELECT stored.* FROM {all_files} AS stored
             JOIN (
                 SELECT segment, list(coalesce(superseded, '')) AS superseded FROM {manifest} GROUP BY segment
             ) AS live ON live.segment = stored.segment
             WHERE NOT list_contains(live.superseded, stored.trace_id))"""
 
-    return statements(joining(source))
+    return statements(with_extended_tables(source))
 
 
 def source_at(layout: Layout, snapshot: CatalogSnapshot) -> Source:
-    """The rows of exactly one state of the catalog."""
-    replaced = ", ".join(literal(segment + trace_id) for segment, trace_id in snapshot.superseded)
-    current = f" WHERE segment || trace_id NOT IN ({replaced})" if replaced else ""
+    """Return a source that reads the Parquet files of exactly one snapshot."""
+    superseded = ", ".join(literal(segment + trace_id) for segment, trace_id in snapshot.superseded)
+    current = f" WHERE segment || trace_id NOT IN ({superseded})" if superseded else ""
 
     def source(table: str) -> str:
         if not snapshot.segments:
             nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in tables.TABLES[table].items())
             return f"(SELECT {nulls} WHERE false)"
-        paths = [_unglobbed(layout.file(table, segment)) for segment in snapshot.segments]
-        return f"(SELECT * FROM {_parquet(paths)}{current})"
+        paths = [_escape_glob(layout.file(table, segment)) for segment in snapshot.segments]
+        return f"(SELECT * FROM {_read_parquet(paths)}{current})"
 
-    return joining(source)
+    return with_extended_tables(source)
 
 
-def joining(stored: Source) -> Source:
-    """Adds the tables that follow from those that are stored."""
+def with_extended_tables(stored: Source) -> Source:
+    """Extend a source of the stored tables with the three extended tables, computed in SQL."""
 
     def source(table: str) -> str:
         if table == TIMED_SPANS:
             return f"(SELECT *, to_timestamp(start_ns // 1000 / 1e6) AS started_at FROM {stored('spans')})"
-        if table == ANSWERED_STEPS:
+        if table == STEPS_WITH_OUTPUT:
             return f"""(
                 SELECT own.*, sent.body AS output_body FROM {stored("steps")} AS own
                 LEFT JOIN {stored("messages")} AS sent
                     ON sent.trace_id = own.trace_id AND sent.message = own.output_message)"""
-        if table == WHOLE_STEPS:
+        if table == STEPS_WITH_MESSAGES:
             return f"""(
                 SELECT own.*, list_select(bodies, input_messages) AS input_bodies
-                FROM {source(ANSWERED_STEPS)} AS own
+                FROM {source(STEPS_WITH_OUTPUT)} AS own
                 LEFT JOIN (
                     SELECT trace_id, list(body::JSON ORDER BY message) AS bodies
                     FROM {stored("messages")} GROUP BY trace_id
@@ -169,26 +175,29 @@ def joining(stored: Source) -> Source:
     return source
 
 
-def _step_columns(names: Iterable[str], rejoined: Collection[str]) -> str:
+def _step_columns(names: Iterable[str], restored: Collection[str]) -> str:
     return ", ".join(
-        f"{_REJOINED[name]} AS {name}" if name in rejoined else _typed("steps", [name]) for name in names
+        f"{_RESTORED[name]} AS {name}" if name in restored else _typed_columns("steps", [name])
+        for name in names
     )
 
 
-def _listed(names: Iterable[str]) -> str:
+def _quoted_columns(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
 
 
-def _typed(table: str, names: Iterable[str]) -> str:
+def _typed_columns(table: str, names: Iterable[str]) -> str:
+    """Return a select list that casts a table's JSON columns, which are stored as text."""
     kinds = tables.TABLES[table]
     return ", ".join(
         f'"{name}"::JSON AS "{name}"' if kinds[name] == tables.JSON else f'"{name}"' for name in names
     )
 
 
-def _parquet(patterns: list[str]) -> str:
+def _read_parquet(patterns: list[str]) -> str:
     return f"read_parquet([{', '.join(map(literal, patterns))}], hive_partitioning = false)"
 
 
-def _unglobbed(path: str) -> str:
+def _escape_glob(path: str) -> str:
+    """Escape the characters that DuckDB would treat as a glob."""
     return re.sub(r"[*?\[]", r"[\g<0>]", path)

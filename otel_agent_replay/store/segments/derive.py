@@ -1,4 +1,4 @@
-"""Turns a trace into a priced run, whatever its spans hold."""
+"""Assembles a trace into a priced, labelled run. No content of its spans can make that fail."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ from ... import config
 from ...errors import AgentReplayError
 from ...ingest.assemble import apply_verdict, assemble
 from ...ingest.prices import price
-from ...model.run import Run, moment, replay_id
+from ...model.run import Fidelity, Run, Status, moment, replay_id
 from ...model.span import Span
 from ...wire import attributes as names
 from . import rows, tables
@@ -15,22 +15,26 @@ if TYPE_CHECKING:
     from ...ingest.dialects.parsed_span import ParsedSpan
 
 
-def run_of(spans: list[Span], *, live: bool, sightings: "list[ParsedSpan] | None" = None) -> Run | None:
-    """None for a trace that is not a run. One that cannot be assembled is a run with only a gap."""
+def run_of(spans: list[Span], *, live: bool, parsed: "list[ParsedSpan] | None" = None) -> Run | None:
+    """Return a trace's priced run, or None if the trace is not a run.
+
+    If assembly fails, the result is an empty run with a gap that says why. `live` means that it is still
+    being recorded. `parsed` saves parsing third-party spans again.
+    """
     try:
-        if run := assemble(spans, live=live, sightings=sightings):
-            rows.conform(run)
+        if run := assemble(spans, live=live, sightings=parsed):
+            rows.coerce_fields(run)
     except Exception as error:
         if config.strict() and not isinstance(error, AgentReplayError):
             raise
-        return _unreadable(spans, error)
+        return _unreadable_run(spans, error)
     if run:
         price(run)
     return run
 
 
 def label(run: Run) -> None:
-    """Fill in what the rules say of a priced run. A fault in them must not cost the run."""
+    """Set a priced run's labels, root cause and signature. If a rule fails, the run gets a gap instead."""
     from ... import classify
 
     run.labels, run.root_cause, run.signature = [], None, None
@@ -47,35 +51,37 @@ def label(run: Run) -> None:
 
 
 def rows_of(
-    spans: list[Span], span_rows: list[rows.Row], *, live: bool, sightings: "list[ParsedSpan] | None" = None
+    spans: list[Span], span_rows: list[rows.Row], *, live: bool, parsed: "list[ParsedSpan] | None" = None
 ) -> tuple[Run | None, dict[str, list[rows.Row]]]:
-    """The trace's run, if it is one, and its rows in the derived tables."""
-    run = run_of(spans, live=live, sightings=sightings)
+    """Return the trace's run, if it is one, and its rows for the derived tables."""
+    run = run_of(spans, live=live, parsed=parsed)
     if run is None:
-        count = _discarded(spans)
-        return None, rows.derived_rows(count, span_rows) if count else {}
+        return None, _discarded_rows(spans, span_rows)
     label(run)
     try:
         return run, rows.derived_rows(run, span_rows)
     except Exception as error:
         if config.strict():
             raise
-        run = _unreadable(spans, error)
+        run = _unreadable_run(spans, error)
         return run, rows.derived_rows(run, span_rows)
 
 
-def _discarded(spans: list[Span]) -> Run | None:
-    counted = next((span for span in spans if span.attributes.get(names.DISCARDED)), None)
-    if counted is None:
-        return None
-    run = _outline([counted], tables.DISCARDED)
-    run.origin = counted.attributes.get(names.ORIGIN)
+def _discarded_rows(spans: list[Span], span_rows: list[rows.Row]) -> dict[str, list[rows.Row]]:
+    """If the trace only marks a run that was not kept, return the rows that count that run."""
+    marker = next((span for span in spans if span.attributes.get(names.DISCARDED)), None)
+    if marker is None:
+        return {}
+    run = _placeholder_run([marker])
+    run.origin = marker.attributes.get(names.ORIGIN)
     apply_verdict(run, spans)
-    return run
+    derived = rows.derived_rows(run, span_rows)
+    derived["runs"][0]["status"] = tables.DISCARDED  # only rows have this status, never a `Run`
+    return derived
 
 
-def _unreadable(spans: list[Span], error: Exception) -> Run:
-    run = _outline(spans, "unknown")
+def _unreadable_run(spans: list[Span], error: Exception) -> Run:
+    run = _placeholder_run(spans)
     run.gaps.append(
         f"This trace could not be read as a run ({type(error).__name__}: {str(error)[:300]}). Its spans are "
         "in the `spans` view. After upgrading otel-agent-replay, run `agent-replay compact --rebuild`."
@@ -83,7 +89,8 @@ def _unreadable(spans: list[Span], error: Exception) -> Run:
     return run
 
 
-def _outline(spans: list[Span], status: str) -> Run:
+def _placeholder_run(spans: list[Span]) -> Run:
+    """Return a run without steps, from what the trace's first span says."""
     first = min(spans, key=lambda span: span.start_ns)
     return Run(
         trace_id=spans[0].trace_id,
@@ -91,6 +98,6 @@ def _outline(spans: list[Span], status: str) -> Run:
         agent=str(first.attributes.get("gen_ai.agent.name", "unknown")),
         source="recorder" if first.scope_name == names.SCOPE else "unknown",
         started_at=moment(first.start_ns),
-        status=status,
-        fidelity="view-only",
+        status=Status.UNKNOWN,
+        fidelity=Fidelity.VIEW_ONLY,
     )

@@ -1,4 +1,4 @@
-"""Spans and runs as rows of a segment's tables."""
+"""Converts spans and runs to the rows of a segment's tables, and back."""
 
 import math
 from collections.abc import Callable
@@ -6,32 +6,39 @@ from typing import Any
 
 from ...ingest import quick_json
 from ...model.diagnosis import Finding
+from ...model.kinds import Kind
 from ...model.message import Message
-from ...model.run import Failure, Run
+from ...model.run import Failure, Fidelity, Run, Status
 from ...model.span import Event, Link, Span
+from ...model.terms import Term
 from ...wire.jsontext import printable
 from ...wire.strict_json import json_text
 from . import tables
 
 Row = dict[str, Any]
 
-_LARGEST = 2**63 - 1
-_WORTH_SHARING = 200
-_OUR_OWN = (tables.JSON, tables.TIME, tables.FINDING, tables.FINDINGS)
-_TYPED_RUN, _TYPED_STEP = (
-    [(name, kind) for name, kind in columns.items() if kind not in _OUR_OWN]
+_MAX_INT64 = 2**63 - 1
+_MIN_SHARED_LENGTH = 200  # a longer tool result is stored once, and shared by its step and its message
+# Columns of these types need no coercion: they take any value, or hold values that we computed.
+_UNCHECKED_TYPES = (tables.JSON, tables.TIME, tables.FINDING, tables.FINDINGS)
+_CHECKED_RUN_COLUMNS, _CHECKED_STEP_COLUMNS = (
+    [(name, kind) for name, kind in columns.items() if kind not in _UNCHECKED_TYPES]
     for columns in (tables.RUN, tables.STEP)
 )
-_INLINE = {name: kind for name, kind in tables.STEP.items() if name not in ("input", "output", "tools")}
+# The columns of `steps` that are copied straight from the step.
+_DIRECT_STEP_COLUMNS = {
+    name: kind for name, kind in tables.STEP.items() if name not in ("input", "output", "tools")
+}
 
 
 def span_rows(spans: list[Span]) -> list[Row]:
+    """Return the rows of `spans`. A resource that several spans share is encoded once."""
     resources: dict[int, bytes] = {}
-    found = []
+    rows = []
     for span in spans:
         if id(span.resource) not in resources:
             resources[id(span.resource)] = json_bytes(span.resource, keep_nan=True)
-        found.append(
+        rows.append(
             {
                 "trace_id": span.trace_id,
                 "span_id": _text(span.span_id),
@@ -40,21 +47,21 @@ def span_rows(spans: list[Span]) -> list[Row]:
                 "kind": _text(span.kind),
                 "start_ns": _integer(span.start_ns) or 0,
                 "end_ns": _integer(span.end_ns),
-                "status": span.status,
+                "status": _text(span.status),
                 "status_message": _text(span.status_message),
                 "attributes": json_bytes(span.attributes, keep_nan=True),
-                "events": _records(span.events),
-                "links": _records(span.links),
+                "events": _records_json(span.events),
+                "links": _records_json(span.links),
                 "resource": resources[id(span.resource)],
                 "scope_name": _text(span.scope_name),
                 "scope_version": _text(span.scope_version),
                 "dropped_attributes": _integer(span.dropped_attributes),
             }
         )
-    return found
+    return rows
 
 
-def _records(records: list[Event] | list[Link]) -> str:
+def _records_json(records: list[Event] | list[Link]) -> str:
     if not records:
         return "[]"
     plain = [{name: getattr(record, name) for name in record.__dataclass_fields__} for record in records]
@@ -62,6 +69,7 @@ def _records(records: list[Event] | list[Link]) -> str:
 
 
 def span_from(row: Row) -> Span:
+    """Return the span in a row of `spans`."""
     nested = {
         "attributes": quick_json.loads(row["attributes"]),
         "events": [Event(**event) for event in quick_json.loads(row["events"])],
@@ -72,23 +80,24 @@ def span_from(row: Row) -> Span:
 
 
 def derived_rows(run: Run, spans: list[Row]) -> dict[str, list[Row]]:
-    """The rows of `runs`, `steps` and `messages` for one run."""
-    messages = _Messages(run.trace_id)
-    schemas: dict[int, bytes] = {}
+    """Return the rows of `runs`, `steps` and `messages` for one run, given the rows of its spans."""
+    messages = _MessageTable(run.trace_id)
+    encoded_tools: dict[int, bytes] = {}
     steps = []
     for step in run.steps:
-        row = {"trace_id": run.trace_id} | _row(step, _INLINE)
-        if step.kind == "model" and _is_conversation(step.input):
+        row = {"trace_id": run.trace_id} | _row(step, _DIRECT_STEP_COLUMNS)
+        if step.kind == Kind.MODEL and _is_conversation(step.input):
             row["input_messages"] = messages.numbers(step.input, step.step)
         else:
             row["input"] = _json(step.input)
-        if step.kind == "model" and _is_conversation(step.output):
+        if step.kind == Kind.MODEL and _is_conversation(step.output):
             messages.numbers(step.output, step.step)
         if step.tools is not None:
-            if id(step.tools) not in schemas:
-                schemas[id(step.tools)] = json_bytes(step.tools)
-            row["tools"] = schemas[id(step.tools)]
+            if id(step.tools) not in encoded_tools:
+                encoded_tools[id(step.tools)] = json_bytes(step.tools)
+            row["tools"] = encoded_tools[id(step.tools)]
         steps.append(row)
+    # Outputs need a second pass, since a tool's result only appears in the messages of a later step.
     for step, row in zip(run.steps, steps, strict=True):
         number = messages.results.get(step.output) if isinstance(step.output, str) else None
         row |= {"output_message": number} if number else {"output": _json(step.output)}
@@ -100,33 +109,45 @@ def derived_rows(run: Run, spans: list[Row]) -> dict[str, list[Row]]:
 
 
 def run_from(row: Row) -> Run:
-    """A run without its steps."""
+    """Return the run in a row of `runs`, without its steps."""
     run = Run(**row)
+    run.status, run.fidelity = Status(row["status"]), Fidelity(row["fidelity"])
     run.error = row["error"] and Failure(**row["error"])
     run.labels = [Finding(**finding) for finding in row["labels"]]
     run.root_cause = row["root_cause"] and Finding(**row["root_cause"])
     return run
 
 
-def conform(run: Run) -> None:
-    """Give each field its column's type. They come from span attributes, which may hold anything."""
-    for record, columns in [(run, _TYPED_RUN), *((step, _TYPED_STEP) for step in run.steps)]:
+def coerce_fields(run: Run) -> None:
+    """Coerce each field to its column's type. Fields come from span attributes, which may hold anything."""
+    for record, columns in [
+        (run, _CHECKED_RUN_COLUMNS),
+        *((step, _CHECKED_STEP_COLUMNS) for step in run.steps),
+    ]:
         for name, kind in columns:
-            if (value := getattr(record, name)) is not None and (cell := _CELLS[kind](value)) is not value:
-                setattr(record, name, Failure(**cell) if kind == tables.FAILURE else cell)
+            if (value := getattr(record, name)) is None or (cell := _CELL_CONVERTERS[kind](value)) is value:
+                continue
+            if kind == tables.FAILURE:
+                setattr(record, name, Failure(**cell))
+            elif not isinstance(value, Term):
+                setattr(record, name, cell)
+            elif cell != value:  # a field that is an enum stays one
+                setattr(record, name, type(value)(cell))
 
 
-class _Messages:
+class _MessageTable:
     """Numbers the distinct messages of one run, from 1, in order of first appearance."""
 
     def __init__(self, trace_id: str) -> None:
         self.rows: list[Row] = []
-        self.results: dict[str, int] = {}  # a tool's long text -> the message that starts with it
+        # A tool's long result -> the number of the message that starts with it.
+        self.results: dict[str, int] = {}
         self._trace_id = trace_id
         self._by_identity: dict[int, int] = {}
         self._by_text: dict[bytes, int] = {}
 
     def numbers(self, messages: list[Message], step: int) -> list[int]:
+        """Return the number of each message, and add a row for each new one."""
         known = self._by_identity.get
         return [known(id(message)) or self._add(message, step) for message in messages]
 
@@ -135,10 +156,10 @@ class _Messages:
         body = json_bytes({key: value for key, value in message.items() if key != "finish_reason"})
         number = self._by_identity[id(message)] = self._by_text.setdefault(body, len(self.rows) + 1)
         if number > len(self.rows):
-            place = {"trace_id": self._trace_id, "message": number, "step": step}
-            self.rows.append(place | {"role": _text(message.get("role")), "body": body})
+            key_cells = {"trace_id": self._trace_id, "message": number, "step": step}
+            self.rows.append(key_cells | {"role": _text(message.get("role")), "body": body})
             match message.get("parts"):
-                case [{"response": str(text)}, *_] if len(text) > _WORTH_SHARING:
+                case [{"response": str(text)}, *_] if len(text) > _MIN_SHARED_LENGTH:
                     self.results[text] = number
         return number
 
@@ -148,16 +169,19 @@ def _is_conversation(value: Any) -> bool:
 
 
 def _row(record: object, columns: dict[str, str]) -> Row:
+    """Return the named fields of a run or step as cells."""
     return {
-        name: None if (value := getattr(record, name)) is None else _CELLS[kind](value)
+        name: None if (value := getattr(record, name)) is None else _CELL_CONVERTERS[kind](value)
         for name, kind in columns.items()
     }
 
 
 def _text(value: Any) -> str | None:
+    """Return any value as a plain string that Arrow can store, or None."""
     if value is None or (type(value) is str and value.isascii()):
         return value
-    return printable(value) if isinstance(value, str) else json_text(value)
+    # `str` turns an enum member into its plain value.
+    return printable(str(value)) if isinstance(value, str) else json_text(value)
 
 
 def _json(value: Any) -> bytes | None:
@@ -165,7 +189,7 @@ def _json(value: Any) -> bytes | None:
 
 
 def _integer(value: Any) -> int | None:
-    return int(value) if isinstance(value, int) and abs(value) <= _LARGEST else None
+    return int(value) if isinstance(value, int) and abs(value) <= _MAX_INT64 else None
 
 
 def _real(value: Any) -> float | None:
@@ -183,7 +207,7 @@ def _finding(finding: Finding) -> Row:
     return finding.to_json() | {"evidence": _text(finding.evidence), "action": _text(finding.action)}
 
 
-_CELLS: dict[str, Callable[[Any], Any]] = {
+_CELL_CONVERTERS: dict[str, Callable[[Any], Any]] = {
     tables.TEXT: _text,
     tables.JSON: _json,
     tables.INTEGER: _integer,
@@ -197,5 +221,5 @@ _CELLS: dict[str, Callable[[Any], Any]] = {
 
 
 def json_bytes(value: Any, *, keep_nan: bool = False) -> bytes:
-    """`json_text` in UTF-8, as Arrow holds it."""
+    """Encode a value as JSON in UTF-8, which is how Arrow holds text."""
     return quick_json.encoded(value) or json_text(value, keep_nan=keep_nan).encode()

@@ -3,6 +3,7 @@
 VERSION = 1
 VERSION_KEY = b"agent_replay.segment"
 
+# Column types, as DuckDB names them.
 TEXT = "VARCHAR"
 JSON = "JSON"
 INTEGER = "BIGINT"

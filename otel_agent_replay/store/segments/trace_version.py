@@ -1,4 +1,4 @@
-"""What is about to be written of one trace."""
+"""The next version of a trace, before it is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class TraceVersion:
-    """All that a trace is to hold from now on."""
+    """Everything that a trace will hold once the write commits."""
 
     spans: list[Span]
-    trusted: int  # the machine that may trust it, or 0
-    spool_file: str | None = None
+    trusted: int  # the number of the machine that may trust it, or 0
+    spool_file: str | None = None  # this and `spool_bytes` are set while it is being recorded
     spool_bytes: int | None = None
-    # Of other people's tracing.
+    # The rest is only set for third-party tracing, by `writes.linked_traces`.
     ties: "Sequence[TraceLink]" = ()
-    run: str | None = None  # the trace that it is stitched to
+    run: str | None = None  # the leading trace that it is stitched to
     members: Sequence[str] = ()  # the traces that are stitched to it
-    sightings: "list[ParsedSpan] | None" = None  # its own and theirs
+    parsed_spans: "list[ParsedSpan] | None" = None  # its own and those of its members

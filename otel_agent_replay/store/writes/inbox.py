@@ -1,61 +1,75 @@
-"""OTLP requests that have been acknowledged and not yet assembled: one durable file each."""
+"""The inbox: OTLP requests that were acknowledged but are not in a segment yet. Each is one durable file."""
 
 import os
 import struct
 import zlib
 from typing import NamedTuple
 
+from ...model.terms import Term
 from ...wire.encryption import Cipher
 from ...wire.store_key import key_of
 from ..errors import TooNew
 from ..layout import Layout, new_segment_name
 
 VERSION = 2
-SIGNALS = ("traces", "logs")
 LANES = 8
-"""A shared inbox has this many parts, each with a lock of its own."""
+"""A shared inbox has this many lanes, each with its own lock, so that collectors can work in parallel."""
 
 _MAGIC = b"\x89ARI\r\n\x1a\n"
-_CLEAR, _SEALED = 1, 2
+_PLAIN_VERSION, _ENCRYPTED_VERSION = 1, 2  # the format's version says whether the file is encrypted
 _HEADER = struct.Struct(">8sI")
 
 
+class OtlpSignal(Term):
+    """The kinds of OTLP data that are stored. Each is also the extension of its inbox files."""
+
+    TRACES = "traces"
+    LOGS = "logs"
+
+
+_EXTENSIONS = frozenset(OtlpSignal)
+
+
 class InboxRequest(NamedTuple):
+    """A file that waits in the inbox."""
+
     path: str
-    signal: str
+    signal: OtlpSignal
     size: int
     changed_ns: int
 
     @property
     def lane(self) -> str:
-        """Empty in the embedded store."""
-        return "".join(os.path.basename(self.path).rpartition(".")[0].split("-")[2:3])
+        """The lane in its name, which is `TIME-RANDOM-LANE.SIGNAL`. It is empty in an embedded store."""
+        fields = os.path.basename(self.path).rpartition(".")[0].split("-")
+        return fields[2] if len(fields) > 2 else ""
 
 
-def read(layout: Layout, delivery: InboxRequest) -> bytes:
-    """The request, as protobuf. Raises `ValueError` for a file that we did not write."""
-    if (content := layout.objects.content(delivery.path)) is None:
-        raise FileNotFoundError(2, "No such file", delivery.path)
+def read(layout: Layout, request: InboxRequest) -> bytes:
+    """Return a request's protobuf. Raise `ValueError` for a file that is damaged or not ours."""
+    if (content := layout.objects.content(request.path)) is None:
+        raise FileNotFoundError(2, "No such file", request.path)
     if len(content) < _HEADER.size or not content.startswith(_MAGIC):
         raise ValueError("it is not an inbox file")
     if (version := _HEADER.unpack_from(content)[1]) > VERSION:
-        raise TooNew(delivery.path, version)
-    cipher = _cipher(layout, delivery.path)
-    if version != (_SEALED if cipher else _CLEAR):
+        raise TooNew(request.path, version)
+    cipher = _cipher(layout, request.path)
+    if version != (_ENCRYPTED_VERSION if cipher else _PLAIN_VERSION):
         raise ValueError("it is not encrypted as the store is")
     return cipher.open(content[_HEADER.size :]) if cipher else content[_HEADER.size :]
 
 
-def drop(layout: Layout, signal: str, request: bytes, sender: bytes = b"") -> None:
-    """Once this returns, the request survives a power cut. Raises `OSError` or `Unavailable`.
+def drop(layout: Layout, signal: OtlpSignal, request: bytes, sender: bytes = b"") -> None:
+    """Write a request to the inbox durably, so that it survives a power cut.
 
-    One `sender`'s requests share a lane, so two assemblers seldom meet in one trace.
+    Raises `OSError` or `Unavailable`. All the requests of one `sender` go to the same lane, so two
+    collectors seldom work on the same trace.
     """
     lane = f"-{zlib.crc32(sender) % LANES}" if layout.cluster else ""
     path = os.path.join(layout.inbox, f"{new_segment_name()}{lane}.{signal}")
     cipher = _cipher(layout, path, create=True)
     with layout.objects.replacing(path, urgent=True) as file:
-        file.write(_HEADER.pack(_MAGIC, _SEALED if cipher else _CLEAR))
+        file.write(_HEADER.pack(_MAGIC, _ENCRYPTED_VERSION if cipher else _PLAIN_VERSION))
         file.write(cipher.seal(request) if cipher else request)
 
 
@@ -65,9 +79,9 @@ def _cipher(layout: Layout, path: str, *, create: bool = False) -> Cipher | None
 
 
 def waiting(layout: Layout, *, urgent: bool = False) -> list[InboxRequest]:
-    """Oldest first."""
+    """Return the requests in the inbox, oldest first. `urgent` means that an OTLP client is waiting."""
     return sorted(
-        InboxRequest(path, signal, size, changed_ns)
+        InboxRequest(path, OtlpSignal(signal), size, changed_ns)
         for path, size, changed_ns in layout.objects.listing(layout.inbox, urgent=urgent)
-        if (signal := path.rpartition(".")[2]) in SIGNALS
+        if (signal := path.rpartition(".")[2]) in _EXTENSIONS
     )

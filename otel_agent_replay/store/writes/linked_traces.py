@@ -1,4 +1,8 @@
-"""Keeps stitched runs whole: a change to one trace makes new versions of all that it is, or was, tied to."""
+"""Keeps stitched runs consistent.
+
+Third-party tracing can spread one run over several traces, which are linked by *ties*: hashes and times
+of their model calls. A change to one trace rewrites every trace that it is, or was, linked to.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,16 +19,22 @@ LOCK = "stitching"
 
 
 @contextmanager
-def turn(
-    store: Store, keys: list[str], versions: dict[str, TraceVersion], current: dict[str, StoredTrace]
+def stitching_lock(
+    store: Store, trace_ids: list[str], versions: dict[str, TraceVersion], current: dict[str, StoredTrace]
 ) -> Iterator[None]:
-    """Held until the commit, or two processes could each miss the trace that the other is adding.
+    """Hold the stitching lock, if these traces need it, from before regrouping until the commit.
 
-    Writers whose traces can pair with nothing, as those of most frameworks, share their turn.
+    Without it, two processes could each miss the trace that the other is adding. Writers whose traces
+    cannot be linked to anything, which is true of most frameworks, share the lock.
     """
-    new = {tie for key in keys for tie in versions[key].ties}
-    old = {TraceLink(*row) for row in store.catalog.ties_of([key for key in keys if key in current])}
-    if new == old:  # others can already find these. Whoever ties to one rewrites it, which a commit notices
+    new = {tie for trace_id in trace_ids for tie in versions[trace_id].ties}
+    old = {
+        TraceLink(*row)
+        for row in store.catalog.ties_of([trace_id for trace_id in trace_ids if trace_id in current])
+    }
+    # Other writers can already find these ties. One that links to them rewrites their trace, which makes
+    # one of the two commits conflict.
+    if new == old:
         yield
         return
     if trace_links.are_passive(new | old):
@@ -38,77 +48,93 @@ def turn(
 
 def regroup(
     store: Store,
-    seen: dict[str, list[ParsedSpan]],
+    parsed: dict[str, list[ParsedSpan]],
     versions: dict[str, TraceVersion],
     current: dict[str, StoredTrace],
 ) -> None:
-    """`seen` has the changed traces. Adds the others to write to `versions`, and to `current`."""
-    catalog, changed = store.catalog, list(seen)
-    fresh: dict[int, list[TraceLink]] = {}
-    for tie in (tie for key in changed for tie in versions[key].ties):
-        fresh.setdefault(tie.key, []).append(tie)
-    # What the changed traces need is read in a few queries, since a shared catalog is across a network.
-    near = _stored_near(store, (tie for ties in fresh.values() for tie in ties))
-    followers: dict[str, list[str]] = {}
-    for run, member in catalog.stitched_to_any([key for key in changed if key in current]):
-        followers.setdefault(run, []).append(member)
+    """Work out which traces form each run, and record that in `versions`.
 
-    def ties_in(key: str) -> list[TraceLink]:
+    `parsed` has the parsed spans of the changed traces. Any other trace that has to be rewritten is added
+    to `versions`, `current` and `parsed`.
+    """
+    catalog, changed = store.catalog, list(parsed)
+    new_ties: dict[int, list[TraceLink]] = {}
+    for tie in (tie for trace_id in changed for tie in versions[trace_id].ties):
+        new_ties.setdefault(tie.key, []).append(tie)
+    # Read what the changed traces need in a few bulk queries, since a shared catalog is across a network.
+    nearby = _stored_near(store, (tie for ties in new_ties.values() for tie in ties))
+    members_by_run: dict[str, list[str]] = {}
+    for run, member in catalog.stitched_to_any([trace_id for trace_id in changed if trace_id in current]):
+        members_by_run.setdefault(run, []).append(member)
+
+    def ties_in(trace_id: str) -> list[TraceLink]:
         return (
-            list(versions[key].ties) if key in seen else [TraceLink(*row) for row in catalog.ties_of([key])]
+            list(versions[trace_id].ties)
+            if trace_id in parsed
+            else [TraceLink(*row) for row in catalog.ties_of([trace_id])]
         )
 
-    def sharing(key: int, start: int, end: int) -> list[TraceLink]:
-        if (stored := near.get((key, start, end))) is None:
-            stored = [TraceLink(*row) for row in catalog.ties_with([key], start, end)]
-        return [tie for tie in stored if tie.trace_id not in seen] + [
-            tie for tie in fresh.get(key, ()) if start <= tie.start_ns < end
+    def ties_with_hash(tie_hash: int, start: int, end: int) -> list[TraceLink]:
+        """Return the ties with this hash in a period, using the new ties of the changed traces."""
+        if (stored := nearby.get((tie_hash, start, end))) is None:
+            stored = [TraceLink(*row) for row in catalog.ties_with([tie_hash], start, end)]
+        return [tie for tie in stored if tie.trace_id not in parsed] + [
+            tie for tie in new_ties.get(tie_hash, ()) if start <= tie.start_ns < end
         ]
 
-    def formerly(key: str) -> list[str]:
-        if key in seen:
-            run = current[key].entry.run if key in current else None
-            return [run] if run else followers.get(key, [])
-        if (entry := catalog.entry(key)) is None:
+    def previously_linked(trace_id: str) -> list[str]:
+        """Return the traces that were stitched to this one before the change."""
+        if trace_id in parsed:
+            run = current[trace_id].entry.run if trace_id in current else None
+            return [run] if run else members_by_run.get(trace_id, [])
+        if (entry := catalog.entry(trace_id)) is None:
             return []
-        return [entry.run] if entry.run else [member.trace_id for member in catalog.stitched_to(key)]
+        return [entry.run] if entry.run else [member.trace_id for member in catalog.stitched_to(trace_id)]
 
-    groups = trace_links.groups(changed, ties_in, sharing, formerly)
-    erased = catalog.tombstones.among(key for group in groups for key in group if key not in seen)
+    groups = trace_links.groups(changed, ties_in, ties_with_hash, previously_linked)
+    erased = catalog.tombstones.among(
+        trace_id for group in groups for trace_id in group if trace_id not in parsed
+    )
     groups = [
         kept
         for group in groups
-        if (kept := _without_erased(store, group, erased.intersection(group), versions, current, seen))
+        if (kept := _without_erased(store, group, erased.intersection(group), versions, current, parsed))
     ]
-    current |= store.read(key for group in groups for key in group if key not in seen)
+    current |= store.read(trace_id for group in groups for trace_id in group if trace_id not in parsed)
     for group in groups:
-        for key in group:
-            if key not in seen:
-                versions[key] = TraceVersion(current[key].spans, False)
-                seen[key] = sighted(versions[key])
+        for trace_id in group:
+            if trace_id not in parsed:
+                versions[trace_id] = TraceVersion(current[trace_id].spans, trusted=0)
+                parsed[trace_id] = parse_and_tie(versions[trace_id])
         # A run keeps the id that it was first given, since people may have noted it down.
-        named = {key for key in group if key in current and current[key].entry.is_run}
+        existing_runs = {
+            trace_id for trace_id in group if trace_id in current and current[trace_id].entry.is_run
+        }
         group.sort(
-            key=lambda key: (key not in named, min(span.start_ns for span in versions[key].spans), key)
+            key=lambda trace_id: (
+                trace_id not in existing_runs,
+                min(span.start_ns for span in versions[trace_id].spans),
+                trace_id,
+            )
         )
         leader, *members = group
         versions[leader].members = members
-        versions[leader].sightings = [sighting for key in group for sighting in seen[key]]
-        for key in members:
-            versions[key].run = leader
+        versions[leader].parsed_spans = [span for trace_id in group for span in parsed[trace_id]]
+        for trace_id in members:
+            versions[trace_id].run = leader
 
 
 def _stored_near(store: Store, ties: Iterable[TraceLink]) -> dict[tuple[int, int, int], list[TraceLink]]:
-    """By key, start and end."""
-    wanted: dict[tuple[int, int], set[int]] = {}
+    """Return the stored ties that could pair with these, by hash, start and end of the period searched."""
+    hashes_by_period: dict[tuple[int, int], set[int]] = {}
     for tie in ties:
-        wanted.setdefault(trace_links.around(tie), set()).add(tie.key)
-    found: dict[tuple[int, int, int], list[TraceLink]] = {}
-    for (start, end), keys in wanted.items():
-        found |= {(key, start, end): [] for key in keys}
-        for row in store.catalog.ties_with(keys, start, end):
-            found[row[0], start, end].append(TraceLink(*row))
-    return found
+        hashes_by_period.setdefault(trace_links.around(tie), set()).add(tie.key)
+    stored: dict[tuple[int, int, int], list[TraceLink]] = {}
+    for (start, end), hashes in hashes_by_period.items():
+        stored |= {(tie_hash, start, end): [] for tie_hash in hashes}
+        for row in store.catalog.ties_with(hashes, start, end):
+            stored[row[0], start, end].append(TraceLink(*row))
+    return stored
 
 
 def _without_erased(
@@ -117,26 +143,36 @@ def _without_erased(
     erased: set[str],
     versions: dict[str, TraceVersion],
     current: dict[str, StoredTrace],
-    seen: dict[str, list[ParsedSpan]],
+    parsed: dict[str, list[ParsedSpan]],
 ) -> list[str]:
-    """What arrives for an erased conversation repeats it, and so is dropped. What was stored stays."""
+    """Return a group without its erased traces.
+
+    A new trace of an erased conversation repeats its content, so it is erased too. Traces that were
+    already stored stay.
+    """
     if not erased:
         return group
-    late = {key: versions.pop(key) for key in group if key in seen and key not in current}
-    kept = [key for key in group if key not in erased and key not in late]
-    # Their ties would tie a run that stays to the erased one, and it could never change again.
-    store.catalog.bury(late, () if kept else [tie for version in late.values() for tie in version.ties])
-    for key in kept:
-        seen.pop(key, None)
+    late = {
+        trace_id: versions.pop(trace_id)
+        for trace_id in group
+        if trace_id in parsed and trace_id not in current
+    }
+    kept = [trace_id for trace_id in group if trace_id not in erased and trace_id not in late]
+    # If part of the run stays, their ties are dropped. Those would link it to the erased run, and it could
+    # never be changed again.
+    ties = [] if kept else [tie for version in late.values() for tie in version.ties]
+    store.catalog.erase(late, ties=ties)
+    for trace_id in kept:
+        parsed.pop(trace_id, None)
     return kept
 
 
-def sighted(version: TraceVersion) -> list[ParsedSpan]:
-    """Also gives the version its ties."""
-    found = dialects.sightings(version.spans)
+def parse_and_tie(version: TraceVersion) -> list[ParsedSpan]:
+    """Parse a version's spans and return them. This also sets the version's `ties`."""
+    parsed = dialects.sightings(version.spans)
     try:
-        version.ties = trace_links.ties_of(found)
-    except Exception:  # the trace then stands alone
+        version.ties = trace_links.ties_of(parsed)
+    except Exception:  # without ties, the trace is a run of its own
         if config.strict():
             raise
-    return found
+    return parsed

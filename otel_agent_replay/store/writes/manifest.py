@@ -1,6 +1,6 @@
-"""Brings the files around the catalog into line with it: the manifest, the views, and leftovers.
+"""Brings the files around the catalog up to date with it: the manifest, the views, and leftover segments.
 
-Each step can be repeated, so whoever comes next finishes the work of a process that was killed.
+Every step can be repeated, so the next process finishes the work of one that was killed.
 """
 
 import json
@@ -21,33 +21,37 @@ from ..store import Store
 ERASURE_LOCK = "erasure"
 """Every writer of traces shares this lock. Holds and erasures are decided while holding it exclusively."""
 
-WRITERS = "writers"
-"""The lock that is shared by every process with an uncommitted segment."""
+WRITERS_LOCK = "writers"
+"""Every process with an uncommitted segment shares this lock."""
 
-_PUBLISHER = "publisher"
+_PUBLISHER_LOCK = "publisher"
 
 
 def publish(store: Store) -> None:
-    """Update the manifest, then erase the segments that are retired or were never committed."""
+    """Update the manifest, then delete the segments that are retired or were never committed."""
     layout = store.layout
     retired = store.catalog.segments(
         SegmentState.RETIRED
-    )  # read first: only these are sure to leave the manifest
-    if (published := layout.objects.content(layout.manifest)) != _manifest(store.catalog.snapshot()):
+        # Read these first. A segment retired later may still be in the manifest that is written below.
+    )
+    if (published := layout.objects.content(layout.manifest)) != _manifest_content(store.catalog.snapshot()):
         if layout.cluster and published is None:
             _write_empty_segment(layout)
-        with store.locked(_PUBLISHER), layout.objects.replacing(layout.manifest) as file:
-            file.write(_manifest(store.catalog.snapshot()))
-    _erase(store, retired)
+        with store.locked(_PUBLISHER_LOCK), layout.objects.replacing(layout.manifest) as file:
+            file.write(_manifest_content(store.catalog.snapshot()))
+    _delete_segments(store, retired)
     if store.catalog.segments(SegmentState.WRITING):
-        with store.locked(WRITERS, wait=False) as alone:
-            if alone:
+        with store.locked(WRITERS_LOCK, wait=False) as no_writers:
+            if no_writers:
                 clear_uncommitted(store)
 
 
 def clear_uncommitted(store: Store) -> None:
-    """For one who has `WRITERS` alone. A writer that only lost its lock can then no longer commit."""
-    _erase(
+    """Delete the segments that were never committed. The caller must hold `WRITERS_LOCK` exclusively.
+
+    Each is retired first, so a writer that is alive but has lost its lock cannot commit it afterwards.
+    """
+    _delete_segments(
         store, [name for name in store.catalog.segments(SegmentState.WRITING) if store.catalog.abandon(name)]
     )
 
@@ -57,45 +61,53 @@ def refresh_views(layout: Layout) -> None:
     if "\\" in layout.home or printable(layout.home) != layout.home:  # DuckDB cannot glob such a folder
         return
     if not views_are_current(layout):
-        with files.locked(layout.lock(_PUBLISHER)):
+        with files.locked(layout.lock(_PUBLISHER_LOCK)):
             if not views_are_current(layout):
                 _write_views(layout)
 
 
 def strays(store: Store) -> list[str]:
-    """Segments that the catalog has never heard of, as after it was lost or restored from a backup."""
+    """Return the stored segments that the catalog does not know, as after it was lost or restored."""
     on_disk = store.layout.segments_on_disk()
     known = store.catalog.segments(SegmentState.WRITING, SegmentState.LIVE, SegmentState.RETIRED)
     exists = store.layout.objects.exists
     return [name for name in on_disk if name not in known and exists(store.layout.file("spans", name))]
 
 
-def remove_files(layout: Layout, *names: str) -> None:
-    endings = [""] if layout.cluster else [files.PARTIAL, ""]
-    for group in tables.TABLES.keys() - {"spans"}, ["spans"]:  # last, since they are how a stray is found
+def remove_files(layout: Layout, *segments: str) -> None:
+    """Delete the files of some segments, including half-written ones."""
+    suffixes = [""] if layout.cluster else [files.PARTIAL, ""]
+    # The `spans` files go last, since they are how a leftover segment is found after a crash.
+    for table_group in tables.TABLES.keys() - {"spans"}, ["spans"]:
         layout.objects.remove(
-            layout.file(*file) + ending for file in product(group, names) for ending in endings
+            layout.file(table, segment) + suffix
+            for table, segment, suffix in product(table_group, segments, suffixes)
         )
 
 
-def _erase(store: Store, names: Collection[str]) -> None:
+def _delete_segments(store: Store, names: Collection[str]) -> None:
     remove_files(store.layout, *names)
     for segment in names:
         store.catalog.forget(segment)
 
 
-def _manifest(snapshot: CatalogSnapshot) -> bytes:
-    lines = [{"segment": name} | periods.described(name) for name in [EMPTY_SEGMENT, *snapshot.segments]]
+def _manifest_content(snapshot: CatalogSnapshot) -> bytes:
+    lines = [
+        {"segment": name} | periods.manifest_fields(name) for name in [EMPTY_SEGMENT, *snapshot.segments]
+    ]
     lines += [{"segment": segment, "superseded": trace_id} for segment, trace_id in snapshot.superseded]
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
 def _stamp(layout: Layout) -> bytes:
-    return b"%08x\n" % zlib.crc32(os.fsencode(";".join(views.for_any_client(layout))))
+    """Return a checksum of the views' SQL, which includes the store's path."""
+    return b"%08x\n" % zlib.crc32(os.fsencode(";".join(views.for_views_file(layout))))
 
 
 def views_are_current(layout: Layout) -> bool:
-    if layout.cluster:  # it has no such file, since DuckDB would need an extension and the bucket's keys
+    """True unless `traces.duckdb`, or the empty segment that it needs, has to be written."""
+    # A shared store has no such file, since DuckDB would need an extension and the bucket's keys.
+    if layout.cluster:
         return True
     needed = [layout.file(table, EMPTY_SEGMENT) for table in tables.TABLES]
     needed += [] if key_of(layout.home) else [layout.views]
@@ -113,7 +125,7 @@ def _write_views(layout: Layout) -> None:
     from ..query import engine
 
     _write_empty_segment(layout)
-    if not key_of(layout.home):  # no other program could read the segments
+    if not key_of(layout.home):  # other programs could not read an encrypted store's segments anyway
         engine.write_views_file(layout)
     with files.replacing(layout.views_stamp) as file:
         file.write(_stamp(layout))

@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from ...ingest.assemble import is_ours
-from ...model.run import replay_id
+from ...model.run import Run, replay_id
 from ...model.span import Span
 from ...wire.annotations import ATTEMPT, contents, is_annotation
-from ...wire.attributes import KIND, ORIGIN
-from ..alerts.alert_events import AlertEvents
+from ...wire.attributes import KIND, ORIGIN, DataKind
+from ..alerts.alert_events import AlertCollector
 from ..audit.auditor import Auditor
-from ..catalog.catalog import CatalogEntry
+from ..catalog.catalog import CatalogEntry, TraceRecords
 from ..errors import Conflict
 from ..layout import new_segment_name
 from ..segments import derive, parquet, periods, rows, tables
@@ -19,15 +19,19 @@ from ..store import Store, StoredTrace
 from . import manifest
 
 Reviser = Callable[[str, StoredTrace | None], TraceVersion | None]
-"""Given a trace id and what the store has of it, gives its next version, or None to leave it."""
+"""Takes a trace id and its stored version, and returns the next version, or None to leave it as it is."""
+
+
+_ADDED_BY_SHIPPING = (DataKind.MANIFEST, DataKind.PART)
 
 
 def revise(
-    store: Store, trace_ids: Collection[str], reviser: Reviser, news: Collection[str] = ()
+    store: Store, trace_ids: Collection[str], reviser: Reviser, alertable: Collection[str] = ()
 ) -> list[str]:
-    """Put the next versions of some traces into one new segment. Gives the ids of those that changed.
+    """Write the next versions of some traces to one new segment. Return the ids of those that changed.
 
-    `news` has the traces that have just happened, which webhooks may hear of.
+    `alertable` has the traces that have just happened, which may raise alerts. `reviser` is called again
+    if another process changes one of the traces first.
     """
 
     def attempt() -> list[str]:
@@ -35,16 +39,28 @@ def revise(
         proposed = {trace_id: reviser(trace_id, current.get(trace_id)) for trace_id in sorted(trace_ids)}
         versions = {trace_id: version for trace_id, version in proposed.items() if version}
         _drop_erased(store, versions, current)
-        with ExitStack() as held:
-            if foreign := [key for key, version in versions.items() if not is_ours(version.spans)]:
-                from .linked_traces import regroup, sighted, turn
+        with ExitStack() as locks:
+            if third_party := [
+                trace_id for trace_id, version in versions.items() if not is_ours(version.spans)
+            ]:
+                from .linked_traces import parse_and_tie, regroup, stitching_lock
 
-                seen = {key: sighted(versions[key]) for key in foreign}
-                held.enter_context(turn(store, foreign, versions, current))
-                regroup(store, seen, versions, current)
+                parsed = {trace_id: parse_and_tie(versions[trace_id]) for trace_id in third_party}
+                locks.enter_context(stitching_lock(store, third_party, versions, current))
+                regroup(store, parsed, versions, current)
             if versions:
-                inputs = {key: stored.entry.segment for key, stored in current.items() if key in versions}
-                _write(store, versions, inputs, AlertEvents(store, news, current), Auditor(store, current))
+                sources = {
+                    trace_id: stored.entry.segment
+                    for trace_id, stored in current.items()
+                    if trace_id in versions
+                }
+                _write(
+                    store,
+                    versions,
+                    sources,
+                    AlertCollector(store, alertable, current),
+                    Auditor(store, current),
+                )
         return list(versions)
 
     with store.locked(manifest.ERASURE_LOCK, shared=True):
@@ -54,14 +70,19 @@ def revise(
 
 
 @contextmanager
-def new_segment(store: Store, ending: str = "") -> Iterator[str]:
-    """Names a segment for the block to write and commit. If it does not, the next sweep clears it."""
-    with store.locked(manifest.WRITERS, shared=True):
-        segment = new_segment_name() + ending
-        store.catalog.announce(segment)
+def new_segment(store: Store, suffix: str = "") -> Iterator[str]:
+    """Register a new segment, and yield its name for the block to write and commit.
+
+    If the block does not commit it, a later `manifest.publish` deletes it.
+    """
+    with store.locked(manifest.WRITERS_LOCK, shared=True):
+        segment = new_segment_name() + suffix
+        store.catalog.register(segment)
         try:
             yield segment
-        except Conflict:  # it may have been swept already, and nobody would know of what was written since
+        # Another process may already have deleted the segment's row, and then nothing would ever clear the
+        # files written since.
+        except Conflict:
             manifest.remove_files(store.layout, segment)
             raise
 
@@ -69,66 +90,96 @@ def new_segment(store: Store, ending: str = "") -> Iterator[str]:
 def from_spool(
     spans: list[Span], stored: StoredTrace | None, live: tuple[str, int] | None, machine: int
 ) -> TraceVersion | None:
-    """Spans from this machine's spool. `live` is their file's name and size, if it still has a writer."""
+    """Return a trace's next version, given spans from this machine's spool, or None if nothing changes.
+
+    `live` has the name and size of their spool file, if it still has a writer.
+    """
     file, size = live or (None, None)
-    is_recording = not all(map(is_annotation, spans))  # those alone may be about anybody's run
+    # Annotations alone earn no trust, since they may be about a run from anywhere.
+    is_recording = not all(map(is_annotation, spans))
     if stored is None:
-        return TraceVersion(spans, machine if is_recording else 0, file, size)
+        return TraceVersion(spans, trusted=machine if is_recording else 0, spool_file=file, spool_bytes=size)
     trusted = machine if stored.entry.trusted == machine else 0
-    # The same file may have been shipped here too, which adds spans of its own.
-    recorded = {s.span_id for s in stored.spans if s.attributes.get(KIND) not in ("manifest", "part")}
+    # The same file may also have been shipped to this store, which adds spans of its own. If the spool
+    # has all the others, it replaces that untrusted copy.
+    recorded = {span.span_id for span in stored.spans if span.attributes.get(KIND) not in _ADDED_BY_SHIPPING}
     if is_recording and not trusted and {span.span_id for span in spans} >= recorded:
-        return TraceVersion(spans, machine, file, size)
-    merged = _merged(stored.spans, spans, lambda old, new: old.end_ns is None or new.end_ns is not None)
-    if (file, size) == (stored.entry.spool_file, stored.entry.spool_bytes) and _same(merged, stored.spans):
+        return TraceVersion(spans, trusted=machine, spool_file=file, spool_bytes=size)
+    merged = _merge_spans(stored.spans, spans, lambda old, new: old.end_ns is None or new.end_ns is not None)
+    if (file, size) == (stored.entry.spool_file, stored.entry.spool_bytes) and _same_spans(
+        merged, stored.spans
+    ):
         return None
-    return TraceVersion(merged, trusted, file, size)
+    return TraceVersion(merged, trusted=trusted, spool_file=file, spool_bytes=size)
 
 
 def from_outside(spans: list[Span], stored: StoredTrace | None) -> TraceVersion | None:
-    """Spans that anyone may have written. They never touch a trusted trace or a finished span."""
+    """Return a trace's next version, given untrusted spans, or None if nothing changes.
+
+    Such spans never change a trusted trace, and never replace a finished span.
+    """
     if stored is None:
-        return TraceVersion(_merged([], spans, _goes_further), False)
+        return TraceVersion(_merge_spans([], spans, _is_later_state), trusted=0)
     if stored.entry.trusted:
         return None
-    merged = _merged(stored.spans, spans, _goes_further)
-    if _same(merged, stored.spans):
+    merged = _merge_spans(stored.spans, spans, _is_later_state)
+    if _same_spans(merged, stored.spans):
         return None
-    return TraceVersion(merged, False, stored.entry.spool_file, stored.entry.spool_bytes)
+    return TraceVersion(
+        merged, trusted=0, spool_file=stored.entry.spool_file, spool_bytes=stored.entry.spool_bytes
+    )
 
 
 def unchanged(_: str, stored: StoredTrace | None) -> TraceVersion | None:
+    """A `Reviser` that keeps the spans, so that only what is derived from them is computed again."""
     if stored is None:
         return None
-    return TraceVersion(stored.spans, stored.entry.trusted, stored.entry.spool_file, stored.entry.spool_bytes)
+    entry = stored.entry
+    return TraceVersion(
+        stored.spans, trusted=entry.trusted, spool_file=entry.spool_file, spool_bytes=entry.spool_bytes
+    )
 
 
 def _drop_erased(store: Store, versions: dict[str, TraceVersion], current: dict[str, StoredTrace]) -> None:
-    """Nothing brings an erased trace back: not its late spans, nor a replay that repeats them."""
+    """Remove the versions that would bring an erased trace back: its late spans, and new replays of it."""
     tombstones = store.catalog.tombstones
-    for key in tombstones.among(versions):
-        del versions[key]
-    origins = {key: _origin_in(version.spans) for key, version in versions.items() if key not in current}
+    for trace_id in tombstones.among(versions):
+        del versions[trace_id]
+    origins = {
+        trace_id: _origin_of(version.spans)
+        for trace_id, version in versions.items()
+        if trace_id not in current
+    }
     erased = tombstones.among(filter(None, origins.values()))
-    store.catalog.bury(repeats := [key for key, origin in origins.items() if origin in erased])
-    for key in repeats:
-        del versions[key]
+    replays = [trace_id for trace_id, origin in origins.items() if origin in erased]
+    store.catalog.erase(replays)
+    for trace_id in replays:
+        del versions[trace_id]
 
 
-def _origin_in(spans: list[Span]) -> str | None:
-    """Also of a trace that is no run: a replay's process, or an attempt that never reached its request."""
-    found = next((span.attributes[ORIGIN] for span in spans if ORIGIN in span.attributes), None)
-    if found is None:
+def _origin_of(spans: list[Span]) -> str | None:
+    """Return the id of the trace that these spans replay, if any.
+
+    This also works for a trace that is not a run: the host process of a replay, or an attempt that never
+    reached its request.
+    """
+    origin = next((span.attributes[ORIGIN] for span in spans if ORIGIN in span.attributes), None)
+    if origin is None:
         with suppress(ValueError, RecursionError):
-            found = next((said.get("trace_id") for said in contents(spans, ATTEMPT)), None)
-    return found if isinstance(found, str) and found.isascii() else None
+            origin = next((attempt.get("trace_id") for attempt in contents(spans, ATTEMPT)), None)
+    return origin if isinstance(origin, str) and origin.isascii() else None
 
 
-def _goes_further(old: Span, new: Span) -> bool:
+def _is_later_state(old: Span, new: Span) -> bool:
+    """True if `old` is unfinished, and `new` is a later state of the same span."""
     return old.end_ns is None and (new.end_ns is not None or len(new.attributes) > len(old.attributes))
 
 
-def _merged(old: list[Span], new: list[Span], replaces: Callable[[Span, Span], bool]) -> list[Span]:
+def _merge_spans(old: list[Span], new: list[Span], replaces: Callable[[Span, Span], bool]) -> list[Span]:
+    """Return the union of two lists of spans.
+
+    Where an id is in both, `replaces` says whether the new span wins.
+    """
     spans = {span.span_id: span for span in old}
     for span in new:
         if span.span_id not in spans or replaces(spans[span.span_id], span):
@@ -136,72 +187,84 @@ def _merged(old: list[Span], new: list[Span], replaces: Callable[[Span, Span], b
     return list(spans.values())
 
 
-def _same(these: list[Span], those: list[Span]) -> bool:
+def _same_spans(first: list[Span], second: list[Span]) -> bool:
     # Rows are compared, since a span that holds NaN does not equal itself.
-    return len(these) == len(those) and all(
-        this is that or rows.span_rows([this]) == rows.span_rows([that])
-        for this, that in zip(these, those, strict=True)
+    return len(first) == len(second) and all(
+        one is other or rows.span_rows([one]) == rows.span_rows([other])
+        for one, other in zip(first, second, strict=True)
     )
 
 
 def _write(
     store: Store,
     versions: dict[str, TraceVersion],
-    inputs: dict[str, str],
-    announcer: AlertEvents,
+    sources: dict[str, str],
+    alerts: AlertCollector,
     auditor: Auditor,
 ) -> None:
+    """Write the versions to a new segment, and commit it together with its audit rows and alerts."""
+    content, traces = _build_rows(versions, alerts, auditor)
+    suffix = _period_suffix(content, [trace.entry for trace in traces]) if store.layout.cluster else ""
+    with new_segment(store, suffix) as segment:
+        traces = [trace._replace(entry=trace.entry._replace(segment=segment)) for trace in traces]
+        size = 0
+        for table in tables.TABLES:  # popping frees each table's rows as soon as they are written
+            size += parquet.write(store.layout, table, segment, parquet.parts_of(table, content.pop(table)))
+        alerts.load_origins()
+
+        def log_and_alert() -> None:
+            auditor.append()
+            alerts.enqueue()
+
+        store.catalog.commit(segment, size, traces, sources=sources, before_commit=log_and_alert)
+
+
+def _build_rows(
+    versions: dict[str, TraceVersion], alerts: AlertCollector, auditor: Auditor
+) -> tuple[dict[str, list[rows.Row]], list[TraceRecords]]:
+    """Return the rows of each table, and the catalog's records, which do not name their segment yet."""
     content: dict[str, list[rows.Row]] = {table: [] for table in tables.TABLES}
-    entries = []
-    span_rows = {key: rows.span_rows(versions[key].spans) for key in sorted(versions)}
-    for trace_id, own in span_rows.items():
+    traces = []
+    span_rows = {trace_id: rows.span_rows(versions[trace_id].spans) for trace_id in sorted(versions)}
+    for trace_id, own_span_rows in span_rows.items():
         version = versions[trace_id]
-        every = [row for key in (trace_id, *version.members) for row in span_rows[key]]
-        spans = [span for key in (trace_id, *version.members) for span in versions[key].spans]
-        live = version.spool_file is not None
-        run, derived = (
-            (None, {})
-            if version.run
-            else derive.rows_of(spans, every, live=live, sightings=version.sightings)
-        )
-        version.sightings = None
+        run_trace_ids = [trace_id, *version.members]
+        run_span_rows = [row for member in run_trace_ids for row in span_rows[member]]
+        run_spans = [span for member in run_trace_ids for span in versions[member].spans]
+        run: Run | None = None
+        derived: dict[str, list[rows.Row]] = {}
+        if not version.run:  # a stitched run's rows are stored under its leading trace
+            live = version.spool_file is not None
+            run, derived = derive.rows_of(run_spans, run_span_rows, live=live, parsed=version.parsed_spans)
+        version.parsed_spans = None  # free the memory
         if run:
-            announcer.see(run, [trace_id, *version.members], spans)
-        auditor.see(trace_id, version, run, spans, written := derived | {"spans": own})
-        for table, added in written.items():
-            content[table] += added
-        row = derived["runs"][0] if run else {}
+            alerts.observe(run, run_trace_ids, run_spans)
+        trace_rows = derived | {"spans": own_span_rows}
+        auditor.observe(trace_id, version, run, run_spans, trace_rows)
+        for table, table_rows in trace_rows.items():
+            content[table] += table_rows
+        run_row = derived["runs"][0] if run else {}
         entry = CatalogEntry(
             trace_id=trace_id,
             segment="",
-            started_ns=min(span["start_ns"] for span in every),
+            started_ns=min(row["start_ns"] for row in run_span_rows),
             is_run=int(run is not None),
-            origin=row["origin"] if run else _origin_in(version.spans),
-            host=row.get("host"),
+            origin=run_row["origin"] if run else _origin_of(version.spans),
+            host=run_row.get("host"),
             trusted=int(version.trusted),
             spool_file=version.spool_file,
             spool_bytes=version.spool_bytes,
             run=version.run,
         )
-        names = [trace_id, row["id"], *row["aliases"], *map(replay_id, version.members)] if run else []
-        entries.append((entry, [name.lower() for name in names if name], version.ties))
-    del span_rows, own, every, written
-    ending = _ending(content, [entry for entry, *_ in entries]) if store.layout.cluster else ""
-    with new_segment(store, ending) as segment:
-        entries = [(entry._replace(segment=segment), names, ties) for entry, names, ties in entries]
-        size = 0
-        for table in tables.TABLES:
-            size += parquet.write(store.layout, table, segment, parquet.parts_of(table, content.pop(table)))
-        announcer.prepare()
-
-        def alongside() -> None:
-            auditor.append()
-            announcer.enqueue()
-
-        store.catalog.commit(segment, size, entries, inputs, alongside)
+        names = (
+            [trace_id, run_row["id"], *run_row["aliases"], *map(replay_id, version.members)] if run else []
+        )
+        traces.append(TraceRecords(entry, [name.lower() for name in names if name], version.ties))
+    return content, traces
 
 
-def _ending(content: dict[str, list[rows.Row]], entries: list[CatalogEntry]) -> str:
-    moments = [row["start_ns"] for row in content["spans"]]
-    moments += [periods.nanoseconds(row["started_at"]) for row in content["runs"] + content["steps"]]
-    return periods.ending((entry.started_ns for entry in entries if not entry.run), moments)
+def _period_suffix(content: dict[str, list[rows.Row]], entries: list[CatalogEntry]) -> str:
+    """Return the suffix of a shared segment's name, which says when its rows started."""
+    start_times = [row["start_ns"] for row in content["spans"]]
+    start_times += [periods.nanoseconds(row["started_at"]) for row in content["runs"] + content["steps"]]
+    return periods.name_suffix((entry.started_ns for entry in entries if not entry.run), start_times)

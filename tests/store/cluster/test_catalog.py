@@ -110,12 +110,12 @@ def test_locks_are_those_of_flock_and_who_loses_one_commits_nothing(cluster, hom
             assert not is_free(other, "a") and not is_free(one, "a")
         assert is_free(other, "a")
         with writer.new_segment(one) as segment:
-            assert not is_free(other, manifest.WRITERS)
+            assert not is_free(other, manifest.WRITERS_LOCK)
             cluster.sql(END_SESSIONS)
-            assert is_free(other, manifest.WRITERS)
+            assert is_free(other, manifest.WRITERS_LOCK)
             for _ in range(2):
                 with pytest.raises(Unavailable):
-                    one.catalog.commit(segment, 0, [], {})
+                    one.catalog.commit(segment, 0, [], sources={}, before_commit=lambda: None)
         manifest.publish(one)
         assert cluster.sql("select * from segments") == []
 
@@ -213,7 +213,7 @@ def test_a_catalog_and_a_bucket_stay_a_pair_and_a_lost_catalog_opens_no_door(
         assert current_mark(store.layout) is not None and tokens.listed(str(home)) == []
     monkeypatch.setenv("AGENT_REPLAY_CATALOG", cluster.catalog)
     monkeypatch.setattr(
-        "otel_agent_replay.store.catalog.store_identity._settled", set()
+        "otel_agent_replay.store.catalog.store_identity._verified", set()
     )  # as in a new process
     assert "is another store's" in cli("ls", code=2)
     other.drop()

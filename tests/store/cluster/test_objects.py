@@ -70,7 +70,7 @@ def test_a_query_on_a_day_or_a_trace_reads_one_segment_of_many(proxy, cluster, h
     cli("compact")
     assert everything(store) == before
     names = [name for (name,) in cluster.sql("SELECT name FROM segments")]
-    assert len(names) == len({periods.of(name).day for name in names}) == 11
+    assert len(names) == len({periods.period_of(name).day for name in names}) == 11
 
     def read(sql, *parameters):
         with proxy.counting() as requests:
@@ -215,7 +215,7 @@ def test_a_query_is_lent_nothing_but_segments_and_lookups(cluster, home):
         with ours:
             ours.sendall(json.dumps(asked).encode() + b"\n")
             ours.shutdown(socket.SHUT_WR)
-            shared_store.lend(str(home), theirs)
+            shared_store.serve_store(str(home), theirs)
             assert ours.recv(1) == b""
 
 
@@ -278,7 +278,11 @@ def test_a_bucket_of_the_first_format_is_read(cluster, store, cli):
     for path in filter(Path.is_file, frozen.rglob("*")):
         key = f"{cluster.name}/{path.relative_to(frozen)}"
         cluster.objects.client.put_object(Bucket=BUCKET, Key=key, Body=path.read_bytes())
-    assert periods.of(next(frozen.glob("segments/runs/*")).stem) == ("20261225", 1798214232, 1798214233)
+    assert periods.period_of(next(frozen.glob("segments/runs/*")).stem) == (
+        "20261225",
+        1798214232,
+        1798214233,
+    )
     cli("compact", "--rebuild")
     assert {row["trace_id"] for row in store.sql("from spans")} == {"a" * 32, f"{1:032x}"}
     assert cluster.sql("SELECT holds.trace_id, tombstones.trace_id FROM holds, tombstones") == [

@@ -26,7 +26,7 @@ def refusal(code):
     [*((refusal(code), code) for code in ("RequestTimeout", "IncompleteBody")), (SSLError(), "garbled")],
 )
 def test_the_region_is_used_and_a_broken_transfer_is_an_outage(error, cause):
-    with pytest.raises(Unreachable, match=cause), S3Client().asking("s3://bucket/key") as s3:
+    with pytest.raises(Unreachable, match=cause), S3Client().request("s3://bucket/key") as s3:
         assert s3.meta.region_name == "eu-north-1"
         raise error
 
