@@ -17,7 +17,7 @@ from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.audit.rows import AuditEvent, AuditRow
 from otel_agent_replay.store.audit.user_actions import acting_as, action
 
-from .api_errors import ApiError
+from .api_errors import ApiError, ErrorCode
 
 _log = logging.getLogger(__package__)
 
@@ -57,7 +57,9 @@ class AccessLog:
                     _log.error("agent-replay: A read could not be logged. %s", error)
                     is_refused = message["status"] < 400
                     if is_refused:
-                        refusal = ApiError("busy", f"The collector cannot write its audit log. {error}")
+                        refusal = ApiError(
+                            ErrorCode.BUSY, f"The collector cannot write its audit log. {error}"
+                        )
                         await JSONResponse(refusal.to_json(), refusal.status)(scope, receive, send)
             if not is_refused:
                 await send(message)

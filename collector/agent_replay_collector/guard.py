@@ -11,12 +11,12 @@ from otel_agent_replay.store.writes.inbox import OtlpSignal
 
 from . import access, api_audit, otlp_http
 from .access import Gate, TokenSnapshot
-from .api_errors import ApiError
+from .api_errors import ApiError, ErrorCode
 from .dashboard import pages, sessions
 from .receiver import Receiver
 from .refusals import FORBIDDEN, UNAUTHENTICATED, Refusal
 
-_ERROR_CODES = {401: "unauthenticated", 403: "forbidden", 503: "busy"}
+_ERROR_CODES = {401: ErrorCode.UNAUTHENTICATED, 403: ErrorCode.FORBIDDEN, 503: ErrorCode.BUSY}
 _SIGNAL_BY_PATH = {f"/v1/{signal}": signal for signal in OtlpSignal}
 # These routes need only the read role, despite their methods.
 _READ_ONLY = {

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from otel_agent_replay.admin.retention import erasure
+from otel_agent_replay.admin.local_backend import LocalAdminBackend
 from otel_agent_replay.admin.retention.policy import DAY_NS, RetentionPolicy, cutoff
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.audit.expiry import expire
@@ -72,13 +72,13 @@ class Pruner:
             )
             is_unfinished = bool(catalog.tombstones.pending())
         if is_unfinished or (state != self._last_idle_state and any(state.old_traces)):
-            report = erasure.prune(self._home)
-            if erased := len(report["runs"]):
+            report = LocalAdminBackend(self._home).prune()
+            if erased := len(report.runs):
                 self._metrics.add("expired_runs_total", erased)
                 _log.info("Erased %s that had expired.", count(erased, "run"))
             # After an erasure, other traces could bring the same counts back, so the state is not
             # remembered.
-            self._last_idle_state = None if erased or report["other_traces"] else state
+            self._last_idle_state = None if erased or report.other_traces else state
 
     def _maintain_audit_log(self) -> None:
         with Store(self._home, create=True) as store:

@@ -18,7 +18,7 @@ from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.query.results import to_cell
 from otel_agent_replay.wire import encryption
 
-from .api_errors import ApiError
+from .api_errors import ApiError, ErrorCode
 
 _QUEUE_SECONDS = 2 * limits.QUERY_SECONDS
 _START_SECONDS = 10
@@ -57,12 +57,12 @@ class Queries:
         """Run a query, and return the response's JSON body. Cancelling this call ends the query."""
         lane = self._lanes[is_costly]
         if lane.waiting >= limits.QUERIES_WAITING:
-            raise ApiError("busy", _BUSY)
+            raise ApiError(ErrorCode.BUSY, _BUSY)
         lane.waiting += 1
         try:
             await asyncio.wait_for(lane.turn.acquire(), _QUEUE_SECONDS)
         except TimeoutError:
-            raise ApiError("busy", _BUSY) from None
+            raise ApiError(ErrorCode.BUSY, _BUSY) from None
         finally:
             lane.waiting -= 1
         try:
@@ -152,7 +152,7 @@ class Queries:
             socket.send_fds(self._worker[1], [b"q"], descriptors)
         except OSError:
             self._stop_worker()
-            raise ApiError("busy", _BUSY) from None
+            raise ApiError(ErrorCode.BUSY, _BUSY) from None
         if self._idle_timer:
             self._idle_timer.cancel()
         self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop_worker)
@@ -176,12 +176,12 @@ def out_of_memory() -> ApiError:
 
 
 def result_too_large() -> ApiError:
-    return _too_costly(f"gives more than {limits.QUERY_RESULT_BYTES // limits.MIB} MiB")
+    return _too_costly(f"returns more than {limits.QUERY_RESULT_BYTES // limits.MIB} MiB")
 
 
 def _too_costly(excess: str) -> ApiError:
     return ApiError(
-        "too_costly",
+        ErrorCode.TOO_COSTLY,
         f"The query {excess}, the limit on a collector. Ask for fewer rows or columns, or run it on the "
         "collector's machine without AGENT_REPLAY_SERVER.",
     )

@@ -1,5 +1,4 @@
-"""A long-lived process that forks a child for each query, so that no query pays for imports or affects the
-next.
+"""A long-lived process that forks for each query, so that no query pays for imports or affects the next.
 
 Its standard input is a socket over which the collector passes one connection for each query. The worker
 acknowledges that with one byte. The child reads a line of JSON from the connection. It replies with a
@@ -36,7 +35,7 @@ from otel_agent_replay.store.store import Store
 from otel_agent_replay.wire.strict_json import json_text
 
 from . import confinement
-from .api_errors import ApiError
+from .api_errors import ApiError, ErrorCode
 from .dashboard.derived_runs import offspring
 from .dashboard.overview import overview
 from .queries import out_of_memory, result_too_large
@@ -126,7 +125,9 @@ def _to_api_error(error: Exception) -> ApiError:
         return ApiError.of(error)
     if not isinstance(error, MALFORMED):
         traceback.print_exception(error)
-    return ApiError("bad_request", f"The query could not be answered ({type(error).__name__}: {error}).")
+    return ApiError(
+        ErrorCode.BAD_REQUEST, f"The query could not be answered ({type(error).__name__}: {error})."
+    )
 
 
 def _run_sql(store: Store, request: dict[str, Any], connect: engine.Connect) -> list[bytes]:

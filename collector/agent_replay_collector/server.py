@@ -122,7 +122,7 @@ async def _run(
     if pruner.stop() and assembled:
         _log.info("Stopped.")
         return
-    _log.info("Stopped. What is not assembled yet is safe, and the next command takes it in.")
+    _log.info("Stopped. Spans that are not assembled yet are safe, and the next command stores them.")
     sys.stderr.flush()
     # The store survives a sudden exit, whereas Python's teardown may crash under a running thread.
     os._exit(0)

@@ -32,7 +32,7 @@ class DamagedSegment(AgentReplayError):
         advice = "`agent-replay compact --rebuild` derives it again from the stored spans."
         if table == "spans":
             advice = (
-                "Restore it from a backup. Or give up the runs in it: "
+                "Restore it from a backup. Or, if you can do without its runs, "
                 "move it out of the store, then run `agent-replay compact --rebuild`."
             )
         super().__init__(f"{path} cannot be read ({cause}). {advice}")

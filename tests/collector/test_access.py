@@ -26,6 +26,7 @@ from otel_agent_replay.admin import tokens
 from otel_agent_replay.admin.compaction import compact
 from otel_agent_replay.cli import main
 from otel_agent_replay.config import limits
+from otel_agent_replay.store.access.tokens import TokenRole
 from otel_agent_replay.store.layout import Layout
 
 OPEN = {"/healthz", "/ui/dashboard.js", "/ui/dashboard.css", "/ui/icon.svg"}
@@ -89,7 +90,7 @@ def site(tmp_path_factory, files):
     machine = Project(tmp_path_factory.mktemp("access"), world)
     machine.env["AGENT_REPLAY_TLS_KEY"] = files.key
     with serving(machine, "--tls-cert", files.cert, files=files) as served:
-        served.secrets = {role: tokens.create(served.home, role, role)[1] for role in tokens.ROLES}
+        served.secrets = {role: tokens.create(served.home, role, role)[1] for role in TokenRole}
         served.secrets["revoked"] = tokens.create(served.home, "admin", "gone")[1]
         tokens.revoke(served.home, "gone")
         served.secrets |= {"none": None, "unknown": "arp_" + "0" * 64}
@@ -142,7 +143,7 @@ def test_every_route_with_every_role(site):
                 if who in allowed(method, path) or (path in OPEN and method in ("GET", "HEAD")):
                     assert response.status in (200, 400, 404, 405, 415), (who, method, path)
                 else:
-                    assert response.status == (403 if who in tokens.ROLES else 401), (who, method, path)
+                    assert response.status == (403 if who in list(TokenRole) else 401), (who, method, path)
                 assert (response.status == 401) == ("www-authenticate" in response.headers)
 
 

@@ -195,7 +195,7 @@ def test_holds_and_compaction_race_with_prune(home, record, store):
 
     def hold(run):
         try:
-            return run_holds.hold(str(home), run.id, None)["id"]
+            return run_holds.hold(str(home), run.id, None).id
         except AgentReplayError:
             return None
 
@@ -205,7 +205,7 @@ def test_holds_and_compaction_race_with_prune(home, record, store):
 
     with ThreadPoolExecutor(4) as pool:
         early = pool.map(hold, runs[:4])
-        work = [pool.submit(compact), pool.submit(erasure.prune, str(home), "1h")]
+        work = [pool.submit(compact), pool.submit(erasure.prune_expired, str(home), "1h")]
         held = {*pool.map(hold, runs[4:]), *early} - {None}
         for each in work:
             each.result()

@@ -20,6 +20,7 @@ from .webhooks import Webhooks
 
 _VERIFY_VERDICTS = frozenset(VerdictKind) - {VerdictKind.REPRODUCED}
 _MAX_NAME_LENGTH = 80
+_TRACE_ID = re.compile("[0-9a-f]{32}")
 
 
 class _RunSummary(NamedTuple):
@@ -61,18 +62,12 @@ class AlertCollector:
             return
         if run.origin:
             is_attempt = any(span.attributes.get(names.KIND) == annotations.ATTEMPT for span in spans)
-            if (
-                is_attempt
-                and run.ending in _VERIFY_VERDICTS
-                and re.fullmatch("[0-9a-f]{32}", str(run.origin))
-            ):
-                self._attempts.append(
-                    _VerifyAttempt(run.trace_id, run.origin, VerdictKind(run.ending), summary)
-                )
+            if is_attempt and run.ending in _VERIFY_VERDICTS and _TRACE_ID.fullmatch(str(run.origin)):
+                verdict = VerdictKind(run.ending)
+                self._attempts.append(_VerifyAttempt(run.trace_id, run.origin, verdict, summary))
         elif summary.failure and not _breaks_an_expectation(run) and not self._had_failed_silently(trace_ids):
-            self._failed.append(
-                (trace_ids, AlertEvent(AlertType.RUN_FAILED, run.trace_id, summary.failure, summary.data))
-            )
+            event = AlertEvent(AlertType.RUN_FAILED, run.trace_id, summary.failure, summary.data)
+            self._failed.append((trace_ids, event))
 
     def load_origins(self) -> None:
         """Read the runs that were verified. This is too slow to do inside the transaction."""
@@ -115,9 +110,8 @@ class AlertCollector:
         members = [entry.trace_id for entry in self._store.catalog.stitched_to(trace_id)]
         with suppress(AgentReplayError):  # a damaged segment must not stop this write
             traces = self._store.read([trace_id, *members]).values()
-            if traces and (
-                run := derive.run_of([span for trace in traces for span in trace.spans], live=False)
-            ):
+            spans = [span for trace in traces for span in trace.spans]
+            if spans and (run := derive.run_of(spans, live=False)):
                 derive.label(run)
                 return run
         return None
@@ -133,6 +127,8 @@ def strip_import_marks(spans: list[Span]) -> set[str]:
 
 def _summarise(run: Run) -> _RunSummary:
     error_type = run.error.type if run.error else ""
+    # Some tracers put a whole message where the type belongs.
+    is_type_name = re.fullmatch(r"[\w.]{1,200}", error_type)
     # Where no rule has labelled the failure, use the signature's first word: the symptom, such as `crash`.
     label = run.labels[0].label if run.labels else re.split("[ :]", run.signature or "")[0]
     data = {
@@ -140,10 +136,7 @@ def _summarise(run: Run) -> _RunSummary:
         "trace_id": run.trace_id,
         "agent": _sanitise(run.agent) or "unknown",
         "label": _sanitise(label) or None,
-        # Some tracers put a whole message where the type belongs.
-        "error_type": _sanitise(error_type.rpartition(".")[2])
-        if re.fullmatch(r"[\w.]{1,200}", error_type)
-        else None,
+        "error_type": _sanitise(error_type.rpartition(".")[2]) if is_type_name else None,
     }
     if run.status != Status.FAILED:
         return _RunSummary(data, None)

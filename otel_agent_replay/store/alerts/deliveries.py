@@ -27,7 +27,7 @@ class AlertType(OpenTerm):
     VERIFY_FINISHED = "verify.finished"
 
 
-FAILED_RUN, FINISHED_VERIFY = AlertType.RUN_FAILED, AlertType.VERIFY_FINISHED
+FAILED_RUN = AlertType.RUN_FAILED
 
 
 class DeliveryState(OpenTerm):

@@ -86,7 +86,7 @@ class Webhooks:
                 )
                 warn(
                     "This store's webhooks were lost with its catalog, so no alerts are sent. "
-                    f"Add them again with `agent-replay webhook add`, or to do without, {how_to_silence}."
+                    f"Add them again with `agent-replay webhook add`. To go without, {how_to_silence}."
                 )
 
     def _set_flag(self) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from ...config import limits
 from ...model.kinds import Kind
 from ...model.run import Run, Status, Step
 from ...model.span import Span
@@ -17,7 +16,7 @@ from ..segments.trace_version import TraceVersion
 from ..store import Store, StoredTrace
 from . import digests, steps
 from .log import AuditLog
-from .rows import PREVIOUS_HASH_PREFIX, AuditEvent, AuditRow, ErrorCode, retention_of
+from .rows import PREVIOUS_HASH_PREFIX, AuditEvent, AuditRow, ErrorCode, overdue_ns, retention_of
 
 _Rows = list[stored_rows.Row]
 
@@ -47,11 +46,6 @@ class _TraceState(NamedTuple):
 
 
 _UNLOGGED = _TraceState()
-
-
-def overdue_ns() -> int:
-    """Return the cut-off time. A step that has waited since before it is logged as it stands."""
-    return time.time_ns() - limits.AUDIT_WAIT_MINUTES * 60 * 10**9
 
 
 class Auditor:

@@ -134,7 +134,7 @@ class Chain:
         if not keys.is_signed(link.public_key, link.number, link.hash, link.signature):
             report.add(f"The signature of {covered} is wrong: a row there was changed, removed or moved.")
         elif report.public_key not in ("", link.public_key) and link.public_key != self._next_key:
-            report.add(f"Another key signed {covered}, and no row hands the log over to it.")
+            report.add(f"Another key signed {covered}, and no row announces a change to that key.")
         else:
             report.public_key = link.public_key
             self._unseen_keys.discard(link.public_key)

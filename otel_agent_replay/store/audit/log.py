@@ -81,7 +81,7 @@ class AuditLog:
                 raise self._damaged_error() from None
         if signer.public_key != head.public_key:
             raise AuditKeyError(
-                f"The audit log is signed with another key than that of {config.audit_key_file.origin}. "
+                f"The audit log is signed with another key than the one in {config.audit_key_file.origin}. "
                 "Set the key that the log uses, or unset it if the store keeps its own. "
                 "After that, to switch to another key, run: agent-replay audit key --change-to FILE"
             )
@@ -231,7 +231,7 @@ def configured_signer() -> Signer | None:
     try:
         return Signer(encryption.from_file(os.path.abspath(path)))
     except AgentReplayError as error:
-        raise AuditKeyError(f"{config.audit_key_file.origin} is of no use. {error}") from None
+        raise AuditKeyError(f"{config.audit_key_file.origin} cannot be used. {error}") from None
 
 
 def _policy_hash(owner: str, window: str) -> str:

@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+import time
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
 from ... import config
+from ...config import limits
 from ...model.terms import Term
 
 VERSION = 1
@@ -158,6 +160,11 @@ def time_text(moment: datetime) -> str:
 def window_text(days: float | None) -> str:
     """Format a retention window, such as "30d" or "forever"."""
     return "forever" if days in (None, math.inf) else f"{days:f}".rstrip("0").rstrip(".") + "d"
+
+
+def overdue_ns() -> int:
+    """Return the cut-off time: a step that has waited for its row since before it is logged as it stands."""
+    return time.time_ns() - limits.AUDIT_WAIT_MINUTES * 60 * 10**9
 
 
 def retention_of(agent: str | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..store import Store
-from .auditor import overdue_ns
+from .rows import overdue_ns
 
 
 def settle(store: Store, at_once: Iterable[str] = ()) -> None:

@@ -154,19 +154,13 @@ class PostgresDatabase(Database):
     def _create_or_upgrade(self, layout: Layout, *, recovering: bool) -> None:
         """Apply the missing migrations, then check that the catalog and the bucket belong together."""
         current_version, identity = self._read_state()
-        new_marks = (
-            store_identity.initial_marks(layout, self.name, recovering=recovering)
-            if not current_version
-            else {}
-        )
+        new_marks, extra_tables = {}, []
+        if not current_version:
+            new_marks = store_identity.initial_marks(layout, self.name, recovering=recovering)
+            extra_tables = [f"CREATE TABLE {name} ({sql})" for name, sql in _POSTGRES_ONLY_TABLES.items()]
         if current_version < len(MIGRATIONS):
-            create_extra_tables = (
-                []
-                if current_version
-                else [f"CREATE TABLE {name} ({columns})" for name, columns in _POSTGRES_ONLY_TABLES.items()]
-            )
             with self.transaction():
-                for statement in chain(create_extra_tables, *MIGRATIONS[current_version:]):
+                for statement in chain(extra_tables, *MIGRATIONS[current_version:]):
                     self.change(_adapt_schema(statement))
                 applied = [(version + 1,) for version in range(current_version, len(MIGRATIONS))]
                 self.change_each("INSERT INTO migrations VALUES (?)", applied)

@@ -94,7 +94,7 @@ def check_key(layout: Layout, identity: bytes | None) -> None:
         )
     if key and check != key.check:
         raise AgentReplayError(
-            f"{key.origin} holds another key than that of the store, {layout.root}. "
+            f"{key.origin} holds another key than the one for the store, {layout.root}. "
             "Give the key that the store was made with."
         )
 

@@ -49,7 +49,7 @@ def _set_aside(layout: Layout) -> None:
     for suffix in "-wal", "":
         with suppress(FileNotFoundError):
             os.replace(layout.catalog + suffix, backup + suffix)
-    warn(f"The audit log begins anew. What is left of the old one is in {backup}.")
+    warn(f"A new audit log was started. What is left of the old one is in {backup}.")
 
 
 def _rebuild(home: str, period: Period, spread: Spread) -> None:

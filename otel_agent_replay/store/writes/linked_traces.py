@@ -28,12 +28,10 @@ def stitching_lock(
     cannot be linked to anything, which is true of most frameworks, share the lock.
     """
     new = {tie for trace_id in trace_ids for tie in versions[trace_id].ties}
-    old = {
-        TraceLink(*row)
-        for row in store.catalog.ties_of([trace_id for trace_id in trace_ids if trace_id in current])
-    }
-    # Other writers can already find these ties. One that links to them rewrites their trace, which makes
-    # one of the two commits conflict.
+    stored_ids = [trace_id for trace_id in trace_ids if trace_id in current]
+    old = {TraceLink(*row) for row in store.catalog.ties_of(stored_ids)}
+    # Unchanged ties need no lock, since other writers can already find them. One that links to them
+    # rewrites their trace, which makes one of the two commits conflict.
     if new == old:
         yield
         return
@@ -68,19 +66,16 @@ def regroup(
         members_by_run.setdefault(run, []).append(member)
 
     def ties_in(trace_id: str) -> list[TraceLink]:
-        return (
-            list(versions[trace_id].ties)
-            if trace_id in parsed
-            else [TraceLink(*row) for row in catalog.ties_of([trace_id])]
-        )
+        if trace_id in parsed:
+            return list(versions[trace_id].ties)
+        return [TraceLink(*row) for row in catalog.ties_of([trace_id])]
 
     def ties_with_hash(tie_hash: int, start: int, end: int) -> list[TraceLink]:
         """Return the ties with this hash in a period, using the new ties of the changed traces."""
         if (stored := nearby.get((tie_hash, start, end))) is None:
             stored = [TraceLink(*row) for row in catalog.ties_with([tie_hash], start, end)]
-        return [tie for tie in stored if tie.trace_id not in parsed] + [
-            tie for tie in new_ties.get(tie_hash, ()) if start <= tie.start_ns < end
-        ]
+        unchanged = [tie for tie in stored if tie.trace_id not in parsed]
+        return unchanged + [tie for tie in new_ties.get(tie_hash, ()) if start <= tie.start_ns < end]
 
     def previously_linked(trace_id: str) -> list[str]:
         """Return the traces that were stitched to this one before the change."""
@@ -90,6 +85,11 @@ def regroup(
         if (entry := catalog.entry(trace_id)) is None:
             return []
         return [entry.run] if entry.run else [member.trace_id for member in catalog.stitched_to(trace_id)]
+
+    def leader_first(trace_id: str) -> tuple[bool, int, str]:
+        # A run keeps the id that it was first given, since people may have noted it down.
+        is_existing_run = trace_id in current and current[trace_id].entry.is_run
+        return not is_existing_run, min(span.start_ns for span in versions[trace_id].spans), trace_id
 
     groups = trace_links.groups(changed, ties_in, ties_with_hash, previously_linked)
     erased = catalog.tombstones.among(
@@ -106,17 +106,7 @@ def regroup(
             if trace_id not in parsed:
                 versions[trace_id] = TraceVersion(current[trace_id].spans, trusted=0)
                 parsed[trace_id] = parse_and_tie(versions[trace_id])
-        # A run keeps the id that it was first given, since people may have noted it down.
-        existing_runs = {
-            trace_id for trace_id in group if trace_id in current and current[trace_id].entry.is_run
-        }
-        group.sort(
-            key=lambda trace_id: (
-                trace_id not in existing_runs,
-                min(span.start_ns for span in versions[trace_id].spans),
-                trace_id,
-            )
-        )
+        group.sort(key=leader_first)
         leader, *members = group
         versions[leader].members = members
         versions[leader].parsed_spans = [span for trace_id in group for span in parsed[trace_id]]

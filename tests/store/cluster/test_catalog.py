@@ -18,7 +18,7 @@ from otel_agent_replay.admin import tokens
 from otel_agent_replay.admin.retention import run_holds
 from otel_agent_replay.backend import loader
 from otel_agent_replay.store.access.tokens import current_mark
-from otel_agent_replay.store.catalog.catalog import CatalogEntry
+from otel_agent_replay.store.catalog.catalog import CatalogEntry, MergedSegment, TraceRecords
 from otel_agent_replay.store.catalog.database import MIGRATIONS
 from otel_agent_replay.store.errors import Conflict, Unavailable
 from otel_agent_replay.store.layout import Layout
@@ -55,16 +55,18 @@ def test_it_answers_as_sqlite_does(cluster, home, tmp_path):
         with Store(str(folder), create=True) as store:
             catalog = store.catalog
             versions = [
-                (CatalogEntry(name[:40], "s", 2**63 - 2 - n, 1, name, name, 2**40, None, None), [name], [])
+                TraceRecords(
+                    CatalogEntry(name[:40], "s", 2**63 - 2 - n, 1, name, name, 2**40, None, None), [name], []
+                )
                 for n, name in enumerate(names)
             ]
-            catalog.announce("s")
-            catalog.commit("s", 2**40, versions, {})
-            catalog.announce("t")
+            catalog.register("s")
+            catalog.commit("s", 2**40, versions, sources={}, before_commit=lambda: None)
+            catalog.register("t")
             with pytest.raises(Conflict):
-                catalog.commit("t", 1, versions[:1], {})
+                catalog.commit("t", 1, versions[:1], sources={}, before_commit=lambda: None)
             with pytest.raises(Conflict):
-                catalog.commit_merge([("t", 1, {"rpl_a": "s", "rplA": "elsewhere"})])
+                catalog.commit_merge([MergedSegment("t", 1, {"rpl_a": "s", "rplA": "elsewhere"})])
             return [
                 store.database.rows("SELECT * FROM traces ORDER BY trace_id"),
                 [catalog.named(prefix) for prefix in ("rpl", "rpl_", "rpl_\0", "rpl_\1", "?")],

@@ -189,7 +189,7 @@ def test_writers_and_a_compaction_that_meet_in_the_same_runs_all_get_through(clu
         with Store(str(home)) as store:
             together.wait(60)
             for at in range(0, len(order), 3):
-                intake.take(store, order[at : at + 3], are_news=True)
+                intake.take(store, order[at : at + 3], may_alert=True)
                 if at == 3:
                     compaction.compact(store)
 
