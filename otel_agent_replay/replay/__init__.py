@@ -1,1 +1,5 @@
-"""The session that answers effects from a recording, and keeps everything else in."""
+"""Replays a run: answers the agent's effects from its recording, and blocks all other side effects.
+
+`session.ReplayProcess` sets up one process, and has a `replayer.Replayer` for each run in it. Under
+`verify` and `fork`, `continuation.ContinuationPolicy` decides what happens where the recording ends.
+"""

@@ -6,89 +6,118 @@ from typing import Any, NamedTuple
 from ..redact import Bindings, has_placeholder
 
 ABSENT = "(absent)"
+# In a request, the depth of the list `json.messages`.
+_MESSAGES_DEPTH = 2
+
+
+class MovedRoot(NamedTuple):
+    """The project's folder as it was recorded and as it is today, where the two differ."""
+
+    recorded: str
+    today: str
+
+    def update(self, text: str) -> str:
+        """Return `text` with today's folder in place of the recorded one."""
+        return text.replace(self.recorded, self.today)
 
 
 class Difference(NamedTuple):
+    """A place where two values differ, and what each of them has there."""
+
     path: tuple[str | int, ...]
     recorded: Any
     actual: Any
 
     def under(self, key: str | int) -> "Difference":
+        """Return this difference as seen from the value that holds it under `key`."""
         return self._replace(path=(key, *self.path))
 
     def path_text(self) -> str:
-        """As the user would write it: `messages[0].content`."""
+        """Return the path as the user would write it, such as `messages[0].content`."""
         path = self.path[1:] if len(self.path) > 1 and self.path[0] == "json" else self.path
         return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
 
 
 class Comparer:
-    """Types count, so `1`, `1.0` and `true` all differ. The order of an object's keys does not."""
+    """Compares JSON values. It is not safe to use from two threads at once.
 
-    def __init__(self, bindings: Bindings, moved: tuple[str, str] | None = None) -> None:
-        """`moved` is the project's folder as recorded and as it is today, where those differ."""
-        self.bindings, self._moved = bindings, moved
-        self._equal: dict[int, Any] = {}  # a recorded message -> the very object that matched it
+    Types count, so `1`, `1.0` and `true` all differ. The order of an object's keys does not. A redaction
+    placeholder matches any text the first time, and only that text afterwards.
+    """
+
+    def __init__(self, bindings: Bindings, moved_root: MovedRoot | None = None) -> None:
+        self.bindings, self._moved_root = bindings, moved_root
+        # For the id of a recorded message, the object that matched it. Each request of a conversation
+        # repeats the earlier messages, and this saves comparing them again.
+        self._equal_messages: dict[int, Any] = {}
 
     def difference(self, recorded: Any, actual: Any, *, commit: bool = True) -> Difference | None:
-        """Placeholders are bound only if everything matches."""
-        self._trial, self._matched = self.bindings.copy(), dict[int, Any]()
+        """Return the first difference, or None.
+
+        Placeholders are bound only with `commit`, and only if everything matches.
+        """
+        self._trial_bindings, self._trial_messages = self.bindings.copy(), dict[int, Any]()
         found = self._compare(recorded, actual, 0)
         if found is None and commit:
-            self.bindings.update(self._trial)
-            self._equal |= self._matched
+            self.bindings.update(self._trial_bindings)
+            self._equal_messages |= self._trial_messages
         return found
 
     def _compare(self, recorded: Any, actual: Any, depth: int) -> Difference | None:
-        kind = type(recorded)
-        if kind is not type(actual):
-            same = False
-        elif kind is dict:
-            return self._objects(recorded, actual, depth)
-        elif kind is list:
-            return self._arrays(recorded, actual, depth)
-        elif kind is str:
-            same = self._texts(recorded, actual)
+        recorded_type = type(recorded)
+        if recorded_type is not type(actual):
+            is_same = False
+        elif recorded_type is dict:
+            return self._compare_dicts(recorded, actual, depth)
+        elif recorded_type is list:
+            return self._compare_lists(recorded, actual, depth)
+        elif recorded_type is str:
+            is_same = self._is_same_text(recorded, actual)
         else:
-            same = recorded == actual or (recorded != recorded and actual != actual)
-        return None if same else Difference((), recorded, actual)
+            is_same = recorded == actual or (recorded != recorded and actual != actual)  # NaN
+        return None if is_same else Difference((), recorded, actual)
 
-    def _texts(self, recorded: str, actual: str) -> bool:
-        if recorded == actual or self._trial.matches(recorded, actual):
+    def _is_same_text(self, recorded: str, actual: str) -> bool:
+        if recorded == actual or self._trial_bindings.matches(recorded, actual):
             return True
-        return self._moved is not None and self._trial.matches(recorded.replace(*self._moved), actual)
+        return self._moved_root is not None and self._trial_bindings.matches(
+            self._moved_root.update(recorded), actual
+        )
 
-    def _arrays(self, recorded: list[Any], actual: list[Any], depth: int) -> Difference | None:
-        known = self._equal.get
+    def _compare_lists(self, recorded: list[Any], actual: list[Any], depth: int) -> Difference | None:
+        matched_before = self._equal_messages.get
         for index, (old, new) in enumerate(zip(recorded, actual, strict=False)):
-            if known(id(old), ABSENT) is new and new is not ABSENT:
+            if matched_before(id(old), ABSENT) is new and new is not ABSENT:
                 continue
             if found := self._compare(old, new, depth + 1):
                 return found.under(index)
-            if depth == 2 and type(old) is dict:  # request.json.messages[i], which no one changes later
-                self._matched[id(old)] = new
+            if depth == _MESSAGES_DEPTH and type(old) is dict:  # nothing changes a parsed message later
+                self._trial_messages[id(old)] = new
         if len(recorded) == len(actual):
             return None
         index = min(len(recorded), len(actual))
-        return Difference((index,), _at(recorded, index), _at(actual, index))
+        return Difference((index,), _item_or_absent(recorded, index), _item_or_absent(actual, index))
 
-    def _objects(self, recorded: dict[str, Any], actual: dict[str, Any], depth: int) -> Difference | None:
-        spare = [key for key in actual if key not in recorded]
+    def _compare_dicts(
+        self, recorded: dict[str, Any], actual: dict[str, Any], depth: int
+    ) -> Difference | None:
+        extra_keys = [key for key in actual if key not in recorded]
         for key, old in recorded.items():
-            twin = key if key in actual else self._twin(key, spare)
-            if twin is None:
+            actual_key = key if key in actual else self._take_equivalent_key(key, extra_keys)
+            if actual_key is None:
                 return Difference((key,), old, ABSENT)
-            if found := self._compare(old, actual[twin], depth + 1):
+            if found := self._compare(old, actual[actual_key], depth + 1):
                 return found.under(key)
-        return Difference((spare[0],), ABSENT, actual[spare[0]]) if spare else None
+        return Difference((extra_keys[0],), ABSENT, actual[extra_keys[0]]) if extra_keys else None
 
-    def _twin(self, key: str, spare: list[str]) -> str | None:
-        candidates: Iterable[str] = spare if has_placeholder(key) or self._moved else ()
-        twin = next((other for other in candidates if self._texts(key, other)), None)
-        if twin is not None:
-            spare.remove(twin)
-        return twin
+    def _take_equivalent_key(self, key: str, extra_keys: list[str]) -> str | None:
+        """Remove and return the extra key that differs from `key` only by a secret or a moved folder."""
+        candidates: Iterable[str] = extra_keys if has_placeholder(key) or self._moved_root else ()
+        equivalent = next((other for other in candidates if self._is_same_text(key, other)), None)
+        if equivalent is not None:
+            extra_keys.remove(equivalent)
+        return equivalent
 
 
-def _at(items: list[Any], index: int) -> Any:
+def _item_or_absent(items: list[Any], index: int) -> Any:
     return items[index] if index < len(items) else ABSENT

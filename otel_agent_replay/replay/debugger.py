@@ -9,17 +9,22 @@ from ..wire.values.tracebacks import PACKAGE, TRAMPOLINE
 
 
 def _is_real(frame: FrameType) -> bool:
-    """The frames of a served exception are rebuilt, and hold no variables."""
+    """False for a frame of a served exception, which was rebuilt and holds no variables."""
     return "__name__" in frame.f_globals
 
 
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(PACKAGE) or TRAMPOLINE in frame.f_code.co_varnames
+
+
 def break_here(message: str) -> bool:
-    """Stop at the line that is taking the current step. Says whether the person wants to go on."""
+    """Open the debugger at the line that is taking the current step. Return False if the user quits."""
     with within(None):
         import pdb
 
-    theirs = (f for f in callers.stack() if not f.f_code.co_filename.startswith(PACKAGE))
-    frame = callers.user_frame() or next(f for f in theirs if TRAMPOLINE not in f.f_code.co_varnames)
+    frame = callers.user_frame() or next(each for each in callers.stack() if not _is_ours(each))
+    # `Pdb.set_trace` would stop at the next line, inside this package. This does the same set-up, and
+    # then stops at once in the user's frame.
     debugger = pdb.Pdb(skip=["otel_agent_replay.*", "wrapt.*"])
     debugger.reset()
     for outer in callers.stack(frame):
@@ -33,6 +38,7 @@ def break_here(message: str) -> bool:
 
 
 def post_mortem(error: BaseException) -> None:
+    """Open the debugger in the innermost frame of the user's code that `error` passed through."""
     with within(None):
         import pdb
 
@@ -47,12 +53,13 @@ def post_mortem(error: BaseException) -> None:
             file=sys.stderr,
         )
     entries = [entry for entry in entries if _is_real(entry.tb_frame)]
-    own = [
-        at
-        for at, entry in enumerate(entries)
+    # pdb starts in the innermost frame, so leave out the libraries' frames below the user's last one.
+    user_indexes = [
+        index
+        for index, entry in enumerate(entries)
         if callers.classify(entry.tb_frame.f_code.co_filename) == callers.USER
     ]
-    for entry in reversed(entries[: own[-1] + 1] if own else entries):
+    for entry in reversed(entries[: user_indexes[-1] + 1] if user_indexes else entries):
         traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     if traceback is not None:
         pdb.post_mortem(traceback)

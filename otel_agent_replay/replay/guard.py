@@ -1,4 +1,4 @@
-"""Stops whatever the hooks did not answer. It guards against accidents, and is no sandbox."""
+"""Stops the side effects that the hooks did not answer. It guards against accidents, and is no sandbox."""
 
 import os
 import shlex
@@ -18,37 +18,52 @@ from . import landlock, redirects, seccomp
 from . import overlay as overlay_module
 from .overlay import Overlay
 
-_CHANGES = {
+# Audit events that change a file, and the verb for each in a divergence.
+_TWO_PATH_CHANGES = ("os.rename", "os.link", "os.symlink")
+_CHANGE_VERBS = {
     **dict.fromkeys(("os.remove", "os.rmdir"), "delete"),
     **dict.fromkeys(("os.chmod", "os.chown", "os.chflags", "os.truncate", "os.utime", "os.mkdir"), "change"),
-    **dict.fromkeys(("os.rename", "os.link", "os.symlink"), "move or link"),
+    **dict.fromkeys(_TWO_PATH_CHANGES, "move or link"),
 }
-_REDIRECTED = (overlay_module.__file__, redirects.__file__)
-_MINDS_ITS_CHILDREN = ("subprocess", "multiprocessing", "asyncio", "concurrent", "otel_agent_replay")
+# Audit events that start a process, and which of their arguments is the command.
+_COMMAND_POSITIONS = {
+    "subprocess.Popen": 1,
+    "os.system": 0,
+    "os.exec": 1,
+    "os.posix_spawn": 1,
+    "os.spawn": 2,
+    "pty.spawn": 0,
+}
+_OVERLAY_FILES = (overlay_module.__file__, redirects.__file__)
+# These modules signal only the processes that they have started.
+_PROCESS_MANAGERS = ("subprocess", "multiprocessing", "asyncio", "concurrent", "otel_agent_replay")
 
 
 class Guard:
+    """Watches Python's audit events for connections, processes, signals and writes, and refuses them."""
+
     def __init__(self, overlay: Overlay, refuse: Callable[[str, str | None], None]) -> None:
+        """`refuse` takes a phrase for the action and advice for the user, and ends the replay."""
         self._overlay, self._refuse = overlay, refuse
-        self._looking_up = 0
+        self._lookups_in_progress = 0
         self._checks: dict[str, Callable[[str, tuple[Any, ...]], None]] = {
-            "open": self._open,
-            "os.kill": self._signal,
-            "os.killpg": self._signal,
+            "open": self._check_open,
+            "os.kill": self._check_signal,
+            "os.killpg": self._check_signal,
             "webbrowser.open": lambda _, args: refuse(f"open {args[0]} in a browser", WAY_OUT),
-            **dict.fromkeys(_CHANGES, self._change),
-            **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), self._connect),
+            **dict.fromkeys(_CHANGE_VERBS, self._check_change),
+            **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), self._check_connect),
             **dict.fromkeys(
-                ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"), self._look_up
+                ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"), self._check_lookup
             ),
-            **dict.fromkeys(
-                ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "pty.spawn"),
-                self._start,
-            ),
+            **dict.fromkeys(_COMMAND_POSITIONS, self._check_process),
         }
 
     def install(self, *, in_the_kernel: bool) -> None:
-        """The kernel's backstops cannot be lifted for one tool."""
+        """Install the audit hook and, with `in_the_kernel`, the Linux backstops for native code.
+
+        The backstops cannot be lifted for one tool, so they are left out when a tool may run for real.
+        """
         checks = self._checks
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -61,62 +76,65 @@ class Guard:
         if not in_the_kernel:
             return
         with suppress(ValueError):  # not on the main thread
-            signal.signal(signal.SIGSYS, self._trapped)
+            signal.signal(signal.SIGSYS, self._on_trapped_connect)
             seccomp.trap_internet_connections()
         landlock.allow_writes_only_in(self._overlay.real_folders)
 
     def _local_lookup(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._looking_up += 1  # the C library may try a connection, which is trapped and does no harm
+        """Look up a local name. The C library may try a connection, which is trapped and does no harm."""
+        self._lookups_in_progress += 1
         try:
             return wrapped(*args, **kwargs)
         finally:
-            self._looking_up -= 1
+            self._lookups_in_progress -= 1
 
-    def _trapped(self, *_: object) -> None:
-        if not self._looking_up:
+    def _on_trapped_connect(self, *_: object) -> None:
+        """Handle the SIGSYS that the seccomp filter raises."""
+        if not self._lookups_in_progress:
             self._refuse("open a network connection from native code", WAY_OUT)
 
-    def _connect(self, event: str, args: tuple[Any, ...]) -> None:
+    def _check_connect(self, event: str, args: tuple[Any, ...]) -> None:
         family, address = args[0].family, args[1]
-        own = family == socket.AF_UNIX and any(
-            callers.module_of(f).startswith("multiprocessing") for f in callers.stack()
+        is_between_workers = family == socket.AF_UNIX and any(
+            callers.module_of(frame).startswith("multiprocessing") for frame in callers.stack()
         )
-        if address is not None and not own:
+        if address is not None and not is_between_workers:
             where = ":".join(map(str, address[:2])) if isinstance(address, tuple) else repr(address)
             self._refuse(f"connect to {where}", WAY_OUT)
 
-    def _look_up(self, event: str, args: tuple[Any, ...]) -> None:
+    def _check_lookup(self, event: str, args: tuple[Any, ...]) -> None:
         if is_remote(args[0]):
             self._refuse(f"connect to {os.fsdecode(args[0])}", WAY_OUT)
 
-    def _start(self, event: str, args: tuple[Any, ...]) -> None:
+    def _check_process(self, event: str, args: tuple[Any, ...]) -> None:
         if not processes.is_vetted():
-            command = (
-                args[0] if event in ("os.system", "pty.spawn") else args[2 if event == "os.spawn" else 1]
-            )
+            command = args[_COMMAND_POSITIONS[event]]
             words = [command] if isinstance(command, str | bytes) else command
             self._refuse(f"run {shlex.join(map(os.fsdecode, words))}", WAY_OUT)
 
-    def _signal(self, event: str, args: tuple[Any, ...]) -> None:
-        minded = callers.module_of(sys._getframe(2)).startswith(_MINDS_ITS_CHILDREN)
-        if not minded and reaches_a_stranger(*args):
+    def _check_signal(self, event: str, args: tuple[Any, ...]) -> None:
+        caller = sys._getframe(2)  # past this check and the audit hook
+        if not callers.module_of(caller).startswith(_PROCESS_MANAGERS) and reaches_a_stranger(*args):
             self._refuse(f"send signal {int(args[1])} to process {args[0]}", WAY_OUT)
 
-    def _open(self, event: str, args: tuple[Any, ...]) -> None:
-        if args[2] & redirects.WRITING:
+    def _check_open(self, event: str, args: tuple[Any, ...]) -> None:
+        if args[2] & redirects.WRITE_FLAGS:
             self._check_write("write to", args[0])
 
-    def _change(self, event: str, args: tuple[Any, ...]) -> None:
-        for path in args[: 2 if _CHANGES[event].startswith("move") else 1]:
-            self._check_write(_CHANGES[event], path)
+    def _check_change(self, event: str, args: tuple[Any, ...]) -> None:
+        for path in args[: 2 if event in _TWO_PATH_CHANGES else 1]:
+            self._check_write(_CHANGE_VERBS[event], path)
 
     def _check_write(self, verb: str, path: Any) -> None:
-        """Only calls that went round the overlay, such as `io.FileIO`, get as far as a refusal."""
-        if isinstance(path, int) or sys._getframe(3).f_code.co_filename in _REDIRECTED:
+        """Refuse a write that has bypassed the overlay, such as one through `io.FileIO`."""
+        if isinstance(path, int):
+            return
+        caller_file = sys._getframe(3).f_code.co_filename  # past this method, the check and the audit hook
+        if caller_file in _OVERLAY_FILES:
             return
         name = os.fsdecode(path)
         is_bytecode = "__pycache__" in name or ".pyc" in os.path.basename(name)
         # With PYTHONPYCACHEPREFIX, the folders that an import makes have any name.
-        is_bytecode |= "importlib._bootstrap" in sys._getframe(3).f_code.co_filename
+        is_bytecode |= "importlib._bootstrap" in caller_file
         if not (is_bytecode or self._overlay.is_real(self._overlay.resolve(name))):
             self._refuse(f"{verb} {name}", WAY_OUT)

@@ -4,20 +4,25 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 
 from ..hooks.databases.drivers import WAY_OUT
 
-_open = os.open  # as it is before any hook
+DENIED_WRITE_NOTE = f"Native code cannot write files in a replay, which may be behind this error. {WAY_OUT}"
+# How the C library and SQLite word EACCES.
+_DENIED_PHRASES = ("permission denied", "unable to open")
+
+_open = os.open  # saved before the hooks patch it
+
+# From linux/landlock.h and linux/prctl.h. The system call numbers are the same on both machines.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _MACHINES = ("x86_64", "aarch64")
 _GET_VERSION = _PATH_BENEATH = 1
 _WRITE, _TRUNCATE = 1 << 1, 1 << 14
 _REMOVE_MAKE_AND_MOVE = 0x3FF0
 _PR_SET_NO_NEW_PRIVS = 38
-# Terminals, semaphores, thread names, and SQLite's own temporary files.
-_SYSTEM = ("/dev", "/proc", "/var/tmp")
+# These stay writable, for terminals, semaphores, thread names, and SQLite's own temporary files.
+_SYSTEM_FOLDERS = ("/dev", "/proc", "/var/tmp")
 # Standard output may be a file anywhere, which a program can open again under these names.
 _OUTPUTS = ("/proc/self/fd/1", "/proc/self/fd/2")
 
@@ -25,33 +30,36 @@ _is_on = False
 
 
 def allow_writes_only_in(folders: list[str]) -> None:
-    """For good, and for the threads and children that are started later."""
+    """Forbid writes outside `folders`, where the kernel supports it.
+
+    This cannot be undone, and threads and children that are started later inherit it.
+    """
     global _is_on
     if sys.platform != "linux" or os.uname().machine not in _MACHINES:
         return
-    version = _call(_CREATE_RULESET, 0, 0, _GET_VERSION)
+    version = _syscall(_CREATE_RULESET, 0, 0, _GET_VERSION)
     if version < 2:  # version 1 forbids every move between folders
         return
-    for_files = _WRITE | (_TRUNCATE if version >= 3 else 0)
-    rights = for_files | _REMOVE_MAKE_AND_MOVE
-    if (ruleset := _call(_CREATE_RULESET, struct.pack("Q", rights), 8, 0)) < 0:
+    file_rights = _WRITE | (_TRUNCATE if version >= 3 else 0)
+    rights = file_rights | _REMOVE_MAKE_AND_MOVE
+    if (ruleset := _syscall(_CREATE_RULESET, struct.pack("Q", rights), 8, 0)) < 0:
         return
-    for paths, allowed in ((*folders, *_SYSTEM), rights), (_OUTPUTS, for_files):
+    for paths, allowed in ((*folders, *_SYSTEM_FOLDERS), rights), (_OUTPUTS, file_rights):
         for path in paths:
             with suppress(OSError):
                 fd = _open(path, os.O_PATH)
-                _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, fd), 0)
+                _syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, fd), 0)
                 os.close(fd)
     ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    _is_on = _call(_RESTRICT_SELF, ruleset, 0) == 0
+    _is_on = _syscall(_RESTRICT_SELF, ruleset, 0) == 0
     os.close(ruleset)
 
 
-def explain(failure: object, note: Callable[[str], None]) -> None:
-    if _is_on and any(words in str(failure).lower() for words in ("permission denied", "unable to open")):
-        note(f"Native code cannot write files in a replay, which may be behind this error. {WAY_OUT}")
+def may_have_caused(agent_data: object) -> bool:
+    """True if Landlock is on, and an error or a request of the agent's mentions a denied write."""
+    return _is_on and any(phrase in str(agent_data).lower() for phrase in _DENIED_PHRASES)
 
 
-def _call(*arguments: int | bytes) -> int:
-    words = (item if isinstance(item, bytes) else ctypes.c_long(item) for item in arguments)
-    return int(ctypes.CDLL(None).syscall(*words))
+def _syscall(*arguments: int | bytes) -> int:
+    c_arguments = (each if isinstance(each, bytes) else ctypes.c_long(each) for each in arguments)
+    return int(ctypes.CDLL(None).syscall(*c_arguments))

@@ -1,86 +1,141 @@
-"""Pairs each of today's effects with a recorded one."""
+"""Pairs each of the replay's effects with a recorded one."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..model.effect import Effect
+from ..model.kinds import Kind
+from ..model.requests import HttpRequest
 from ..wire.effects import RecordedEffect
 from .compare import Difference
 from .report import ReportFile
 
-_HTTP = ("model", "http")
+# A model call is an HTTP request whose protocol was recognised, so one may match the other.
+_OVER_HTTP = (Kind.MODEL, Kind.HTTP)
+_MAX_LOOKAHEAD = 500
+
+_Queue = dict[RecordedEffect, None]  # an ordered set
 
 
 class CompareFunction(Protocol):
-    def __call__(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None: ...
+    def __call__(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None:
+        """Return the first difference. With `commit`, a match also binds its redaction placeholders."""
+
+
+class ExpectedEffect(NamedTuple):
+    """What the recording did where the replay did something else."""
+
+    recorded: RecordedEffect
+    difference: Difference | None  # None if the two are of different kinds
 
 
 class Matcher:
-    """Identical requests queue in recorded order, and one from the same lane comes first."""
+    """The recorded effects that are still unmatched, queued by scope and by lane.
 
-    def __init__(self, effects: list[RecordedEffect], compare: CompareFunction, report: ReportFile) -> None:
-        self._effects, self._compare, self._report = effects, compare, report
-        self._waiting: dict[str | None, dict[RecordedEffect, None]] = defaultdict(dict)
-        self._by_lane: dict[tuple[str | None, str], dict[RecordedEffect, None]] = defaultdict(dict)
+    A scope is the id of the parent span, and a lane is the name of a thread or task. Identical requests
+    are matched in recorded order, with those of the same lane first. A match is claimed in the report,
+    so that no other process of the replay can take it too.
+    """
+
+    def __init__(
+        self,
+        effects: list[RecordedEffect],
+        compare: CompareFunction,
+        report: ReportFile,
+        *,
+        steps: Mapping[str, int],
+        lock: "threading.RLock",
+    ) -> None:
+        """`steps` gives the step number of a span. `lock` is held while `compare` runs."""
+        self.effects = effects
+        self._compare, self._report, self._steps, self._lock = compare, report, steps, lock
+        self._by_scope: dict[str | None, _Queue] = defaultdict(dict)
+        self._by_lane: dict[tuple[str | None, str], _Queue] = defaultdict(dict)
         for recorded in effects:
-            self._waiting[recorded.span.parent_id][recorded] = None
+            self._by_scope[recorded.span.parent_id][recorded] = None
             self._by_lane[recorded.span.parent_id, recorded.lane][recorded] = None
 
     def take(self, scope: str, effect: Effect, lane: str) -> RecordedEffect | None:
-        for candidates in self._by_lane[scope, lane], self._waiting[scope]:
-            taken = []
-            found = None
-            for recorded in candidates:
-                if (
-                    _same_family(recorded.effect, effect)
-                    and self._compare(recorded.effect, effect, commit=True) is None
-                ):
-                    taken.append(recorded)
-                    if self._report.claim(recorded.span.span_id):
-                        found = recorded
-                        break
-            for recorded in taken:
-                del self._waiting[scope][recorded], self._by_lane[scope, recorded.lane][recorded]
-            if found:
-                return found
-        return None
+        """Claim and return the first unmatched effect with the same request."""
+        with self._lock:
+            return self._take_from(self._by_lane[scope, lane], scope, effect) or self._take_from(
+                self._by_scope[scope], scope, effect
+            )
 
-    def fits(self, scope: str, effect: Effect) -> bool:
-        """Whether `take` would find one."""
-        alike = (item for item in self.waiting(scope) if _same_family(item.effect, effect))
-        return any(self._compare(item.effect, effect, commit=False) is None for item in alike)
+    def _take_from(self, queue: _Queue, scope: str, effect: Effect) -> RecordedEffect | None:
+        claimed, match = [], None  # `claimed` also gets those that another process has taken
+        for recorded in queue:
+            if _may_match(recorded.effect, effect) and not self._compare(
+                recorded.effect, effect, commit=True
+            ):
+                claimed.append(recorded)
+                if self._report.claim(recorded.span.span_id):
+                    match = recorded
+                    break
+        for recorded in claimed:
+            del self._by_scope[scope][recorded], self._by_lane[scope, recorded.lane][recorded]
+        return match
 
-    def everything(self) -> list[RecordedEffect]:
-        return self._effects
+    def has_match(self, scope: str, effect: Effect) -> bool:
+        """True if `take` would find a match."""
+        candidates = (recorded for recorded in self.unmatched(scope) if _may_match(recorded.effect, effect))
+        with self._lock:
+            return any(not self._compare(recorded.effect, effect, commit=False) for recorded in candidates)
 
-    def waiting(self, scope: str) -> Iterator[RecordedEffect]:
-        return (item for item in list(self._waiting[scope]) if not self._report.is_claimed(item.span.span_id))
+    def is_identical(self, recorded: RecordedEffect, effect: Effect) -> bool:
+        with self._lock:
+            same_kind = recorded.effect.kind == effect.kind
+            return same_kind and not self._compare(recorded.effect, effect, commit=False)
+
+    def last_identical(self, effect: Effect) -> RecordedEffect | None:
+        """Return the last effect with the same request, in any scope, whether or not it is matched."""
+        return next((each for each in reversed(self.effects) if self.is_identical(each, effect)), None)
+
+    def unmatched(self, scope: str) -> Iterator[RecordedEffect]:
+        queued = list(self._by_scope[scope])
+        return (recorded for recorded in queued if not self._report.is_claimed(recorded.span.span_id))
+
+    def unmatched_steps(self, scope: str) -> Iterator[RecordedEffect]:
+        """Return the unmatched effects that a replay may not leave out."""
+        return (recorded for recorded in self.unmatched(scope) if not recorded.effect.background)
+
+    def has_steps_left(self, scope: str, *, before: int | None = None) -> bool:
+        """True if any step is unmatched, or with `before`, any step with a lower number."""
+        steps = self.unmatched_steps(scope)
+        return any(before is None or (self.step_of(recorded) or 0) < before for recorded in steps)
+
+    def step_of(self, recorded: RecordedEffect | None) -> int | None:
+        return self._steps.get(recorded.span.span_id) if recorded else None
 
     def is_next_for_its_address(self, scope: str, effect: Effect, lane: str) -> bool:
-        origin = effect.request["url"]
-        for candidates in self._by_lane[scope, lane], self._waiting[scope]:
-            for recorded in candidates:
-                url = str(recorded.effect.request.get("url"))
-                if url == origin or url.startswith(origin + "/"):
-                    return recorded.effect.request == effect.request
+        """True if the next recorded request to this effect's URL, or to a path under it, is the same."""
+        origin = effect.request_as(HttpRequest)["url"]
+        with self._lock:
+            for queue in self._by_lane[scope, lane], self._by_scope[scope]:
+                for recorded in queue:
+                    url = str(recorded.effect.request.get("url"))
+                    if url == origin or url.startswith(origin + "/"):
+                        return recorded.effect.request == effect.request
         return False
 
-    def nearest(
-        self, scope: str, effect: Effect, lane: str
-    ) -> tuple[RecordedEffect | None, Difference | None]:
-        """What the recording did at this point, and how this effect differs if it is of the same kind."""
-        waiting = [
-            item
-            for item in islice(self.waiting(scope), 500)
-            if effect.background or not item.effect.background
-        ]
-        expected = next((item for item in waiting if item.lane == lane), next(iter(waiting), None))
-        if expected is None or expected.effect.kind != effect.kind:
-            return expected, None
-        return expected, self._compare(expected.effect, effect, commit=False)
+    def expected(self, scope: str, effect: Effect, lane: str) -> ExpectedEffect | None:
+        """Return what the recording did next, preferably in the same lane, or None if it did no more."""
+        with self._lock:
+            candidates = [
+                recorded
+                for recorded in islice(self.unmatched(scope), _MAX_LOOKAHEAD)
+                if effect.background or not recorded.effect.background
+            ]
+            if not candidates:
+                return None
+            recorded = next((each for each in candidates if each.lane == lane), candidates[0])
+            if recorded.effect.kind != effect.kind:
+                return ExpectedEffect(recorded, None)
+            return ExpectedEffect(recorded, self._compare(recorded.effect, effect, commit=False))
 
 
-def _same_family(recorded: Effect, effect: Effect) -> bool:
-    return recorded.kind == effect.kind or (recorded.kind in _HTTP and effect.kind in _HTTP)
+def _may_match(recorded: Effect, effect: Effect) -> bool:
+    return recorded.kind == effect.kind or (recorded.kind in _OVER_HTTP and effect.kind in _OVER_HTTP)

@@ -1,4 +1,4 @@
-"""A private layer over the disk. Writes land in it, later reads see them, and no real file changes.
+"""A copy-on-write layer over the disk. Writes land in it, later reads see them, and no real file changes.
 
 It lies in the replay's scratch folder, so all of the replay's processes share it.
 """
@@ -11,12 +11,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..config.limits import BODY_BYTES
+from ..model.terms import Term
 
-# As they are before any hook.
+# These are saved before the hooks and the redirects patch them.
 _lstat, _stat, _open, _mkdir, _listdir, _access = os.lstat, os.stat, os.open, os.mkdir, os.listdir, os.access
 _unlink, _rmdir, _rename, _readlink, _symlink = os.unlink, os.rmdir, os.rename, os.readlink, os.symlink
 
-_HARMLESS = (
+_MAX_LINK_DEPTH = 40  # as in Linux
+# Writing to these changes no file.
+_DEVICES = (
     "/dev/null",
     "/dev/tty",
     "/dev/stdout",
@@ -28,7 +31,14 @@ _HARMLESS = (
 )
 
 
-def _status(path: str) -> os.stat_result | None:
+class _Marker(Term):
+    """A fact about a path. It is stored as a file in the scratch folder's subfolder of this name."""
+
+    GONE = "gone"  # the real file is hidden, because the replay has removed or replaced it
+    OWNED = "owned"  # the replay has made this temporary file or folder for real
+
+
+def _lstat_or_none(path: str) -> os.stat_result | None:
     try:
         return _lstat(path)
     except (OSError, ValueError):
@@ -41,7 +51,7 @@ def _is_folder(path: str) -> bool:
     return False
 
 
-def _ancestry(path: str) -> Iterator[str]:
+def _path_and_parents(path: str) -> Iterator[str]:
     while path != os.sep:
         yield path
         path = os.path.dirname(path)
@@ -52,93 +62,113 @@ def _error(number: int) -> OSError:
 
 
 class Overlay:
-    """Methods take absolute paths from `resolve`."""
+    """Maps each path to the real file, or to its "shadow", the copy in the scratch folder.
+
+    A parameter named `full` is an absolute path that `resolve` has returned.
+    """
 
     def __init__(self, scratch: str, spool: str, temporary_folder: str) -> None:
         self._scratch = os.path.realpath(scratch)
-        self._own = (self._scratch + os.sep, spool + os.sep, os.path.realpath(spool) + os.sep, *_HARMLESS)
-        self._temporary = os.path.realpath(temporary_folder)
-        self.real_folders = [self._scratch, spool, self._temporary]
-        self._used = False
+        self._real_prefixes = (
+            self._scratch + os.sep,
+            spool + os.sep,
+            os.path.realpath(spool) + os.sep,
+            *_DEVICES,
+        )
+        self._temporary_folder = os.path.realpath(temporary_folder)
+        self.real_folders = [self._scratch, spool, self._temporary_folder]  # real writes happen only in these
+        self._is_in_use = False
 
     def is_in_use(self) -> bool:
-        self._used = self._used or _access(f"{self._scratch}/used", os.F_OK)
-        return self._used
+        """True once any process of the replay has changed a file. Until then, reads can skip the overlay."""
+        self._is_in_use = self._is_in_use or _access(f"{self._scratch}/used", os.F_OK)
+        return self._is_in_use
 
     def resolve(self, path: str, *, follow: bool = True, depth: int = 0) -> str:
-        """The one name of a file, whichever links lead to it."""
+        """Return the absolute path with its links resolved, including links that the replay has made.
+
+        Without `follow`, a link in the last component is kept.
+        """
         path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-        if path.startswith(self._own) and ".." not in path:
+        if path.startswith(self._real_prefixes) and ".." not in path:
             return path
         full, parts = os.sep, [part for part in path.split(os.sep) if part not in ("", ".")]
         for index, part in enumerate(parts, 1):
             full = os.path.dirname(full) if part == ".." else os.path.join(full, part)
-            if depth < 40 and (follow or index < len(parts)):
+            if depth < _MAX_LINK_DEPTH and (follow or index < len(parts)):
                 with suppress(OSError, ValueError):
                     target = os.path.join(os.path.dirname(full), _readlink(self.locate(full)))
                     full = self.resolve(target, depth=depth + 1)
         return full
 
     def is_real(self, full: str) -> bool:
-        """Whether this may be written for real: the replay's own files, and terminals."""
-        if full.startswith(self._own):
+        """True if this path may be written for real, as the replay's own files and terminals may."""
+        if full.startswith(self._real_prefixes):
             return True
-        inside = full.removeprefix(self._temporary + os.sep)
-        return inside != full and self._is_marked(
-            "owned", os.path.join(self._temporary, inside.partition(os.sep)[0])
-        )
+        if not full.startswith(prefix := self._temporary_folder + os.sep):
+            return False
+        top_name = full.removeprefix(prefix).partition(os.sep)[0]
+        return self._is_marked(_Marker.OWNED, os.path.join(self._temporary_folder, top_name))
 
     def adopt(self, full: str) -> bool:
-        """A new temporary file or folder is made for real, so that C libraries can use it too."""
-        if os.path.dirname(full) != self._temporary or _status(full) or self.has(full):
+        """If this is a new name in the temporary folder, let it be made for real, and return True.
+
+        C libraries bypass the overlay, and this lets them use the file or folder too.
+        """
+        if os.path.dirname(full) != self._temporary_folder or _lstat_or_none(full) or self.has(full):
             return False
-        self._mark("owned", full)
+        self._mark(_Marker.OWNED, full)
         return True
 
     def has(self, full: str) -> bool:
-        """Whether the replay has written or removed this."""
+        """True if the replay has written or removed this path."""
         return self.is_in_use() and (self.is_real(full) or self.locate(full) != full)
 
     def locate(self, full: str) -> str:
-        """Where to read it."""
-        if not self.is_in_use() or full.startswith(self._own):
+        """Return the path to read from. For a removed file, nothing is there."""
+        if not self.is_in_use() or full.startswith(self._real_prefixes):
             return full
-        shadow = self._shadow(full)
-        found = _status(shadow)
+        shadow = self._shadow_path(full)
+        found = _lstat_or_none(shadow)
         if self._is_gone(full) or (found and not (stat.S_ISDIR(found.st_mode) and _is_folder(full))):
             return shadow
         return full
 
     def names(self, full: str) -> list[str]:
-        place, shadow = self.locate(full), self._shadow(full)
+        """Return the names in a folder, as the replay sees it."""
+        place, shadow = self.locate(full), self._shadow_path(full)
         names = _listdir(place)
         if place == full and self.is_in_use():
-            names = [name for name in names if not self._is_marked("gone", os.path.join(full, name))]
+            names = [name for name in names if not self._is_marked(_Marker.GONE, os.path.join(full, name))]
             names += _listdir(shadow) if _is_folder(shadow) else []
         return list(dict.fromkeys(names))
 
     def writable(self, full: str, *, keep: bool = True, appending: bool = False) -> str:
-        """Where to write it. What is there is copied first, unless it is about to be replaced."""
+        """Return the path to write to, after copying the real file there.
+
+        The content is not copied without `keep`, or when `appending` to a large file.
+        """
         if self.is_real(full):
             return full
         if not _is_folder(self.locate(os.path.dirname(full))):
             raise _error(errno.ENOENT)
-        self._mark("", "")
-        shadow = self._shadow(full)
-        for folder in reversed(list(_ancestry(os.path.dirname(full)))):
+        self._start_using()
+        shadow = self._shadow_path(full)
+        for folder in reversed(list(_path_and_parents(os.path.dirname(full)))):
             with suppress(FileExistsError):
-                _mkdir(self._shadow(folder))
-        if not _status(shadow) and (real := _status(self.locate(full))):
-            self._copy(full, shadow, real, keep and not (appending and real.st_size > BODY_BYTES))
+                _mkdir(self._shadow_path(folder))
+        if not _lstat_or_none(shadow) and (real := _lstat_or_none(self.locate(full))):
+            is_large_log = appending and real.st_size > BODY_BYTES
+            self._copy(full, shadow, real, with_content=keep and not is_large_log)
         return shadow
 
     def make_folder(self, full: str, mode: int) -> None:
-        if _status(self.locate(full)):
+        if _lstat_or_none(self.locate(full)):
             raise _error(errno.EEXIST)
         _mkdir(full if self.adopt(full) else self.writable(full), mode)
 
     def make_folders(self, full: str) -> str | None:
-        """With those above it. Gives the first that it had to make."""
+        """Make a folder and any missing parents. Return the first that was made, or None if it existed."""
         if _is_folder(self.locate(full)):
             return None
         first = self.make_folders(os.path.dirname(full))
@@ -146,6 +176,7 @@ class Overlay:
         return first or full
 
     def remove(self, full: str, *, folder: bool, whole: bool = False) -> None:
+        """Remove a file or an empty folder, or with `whole`, a folder and all that it holds."""
         found = _lstat(self.locate(full))
         if folder != stat.S_ISDIR(found.st_mode):
             raise _error(errno.ENOTDIR if folder else errno.EISDIR)
@@ -154,61 +185,65 @@ class Overlay:
         if self.is_real(full):
             _erase(full)
         else:
-            _erase(self._shadow(full))
-            self._mark("gone", full)
+            _erase(self._shadow_path(full))
+            self._mark(_Marker.GONE, full)
 
     def move(self, source: str, target: str) -> None:
         folder = stat.S_ISDIR(_lstat(self.locate(source)).st_mode)
         if source != target:
-            self._copy_whole(source)
+            self._copy_tree(source)
             _rename(self.writable(source), self.writable(target, keep=False))
             if not self.is_real(source):
-                self._mark("gone", source)
+                self._mark(_Marker.GONE, source)
             if folder and not self.is_real(target):
-                self._mark("gone", target)  # hides what the real one holds
+                self._mark(_Marker.GONE, target)  # this hides what the real folder holds
 
-    def _copy_whole(self, full: str) -> None:
+    def _copy_tree(self, full: str) -> None:
         if stat.S_ISDIR(_lstat(self.writable(full)).st_mode):
             for name in self.names(full):
-                self._copy_whole(os.path.join(full, name))
+                self._copy_tree(os.path.join(full, name))
 
-    def _copy(self, full: str, shadow: str, real: os.stat_result, keep: bool) -> None:
+    def _copy(self, full: str, shadow: str, real: os.stat_result, *, with_content: bool) -> None:
         if stat.S_ISDIR(real.st_mode):
             _mkdir(shadow)
         elif stat.S_ISLNK(real.st_mode):
             _symlink(_readlink(full), shadow)
         else:
             copy = _open(shadow, os.O_WRONLY | os.O_CREAT, real.st_mode & 0o777 | 0o600)
-            source = _open(full, os.O_RDONLY) if keep and stat.S_ISREG(real.st_mode) else None
-            while source is not None and (data := os.read(source, 1 << 20)):
-                os.write(copy, data)
-            for fd in {copy, source} - {None}:
-                os.close(fd or 0)
+            if with_content and stat.S_ISREG(real.st_mode):
+                source = _open(full, os.O_RDONLY)
+                while data := os.read(source, 1 << 20):
+                    os.write(copy, data)
+                os.close(source)
+            os.close(copy)
 
-    def _shadow(self, full: str) -> str:
+    def _shadow_path(self, full: str) -> str:
         return f"{self._scratch}/files{full}"
 
     def _is_gone(self, full: str) -> bool:
-        return any(self._is_marked("gone", path) for path in _ancestry(full))
+        return any(self._is_marked(_Marker.GONE, path) for path in _path_and_parents(full))
 
-    def _marker(self, kind: str, full: str) -> str:
+    def _marker_path(self, kind: _Marker, full: str) -> str:
         return f"{self._scratch}/{kind}/{hashlib.sha256(os.fsencode(full)).hexdigest()}"
 
-    def _is_marked(self, kind: str, full: str) -> bool:
-        return _access(self._marker(kind, full), os.F_OK)
+    def _is_marked(self, kind: _Marker, full: str) -> bool:
+        return _access(self._marker_path(kind, full), os.F_OK)
 
-    def _mark(self, kind: str, full: str) -> None:
-        if not self._used:
+    def _start_using(self) -> None:
+        if not self._is_in_use:
             os.close(_open(f"{self._scratch}/used", os.O_WRONLY | os.O_CREAT, 0o600))
-            self._used = True
-        if kind:
-            fd = _open(self._marker(kind, full), os.O_WRONLY | os.O_CREAT, 0o600)
-            os.write(fd, os.fsencode(full))
-            os.close(fd)
+            self._is_in_use = True
+
+    def _mark(self, kind: _Marker, full: str) -> None:
+        self._start_using()
+        fd = _open(self._marker_path(kind, full), os.O_WRONLY | os.O_CREAT, 0o600)
+        os.write(fd, os.fsencode(full))
+        os.close(fd)
 
 
 def _erase(path: str) -> None:
-    if (found := _status(path)) and stat.S_ISDIR(found.st_mode):
+    """Really delete a file or a whole folder, if it exists."""
+    if (found := _lstat_or_none(path)) and stat.S_ISDIR(found.st_mode):
         for name in _listdir(path):
             _erase(os.path.join(path, name))
         _rmdir(path)
@@ -218,7 +253,7 @@ def _erase(path: str) -> None:
 
 def clean_up(scratch: str) -> None:
     """Remove a finished replay's scratch folder, and the temporary files that it made for real."""
-    owned = os.path.join(scratch, "owned")
+    owned = os.path.join(scratch, _Marker.OWNED)
     for name in _listdir(owned) if _is_folder(owned) else ():
         with suppress(OSError), open(os.path.join(owned, name), "rb") as marker:
             _erase(os.fsdecode(marker.read()))

@@ -10,25 +10,34 @@ from .policy import AttemptRules
 
 @dataclass(slots=True)
 class Plan:
+    """Everything that the processes of one attempt need to know."""
+
     host: list[Span]  # the trace of the process
     hosted: list[list[Span]]  # its requests or jobs that are to be replayed, in order
     target: str  # the trace whose verdict is wanted
     steps: dict[str, int]  # an effect's span -> the number of its step
     replay_ids: dict[str, str]  # a recorded trace -> the trace of its replay
-    trusted: bool
-    recorded_root: str
+    trusted: bool  # False for a trace that anyone may have written
+    recorded_root: str  # the project's folder when it was recorded
     temporary_folder: str
-    first_placeholder: int
-    signal: int | None = None  # that interrupted the recording
-    run_tools: list[str] = field(default_factory=list)
+    first_placeholder: int  # the first placeholder number that the recording has not used
+    signal: int | None = None  # the signal that interrupted the recording
+    run_tools: list[str] = field(default_factory=list)  # from `--run-tool`
     changed: list[str] = field(default_factory=list)  # definitions that differ from the recorded source
-    break_at: int | None = None
-    post_mortem: bool = False
-    policy: AttemptRules | None = None  # of `verify` or `fork`
+    break_at: int | None = None  # the step at which to open the debugger
+    post_mortem: bool = False  # open the debugger at a crash or a divergence
+    policy: AttemptRules | None = None  # None for a plain replay
     rebuilt: bool = False  # `host` is a script that was made from other tracing
-    readings: dict[str, int] = field(default_factory=dict)  # a tool -> which reading of its results to try
+    # In a rebuilt run: for each tool, which of the values that its traced result could stand for to try.
+    readings: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def is_for_host(self) -> bool:
+        """True if the verdict is wanted for the whole process, and not for one of its requests or jobs."""
+        return self.target == self.host[0].trace_id
 
     def save(self, scratch: str) -> None:
+        """Write the plan to the scratch folder, and make the folders that a replay uses there."""
         for folder in "claims", "files", "gone", "owned", "served":
             os.mkdir(os.path.join(scratch, folder))
         with open(os.path.join(scratch, "plan"), "wb") as file:
@@ -37,5 +46,5 @@ class Plan:
     @staticmethod
     def load(scratch: str) -> "Plan":
         with open(os.path.join(scratch, "plan"), "rb") as file:
-            plan: Plan = pickle.load(file)  # our own launcher has just written it
+            plan: Plan = pickle.load(file)  # safe, since our own launcher has just written it
         return plan

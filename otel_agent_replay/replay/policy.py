@@ -1,4 +1,4 @@
-"""How `verify` and `fork` differ from a plain replay. Plain data, which the launcher puts in the plan."""
+"""How `verify` and `fork` differ from a plain replay, as data that the launcher puts in the plan."""
 
 import re
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ Place = tuple[int, int]
 
 @dataclass(slots=True)
 class Continuation:
-    """The recording of an earlier attempt that went on live."""
+    """The recording of an earlier attempt that went live, whose answers a later attempt may reuse."""
 
     spans: list[Span]
     scope: str  # the span that its steps are under
@@ -20,37 +20,42 @@ class Continuation:
 
 @dataclass(slots=True)
 class Fork:
+    """The step at which a fork leaves the recording, and what it changes there."""
+
     at: int
     request: dict[str, Any] = field(default_factory=dict)  # `model`, `system` and `settings`, where changed
     outcome: dict[str, Any] = field(default_factory=dict)  # a tool's `result` or `error`
 
 
 def raised_by(error: str) -> tuple[str, str]:
-    """The class and message of a tool's error, as people write one for a fork."""
-    named = re.fullmatch(r"([\w.]*(?:Error|Exception|Timeout|Retry)): (.*)", error, re.DOTALL)
-    return (named[1], named[2]) if named else ("RuntimeError", error)
+    """Split an error that the user gave, such as "KeyError: id", into its class name and its message."""
+    match = re.fullmatch(r"([\w.]*(?:Error|Exception|Timeout|Retry)): (.*)", error, re.DOTALL)
+    return (match[1], match[2]) if match else ("RuntimeError", error)
 
 
 @dataclass(slots=True)
 class AttemptRules:
-    # The code.
-    supplied: dict[str, bytes | None] = field(default_factory=dict)  # files in place of the disk's
-    probes: dict[str, dict[Place, int]] = field(default_factory=dict)  # by file: statements that report
+    """What one attempt of `verify` or `fork` runs, watches and is allowed to do."""
+
+    # The code. `supplied` is used in place of the files on disk, where None stands for a deleted file.
+    supplied: dict[str, bytes | None] = field(default_factory=dict)
+    probes: dict[str, dict[Place, int]] = field(default_factory=dict)  # by file: a watched statement's number
     probed_lines: dict[str, dict[int, int]] = field(default_factory=dict)  # the same in JavaScript, by line
     last_step: str | None = None  # the span of the last recorded step, after which the failure came
-    error_type: str | None = None
-    known: set[str] | None = None  # with `error_type`: the user's other files report what they catch
+    error_type: str | None = None  # of the recorded failure
+    # The files that `verify` knows about. The user's other files report the exceptions that they catch.
+    known: set[str] | None = None
     # The surroundings.
     fresh: set[str] = field(default_factory=set)  # recorded files that are read as they are today
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # used in place of the recorded values
     # The tools.
     run: dict[str, str] = field(default_factory=dict)  # the span of a tool that is to run -> why
     pure: set[str] = field(default_factory=set)  # spans of tools that did nothing but compute
-    served: set[str] = field(default_factory=set)  # tools that the guard stopped, and so are answered
-    stubs: dict[str, Any] = field(default_factory=dict)
-    allowed: list[str] = field(default_factory=list)
+    served: set[str] = field(default_factory=set)  # tools to answer, since the guard stopped them before
+    stubs: dict[str, Any] = field(default_factory=dict)  # from `--stub-tool`: a tool -> its result
+    allowed: list[str] = field(default_factory=list)  # from `--allow-tool`: tools that may run for real
     # Past the recording.
-    live: bool = False
+    live: bool = False  # model calls and approvals may happen for real
     fork: Fork | None = None
     continuations: list[Continuation] = field(default_factory=list)
-    interrupts: bool = True  # whether running off the end brings on the signal that ended the recording
+    interrupts: bool = True  # an effect past the last step triggers the signal that ended the recording

@@ -2,74 +2,86 @@
 
 import socket
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..hooks.patches import on_import, patch
 from ..hooks.servers import others
 from ..wire import attributes as names
+from .context import ReplayContext
 
-if TYPE_CHECKING:
-    from .session import ReplayProcess
+_cpu_time = time.process_time  # saved before the hooks patch it
 
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _QUIET_SECONDS = 2.0
-_IDLE_SHARE = 0.05  # of a processor, which a server's housekeeping stays below
-_used = time.process_time
+_IDLE_CPU_SHARE = 0.05  # an idle server's housekeeping stays below this share of one core
 
 
-class Ports:
-    def __init__(self, replay: "ReplayProcess") -> None:
-        self._replay = replay
-        self._asked: WeakKeyDictionary[socket.socket, tuple[Any, ...]] = WeakKeyDictionary()
-        self._watching = False
+class PortGuard:
+    """Binds every internet socket to a free loopback port, but reports the address that was asked for."""
+
+    def __init__(
+        self,
+        context: ReplayContext,
+        *,
+        refuse: Callable[[str, str], None],
+        call_later: Callable[[float, Callable[[], None]], None],
+        may_wait: Callable[[], bool],
+    ) -> None:
+        """`may_wait` returns True while the replay can go on although no client connects."""
+        self._context, self._refuse, self._call_later, self._may_wait = context, refuse, call_later, may_wait
+        self._requested_addresses: WeakKeyDictionary[socket.socket, tuple[Any, ...]] = WeakKeyDictionary()
+        self._is_watching = False
 
     def install(self) -> None:
         patch(socket.socket, "bind", self._bind)
-        patch(socket.socket, "getsockname", self._name)
+        patch(socket.socket, "getsockname", self._getsockname)
         patch(socket.socket, "listen", self._listen)
         patch(socket.socket, "accept", self._accept)
+        # uvloop listens through libuv, and never calls `socket.listen`.
         on_import("uvloop", lambda module: patch(module.Loop, "create_server", self._listen))
 
-    def _bind(self, wrapped: Any, bound: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _bind(self, wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         address = args[0] if len(args) == 1 else None
-        if bound.family not in _LOOPBACK or not isinstance(address, tuple) or len(address) < 2:
+        if sock.family not in _LOOPBACK or not isinstance(address, tuple) or len(address) < 2:
             return wrapped(*args, **kwargs)
-        wrapped((_LOOPBACK[bound.family], 0))
-        self._asked[bound] = address
+        wrapped((_LOOPBACK[sock.family], 0))
+        self._requested_addresses[sock] = address
         return None
 
-    def _name(self, wrapped: Any, bound: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _getsockname(self, wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         real = wrapped(*args, **kwargs)
-        if (asked := self._asked.get(bound)) is None:
+        if (requested := self._requested_addresses.get(sock)) is None:
             return real
-        anywhere = "0.0.0.0" if bound.family == socket.AF_INET else "::"
-        host = real[0] if asked[0] == "localhost" else asked[0] or anywhere
-        return host, asked[1] or real[1], *real[2:]
+        wildcard = "0.0.0.0" if sock.family == socket.AF_INET else "::"
+        host = real[0] if requested[0] == "localhost" else requested[0] or wildcard
+        return host, requested[1] or real[1], *real[2:]
 
     def _listen(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        plan = self._replay.plan
+        plan = self._context.plan
         had_clients = plan.hosted or any(names.ACCEPTS in span.attributes for span in plan.host)
-        if had_clients and not self._watching and others.is_unknown():
-            self._watching = True
-            self._watch()
+        if had_clients and not self._is_watching and others.is_unknown():
+            self._is_watching = True
+            self._watch_for_idling()
         return wrapped(*args, **kwargs)
 
     def _accept(self, wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         accepted = wrapped(*args, **kwargs)
         if listener.family in _LOOPBACK:
-            self._replay.top.refuse("accept a connection", others.WAY_OUT)
+            self._refuse("accept a connection", others.WAY_OUT)
         return accepted
 
-    def _watch(self) -> None:
-        replay = self._replay
-        steps, used = len(replay.claimed), _used()
+    def _watch_for_idling(self) -> None:
+        """End the replay once the process has matched no effect, and used next to no CPU, for a while."""
+        matched_count, cpu_seconds = len(self._context.matched), _cpu_time()
 
-        def look() -> None:
-            busy = len(replay.claimed) != steps or _used() - used > _QUIET_SECONDS * _IDLE_SHARE
-            if busy or replay.open_runs or replay.hosting.has_served or replay.interrupt_if_due():
-                self._watch()
+        def check() -> None:
+            has_matched = len(self._context.matched) != matched_count
+            has_computed = _cpu_time() - cpu_seconds > _QUIET_SECONDS * _IDLE_CPU_SHARE
+            if has_matched or has_computed or self._may_wait():
+                self._watch_for_idling()
             else:
-                replay.top.refuse("wait for a connection", others.WAY_OUT)
+                self._refuse("wait for a connection", others.WAY_OUT)
 
-        replay.later(_QUIET_SECONDS, look)
+        self._call_later(_QUIET_SECONDS, check)

@@ -1,111 +1,184 @@
-"""Gives back what the agent read from its surroundings."""
+"""Serves what the agent read from its surroundings: clocks, random values, variables, files and stdin."""
 
+import linecache
+import os
 import time
 from collections import defaultdict, deque
 from typing import Any
 
+from ..hooks.callers import line_hash
 from ..hooks.session import MISSING
+from ..model.effect import ReadKind
 from ..model.span import Span
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
-from .edits import EditedLines
+from .report import SkippedWrite
 
-_elapsed = time.monotonic_ns
-CLOCKS = ("time", "monotonic", "perf_counter")
-FILES = ("file", "stat", "lstat", "listdir", "scandir", "exists")
-_VERBS = {"write": "writes", "copy": "copies", "rename": "moves"} | dict.fromkeys(
-    ("remove", "rmdir", "rmtree"), "deletes"
+_monotonic_ns = time.monotonic_ns  # saved before the hooks patch it
+
+CLOCK_READS = frozenset({ReadKind.TIME, ReadKind.MONOTONIC, ReadKind.PERF_COUNTER})
+FILE_READS = frozenset(
+    {ReadKind.FILE, ReadKind.STAT, ReadKind.LSTAT, ReadKind.LISTDIR, ReadKind.SCANDIR, ReadKind.EXISTS}
 )
+STDIN_READS = frozenset({ReadKind.STDIN, ReadKind.STDIN_BYTES})
+VARIABLE_READS = frozenset({ReadKind.VARIABLE, ReadKind.LIBRARY_VARIABLE, ReadKind.VARIABLE_NAMES})
+_FILE_CHANGES = frozenset({ReadKind.WRITE, ReadKind.CHANGE})
+_READS_WITH_CONTENT = frozenset({ReadKind.FILE, ReadKind.DATABASE})
 
-Key = tuple[str, str, str]  # scope, kind, key
+# For each action in the key of a `change`, the verb that tells the user about it.
+_VERBS = {
+    "write": "writes",
+    "copy": "copies",
+    "rename": "moves",
+    "remove": "deletes",
+    "rmdir": "deletes",
+    "rmtree": "deletes",
+}
+
+_QueueKey = tuple[str, ReadKind, str]
+"""A scope, a kind and a key.
+
+The key of a clock or a random value is its call stack: one line for each frame, with the file, the
+function and the hash of the source line, separated by tabs.
+"""
 
 
-class Reads:
+class EditedLines:
+    """Works out which of today's source lines a recorded line was edited into."""
+
+    def __init__(self, spans: list[Span], root: str) -> None:
+        self._spans, self._root = spans, root
+        self._replacements: dict[tuple[str, str], str | None] = {}
+
+    def replacement(self, file: str, recorded_hash: str) -> str | None:
+        """Return the hash of the added line that is most like a removed one, or None."""
+        if (file, recorded_hash) not in self._replacements:
+            self._replacements[file, recorded_hash] = self._find_replacement(file, recorded_hash)
+        return self._replacements[file, recorded_hash]
+
+    def _find_replacement(self, file: str, recorded_hash: str) -> str | None:
+        from difflib import get_close_matches
+
+        sources = (json_attribute(span, names.SOURCE) for span in of_kind(self._spans, DataKind.SOURCE))
+        recorded_text = next((source["text"] for source in sources if source["path"] == file), "")
+        before = {line_hash(line): line.strip() for line in recorded_text.split("\n")}
+        today = {line_hash(line): line.strip() for line in linecache.getlines(os.path.join(self._root, file))}
+        if recorded_hash in today or recorded_hash not in before:
+            return None
+        added = [line for key, line in today.items() if key not in before]
+        closest = get_close_matches(before[recorded_hash], added, n=1, cutoff=0.3)
+        return line_hash(closest[0]) if closest else None
+
+
+class RecordedReads:
+    """The values that one run read, in a queue for each scope, kind, key and lane."""
+
     def __init__(self, spans: list[Span], edits: EditedLines) -> None:
         self._edits = edits
-        self._queues: dict[Key, dict[str, deque[Any]]] = defaultdict(dict)
-        self._last: dict[Key, Any] = {}
-        self._done: set[tuple[str, str]] = set()  # the writes and changes of this replay
-        self._edited: dict[Key, Key] = {}
-        self._contents: dict[str, Any] = {}
-        self._clocks: dict[str, tuple[int, int]] = {}  # the last time served, and when that was
-        for span in of_kind(spans, "reads"):
-            for scope, kind, key, lane, values in json_attribute(span, names.READS, []):
+        self._queues: dict[_QueueKey, dict[str, deque[Any]]] = defaultdict(dict)  # the inner key is the lane
+        self._last_file_reads: dict[_QueueKey, Any] = {}
+        self._repeated_changes: set[tuple[ReadKind, str]] = set()  # those that this replay has made too
+        self._keys_before_edit: dict[_QueueKey, _QueueKey] = {}
+        self._contents: dict[str, Any] = {}  # by reference, since a file's content is stored only once
+        self._clocks: dict[ReadKind, tuple[int, int]] = {}  # the last value served, and when it was served
+        for span in of_kind(spans, DataKind.READS):
+            for scope, stored_kind, key, lane, values in json_attribute(span, names.READS, []):
+                kind = ReadKind(stored_kind)
                 self._queues[scope, kind, key].setdefault(lane, deque()).extend(values)
-                if kind in CLOCKS:
-                    self._clocks.setdefault(kind, (values[0], _elapsed()))
-                elif kind in ("file", "database"):
-                    self._contents |= {
-                        value["ref"]: value["content"] for value in values if "content" in value
-                    }
-        if starts := [span.start_ns for span in of_kind(spans, "run")]:
-            self._clocks.setdefault("time", (starts[0], _elapsed()))
+                if kind in CLOCK_READS:
+                    self._clocks.setdefault(kind, (values[0], _monotonic_ns()))
+                elif kind in _READS_WITH_CONTENT:
+                    self._contents |= {each["ref"]: each["content"] for each in values if "content" in each}
+        if roots := of_kind(spans, DataKind.RUN):
+            self._clocks.setdefault(ReadKind.TIME, (roots[0].start_ns, _monotonic_ns()))
 
-    def go_on_with(self, spans: list[Span], their_scope: str, scope: str) -> None:
-        """Add what a longer run of the same agent read after these reads ran out."""
-        theirs = Reads(spans, self._edits)
-        self._contents |= theirs._contents
-        for (where, kind, key), lanes in theirs._queues.items():
-            for lane, values in lanes.items() if not kind.startswith(("variable", "write")) else ():
-                queue = self._queues[scope if where == their_scope else where, kind, key].setdefault(
-                    lane, deque()
-                )
+    def extend(self, spans: list[Span], *, their_scope: str, scope: str) -> None:
+        """Add what a longer run of the same agent read after these reads ran out.
+
+        What that run read in `their_scope` is queued in `scope`.
+        """
+        longer = RecordedReads(spans, self._edits)
+        self._contents |= longer._contents
+        for (read_in, kind, key), their_lanes in longer._queues.items():
+            if kind in VARIABLE_READS or kind == ReadKind.WRITE:
+                continue
+            lanes = self._queues[scope if read_in == their_scope else read_in, kind, key]
+            for lane, values in their_lanes.items():
+                queue = lanes.setdefault(lane, deque())
                 queue.extend(list(values)[len(queue) :])
 
-    def unwritten(self) -> list[list[str]]:
-        """What the recording did to files, and this replay has not: each as a scope, a verb and paths."""
-        found = []
+    def skipped_writes(self) -> list[SkippedWrite]:
+        """Return the changes to files that succeeded in the recording, and that this replay has not made."""
+        skipped = []
         for (scope, kind, key), lanes in self._queues.items():
-            action, _, paths = key.partition(" ") if kind == "change" else (kind, "", key)
-            if action in _VERBS and (kind, key) not in self._done:
-                values = (value for queue in lanes.values() for value in queue)
-                if kind == "write" or any("errno" not in value for value in values):
-                    found.append([scope, _VERBS[action], paths])
-        return found
+            if kind not in _FILE_CHANGES or (kind, key) in self._repeated_changes:
+                continue
+            if kind == ReadKind.WRITE:
+                skipped.append(SkippedWrite(scope, _VERBS[kind], key))
+                continue
+            action, _, paths = key.partition(" ")
+            results = (result for queue in lanes.values() for result in queue)
+            if action in _VERBS and any("errno" not in result for result in results):
+                skipped.append(SkippedWrite(scope, _VERBS[action], paths))
+        return skipped
 
-    def first(self, scope: str, kind: str, key: str) -> Any:
-        """For what is recorded once, however often it is read."""
+    def first(self, scope: str, kind: ReadKind, key: str) -> Any:
+        """Return a value that is recorded once however often it is read, or MISSING."""
         return next((queue[0] for queue in self._queues.get((scope, kind, key), {}).values()), MISSING)
 
-    def next(self, scope: str, kind: str, key: str, lane: str) -> Any:
-        full = scope, kind, key
-        if kind in ("write", "change"):
-            self._done.add((kind, key))
-        if full not in self._queues and "\t" in key:
-            full = self._edited.get(full) or self._edited.setdefault(full, self._before_the_edit(full))
-        lanes = self._queues.get(full, {})
-        queue = lanes.get(lane) if lane in lanes else next(filter(None, lanes.values()), None)
-        try:
-            value = queue.popleft() if queue else MISSING
-        except IndexError:  # another thread was quicker
-            value = MISSING
-        if value is MISSING:
+    def take(self, scope: str, kind: ReadKind, key: str, lane: str) -> Any:
+        """Remove and return the next value, or MISSING. A lane with no queue of its own uses any other's."""
+        queue_key = scope, kind, key
+        if kind in _FILE_CHANGES:
+            self._repeated_changes.add((kind, key))
+        if queue_key not in self._queues and "\t" in key:
+            if queue_key not in self._keys_before_edit:
+                self._keys_before_edit[queue_key] = self._key_before_edit(scope, kind, key)
+            queue_key = self._keys_before_edit[queue_key]
+        lanes = self._queues.get(queue_key, {})
+        queue = lanes[lane] if lane in lanes else next(filter(None, lanes.values()), None)
+        if not queue:
             return MISSING
-        if kind in CLOCKS:
-            self._clocks[kind] = value, _elapsed()
+        try:
+            value = queue.popleft()
+        except IndexError:  # another thread took the last one
+            return MISSING
+        if kind in CLOCK_READS:
+            self._clocks[kind] = value, _monotonic_ns()
         elif isinstance(value, dict) and "ref" in value:
             if value["ref"] not in self._contents:
                 return MISSING
             value = value | {"content": self._contents[value["ref"]]}
-        if kind in FILES:
-            self._last[full] = value
+        if kind in FILE_READS:
+            self._last_file_reads[queue_key] = value
         return value
 
-    def again(self, scope: str, kind: str, key: str) -> Any:
-        """For an unrecorded read: a file as it was last seen, or a clock running on from there."""
-        if kind in self._clocks:
-            served, when = self._clocks[kind]
-            return served + _elapsed() - when
-        return self._last.get((scope, kind, key), MISSING)
+    def substitute(self, scope: str, kind: ReadKind, key: str) -> Any:
+        """Return a value for a read that the recording lacks, or MISSING.
 
-    def _before_the_edit(self, wanted: Key) -> Key:
-        """An edited line takes over the reads of the line that it was, in the same function."""
-        frames = [line.split("\t") for line in wanted[2].split("\n")]
+        A clock runs on from the last time that was served, and a file stays as it was last served.
+        """
+        if kind in self._clocks:
+            served, served_at = self._clocks[kind]
+            return served + _monotonic_ns() - served_at
+        return self._last_file_reads.get((scope, kind, key), MISSING)
+
+    def _key_before_edit(self, scope: str, kind: ReadKind, stack: str) -> _QueueKey:
+        """Return the key that this call stack had before its lines were edited, in the same functions."""
+        frames = _frames(stack)
         for candidate in self._queues:
-            if candidate[:2] == wanted[:2]:
-                others = [line.split("\t") for line in candidate[2].split("\n")]
-                if [frame[:2] for frame in others] == [frame[:2] for frame in frames]:
-                    pairs = zip(others, frames, strict=True)
-                    if all(old == new or self._edits.heir(old[0], old[-1]) == new[-1] for old, new in pairs):
-                        return candidate
-        return wanted
+            if candidate[:2] != (scope, kind):
+                continue
+            old_frames = _frames(candidate[2])
+            in_same_functions = [frame[:2] for frame in old_frames] == [frame[:2] for frame in frames]
+            if in_same_functions and all(
+                old == new or self._edits.replacement(old[0], old[-1]) == new[-1]
+                for old, new in zip(old_frames, frames, strict=True)
+            ):
+                return candidate
+        return scope, kind, stack
+
+
+def _frames(stack: str) -> list[list[str]]:
+    return [line.split("\t") for line in stack.split("\n")]

@@ -1,390 +1,699 @@
-"""The session of one run that is being replayed. Its own steps are recorded too, as a new run."""
+"""The session of one run that is being replayed. The replay's own steps are recorded too, as a new run."""
 
 import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, assert_never
+from urllib.parse import urlsplit
 
 from ..hooks.databases.drivers import WAY_OUT
 from ..hooks.lanes import call_site, lane
 from ..hooks.session import MISSING, Call, RunEntry, Scope, Session, current, within
-from ..model.effect import Effect
+from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
+from ..model.kinds import Kind
+from ..model.requests import AnswerSource, HttpDetails, HttpRequest, McpDetails
 from ..model.span import Span
-from ..model.verdict import Divergence
+from ..model.verdict import Divergence, DivergenceReason
+from ..record.ids import new_span_id
 from ..record.recorder import Recorder
 from ..redact import has_placeholder
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import RecordedEffect, of_kind, read_effects
+from ..wire.handover import Handover
+from ..wire.jsontext import pack, unpack
 from . import debugger
-from .answers import MatchedCall, RecordedAnswer, restored
+from .answers import MatchedCall, ParkedCall, RecordedAnswer, UnguardedCall, restore_secrets
 from .compare import Difference
-from .descriptions import described
-from .edits import EditedLines
+from .context import ReplayContext
+from .hosted_runs import HostedRuns
 from .matcher import Matcher
-from .parked_program import ParkedProgram
-from .reads import CLOCKS, FILES, Reads
+from .policy import AttemptRules
+from .reads import CLOCK_READS, FILE_READS, STDIN_READS, VARIABLE_READS, EditedLines, RecordedReads
+from .report import ReportEvent
 
+# A plain replay never loads `continuation`, `given_answer` or `broker_client`, to start faster.
 if TYPE_CHECKING:
-    from .continuation import ContinuationPolicy
-    from .session import ReplayProcess
+    from .continuation import ContinuationDecision, ContinuationPolicy
 
-OBSERVED = ("retrieval", "verification")  # the agent tells us; there is nothing to answer
-_OUTSIDE = (
+BLOCKED_SUMMARY = "The agent tried to {}. The recording cannot answer that, so it was stopped."
+FAULT_MESSAGE = "agent-replay failed while {} ({}). The recording may be damaged; please report this."
+_OUTSIDE_CAPTURE_ADVICE = (
     "Only the code inside capture() was recorded. Move this call into it, or use capture() as a decorator "
     "on a function that takes the job as its argument."
 )
+_IDLE_SLEEP_SECONDS = 1  # a program that sleeps this long is taken to be waiting for work
+
+
+class ProcessControl(Protocol):
+    """What a run needs from the process that it is in. `ReplayProcess` implements and documents these."""
+
+    context: ReplayContext
+    hosted_runs: HostedRuns
+
+    @property
+    def language(self) -> str: ...
+
+    @property
+    def handover(self) -> Handover: ...
+
+    def diverge(self, divergence: Divergence) -> NoReturn: ...
+
+    def halt(self, divergence: Divergence, *, tool: str | None = None) -> NoReturn: ...
+
+    def stop(self, message: str) -> NoReturn: ...
+
+    def before_effect(self) -> None: ...
+
+    def after_effect(self) -> None: ...
+
+    def at_unrecorded_effect(self, run: "Replayer") -> None: ...
+
+    def at_idle(self, run: "Replayer") -> None: ...
+
+    def interrupt_if_due(self) -> bool: ...
+
+    def park(self, run: "Replayer", divergence: Divergence) -> ParkedCall | None: ...
+
+    def start_hosted_run(self, entry: RunEntry, labels: dict[str, Any]) -> "Replayer": ...
+
+    def end_hosted_run(
+        self, run: "Replayer", error: BaseException | None, result: dict[str, Any] | None
+    ) -> None: ...
 
 
 class Replayer(Session):
+    """Answers the effects and reads of one run from its recording, and diverges where it cannot."""
+
     live = False
 
-    def __init__(self, replay: "ReplayProcess", spans: list[Span], scope_id: str, recorder: Recorder) -> None:
-        self.replay, self.scope_id, self.recorder = replay, scope_id, recorder
-        self.trace_id, self.root, self.state, self.ended = (
-            recorder.trace_id,
-            recorder.root,
-            recorder.state,
-            False,
-        )
+    def __init__(
+        self,
+        process: ProcessControl,
+        spans: list[Span],
+        scope_id: str,
+        recorder: Recorder,
+        *,
+        host: "Replayer | None" = None,
+    ) -> None:
+        """Replay what lies under the span `scope_id`, and write the replay's own recording to `recorder`.
+
+        For a request or a job, `host` is the run of the process that it is in.
+        """
+        self._process, self._host, self._spans = process, host, spans
+        self.context, self.scope_id, self.recorder = process.context, scope_id, recorder
+        self.trace_id, self.root, self.state = recorder.trace_id, recorder.root, recorder.state
+        self.ended = False
         self.recorded_id = spans[0].trace_id
-        self.last_ns = max(span.end_ns or span.start_ns for span in spans)
-        self.reads = Reads(spans, EditedLines(replay.plan.host, self.root))
-        self._spans = spans
-        self._unrecorded = any(span.attributes.get(names.CONTEXT_ONLY) for span in spans)
+        self.last_ns = max(span.end_ns or span.start_ns for span in spans)  # when the recording ended
+        plan = self.context.plan
+        self.reads = RecordedReads(spans, EditedLines(plan.host, self.root))
+        # With `capture()` alone, the process's own trace holds its context, and none of its effects.
+        self._is_context_only = any(span.attributes.get(names.CONTEXT_ONLY) for span in spans)
+        self._compare_lock = threading.RLock()
         effects = read_effects(spans)
-        self.matcher = Matcher(effects, self.difference, replay.report)
-        self._under: dict[str | None, list[RecordedEffect]] = defaultdict(list)
+        self.matcher = Matcher(
+            effects, self.difference, self.context.report, steps=plan.steps, lock=self._compare_lock
+        )
+        self._effects_by_parent: dict[str | None, list[RecordedEffect]] = defaultdict(list)
         for recorded in effects:
-            self._under[recorded.span.parent_id].append(recorded)
-        self._retried = {recorded.effect.retry_of for recorded in effects}
-        self._must_run = {
-            span_id for note in of_kind(spans, "note") for span_id in note.attributes.get(names.RERUN, ())
+            self._effects_by_parent[recorded.span.parent_id].append(recorded)
+        self._retried_spans = {recorded.effect.retry_of for recorded in effects}
+        self._spans_to_rerun = {
+            span_id
+            for note in of_kind(spans, DataKind.NOTE)
+            for span_id in note.attributes.get(names.RERUN, ())
         }
-        self._between_attempts: set[str] = set()
-        self.lock = threading.RLock()
-        if replay.plan.target == self.recorded_id or spans is not replay.plan.host:
-            replay.order.expect(self._under[scope_id])
-        self.onward: ContinuationPolicy | None = None
-        if replay.plan.policy and replay.plan.target == self.recorded_id:
-            from . import continuation
+        self._lanes_awaiting_retry: set[str] = set()
+        is_target = plan.target == self.recorded_id
+        if is_target or spans is not plan.host:
+            self.context.order.expect(self._effects_by_parent[scope_id])
+        self.continuation = self._continuation_policy(plan.policy) if plan.policy and is_target else None
+        self._has_reported_leaving = False
 
-            self.onward = continuation.ContinuationPolicy(self, replay.plan.policy)
-
-    # Effects.
+    # Effects that follow the recording.
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
-        with self.lock:
-            recorded = self.matcher.take(self.scope_of(scope), effect, lane().name)
+        scope_id, lane_name = self.scope_id_of(scope), lane().name
+        recorded = self.matcher.take(scope_id, effect, lane_name)
         if recorded:
-            self.replay.claimed.add(recorded)
-        self.replay.at_first_effect()
-        if self.onward and (other := self.onward.begin(scope, effect, recorded, start_ns)):
-            if recorded:
-                self.replay.order.done(recorded)
-            return other
+            self.context.matched.add(recorded)
+        self._process.before_effect()
+        if self.continuation:
+            decision = self.continuation.decide(effect, recorded, scope=scope_id, lane=lane_name)
+            if call := self._carry_out(decision, scope, effect, recorded, start_ns):
+                if recorded:
+                    self.context.order.done(recorded)
+                return call
         if recorded is None:
-            if effect.kind in OBSERVED and self._unrecorded:
-                return Call()
-            self.replay.at_unrecorded_effect(self)
-            divergence = self.explain(scope, effect)
-            if self is self.replay.top and self.replay.hosting.is_busy():
-                return ParkedProgram(self.replay, divergence)
-            self.recorder.begin(scope, effect, start_ns)
-            self._diverge(scope, divergence, effect.name if effect.kind == "tool" else None)
-        self._between_attempts.discard(lane().name)
+            return self._begin_unrecorded(scope, effect, start_ns)
+        self._lanes_awaiting_retry.discard(lane_name)
+        return self._begin_recorded(scope, effect, recorded, start_ns)
+
+    def _begin_recorded(
+        self, scope: Scope, effect: Effect, recorded: RecordedEffect, start_ns: int | None
+    ) -> Call:
+        """Return the call with its recorded answer, or with none if its code is to run."""
         call = MatchedCall(self, recorded, self.recorder.begin(scope, effect, start_ns))
         self._break_if_asked(recorded)
-        if (
-            effect.kind == "tool"
-            and "mcp" not in effect.request
-            and effect.name in self.replay.plan.run_tools
-        ):
-            self.run(recorded, "--run-tool names it")
-        elif recorded.span.span_id in self._must_run:
-            self.run(recorded, None)
+        if effect.kind == Kind.TOOL and not effect.is_mcp_tool and effect.name in self.context.plan.run_tools:
+            self.run_tool(recorded, "--run-tool names it")
+        elif recorded.span.span_id in self._spans_to_rerun:
+            self.run_tool(recorded, None)
         elif (
-            self.onward and "mcp" not in effect.request and (why := self.onward.why_run(recorded)) is not None
+            self.continuation
+            and not effect.is_mcp_tool
+            and (reason := self.continuation.reason_to_run(recorded)) is not None
         ):
-            self.run(recorded, why)
-        elif effect.details.get("python") and self._is_an_agent(recorded):
-            self.replay.note(
-                f"The Python child at step {self.step_of(recorded)} is an agent, so it was replayed too."
-            )
-        elif recorded.outcome and recorded.outcome.end == "lost":
+            self.run_tool(recorded, reason)
+        elif effect.details.get("python") and self._child_is_an_agent(recorded):
+            step = self.matcher.step_of(recorded)
+            self.context.note(f"The Python child at step {step} is an agent, so it was replayed too.")
+        elif recorded.outcome and recorded.outcome.end == End.LOST:
             self.diverge_at(recorded, "was too large to record")
         else:
             call.answer = self.answer(call, effect)
         return call
 
+    def _begin_unrecorded(self, scope: Scope, effect: Effect, start_ns: int | None) -> Call:
+        """Diverge, unless the effect lies outside the run that is being judged."""
+        if self._is_context_only and not effect.kind.traits.needs_answer:
+            return Call()
+        self._process.at_unrecorded_effect(self)
+        divergence = self.explain(scope, effect)
+        parked = self._process.park(self, divergence)
+        if parked is None:
+            self.recorder.begin(scope, effect, start_ns)
+            self._diverge(scope, divergence, effect)
+        return parked
+
     def difference(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None:
-        if recorded.kind == "tool" and recorded.name != effect.name:
+        """Return the first difference between two requests. See `CompareFunction`."""
+        return self._exact_difference(recorded, effect, commit=commit)
+
+    def _exact_difference(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None:
+        comparer = self.context.comparer
+        if recorded.kind == Kind.TOOL and recorded.name != effect.name:
             return Difference(("name",), recorded.name, effect.name)
-        servers = [each.details["server"] for each in (recorded, effect) if "server" in each.details]
-        if len(servers) == 2 and self.replay.comparer.difference(servers[0], servers[1], commit=False):
-            return Difference(("server",), *servers)  # two MCP servers may have the same tool
-        request = effect.request
+        if "server" in recorded.details and "server" in effect.details:
+            old, new = recorded.details_as(McpDetails)["server"], effect.details_as(McpDetails)["server"]
+            if comparer.difference(old, new, commit=False):  # two MCP servers may have the same tool
+                return Difference(("server",), old, new)
+        request: object = effect.request
         if recorded.details.get("partial"):  # the recording never saw its body
-            request = {name: value for name, value in request.items() if name in ("method", "url")}
-        return self.replay.comparer.difference(recorded.request, request, commit=commit)
+            request = {name: value for name, value in effect.request.items() if name in ("method", "url")}
+        return comparer.difference(recorded.request, request, commit=commit)
 
     def answer(self, call: MatchedCall, effect: Effect) -> RecordedAnswer:
-        return RecordedAnswer(self, call)
+        """Return the answer to serve for a matched call."""
+        return self._recorded_answer(call)
 
-    def run(self, recorded: RecordedEffect, reason: str | None) -> None:
-        """Let a tool run, and expect of it what it did before."""
-        self.replay.report.add("ran", recorded.span.span_id)
-        self.replay.order.expect(self._under[recorded.span.span_id])
-        if reason:
-            self.replay.note(f"The tool {recorded.effect.name} ran under the guard, because {reason}.")
+    def _recorded_answer(self, call: MatchedCall) -> RecordedAnswer:
+        if call.recorded.effect.kind == Kind.PROCESS:
+            self._note_what_a_served_process_omits(call.recorded)
+        return RecordedAnswer(call)
 
-    def finished(self, recorded: RecordedEffect) -> None:
-        self.replay.order.done(recorded)
-        if (recorded.effect.retry_of or recorded.span.span_id) in self._retried and (
-            (recorded.outcome and recorded.outcome.error) or recorded.span.status == "error"
-        ):
-            self.skip_retry_waits()
-        self.replay.after_effect()
+    def _note_what_a_served_process_omits(self, recorded: RecordedEffect) -> None:
+        name = recorded.effect.name
+        if recorded.effect.details.get("prints"):
+            self.context.note(
+                f"Anything that {name} printed went straight to the terminal, so it was not recorded "
+                "and is not shown again. Capture its output to keep it."
+            )
+        if not self._interpreters_under(recorded):
+            return
+        if self._process.language == "python":
+            self.context.note(
+                f"The Python code that {name} ran was answered as a whole, so an edit to it goes unnoticed. "
+                "A child is replayed only if it asks a model and is started as `python ...` with no shell."
+            )
+        else:
+            self.context.note(
+                f"The code that {name} ran was answered as a whole, so an edit to it goes unnoticed."
+            )
 
-    def skip_retry_waits(self) -> None:
-        self._between_attempts.add(lane().name)
-
-    def at_exit(self) -> None:
-        """The process is about to end by itself."""
-
-    def has_steps_left(self, before: int | None = None) -> bool:
-        waiting = (item for item in self.matcher.waiting(self.scope_id) if not item.effect.background)
-        return any(before is None or (self.step_of(item) or 0) < before for item in waiting)
+    def has_steps_left(self) -> bool:
+        return self.matcher.has_steps_left(self.scope_id)
 
     def expects(self, scope: Scope, effect: Effect) -> bool:
-        with self.lock:
-            return self.matcher.is_next_for_its_address(self.scope_of(scope), effect, lane().name)
+        return self.matcher.is_next_for_its_address(self.scope_id_of(scope), effect, lane().name)
 
-    def interpreters_under(self, recorded: RecordedEffect) -> list[str]:
-        return [
-            span.span_id
-            for span in of_kind(self._spans, "interpreter")
-            if span.parent_id == recorded.span.span_id
-        ]
+    def scope_id_of(self, scope: Scope) -> str:
+        """Return the recorded span whose children are the candidates for an effect in this scope."""
+        tool = _enclosing_tool(scope)
+        return tool.span.span_id if tool else self.scope_id
 
-    def _is_an_agent(self, recorded: RecordedEffect) -> bool:
-        """A child that asked a model is replayed like its parent. Any other is answered whole."""
-        effects = [item for span_id in self.interpreters_under(recorded) for item in self._under[span_id]]
-        return any(item.effect.kind == "model" or self._is_an_agent(item) for item in effects)
+    def _interpreters_under(self, recorded: RecordedEffect) -> list[str]:
+        """Return the spans of the hooked interpreters that a recorded child process started."""
+        interpreters = of_kind(self._spans, DataKind.INTERPRETER)
+        return [span.span_id for span in interpreters if span.parent_id == recorded.span.span_id]
 
-    def scope_of(self, scope: Scope) -> str:
-        return scope.parent.recorded.span.span_id if isinstance(scope.parent, MatchedCall) else self.scope_id
-
-    def step_of(self, recorded: RecordedEffect | None) -> int | None:
-        return self.replay.plan.steps.get(recorded.span.span_id) if recorded else None
+    def _child_is_an_agent(self, recorded: RecordedEffect) -> bool:
+        """True if the child process, or one of its own, called a model. It is then replayed, not served."""
+        return any(
+            inner.effect.kind == Kind.MODEL or self._child_is_an_agent(inner)
+            for interpreter in self._interpreters_under(recorded)
+            for inner in self._effects_by_parent[interpreter]
+        )
 
     def _break_if_asked(self, recorded: RecordedEffect) -> None:
-        plan, step = self.replay.plan, self.step_of(recorded)
+        plan, step = self.context.plan, self.matcher.step_of(recorded)
         if step is not None and step == plan.break_at and self.recorded_id == plan.target:
             plan.break_at = None
-            if not debugger.break_here(
-                f"agent-replay: about to answer step {step}, {described(recorded.effect)}"
-            ):
-                self.replay.stop("The replay was stopped in the debugger.")
+            message = f"agent-replay: about to answer step {step}, {recorded.effect.described()}"
+            if not debugger.break_here(message):
+                self._process.stop("The replay was stopped in the debugger.")
+
+    # What a call in progress asks of its run.
+
+    def run_tool(self, recorded: RecordedEffect, reason: str | None) -> None:
+        """Expect the effects inside a tool that is about to run. The user is told the `reason`, if any."""
+        self.context.report.add(ReportEvent.RAN, recorded.span.span_id)
+        self.context.order.expect(self._effects_by_parent[recorded.span.span_id])
+        if reason:
+            self.context.note(f"The tool {recorded.effect.name} ran under the guard, because {reason}.")
+
+    def effect_finished(self, recorded: RecordedEffect) -> None:
+        """Release the answers that waited for this one, and skip the back-off if a retry comes next."""
+        self.context.order.done(recorded)
+        was_retried = (recorded.effect.retry_of or recorded.span.span_id) in self._retried_spans
+        if was_retried and ((recorded.outcome and recorded.outcome.error) or recorded.span.status == "error"):
+            self.skip_retry_waits()
+        self._process.after_effect()
+
+    def skip_retry_waits(self) -> None:
+        """Make a library's sleeps in this lane return at once, until the lane's next effect."""
+        self._lanes_awaiting_retry.add(lane().name)
+
+    def confirm_sent(self, recorded: RecordedEffect, name: str, sent: bytes) -> None:
+        """Diverge if a part of the request that is known only late, such as a child's stdin, has changed."""
+        if recorded.outcome is None:
+            return
+        expected = unpack((recorded.outcome.value or {}).get(name, {}))
+        if expected == sent:
+            return
+        with within(None):
+            if self.context.report.read().divergences:  # a replayed child may have diverged first
+                return
+        with self._compare_lock:
+            difference = self.context.comparer.difference({name: pack(expected)}, {name: pack(sent)})
+        if difference:
+            whole_part = difference._replace(path=difference.path[:1])
+            self._process.diverge(self._changed(recorded, whole_part, self.call_site()))
+
+    def tool_has_changed(self, recorded: RecordedEffect) -> None:
+        if self.continuation:
+            self.continuation.require_run(recorded)
+
+    def child_environment(self, recorded: RecordedEffect, span_id: str) -> dict[str, str]:
+        """Return the variables that make a child process replay its part of `recorded`, under `span_id`."""
+        handover = self._process.handover._replace(
+            trace_id=self.trace_id, parent=span_id, pid=0, recorded=self._interpreters_under(recorded)
+        )
+        return handover.variables()
+
+    def interrupt_if_due(self) -> None:
+        self._process.interrupt_if_due()
+
+    # Effects past the recording, under `verify` and `fork`.
+
+    @property
+    def has_left_recording(self) -> bool:
+        return self.continuation is not None and self.continuation.has_left_recording
+
+    def _continuation_policy(self, rules: AttemptRules) -> "ContinuationPolicy":
+        from .continuation import ContinuationPolicy, spare_answers
+
+        spare = Matcher(
+            spare_answers(rules.continuations),
+            self._spare_difference,
+            self.context.report,
+            steps={},
+            lock=self._compare_lock,
+        )
+        if rules.continuations:
+            first = rules.continuations[0]
+            self.reads.extend(first.spans, their_scope=first.scope, scope=self.scope_id)
+        return ContinuationPolicy(
+            rules,
+            recording=self.matcher,
+            spare=spare,
+            root_scope=self.scope_id,
+            run_tools=self.context.plan.run_tools,
+        )
+
+    def _spare_difference(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None:
+        """Compare only the path of a model's URL, since the earlier attempt may have used another host."""
+        if recorded.kind != Kind.MODEL or effect.kind != Kind.MODEL:
+            return self._exact_difference(recorded, effect, commit=commit)
+        requests = recorded.request_as(HttpRequest), effect.request_as(HttpRequest)
+        old, new = ({**request, "url": urlsplit(request["url"]).path} for request in requests)
+        return self.context.comparer.difference(old, new, commit=commit)
+
+    def _carry_out(
+        self,
+        decision: "ContinuationDecision",
+        scope: Scope,
+        effect: Effect,
+        recorded: RecordedEffect | None,
+        start_ns: int | None,
+    ) -> Call | None:
+        """Do what the policy has decided, and return the call. Return None to follow the recording."""
+        from . import continuation
+
+        def begin(source: AnswerSource, answered_by: RecordedEffect | None = None) -> MatchedCall:
+            if source == AnswerSource.STUB:
+                self.context.note(
+                    f"The tool {effect.name} was stubbed, so this run does not show that the real tool works."
+                )
+            effect.details["live"] = source
+            own_call = self.recorder.begin(scope, effect, start_ns)
+            return MatchedCall(self, answered_by or self._blank_match(effect), own_call)
+
+        self._report_leaving()
+        if isinstance(decision, continuation.ServeAnswer | continuation.PerformGuarded) and decision.is_spare:
+            self.context.note("Steps past the recording were answered from an earlier `verify --live`.")
+        match decision:
+            case continuation.FollowRecording():
+                return None
+            case continuation.ServeAnswer(source, answered_by):
+                call = begin(source, answered_by)
+                is_traced = "traced" in answered_by.effect.details
+                call.answer = self.answer(call, effect) if is_traced else self._recorded_answer(call)
+                call.answer.is_final = source == AnswerSource.STUB
+                return call
+            case continuation.GiveOutcome(source, outcome):
+                from .given_answer import GivenAnswer
+
+                call = begin(source)
+                call.answer = GivenAnswer(call, outcome, is_mcp=effect.is_mcp_tool)
+                return call
+            case continuation.PerformGuarded(source, earlier_call):
+                return begin(source, earlier_call)
+            case continuation.RunUnguarded():
+                self.context.note(f"The tool {effect.name} ran for real, since --allow-tool names it.")
+                if recorded:
+                    self.context.report.add(ReportEvent.ALLOWED, recorded.span.span_id)
+                return UnguardedCall(begin(AnswerSource.ALLOWED), self.recorder)
+            case continuation.CallModel(changes):
+                _show_changes(effect, changes)
+                call = begin(AnswerSource.MODEL)
+                call.recorded.outcome = self._call_model(effect, changes)
+                call.answer = RecordedAnswer(call)
+                call.answer.is_final = True
+                return call
+            case continuation.HaltAttempt():
+                self._report_if_optional(scope)
+                self.recorder.begin(scope, effect, start_ns)
+                self._process.halt(_unanswered(effect), tool=_tool_name(scope, effect))
+            case continuation.RejectOptions(message):
+                self._process.stop(message)
+        assert_never(decision)
+
+    def _report_leaving(self) -> None:
+        """The first time that the run is past its recording, report that. If live, let it read stdin."""
+        if self.has_left_recording and not self._has_reported_leaving:
+            self._has_reported_leaving = True
+            if (rules := self.context.plan.policy) and rules.live:
+                self.reads_stdin = True
+            self.context.report.add(ReportEvent.LEFT_RECORDING, self.recorded_id)
+
+    def _blank_match(self, effect: Effect) -> RecordedEffect:
+        """Return a stand-in for the recorded effect of a call that has none. Nothing lies inside it."""
+        with within(None):  # or the hooks would take the new id for a random value of the agent's
+            span = Span(self.recorded_id, new_span_id(), None, effect.name, 0)
+        return RecordedEffect(span, effect, Outcome(), lane().name)
+
+    def _call_model(self, effect: Effect, changes: dict[str, Any]) -> Outcome:
+        """Have the launcher call the real model, and return its response."""
+        from . import broker_client
+
+        headers, body = effect.sent or ({}, b"")
+        request = broker_client.LiveCallRequest(
+            url=effect.request_as(HttpRequest)["url"],
+            headers=headers,
+            body=body,
+            changes=changes,
+            protocol=effect.details_as(HttpDetails)["protocol"],
+        )
+        result = broker_client.call_model(self.context.scratch, request)
+        if "problem" in result:
+            self._process.stop(result["problem"])
+        if "halt" in result:
+            advice = "Raise --max-cost to go on."
+            self._process.halt(
+                Divergence(DivergenceReason.UNANSWERED, result["halt"], advice=advice, kind=effect.kind)
+            )
+        return Outcome(result["head"], chunks=result["chunks"], times=[0] * (len(result["chunks"]) + 1))
 
     # Divergences.
 
     def explain(self, scope: Scope, effect: Effect) -> Divergence:
-        with self.lock:
-            expected, difference = self.matcher.nearest(self.scope_of(scope), effect, lane().name)
+        """Return the divergence for an effect that has no match in the recording."""
+        expected = self.matcher.expected(self.scope_id_of(scope), effect, lane().name)
         site = str(effect.site) if effect.site else None
-        if expected and difference and difference.path != ("name",):
-            return self._changed(expected, difference, site)
-        enclosing = scope.parent.recorded if isinstance(scope.parent, MatchedCall) else None
+        if expected and expected.difference and expected.difference.path != ("name",):
+            return self._changed(expected.recorded, expected.difference, site)
+        tool, actual = _enclosing_tool(scope), effect.described()
+        recorded = expected.recorded.effect.described() if expected else None
         if expected:
-            summary = (
-                f"The agent asked for {described(effect)}, where the recording "
-                f"has {described(expected.effect)}."
-            )
+            summary = f"The agent asked for {actual}, where the recording has {recorded}."
+        elif tool:
+            summary = f"The agent asked for {actual}, but the tool {tool.effect.name} did no more."
         else:
-            ended = (
-                f"the tool {enclosing.effect.name} did no more"
-                if enclosing
-                else "the recording has no more steps"
-            )
-            summary = f"The agent asked for {described(effect)}, but {ended}."
-        step = self.step_of(expected or enclosing) or self._next_step()
-        advice = _OUTSIDE if self._unrecorded else WAY_OUT if effect.kind == "connection" else None
-        recorded = described(expected.effect) if expected else None
-        return Divergence("unrecorded", summary, step, None, recorded, described(effect), site, advice)
+            summary = f"The agent asked for {actual}, but the recording has no more steps."
+        advice = WAY_OUT if effect.kind == Kind.CONNECTION else None
+        return Divergence(
+            DivergenceReason.UNRECORDED,
+            summary,
+            step=self.matcher.step_of(expected.recorded if expected else tool) or self._next_step(),
+            recorded=recorded,
+            actual=actual,
+            call_site=site,
+            advice=_OUTSIDE_CAPTURE_ADVICE if self._is_context_only else advice,
+            kind=effect.kind,
+        )
 
     def _changed(self, recorded: RecordedEffect, difference: Difference, site: str | None) -> Divergence:
-        summary = f"{described(recorded.effect)} differs from the recording."
-        summary = summary[0].upper() + summary[1:]
+        phrase = recorded.effect.described()
         return Divergence(
-            "changed", summary, self.step_of(recorded), difference.path_text(), *difference[1:], site
+            DivergenceReason.CHANGED,
+            f"{phrase[0].upper()}{phrase[1:]} differs from the recording.",
+            step=self.matcher.step_of(recorded),
+            path=difference.path_text(),
+            recorded=difference.recorded,
+            actual=difference.actual,
+            call_site=site,
+            kind=recorded.effect.kind,
         )
 
     def _next_step(self) -> int:
-        expected = next(
-            (item for item in self.matcher.waiting(self.scope_id) if not item.effect.background), None
-        )
-        steps = (self.replay.plan.steps.get(span.span_id, 0) for span in self._spans)
-        return self.step_of(expected) or max(steps, default=0) + 1
-
-    def confirm(self, recorded: RecordedEffect, old: Any, new: Any) -> None:
-        with self.lock:
-            difference = self.replay.comparer.difference(old, new)
-        if difference:
-            self.replay.diverge(
-                self._changed(recorded, difference._replace(path=difference.path[:1]), self.site())
-            )
+        """Return the number of the first unmatched step, or one past the last step."""
+        unmatched = next(self.matcher.unmatched_steps(self.scope_id), None)
+        steps = (self.context.plan.steps.get(span.span_id, 0) for span in self._spans)
+        return self.matcher.step_of(unmatched) or max(steps, default=0) + 1
 
     def diverge_at(self, recorded: RecordedEffect, problem: str) -> NoReturn:
-        summary = f"The answer to {described(recorded.effect)} {problem}."
-        self.replay.diverge(Divergence("changed", summary, self.step_of(recorded), call_site=self.site()))
+        """Diverge because a matched effect's answer cannot be served. `problem` ends the sentence."""
+        self._process.diverge(
+            Divergence(
+                DivergenceReason.CHANGED,
+                f"The answer to {recorded.effect.described()} {problem}.",
+                step=self.matcher.step_of(recorded),
+                call_site=self.call_site(),
+                kind=recorded.effect.kind,
+            )
+        )
 
     def refuse(self, action: str, advice: str | None = None) -> None:
         scope = current() or Scope(self)
+        # The guard knows only the process's own run, but the action may belong to a request or a job.
         if isinstance(scope.session, Replayer) and scope.session is not self:
             scope.session.refuse(action, advice)
-        self.replay.at_unrecorded_effect(self)
-        step = (
-            self.step_of(scope.parent.recorded)
-            if isinstance(scope.parent, MatchedCall)
-            else self._next_step()
+        self._process.at_unrecorded_effect(self)
+        if self._is_context_only:
+            advice = _OUTSIDE_CAPTURE_ADVICE
+        elif scope.tool:
+            advice = f"The tool {scope.tool.name} had to run, and a replay cannot simulate this part of it."
+        tool = _enclosing_tool(scope)
+        divergence = Divergence(
+            DivergenceReason.BLOCKED,
+            BLOCKED_SUMMARY.format(action),
+            step=self.matcher.step_of(tool) if tool else self._next_step(),
+            actual=action,
+            call_site=self.call_site(),
+            advice=advice,
         )
-        summary = f"The agent tried to {action}. The recording cannot answer that, so it was stopped."
-        if scope.tool:
-            advice = (
-                f"The tool {scope.tool.name} had to run, and this is beyond what a replay can stand in for."
-            )
-        advice = _OUTSIDE if self._unrecorded else advice
-        divergence = Divergence("blocked", summary, step, None, None, action, self.site(), advice)
-        if self is self.replay.top and self.replay.hosting.is_busy():
-            ParkedProgram(self.replay, divergence).stall()
-        self._diverge(scope, divergence, None)
+        if parked := self._process.park(self, divergence):
+            parked.stall()
+        self._diverge(scope, divergence)
 
-    def _diverge(self, scope: Scope, divergence: Divergence, tool: str | None) -> NoReturn:
-        if self.onward:
-            self.onward.before_diverging(scope)
-            if self.onward.is_free:
-                self.replay.halt(divergence, scope.tool.name if scope.tool else None)
-            self.replay.report.add("wanted", scope.tool.name if scope.tool else tool)
-        self.replay.diverge(divergence)
+    def _diverge(self, scope: Scope, divergence: Divergence, effect: Effect | None = None) -> NoReturn:
+        """End the process. Under `verify` and `fork`, first report which tool was involved."""
+        if self.continuation:
+            self._report_if_optional(scope)
+            if self.has_left_recording:
+                self._process.halt(divergence, tool=_tool_name(scope))
+            self.context.report.add(ReportEvent.WANTED, _tool_name(scope, effect))
+        self._process.diverge(divergence)
 
-    def site(self) -> str | None:
+    def _report_if_optional(self, scope: Scope) -> None:
+        """If the run is about to end inside an optional tool, have the next attempt serve that tool."""
+        tool = _enclosing_tool(scope)
+        if tool and self.continuation and self.continuation.is_optional(tool):
+            self.context.report.add(ReportEvent.UNRUNNABLE, tool.effect.name)
+
+    def call_site(self) -> str | None:
+        """Return the line of the user's code that is running."""
         site = call_site(Scope(self))
         return str(site) if site else None
 
-    # The surroundings.
+    # Reads of the surroundings: variables, files, clocks, random values and stdin.
 
-    def recall(self, scope: Scope, kind: str, key: str) -> Any:
-        if kind.endswith("variable") or kind == "variable names":
-            return self._variable(kind, key)
-        if kind in FILES and self.replay.plan.policy and key in self.replay.plan.policy.fresh:
-            self.replay.report.add("fresh", key)
+    def recall(self, scope: Scope, kind: ReadKind, key: str) -> Any:
+        if kind in VARIABLE_READS:
+            return self._recall_variable(kind, key)
+        context = self.context
+        if kind in FILE_READS and context.plan.policy and key in context.plan.policy.fresh:
+            context.report.add(ReportEvent.FRESH, key)
             return MISSING
-        where = self.scope_of(scope)
+        scope_id = self.scope_id_of(scope)
         with within(None):
-            value = self.reads.next(where, kind, key, lane().name)
+            value = self.reads.take(scope_id, kind, key, lane().name)
             if value is MISSING:
-                return self._unrecorded_read(where, kind, key)
-        return (
-            restored(value, self.replay.bindings) if self.replay.has_secrets and kind != "database" else value
-        )
-
-    def _unrecorded_read(self, where: str, kind: str, key: str) -> Any:
-        if kind in FILES and self.has_written(os.path.normpath(os.path.join(self.root, key))):
-            return MISSING
-        value = self.reads.again(where, kind, key)
-        if kind.startswith("stdin"):
-            self.replay.interrupt_if_due()
-        elif self._unrecorded or (self.onward and self.onward.is_free):
-            return value
-        elif kind == "file" and value is MISSING:
-            self.replay.note(f"{key} was read from today's disk, since the recording did not read it.")
-        elif "\t" in key:
-            file, function, _ = key.split("\n")[0].split("\t")
-            what = "the clock" if kind in CLOCKS else "a random value"
-            self.replay.note(f"{function} in {file} read {what} where the recording did not.")
+                return self._unrecorded_read(scope_id, kind, key)
+        if context.has_secrets and kind != ReadKind.DATABASE:
+            return restore_secrets(value, context.bindings)
         return value
 
-    def _variable(self, kind: str, name: str) -> Any:
-        """Of a trace that anyone may have written, libraries are given only the SDKs' settings."""
-        if (policy := self.replay.plan.policy) and name in policy.variables:
-            return policy.variables[name]
-        withheld = kind == "library variable" and not self.replay.plan.trusted
-        kind, process = kind.removeprefix("library "), self.replay.top
-        value = self.reads.first(self.scope_id, kind, name)
-        value = process.reads.first(process.scope_id, kind, name) if value is MISSING else value
-        if withheld and value is not None:
+    def _unrecorded_read(self, scope_id: str, kind: ReadKind, key: str) -> Any:
+        """Return the best substitute for a read that the recording lacks, and note it for the user."""
+        if kind in FILE_READS and self.has_written(os.path.normpath(os.path.join(self.root, key))):
+            return MISSING
+        value = self.reads.substitute(scope_id, kind, key)
+        if kind in STDIN_READS:  # the recording may have been interrupted while it waited for input
+            self._process.interrupt_if_due()
+        elif self._is_context_only or self.has_left_recording:
+            return value
+        elif kind == ReadKind.FILE and value is MISSING:
+            self.context.note(f"{key} was read from today's disk, since the recording did not read it.")
+        elif "\t" in key:  # the key is a call stack
+            file, function, _ = key.split("\n")[0].split("\t")
+            what = "the clock" if kind in CLOCK_READS else "a random value"
+            self.context.note(f"{function} in {file} read {what} where the recording did not.")
+        return value
+
+    def _recall_variable(self, kind: ReadKind, name: str) -> Any:
+        """Return an environment variable's recorded value, None if it was unset, or MISSING.
+
+        Anyone may have written an untrusted trace, so from one, libraries get only the SDKs' settings.
+        """
+        context, plan = self.context, self.context.plan
+        if plan.policy and name in plan.policy.variables:
+            return plan.policy.variables[name]
+        is_for_library = kind == ReadKind.LIBRARY_VARIABLE
+        stored_kind = ReadKind.VARIABLE if is_for_library else kind
+        value = self.reads.first(self.scope_id, stored_kind, name)
+        if value is MISSING and self._host:
+            value = self._host.reads.first(self._host.scope_id, stored_kind, name)
+        if is_for_library and not plan.trusted and value is not None:
             return MISSING
         if isinstance(value, str) and has_placeholder(value):
             with within(None):
                 today = os.environ.get(name)
-            if today and self.replay.plan.trusted and self.replay.bindings.matches(value, today):
+            if today and plan.trusted and context.bindings.matches(value, today):
                 return today
-        if isinstance(value, str) and self.replay.moved and self.replay.moved[0] in value:
-            return value.replace(*self.replay.moved)
+        if isinstance(value, str) and context.moved_root:
+            return context.moved_root.update(value)
         return value
 
     def stand_in(self, content: bytes) -> str:
-        return self.replay.scratch_file(content)
+        return self.context.scratch_file(content)
 
     def has_written(self, path: str) -> bool:
-        return self.replay.overlay.has(self.replay.overlay.resolve(path, follow=False))
+        return self.context.overlay.has(self.context.overlay.resolve(path, follow=False))
 
     def has_changed(self, definitions: Iterable[str]) -> bool:
-        return bool(self.replay.changed) and not self.replay.changed.isdisjoint(definitions)
+        changed = self.context.changed_definitions
+        return bool(changed) and not changed.isdisjoint(definitions)
 
     def pause(self, seconds: float, *, by_user: bool) -> float:
         if not by_user:
-            return 0 if lane().name in self._between_attempts else seconds
-        if seconds >= 1:
-            self.replay.at_idle(self)
+            return 0 if lane().name in self._lanes_awaiting_retry else seconds
+        if seconds >= _IDLE_SLEEP_SECONDS:
+            self._process.at_idle(self)
         return seconds
 
     # Requests and jobs.
 
-    def entries(self, kind: str) -> Iterator[RunEntry]:
-        return self.replay.hosting.entries(kind)
+    def entries(self, kind: EntryKind) -> Iterator[RunEntry]:
+        return self._process.hosted_runs.entries(kind)
 
     def offer(self, name: str, start: Callable[[], None]) -> None:
-        self.replay.hosting.starters[name] = start
+        self._process.hosted_runs.job_starters[name] = start
 
     def enter(self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
-        return self.replay.hosting.enter(entry, labels)
+        return self._process.start_hosted_run(entry, labels)
 
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
-        if not self.ended and self is not self.replay.top:
-            self.replay.ended(
-                self, None if isinstance(error, SystemExit) and not error.code else error, result
-            )
-            self.recorder.end(error, result)
-            self.ended = True
-            self.replay.hosting.left(self)
+        if self._host and not self.ended:
+            self._process.end_hosted_run(self, error, result)
 
-    # What the replay's own recording keeps.
+    def at_exit(self) -> None:
+        """Let a subclass report what it knows, just before the process exits by itself."""
 
-    def remember(self, scope: Scope, kind: str, key: str, value: Any) -> None:
+    # The replay's own recording.
+
+    def remember(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
         self.recorder.remember(scope, kind, key, value)
 
     def note(self, attributes: dict[str, Any]) -> None:
         if names.FAILURE in attributes:
-            self.replay.report.add(
-                "failure", [self.recorded_id, self.recorder.redactor.text(attributes[names.FAILURE])]
-            )
+            reason = self.recorder.redactor.text(attributes[names.FAILURE])
+            self.context.report.add(ReportEvent.FAILURE, [self.recorded_id, reason])
         self.recorder.note(attributes)
 
     def gap(self, sentence: str, *, blocks_replay: bool = False) -> None:
         self.recorder.gap(sentence, blocks_replay=blocks_replay)
 
     def fault(self, doing: str, error: Exception) -> None:
-        """Going on could reach a live service."""
+        """End the replay. Unlike a recording, it must not carry on, as it could reach a live service."""
         self.recorder.fault(doing, error)
-        self.replay.stop(
-            f"agent-replay failed while {doing} ({error!r}). The recording "
-            "may be damaged; please report this."
-        )
+        self._process.stop(FAULT_MESSAGE.format(doing, repr(error)))
 
     def learn_header(self, name: str, value: str) -> None:
         self.recorder.learn_header(name, value)
 
     def is_free_of_secrets(self, content: bytes) -> bool:
         return self.recorder.is_free_of_secrets(content)
+
+
+def _enclosing_tool(scope: Scope) -> RecordedEffect | None:
+    """Return the recorded call of the tool whose code is running in this scope."""
+    return scope.parent.recorded if isinstance(scope.parent, MatchedCall) else None
+
+
+def _tool_name(scope: Scope, effect: Effect | None = None) -> str | None:
+    """Return the name of the tool that is running, or else of the one that `effect` calls."""
+    if scope.tool:
+        return scope.tool.name
+    return effect.name if effect and effect.kind == Kind.TOOL else None
+
+
+def _show_changes(effect: Effect, changes: dict[str, Any]) -> None:
+    """Put a fork's changes on a model call, so that the replay's own recording shows them."""
+    if changes:
+        effect.details_as(HttpDetails)["changed"] = changes
+        effect.name = changes.get("model", effect.name)
+        effect.attributes["gen_ai.request.model"] = effect.name
+
+
+def _unanswered(effect: Effect) -> Divergence:
+    return Divergence(
+        DivergenceReason.UNANSWERED,
+        f"The agent asked for {effect.described()}, which the recording cannot answer.",
+        actual=effect.described(),
+        call_site=str(effect.site) if effect.site else None,
+        kind=effect.kind,
+    )

@@ -194,7 +194,10 @@ class AttemptReport:
 
 
 class ReportFile:
-    """The report as files in the attempt's scratch folder, which every process shares and any exit leaves."""
+    """The report, as files in the attempt's scratch folder.
+
+    Every process of the replay writes to them, and they survive however a process exits.
+    """
 
     def __init__(self, scratch: str) -> None:
         self._path, self._claims = os.path.join(scratch, "report"), os.path.join(scratch, "claims")
@@ -227,9 +230,9 @@ class ReportFile:
         return found
 
     def claim(self, span_id: str) -> bool:
-        """Take a recorded span, unless a process of this replay already has."""
+        """Claim a recorded span for this process. Return False if any process of the replay already has."""
         is_new = span_id not in self._own
-        self._own.add(span_id)  # first, so that no other thread takes it for another process's
+        self._own.add(span_id)  # first, so that no other thread sees it as another process's claim
         try:
             os.close(_open(self._claim_path(span_id), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         except FileExistsError:
@@ -239,12 +242,14 @@ class ReportFile:
         return True
 
     def claimed(self) -> int:
+        """Return how many recorded spans have been claimed."""
         return len(os.listdir(self._claims))
 
     def is_claimed(self, span_id: str) -> bool:
         return os.access(self._claim_path(span_id), os.F_OK)
 
-    def is_anothers(self, span_id: str) -> bool:
+    def is_claimed_elsewhere(self, span_id: str) -> bool:
+        """True if another process of the replay has claimed the span."""
         return self.is_claimed(span_id) and span_id not in self._own
 
     def _claim_path(self, span_id: str) -> str:

@@ -13,23 +13,24 @@ _PR_SET_NO_NEW_PRIVS, _PR_SET_SECCOMP, _MODE_FILTER = 38, 22, 2
 
 
 def trap_internet_connections() -> bool:
-    """Says whether the kernel took the filter. Threads and children started later inherit it."""
+    """Install the filter, and return True if the kernel took it. Later threads and children inherit it."""
     if sys.platform != "linux" or os.uname().machine not in _MACHINES:
         return False
     architecture, connect = _MACHINES[os.uname().machine]
-    # A filter cannot follow pointers, so an address's family is told by its length: 16 or 28 bytes.
+    # Each BPF instruction is an opcode, how many to skip if true and if false, and an operand. A load reads
+    # `struct seccomp_data`. A filter cannot follow pointers, so it tells an address's family by its length.
     program = [
-        (_LOAD, 0, 0, 4),
+        (_LOAD, 0, 0, 4),  # the architecture
         (_JUMP_IF_EQUAL, 0, 6, architecture),
-        (_LOAD, 0, 0, 0),
+        (_LOAD, 0, 0, 0),  # the number of the system call
         (_JUMP_IF_EQUAL, 0, 4, connect),
-        (_LOAD, 0, 0, 32),
-        (_JUMP_IF_EQUAL, 1, 0, 16),
-        (_JUMP_IF_EQUAL, 0, 1, 28),
+        (_LOAD, 0, 0, 32),  # its third argument, the length of the address
+        (_JUMP_IF_EQUAL, 1, 0, 16),  # IPv4
+        (_JUMP_IF_EQUAL, 0, 1, 28),  # IPv6
         (_RETURN, 0, 0, _TRAP),
         (_RETURN, 0, 0, _ALLOW),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
     header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
     prctl, zero = ctypes.CDLL(None).prctl, ctypes.c_ulong(0)
     if prctl(_PR_SET_NO_NEW_PRIVS, ctypes.c_ulong(1), zero, zero, zero):

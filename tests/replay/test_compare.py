@@ -3,7 +3,7 @@
 import pytest
 
 from otel_agent_replay.redact import Bindings, Redactor
-from otel_agent_replay.replay.compare import ABSENT, Comparer
+from otel_agent_replay.replay.compare import ABSENT, Comparer, MovedRoot
 
 
 @pytest.mark.parametrize(
@@ -32,5 +32,5 @@ def test_a_placeholder_is_bound_only_by_a_whole_match():
 
 
 def test_a_moved_project_matches():
-    comparer = Comparer(Bindings(), ("/old", "/new"))
+    comparer = Comparer(Bindings(), MovedRoot("/old", "/new"))
     assert not comparer.difference({"/old/a": "see /old/b"}, {"/new/a": "see /new/b"})

@@ -1,6 +1,7 @@
 """`run --proxy`: records and replays the model calls of a program that has no hooks.
 
-The launcher starts a host process, which holds the session, serves loopback and starts the command.
+The launcher starts a host process. That holds the session, serves HTTP on loopback, and runs the command
+with its base URL variables pointed at that server.
 """
 
 import json
@@ -10,10 +11,10 @@ import sys
 from ...wire.handover import Handover
 from ..child import cannot_run
 
-LANGUAGE = "proxy"
+LANGUAGE = "proxy"  # the name of the interpreter span in such a recording
 _CODE = "bash c cc cjs cpp cs dart ex exs go h jar java js kt lua mjs php pl py rb rs scala sh swift ts zig"
-ENDINGS = tuple(f".{ending}" for ending in _CODE.split())
-FOR_REAL = (
+CODE_SUFFIXES = tuple(f".{suffix}" for suffix in _CODE.split())
+UNGUARDED_GAP = (
     "Only this agent's model calls were recorded, through the proxy. In a replay its tools and all its "
     "other effects run for real: files, child processes, and requests to any other address."
 )
@@ -24,13 +25,16 @@ NO_CALL = (
 
 
 def name_of(command: list[str]) -> str:
-    """`OTEL_SERVICE_NAME`, or else the script or program that a command runs."""
-    script = next((word for word in command[:3] if word.endswith(ENDINGS)), command[0])
+    """Return the agent's name: `OTEL_SERVICE_NAME`, or else the script or program that it runs."""
+    script = next((word for word in command[:3] if word.endswith(CODE_SUFFIXES)), command[0])
     return os.environ.get("OTEL_SERVICE_NAME") or os.path.splitext(os.path.basename(script))[0]
 
 
 def hosting(command: list[str], handover: Handover) -> list[str]:
-    """The command that starts the host. The handover stays out of the environment, which is the agent's."""
+    """Return the command that runs `command` under the host process.
+
+    The handover is passed as an argument, since the agent inherits the environment.
+    """
     from shutil import which
 
     if which(command[0]) is None:

@@ -5,7 +5,7 @@ import base64
 import ssl
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -15,46 +15,59 @@ from ...config.limits import PROXY_HEAD_BYTES
 
 Headers = list[list[str]]
 
-_READ = 256 * 1024
-_OF_ONE_HOP = frozenset(
+
+class HttpResponseHead(TypedDict):
+    """The status line and headers of a response, as a recording stores them."""
+
+    status: int
+    reason: str
+    version: str
+    headers: Headers
+
+
+_READ_BYTES = 256 * 1024
+_HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "upgrade"}
 )
 
 
 class ProxyConnection:
+    """An asyncio stream with its h11 parser. `role` is `h11.SERVER` or `h11.CLIENT`."""
+
     def __init__(self, role: Any, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.http = h11.Connection(role, PROXY_HEAD_BYTES)
         self.reader, self.writer = reader, writer
 
-    async def fill(self) -> bool:
-        """Gives False once the other end has hung up."""
-        data = await self.reader.read(_READ)
+    async def receive(self) -> bool:
+        """Read more data into the parser. Return False once the other end has hung up."""
+        data = await self.reader.read(_READ_BYTES)
         self.http.receive_data(data)
         return bool(data)
 
-    async def event(self) -> Any:
+    async def next_event(self) -> Any:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            await self.fill()
+            await self.receive()
         return event
 
     def send(self, *events: Any) -> None:
         self.writer.write(b"".join(self.http.send(event) or b"" for event in events))
 
     def start_next(self) -> bool:
-        """Gives whether the connection can carry another request."""
+        """Prepare for another request, and return False if the connection cannot carry one."""
         if reusable := self.http.our_state is h11.DONE and self.http.their_state is h11.DONE:
             self.http.start_next_cycle()
         return reusable
 
-    async def pour_into(self, other: "ProxyConnection") -> None:
-        """After a switch of protocol."""
+    async def pipe_to(self, other: "ProxyConnection") -> None:
+        """Copy raw bytes to `other` until this end closes. This is for after a switch of protocol."""
         other.writer.write(self.http.trailing_data[0])
-        while data := await self.reader.read(_READ):
+        while data := await self.reader.read(_READ_BYTES):
             other.writer.write(data)
             await other.writer.drain()
 
 
 def headers_of(message: Any) -> Headers:
+    """Return the headers of an h11 request or response, with their names in the original case."""
     return [[name.decode("latin-1"), value.decode("latin-1")] for name, value in message.headers.raw_items()]
 
 
@@ -62,19 +75,24 @@ def encoded(headers: Iterable[list[str]]) -> list[tuple[bytes, bytes]]:
     return [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers]
 
 
-def header(headers: Headers, wanted: str) -> str:
+def header_value(headers: Headers, wanted: str) -> str:
+    """Return the values of a header, joined by commas. `wanted` must be in lower case."""
     return ", ".join(value for name, value in headers if name.lower() == wanted)
 
 
-def passed_on(headers: Headers, *dropped: str) -> Headers:
-    """Without those that describe one connection, and without `dropped`."""
-    own = {*_OF_ONE_HOP, *dropped, *header(headers, "connection").lower().replace(",", " ").split()}
-    return [pair for pair in headers if pair[0].lower() not in own]
+def end_to_end(headers: Headers, *dropped: str) -> Headers:
+    """Return the headers to pass on: all but the hop-by-hop ones, and those named in `dropped`."""
+    left_out = {
+        *_HOP_BY_HOP,
+        *dropped,
+        *header_value(headers, "connection").lower().replace(",", " ").split(),
+    }
+    return [pair for pair in headers if pair[0].lower() not in left_out]
 
 
 @cache
-def tls() -> ssl.SSLContext:
-    """The system's authorities, or those of SSL_CERT_FILE. A Python that knows none gets Mozilla's."""
+def tls_context() -> ssl.SSLContext:
+    """Return a context that trusts the system's authorities or SSL_CERT_FILE, or failing those, certifi's."""
     context, paths = ssl.create_default_context(), ssl.get_default_verify_paths()
     if not (paths.cafile or paths.capath):
         import certifi
@@ -84,36 +102,40 @@ def tls() -> ssl.SSLContext:
 
 
 @cache
-def gateway(scheme: str, host: str) -> SplitResult | None:
-    """The company's proxy that HTTPS_PROXY or HTTP_PROXY puts before this host."""
-    given = getproxies().get(scheme)
-    if not given or proxy_bypass(host) or urlsplit(f"//{host}").hostname in ("127.0.0.1", "localhost", "::1"):
+def forward_proxy(scheme: str, host: str) -> SplitResult | None:
+    """Return the proxy that HTTPS_PROXY or HTTP_PROXY sets for this host, if any."""
+    address = getproxies().get(scheme)
+    if (
+        not address
+        or proxy_bypass(host)
+        or urlsplit(f"//{host}").hostname in ("127.0.0.1", "localhost", "::1")
+    ):
         return None
-    return urlsplit(given if "://" in given else f"http://{given}")
+    return urlsplit(address if "://" in address else f"http://{address}")
 
 
-def credentials(through: SplitResult) -> Headers:
-    pair = unquote(f"{through.username}:{through.password or ''}").encode()
-    return [["Proxy-Authorization", f"Basic {base64.b64encode(pair).decode()}"]] if through.username else []
+def proxy_authorization(proxy: SplitResult) -> Headers:
+    """Return the header for the user name and password in a proxy's URL, if it has them."""
+    pair = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+    return [["Proxy-Authorization", f"Basic {base64.b64encode(pair).decode()}"]] if proxy.username else []
 
 
 async def connect(url: SplitResult) -> ProxyConnection:
-    through = gateway(url.scheme, url.netloc)
-    first = through or url
-    if first.scheme not in ("http", "https"):
-        raise ConnectionError(f"a {first.scheme} proxy is not supported")
-    secure = first.scheme == "https"
+    """Open a connection for requests to `url`, through the forward proxy if one is set."""
+    proxy = forward_proxy(url.scheme, url.netloc)
+    first_hop = proxy or url
+    if first_hop.scheme not in ("http", "https"):
+        raise ConnectionError(f"a {first_hop.scheme} proxy is not supported")
+    secure = first_hop.scheme == "https"
     streams = await asyncio.open_connection(
-        first.hostname, first.port or (443 if secure else 80), ssl=tls() if secure else None
+        first_hop.hostname, first_hop.port or (443 if secure else 80), ssl=tls_context() if secure else None
     )
-    if through and url.scheme == "https":
-        tunnel, target = (
-            ProxyConnection(h11.CLIENT, *streams),
-            url.netloc if url.port else f"{url.netloc}:443",
-        )
-        headers = encoded([["Host", target], *credentials(through)])
+    if proxy and url.scheme == "https":
+        tunnel = ProxyConnection(h11.CLIENT, *streams)
+        target = url.netloc if url.port else f"{url.netloc}:443"
+        headers = encoded([["Host", target], *proxy_authorization(proxy)])
         tunnel.send(h11.Request(method="CONNECT", target=target, headers=headers), h11.EndOfMessage())
-        if (status := (await tunnel.event()).status_code) != 200:
-            raise ConnectionError(f"the proxy at {through.hostname} answered {status}")
-        await tunnel.writer.start_tls(tls(), server_hostname=url.hostname)
+        if (status := (await tunnel.next_event()).status_code) != 200:
+            raise ConnectionError(f"the proxy at {proxy.hostname} answered {status}")
+        await tunnel.writer.start_tls(tls_context(), server_hostname=url.hostname)
     return ProxyConnection(h11.CLIENT, *streams)

@@ -1,28 +1,38 @@
-"""Who is at the other end of a loopback connection. `ps` shows anyone the URL that curl was given."""
+"""Finds out which user is at the other end of a loopback connection.
+
+The proxy's secret paths are not enough, since `ps` shows every user the URL that curl was given.
+"""
 
 import os
 import socket
 import struct
 import sys
 
-_SOCK_DIAG, _BY_FAMILY, _REQUEST = 4, 20, 1
+# From linux/netlink.h and linux/sock_diag.h.
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _ANY = 0xFFFFFFFF
-_UID_AT = 16 + 64  # past the netlink header, in `inet_diag_msg`
+_UID_OFFSET = 16 + 64  # past the netlink header, in `inet_diag_msg`
 
 
-def is_stranger(peer: tuple[str, int], own: tuple[str, int]) -> bool:
-    """False where the system cannot say, and for root, from whom nothing can be kept."""
+def is_another_user(peer: tuple[str, int], own: tuple[str, int]) -> bool:
+    """True if the socket at `peer`, which is connected to `own`, belongs to another user.
+
+    It is False where the system cannot say, and for root, from whom nothing can be kept.
+    """
     if sys.platform != "linux":
         return False
-    ends = struct.pack("!HH16s16s", peer[1], own[1], socket.inet_aton(peer[0]), socket.inet_aton(own[0]))
-    question = struct.pack("=BBxxI36sIII", socket.AF_INET, socket.IPPROTO_TCP, _ANY, ends, 0, _ANY, _ANY)
+    # This is an `inet_diag_req_v2` for the peer's socket, in any state and with no cookie.
+    endpoints = struct.pack("!HH16s16s", peer[1], own[1], socket.inet_aton(peer[0]), socket.inet_aton(own[0]))
+    request = struct.pack("=BBxxI36sIII", socket.AF_INET, socket.IPPROTO_TCP, _ANY, endpoints, 0, _ANY, _ANY)
     try:
-        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:
-            kernel.send(struct.pack("=IHHII", 16 + len(question), _BY_FAMILY, _REQUEST, 0, 0) + question)
-            answer = kernel.recv(4096, socket.MSG_DONTWAIT)
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+            kernel.send(
+                struct.pack("=IHHII", 16 + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0) + request
+            )
+            reply = kernel.recv(4096, socket.MSG_DONTWAIT)
     except OSError:
         return False
-    if struct.unpack_from("=H", answer, 4)[0] != _BY_FAMILY:
+    if struct.unpack_from("=H", reply, 4)[0] != _SOCK_DIAG_BY_FAMILY:
         return False
-    uid, inode = struct.unpack_from("=II", answer, _UID_AT)
+    uid, inode = struct.unpack_from("=II", reply, _UID_OFFSET)
     return uid not in (0, os.geteuid()) or not inode  # a closed socket has no inode, and passes for root's

@@ -1,87 +1,140 @@
 """The usual recording and replay, for an agent that is a child of this process."""
 
+import hashlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NoReturn
 
+from ...config.limits import MIB
+from ...model.effect import ReadKind
 from ...record.commands import redact_command
 from ...record.process import RecordedProcess
+from ...replay.report import ReportEvent
 from ...replay.session import ReplayProcess
 from ...wire import attributes as names
+from ...wire.attributes import DataKind
 from ...wire.effects import json_attribute, of_kind
 from ...wire.handover import Handover
 from ..root_span import signal_name
-from . import LANGUAGE, process_tree, routes
-from .fingerprint import fingerprint
+from . import CODE_SUFFIXES, LANGUAGE, process_tree, routes
 
-_UNSEEN = "Through the proxy, only the agent's model calls and its exit code are judged."
+_LIMITED_VERDICT_NOTE = "Through the proxy, only the agent's model calls and its exit code are judged."
+_GENERATED_FOLDERS = ("node_modules", "vendor", "target", "build", "obj", "venv", "__pycache__")
+_MAX_FINGERPRINT_PATHS, _MAX_FINGERPRINT_BYTES = 3000, 64 * MIB
 
 
 class ProxiedProcess(RecordedProcess):
+    """A recording that describes the proxied command in place of this process."""
+
     language = LANGUAGE
 
-    def __init__(self, handover: Handover, command: list[str], first_placeholder: int = 1) -> None:
-        self._agent, self.fingerprint = command, fingerprint(command)
+    def __init__(self, handover: Handover, command: list[str], *, first_placeholder: int = 1) -> None:
+        self._agent_command, self.fingerprint = command, _code_fingerprint(command)
         super().__init__(handover, first_placeholder=first_placeholder)
 
     def _describe(self) -> dict[str, Any]:
-        argv = redact_command(self.recorder.redactor, self._agent)
-        where = {"platform": sys.platform, "cwd": os.getcwd(), "root": self.handover.root}
-        return {"argv": argv, "executable": argv[0], "fingerprint": self.fingerprint} | where
+        argv = redact_command(self.recorder.redactor, self._agent_command)
+        return {
+            "argv": argv,
+            "executable": argv[0],
+            "fingerprint": self.fingerprint,
+            "platform": sys.platform,
+            "cwd": os.getcwd(),
+            "root": self.handover.root,
+        }
 
     def snapshot_sources(self) -> None:
-        """Those of this process are not the agent's."""
+        """Do nothing, since this process's source files are not the agent's."""
 
 
 class ProxiedReplay(ReplayProcess):
+    """A replay with no guard, whose signals and exit apply to all the processes of the command."""
+
     process: ProxiedProcess
 
     def __init__(self, handover: Handover, command: list[str]) -> None:
         self._command = command
         super().__init__(handover)
-        self._heed_the_signal()
-        if (policy := self.plan.policy) and not policy.fork:
-            self.note(_UNSEEN)
-            recorded = json_attribute(of_kind(self.plan.host, "interpreter")[0], names.CONTEXT, {})
-            if recorded.get("fingerprint") != self.process.fingerprint:
-                self.report.add("fresh", "code")
+        self._stop_ignoring_recorded_signal()
+        if (rules := self.plan.policy) and not rules.fork:
+            self.context.note(_LIMITED_VERDICT_NOTE)
+            interpreter = of_kind(self.plan.host, DataKind.INTERPRETER)[0]
+            if json_attribute(interpreter, names.CONTEXT, {}).get("fingerprint") != self.process.fingerprint:
+                self.report.add(ReportEvent.FRESH, "code")
 
-    def _start_process(self, handover: Handover) -> RecordedProcess:
-        return ProxiedProcess(handover, self._command, self.plan.first_placeholder)
+    def _start_own_recording(self, handover: Handover) -> RecordedProcess:
+        return ProxiedProcess(handover, self._command, first_placeholder=self.plan.first_placeholder)
 
-    def variables(self) -> list[str]:
-        """Those that the recording led through the proxy. A trace from elsewhere may not name just any."""
-        rows = (
-            row for span in of_kind(self.plan.host, "reads") for row in json_attribute(span, names.READS, [])
-        )
-        found = [key for _, kind, key, _, _ in rows if kind == "variable" and key not in routes.KEYS]
-        if not self.plan.trusted and (unknown := set(found) - set(routes.known_variables())):
+    def address_variables(self) -> list[str]:
+        """Return the variables that the recording pointed at the proxy.
+
+        The replay sets them for the command, so an untrusted trace may name only known ones.
+        """
+        variables = [
+            key
+            for span in of_kind(self.plan.host, DataKind.READS)
+            for _, kind, key, _, _ in json_attribute(span, names.READS, [])
+            if kind == ReadKind.VARIABLE and key not in routes.KEY_VARIABLES
+        ]
+        if not self.plan.trusted and (unknown := set(variables) - set(routes.known_variables())):
             self.stop(
                 f"The run was recorded elsewhere, with the model's address in {min(unknown)}. "
                 "If that is right, name it in AGENT_REPLAY_PROXY_VARIABLES."
             )
-        return found
+        return variables
 
-    def interrupt_if_due(self) -> bool:
-        """A shell does not pass a signal on to the program that it waits for."""
-        if due := self._is_interruption_due():
-            self._interrupted, number = True, self.plan.signal or 0
-            self.note(
-                f"{signal_name(number)} ended the recording after its last step, and so the replay too."
-            )
-            process_tree.send(process_tree.descendants(os.getpid()), number)
-        return due
+    def _send_recorded_signal(self, number: int) -> None:
+        """Signal every descendant, since a shell does not pass a signal on to a program that it waits for."""
+        self.context.note(
+            f"{signal_name(number)} ended the recording after its last step, and so the replay too."
+        )
+        process_tree.send(process_tree.descendants(os.getpid()), number)
 
     def finish(self, stop_serving: Callable[[], None]) -> None:
-        """The agent has ended. What it asked for after it was interrupted is no divergence."""
-        if not self._interrupted:
+        """Finish the replay, once the agent has exited."""
+        # Stopping the server judges the requests that are still open. After the signal, those do not count.
+        if not self._was_interrupted:
             stop_serving()
-        self._leaving.acquire()  # another thread may have ended it, and be about to end this process
+        # Another thread may have killed the agent at a divergence. Then this blocks until that one exits.
+        self._exit_lock.acquire()
         self.process.finish()
 
-    def leave(self, code: int = 0) -> NoReturn:
-        """The agent must not go on with nothing beneath it."""
-        with self._leaving:
+    def exit(self, code: int = 0) -> NoReturn:
+        """Kill the agent too, which must not run on with nothing to answer it."""
+        with self._exit_lock:
             process_tree.end_descendants(os.getpid())
-            super().leave(code)
+            super().exit(code)
+
+
+def _code_fingerprint(command: list[str]) -> str:
+    """Return a digest of the programs that the command names, and of the source files nearest the cwd.
+
+    With it, `verify` tells a failure that an edit has fixed from one that went away by itself.
+    """
+    named = [word for word in command if word.endswith(CODE_SUFFIXES) or os.access(word, os.X_OK)]
+    nearby = [
+        path for path in islice(_nearby_paths(), _MAX_FINGERPRINT_PATHS) if path.endswith(CODE_SUFFIXES)
+    ]
+    real_paths = dict.fromkeys(map(os.path.realpath, [*named, *nearby]))
+    digest, bytes_left = hashlib.sha256(), _MAX_FINGERPRINT_BYTES
+    for path in filter(os.path.isfile, real_paths):
+        with suppress(OSError), open(path, "rb") as file:
+            content = file.read(bytes_left)
+            digest.update(content)
+            bytes_left -= len(content)
+    return digest.hexdigest()
+
+
+def _nearby_paths() -> Iterator[str]:
+    """Yield the paths under the current folder, breadth first, except hidden and generated ones."""
+    folders = ["."]
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if not entry.name.startswith(".") and entry.name not in _GENERATED_FOLDERS:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    yield entry.path

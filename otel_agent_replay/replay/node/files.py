@@ -1,4 +1,4 @@
-"""The overlay, for Node's file system functions. Each method takes absolute paths."""
+"""Gives Node's file system functions access to the overlay."""
 
 import errno
 import os
@@ -8,10 +8,15 @@ from ..overlay import Overlay
 
 
 class NodeFiles:
+    """The actions that js/src/core/replay/overlay.js asks for. Each is a private method of that name."""
+
     def __init__(self, overlay: Overlay) -> None:
         self._overlay = overlay
 
-    def do(self, action: str, paths: list[str], follow: bool = True, **options: Any) -> dict[str, Any]:
+    def perform(
+        self, action: str, paths: list[str], *, follow: bool = True, **options: Any
+    ) -> dict[str, Any]:
+        """Perform an action on absolute paths. Return its `result`, or the fields of a Node system error."""
         try:
             resolved = [self._overlay.resolve(path, follow=follow) for path in paths]
             return {"result": getattr(self, f"_{action}")(*resolved, **options)}
@@ -23,15 +28,16 @@ class NodeFiles:
             }
 
     def _read(self, path: str) -> str | None:
-        """None if it is where it always was."""
+        """Return the path to read from, or None if it is the real one."""
         return None if (place := self._overlay.locate(path)) == path else place
 
     def _write(self, path: str, *, appending: bool = False) -> str:
+        """Return the path to write to."""
         self._overlay.adopt(path)
         return self._overlay.writable(path, appending=appending)
 
     def _list(self, path: str) -> list[list[str]]:
-        """Each name, with the folder that it lies in."""
+        """Return each name in a folder, with the real or overlay folder that holds it."""
         overlay = self._overlay
         return [
             [name, os.path.dirname(overlay.locate(os.path.join(path, name)))] for name in overlay.names(path)

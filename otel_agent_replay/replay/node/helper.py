@@ -1,105 +1,119 @@
-"""Answers one Node process. Each public method of `Helper` is a message of js/src/core/replay."""
+"""Answers the messages of one Node process, which js/src/core/replay sends."""
 
 import os
 import signal
 from dataclasses import asdict
 from typing import Any
 
-from ... import config
+from ... import config, providers
+from ...hooks.http import model_call
 from ...hooks.lanes import Lane, in_lane
-from ...hooks.session import MISSING, Call, RunEntry, Scope, ToolFrame, within
-from ...model.verdict import Divergence
+from ...hooks.session import MISSING, Call, ReturnType, RunEntry, Scope, ToolFrame, contained, within
+from ...model.effect import Effect, End, EntryKind, ReadKind, Site
+from ...model.kinds import Kind
+from ...model.requests import AnswerSource, Details, HttpDetails
+from ...model.verdict import Divergence, DivergenceReason
 from ...record.redaction import ForeignError
 from ...wire import spool
 from ...wire.handover import Handover
-from ..answers import MatchedCall, RecordedAnswer
+from ..answers import MatchedCall, ParkedCall, RecordedAnswer
 from ..overlay import Overlay
-from ..parked_program import ParkedProgram
 from ..plan import Plan
-from ..replayer import Replayer
-from ..report import ReportFile
-from .calls import RemoteCall, effect_of, site_of
+from ..replayer import BLOCKED_SUMMARY, FAULT_MESSAGE, Replayer
+from ..report import ReportEvent, ReportFile
 from .channel import Channel, unpacked
 from .files import NodeFiles
-from .probes import Probes
-from .session import NodeReplay, NotNow
+from .probes import NodeProbes
+from .session import MustWait, NodeReplay
 
-FAULT = "agent-replay failed while {} ({}). The recording may be damaged; please report this."
 _QUIET_SECONDS = 2.0
-_REFUSED = "The agent tried to {}. The recording cannot answer that, so it was stopped."
+_NO_ANNOTATION = ReturnType(Any, {}, "", 0)
 
 
 def serve(channel: Channel, scratch: str) -> None:
+    """Answer a Node process or worker thread until it ends. Its first message says which it is."""
     messages = channel.messages()
-    for method, process, _ in messages:
-        if method == "thread":
-            _serve_a_thread(channel, scratch, process["pid"])
-            return
-        os.environ.clear()
-        os.environ.update(process["environment"])
-        helper = NodeHelper(NodeReplay(channel, Handover(**process["handover"]), process))
-        channel.send(value=helper.welcome())
-        for method, arguments, awaits in messages:
-            helper.replay.is_asking = awaits
-            try:
-                reply = {"value": helper.take(method, **arguments)}
-            except NotNow as later:
-                reply = {"value": {"parked": True}, "job": later.job}
-            helper.replay.is_asking = False
-            if awaits:
-                channel.send(**reply)
-        helper.replay.process.finish()
+    if (greeting := next(messages, None)) is None:
+        return
+    agent = greeting.arguments
+    if greeting.method == "thread":
+        _serve_worker_thread(channel, scratch, agent["pid"])
+        return
+    os.environ.clear()
+    os.environ.update(agent["environment"])
+    handover = Handover(**agent["handover"])
+    replay = NodeReplay(channel, handover, agent_pid=agent["pid"], description=agent["context"])
+    helper = NodeHelper(replay)
+    channel.send(value=helper.settings())
+    for message in messages:
+        replay.agent_awaits_reply = message.awaits_reply
+        try:
+            reply = {"value": helper.dispatch(message.method, **message.arguments)}
+        except MustWait as wait:
+            reply = {"value": {"parked": True}, "job": wait.job}
+        replay.agent_awaits_reply = False
+        if message.awaits_reply:
+            channel.send(**reply)
+    replay.process.finish()
 
 
-def _serve_a_thread(channel: Channel, scratch: str, pid: int) -> None:
-    """A worker thread has no hooks, so it gets the overlay and no answers."""
+def _serve_worker_thread(channel: Channel, scratch: str, pid: int) -> None:
+    """Serve the overlay to a worker thread. It has no hooks, so any other effect of its own is blocked."""
     plan = Plan.load(scratch)
     files = NodeFiles(Overlay(scratch, spool.folder(config.home()), plan.temporary_folder))
     channel.send(value=None)
-    for method, arguments, _ in channel.messages():
-        if method != "files":
-            action = f"{arguments['action']} from a worker thread"
-            divergence = Divergence("blocked", _REFUSED.format(action), actual=action)
-            ReportFile(scratch).add("divergence", asdict(divergence) | {"trace_id": plan.target})
+    for message in channel.messages():
+        if message.method != "files":
+            action = f"{message.arguments['action']} from a worker thread"
+            divergence = Divergence(DivergenceReason.BLOCKED, BLOCKED_SUMMARY.format(action), actual=action)
+            ReportFile(scratch).add(ReportEvent.DIVERGENCE, asdict(divergence) | {"trace_id": plan.target})
             os.kill(pid, signal.SIGKILL)
             return
-        channel.send(value=files.do(**arguments))
+        channel.send(value=files.perform(**message.arguments))
 
 
 class NodeHelper:
+    """Passes Node's messages on to the `Replayer` of their run.
+
+    Each public method after `dispatch` is a message: Node sends its name, and its parameters by name. Most
+    mirror a method of `Session`, `Call` or `ServedOutcome`. Node refers to a run or a call by its index.
+    """
+
     def __init__(self, replay: NodeReplay) -> None:
-        self.replay, self._probes = replay, Probes(replay.plan.policy, replay.report)
-        self._files = NodeFiles(replay.overlay)
+        self._replay, self._probes = replay, NodeProbes(replay.plan.policy, replay.report)
+        self._files = NodeFiles(replay.context.overlay)
         self._runs: list[Replayer] = [replay.top]
-        self._calls: list[RemoteCall] = []
+        self._calls: list[_NodeCall] = []
         self._errors: dict[int, ForeignError] = {}
-        self._run: Replayer = replay.top  # and the scope within it, of the message that is being taken
+        # The run and the scope of the message that is being handled.
+        self._run: Replayer = replay.top
         self._scope = Scope(replay.top)
 
-    def welcome(self) -> dict[str, Any]:
-        replay, policy = self.replay, self.replay.plan.policy
+    def settings(self) -> dict[str, Any]:
+        """Return the reply to Node's first message."""
+        replay, rules = self._replay, self._replay.plan.policy
         return {
             "traceId": replay.top.trace_id,
-            "environment": replay.process.handover.variables() | (policy.variables if policy else {}),
-            "watchesErrors": bool(policy and policy.known is not None),
+            "environment": replay.handover.variables() | (rules.variables if rules else {}),
+            "watchesErrors": bool(rules and rules.known is not None),
         }
 
-    def take(self, method: str, scope: dict[str, Any] | None = None, **arguments: Any) -> Any:
-        where = scope or {}
-        run = self._runs[where.get("run", 0)]
-        parent = self._calls[where["parent"]].call if where.get("parent") is not None else None
-        tool = ToolFrame(where["tool"], None, None) if where.get("tool") else None
-        self._run, self._scope = run, Scope(run.recorder if where.get("live") else run, parent, tool)
-        with within(self._scope), in_lane(Lane("", site_of(where.get("site")))):
+    def dispatch(self, method: str, scope: dict[str, Any] | None = None, **arguments: Any) -> Any:
+        """Handle one message, within the run, tool and call site that its `scope` names."""
+        scope = scope or {}
+        run = self._runs[scope.get("run", 0)]
+        parent = self._calls[scope["parent"]].call if scope.get("parent") is not None else None
+        tool = ToolFrame(scope["tool"], None, None) if scope.get("tool") else None
+        self._run, self._scope = run, Scope(run.recorder if scope.get("live") else run, parent, tool)
+        with within(self._scope), in_lane(Lane("", _parse_site(scope.get("site")))):
             return getattr(self, method)(**arguments)
 
     # Effects.
 
     def begin(self, effect: dict[str, Any]) -> dict[str, Any]:
-        self._calls.append(remote := RemoteCall(self._scope, effect_of(effect)))
-        if isinstance(remote.call, ParkedProgram):
-            return {"id": len(self._calls) - 1, "parked": True}
-        return {"id": len(self._calls) - 1} | remote.described()
+        node_call = _NodeCall(self._scope, _parse_effect(effect))
+        self._calls.append(node_call)
+        return {"id": len(self._calls) - 1} | node_call.instructions()
 
     def opened(self, call: int, value: Any) -> None:
         self._calls[call].opened(value)
@@ -108,7 +122,7 @@ class NodeHelper:
         self._calls[call].chunk(item)
 
     def finish(self, call: int, value: Any, error: Any, end: str, attributes: dict[str, Any]) -> None:
-        self._calls[call].finish(value, self._error(error), end, attributes)
+        self._calls[call].finish(value, error=self._error(error), end=End(end), attributes=attributes)
 
     def confirm(self, call: int, name: str, sent: Any) -> None:
         self._calls[call].call.confirm(name, unpacked(sent))
@@ -117,17 +131,18 @@ class NodeHelper:
         self._calls[call].call.has_changed()
 
     def turn(self, waiting: list[list[int]]) -> int | None:
-        calls = ((self._calls[call].call, position) for call, position in waiting)
-        return self.replay.order.poll([(_matched(call).recorded, position) for call, position in calls])
+        """Return the index of the waiting call and position that may go next, if any."""
+        places = [(self._matched_call(call).recorded, position) for call, position in waiting]
+        return self._replay.context.order.poll(places)
 
     def stall(self, call: int, is_over: bool) -> float:
-        """Gives the seconds after which it `is_over`."""
-        if isinstance(parked := self._calls[call].call, ParkedProgram):
-            return parked.patience()
+        """Return how many seconds Node is to wait before it sends this again, with `is_over`."""
+        if isinstance(parked := self._calls[call].call, ParkedCall):
+            return parked.check_progress()
         if is_over:
-            self._answer(call).never_interrupted()
+            self._answer(call).stall_timed_out()
         seconds = self._answer(call).start_stalling()
-        self.replay.interrupt_if_due()
+        self._replay.interrupt_if_due()
         return seconds
 
     def overrun(self, call: int) -> None:
@@ -137,42 +152,53 @@ class NodeHelper:
         self._answer(call).run_instead(reason)
 
     def has_changed(self, name: str, words: list[str]) -> bool:
+        """True if the tool has been edited, or a definition that one of the words in its source names."""
         return self._run.has_changed({f"tool {name}", *(f"uses {word}" for word in words)})
 
     def refuse(self, action: str, advice: str | None, can_wait: bool) -> None:
-        """What lies outside the job that is being replayed waits for ever, if it can."""
-        is_outside = self._run is self.replay.top and self.replay.hosting.is_busy()
+        """Diverge. If the action lies outside the job that is being replayed and `can_wait`, it blocks."""
         try:
-            if not is_outside:
+            if not self._replay.must_wait_for_job(self._run):
                 self._run.refuse(action, advice)
-        except NotNow:
+        except MustWait:
             if can_wait:
                 raise
         if not can_wait:
-            site = self._run.site()
-            self.replay.diverge(
-                Divergence("blocked", _REFUSED.format(action), None, None, None, action, site, advice)
+            self._replay.diverge(
+                Divergence(
+                    DivergenceReason.BLOCKED,
+                    BLOCKED_SUMMARY.format(action),
+                    actual=action,
+                    call_site=self._run.call_site(),
+                    advice=advice,
+                )
             )
 
     def would_lose(self, path: str) -> bool:
-        """Other tracing sees no files, nor does `capture()` outside its calls, so they vouch for none."""
-        plan, run = self.replay.plan, self._run
-        was_seen = run is not self.replay.top or (plan.target == plan.host[0].trace_id and not plan.rebuilt)
-        return was_seen and os.path.lexists(path) and not run.has_written(path)
+        """True if an unrecorded change to this path would destroy a file that the replay did not write.
 
-    # The surroundings.
+        It is False where the recording could not have seen the change: in a run that was rebuilt from other
+        tracing, and outside the calls of `capture()`.
+        """
+        plan, run = self._replay.plan, self._run
+        were_files_recorded = run is not self._replay.top or (plan.is_for_host and not plan.rebuilt)
+        return were_files_recorded and os.path.lexists(path) and not run.has_written(path)
+
+    # Reads of the surroundings, and the replay's own recording.
 
     def recall(self, kind: str, key: str) -> list[Any]:
-        return [] if (value := self._run.recall(self._scope, kind, key)) is MISSING else [value]
+        """Return the recorded value in a list, which is empty if there is none."""
+        value = self._run.recall(self._scope, ReadKind(kind), key)
+        return [] if value is MISSING else [value]
 
     def remember(self, kind: str, key: str, value: Any) -> None:
-        self._run.remember(self._scope, kind, key, unpacked(value))
+        self._run.remember(self._scope, ReadKind(kind), key, unpacked(value))
 
     def pause(self, seconds: float, by_user: bool) -> float:
         return self._run.pause(seconds, by_user=by_user)
 
     def files(self, **arguments: Any) -> dict[str, Any]:
-        return self._files.do(**arguments)
+        return self._files.perform(**arguments)
 
     def note(self, attributes: dict[str, Any]) -> None:
         self._run.note(attributes)
@@ -181,51 +207,62 @@ class NodeHelper:
         self._run.gap(sentence, blocks_replay=blocks_replay)
 
     def fault(self, doing: str, problem: str) -> None:
-        self.replay.stop(FAULT.format(doing, problem))
+        self._replay.stop(FAULT_MESSAGE.format(doing, problem))
 
     def learn_header(self, name: str, value: str) -> None:
         self._run.learn_header(name, value)
+
+    # Probes.
 
     def reached(self, number: int) -> None:
         self._probes.reached(number)
 
     def raised(self, type: str, message: str, stacktrace: str, last: int | None) -> None:
-        self._probes.raised(type, message, stacktrace, last)
+        self._probes.raised(type, message, stacktrace, last_reached=last)
 
     def stopped_watching(self) -> None:
-        self.replay.report.add("unwatched", True)
+        self._replay.report.add(ReportEvent.UNWATCHED, True)
 
     # Jobs and endings.
 
     def offer(self, name: str) -> None:
+        """Learn that Node can start this job. It does so itself when `MustWait` names the job."""
         self._run.offer(name, lambda: None)
 
     def idle(self) -> None:
-        """The event loop has nothing left to do."""
-        if job := self.replay.hosting.next_job():
-            raise NotNow(job)
+        """Have Node start the next job, if there is one, since its event loop has nothing left to do."""
+        if job := self._replay.startable_job():
+            raise MustWait(job)
 
     def listening(self, advice: str, idle_seconds: float) -> None:
-        """A server waits for clients, and in a replay none come."""
+        """End a server that has waited too long for clients, since none come in a replay."""
         self.idle()
         if idle_seconds > _QUIET_SECONDS and not (
-            self.replay.interrupt_if_due() or self.replay.hosting.is_over
+            self._replay.interrupt_if_due() or self._replay.hosted_runs.target_has_ended
         ):
             self._run.refuse("wait for a connection", advice)
 
     def enter(self, entry: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
-        begun = RunEntry(entry["kind"], entry["name"], entry["data"])
-        if (run := self.replay.hosting.enter(begun, labels)) is not self.replay.top:
+        """Begin a request or job. The reply has `data` if the job is to get its recorded arguments."""
+        run_entry = RunEntry(EntryKind(entry["kind"]), entry["name"], entry["data"])
+        run = self._replay.start_hosted_run(run_entry, labels)
+        if run is not self._replay.top:
             self._runs.append(run)
-        return {"run": self._runs.index(run), "traceId": run.trace_id, "data": begun.decoder and begun.data}
+        data = run_entry.data if run_entry.decoder else None
+        return {"run": self._runs.index(run), "traceId": run.trace_id, "data": data}
 
     def end(self, error: Any, printed: str, exit_code: int) -> None:
         run, raised = self._run, self._error(error)
         run.state.printed = [printed]
-        if run is self.replay.top:
-            self.replay.end(raised)
+        if run is self._replay.top:
+            self._replay.agent_exited(raised)
         else:
             run.end(raised, {"exit_code": exit_code} if exit_code else None)
+
+    def _matched_call(self, call: int) -> MatchedCall:
+        matched = self._calls[call].call
+        assert isinstance(matched, MatchedCall)
+        return matched
 
     def _answer(self, call: int) -> RecordedAnswer:
         answer = self._calls[call].call.answer
@@ -233,15 +270,82 @@ class NodeHelper:
         return answer
 
     def _error(self, data: dict[str, Any] | None) -> ForeignError | None:
-        """One object for each that was thrown, by which a run finds the step that its error came from."""
+        """Return the exception that stands for a JavaScript error.
+
+        One error always gives the same object, since a run finds the step that failed by identity.
+        """
         if data is None:
             return None
         error = self._errors.setdefault(data["id"], ForeignError(data["described"], data["tagged"]))
-        causes = (self._errors[each] for each in data["causes"] if each in self._errors)
-        error.__cause__ = next((each for each in causes if each is not error), None)
+        causes = (self._errors[cause_id] for cause_id in data["causes"] if cause_id in self._errors)
+        error.__cause__ = next((cause for cause in causes if cause is not error), None)
         return error
 
 
-def _matched(call: Call) -> MatchedCall:
-    assert isinstance(call, MatchedCall)
-    return call
+class _NodeCall:
+    """One effect in progress. For a model call, it also reads the request and response, as a hook would."""
+
+    def __init__(self, scope: Scope, effect: Effect) -> None:
+        self._effect, self._session = effect, scope.session
+        self._protocol = providers.by_name(effect.details_as(HttpDetails).get("protocol", ""))
+        self._content_type = ""
+        self._chunks: list[bytes] = []
+        if self._protocol:
+            model_call.describe(self._protocol, effect)
+        self.call: Call = scope.session.begin(scope, effect)
+
+    def instructions(self) -> dict[str, Any]:
+        """Return what Node's hook needs to serve the effect, to perform it, or to block."""
+        call, answer = self.call, self.call.answer
+        if isinstance(call, ParkedCall):
+            return {"parked": True}
+        if answer is None:
+            is_allowed = self._effect.details.get("live") == AnswerSource.ALLOWED
+            return {"spanId": call.span_id, "isAllowed": is_allowed}
+        if self._effect.kind == Kind.TOOL and isinstance(call, MatchedCall):
+            answer.fit(_NO_ANNOTATION)
+        # Unlike `asdict`, this does not copy the chunks.
+        outcome = {
+            name: getattr(answer.outcome, name) for name in ("value", "error", "chunks", "times", "end")
+        }
+        return {"spanId": call.span_id, "outcome": outcome, "isFinal": answer.is_final}
+
+    def opened(self, value: Any) -> None:
+        if self._protocol:
+            headers = {name.lower(): text for name, text in value["headers"]}
+            self._content_type = headers.get("content-type", "")
+        self.call.opened(unpacked(value))
+
+    def chunk(self, item: Any) -> None:
+        item = unpacked(item)
+        if self._protocol:
+            self._chunks.append(item)
+        self.call.chunk(item)
+
+    def finish(
+        self, value: Any, *, error: BaseException | None, end: End, attributes: dict[str, Any]
+    ) -> None:
+        if self._protocol and self._chunks:
+            with contained(self._session, "reading a response"):
+                reply = self._protocol.reply(b"".join(self._chunks), self._content_type)
+                attributes = model_call.attributes_of(reply) | attributes
+        self._chunks = []
+        self.call.finish(unpacked(value), error=error, end=end, attributes=attributes)
+
+
+def _parse_site(data: dict[str, Any] | None) -> Site | None:
+    return Site(data["file"], data["line"], data["function"]) if data else None
+
+
+def _parse_effect(data: dict[str, Any]) -> Effect:
+    sent = data.get("sent")
+    return Effect(
+        Kind(data["kind"]),
+        data["name"],
+        data["request"],
+        site=_parse_site(data.get("site")),
+        details=data.get("details") or Details(),
+        attributes=data.get("attributes") or {},
+        retry_of=data.get("retryOf"),
+        sent=(sent["headers"], unpacked(sent["body"])) if sent else None,
+    )

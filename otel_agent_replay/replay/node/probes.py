@@ -1,4 +1,4 @@
-"""Reports what the watched statements of a Node agent do, as `supplying` does for Python."""
+"""Reports what the watched statements of a Node agent do, as `source_supplier` does for Python."""
 
 import linecache
 import re
@@ -7,56 +7,62 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..policy import AttemptRules
-from ..report import ReportFile
+from ..report import ReportEvent, ReportFile, ThrownError
 
 MARK = "/*@probe*/"
-"""Around each thing that is put into the source, so that a line can be read as it was."""
+"""Surrounds each probe that is inserted into the source, so that the original line can be recovered."""
 
+_NO_STATEMENT = -1
 _INSERTED = re.compile(f"{re.escape(MARK)}.*?{re.escape(MARK)}")
 _FRAME = re.compile(r"^ +at (?:async )?(?:([^(\n]*?) \()?(.+?):(\d+):\d+\)?(?: \{)?$", re.MULTILINE)
 
 
 class StackFrame(NamedTuple):
+    """One frame of a JavaScript stack trace."""
+
     file: str
     line: int
     function: str
 
 
 def stack_frames(stack: str) -> Iterator[StackFrame]:
-    """Those in the text of a V8 stack, innermost first."""
+    """Yield the frames in the text of a V8 stack trace, innermost first."""
     for function, file, line in _FRAME.findall(stack):
         if file.startswith(("data:", "file://")):  # tsx names some files by a `data:` URL
             file = unquote(file.rpartition("?filePath=")[2].removeprefix("file://").partition("?")[0])
         yield StackFrame(file, int(line), function)
 
 
-class Probes:
-    def __init__(self, policy: AttemptRules | None, report: ReportFile) -> None:
-        self._policy, self._report = policy or AttemptRules(), report
+class NodeProbes:
+    """Turns the messages of Node's probes into lines of the report."""
+
+    def __init__(self, rules: AttemptRules | None, report: ReportFile) -> None:
+        self._rules, self._report = rules or AttemptRules(), report
         self._reported: set[tuple[object, ...]] = set()
-        for path, content in self._policy.supplied.items():
+        for path, content in self._rules.supplied.items():
             lines = _INSERTED.sub("", (content or b"").decode(errors="replace")).splitlines(keepends=True)
             linecache.cache[path] = 0, None, lines, path
 
     def reached(self, number: int) -> None:
-        self._once("reached", number, self._is_late())
+        self._report_once(ReportEvent.REACHED, number, self._is_late())
 
-    def raised(self, kind: str, message: str, stack: str, last: int | None) -> None:
-        """An error without a stack is put down to the `last` statement that was reached."""
-        if not self._policy.error_type:  # the launcher is finding out what it was
-            self._report.add("thrown", [kind, message, stack])
-        lines = self._policy.probed_lines
+    def raised(self, error_type: str, message: str, stack: str, *, last_reached: int | None) -> None:
+        """Report an error for each watched statement in its stack, or with no stack, for the last reached."""
+        if not self._rules.error_type:  # the launcher is finding out what the recorded failure was
+            self._report.add(ReportEvent.THROWN, ThrownError(error_type, message, stack))
+        lines = self._rules.probed_lines
         frames = stack_frames(stack.partition("\nCaused by: ")[0])
         found = [number for each in frames if (number := lines.get(each.file, {}).get(each.line)) is not None]
-        for number in found or [-1 if stack or last is None else last]:
-            self._once(
-                "raised", number, self._is_late(), kind, message if kind == self._policy.error_type else ""
-            )
+        fallback = _NO_STATEMENT if stack or last_reached is None else last_reached
+        kept_message = message if error_type == self._rules.error_type else ""
+        for number in found or [fallback]:
+            self._report_once(ReportEvent.RAISED, number, self._is_late(), error_type, kept_message)
 
     def _is_late(self) -> bool:
-        return self._policy.last_step is None or self._report.is_claimed(self._policy.last_step)
+        """True from the last recorded step on."""
+        return self._rules.last_step is None or self._report.is_claimed(self._rules.last_step)
 
-    def _once(self, event: str, *data: object) -> None:
+    def _report_once(self, event: ReportEvent, *data: object) -> None:
         if (event, *data) not in self._reported:
             self._reported.add((event, *data))
             self._report.add(event, data)

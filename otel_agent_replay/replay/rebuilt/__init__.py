@@ -1,1 +1,1 @@
-"""Replay of runs that were rebuilt from other people's tracing, which holds messages and not bytes."""
+"""Replay of runs that were rebuilt from third-party tracing, which holds messages and not bytes."""

@@ -1,10 +1,13 @@
-"""Compares today's request with a traced one, on what the trace has kept."""
+"""Compares today's request with a traced one, as far as the trace has kept it."""
 
 from typing import Any
 from urllib.parse import urlsplit
 
 from ... import providers
 from ...model.effect import Effect
+from ...model.kinds import Kind
+from ...model.message import Role, ToolDefinition
+from ...model.requests import HttpDetails, HttpRequest, ToolRequest, TracedModelRequest
 from ...providers import normal_form
 from ...providers.loose_json import as_object
 from ...providers.normal_form import Turn
@@ -13,66 +16,75 @@ from ...redact import Bindings
 from ...wire.values import plain
 from ..compare import ABSENT, Comparer, Difference
 
-_COMPARED = ("temperature", "top_p", "top_k", "seed", "max_tokens")
+_COMPARED_SETTINGS = ("temperature", "top_p", "top_k", "seed", "max_tokens")
 
 
-def difference(comparer: Comparer, traced: Effect, effect: Effect, *, live: bool) -> Difference | None:
-    """`live` says that the agent's answers no longer come from the trace."""
-    if traced.kind == "tool":
-        return _tool(traced, effect, live)
-    protocol = providers.by_name(effect.details.get("protocol", ""))
+def difference(
+    comparer: Comparer, traced: Effect, effect: Effect, *, has_left_recording: bool
+) -> Difference | None:
+    """Return the first difference between a traced effect and today's, or None."""
+    if traced.kind == Kind.TOOL:
+        return _tool_call_difference(traced, effect, by_arguments=has_left_recording)
+    protocol = providers.by_name(effect.details_as(HttpDetails).get("protocol", ""))
     if protocol is None:
         return Difference(("name",), traced.name, effect.name)
-    body, kept = effect.request["json"], traced.request
-    ask = protocol.ask(urlsplit(effect.request["url"]).path, body)
-    if kept["model"] and not _is_same_model(kept["model"], ask.model):
-        return Difference(("model",), kept["model"], ask.model)
+    request, traced_request = effect.request_as(HttpRequest), traced.request_as(TracedModelRequest)
+    body = request["json"]
+    ask = protocol.ask(urlsplit(request["url"]).path, body)
+    if traced_request["model"] and not _is_same_model(traced_request["model"], ask.model):
+        return Difference(("model",), traced_request["model"], ask.model)
     messages = [message for item in protocol.history(body) for message in protocol.messages(item)]
+    traced_turns, turns = normal_form.turns(traced_request["messages"]), normal_form.turns(messages)
     return (
-        _conversation(
-            comparer, normal_form.turns(kept["messages"]), normal_form.turns(messages), kept["headless"]
-        )
-        or _tools(kept["tools"], ask.tools)
-        or _settings(kept["settings"], ask.settings, complete=kept["wire"])
+        _conversation_difference(comparer, traced_turns, turns, headless=traced_request["headless"])
+        or _tools_difference(traced_request["tools"], ask.tools)
+        or _settings_difference(traced_request["settings"], ask.settings, is_complete=traced_request["wire"])
     )
 
 
-def _is_same_model(traced: str, asked: str) -> bool:
-    """A framework may put the provider before the name, as in `openai/gpt-4o`."""
-    return traced == asked or traced.endswith((f"/{asked}", f":{asked}")) or asked.endswith(f"/{traced}")
+def _is_same_model(traced: str, actual: str) -> bool:
+    """True if the names are equal, apart from a provider prefix such as in `openai/gpt-4o`."""
+    return traced == actual or traced.endswith((f"/{actual}", f":{actual}")) or actual.endswith(f"/{traced}")
 
 
-def _conversation(
-    comparer: Comparer, traced: list[Turn], asked: list[Turn], headless: bool
+def _conversation_difference(
+    comparer: Comparer, traced: list[Turn], actual: list[Turn], *, headless: bool
 ) -> Difference | None:
-    if headless and len(traced) <= len(asked):  # its first turn may have lost its first messages
+    """Compare the turns. A `headless` trace has lost its first messages, so only the last turns count."""
+    if headless and len(traced) <= len(actual):  # its first turn may have lost its first messages
         traced = traced[1:] if len(traced) > 1 else traced
-        asked = asked[len(asked) - len(traced) :]
-    elif [turn["role"] == "system" for turn in (*traced[:1], *asked[:1])].count(True) == 1:
-        old, new = (
-            "\n".join(turns[0]["texts"]) if turns and turns[0]["role"] == "system" else ABSENT
-            for turns in (traced, asked)
-        )
-        return Difference(("system",), old, new)
-    for old_turn, new_turn in zip(traced, asked, strict=False):
-        if found := _turn(comparer, old_turn, new_turn):
+        actual = actual[len(actual) - len(traced) :]
+    elif _has_system_prompt(traced) != _has_system_prompt(actual):
+        return Difference(("system",), _system_prompt(traced), _system_prompt(actual))
+    for old_turn, new_turn in zip(traced, actual, strict=False):
+        if found := _turn_difference(comparer, old_turn, new_turn):
             return found.under(new_turn["at"]).under("messages")
-    if len(traced) == len(asked):
+    if len(traced) == len(actual):
         return None
-    extra = max(traced, asked, key=len)[min(len(traced), len(asked))]
+    extra = max(traced, actual, key=len)[min(len(traced), len(actual))]
     shown = {name: value for name, value in extra.items() if value and name != "at"}
-    return Difference(
-        ("messages", extra["at"]), *((shown, ABSENT) if len(traced) > len(asked) else (ABSENT, shown))
-    )
+    path = "messages", extra["at"]
+    return Difference(path, shown, ABSENT) if len(traced) > len(actual) else Difference(path, ABSENT, shown)
 
 
-def _turn(comparer: Comparer, old: Turn, new: Turn) -> Difference | None:
+def _has_system_prompt(turns: list[Turn]) -> bool:
+    return bool(turns) and turns[0]["role"] == Role.SYSTEM
+
+
+def _system_prompt(turns: list[Turn]) -> str:
+    return "\n".join(turns[0]["texts"]) if _has_system_prompt(turns) else ABSENT
+
+
+def _turn_difference(comparer: Comparer, old: Turn, new: Turn) -> Difference | None:
     if old["role"] != new["role"]:
         return Difference(("role",), old["role"], new["role"])
-    dropped = old.get("calls") and not old["texts"]  # one instrumentor leaves out text beside a tool call
-    same = normal_form.same_instructions if old["role"] == "system" else normal_form.same_text
+    # One instrumentor leaves out the text beside a tool call.
+    may_lack_text = old.get("calls") and not old["texts"]
+    is_same = normal_form.same_instructions if old["role"] == Role.SYSTEM else normal_form.same_text
     if not (
-        dropped or same(old["texts"], new["texts"]) or _but_for_secrets(comparer, old["texts"], new["texts"])
+        may_lack_text
+        or is_same(old["texts"], new["texts"])
+        or _matches_redacted(comparer, old["texts"], new["texts"])
     ):
         return Difference(("content",), "\n".join(old["texts"]), "\n".join(new["texts"]))
     for name, label in ("calls", "tool_calls"), ("results", "tool_results"):
@@ -81,69 +93,87 @@ def _turn(comparer: Comparer, old: Turn, new: Turn) -> Difference | None:
     return None
 
 
-def _but_for_secrets(comparer: Comparer, traced: list[str], asked: list[str]) -> bool:
-    return any(comparer.bindings.matches(glue.join(traced), glue.join(asked)) for glue in ("\n", "\n\n"))
+def _matches_redacted(comparer: Comparer, traced: list[str], actual: list[str]) -> bool:
+    """True if the texts are equal once the traced placeholders are filled in."""
+    return any(
+        comparer.bindings.matches(separator.join(traced), separator.join(actual))
+        for separator in ("\n", "\n\n")
+    )
 
 
-def _tools(traced: list[dict[str, Any]] | None, asked: list[dict[str, Any]]) -> Difference | None:
-    """Frameworks rewrite a schema on its way to the wire, so only the names in it count."""
+def _tools_difference(traced: list[ToolDefinition] | None, actual: list[ToolDefinition]) -> Difference | None:
+    """Compare the tools that are offered to the model.
+
+    Frameworks rewrite a schema before they send it, so only the names of its parameters count.
+    """
     if traced is None:
         return None
     old, new = (
-        {tool["name"]: tool for tool in tools if tool["type"] == "function"} for tools in (traced, asked)
+        {tool["name"]: tool for tool in tools if tool["type"] == "function"} for tools in (traced, actual)
     )
     if old.keys() != new.keys():
         return Difference(("tools",), sorted(old), sorted(new))
     for name, tool in old.items():
-        said, says = tool.get("description", "").strip(), new[name].get("description", "").strip()
-        if said and not Bindings().matches(said, says):
-            return Difference(("tools", name, "description"), said, says)
-        took, takes = (
+        old_text, new_text = tool.get("description", "").strip(), new[name].get("description", "").strip()
+        if old_text and not Bindings().matches(old_text, new_text):
+            return Difference(("tools", name, "description"), old_text, new_text)
+        old_names, new_names = (
             sorted(as_object(as_object(each.get("parameters")).get("properties")))
             for each in (tool, new[name])
         )
-        if took and takes and took != takes:
-            return Difference(("tools", name, "parameters"), took, takes)
+        if old_names and new_names and old_names != new_names:
+            return Difference(("tools", name, "parameters"), old_names, new_names)
     return None
 
 
-def _settings(traced: dict[str, Any], asked: dict[str, Any], *, complete: bool) -> Difference | None:
-    """Unless the trace has the `complete` request, it may leave a setting out or show a default."""
-    traced, asked = sampling(traced), sampling(asked)
-    for name in _COMPARED:
-        old, new = traced.get(name, ABSENT), asked.get(name, ABSENT)
-        close = isinstance(old, int | float) and isinstance(new, int | float) and abs(old - new) < 1e-6
-        if old != new and not close and (complete or ABSENT not in (old, new)):
+def _settings_difference(
+    traced: dict[str, Any], actual: dict[str, Any], *, is_complete: bool
+) -> Difference | None:
+    """Compare the sampling settings.
+
+    Unless the trace has the complete request, it may leave a setting out or show a default, so only the
+    settings that both sides have count.
+    """
+    traced, actual = sampling(traced), sampling(actual)
+    for name in _COMPARED_SETTINGS:
+        old, new = traced.get(name, ABSENT), actual.get(name, ABSENT)
+        is_close = isinstance(old, int | float) and isinstance(new, int | float) and abs(old - new) < 1e-6
+        if old != new and not is_close and (is_complete or ABSENT not in (old, new)):
             return Difference((name,), old, new)
     return None
 
 
-def _tool(traced: Effect, effect: Effect, live: bool) -> Difference | None:
-    """The ids are those that this replay gave the agent, so they tell calls of one tool apart."""
+def _tool_call_difference(traced: Effect, effect: Effect, *, by_arguments: bool) -> Difference | None:
+    """Compare two tool calls, by their ids or else by their arguments.
+
+    While the replay follows the trace, the agent has the traced ids, which tell calls of one tool apart.
+    After that the ids come from a live model, so calls are compared `by_arguments`.
+    """
     if traced.name != effect.name:
         return Difference(("name",), traced.name, effect.name)
+    if by_arguments:
+        given, expected = _given_arguments(effect), _traced_arguments(traced)
+        is_same = all(given.get(name, ABSENT) == item for name, item in expected.items())
+        return None if is_same else Difference(("arguments",), expected, given)
     old, new = traced.details.get("call_id"), effect.details.get("call_id")
-    if live:  # the ids are a model's own, so only the arguments say which call this is
-        given, asked = (
-            as_object(plain(effect.request.get("arguments"))),
-            as_object(traced.request["arguments"]),
-        )
-        same = all(given.get(name, ABSENT) == item for name, item in asked.items())
-        return None if same else Difference(("arguments",), asked, given)
     if old and new and old != new:
         return Difference(("call_id",), old, new)
     return None if old and new and traced.details["inferred"] else changed_argument(traced, effect)
 
 
 def changed_argument(traced: Effect, effect: Effect) -> Difference | None:
-    """A trace has the model's JSON, which a framework may have made into objects or other numbers."""
-    given = as_object(plain(effect.request.get("arguments")))
-    for name, old in as_object(traced.request["arguments"]).items():
+    """Return the first string or number argument that differs.
+
+    Others are not compared, since a trace has the model's JSON, which a framework may have converted to
+    objects or to other types of number.
+    """
+    given = _given_arguments(effect)
+    for name, old in _traced_arguments(traced).items():
         new = given.get(name, old)
-        simple = all(isinstance(value, str | int | float) for value in (old, new))
+        are_scalars = all(isinstance(value, str | int | float) for value in (old, new))
         if (
-            simple
-            and _spelled(old) != _spelled(new)
+            are_scalars
+            and _normalised(old) != _normalised(new)
             and old != new
             and not Bindings().matches(str(old), str(new))
         ):
@@ -151,5 +181,14 @@ def changed_argument(traced: Effect, effect: Effect) -> Difference | None:
     return None
 
 
-def _spelled(value: Any) -> str:
+def _given_arguments(effect: Effect) -> dict[str, Any]:
+    return as_object(plain(effect.request.get("arguments")))
+
+
+def _traced_arguments(traced: Effect) -> dict[str, Any]:
+    return as_object(traced.request_as(ToolRequest)["arguments"])
+
+
+def _normalised(value: Any) -> str:
+    """Return text that is equal for the usual spellings of one number, boolean or ISO timestamp."""
     return str(value).lower().replace("t", " ").removesuffix("z").removesuffix("+00:00").removesuffix(".0")

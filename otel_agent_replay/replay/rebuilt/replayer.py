@@ -1,107 +1,111 @@
-"""The session of a rebuilt run. Its script is in the form of a recording: see `app/scripting.py`."""
+"""The session of a rebuilt run. `attempts/rebuilt_script.py` puts the trace in the form of a recording."""
 
 from typing import Any
 
 from ...hooks.session import MISSING, Call, ReturnType, Scope
 from ...hooks.tools import discovery
 from ...hooks.tools.state import is_data
-from ...model.effect import Effect, Outcome
-from ...model.verdict import Divergence
+from ...model.effect import Effect, Outcome, ReadKind
+from ...model.kinds import Kind
+from ...model.verdict import Divergence, DivergenceReason
 from ...wire.effects import RecordedEffect
 from ...wire.values import Encoder
 from ..answers import MatchedCall, RecordedAnswer
 from ..compare import Comparer, Difference
-from ..reads import CLOCKS
+from ..reads import CLOCK_READS
 from ..replayer import Replayer
+from ..report import ReportEvent, ResultGuess
 from . import comparison, responses, results
 
-_UNTRACED = ("approval", "retrieval", "verification")
-_ADVICE = (
+_RECORD_ADVICE = (
     "This run was rebuilt from tracing, which has answers for model calls and the tools that they asked "
     "for, and for nothing else. Record the agent with `agent-replay run` to replay the rest."
 )
 
 
 class RebuiltReplayer(Replayer):
-    """What the trace does not hold is as it is today: variables, files, random numbers and stdin."""
+    """Answers model calls and tools from a trace.
+
+    The trace holds no variables, files, random numbers or stdin, so the agent gets today's.
+    """
 
     reads_stdin = True
-    _refused: RecordedEffect | None = None
+    _failed_model_call: RecordedEffect | None = None  # the last one served, if it ended in an error
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
-        if effect.kind in _UNTRACED:
+        if effect.kind == Kind.APPROVAL or not effect.kind.traits.needs_answer:  # a trace has none of these
             return self.recorder.begin(scope, effect, start_ns)
         if (
             effect.retry_of
-            and self._refused
-            and not self._is_free()
-            and not self.matcher.fits(self.scope_of(scope), effect)
+            and self._failed_model_call
+            and not self.has_left_recording
+            and not self.matcher.has_match(self.scope_id_of(scope), effect)
         ):
-            # A trace shows an SDK's last attempt alone.
-            call = MatchedCall(self, self._refused, self.recorder.begin(scope, effect, start_ns))
-            call.answer = RecordedAnswer(self, call)
+            # A trace shows only an SDK's last attempt, so each retry gets the same error.
+            call = MatchedCall(self, self._failed_model_call, self.recorder.begin(scope, effect, start_ns))
+            call.answer = RecordedAnswer(call)
             return call
         return super().begin(scope, effect, start_ns)
 
     def difference(self, recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None:
-        trial = Comparer(self.replay.bindings.copy(), self.replay.moved)
-        found = comparison.difference(trial, recorded, effect, live=self._is_free())
+        trial = Comparer(self.context.bindings.copy(), self.context.moved_root)
+        found = comparison.difference(trial, recorded, effect, has_left_recording=self.has_left_recording)
         if commit and not found:
-            self.replay.bindings.update(trial.bindings)
+            self.context.bindings.update(trial.bindings)
         return found
-
-    def _is_free(self) -> bool:
-        return bool(self.onward and self.onward.is_free)
 
     def answer(self, call: MatchedCall, effect: Effect) -> RecordedAnswer:
         recorded = call.recorded
         traced = recorded.effect.details["traced"]
-        if effect.kind == "model":
+        if effect.kind == Kind.MODEL:
             recorded.outcome = responses.outcome(traced, effect)
-            self._refused = recorded if traced["error"] else None
-            return RecordedAnswer(self, call)
+            self._failed_model_call = recorded if traced["error"] else None
+            return RecordedAnswer(call)
         if not (traced["known"] or traced["error"]):
             self.diverge_at(recorded, "is not in the trace")
-        if found := comparison.changed_argument(recorded.effect, effect):
-            self.replay.note(
-                f"{effect.name} was given {found.actual!r} where the model said {found.recorded!r}. "
+        if changed := comparison.changed_argument(recorded.effect, effect):
+            self.context.note(
+                f"{effect.name} was given {changed.actual!r} where the model said {changed.recorded!r}. "
                 "The trace does not show what it was given then."
             )
-        return _ToolAnswer(self, call)
+        return _TracedToolAnswer(call)
 
-    def finished(self, recorded: RecordedEffect) -> None:
-        super().finished(recorded)
-        if recorded is self._refused:
+    def effect_finished(self, recorded: RecordedEffect) -> None:
+        super().effect_finished(recorded)
+        if recorded is self._failed_model_call:
             self.skip_retry_waits()
 
     def explain(self, scope: Scope, effect: Effect) -> Divergence:
         divergence = super().explain(scope, effect)
-        if divergence.reason == "unrecorded" and effect.kind != "model":
-            divergence.advice = _ADVICE
+        if divergence.reason == DivergenceReason.UNRECORDED and effect.kind != Kind.MODEL:
+            divergence.advice = _RECORD_ADVICE
         return divergence
 
     def refuse(self, action: str, advice: str | None = None) -> None:
-        super().refuse(action, _ADVICE)
+        super().refuse(action, _RECORD_ADVICE)
 
-    def recall(self, scope: Scope, kind: str, key: str) -> Any:
-        """The clock runs from the start of the trace, so that a date in a prompt is the same."""
-        return self.reads.again(self.scope_id, kind, key) if kind in CLOCKS else MISSING
+    def recall(self, scope: Scope, kind: ReadKind, key: str) -> Any:
+        """Serve only the clock. It runs from the start of the trace, so a date in a prompt is the same."""
+        return self.reads.substitute(self.scope_id, kind, key) if kind in CLOCK_READS else MISSING
 
     def at_exit(self) -> None:
-        names = {item.effect.name for item in self.matcher.everything() if item.effect.kind == "tool"}
-        self.replay.report.add("functions", [name for name in names if discovery.is_watched(name)])
-        self.replay.report.add("built in", [name for name in names if discovery.is_built_in(name)])
+        """Report which of the traced tools have a function that was found, and which are built in."""
+        tools = {each.effect.name for each in self.matcher.effects if each.effect.kind == Kind.TOOL}
+        self.context.report.add(ReportEvent.TOOL_FUNCTIONS, list(filter(discovery.is_watched, tools)))
+        self.context.report.add(ReportEvent.BUILT_IN_TOOLS, list(filter(discovery.is_built_in, tools)))
 
 
-class _ToolAnswer(RecordedAnswer):
+class _TracedToolAnswer(RecordedAnswer):
+    """A tool's traced result, which becomes a Python value once the function's return type is known."""
+
     def fit(self, returns: ReturnType) -> None:
         effect = self._recorded.effect
         traced = effect.details["traced"]
         if error := results.tool_error(traced):
-            self.outcome = Outcome({}, error)
+            self.outcome = Outcome({}, error=error)
             return
         readings = [traced["sent"]] if traced["error"] else results.readings(traced, returns)
         if len(readings) > 1:
-            self._replay.report.add("guess", [effect.name, len(readings)])
-        chosen = readings[min(self._replay.plan.readings.get(effect.name, 0), len(readings) - 1)]
+            self._context.report.add(ReportEvent.GUESS, ResultGuess(effect.name, len(readings)))
+        chosen = readings[min(self._context.plan.readings.get(effect.name, 0), len(readings) - 1)]
         self.outcome = Outcome({"result": Encoder(is_data).encode(chosen)})

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from otel_agent_replay.launcher.proxy.peers import is_stranger
+from otel_agent_replay.launcher.proxy.peers import is_another_user
 from otel_agent_replay.launcher.proxy.routes import Routes, addresses
 
 BEDROCK = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
@@ -61,6 +61,6 @@ def test_another_user_is_told_from_this_one():
             os.seteuid(0)
         with client, socket.create_server(("127.0.0.1", 0)) as server:
             client.connect(server.getsockname())
-            return is_stranger(client.getsockname(), server.getsockname())
+            return is_another_user(client.getsockname(), server.getsockname())
 
     assert (connected_by(0), connected_by(12345)) == (False, True)
