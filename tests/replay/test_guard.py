@@ -5,6 +5,7 @@ import socket
 import struct
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 from support.agents import ASK
@@ -34,7 +35,7 @@ class Postgres:
                 b"".join(kind + struct.pack("!I", len(body) + 4) + body for kind, body in messages)
             )
 
-        with connection:
+        with connection, suppress(ConnectionResetError):  # a client may leave without reading
             connection.recv(4096)
             send((b"R", bytes(4)), (b"S", b"client_encoding\0UTF8\0"), (b"Z", b"I"))
             while (message := connection.recv(4096)).startswith(b"Q"):
