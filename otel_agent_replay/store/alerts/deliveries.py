@@ -27,9 +27,6 @@ class AlertType(OpenTerm):
     VERIFY_FINISHED = "verify.finished"
 
 
-FAILED_RUN = AlertType.RUN_FAILED
-
-
 class DeliveryState(OpenTerm):
     """How far a delivery has got."""
 
