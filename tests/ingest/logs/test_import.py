@@ -105,7 +105,7 @@ def test_a_large_log_is_held_packed_with_the_same_content_and_labels(cli, monkey
     for _ in range(5):
         log.bash("cat notes", "→ long " * 1000)
     save("s.jsonl", log)
-    monkeypatch.setattr(log_files, "_WORTH_PACKING", 0)
+    monkeypatch.setattr(log_files, "_PACK_ABOVE_BYTES", 0)
     whole, packed = load_run("s.jsonl"), pickle.loads(pickle.dumps(load_to_classify("s.jsonl", priced=True)))
     for step in whole.steps:
         step.span_id = ""
@@ -115,7 +115,7 @@ def test_a_large_log_is_held_packed_with_the_same_content_and_labels(cli, monkey
         log.bash(f"deploy {KEY}", "Exit code 1", error=True)
     cli("import", save("s.jsonl", log))
     stored = cli("classify", "last", "--budget", "0.01", "--json")
-    monkeypatch.setattr(log_files, "_WORTH_A_BAR", 0)
+    monkeypatch.setattr(log_files, "_PROGRESS_BAR_BYTES", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     [direct] = cli("classify", "s.jsonl", "--budget", "0.01", "--json")
     labels = [(each["label"], each["step"]) for each in direct["labels"]]
