@@ -1,1 +1,4 @@
-"""Runs one replay of a recording, and reports what happened."""
+"""Runs one replay of a recording, called an attempt, and reports what happened.
+
+`target.find` loads a run, `spec.make_spec` describes the attempt, and `launch.run_attempt` carries it out.
+"""

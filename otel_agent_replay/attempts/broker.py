@@ -1,4 +1,7 @@
-"""Calls real models on behalf of a replaying process, which has no network of its own."""
+"""Calls real models on behalf of a replaying process, which has no network of its own.
+
+The process writes its question to a file, and sends the path down a FIFO. The answer is put beside it.
+"""
 
 import json
 import os
@@ -16,16 +19,18 @@ from urllib.parse import urlsplit
 from urllib.request import Request, build_opener
 
 from .. import providers
-from ..backend.workers import workers
 from ..errors import AgentReplayError
-from ..ingest.prices import price
-from ..model.run import Run, Step
+from ..ingest.prices import price_steps
+from ..model.kinds import Kind
+from ..model.run import Step
 from ..providers import writers
 from ..replay.broker_client import PIPE
 from ..wire.http import NoRedirects
+from .budget import Budget
 from .live_address import LiveAddresser
-from .target import ReplayTarget
+from .spec import AttemptSpec
 
+# These headers describe one connection or one encoding of the body, and do not hold for the next hop.
 _NOT_PASSED_ON = (
     "host",
     "content-length",
@@ -35,55 +40,35 @@ _NOT_PASSED_ON = (
     "connection",
 )
 _SILENCE_SECONDS = 600
-
-
-class Budget:
-    """What one command may spend. Its workers share it."""
-
-    def __init__(self, limit: float | None) -> None:
-        self.limit, self._spent = limit, workers().Value("d", 0.0) if limit is not None else None
-
-    def add(self, dollars: float, *, if_it_fits: bool = False) -> bool:
-        if self._spent is None or self.limit is None:
-            return True
-        with self._spent.get_lock():
-            if fits := not if_it_fits or self._spent.value + dollars <= self.limit:
-                self._spent.value += dollars
-        return fits
-
-
-budgets: dict[float | None, Budget] = {}
-"""This command's, by limit. Its workers are handed them."""
-
-
-def budget_for(limit: float | None) -> Budget:
-    if limit not in budgets:
-        budgets[limit] = Budget(limit)
-    return budgets[limit]
+_OUTPUT_LIMIT = re.compile(rb'"max_?\w*?[tT]okens": ?(\d{1,9})')
+_BYTES_PER_TOKEN = 3  # fewer than is usual, so that an estimate errs on the high side
 
 
 class Broker:
-    """One for each sample. An attempt that is started again gets the same answers, and pays once."""
+    """Makes the live calls of one sample. An attempt that starts again gets the same answers for free."""
 
-    def __init__(self, subject: ReplayTarget, sources: list[str], max_cost: float | None) -> None:
+    def __init__(self, spec: AttemptSpec, sources: list[str], budget: Budget) -> None:
+        """`sources` are the texts of today's source files."""
         self.calls, self.cost = 0, 0.0
-        self.is_priced = True
-        self._addresser, self._budget = LiveAddresser(subject, sources), budget_for(max_cost)
-        self._answers: dict[bytes, list[dict[str, Any]]] = {}
-        self._unused: dict[bytes, list[dict[str, Any]]] = {}
+        self.is_priced = True  # False once a call's cost is unknown
+        self._addresser, self._budget = LiveAddresser(spec, sources), budget
+        self._answers: dict[bytes, list[dict[str, Any]]] = {}  # all so far, by the request's body
+        self._unused: dict[bytes, list[dict[str, Any]]] = {}  # those that this attempt has not had yet
 
     @contextmanager
     def serving(self, scratch: str) -> Iterator[None]:
-        self._unused = {key: list(answers) for key, answers in self._answers.items()}
+        """Answer the processes of the attempt that has this scratch folder."""
+        self._unused = {body: list(answers) for body, answers in self._answers.items()}
         os.mkfifo(path := os.path.join(scratch, PIPE), 0o600)
-        pipe = os.open(path, os.O_RDWR)
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the launcher's
+        pipe = os.open(path, os.O_RDWR)  # as a writer too, so that it never reads the end of the file
+        # A new thread inherits this mask, and so leaves all signals to the launcher's thread.
+        old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         threading.Thread(target=self._listen, args=[pipe], daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
         try:
             yield
         finally:
-            os.write(pipe, b"null\n")
+            os.write(pipe, b"null\n")  # which ends the listener
 
     def _listen(self, pipe: int) -> None:
         with open(pipe, "rb") as lines:
@@ -91,7 +76,7 @@ class Broker:
                 threading.Thread(target=self._answer, args=[path], daemon=True).start()
 
     def _answer(self, path: str) -> None:
-        with suppress(OSError):  # the replay is over
+        with suppress(OSError):  # the attempt is over, and its folder is gone
             with open(path, "rb") as file:
                 question = pickle.load(file)
             try:
@@ -108,7 +93,8 @@ class Broker:
     def _call(
         self, url: str, headers: dict[str, str], body: bytes, changes: dict[str, Any], protocol: str
     ) -> dict[str, Any]:
-        asked, request = body, json.loads(body)
+        """Call the model, with a fork's `changes`. Return the response, or why the attempt has to halt."""
+        original_body, request = body, json.loads(body)
         if changes:
             if headers.get("authorization", "").startswith("AWS4"):
                 raise AgentReplayError(
@@ -118,42 +104,32 @@ class Broker:
             body = json.dumps(request).encode()
         reader = providers.by_name(protocol)
         assert reader is not None
-        model, provider = (
-            reader.ask(urlsplit(url).path, request).model,
-            providers.provider_name(reader, urlsplit(url).hostname or ""),
-        )
+        model = reader.ask(urlsplit(url).path, request).model
+        provider = providers.provider_name(reader, urlsplit(url).hostname or "")
         url, headers = self._addresser.addressed(
-            url, {k: v for k, v in headers.items() if k not in _NOT_PASSED_ON}
+            url, {name: value for name, value in headers.items() if name not in _NOT_PASSED_ON}
         )
         reserved = 0.0
         if self._budget.limit is not None:
-            ceiling = re.search(rb'"max_?\w*?[tT]okens": ?(\d{1,9})', body)
-            guess = providers.ModelReply(
-                input_tokens=len(body) // 3, output_tokens=int(ceiling[1]) if ceiling else 0
-            )
-            if (estimate := _cost(model, provider, guess)) is None:
-                raise AgentReplayError(
-                    f"The price of {model} is unknown, so --max-cost cannot hold. Give "
-                    "it in AGENT_REPLAY_PRICES."
-                )
-            if not self._budget.add(reserved := estimate, if_it_fits=True):
+            reserved = _estimated_cost(model, provider, body)
+            if not self._budget.add(reserved, if_it_fits=True):
                 return {"halt": f"The next call to {model} could take the cost past ${self._budget.limit:g}."}
         head, content = _send(url, headers, body)
         if head["status"] in (401, 403):
-            said = reader.reply(content, "").error or head["reason"]
+            reason = reader.reply(content, "").error or head["reason"]
             raise AgentReplayError(
-                f"{urlsplit(url).hostname} refused the live call ({head['status']}: "
-                f"{said[:200]}). Check its API key."
+                f"{urlsplit(url).hostname} refused the live call ({head['status']}: {reason[:200]}). "
+                "Check its API key."
             )
         cost = _cost(model, provider, reader.reply(content, "")) if head["status"] < 400 else 0.0
-        self._budget.add(0 if cost is None else cost - reserved)
-        self.calls, self.cost, self.is_priced = (
-            self.calls + 1,
-            self.cost + (cost or 0),
-            self.is_priced and cost is not None,
-        )
+        self.calls += 1
+        if cost is None:
+            self.is_priced = False
+        else:
+            self.cost += cost
+            self._budget.add(cost - reserved)
         answer = {"head": head, "chunks": [content] if content else []}
-        self._answers.setdefault(asked, []).append(answer)
+        self._answers.setdefault(original_body, []).append(answer)
         return answer
 
 
@@ -183,10 +159,33 @@ def _send(url: str, headers: dict[str, str], body: bytes) -> tuple[dict[str, Any
         ) from None
 
 
+def _estimated_cost(model: str, provider: str, body: bytes) -> float:
+    """Return the cost of a request's input, and of as much output as it allows if it sets a limit."""
+    limit = _OUTPUT_LIMIT.search(body)
+    usage = providers.ModelReply(
+        input_tokens=len(body) // _BYTES_PER_TOKEN, output_tokens=int(limit[1]) if limit else 0
+    )
+    if (estimate := _cost(model, provider, usage)) is None:
+        raise AgentReplayError(
+            f"The price of {model} is unknown, so --max-cost cannot hold. Give it in AGENT_REPLAY_PRICES."
+        )
+    return estimate
+
+
 def _cost(model: str, provider: str, reply: providers.ModelReply) -> float | None:
-    now = datetime.now(UTC)
-    step = Step(1, "model", model, "", now, provider=provider, response_model=reply.model)
-    for member in "input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens":
-        setattr(step, member, getattr(reply, member))
-    price(Run("", "", "", "", now, "", "", steps=[step]))
+    step = Step(
+        step=1,
+        kind=Kind.MODEL,
+        name=model,
+        span_id="",
+        started_at=datetime.now(UTC),
+        provider=provider,
+        response_model=reply.model,
+        input_tokens=reply.input_tokens,
+        cached_tokens=reply.cached_tokens,
+        cache_write_tokens=reply.cache_write_tokens,
+        output_tokens=reply.output_tokens,
+    )
+    if step.input_tokens is not None or step.output_tokens is not None:
+        price_steps([step])
     return step.cost_usd

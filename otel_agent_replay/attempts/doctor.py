@@ -6,26 +6,33 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from difflib import unified_diff
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..edits.sources import RecordedSource, sources
-from ..model.run import is_logged
+from ..model.effect import ReadKind
+from ..model.kinds import Kind
+from ..model.run import Fidelity, is_logged
 from ..record.packages import installed
 from ..record.resource import git_commit
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from .target import ReplayTarget
 
-_READS = {
-    "clock": ("time", "monotonic", "perf_counter"),
-    "random": ("random", "bits", "bytes", "seed", "uuid", "library", "temporary"),
-    "stdin": ("stdin", "password"),
+# Reads that are counted, by the first word of their kind, so that `bits 14` falls under `bits`.
+_COUNTED_READS = {
+    "clock": (ReadKind.TIME, ReadKind.MONOTONIC, ReadKind.PERF_COUNTER),
+    "random": (ReadKind.RANDOM, ReadKind.SEED, ReadKind.UUID, "bits", "bytes", "library", "temporary"),
+    "stdin": (ReadKind.STDIN, ReadKind.PASSWORD),
 }
-_NAMED = {"variable": "variables", "file": "files", "database": "databases"}
+# Reads that are listed by name.
+_NAMED_READS = {ReadKind.VARIABLE: "variables", ReadKind.FILE: "files", ReadKind.DATABASE: "databases"}
 
 
 @dataclass(slots=True)
 class EnvironmentChange:
+    """A version or a setting that differs. None means that it is absent."""
+
     name: str
     recorded: str | None
     today: str | None
@@ -33,18 +40,22 @@ class EnvironmentChange:
 
 @dataclass(slots=True)
 class SourceChange:
+    """A source file that differs from its recorded text."""
+
     path: str
     diff: str | None  # None if the file is missing
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Examination:
+    """What `doctor` found. Its fields are the members of `doctor --json`."""
+
     trace_id: str
     id: str
-    fidelity: str
-    trusted: bool
+    fidelity: Fidelity
+    trusted: bool  # this store recorded it
     folder: str
-    steps: dict[str, int]
+    steps: dict[Kind, int]
     reads: dict[str, Any]  # counts of the clock, random and stdin; names of variables, files and databases
     source_files: list[str]
     redactions: list[str]
@@ -54,58 +65,67 @@ class Examination:
     changed_environment: list[EnvironmentChange] = field(default_factory=list)
     traced: bool = False  # it was rebuilt from other tracing
     logged: bool = False  # it was read from a session log
-    proxied: bool = False  # its code was not seen
+    proxied: bool = False  # it was recorded through the proxy, which sees no code
 
 
-def examine(subject: ReplayTarget) -> Examination:
-    run, folder = subject.run, subject.folder()
-    files = sources(subject.host, folder)
-    found = Examination(
-        run.trace_id,
-        run.id,
-        run.fidelity,
-        subject.loaded.trusted,
-        folder,
-        dict(Counter(step.kind for step in run.steps)),
-        _reads(subject),
-        sorted(source.path for source in files),
-        run.redactions,
-        subject.gaps(),
-        [SourceChange(source.path, _diff(source, subject)) for source in files if source.changed],
-        traced=subject.rebuilt is not None,
+class _Installation(NamedTuple):
+    """The Python that a replay would use."""
+
+    version: str | None  # None unless it is this very Python
+    packages: dict[str, str]
+
+
+def examine(target: ReplayTarget, default_folder: str) -> Examination:
+    """Compare a run with its project today, which is in `default_folder` unless the recording says where."""
+    run, folder = target.run, target.folder(default_folder)
+    files = sources(target.host, folder)
+    examination = Examination(
+        trace_id=run.trace_id,
+        id=run.id,
+        fidelity=run.fidelity,
+        trusted=target.loaded.trusted,
+        folder=folder,
+        steps=dict(Counter(step.kind for step in run.steps)),
+        reads=_summarise_reads(target),
+        source_files=sorted(source.path for source in files),
+        redactions=run.redactions,
+        gaps=target.gaps(),
+        changed_sources=[
+            SourceChange(source.path, _diff(source, folder, trusted=target.loaded.trusted))
+            for source in files
+            if source.changed
+        ],
+        traced=target.rebuilt is not None,
         logged=is_logged(run),
-        proxied=subject.is_proxied,
+        proxied=not target.capabilities.can_replace_code,
     )
-    if subject.interpreters and not (subject.rebuilt or subject.is_proxied or subject.has_node):
-        context = subject.context
-        python = _today(subject.executable(subject.interpreters[0]))[0]
-        found.changed_packages = changed_packages(subject)
-        found.changed_environment = _changes(
+    if target.interpreters and target.capabilities.has_packages:
+        context = target.context
+        examination.changed_packages = changed_packages(target)
+        examination.changed_environment = _differing(
             {
-                "python": (context.get("python"), python or context.get("python")),
+                "python": (context.get("python"), _installation(target).version or context.get("python")),
                 "platform": (context.get("platform"), sys.platform),
                 "git commit": (run.git_commit, git_commit(folder)),
             }
         )
         if not context.get("hash_seed"):
-            found.gaps.append(
+            examination.gaps.append(
                 "The hash seed is unknown, so a set of strings may come out in another order. "
                 "Set PYTHONHASHSEED, or record with `agent-replay run`."
             )
-    return found
+    return examination
 
 
-def changed_packages(subject: ReplayTarget) -> list[EnvironmentChange]:
-    if subject.has_node:  # whose packages are not recorded
+def changed_packages(target: ReplayTarget) -> list[EnvironmentChange]:
+    """Return the Python packages that were installed, removed or upgraded since the recording."""
+    if not target.capabilities.has_packages:
         return []
-    recorded, today = (
-        dict(subject.context.get("packages", {})),
-        _today(subject.executable(subject.interpreters[0]))[1],
-    )
-    return _changes({name: (recorded.get(name), today.get(name)) for name in sorted(recorded | today)})
+    recorded, today = dict(target.context.get("packages", {})), _installation(target).packages
+    return _differing({name: (recorded.get(name), today.get(name)) for name in sorted(recorded | today)})
 
 
-def _changes(pairs: dict[str, tuple[str | None, str | None]]) -> list[EnvironmentChange]:
+def _differing(pairs: dict[str, tuple[str | None, str | None]]) -> list[EnvironmentChange]:
     return [
         EnvironmentChange(name, recorded, today)
         for name, (recorded, today) in pairs.items()
@@ -113,31 +133,36 @@ def _changes(pairs: dict[str, tuple[str | None, str | None]]) -> list[Environmen
     ]
 
 
-def _today(executable: str) -> tuple[str | None, dict[str, str]]:
-    """The version and packages of the Python that a replay would use."""
+def _installation(target: ReplayTarget) -> _Installation:
+    executable = target.executable(target.interpreters[0])
     if executable == sys.executable:
-        return ".".join(map(str, sys.version_info[:3])), installed(sys.path)
+        return _Installation(".".join(map(str, sys.version_info[:3])), installed(sys.path))
     prefix = glob.escape(os.path.dirname(os.path.dirname(executable)))
-    return None, installed(glob.glob(f"{prefix}/lib*/python*/*-packages"))
+    return _Installation(None, installed(glob.glob(f"{prefix}/lib*/python*/*-packages")))
 
 
-def _reads(subject: ReplayTarget) -> dict[str, Any]:
-    found: dict[str, Any] = dict.fromkeys(_READS, 0) | {group: set() for group in _NAMED.values()}
-    spans = [*subject.loaded.spans, *(subject.host if subject.is_hosted else ())]
-    for span in of_kind(spans, "reads"):
+def _summarise_reads(target: ReplayTarget) -> dict[str, Any]:
+    counts = dict.fromkeys(_COUNTED_READS, 0)
+    named: dict[str, set[str]] = {group: set() for group in _NAMED_READS.values()}
+    for span in of_kind(target.spans_with_host, DataKind.READS):
         for _, kind, key, _, values in json_attribute(span, names.READS, []):
-            if kind in _NAMED and not (kind == "variable" and key.startswith("AGENT_REPLAY_")):  # our own
-                found[_NAMED[kind]].update([key] if any(values) else [])
-            for group, kinds in _READS.items():
-                found[group] += len(values) if kind.partition(" ")[0] in kinds else 0
-    return {group: sorted(value) if isinstance(value, set) else value for group, value in found.items()}
+            is_our_setting = kind == ReadKind.VARIABLE and key.startswith("AGENT_REPLAY_")
+            if kind in _NAMED_READS and any(values) and not is_our_setting:
+                named[_NAMED_READS[kind]].add(key)
+            for group, first_words in _COUNTED_READS.items():
+                if kind.partition(" ")[0] in first_words:
+                    counts[group] += len(values)
+    return {**counts, **{group: sorted(keys) for group, keys in named.items()}}
 
 
-def _diff(source: RecordedSource, subject: ReplayTarget) -> str | None:
-    """A trace from elsewhere may name any file, so only the project's own are shown."""
+def _diff(source: RecordedSource, folder: str, *, trusted: bool) -> str | None:
+    """Return how a file has changed, or None if it is missing.
+
+    A trace from elsewhere may name any file, so one outside the project gets an empty diff.
+    """
     if source.today is None:
         return None
-    if not (subject.loaded.trusted or os.path.realpath(source.today_path).startswith(os.getcwd() + os.sep)):
+    if not (trusted or os.path.realpath(source.today_path).startswith(os.path.realpath(folder) + os.sep)):
         return ""
     lines = unified_diff(source.recorded.splitlines(), source.redacted_today().splitlines(), n=1, lineterm="")
-    return "\n".join(list(lines)[2:])
+    return "\n".join(list(lines)[2:])  # without the two lines that name the files

@@ -1,170 +1,160 @@
-"""Starts the processes of one replay, and collects what they report."""
+"""`run_attempt`: starts the processes of one replay, and collects what they report."""
 
 import os
 import signal
-import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import replace
-from typing import IO, TYPE_CHECKING, Any
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 
 from .. import config
-from ..launcher import proxy
-from ..launcher.child import ChildExit, hooked_environment, run_child
-from ..launcher.root_span import RootSpan
+from ..errors import AgentReplayError
+from ..launcher.child import ChildExit
+from ..launcher.root_span import RootSpan, signal_name
+from ..record import resource
 from ..record.ids import new_trace_id
 from ..replay.overlay import clean_up
-from ..replay.plan import Plan
-from ..replay.report import ReportFile
+from ..replay.report import AttemptReport, ReportEvent, ReportFile
 from ..store import temporary
 from ..wire import attributes as names
 from ..wire import spool
-from ..wire.preload import with_preload
-from .planner import ReplayOptions
-from .target import ReplayTarget, context_of, is_node
+from .processes import run_attached, run_detached
+from .result import AttemptResult
+from .runtimes import AttemptSetup, Runtime
+from .spec import HOME_VARIABLE, AttemptSpec
 
-if TYPE_CHECKING:
-    from .node_launch import NodeLaunch
-
-_NODE_PROGRAMS = ("node", "nodejs", "npm", "npx", "pnpm", "yarn", "tsx", "ts-node")
 STAND_IN_KEY = "agent-replay-needs-no-key"
 # SDKs refuse to start without a key, and a trace does not say which ones the agent had.
-_KEYS = (
+_KEY_VARIABLES = (
     *(f"{name}_API_KEY" for name in ("OPENAI", "ANTHROPIC", "GEMINI", "AZURE_OPENAI", "GROQ", "MISTRAL")),
     *("OPENROUTER_API_KEY", "DEEPSEEK_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
 )
 
 
-@contextmanager
-def launched(
-    subject: ReplayTarget,
-    options: ReplayOptions,
-    plan: Plan,
-    commands: list[list[str]],
-    beside: Callable[[str], AbstractContextManager[object]] = lambda _: nullcontext(),
-) -> Iterator[tuple[ReportFile, list[ChildExit]]]:
-    """The report can be read until the block ends. `beside` serves the processes, given their folder."""
+def run_attempt(spec: AttemptSpec) -> AttemptResult:
+    """Replay once, as a new run in the store at `spec.home`. Raise if the replay could not take place.
+
+    The caller's environment, folder and descriptors are left alone.
+    """
+    replay_ids = {recorded: new_trace_id() for recorded in spec.plan.replay_ids}
+    spec = replace(spec, plan=replace(spec.plan, replay_ids=replay_ids))
     scratch = tempfile.mkdtemp(prefix=temporary.PREFIX, dir=temporary.place())
     try:
-        plan.save(scratch)
-        node = None
-        if subject.has_node:
-            from .node_launch import NodeLaunch
-
-            node = NodeLaunch(plan, scratch)
-        with beside(scratch), node.serving() if node else nullcontext():
-            exits = _launch(subject, options, plan, scratch, commands, node)
-        yield ReportFile(scratch), exits
+        spec.plan.save(scratch)
+        setup = AttemptSetup(
+            plan=spec.plan,
+            scratch=scratch,
+            folder=spec.folder,
+            home=spec.home,
+            environment=_environment(spec),
+            stderr=spec.streams.stderr,
+            has_own_command=bool(spec.own_command),
+        )
+        with spec.service(scratch) if spec.service else nullcontext(), spec.target.runtime.serving(setup):
+            ended = _run_commands(spec, setup)
+        report = ReportFile(scratch).read()
     finally:
         clean_up(scratch)
+    _check_took_place(spec, report, ended)
+    if rebuilt := spec.target.rebuilt:
+        from .rebuilt_result import RebuiltAttemptResult
+
+        return RebuiltAttemptResult(spec, report, ended, rebuilt)
+    return AttemptResult(spec, report, ended)
 
 
-def starts_node(command: list[str]) -> bool:
-    return os.path.basename(command[0]) in _NODE_PROGRAMS
+def _environment(spec: AttemptSpec) -> dict[str, str]:
+    environment = dict(spec.environment)
+    if spec.home != config.home():
+        environment |= {HOME_VARIABLE: spec.home, **config.without_cluster()}
+    if not spec.target.capabilities.has_surroundings:
+        environment = dict.fromkeys(_KEY_VARIABLES, STAND_IN_KEY) | environment
+    return environment
 
 
-def afresh(plan: Plan, **changes: Any) -> Plan:
-    """The plan for one more attempt, which is a run of its own."""
-    return replace(plan, replay_ids={key: new_trace_id() for key in plan.replay_ids}, **changes)
-
-
-def forget(plan: Plan) -> None:
-    """Erase the run of an attempt that nobody will want to read."""
-    for trace_id in plan.replay_ids.values():
-        with suppress(OSError):
-            os.unlink(spool.path_for(config.home(), trace_id, replay=True))
-
-
-@contextmanager
-def redirected(files: dict[int, IO[bytes]]) -> Iterator[None]:
-    """Puts files in the place of descriptors. A file on stdin is wound back, for the next attempt."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    with ExitStack() as undo:
-        with suppress(OSError):
-            undo.callback(os.lseek, 0, os.lseek(0, 0, os.SEEK_CUR), os.SEEK_SET)
-        for fd, file in files.items():
-            undo.callback(os.close, saved := os.dup(fd))
-            undo.callback(os.dup2, saved, fd)
-            os.dup2(file.fileno(), fd)
-        yield
-
-
-def _launch(
-    subject: ReplayTarget,
-    options: ReplayOptions,
-    plan: Plan,
-    scratch: str,
-    commands: list[list[str]],
-    node: "NodeLaunch | None",
-) -> list[ChildExit]:
-    host, report, folder = plan.host[0].trace_id, ReportFile(scratch), os.getcwd()
-    labels = {names.ORIGIN: host, names.CONTEXT_ONLY: subject.is_hosted}
-    shown = options.command or subject.run.command or commands[0]
-    root = RootSpan(plan.replay_ids[host], subject.run.agent, shown, labels, scratch=scratch)
+def _run_commands(spec: AttemptSpec, setup: AttemptSetup) -> ChildExit:
+    """Run each command in turn, until one leaves the recording. Return how the last of them ended."""
+    target, runtime, report_file = spec.target, spec.target.runtime, ReportFile(setup.scratch)
+    watchdog = _ReportWatchdog(report_file, runtime, spec.timeout, spec.detached)
+    run = run_detached if spec.detached else run_attached
+    root = _root_span(spec, setup.scratch)
     with suppress(OSError):  # a read-only store can still be replayed from
         root.start()
+    try:
+        for command, interpreter in zip(spec.commands, target.interpreters, strict=False):
+            # The user's own command may start any of the recorded processes.
+            candidates = target.interpreters if spec.own_command else [interpreter]
+            handover = root.handover._replace(recorded=[span.span_id for span in candidates])
+            ended = run(runtime.launch(setup, command, interpreter, handover), spec.streams, watchdog)
+            report = report_file.read()
+            if report.divergences or report.fault or report.timeout or ended.received:
+                break
+        root.end(None if report.halted else ended)
+    finally:
+        root.settle(failed=True)  # which keeps the run, whatever its outcome
+    return ended
 
-    def end_the_rest(number: int, child: int) -> bool:
-        """A process that diverges ends the replay, since its parent may be waiting for it."""
-        events = report.events()
-        if number == signal.SIGALRM and options.timeout:
-            report.add("timeout", options.timeout)
-            doomed = [*reversed(events.get("process", ())), child]
-            if subject.is_proxied:
-                from ..launcher.proxy.process_tree import end_descendants
 
-                os.kill(child, signal.SIGSTOP)  # or it takes their end for the agent's own
-                end_descendants(child)
-        elif number == signal.SIGUSR1 and "abandoned" in events:
-            doomed = events["process"][:1]
-        else:
+def _root_span(spec: AttemptSpec, scratch: str) -> RootSpan:
+    target, host_id = spec.target, spec.plan.host[0].trace_id
+    labels = {names.ORIGIN: host_id, names.CONTEXT_ONLY: target.is_hosted}
+    shown = spec.own_command or target.run.command or spec.commands[0]
+    root = RootSpan(spec.plan.replay_ids[host_id], target.run.agent, shown, labels, scratch=scratch)
+    root.handover = root.handover._replace(home=spec.home, root=spec.folder)
+    root.writer = spool.SpoolWriter(spool.path_for(spec.home, root.handover.trace_id, replay=True))
+    root._resource.pop("vcs.ref.head.revision", None)
+    if commit := resource.git_commit(spec.folder):
+        root._resource["vcs.ref.head.revision"] = commit
+    return root
+
+
+@dataclass(slots=True)
+class _ReportWatchdog:
+    """Ends an attempt early, by killing the processes that its report lists."""
+
+    report_file: ReportFile
+    runtime: Runtime
+    timeout: float | None
+    detached: bool
+
+    def end_for_timeout(self, child: int) -> bool:
+        if not self.timeout:
             return False
-        for pid in doomed:
-            with suppress(OSError):
-                if os.getpgid(pid) == os.getpgrp() or pid == child:  # or its number has gone to another
-                    os.kill(pid, signal.SIGKILL)
+        self.report_file.add(ReportEvent.TIMEOUT, self.timeout)
+        processes = self._report().processes
+        self.runtime.end_descendants(child)
+        self._kill([*reversed(processes), child], child)
         return True
 
-    exits = []
-    for command, interpreter in zip(commands, subject.interpreters, strict=False):
-        context = context_of(interpreter)
-        candidates = subject.interpreters if options.command else [interpreter]
-        handover = root.handover._replace(recorded=[span.span_id for span in candidates])
-        recorded_path = subject.loaded.trusted and not options.command
-        seed = str(context.get("hash_seed") or "")
-        python_path = context.get("python_path") if recorded_path else os.environ.get("PYTHONPATH")
-        environment = hooked_environment(
-            handover, seed if seed.isdecimal() and int(seed) < 2**32 else None, python_path
+    def end_if_abandoned(self, child: int) -> bool:
+        """Kill the first process, which may be waiting for an answer from the one that gave up."""
+        if (report := self._report()).abandoned:
+            self._kill(report.processes[:1], child)
+        return report.abandoned
+
+    def _report(self) -> AttemptReport:
+        for _ in range(10):
+            with suppress(ValueError):  # a process is in the middle of writing a long line
+                return self.report_file.read()
+        return AttemptReport()
+
+    def _kill(self, pids: list[int], child: int) -> None:
+        group = child if self.detached else os.getpgrp()
+        for pid in pids:
+            with suppress(OSError):
+                # Outside the attempt's process group, the id may have gone to an unrelated process.
+                if pid == child or os.getpgid(pid) == group:
+                    os.kill(pid, signal.SIGKILL)
+
+
+def _check_took_place(spec: AttemptSpec, report: AttemptReport, ended: ChildExit) -> None:
+    if report.fault:
+        raise AgentReplayError(report.fault)
+    if ended.received and not report.divergences:
+        raise AgentReplayError(
+            f"The replay was interrupted by {signal_name(ended.received)}, so it has no verdict."
         )
-        if subject.rebuilt:
-            environment = dict.fromkeys(_KEYS, STAND_IN_KEY) | environment
-        confine = None
-        if node and (options.command or is_node(interpreter)):
-            if recorded_path and "node_options" in context:
-                environment["NODE_OPTIONS"] = with_preload(str(context["node_options"]))
-            environment, confine = node.environment(environment), node.shut_in
-        zone = str(context.get("time_zone") or "")
-        if zone and (subject.loaded.trusted or not (zone.lstrip(":").startswith("/") or ".." in zone)):
-            environment["TZ"] = zone
-        if recorded_path and os.path.isdir(context.get("cwd", "")):
-            os.chdir(context["cwd"])
-        if subject.is_proxied:
-            command, environment = proxy.hosting(command, handover), dict(os.environ)
-        exits.append(
-            run_child(
-                command,
-                environment,
-                stdout_to_stderr=options.stdout_to_stderr,
-                intercept=end_the_rest,
-                timeout=options.timeout,
-                confine=confine,
-            )
+    if not report.timeout and report.ran.isdisjoint(span.span_id for span in spec.target.interpreters):
+        raise AgentReplayError(
+            "The command started no Python process with the hooks, nor a Node one, so nothing was replayed. "
+            "It needs Python 3.11 or later with otel-agent-replay installed, or Node 20 or later."
         )
-        os.chdir(folder)
-        if report.events().keys() & {"divergence", "stopped", "timeout"} or exits[-1].received:
-            break
-    root.end(None if "halted" in report.events() else exits[-1])
-    root.settle(failed=True)
-    return exits

@@ -1,89 +1,101 @@
-"""Gives a live call today's address and key, in the place of the recorded ones."""
+"""Gives a live call today's address and key, in place of the recorded address and the redacted key."""
 
-import os
 import re
 from urllib.parse import urlsplit
 
 from ..config.dotenv import from_dotenv
 from ..errors import AgentReplayError
+from ..model.effect import ReadKind
 from ..providers.registry import is_provider
 from ..redact.placeholders import PLACEHOLDER
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from .launch import STAND_IN_KEY
-from .target import ReplayTarget
+from .spec import AttemptSpec
 
-_ASSIGNED = re.compile(r"""(\w+) ?= ?\\?["']?(__REDACTED_(?:TEXT_)?\d+__)""")
-_ADDRESSES = ("BASE_URL", "API_BASE", "ENDPOINT")
-_MODEL_KEYS = re.compile(r"API_KEY$|AUTH_TOKEN$|^AWS_BEARER_TOKEN_BEDROCK$")
+# A line such as `NAME=secret` in a recorded file, as it looks in JSON after redaction.
+_ASSIGNED_SECRET = re.compile(r"""(\w+) ?= ?\\?["']?(__REDACTED_(?:TEXT_)?\d+__)""")
+_ADDRESS_SUFFIXES = ("BASE_URL", "API_BASE", "ENDPOINT")
+_MODEL_KEY_NAMES = re.compile(r"API_KEY$|AUTH_TOKEN$|^AWS_BEARER_TOKEN_BEDROCK$")
 
 
 class LiveAddresser:
-    def __init__(self, subject: ReplayTarget, sources: list[str]) -> None:
-        """`sources` are the texts of today's code."""
-        self._subject, self._sources = subject, sources
-        reads = of_kind([*subject.host, *(subject.loaded.spans if subject.is_hosted else ())], "reads")
+    """Finds the variables that held a recorded address or key, and reads what they hold today."""
+
+    def __init__(self, spec: AttemptSpec, sources: list[str]) -> None:
+        """`sources` are the texts of today's source files."""
+        self._spec, self._sources = spec, sources
+        reads = of_kind(spec.target.spans_with_host, DataKind.READS)
         rows = [row for span in reads for row in json_attribute(span, names.READS, [])]
-        self._recorded = {
-            key: values[0]
-            for _, kind, key, _, values in rows
-            if kind == "variable" and isinstance(values[0], str)
+        self._recorded_variables = {
+            name: values[0]
+            for _, kind, name, _, values in rows
+            if kind == ReadKind.VARIABLE and isinstance(values[0], str)
         }
-        self._holders = [
-            (name, value) for name, value in self._recorded.items() if PLACEHOLDER.fullmatch(value)
+        # Each variable that held a secret, with the placeholder that stands for the secret.
+        self._secrets = [
+            (name, value) for name, value in self._recorded_variables.items() if PLACEHOLDER.fullmatch(value)
         ]
-        self._holders += [
-            pair for span in reads for pair in _ASSIGNED.findall(str(span.attributes.get(names.READS)))
+        self._secrets += [
+            pair for span in reads for pair in _ASSIGNED_SECRET.findall(str(span.attributes.get(names.READS)))
         ]
 
     def addressed(self, url: str, headers: dict[str, str]) -> tuple[str, dict[str, str]]:
-        for name, recorded in self._recorded.items():
-            today = os.environ.get(name, "").rstrip("/")
-            if (
-                name.endswith(_ADDRESSES)
-                and today
-                and "://" in recorded
-                and url.startswith(recorded.rstrip("/") + "/")
-            ):
-                url = today + url.removeprefix(recorded.rstrip("/"))
-                break
-        self._vet(url)
+        """Return the URL and headers to send for real. Raise if a key is missing or the URL is not safe."""
+        url = self._with_todays_base(url)
+        self._check_destination(url)
         if any(STAND_IN_KEY in value for value in (url, *headers.values())):
             raise AgentReplayError(
                 "A live call needs the model's API key. Set its variable, such as OPENAI_API_KEY."
             )
         return self._with_keys(url), {name: self._with_keys(value) for name, value in headers.items()}
 
-    def _vet(self, url: str) -> None:
-        """A forged recording must not be able to say where a key and a prompt are sent."""
-        if self._subject.loaded.trusted or self._subject.rebuilt:
-            return
+    def _with_todays_base(self, url: str) -> str:
+        for name, value in self._recorded_variables.items():
+            recorded, today = value.rstrip("/"), self._spec.environment.get(name, "").rstrip("/")
+            if (
+                name.endswith(_ADDRESS_SUFFIXES)
+                and today
+                and "://" in value
+                and url.startswith(f"{recorded}/")
+            ):
+                return today + url.removeprefix(recorded)
+        return url
+
+    def _check_destination(self, url: str) -> None:
+        """Raise if only an untrusted recording names this host, since a forger could collect keys there."""
+        if self._spec.plan.trusted or not self._spec.target.capabilities.has_surroundings:
+            return  # the address is our own recording's, or today's code chose it
         parts = urlsplit(url)
+        if parts.scheme == "https" and is_provider(parts.hostname or ""):
+            return
         origin = re.compile(re.escape(f"{parts.scheme}://{parts.netloc}") + r"(?![\w.:@-])")
-        if not (parts.scheme == "https" and is_provider(parts.hostname or "")) and not any(
-            map(origin.search, [*os.environ.values(), *self._sources])
-        ):
-            name = next(
-                (
-                    name
-                    for name, value in self._recorded.items()
-                    if origin.match(value) and name.endswith(_ADDRESSES)
-                ),
-                "its base URL",
-            )
-            raise AgentReplayError(
-                f"The run was recorded elsewhere, and names {parts.scheme}://{parts.hostname} as its model's "
-                f"address. No key is sent there on its word: set {name} to the address that you want."
-            )
+        if any(map(origin.search, [*self._spec.environment.values(), *self._sources])):
+            return
+        variables = (
+            name
+            for name, value in self._recorded_variables.items()
+            if origin.match(value) and name.endswith(_ADDRESS_SUFFIXES)
+        )
+        raise AgentReplayError(
+            f"The run was recorded elsewhere, and names {parts.scheme}://{parts.hostname} as its model's "
+            f"address. No key is sent there on its word: set {next(variables, 'its base URL')} to the "
+            "address that you want."
+        )
 
     def _with_keys(self, text: str) -> str:
-        return PLACEHOLDER.sub(lambda found: self._key(found[0]), text)
+        return PLACEHOLDER.sub(lambda found: self._key_for(found[0]), text)
 
-    def _key(self, placeholder: str) -> str:
-        holders = [name for name, value in self._holders if value == placeholder]
-        holders = [name for name in holders if self._subject.loaded.trusted or _MODEL_KEYS.search(name)]
-        for name in holders:
-            if value := os.environ.get(name) or from_dotenv(name):
+    def _key_for(self, placeholder: str) -> str:
+        """Return today's value of a redacted secret. An untrusted recording gets only a model's key."""
+        variables = [
+            name
+            for name, value in self._secrets
+            if value == placeholder and (self._spec.plan.trusted or _MODEL_KEY_NAMES.search(name))
+        ]
+        for name in variables:
+            if value := self._spec.environment.get(name) or from_dotenv(name, self._spec.folder):
                 return value
-        wanted = " or ".join(dict.fromkeys(holders)) or "the model's API key"
+        wanted = " or ".join(dict.fromkeys(variables)) or "the model's API key"
         raise AgentReplayError(f"A live call needs a key, and recordings hold none. Set {wanted}.")

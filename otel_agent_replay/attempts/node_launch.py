@@ -1,4 +1,4 @@
-"""What the launcher adds to a replay for Node: the helpers that answer it, and the kernel's backstops."""
+"""What a replay adds for Node: the Python helpers that answer it, and the kernel's limits on it."""
 
 import json
 import os
@@ -6,19 +6,18 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from .. import config
 from ..replay import landlock, seccomp
 from ..replay.node.channel import DOOR, FOLDER
 from ..replay.overlay import Overlay
 from ..replay.plan import Plan
 from ..wire import handover, spool
 
-# Else npm would look for its own updates, and write logs.
+# Without these settings, npm would look for its own updates and write logs.
 _QUIET_NPM = {"update_notifier": "false", "offline": "true", "logs_max": "0", "audit": "false"}
-_NODE = """#!/bin/sh
+_NODE_WRAPPER = """#!/bin/sh
 options={options}
 case "$NODE_OPTIONS" in *"$options"*) ;; *) export NODE_OPTIONS="$options $NODE_OPTIONS" ;; esac
 exec {node} "$@"
@@ -26,74 +25,85 @@ exec {node} "$@"
 
 
 class NodeLaunch:
-    def __init__(self, plan: Plan, scratch: str) -> None:
+    """Prepares the scratch folder of one attempt for Node processes."""
+
+    def __init__(self, plan: Plan, scratch: str, home: str) -> None:
         self._plan, self._scratch, self._folder = plan, scratch, os.path.join(scratch, FOLDER)
-        self._overlay = Overlay(scratch, spool.folder(config.home()), plan.temporary_folder)
+        self._overlay = Overlay(scratch, spool.folder(home), plan.temporary_folder)
 
     @contextmanager
-    def serving(self) -> Iterator[None]:
-        """When it ends, every helper has written its part of the replay's recording."""
+    def serving(self, project_folder: str, environment: Mapping[str, str], stderr: int) -> Iterator[None]:
+        """Run the server that starts a helper for each Node process.
+
+        When the block ends, every helper has written its part of the attempt's recording.
+        """
         os.mkdir(self._folder)
-        os.mkfifo(door := os.path.join(self._folder, DOOR), 0o600)
-        self._supply()
-        inside = os.open(door, os.O_RDONLY | os.O_NONBLOCK)
-        with open(door, "wb") as held:
-            os.set_blocking(inside, True)
-            with open(inside, "rb") as stdin:
-                porter = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "otel_agent_replay.replay.node.helper_server",
-                        self._scratch,
-                    ],
+        os.mkfifo(fifo := os.path.join(self._folder, DOOR), 0o600)
+        self._supply_source()
+        # Opening one end of a FIFO blocks until the other is open, unless it is a non-blocking read.
+        read_end = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+        with open(fifo, "wb") as write_end:  # the server runs until this is closed
+            os.set_blocking(read_end, True)
+            module = "otel_agent_replay.replay.node.helper_server"
+            with open(read_end, "rb") as stdin:
+                server = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, self._scratch],
+                    cwd=project_folder,
                     stdin=stdin,
                     stdout=subprocess.DEVNULL,
-                    env=os.environ | {handover.VARIABLE: ""},
-                    process_group=0,  # out of the keyboard's reach
+                    stderr=None if stderr == 2 else stderr,
+                    env={**environment, handover.VARIABLE: ""},
+                    process_group=0,  # so that Ctrl-C does not reach it
                 )
             try:
                 yield
             finally:
-                held.close()
-                porter.wait()
+                write_end.close()
+                server.wait()
 
     def environment(self, hooked: dict[str, str]) -> dict[str, str]:
-        """A script that sets NODE_OPTIONS loses the hooks, so the `node` that it finds puts them back."""
+        """Return `hooked` with npm kept offline, and with a wrapper for `node` first on the PATH.
+
+        A script that sets NODE_OPTIONS would lose the hooks, so the wrapper puts them back.
+        """
         npm = {f"npm_config_{name}": value for name, value in _QUIET_NPM.items()}
         npm["npm_config_cache"] = os.path.join(self._folder, "npm")
-        if (node := shutil.which("node")) is None:
+        if (node := shutil.which("node", path=hooked.get("PATH"))) is None:
             return hooked | npm
         os.makedirs(folder := os.path.join(self._folder, "bin"), exist_ok=True)
-        with open(os.path.join(folder, "node"), "w", encoding="utf-8", opener=_executable) as script:
-            script.write(_NODE.format(options=shlex.quote(hooked["NODE_OPTIONS"]), node=shlex.quote(node)))
+        wrapper = _NODE_WRAPPER.format(options=shlex.quote(hooked["NODE_OPTIONS"]), node=shlex.quote(node))
+        with open(os.path.join(folder, "node"), "w", encoding="utf-8", opener=_open_executable) as script:
+            script.write(wrapper)
         return hooked | npm | {"PATH": os.pathsep.join([folder, hooked.get("PATH", "")])}
 
-    def shut_in(self) -> None:
-        """For the calling thread and all that it starts. The backstops cannot be lifted for one tool."""
+    def confine(self) -> None:
+        """Have the kernel keep the calling thread, and all it starts, from the network and the user's files.
+
+        These limits cannot be lifted for one tool, so an attempt that lets a tool run for real has none.
+        """
         if not (self._plan.policy and self._plan.policy.allowed):
             seccomp.trap_internet_connections()
             landlock.allow_writes_only_in(self._overlay.real_folders)
 
-    def _supply(self) -> None:
-        """Puts other source in the overlay, and lists it for the module loaders."""
-        overlay, places = self._overlay, dict[str, str | None]()
+    def _supply_source(self) -> None:
+        """Put the patched or old source files in the overlay, and list them for Node's module loaders."""
+        overlay = self._overlay
+        copies: dict[str, str | None] = {}  # for each file, its copy in the overlay, or None if it is deleted
         for path, content in self._plan.policy.supplied.items() if self._plan.policy else ():
-            full = overlay.resolve(path)
+            resolved = overlay.resolve(path)
             if content is None:
-                places[full] = None
+                copies[resolved] = None
                 with suppress(OSError):
-                    overlay.remove(full, folder=False)
+                    overlay.remove(resolved, folder=False)
             else:
-                overlay.make_folders(os.path.dirname(full))
-                places[full] = place = overlay.writable(full, keep=False)
-                with open(place, "wb") as file:
+                overlay.make_folders(os.path.dirname(resolved))
+                copies[resolved] = copy = overlay.writable(resolved, keep=False)
+                with open(copy, "wb") as file:
                     file.write(content)
-        if places:
-            with open(os.path.join(self._folder, "supplied"), "w", encoding="utf-8") as listed:
-                json.dump(places, listed)
+        if copies:
+            with open(os.path.join(self._folder, "supplied"), "w", encoding="utf-8") as listing:
+                json.dump(copies, listing)
 
 
-def _executable(path: str, flags: int) -> int:
+def _open_executable(path: str, flags: int) -> int:
     return os.open(path, flags, 0o700)

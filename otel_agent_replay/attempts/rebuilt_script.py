@@ -1,4 +1,4 @@
-"""Writes a rebuilt run in the form of a recording, so that one replayer serves both kinds.
+"""Writes a rebuilt run in the form of a recording, called a script, so that one replayer serves both.
 
 The script is never stored. Where a recording has bytes, it has what the trace said, under `traced`.
 """
@@ -6,91 +6,100 @@ The script is never stored. Where a recording has bytes, it has what the trace s
 from dataclasses import asdict
 from typing import Any
 
-from ..ingest.dialects.parsed_span import ParsedSpan
+from ..ingest.dialects.parsed_span import MissingEnd, ParsedSpan, SpanCategory
 from ..ingest.rebuilt import RebuiltRun
+from ..model.effect import End
+from ..model.kinds import Kind
+from ..model.message import PartType
+from ..model.requests import ToolRequest, TracedModelRequest
 from ..model.run import Step
 from ..model.span import Event, Span
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.jsontext import dumps
 
-_ROOT, _INTERPRETER = "f" * 16, "e" * 16
+_ROOT_ID, _INTERPRETER_ID = "f" * 16, "e" * 16
 
 
 def script(rebuilt: RebuiltRun) -> list[Span]:
-    """The root, the interpreter, and an effect for each call, whose span id is the number of its step."""
-    run = rebuilt.run
-    start = min((seen.span.start_ns for seen in rebuilt.sightings), default=0)
-    end = max((seen.end_ns for seen in rebuilt.sightings), default=0)
-    root = Span(run.trace_id, _ROOT, None, "run", start, end, attributes={names.KIND: "run"})
-    interpreter = Span(run.trace_id, _INTERPRETER, _ROOT, "python", start, end)
-    interpreter.attributes[names.KIND] = "interpreter"
+    """Return the root span, the interpreter's span, and then an effect for each model or tool call."""
+    run, calls = rebuilt.run, rebuilt.sightings
+    start = min((call.span.start_ns for call in calls), default=0)
+    end = max((call.end_ns for call in calls), default=0)
+    root = Span(run.trace_id, _ROOT_ID, None, "run", start, end, attributes={names.KIND: DataKind.RUN})
+    interpreter = Span(run.trace_id, _INTERPRETER_ID, _ROOT_ID, "python", start, end)
+    interpreter.attributes[names.KIND] = DataKind.INTERPRETER
     if raised := rebuilt.raised:
         details = {"exception.type": raised.type, "exception.message": raised.message}
         interpreter.events.append(Event("exception", end, details))
     spans = [root, interpreter]
-    for step, seen in zip(run.steps, rebuilt.sightings, strict=True):
-        if seen.kind in ("model", "tool"):
-            parent = _INTERPRETER if step.parent is None else f"{step.parent:016x}"
-            span = Span(run.trace_id, f"{step.step:016x}", parent, step.name, seen.span.start_ns, seen.end_ns)
-            span.attributes = _effect(step, seen)
+    for step, call in zip(run.steps, calls, strict=True):
+        if call.kind in (SpanCategory.MODEL, SpanCategory.TOOL):
+            parent = _INTERPRETER_ID if step.parent is None else span_id_of(step.parent)
+            span = Span(
+                run.trace_id, span_id_of(step.step), parent, step.name, call.span.start_ns, call.end_ns
+            )
+            span.attributes = _effect_attributes(step, call)
             spans.append(span)
     return spans
 
 
-def _effect(step: Step, seen: ParsedSpan) -> dict[str, Any]:
-    traced: dict[str, Any] = {"error": seen.error and asdict(seen.error)}
-    if seen.kind == "model":
-        request = {
-            "model": seen.name,
-            "messages": seen.input or [],
-            "headless": seen.missing == "head",
-            "tools": seen.tools,
-            "settings": seen.settings or {},
-            "wire": seen.is_wire,
-        }
-        traced["reply"] = _reply(seen)
+def span_id_of(step: int) -> str:
+    """Return the id of a step's span in a script, which is the step's number."""
+    return f"{step:016x}"
+
+
+def step_numbers(spans: list[Span]) -> dict[str, int]:
+    """Return the number of each step in a script, by the id of its span."""
+    return {span.span_id: int(span.span_id, 16) for span in spans if names.REQUEST in span.attributes}
+
+
+def _effect_attributes(step: Step, call: ParsedSpan) -> dict[str, Any]:
+    traced: dict[str, Any] = {"error": call.error and asdict(call.error)}
+    request: TracedModelRequest | ToolRequest
+    if call.kind == SpanCategory.MODEL:
+        request = TracedModelRequest(
+            model=call.name,
+            messages=call.input or [],
+            headless=call.missing == MissingEnd.HEAD,
+            tools=call.tools,
+            settings=call.settings or {},
+            wire=call.is_wire,
+        )
+        traced["reply"] = _reply(call)
     else:
-        request = {"arguments": seen.input}
+        request = ToolRequest(arguments=call.input)
         traced |= {
-            "result": seen.output,
-            "sent": seen.sent,
-            "was_sent": seen.was_sent,
-            "inferred": seen.inferred,
+            "result": call.output,
+            "sent": call.sent,
+            "was_sent": call.was_sent,
+            "inferred": call.inferred,
+            "known": call.has_output,
         }
-        traced["known"] = seen.has_output
     return {
-        names.KIND: seen.kind,
+        names.KIND: Kind(call.kind),
         names.NAME: step.name,
         names.REQUEST: dumps(request),
-        names.DETAILS: dumps({"traced": traced, "call_id": seen.call_id, "inferred": seen.inferred}),
-        names.OUTCOME: dumps({"value": None, "end": "complete"}),
+        names.DETAILS: dumps({"traced": traced, "call_id": call.call_id, "inferred": call.inferred}),
+        names.OUTCOME: dumps({"value": None, "end": End.COMPLETE}),
     }
 
 
-def _reply(seen: ParsedSpan) -> dict[str, Any]:
-    def spelled(part: dict[str, Any]) -> dict[str, Any]:
-        text = seen.spellings.get(part["id"]) if part["type"] == "tool_call" else None
+def _reply(call: ParsedSpan) -> dict[str, Any]:
+    def with_arguments_text(part: dict[str, Any]) -> dict[str, Any]:
+        """Add a tool call's arguments just as the model wrote them, if the trace kept that."""
+        text = call.spellings.get(part["id"]) if part["type"] == PartType.TOOL_CALL else None
         return part | {"arguments_text": text} if text else part
 
     return {
         "messages": [
-            message | {"parts": list(map(spelled, message["parts"]))} for message in seen.output or ()
+            message | {"parts": list(map(with_arguments_text, message["parts"]))}
+            for message in call.output or ()
         ],
-        "id": seen.response_id,
-        "model": seen.response_model or seen.name or None,
-        "input_tokens": seen.input_tokens,
-        "cached_tokens": seen.cached_tokens,
-        "cache_write_tokens": seen.cache_write_tokens,
-        "output_tokens": seen.output_tokens,
+        "id": call.response_id,
+        "model": call.response_model or call.name or None,
+        "input_tokens": call.input_tokens,
+        "cached_tokens": call.cached_tokens,
+        "cache_write_tokens": call.cache_write_tokens,
+        "output_tokens": call.output_tokens,
     }
-
-
-def inside_tools(rebuilt: RebuiltRun) -> set[int]:
-    """The steps that a tool with no span of its own may have taken, before its result was sent."""
-    numbers = {seen: number for number, seen in enumerate(rebuilt.sightings, 1)}
-    found: set[int] = set()
-    for request in rebuilt.requests:
-        if request.step and request.step.inferred:
-            last = numbers[request.answered_in] if request.answered_in else len(numbers) + 1
-            found.update(range(numbers[request.step] + 1, last))
-    return found

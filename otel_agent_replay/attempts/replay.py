@@ -1,69 +1,82 @@
-"""`replay`: starts the agent again, with a recording in place of the world."""
+"""`replay`: starts the agent again, and answers everything that it asks of the world from a recording."""
 
-import math
 import os
 import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import dropwhile
-from typing import Any
 
 from ..edits.sources import CODE
 from ..errors import AgentReplayError
-from ..launcher import proxy
 from ..launcher.record import with_interpreter
+from ..model.kinds import Kind
+from ..model.run import Fidelity, Status
 from ..model.span import Span
-from ..model.verdict import Verdict
-from ..replay.plan import Plan
-from ..wire import attributes as names
+from ..model.verdict import Verdict, VerdictKind
 from ..wire.effects import read_effects
-from .launch import launched, starts_node
-from .planner import ReplayOptions as ReplayOptions
-from .planner import make_plan
-from .result import judge
-from .target import ReplayTarget, context_of, is_node
+from .result import AttemptResult
+from .result_guesses import run_with_best_guess
+from .runtimes import NODE, context_of, starts_node
+from .spec import AttemptSpec, ReplayOptions, changed_definitions, make_spec
+from .target import ReplayTarget
 
-# One word of Python's options: those with no value, and then perhaps one that takes a value.
-_OPTIONS = re.compile(r"-([^-cmWX]*)(?:([cmWX])(.*))?", re.DOTALL)
-_UNHOOKED = ("bun", "deno", "java", "go", "ruby", "dotnet", "docker")
+# One word of Python's command line: options with no value, then perhaps one that takes a value.
+_PYTHON_OPTIONS = re.compile(r"-(?P<flags>[^-cmWX]*)(?:(?P<option>[cmWX])(?P<value>.*))?", re.DOTALL)
+_PROGRAMS_WITHOUT_HOOKS = ("bun", "deno", "java", "go", "ruby", "dotnet", "docker")
 
 
 def replay(
-    subject: ReplayTarget, options: ReplayOptions, warn: Callable[[str], None], confirm: Callable[[str], bool]
+    target: ReplayTarget, options: ReplayOptions, warn: Callable[[str], None], confirm: Callable[[str], bool]
 ) -> Verdict:
-    """`warn` hears what may go wrong, before anything runs. `confirm` vets an untrusted command."""
-    check(subject, options)
-    commands = commands_for(subject, options, confirm)
-    if not options.command:
-        os.chdir(subject.folder())
-    plan = make_plan(subject, options)
-    warnings = warnings_about(subject, options, plan)
+    """Replay a run, and say whether it was reproduced.
+
+    `warn` is told what may go wrong, before anything runs. `confirm` is asked whether to run the command
+    of a run that was recorded elsewhere.
+    """
+    check_replayable(target, options)
+    spec = make_spec([target], options, commands_for(target, options, confirm))
+    spec.plan.changed = changed_definitions(spec)
+    warnings = warnings_about(spec)
     for sentence in warnings:
         warn(sentence)
-
-    def attempt(plan: Plan) -> tuple[Verdict, dict[str, list[Any]], float]:
-        with launched(subject, options, plan, commands) as (report, exits):
-            verdict = judge(subject, plan, report, exits)
-            return verdict, report.events(), report.claimed() if verdict.divergence else math.inf
-
-    if subject.rebuilt:
-        from .result_guesses import best_attempt
-
-        verdict = best_attempt(plan, attempt, warn)
-    else:
-        verdict = attempt(plan)[0]
+    verdict = replay_verdict(run_with_best_guess(spec, lambda result: not result.divergence(), warn))
     verdict.notes[:0] = warnings
     return verdict
 
 
-def check(subject: ReplayTarget, options: ReplayOptions) -> None:
-    run = subject.run
-    if run.status == "running":
+def replay_verdict(result: AttemptResult) -> Verdict:
+    """Return `reproduced` or `diverged` for an attempt."""
+    target, report, divergence = result.spec.target, result.report, result.divergence()
+    if target.root.end_ns is None:
+        ending = "was stopped where the recording breaks off"
+    elif report.served and not target.is_hosted:
+        ending = f"answered its {len(result.plan.hosted)} request(s) as recorded"
+    elif report.divergences:
+        ending = "was stopped at the divergence"
+    elif divergence or target.run.status == Status.UNKNOWN:
+        ending = result.ending()
+    else:
+        ending = f"{result.ending()} as recorded"
+    return Verdict(
+        result.plan.target,
+        VerdictKind.DIVERGED if divergence else VerdictKind.REPRODUCED,
+        notes=[*result.notes, *(result.hints(divergence) if divergence else ())],
+        divergence=divergence,
+        steps=len(target.run.steps),
+        ending=ending,
+        replay_trace_id=result.trace_id,
+    )
+
+
+def check_replayable(target: ReplayTarget, options: ReplayOptions) -> None:
+    """Raise if the run cannot be replayed, or not with these options."""
+    run = target.run
+    if run.status == Status.RUNNING:
         raise AgentReplayError(f"{run.id} is still running. Replay it once it has ended.")
-    if run.fidelity == "view-only":
+    if run.fidelity == Fidelity.VIEW_ONLY:
         raise AgentReplayError("\n  ".join([f"{run.id} cannot be replayed:", *run.gaps]))
-    if not subject.interpreters:
+    if not target.interpreters:
         raise AgentReplayError(
             f"{run.id} cannot be replayed without the trace of the process that it ran in. "
             "Export it again from where it was recorded."
@@ -72,139 +85,114 @@ def check(subject: ReplayTarget, options: ReplayOptions) -> None:
         raise AgentReplayError(
             f"{run.id} has {len(run.steps)} step(s), so there is no step {options.break_at}."
         )
-    tools = sorted({step.name for step in run.steps if step.kind == "tool"})
+    tools = sorted({step.name for step in run.steps if step.kind == Kind.TOOL})
     if unknown := [name for name in options.run_tools if name not in tools]:
         raise AgentReplayError(
             f"{run.id} called no tool {unknown[0]!r}. Its tools: {', '.join(tools) or 'none'}."
         )
-    if subject.is_proxied:
-        if options.break_at or options.post_mortem:
-            raise AgentReplayError(
-                f"{run.id} was recorded through the proxy, where Python's debugger cannot stop the agent. "
-                "Give a command that starts it in its own debugger, after --."
-            )
-        return
-    if options.command and (program := os.path.basename(options.command[0])) in _UNHOOKED:
+    if options.command and target.capabilities.can_replace_code:
+        _check_loads_hooks(target, options.command)
+    if options.uses_debugger:
+        target.runtime.check_debugger(run.id, options.command)
+
+
+def _check_loads_hooks(target: ReplayTarget, command: list[str]) -> None:
+    """Raise if a command would start the agent without the hooks that the recording needs."""
+    if (program := os.path.basename(command[0])) in _PROGRAMS_WITHOUT_HOOKS:
         raise AgentReplayError(
             f"Only Python and Node agents can be replayed: under {program}, the agent would run for real."
         )
-    if options.command and starts_node(options.command) and not (subject.has_node or subject.rebuilt):
+    capabilities = target.capabilities
+    if starts_node(command) and capabilities.has_command and not capabilities.has_javascript:
         raise AgentReplayError(
-            f"{run.id} was recorded in Python, so Node cannot replay it. Check the command."
+            f"{target.run.id} was recorded in Python, so Node cannot replay it. Check the command."
         )
-    in_node = starts_node(options.command) if options.command else subject.has_node
-    if in_node and (options.break_at or options.post_mortem):
+    if option := _option_disabling_hooks(command):
         raise AgentReplayError(
-            "Python's debugger cannot stop a Node agent. Use Node's own, as in:\n"
-            f"  agent-replay replay {run.id} -- node --inspect-brk agent.mjs"
-        )
-    if word := _keeping_hooks_out(options.command):
-        raise AgentReplayError(
-            f"Python's {word} keeps the hooks out, so the agent would run for real. Leave it out."
+            f"Python's {option} keeps the hooks out, so the agent would run for real. Leave it out."
         )
 
 
-def _keeping_hooks_out(command: list[str]) -> str | None:
-    """The option of the first Python in a command, which may come after `env` or `uv run`."""
+def _option_disabling_hooks(command: list[str]) -> str | None:
+    """Return the word with -I, -E or -S that is given to a command's first Python, if there is one.
+
+    That Python may come after `env` or `uv run`.
+    """
     words = dropwhile(lambda word: not re.fullmatch(r"python[\d.]*\w?", os.path.basename(word)), command)
     next(words, None)
     for word in words:
-        if not (found := _OPTIONS.fullmatch(word)):
+        if not (found := _PYTHON_OPTIONS.fullmatch(word)):
             break
-        if set(found[1]) & set("IES"):
+        if set(found["flags"]) & set("IES"):
             return word
-        if found[2] in ("c", "m"):
+        if found["option"] in ("c", "m"):  # the remaining words are the program's
             break
-        if found[2] and not found[3]:
+        if found["option"] and not found["value"]:  # the next word is its value
             next(words, None)
     return None
 
 
 def commands_for(
-    subject: ReplayTarget, options: ReplayOptions, confirm: Callable[[str], bool], verb: str = "replay"
+    target: ReplayTarget, options: ReplayOptions, confirm: Callable[[str], bool], verb: str = "replay"
 ) -> list[list[str]]:
-    """The recorded processes themselves, since a shell script around them would run for real."""
+    """Return the user's command, or else one for each recorded process.
+
+    A shell script around the recorded processes is left out, since it would run for real.
+    `verb` is the subcommand to show in an error.
+    """
     if options.command:
-        if subject.rebuilt and starts_node(options.command):  # a trace does not say what it ran in
-            subject.interpreters[0].name = "node"
-        return [with_interpreter(options.command)]
-    if subject.rebuilt:
+        if not target.capabilities.has_command and starts_node(options.command):
+            target.interpreters[0].name = NODE  # a trace does not say what it ran in, so the command decides
+        return [with_interpreter(options.command, options.folder)]
+    if not target.capabilities.has_command:
         raise AgentReplayError(
-            f"{subject.run.id} was rebuilt from tracing, which does not say how to start the agent. "
-            f"Give the command, as in:\n  agent-replay {verb} {subject.run.id} -- python agent.py"
+            f"{target.run.id} was rebuilt from tracing, which does not say how to start the agent. "
+            f"Give the command, as in:\n  agent-replay {verb} {target.run.id} -- python agent.py"
         )
-    program = _program if subject.is_proxied else subject.executable
-    commands = [[program(span), *_arguments(subject, span)] for span in subject.interpreters]
-    if not subject.loaded.trusted:
-        typed = [
-            [_program(span), *command[1:]]
-            for span, command in zip(subject.interpreters, commands, strict=True)
-        ]
-        shown = " && ".join(map(shlex.join, typed))
+    processes = [(span, _recorded_arguments(target, span, options.folder)) for span in target.interpreters]
+    if not target.loaded.trusted:
+        as_typed = [[target.runtime.program(span), *arguments] for span, arguments in processes]
+        shown = " && ".join(map(shlex.join, as_typed))
         if not confirm(shown):
             raise AgentReplayError(
-                f"{subject.run.id} was not recorded by this store, so its command is not run unasked. "
+                f"{target.run.id} was not recorded by this store, so its command is not run unasked. "
                 f"If it is what you expect, add it to the command line:\n  -- {shown}"
             )
-        for command in typed:
-            check(subject, replace(options, run_tools=[], command=command))
-    return commands
+        for command in as_typed:
+            check_replayable(target, replace(options, run_tools=[], command=command))
+    return [[target.executable(span), *arguments] for span, arguments in processes]
 
 
-def _program(interpreter: Span) -> str:
-    if interpreter.name == proxy.LANGUAGE:
-        return str(context_of(interpreter).get("executable"))
-    return "node" if is_node(interpreter) else "python"
-
-
-def _arguments(subject: ReplayTarget, interpreter: Span) -> list[str]:
+def _recorded_arguments(target: ReplayTarget, interpreter: Span, default_folder: str) -> list[str]:
+    """Return the arguments of a recorded process. Raise if the script that they name has gone."""
     context = context_of(interpreter)
     arguments = [str(word) for word in context.get("argv", ())[1:]]
-    folder = os.path.join(
-        subject.folder(), os.path.relpath(context.get("cwd", "."), context.get("root", "."))
-    )
-    if (
-        subject.loaded.trusted
-        and arguments
-        and arguments[0].endswith(CODE)
-        and not os.path.exists(os.path.join(folder, arguments[0]))
-    ):
+    subfolder = os.path.relpath(context.get("cwd", "."), context.get("root", "."))
+    folder = os.path.join(target.folder(default_folder), subfolder)
+    names_a_script = target.loaded.trusted and arguments and arguments[0].endswith(CODE)
+    if names_a_script and not os.path.exists(os.path.join(folder, arguments[0])):
+        command = shlex.join([target.runtime.program(interpreter), *arguments])
         raise AgentReplayError(
-            f"{arguments[0]} is no longer in {os.path.normpath(folder)}. Go to "
-            "where it is now, and give the command: "
-            f"agent-replay replay {subject.run.id} -- {shlex.join([_program(interpreter), *arguments])}"
+            f"{arguments[0]} is no longer in {os.path.normpath(folder)}. Go to where it is now, "
+            f"and give the command: agent-replay replay {target.run.id} -- {command}"
         )
     return arguments
 
 
-def warnings_about(subject: ReplayTarget, options: ReplayOptions, plan: Plan) -> list[str]:
-    run, found = subject.run, subject.gaps()
-    for item in read_effects(subject.loaded.spans) if options.run_tools else ():
-        if item.effect.name in options.run_tools and "mcp" in item.effect.request:
-            found.append(f"--run-tool cannot run {item.effect.name} in its MCP server, so that is answered.")
-    if subject.is_hosted:
-        missing = subject.root.attributes.get(names.ORDINAL, 1) - len(plan.hosted)
-        if subject.entry.get("kind") == "block" and missing > 0:
-            found.append(
-                f"{missing} earlier capture() block(s) of this process were not "
-                "kept, so the program has to reach "
-                "this one without them. As a decorator, capture() can start at any job."
+def warnings_about(spec: AttemptSpec) -> list[str]:
+    """Return a sentence for each thing that may keep an attempt from following the recording."""
+    target, plan = spec.target, spec.plan
+    warnings = target.gaps()
+    for item in read_effects(target.loaded.spans) if plan.run_tools else ():
+        if item.effect.is_mcp_tool and item.effect.name in plan.run_tools:
+            warnings.append(
+                f"--run-tool cannot run {item.effect.name} in its MCP server, so that is answered."
             )
-    elif subject.has_node:
-        if not options.command and run.command and os.path.basename(run.command[0]) not in ("node", "tsx"):
-            found.append(
-                f"Only the agent's own processes of `{shlex.join(run.command)}` "
-                "are replayed; the rest of it is not run."
-            )
-    elif not options.command and run.command and _is_wrapped(run.command, subject.context.get("argv", [])):
-        found.append(
-            f"Only the Python processes of `{shlex.join(run.command)}` are "
-            "replayed; the rest of it is not run."
+    if target.is_capture_block and (missing := target.ordinal - len(plan.hosted)) > 0:
+        warnings.append(
+            f"{missing} earlier capture() block(s) of this process were not kept, so the program has to "
+            "reach this one without them. As a decorator, capture() can start at any job."
         )
-    return list(dict.fromkeys(found))
-
-
-def _is_wrapped(command: list[str], argv: list[str]) -> bool:
-    """Whether the recorded command was more than the interpreter, or a script that names one."""
-    script = [os.path.basename(command[0]), *command[1:]]
-    return argv[1:] != command[1:] and [*map(os.path.basename, argv[1:2]), *argv[2:]] != script
+    if target.run.command and not (target.is_hosted or spec.own_command):
+        warnings += filter(None, [target.runtime.wrapper_warning(target.run.command, target.context)])
+    return list(dict.fromkeys(warnings))

@@ -1,285 +1,287 @@
-"""Decides a replay's verdict from what its processes reported."""
+"""Compares what the processes of an attempt reported with what was recorded."""
 
+import os
 import re
 import signal
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from ..errors import AgentReplayError
 from ..ingest.steps import exception_of
 from ..launcher.child import ChildExit
 from ..launcher.root_span import signal_name
 from ..model.run import Failure, replay_id
 from ..model.span import Span
-from ..model.verdict import Divergence, Verdict
+from ..model.verdict import Divergence, DivergenceReason
 from ..redact import Bindings, has_placeholder
-from ..replay.descriptions import described
-from ..replay.plan import Plan
-from ..replay.report import ReportFile
+from ..replay.report import AttemptReport
 from ..wire import attributes as names
+from ..wire import spool
+from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind, read_effects
-from .target import ReplayTarget
+from .spec import AttemptSpec
 
-_ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}\b")
+_MEMORY_ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}\b")
+_PLACEHOLDER = re.compile(r"__REDACTED_(?:TEXT_)?(\d+)__")
 
-
-def case_of(subject: ReplayTarget, plan: Plan, report: ReportFile, exits: list[ChildExit]) -> "AttemptResult":
-    """Raises if the replay did not take place."""
-    events = report.events()
-    if "stopped" in events:
-        raise AgentReplayError(events["stopped"][0])
-    if exits[-1].received and "divergence" not in events:
-        raise AgentReplayError(
-            f"The replay was interrupted by {signal_name(exits[-1].received)}, so it has no verdict."
-        )
-    if "timeout" not in events and not set(events.get("ran", ())) & {
-        span.span_id for span in subject.interpreters
-    }:
-        raise AgentReplayError(
-            "The command started no Python process with the hooks, nor a Node one, so nothing was replayed. "
-            "It needs Python 3.11 or later with otel-agent-replay installed, or Node 20 or later."
-        )
-    kind = AttemptResult
-    if subject.rebuilt:
-        from .rebuilt_result import RebuiltAttemptResult
-
-        kind = RebuiltAttemptResult
-    return kind(subject, plan, report, events, exits[-1])
-
-
-def judge(subject: ReplayTarget, plan: Plan, report: ReportFile, exits: list[ChildExit]) -> Verdict:
-    case = case_of(subject, plan, report, exits)
-    events = case.events
-    divergence = case.reported() or case.left_over() or case.different_ending()
-    verdict = Verdict(plan.target, "diverged" if divergence else "reproduced", case.notes, divergence)
-    verdict.steps, verdict.ending = len(subject.run.steps), case.ending()
-    if subject.root.end_ns is None:
-        verdict.ending = "was stopped where the recording breaks off"
-    elif "served" in events and not subject.is_hosted:
-        verdict.ending = f"answered its {len(plan.hosted)} request(s) as recorded"
-    elif "divergence" in events:
-        verdict.ending = "was stopped at the divergence"
-    elif not divergence and subject.run.status != "unknown":
-        verdict.ending += " as recorded"
-    verdict.replay_trace_id = plan.replay_ids[plan.target]
-    if divergence:
-        verdict.notes += case.hints(divergence)
-    return verdict
+EffectFilter = Callable[[str, str | None], bool]
+"""Chooses recorded effects, given the ids of an effect's span and of its parent."""
 
 
 class AttemptResult:
-    def __init__(
-        self,
-        subject: ReplayTarget,
-        plan: Plan,
-        report: ReportFile,
-        events: dict[str, list[Any]],
-        ended: ChildExit,
-    ) -> None:
-        self._subject, self.plan, self.report, self.events, self._exit = (
-            subject,
-            plan,
-            report,
-            events,
-            ended,
-        )
-        self._endings = {ending["scope"]: ending for ending in events.get("ended", ())}
-        self._traces = plan.hosted if subject.is_hosted else [plan.host, *plan.hosted]
-        self._main = subject.root if subject.is_hosted else subject.interpreters[-1]
-        self.notes = list(dict.fromkeys(events.get("note", ())))
+    """One finished attempt: its report, its exit, its own spans, and how it differs from the recording."""
 
-    def reported(self) -> Divergence | None:
-        for data in self.events.get("divergence", ()):
-            trace_id = data.pop("trace_id")
-            return self._placed(Divergence(**data), trace_id)
-        if self._exit.killed_by == signal.SIGSYS:
-            return Divergence("blocked", "Native code tried to open a network connection, and was stopped.")
+    def __init__(self, spec: AttemptSpec, report: AttemptReport, ended: ChildExit) -> None:
+        self.spec, self.plan, self.report = spec, spec.plan, report
+        self.exit = ended  # of the last command
+        self.notes = list(report.notes)
+        self._target = target = spec.target
+        # A hosted run is judged without the rest of its process.
+        self._traces = self.plan.hosted if target.is_hosted else [self.plan.host, *self.plan.hosted]
+        self._main_scope = target.root if target.is_hosted else target.interpreters[-1]
+
+    # The attempt's own recording.
+
+    @property
+    def trace_id(self) -> str:
+        """The id of the run that replayed the target."""
+        return self.plan.replay_ids[self.plan.target]
+
+    def spool_path(self, trace_id: str) -> str:
+        return spool.path_for(self.spec.home, trace_id, replay=True)
+
+    def spans(self) -> list[Span]:
+        """Return the spans that the attempt recorded for the target, while they are still in the spool."""
+        from ..wire.spool import reader
+
+        try:
+            return reader.read(self.spool_path(self.trace_id))
+        except FileNotFoundError:
+            return []
+
+    def discard(self) -> None:
+        """Erase the recording of an attempt that nobody will want to read."""
+        for trace_id in self.plan.replay_ids.values():
+            with suppress(OSError):
+                os.unlink(self.spool_path(trace_id))
+
+    # Divergences.
+
+    def divergence(self) -> Divergence | None:
+        """Return the first difference from the recording, or None if the run was reproduced."""
+        return self.reported_divergence() or self.skipped_effect() or self.different_ending()
+
+    def reported_divergence(self) -> Divergence | None:
+        """Return the divergence at which the attempt was stopped, if it was."""
+        if self.report.divergences:
+            trace_id, divergence = self.report.divergences[0]
+            return self._located(divergence, trace_id)
+        if self.exit.killed_by == signal.SIGSYS:  # which the seccomp filter sends
+            summary = "Native code tried to open a network connection, and was stopped."
+            return Divergence(DivergenceReason.BLOCKED, summary)
         return None
 
-    def left_over(self, counts: Callable[[str, str | None], bool] = lambda *_: True) -> Divergence | None:
-        """`counts` is given the ids of an effect's span and its parent."""
-        expected = {*self.events.get("ran", ()), *(span.span_id for span in self._subject.interpreters)}
+    @property
+    def stopped_outside_target(self) -> bool:
+        """True if it was stopped in another run, or in the process around the target, as at its start-up."""
+        return any(each.trace_id != self.plan.target for each in self.report.divergences[:1])
+
+    def skipped_effect(self, is_needed: EffectFilter = lambda *_: True) -> Divergence | None:
+        """Return a divergence for the first needed effect, request or job that the attempt never reached."""
+        scopes_run = self.report.ran | {span.span_id for span in self._target.interpreters}
         for spans in self._traces:
-            root = of_kind(spans, "run")[0]
-            if spans is not self.plan.host and root.span_id not in expected:
+            root = of_kind(spans, DataKind.RUN)[0]
+            if spans is not self.plan.host and root.span_id not in scopes_run:
                 name = json_attribute(root, names.ENTRY, {}).get("name")
                 summary = f"The program {self._process_ending()} without getting to {name}."
-                return self._placed(Divergence("skipped", summary, 1), root.trace_id)
-            unclaimed = (
-                s
-                for s in spans
-                if s.parent_id in expected
-                and names.REQUEST in s.attributes
-                and not self.report.is_claimed(s.span_id)
-            )
-            if left := {
+                return self._located(Divergence(DivergenceReason.SKIPPED, summary, step=1), root.trace_id)
+            skipped = {
                 span.span_id
-                for span in unclaimed
-                if counts(span.span_id, span.parent_id) and not self._may_be_left_out(span)
-            }:
-                first = next(item for item in read_effects(spans) if item.span.span_id in left)
-                effect, step = first.effect, self.plan.steps.get(first.span.span_id)
-                summary = f"The agent {self.ending()} without asking for {described(effect)}."
-                site = str(effect.site) if effect.site else None
-                return self._placed(
-                    Divergence("skipped", summary, step, None, described(effect), None, site), root.trace_id
+                for span in spans
+                if span.parent_id in scopes_run
+                and names.REQUEST in span.attributes
+                and span.span_id not in self.report.claimed
+                and is_needed(span.span_id, span.parent_id)
+                and not self._may_be_left_out(span)
+            }
+            if skipped:
+                first = next(item for item in read_effects(spans) if item.span.span_id in skipped)
+                effect = first.effect
+                divergence = Divergence(
+                    DivergenceReason.SKIPPED,
+                    f"The agent {self.ending()} without asking for {effect.described()}.",
+                    step=self.plan.steps.get(first.span.span_id),
+                    recorded=effect.described(),
+                    call_site=str(effect.site) if effect.site else None,
+                    kind=effect.kind,
                 )
+                return self._located(divergence, root.trace_id)
         return None
 
     def _may_be_left_out(self, span: Span) -> bool:
         return bool(span.attributes.get(names.BACKGROUND))
 
     def different_ending(self) -> Divergence | None:
+        """Return a divergence if an error, a response, a declared failure or the exit code differs."""
         for spans in self._traces:
-            root = of_kind(spans, "run")[0]
+            root = of_kind(spans, DataKind.RUN)[0]
             scopes = [
-                span for span in of_kind(spans, "interpreter") if span.span_id in self.events.get("ran", ())
+                span for span in of_kind(spans, DataKind.INTERPRETER) if span.span_id in self.report.ran
             ]
             for span in scopes if spans is self.plan.host else [root, *scopes]:
                 if found := self._compare_errors(span) or (span is root and self._compare_results(root)):
-                    return self._placed(found, root.trace_id)
-            if found := self._compare_failures(spans):
-                return self._placed(found, root.trace_id)
-        recorded = self._subject.run.exit_code
-        if recorded is None or "served" in self.events or recorded == self._exit.code:
+                    return self._located(found, root.trace_id)
+            if found := self._compare_declared_failures(spans):
+                return self._located(found, root.trace_id)
+        recorded = self._target.run.exit_code
+        # The replay itself shuts a server down, so a server's exit code says nothing.
+        if recorded is None or self.report.served or recorded == self.exit.code:
             return None
-        return self._ending_differs("exit_code", recorded, self._exit.code)
+        return self._ending_divergence("exit_code", recorded, self.exit.code)
 
-    def _compare_errors(self, span: Span) -> Divergence | None:
-        if span.end_ns is None or (
-            "served" in self.events and span.attributes[names.KIND] == "interpreter" and not self._error(span)
-        ):
+    def _compare_errors(self, scope: Span) -> Divergence | None:
+        is_server = bool(self.report.served) and scope.attributes[names.KIND] == DataKind.INTERPRETER
+        if scope.end_ns is None or (is_server and not self._error_in(scope)):
             return None
-        if span.span_id not in self._endings:
-            return self._ending_differs(
-                "ending", _text(exception_of(span)) or "finished", self._process_ending()
-            )
-        recorded, actual = _text(exception_of(span)), _text(self._error(span))
-        return None if self.same(recorded, actual) else self._ending_differs("error", recorded, actual)
-
-    def _compare_results(self, root: Span) -> Divergence | None:
-        recorded = json_attribute(root, names.ENTRY, {}).get("result") or {}
-        actual = self._endings.get(root.span_id, {}).get("result") or {}
-        exited = root.attributes.get("error.type") == "ExitCode"
-        if root.end_ns is not None and exited != ("exit_code" in actual):
-            return self._ending_differs("exit_code", root.status_message or None, actual.get("exit_code"))
-        if root.end_ns is not None and recorded.get("status") != actual.get("status"):
-            return self._ending_differs("response.status", recorded.get("status"), actual.get("status"))
-        old, new = (next(iter(result.get("body", {}).values()), "") for result in (recorded, actual))
+        recorded = error_text(exception_of(scope))
+        if scope.span_id not in self.report.endings:
+            return self._ending_divergence("ending", recorded or "finished", self._process_ending())
+        actual = error_text(self._error_in(scope))
         return (
             None
-            if root.end_ns is None or self.same(old, new)
-            else self._ending_differs("response.body", old, new)
+            if self.is_same_text(recorded, actual)
+            else self._ending_divergence("error", recorded, actual)
         )
 
-    def _compare_failures(self, spans: list[Span]) -> Divergence | None:
-        """Failures that the agent declared. One from inside an answered tool is not expected again."""
-        notes = [note for note in of_kind(spans, "note") if names.FAILURE in note.attributes]
-        ran = self.events.get("ran", ())
+    def _compare_results(self, root: Span) -> Divergence | None:
+        """Compare the response to a request, or the exit code of a job."""
+        if root.end_ns is None:
+            return None
+        recorded = json_attribute(root, names.ENTRY, {}).get("result") or {}
+        actual = self._result_of(root)
+        had_exited = root.attributes.get("error.type") == "ExitCode"
+        if had_exited != ("exit_code" in actual):
+            return self._ending_divergence("exit_code", root.status_message or None, actual.get("exit_code"))
+        if recorded.get("status") != actual.get("status"):
+            return self._ending_divergence("response.status", recorded.get("status"), actual.get("status"))
+        # A body is packed as one member, whose name says how it is encoded.
+        old, new = (next(iter(result.get("body", {}).values()), "") for result in (recorded, actual))
+        return None if self.is_same_text(old, new) else self._ending_divergence("response.body", old, new)
+
+    def _compare_declared_failures(self, spans: list[Span]) -> Divergence | None:
+        """Compare the calls of `fail()`. One inside a tool that was answered, and not run, cannot recur."""
         recorded = [
             note.attributes[names.FAILURE]
-            for note in notes
-            if note.attributes.get(names.FAILED_AT, note.parent_id) in ran
+            for note in of_kind(spans, DataKind.NOTE)
+            if names.FAILURE in note.attributes
+            and note.attributes.get(names.FAILED_AT, note.parent_id) in self.report.ran
         ]
-        actual = [
-            reason for trace_id, reason in self.events.get("failure", ()) if trace_id == spans[0].trace_id
-        ]
-        old, new = "\n".join(dict.fromkeys(recorded)) or None, "\n".join(dict.fromkeys(actual)) or None
-        return None if self.same(old, new) else self._ending_differs("failure", old, new)
+        actual = [each.reason for each in self.report.failures if each.trace_id == spans[0].trace_id]
+        old, new = ("\n".join(dict.fromkeys(reasons)) or None for reasons in (recorded, actual))
+        return None if self.is_same_text(old, new) else self._ending_divergence("failure", old, new)
 
-    def same(self, recorded: str | None, actual: str | None) -> bool:
+    def is_same_text(self, recorded: str | None, actual: str | None) -> bool:
+        """True if two messages differ only in memory addresses, redacted secrets or the project's folder."""
         if recorded is None or actual is None:
             return recorded == actual
-        recorded, actual = _ADDRESS.sub("0x", recorded), _ADDRESS.sub("0x", actual)
-        actual = re.sub(r"__REDACTED_(?:TEXT_)?(\d+)__", r"secret\1", actual)  # today's are numbered afresh
-        moved = recorded.replace(self.plan.recorded_root, self._subject.folder())
+        recorded, actual = _MEMORY_ADDRESS.sub("0x", recorded), _MEMORY_ADDRESS.sub("0x", actual)
+        # The attempt numbers its placeholders afresh, so each is treated as an unknown secret.
+        actual = _PLACEHOLDER.sub(r"secret\1", actual)
+        moved = recorded.replace(self.plan.recorded_root, self._target.folder(self.spec.folder))
         return any(Bindings().matches(text, actual) for text in (recorded, moved))
 
-    def _ending_differs(self, path: str, recorded: Any, actual: Any) -> Divergence:
-        step = len(self._subject.run.steps) or None
+    def _ending_divergence(self, path: str, recorded: Any, actual: Any) -> Divergence:
         return Divergence(
-            "ending", "Every step matched, but the run ended differently.", step, path, recorded, actual
+            DivergenceReason.ENDING,
+            "Every step matched, but the run ended differently.",
+            step=len(self._target.run.steps) or None,
+            path=path,
+            recorded=recorded,
+            actual=actual,
         )
 
-    def _placed(self, divergence: Divergence, trace_id: str) -> Divergence:
-        if trace_id != self.plan.target:
-            where = (
-                "the process around this run"
-                if trace_id == self.plan.host[0].trace_id
-                else f"the run {replay_id(trace_id)}"
-            )
-            divergence.summary = f"In {where}: {divergence.summary}"
-            divergence.step = None if trace_id == self.plan.host[0].trace_id else divergence.step
-        return divergence
+    def _located(self, divergence: Divergence, trace_id: str) -> Divergence:
+        """Return a copy whose summary says where it happened, if that was outside the target."""
+        if trace_id == self.plan.target:
+            return replace(divergence)
+        if trace_id == self.plan.host[0].trace_id:
+            summary = f"In the process around this run: {divergence.summary}"
+            return replace(divergence, summary=summary, step=None)
+        return replace(divergence, summary=f"In the run {replay_id(trace_id)}: {divergence.summary}")
 
-    def _error(self, span: Span) -> Failure | None:
-        raised = self._endings.get(span.span_id, {}).get("error")
-        return (
-            Failure(
-                raised["exception.type"].rpartition(".")[2],
-                raised["exception.message"],
-                None,
-                raised.get("exception.stacktrace"),
+    def hints(self, divergence: Divergence) -> list[str]:
+        """Return a sentence for each likely cause of a divergence, other than a change to the code."""
+        hints, target = [], self._target
+        if has_placeholder(str(divergence.recorded)):
+            hints.append(
+                "The recorded value holds a redacted secret. Any one value matches there, "
+                "but only one in a run."
             )
-            if raised
-            else None
-        )
+        lacks_seed = target.capabilities.has_packages and not target.context.get("hash_seed")
+        if divergence.reason == DivergenceReason.CHANGED and lacks_seed:
+            hints.append(
+                "This run's hash seed is unknown, so a set may come out in another order. "
+                "Set PYTHONHASHSEED when recording."
+            )
+        if target.is_hosted and len(self.plan.hosted) < target.ordinal:
+            hints.append(
+                "Its process handled other requests or jobs first. If this one depends on them, "
+                "add --with-earlier."
+            )
+        return hints
+
+    # How the attempt ended.
 
     def error(self) -> Failure | None:
-        """What ended the run today. A request cannot be answered if its process fails to start."""
-        unanswered = self._subject.is_hosted and self._main.span_id not in self._endings
-        spans = self._subject.interpreters if unanswered or not self._subject.is_hosted else [self._main]
-        return next(filter(None, map(self._error, reversed(spans))), None)
+        """Return the exception that ended the run, or that kept its process from getting to it."""
+        scopes = [self._main_scope] if self._has_finished_hosted_run else self._target.interpreters
+        return next(filter(None, map(self._error_in, reversed(scopes))), None)
 
-    def ended_badly(self) -> bool:
-        """Without an exception."""
-        if self._subject.is_hosted and self._main.span_id in self._endings:
-            result = self._endings[self._main.span_id]["result"] or {}
+    def failed_without_exception(self) -> bool:
+        """True if the process or job exited non-zero, or the request returned a 5xx."""
+        if self._has_finished_hosted_run:
+            result = self._result_of(self._main_scope)
             return bool((result.get("status") or 0) >= 500 or result.get("exit_code"))
-        return bool(self._exit.code) and "served" not in self.events
-
-    def endings(self) -> list[Span]:
-        """The recorded spans that say how the run ended."""
-        return [self._subject.root, *self._subject.interpreters]
+        return bool(self.exit.code) and not self.report.served
 
     def ending(self) -> str:
-        if not self._subject.is_hosted or self._main.span_id not in self._endings:
+        """Return a phrase that says how the run ended, such as "raised KeyError"."""
+        if not self._has_finished_hosted_run:
             return self._process_ending()
-        if error := self._error(self._main):
+        if error := self._error_in(self._main_scope):
             return f"raised {error.type}"
-        result = self._endings[self._main.span_id]["result"] or {}
+        result = self._result_of(self._main_scope)
         if result.get("exit_code"):
             return f"exited with code {result['exit_code']}"
         return f"answered {result['status']}" if result.get("status") else "finished"
 
     def _process_ending(self) -> str:
-        if error := self._error(self._subject.interpreters[-1]):
+        if error := self._error_in(self._target.interpreters[-1]):
             return f"raised {error.type}"
-        if self._exit.killed_by:
-            return f"was killed by {signal_name(self._exit.killed_by)}"
-        return f"exited with code {self._exit.code}" if self._exit.code else "finished"
+        if self.exit.killed_by:
+            return f"was killed by {signal_name(self.exit.killed_by)}"
+        return f"exited with code {self.exit.code}" if self.exit.code else "finished"
 
-    def hints(self, divergence: Divergence) -> list[str]:
-        found, subject = [], self._subject
-        if has_placeholder(str(divergence.recorded)):
-            found.append(
-                "The recorded value holds a redacted secret. Any one value "
-                "matches there, but only one in a run."
-            )
-        if divergence.reason == "changed" and not (
-            subject.context.get("hash_seed") or subject.has_node or subject.is_proxied
-        ):
-            found.append(
-                "This run's hash seed is unknown, so a set may come out in another "
-                "order. Set PYTHONHASHSEED when recording."
-            )
-        if subject.is_hosted and len(self.plan.hosted) < subject.root.attributes.get(names.ORDINAL, 1):
-            found.append(
-                "Its process handled other requests or jobs first. If this one "
-                "depends on them, add --with-earlier."
-            )
-        return found
+    @property
+    def _has_finished_hosted_run(self) -> bool:
+        return self._target.is_hosted and self._main_scope.span_id in self.report.endings
+
+    def _result_of(self, scope: Span) -> dict[str, Any]:
+        ending = self.report.endings.get(scope.span_id)
+        return (ending and ending.result) or {}
+
+    def _error_in(self, scope: Span) -> Failure | None:
+        """Return the exception that ended the replay of a recorded process, request or job."""
+        ending = self.report.endings.get(scope.span_id)
+        if not (ending and (raised := ending.error)):
+            return None
+        return Failure(
+            raised["exception.type"].rpartition(".")[2],
+            raised["exception.message"],
+            traceback=raised.get("exception.stacktrace"),
+        )
 
 
-def _text(error: Failure | None) -> str | None:
+def error_text(error: Failure | None) -> str | None:
     return f"{error.type}: {error.message}" if error else None

@@ -1,85 +1,88 @@
-"""Tries the readings of a tool's result, where a trace has only its text and the function no annotation.
+"""Finds the types of tools' results by trial, where a trace has only text and the function no annotation.
 
-`{"a": 1}` may have been a dictionary or a string. A replay costs nothing, so each is tried in turn.
+`{"a": 1}` may have been a dictionary or a string. Each possibility is called a reading. A replay costs
+nothing, so the readings are tried in turn.
 """
 
 import math
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import IO, Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import IO
 
-from ..replay.plan import Plan
 from ..store import temporary
-from .launch import afresh, forget, redirected
-
-T = TypeVar("T")
+from .launch import run_attempt
+from .processes import rewinding
+from .result import AttemptResult
+from .spec import AttemptSpec
 
 _MOST_ATTEMPTS = 8
 
+_HeldOutput = dict[int, IO[bytes]]
+"""Temporary files with the agent's output, by the descriptor that each is meant for."""
+
 
 @dataclass(slots=True)
-class _Tried(Generic[T]):
-    plan: Plan
-    result: T
-    progress: float
-    guesses: dict[str, int]  # a tool -> how many readings it has, in the order of their last calls
-    output: dict[int, IO[bytes]]
+class _Trial:
+    result: AttemptResult
+    progress: float  # how many recorded spans it matched, or infinity if no other reading is needed
+    output: _HeldOutput
+
+    def alternatives(self) -> Iterator[tuple[str, dict[str, int]]]:
+        """Yield each tool with the readings that differ in it alone. The tool called last comes first."""
+        counts: dict[str, int] = {}
+        for tool, count in self.result.report.guesses:
+            counts[tool] = max(counts.pop(tool, 0), count)  # popping moves the tool to the end
+        for tool, count in reversed(counts.items()):
+            for choice in range(1, count):
+                yield tool, self.result.plan.readings | {tool: choice}
 
 
-def best_attempt(
-    plan: Plan, attempt: Callable[[Plan], tuple[T, dict[str, list[Any]], float]], warn: Callable[[str], None]
-) -> T:
-    """An attempt gives its result, its events, and how far it got: infinity if there is no need for more.
+def run_with_best_guess(
+    spec: AttemptSpec, is_settled: Callable[[AttemptResult], bool], warn: Callable[[str], None]
+) -> AttemptResult:
+    """Try readings until an attempt `is_settled`, and return the attempt that got furthest.
 
     Output that does not go to a terminal is held back, and only the best attempt's is passed on.
+    With exact results, or with a debugger, there is just one attempt.
     """
-    if plan.break_at or plan.post_mortem:
-        return attempt(plan)[0]
+    if spec.target.capabilities.has_exact_tools or spec.plan.break_at or spec.plan.post_mortem:
+        return run_attempt(spec)
     with ExitStack() as files:
-
-        def tried(plan: Plan) -> _Tried[T]:
-            output: dict[int, IO[bytes]] = {
-                fd: files.enter_context(temporary.file()) for fd in (1, 2) if not os.isatty(fd)
-            }
-            try:
-                with redirected(output):
-                    result, events, progress = attempt(plan)
-            except BaseException:
-                _pass_on(output)
-                raise
-            guesses: dict[str, int] = {}
-            for name, count in events.get("guess", ()):
-                guesses[name] = max(guesses.pop(name, 0), count)
-            return _Tried(plan, result, progress, guesses, output)
-
-        best = tried(plan)
-        seen = [plan.readings]
-        while best.progress < math.inf and len(seen) < _MOST_ATTEMPTS:
-            untried = (
-                (name, readings)
-                for name, count in reversed(best.guesses.items())
-                for choice in range(1, count)
-                if (readings := best.plan.readings | {name: choice}) not in seen
-            )
-            if (found := next(untried, None)) is None:
+        best = _try(spec, is_settled, files)
+        tried = [spec.plan.readings]
+        while best.progress < math.inf and len(tried) < _MOST_ATTEMPTS:
+            untried = next((each for each in best.alternatives() if each[1] not in tried), None)
+            if untried is None:
                 break
-            seen.append(found[1])
-            if os.isatty(1) or os.isatty(2):
-                warn(
-                    f"Trying another reading of what {found[0]} returned. A return "
-                    "annotation would settle it."
-                )
-            other = tried(afresh(plan, readings=found[1]))
+            tool, readings = untried
+            tried.append(readings)
+            if os.isatty(spec.streams.stdout) or os.isatty(spec.streams.stderr):
+                warn(f"Trying another reading of what {tool} returned. A return annotation would settle it.")
+            other = _try(replace(spec, plan=replace(spec.plan, readings=readings)), is_settled, files)
             best, worse = (other, best) if other.progress > best.progress else (best, other)
-            forget(worse.plan)
+            worse.result.discard()
         _pass_on(best.output)
         return best.result
 
 
-def _pass_on(output: dict[int, IO[bytes]]) -> None:
+def _try(spec: AttemptSpec, is_settled: Callable[[AttemptResult], bool], files: ExitStack) -> _Trial:
+    streams = spec.streams
+    outputs = dict.fromkeys([streams.stdout, streams.stderr])
+    held: _HeldOutput = {fd: files.enter_context(temporary.file()) for fd in outputs if not os.isatty(fd)}
+    stdout, stderr = (held[fd].fileno() if fd in held else fd for fd in (streams.stdout, streams.stderr))
+    try:
+        with rewinding(streams, detached=spec.detached):
+            result = run_attempt(replace(spec, streams=streams._replace(stdout=stdout, stderr=stderr)))
+    except BaseException:
+        _pass_on(held)
+        raise
+    return _Trial(result, math.inf if is_settled(result) else len(result.report.claimed), held)
+
+
+def _pass_on(output: _HeldOutput) -> None:
     for fd, file in output.items():
         file.seek(0)
         with open(fd, "wb", closefd=False) as stream:

@@ -1,144 +1,97 @@
-"""What `verify` and `fork` share: one attempt under a policy, recorded apart until it is worth keeping."""
+"""Makes the attempts of `verify` and `fork`, and stores those that are worth keeping."""
 
-import math
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 from .. import config
 from ..backend.loader import remote_client
 from ..errors import AgentReplayError
 from ..errors import warn as log
-from ..model.span import Span
 from ..replay.plan import Plan
-from ..shipper import address
 from ..store import temporary
 from ..wire import files, spool, store_key
 from ..wire.spool import reader as spool_reader
-from .launch import afresh, forget, launched
-from .planner import ReplayOptions
-from .result import AttemptResult, case_of
+from .processes import rewinding
+from .result import AttemptResult
+from .result_guesses import run_with_best_guess
+from .spec import AttemptSpec
 from .target import ReplayTarget
 
 if TYPE_CHECKING:
     from .broker import Broker
 
-T = TypeVar("T")
-
-_HOME = "AGENT_REPLAY_HOME"
-
-
-@dataclass(slots=True)
-class JudgedAttempt(Generic[T]):
-    plan: Plan
-    result: T
-    events: dict[str, list[Any]]
-
 
 @dataclass(slots=True)
 class AttemptRunner:
-    """Attempts are recorded in a folder of their own, where no reader can take them away too soon."""
+    """Runs attempts that differ only in their plans. Get one from `attempt_runner`."""
 
-    subject: ReplayTarget
-    options: ReplayOptions
-    commands: list[list[str]]
+    spec: AttemptSpec
     warn: Callable[[str], None]
-    folder: str
 
-    def attempt(
-        self, plan: Plan, judge: Callable[[AttemptResult], T], broker: "Broker | None" = None
-    ) -> JudgedAttempt[T]:
-        """It is made again where the guard stopped a tool that need not have run."""
+    @property
+    def target(self) -> ReplayTarget:
+        return self.spec.target
+
+    def attempt(self, plan: Plan, broker: "Broker | None" = None) -> AttemptResult:
+        """Run an attempt. If the guard stops a tool that need not have run, answer it and start again."""
         while True:
-            with self._as_the_store():
-                made = self._guessing(afresh(plan), judge, broker)
-                stopped = set(made.events.get("unrunnable", ()))
-                if not (stopped and plan.policy) or self.subject.rebuilt or "allowed" in made.events:
-                    return made
-                forget(made.plan)
+            spec = replace(self.spec, plan=plan, service=broker.serving if broker else None)
+            result = run_with_best_guess(spec, _is_settled, self.warn)
+            stopped = result.report.unrunnable
+            # A tool that has run for real must not run twice.
+            can_retry = self.target.capabilities.has_exact_tools and not result.report.allowed
+            if not (stopped and plan.policy and can_retry):
+                return result
+            result.discard()
             self.warn(
-                f"The tool {min(stopped)} cannot run offline, so it is answered from "
-                "the recording. Starting again."
+                f"The tool {min(stopped)} cannot run offline, so it is answered from the recording. "
+                "Starting again."
             )
             plan = replace(plan, policy=replace(plan.policy, served=plan.policy.served | stopped))
 
-    def _guessing(
-        self, plan: Plan, judge: Callable[[AttemptResult], T], broker: "Broker | None"
-    ) -> JudgedAttempt[T]:
-        def once(plan: Plan) -> tuple[JudgedAttempt[T], dict[str, list[Any]], float]:
-            beside = broker.serving if broker else lambda _: nullcontext()
-            with launched(self.subject, self.options, plan, self.commands, beside) as (report, exits):
-                case = case_of(self.subject, plan, report, exits)
-                settled = case.events.keys() & {"free", "allowed", "timeout"} or not case.left_over()
-                return (
-                    JudgedAttempt(plan, judge(case), case.events),
-                    case.events,
-                    math.inf if settled else report.claimed(),
-                )
-
-        if not self.subject.rebuilt:
-            return once(plan)[0]
-        from .result_guesses import best_attempt
-
-        return best_attempt(plan, once, self.warn)
-
-    def path_of(self, plan: Plan) -> str:
-        return spool.path_for(self.folder, plan.replay_ids[plan.target], replay=True)
-
-    def spans_of(self, plan: Plan) -> list[Span]:
-        try:
-            return spool_reader.read(self.path_of(plan))
-        except FileNotFoundError:
-            return []
-
-    def keep(self, plan: Plan) -> None:
-        """Move an attempt's run into the store, or to the collector."""
-        try:
-            for trace_id in plan.replay_ids.values():
-                if os.path.exists(path := spool.path_for(self.folder, trace_id, replay=True)):
-                    _hand_in(path, trace_id)
-        except (OSError, AgentReplayError) as error:
-            log(f"The attempt could not be kept. {error}")
-
-    @contextmanager
-    def _as_the_store(self) -> Iterator[None]:
-        own = {_HOME: self.folder} | config.without_cluster()
-        before = {name: os.environ.get(name) for name in own}
-        os.environ.update(own)
-        try:
-            yield
-        finally:
-            for name, value in before.items():
-                os.environ.pop(name) if value is None else os.environ.update({name: value})
+    def attempt_quietly(self, plan: Plan) -> AttemptResult:
+        """Run an attempt that the user does not see. It leaves stdin for the next, if that is a file."""
+        with temporary.file() as unread, rewinding(self.spec.streams, detached=self.spec.detached):
+            streams = self.spec.streams._replace(stdout=unread.fileno(), stderr=unread.fileno())
+            return AttemptRunner(replace(self.spec, streams=streams), lambda _: None).attempt(plan)
 
 
 @contextmanager
-def bench(
-    subject: ReplayTarget, options: ReplayOptions, commands: list[list[str]], warn: Callable[[str], None]
-) -> Iterator[AttemptRunner]:
-    """Also goes to the project's folder, and back."""
-    here = os.getcwd()
+def attempt_runner(spec: AttemptSpec, warn: Callable[[str], None]) -> Iterator[AttemptRunner]:
+    """Give a runner whose attempts are recorded in a temporary store, until `keep_attempt` copies them.
+
+    In the real store, another command could take an attempt from the spool before it has been judged.
+    """
     if config.disabled():
         raise AgentReplayError(
             "AGENT_REPLAY_DISABLED is set, so the agent would run for real. Unset it first."
         )
     store_key.key_of(config.home())  # a wrong key is refused before any attempt
-    if os.environ.get(_HOME):
-        os.environ[_HOME] = config.home()  # it may be a relative path
-    os.environ.update(address.pinned())
-    with temporary.folder() as folder:
-        if not options.command:
-            os.chdir(subject.folder())
-        try:
-            yield AttemptRunner(subject, options, commands, warn, folder)
-        finally:
-            os.chdir(here)
+    with temporary.folder() as home:
+        yield AttemptRunner(replace(spec, home=home), warn)
 
 
-def _hand_in(path: str, trace_id: str) -> None:
+def keep_attempt(result: AttemptResult) -> None:
+    """Copy the runs of an attempt into the real store, or send them to the collector."""
+    try:
+        for trace_id in result.plan.replay_ids.values():
+            if os.path.exists(path := result.spool_path(trace_id)):
+                _store(path, trace_id)
+    except (OSError, AgentReplayError) as error:
+        log(f"The attempt could not be kept. {error}")
+
+
+def _is_settled(result: AttemptResult) -> bool:
+    """True if another reading of the tools' results would not help, or would repeat something real."""
+    report = result.report
+    return bool(report.has_left_recording or report.allowed or report.timeout or not result.skipped_effect())
+
+
+def _store(path: str, trace_id: str) -> None:
     if client := remote_client():
         from ..backend.upload import upload
 

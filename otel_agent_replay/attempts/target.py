@@ -1,7 +1,6 @@
-"""A run that is to be replayed or examined, with the processes that it needs."""
+"""Loads a run that is to be replayed or examined, with the recorded processes that it needs."""
 
 import os
-import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +8,16 @@ from ..backend.fresh_run import load_fresh
 from ..backend.loader import LoadedRun, load
 from ..errors import AgentReplayError
 from ..ingest.assemble import assemble, is_log, is_ours
-from ..launcher import proxy
-from ..model.run import Run
+from ..model.effect import EntryKind
+from ..model.kinds import Kind
+from ..model.run import Failure, Run
 from ..model.span import Span
 from ..wire import attributes as names
 from ..wire.annotations import is_annotation
+from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from ..wire.shapes import check_shapes
+from .runtimes import Capabilities, Runtime, context_of, runtime_for
 
 if TYPE_CHECKING:
     from ..ingest.rebuilt import RebuiltRun
@@ -23,111 +25,164 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class ReplayTarget:
+    """A recorded run, ready to be replayed.
+
+    A hosted run is one request or job of a longer process, whose start-up is in a trace of its own.
+    A rebuilt run comes from other people's tracing, and is replayed from a script made of that trace.
+    """
+
     loaded: LoadedRun
     run: Run  # without its content
     root: Span
-    host: list[Span]  # the trace of the process: the run's own, unless it is a request or job
+    host: list[Span]  # the process's trace: the run's own unless it is hosted, and the script if rebuilt
     interpreters: list[Span]  # the processes that a replay starts
-    rebuilt: "RebuiltRun | None" = None  # for other tracing, where `host` is the script that was made of it
-    annotations: list[Span] = field(default_factory=list)  # what has been said about it since
+    rebuilt: "RebuiltRun | None" = None
+    annotations: list[Span] = field(default_factory=list)  # added after the run, such as expectations
+
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_for(self.interpreters)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        of_runtime = self.runtime.capabilities
+        if self.rebuilt is None:
+            return of_runtime
+        return of_runtime._replace(
+            has_command=False,
+            has_source=False,
+            has_surroundings=False,
+            has_packages=False,
+            has_exact_tools=False,
+        )
 
     @property
     def is_hosted(self) -> bool:
         return self.run.host is not None
 
     @property
-    def entry(self) -> dict[str, Any]:
-        return dict(json_attribute(self.root, names.ENTRY, {}))
+    def is_capture_block(self) -> bool:
+        """True for a `with capture():` block, which the program reaches only through the earlier ones."""
+        return self.is_hosted and json_attribute(self.root, names.ENTRY, {}).get("kind") == EntryKind.BLOCK
+
+    @property
+    def ordinal(self) -> int:
+        """The run's place among the requests and jobs of its process, from 1."""
+        return int(self.root.attributes.get(names.ORDINAL, 1)) if self.is_hosted else 1
 
     @property
     def context(self) -> dict[str, Any]:
+        """What was recorded of the first process's start."""
         return context_of(self.interpreters[0]) if self.interpreters else {}
 
     @property
-    def has_node(self) -> bool:
-        return any(map(is_node, self.interpreters))
+    def own_spans(self) -> list[Span]:
+        """The spans of the run's own effects, in the form of a recording."""
+        return self.host if self.rebuilt else self.loaded.spans
 
     @property
-    def is_proxied(self) -> bool:
-        return any(span.name == proxy.LANGUAGE for span in self.interpreters)
+    def spans_with_host(self) -> list[Span]:
+        """The run's own spans, after those of the process around it if it is hosted."""
+        return [*self.host, *self.loaded.spans] if self.is_hosted else self.host
+
+    @property
+    def raised(self) -> Failure | None:
+        """The exception that ended the run, with its traceback if that is known."""
+        return self.rebuilt.raised if self.rebuilt else self.run.error
+
+    @property
+    def failed_at(self) -> str | None:
+        """The id of the span of the effect that raised the run's error, if one did."""
+        if self.rebuilt:
+            from .rebuilt_script import span_id_of
+
+            step = self.run.error and self.run.error.step
+            return span_id_of(step) if step and self.run.steps[step - 1].error else None
+        spans = self.root, *self.interpreters, *self.loaded.spans
+        return next(filter(None, (span.attributes.get(names.FAILED_AT) for span in spans)), None)
 
     def recorded_tools(self) -> set[str]:
-        """Those whose source the recording should hold."""
-        return set() if self.rebuilt else {step.name for step in self.run.steps if step.kind == "tool"}
+        """Return the names of the tools whose source the recording should hold."""
+        steps = self.run.steps if self.capabilities.has_source else ()
+        return {step.name for step in steps if step.kind == Kind.TOOL}
 
     def gaps(self) -> list[str]:
-        """Its own, and those of the process around it."""
-        notes = of_kind(self.host, "note") if self.is_hosted else []
-        around = [str(note.attributes[names.GAP]) for note in notes if names.GAP in note.attributes]
-        return list(dict.fromkeys([*self.run.gaps, *around]))
+        """Return a sentence for each thing that was not recorded, in the run or the process around it."""
+        notes = of_kind(self.host, DataKind.NOTE) if self.is_hosted else []
+        in_host = [str(note.attributes[names.GAP]) for note in notes if names.GAP in note.attributes]
+        return list(dict.fromkeys([*self.run.gaps, *in_host]))
 
-    def folder(self) -> str:
-        """Where the project is today: where it was, if this machine recorded it and that is still there."""
+    def folder(self, default: str) -> str:
+        """Return the project's folder: the recorded one, if this machine recorded it and it still exists."""
         recorded = self.context.get("root")
-        return str(recorded) if self.loaded.trusted and recorded and os.path.isdir(recorded) else os.getcwd()
+        return str(recorded) if self.loaded.trusted and recorded and os.path.isdir(recorded) else default
 
     def executable(self, interpreter: Span) -> str:
-        recorded = context_of(interpreter).get("executable")
-        if self.loaded.trusted and recorded and os.path.exists(recorded):
-            return str(recorded)
-        return "node" if is_node(interpreter) else sys.executable
-
-
-def context_of(interpreter: Span) -> dict[str, Any]:
-    return dict(json_attribute(interpreter, names.CONTEXT, {}))
-
-
-def is_node(interpreter: Span) -> bool:
-    return interpreter.name == "node"
+        """Return the program to start for one of the recorded processes."""
+        return self.runtime.executable(interpreter, trusted=self.loaded.trusted)
 
 
 def find(name: str) -> ReplayTarget:
-    return subject_of(load_fresh(name) or load(name), name)
+    """Load the run that an id, a prefix, `last` or a file names."""
+    return target_of(load_fresh(name) or load(name), name)
 
 
-def subject_of(loaded: LoadedRun, name: str) -> ReplayTarget:
-    said = [span for span in loaded.spans if is_annotation(span)]
+def target_of(loaded: LoadedRun, name: str) -> ReplayTarget:
+    """Prepare a loaded run for replay. `name` is what the user called it."""
+    annotations = [span for span in loaded.spans if is_annotation(span)]
     loaded.spans = [span for span in loaded.spans if not is_annotation(span)]
     try:
         if not loaded.trusted:
             check_shapes([*loaded.spans, *loaded.host])
-        subject = _subject(loaded, name)
+        target = _rebuilt_target(loaded) or _recorded_target(loaded, name)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        if loaded.trusted:  # then the fault is ours
+        if loaded.trusted:  # our own recording cannot be malformed, so this is a bug
             raise
         raise AgentReplayError(
             f"{name} is damaged ({str(error)[:300]}). Export the run again from where it was recorded."
         ) from error
-    subject.annotations = said
-    return subject
+    target.annotations = annotations
+    return target
 
 
-def _subject(loaded: LoadedRun, name: str) -> ReplayTarget:
-    if not is_ours(loaded.spans):
-        from ..ingest.rebuilt import rebuild
-        from .rebuilt_script import script
+def _rebuilt_target(loaded: LoadedRun) -> ReplayTarget | None:
+    if is_ours(loaded.spans):
+        return None
+    from ..ingest.rebuilt import rebuild
+    from .rebuilt_script import script
 
-        if rebuilt := rebuild(loaded.spans):
-            spans = script(rebuilt)
-            return ReplayTarget(loaded, rebuilt.run, spans[0], spans, spans[1:2], rebuilt)
+    if not (rebuilt := rebuild(loaded.spans)):
+        return None
+    root, interpreter, *_ = spans = script(rebuilt)
+    return ReplayTarget(loaded, rebuilt.run, root, spans, [interpreter], rebuilt=rebuilt)
+
+
+def _recorded_target(loaded: LoadedRun, name: str) -> ReplayTarget:
     run = assemble(loaded.spans, live=loaded.live, content=False)
     if run is None:
         raise AgentReplayError(f"{name} holds a trace, but no run. `agent-replay ls` lists the runs.")
     loaded.weigh_host(run)
     if is_log(loaded.spans):
         return ReplayTarget(loaded, run, loaded.spans[0], loaded.spans, [])
-    if not of_kind(loaded.spans, "run"):
+    if not (roots := of_kind(loaded.spans, DataKind.RUN)):
         raise AgentReplayError("\n  ".join([f"{run.id} cannot be replayed:", *run.gaps]))
-    root = of_kind(loaded.spans, "run")[0]
-    host = loaded.host if run.host else loaded.spans
-    interpreters = of_kind(host, "interpreter")
-    if run.host:  # leave out what the process's other workers read and did
-        own = (None, root.attributes.get("process.pid"))
-        host = [span for span in host if span in interpreters or span.attributes.get("process.pid") in own]
-    if run.host:
-        chosen = [span for span in interpreters if span.span_id == root.attributes.get(names.HOST_SCOPE)]
-    else:
-        replaced = {span.attributes.get(names.REPLACES) for span in interpreters}
-        busy = {span.parent_id for span in host if names.REQUEST in span.attributes}
-        chosen = [s for s in interpreters if s.parent_id == root.span_id and s.span_id not in replaced - busy]
-    return ReplayTarget(loaded, run, root, host, chosen)
+    root = roots[0]
+    if not run.host:
+        return ReplayTarget(loaded, run, root, loaded.spans, _top_interpreters(loaded.spans, root))
+    interpreters = of_kind(loaded.host, DataKind.INTERPRETER)
+    # Leave out what the process's other workers read and did.
+    own_pids = (None, root.attributes.get("process.pid"))
+    host = [
+        span for span in loaded.host if span in interpreters or span.attributes.get("process.pid") in own_pids
+    ]
+    serving = [span for span in interpreters if span.span_id == root.attributes.get(names.HOST_SCOPE)]
+    return ReplayTarget(loaded, run, root, host, serving)
+
+
+def _top_interpreters(spans: list[Span], root: Span) -> list[Span]:
+    """Return the processes that the command started, less any that only handed over to another."""
+    interpreters = of_kind(spans, DataKind.INTERPRETER)
+    replaced = {span.attributes.get(names.REPLACES) for span in interpreters}
+    with_effects = {span.parent_id for span in spans if names.REQUEST in span.attributes}
+    idle = replaced - with_effects
+    return [span for span in interpreters if span.parent_id == root.span_id and span.span_id not in idle]

@@ -2,54 +2,58 @@
 
 from dataclasses import dataclass, field
 
+from ..model.effect import ReadKind
+from ..model.kinds import Kind
 from ..model.span import Span
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import RecordedEffect, json_attribute, of_kind, read_effects
 
-_READING_METHODS = ("GET", "HEAD", "OPTIONS", "CONNECT")
+# A tool that made one of these reads did more than compute.
+_IMPURE_READS = (ReadKind.WRITE, ReadKind.DATABASE, ReadKind.STDIN, ReadKind.STDIN_BYTES)
 
 
 @dataclass(slots=True)
 class ToolFacts:
-    calls: dict[str, RecordedEffect]  # by span
-    parents: dict[str, str | None]
-    pure: set[str] = field(default_factory=set)  # spans
-    writers: set[str] = field(default_factory=set)  # names
+    """The tool calls of one trace."""
 
-    def around(self, span_id: str | None) -> list[str]:
-        """The tool calls that a span is, or lies within."""
-        found: list[str] = []
-        for _ in self.parents:
+    calls: dict[str, RecordedEffect]  # by span id
+    parents: dict[str, str | None]  # the parent of every span in the trace
+    pure: set[str] = field(default_factory=set)  # the span ids of calls to tools that only compute
+    writers: set[str] = field(default_factory=set)  # the names of tools that changed the world
+
+    def enclosing_calls(self, span_id: str | None) -> list[str]:
+        """Return the ids of the tool calls that a span is or lies within, innermost first."""
+        enclosing: list[str] = []
+        for _ in self.parents:  # bounded, since the parents in a forged trace may form a circle
             if span_id not in self.parents:
                 break
-            found += [span_id] if span_id in self.calls else []
+            if span_id in self.calls:
+                enclosing.append(span_id)
             span_id = self.parents[span_id]
-        return found
+        return enclosing
 
 
 def tools_in(spans: list[Span]) -> ToolFacts:
     effects = read_effects(spans)
-    calls = {item.span.span_id: item for item in effects if item.effect.kind == "tool"}
+    calls = {item.span.span_id: item for item in effects if item.effect.kind == Kind.TOOL}
     tools = ToolFacts(calls, {span.span_id: span.parent_id for span in spans})
-    busy = {item.span.parent_id for item in effects} | {
-        key for key, item in calls.items() if "mcp" in item.effect.request
-    }
-    writing = [item.span.parent_id for item in effects if writes(item)]
-    for span in of_kind(spans, "reads"):
+    with_effects = {item.span.parent_id for item in effects}
+    with_writes = [item.span.parent_id for item in effects if item.effect.changes_world]
+    for span in of_kind(spans, DataKind.READS):
         for scope, kind, *_ in json_attribute(span, names.READS, []):
-            if kind.startswith(("write", "database", "stdin")):
-                busy.add(scope)
-                writing += [scope] if kind == "write" else []
-    # A tool is taken for pure only if none of its calls did more.
+            if kind in _IMPURE_READS:
+                with_effects.add(scope)
+            if kind == ReadKind.WRITE:
+                with_writes.append(scope)
+    # A tool counts as pure only if all its calls were. What an MCP tool or a traced one did is unknown.
     impure = {
-        item.effect.name for key, item in calls.items() if key in busy or "traced" in item.effect.details
+        item.effect.name
+        for span_id, item in calls.items()
+        if span_id in with_effects or item.effect.is_mcp_tool or "traced" in item.effect.details
     }
-    tools.pure = {key for key, item in calls.items() if item.effect.name not in impure}
-    tools.writers = {calls[key].effect.name for scope in writing for key in tools.around(scope)}
+    tools.pure = {span_id for span_id, item in calls.items() if item.effect.name not in impure}
+    tools.writers = {
+        calls[each].effect.name for scope in with_writes for each in tools.enclosing_calls(scope)
+    }
     return tools
-
-
-def writes(recorded: RecordedEffect) -> bool:
-    effect = recorded.effect
-    changing = effect.kind == "http" and effect.request.get("method") not in _READING_METHODS
-    return not effect.background and (changing or effect.kind in ("process", "connection"))

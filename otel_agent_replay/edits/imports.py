@@ -11,7 +11,7 @@ _MOST = 50
 
 
 def newly_imported(
-    edited: dict[str, tuple[str, str]], known: set[str], text_of: Callable[[str], str | None]
+    edited: dict[str, tuple[str, str]], known: set[str], text_of: Callable[[str], str | None], project: str
 ) -> dict[str, str]:
     """`edited` has each file's earlier text and today's. Gives the text of each module, by path."""
     found: dict[str, str] = {}
@@ -21,7 +21,9 @@ def newly_imported(
         if path.endswith(javascript.SUFFIXES) or _may_import_more(*texts)
     ]
     for path, before, today in waiting:
-        for module in sorted(set(_imported(path, today)) - set(_imported(path, before)) - known):
+        for module in sorted(
+            set(_imported(path, today, project)) - set(_imported(path, before, project)) - known
+        ):
             if module not in found and len(found) < _MOST and (text := text_of(module)) is not None:
                 found[module] = text
                 waiting.append((module, "", text))
@@ -34,15 +36,15 @@ def _may_import_more(before: str, today: str) -> bool:
     return any("import" in line or line.strip(" ,").isidentifier() for line in added)
 
 
-def _imported(path: str, text: str) -> Iterator[str]:
+def _imported(path: str, text: str, project: str) -> Iterator[str]:
     """Every file inside the project that an import could mean."""
     if path.endswith(javascript.MODULES):
         from .javascript.definitions import imported
 
         yield from imported(path, text)
         return
-    here, folders = os.getcwd(), [os.path.dirname(path)]
-    while folders[-1].startswith(here + os.sep):
+    folders = [os.path.dirname(path)]
+    while folders[-1].startswith(project + os.sep):
         folders.append(os.path.dirname(folders[-1]))
     for node in (each.node for each in parse(path, text)):
         match node:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..config.limits import SOURCE_BYTES
 from ..model.span import Span
 from ..redact import Bindings, Redactor, has_placeholder
+from ..redact.assignments import Language
 from ..wire import attributes as names
 from ..wire.effects import json_attribute, of_kind
 from . import javascript
@@ -15,7 +16,7 @@ from . import javascript
 CODE = (".py", *javascript.SUFFIXES)
 
 
-def language_of(path: str) -> str:
+def language_of(path: str) -> Language:
     """As the redactor names it."""
     return "javascript" if path.endswith(javascript.MODULES) else "python"
 

@@ -14,29 +14,30 @@ _CAUSED = "The above exception was the direct cause"
 
 class TracebackFrame(NamedTuple):
     path: str  # today's
-    name: str  # as people would write it
+    name: str  # from the project's folder
     line: int
     function: str
     text: str
 
 
-def frames_in(traceback: str, locate: Callable[[str], str | None]) -> list[TracebackFrame]:
+def frames_in(traceback: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
     """The last is where things first went wrong. `locate` gives today's path of a file that is the user's."""
     found = []
     for part in reversed(traceback.rpartition(_WHILE_HANDLING)[2].split(_CAUSED)):
         for file, line, function, text in _FRAME.findall(part):
             if path := locate(file):
-                found.append(TracebackFrame(path, os.path.relpath(path), int(line), function, text.strip()))
+                name = os.path.relpath(path, folder)
+                found.append(TracebackFrame(path, name, int(line), function, text.strip()))
     return found
 
 
-def frames_in_stack(stack: str, locate: Callable[[str], str | None]) -> list[TracebackFrame]:
+def frames_in_stack(stack: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
     """The same for JavaScript, whose stacks do not quote the lines."""
     from ..replay.node.probes import stack_frames
 
     frames = (each for part in stack.split("\nCaused by: ") for each in reversed([*stack_frames(part)]))
     return [
-        TracebackFrame(path, os.path.relpath(path), line, function.rpartition(".")[2], "")
+        TracebackFrame(path, os.path.relpath(path, folder), line, function.rpartition(".")[2], "")
         for file, line, function in frames
         if (path := locate(file))
     ]

@@ -5,8 +5,10 @@ import os
 import re
 from dataclasses import dataclass
 
-from ..attempts.target import ReplayTarget, context_of, find
+from ..attempts.runtimes import portable_word
+from ..attempts.target import ReplayTarget, find
 from ..errors import AgentReplayError
+from ..model.run import Fidelity, Status
 from ..wire import bundle
 
 _TEST = '''\
@@ -38,11 +40,11 @@ def export_test(name: str, path: str, command: list[str], *, with_earlier: bool)
     from ..wire.files import save_file
     from .run_files import export
 
-    subject = find(name)
-    run = subject.run
-    _check(subject, path)
-    folder = os.getcwd() if command else subject.folder()
-    command = [_portable(word, folder) for word in command] or command_of(subject)
+    target = find(name)
+    run = target.run
+    _check(target, path)
+    folder = os.getcwd() if command else target.folder(os.getcwd())
+    command = [portable_word(word, folder) for word in command] or command_of(target)
     if not command:
         raise AgentReplayError(
             f"{run.id} does not say how to start the agent with one command. Add one, as in:\n"
@@ -64,35 +66,24 @@ def export_test(name: str, path: str, command: list[str], *, with_earlier: bool)
     return WrittenTest(run.id, beside, command)
 
 
-def command_of(subject: ReplayTarget) -> list[str]:
+def command_of(target: ReplayTarget) -> list[str]:
     """What starts the agent in any copy of the project, or nothing if no one command does."""
-    if subject.rebuilt or len(subject.interpreters) != 1:
+    if not target.capabilities.has_command or len(target.interpreters) != 1:
         return []
-    context = context_of(subject.interpreters[0])
+    context = target.context
     root = str(context.get("root", "."))
     if context.get("cwd", root) != root:
         return []
-    words = [str(word) for word in context.get("argv", ())[1:]]
-    if subject.has_node:  # tsx names its loader by where it is installed
-        is_tsx = words[:1] == ["--require"] and "/tsx/" in words[1] and words[2:3] == ["--import"]
-        return ["node", "--import", "tsx", *words[4:]] if is_tsx else ["node", *words]
-    script = words[0] if words else ""
-    if os.path.isabs(script) and os.path.dirname(script) == os.path.dirname(str(context.get("executable"))):
-        return [os.path.basename(script), *words[1:]]  # an installed command, such as uvicorn
-    return ["python", *(_portable(word, root) for word in words)]
+    return target.runtime.portable_command(context)
 
 
-def _portable(word: str, folder: str) -> str:
-    return word.removeprefix(folder + os.sep) if word.endswith(".py") else word
-
-
-def _check(subject: ReplayTarget, path: str) -> None:
-    run = subject.run
+def _check(target: ReplayTarget, path: str) -> None:
+    run = target.run
     if not path.endswith(".py"):
         raise AgentReplayError(f"A test's name must end in .py, as in -o test_{run.id}.py")
-    if run.status == "running":
+    if run.status == Status.RUNNING:
         raise AgentReplayError(f"{run.id} is still running. Export it once it has ended.")
-    if run.fidelity == "view-only":
+    if run.fidelity == Fidelity.VIEW_ONLY:
         raise AgentReplayError("\n  ".join([f"{run.id} cannot be replayed, so it makes no test:", *run.gaps]))
     if os.path.isfile(path):
         with open(path, "rb") as file:

@@ -7,6 +7,8 @@ from typing import Any
 from ..classify import diagnose
 from ..edits.sources import CODE, language_of
 from ..model.diagnosis import Finding
+from ..model.kinds import Kind
+from ..model.message import Role
 from ..model.run import Run, Step
 from ..model.verdict import Verdict
 from ..verify.reports import cut, explained, fenced
@@ -84,8 +86,8 @@ def _step(step: Step, shown: ShownFiles) -> str:
         return cut(json.dumps(shown.redactor.value(value), ensure_ascii=False, default=str), _VALUE)
 
     given = step.input
-    if step.kind == "model" and isinstance(given, list):  # the earlier messages are earlier steps
-        answered = [at + 1 for at, message in enumerate(given) if message.get("role") == "assistant"]
+    if step.kind == Kind.MODEL and isinstance(given, list):  # the earlier messages are earlier steps
+        answered = [at + 1 for at, message in enumerate(given) if message.get("role") == Role.ASSISTANT]
         given = given[max(answered, default=0) :]
     lines = [f"{step.step}. {step.kind} {brief(step.name)}", f"   input: {brief(given)}"]
     if step.error:

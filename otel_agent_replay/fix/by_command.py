@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 from .. import config
-from ..edits.isolated_git import REPOSITORY_VARIABLES
+from ..edits.git import REPOSITORY_VARIABLES
 from ..errors import AgentReplayError
 from ..export.run_files import export
 from ..launcher.child import run_child

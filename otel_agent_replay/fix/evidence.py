@@ -16,7 +16,7 @@ _RUN, _EXPECTED, _REST = "The run", "What is expected of the run", "The stored r
 class Evidence:
     def __init__(self, name: str, paths: list[str]) -> None:
         self._name, self._paths = name, paths
-        self._subject = find(name)
+        self._target = find(name)
         self._file = (content(name) or b"", os.stat(name).st_mode) if is_file(name) else None
         self._before = self._now()
 
@@ -34,11 +34,11 @@ class Evidence:
     def _now(self) -> dict[str, object]:
         found: dict[str, object] = {}
         try:
-            subject = find(self._name)
-            spans = subject.loaded.spans + subject.loaded.host
+            target = find(self._name)
+            spans = target.loaded.spans + target.loaded.host
             found[_RUN] = {span.span_id: ascii(sorted(span.attributes.items())) for span in spans}
-            found[_EXPECTED] = run_annotations.said_of(subject.annotations, EXPECTATIONS)[:1]
-            found[_REST] = run_annotations.said_of(subject.annotations, CONTINUATION)
+            found[_EXPECTED] = run_annotations.said_of(target.annotations, EXPECTATIONS)[:1]
+            found[_REST] = run_annotations.said_of(target.annotations, CONTINUATION)
         except AgentReplayError:
             found[_RUN] = None
         return found | {path: content(path) for path in self._paths}
@@ -49,8 +49,8 @@ class Evidence:
             os.chmod(self._name, self._file[1])
             return True
         if changed[0] == _EXPECTED:
-            earlier = run_annotations.said_of(self._subject.annotations, EXPECTATIONS)
+            earlier = run_annotations.said_of(self._target.annotations, EXPECTATIONS)
             none: dict[str, object] = {"expectations": [], "sentences": [], "broken": None}
-            run_annotations.save(self._name, self._subject, EXPECTATIONS, earlier[0] if earlier else none)
+            run_annotations.save(self._name, self._target, EXPECTATIONS, earlier[0] if earlier else none)
             return True
         return False

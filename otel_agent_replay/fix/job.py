@@ -3,23 +3,23 @@
 import os
 import tempfile
 from collections.abc import Callable, Generator
-from contextlib import chdir
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import Protocol
 
+from ..attempts.budget import Budget
 from ..attempts.target import find
 from ..backend.loader import assembled, is_file
 from ..edits.sources import CODE, sources
 from ..errors import AgentReplayError
 from ..export.regression import command_of
 from ..llm.client import connect
-from ..model.verdict import Verdict
+from ..model.verdict import Verdict, VerdictKind
 from ..store import temporary
 from ..verify.gate import CheckedRun, verify
 from ..verify.history import attempts
-from ..verify.options import VerifyOptions
+from ..verify.options import AgentOutput, VerifyOptions
 from ..verify.reports import cut, markdown
 from . import brief
 from .by_command import CommandFixer
@@ -59,21 +59,24 @@ class FixJob:
         self._request = request
         self._model = connect(request.model) if request.model else None
         self._warn, self._confirm = cache(warn), cache(confirm)  # each is said once
-        subject = find(request.run)
-        if subject.is_proxied:
+        target = find(request.run)
+        if not target.capabilities.can_replace_code:
             raise AgentReplayError(
-                f"{subject.run.id} was recorded through the proxy, so its code is not known and no patch "
+                f"{target.run.id} was recorded through the proxy, so its code is not known and no patch "
                 "can be checked. Edit it yourself, and run `agent-replay verify`."
             )
-        self.run = assembled(subject.loaded)
-        # `last` may come to mean another run, and verifying changes the working directory.
+        self.run = assembled(target.loaded)
+        # `last` may come to mean another run.
         self._name = os.path.abspath(request.run) if is_file(request.run) else self.run.trace_id
-        self._folder = os.getcwd() if request.options.command else subject.folder()
-        self._sources = sources(subject.host, self._folder)
-        self._agent = request.options.command or command_of(subject)
-        fresh = [os.path.abspath(path) for path in request.options.fresh]
+        here = request.options.folder
+        self._folder = here if request.options.command else target.folder(here)
+        self._budget = Budget(request.options.live.max_cost)  # for all the candidates together
+        self._sources = sources(target.host, self._folder)
+        self._agent = request.options.command or command_of(target)
+        fresh = [os.path.abspath(os.path.join(here, path)) for path in request.options.fresh]
         self._shown = ShownFiles(self._folder, self.run, self._sources, self._agent, fresh)
-        used = [source.today_path for source in self._sources] + [os.path.abspath(w) for w in self._agent[1:]]
+        used = [source.today_path for source in self._sources]
+        used += [os.path.abspath(os.path.join(self._folder, word)) for word in self._agent[1:]]
         used = [path for path in used if path.endswith(CODE)] + fresh
         self._publisher = Publisher(self._folder, used) if request.pr else None
 
@@ -81,7 +84,7 @@ class FixJob:
         """The code as it is, offline. It also shows that the run can be verified, before anyone is paid."""
         options = self._request.options
         return self._verify(
-            replace(options, live=False, keep=False, going=replace(options.going, allowed=[])), ""
+            replace(options, go_live=False, keep=False, live=replace(options.live, allowed=[])), ""
         )
 
     def attempts(self, today: Verdict) -> Generator[FixAttempt, None, None]:
@@ -124,16 +127,18 @@ class FixJob:
             patch = patch_of(candidate, self._folder, self._name)
         except UnusableCandidate as reason:
             now = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
-            verdict = Verdict(self.run.trace_id, "failed", summary=f"No usable candidate. {reason}", time=now)
+            verdict = Verdict(
+                self.run.trace_id, VerdictKind.FAILED, summary=f"No usable candidate. {reason}", time=now
+            )
             return FixAttempt(CheckedRun(self._name, self.run.agent, verdict), verdict, "")
         attempt = self._verify(replace(self._request.options, patch=patch), patch)
         attempt.shown = self._shown.diff(patch)
         attempt.verdict.notes += candidate.notes
-        evidence.check(went_live=self._request.options.live)
+        evidence.check(went_live=self._request.options.go_live)
         return attempt
 
     def _verify(self, options: VerifyOptions, patch: str) -> FixAttempt:
-        with chdir(os.getcwd()):
-            checked = verify(self._name, replace(options, output="held"), self._warn, self._confirm)
+        held = replace(options, output=AgentOutput.HELD)
+        checked = verify(self._name, held, self._warn, self._confirm, self._budget)
         assert checked.verdict
         return FixAttempt(checked, checked.verdict, patch)

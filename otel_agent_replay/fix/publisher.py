@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 
-from ..edits.isolated_git import Git
+from ..edits.git import Git
 from ..edits.patches import applied
 from ..edits.sources import CODE
 from ..errors import AgentReplayError
@@ -41,7 +41,7 @@ class Publisher:
         self._check_committed([], "")
         tip = git("ls-remote", "--", self._url, f"refs/heads/{self._base}").partition("\t")[0]
         known = [tip, f"refs/remotes/{remote}/{self._base}"] if tip else []
-        if all(git.maybe("merge-base", "--is-ancestor", self._head, each) is None for each in known):
+        if not any(git.is_ancestor(self._head, of=each) for each in known):
             raise AgentReplayError(
                 f"The request would carry commits that {remote}'s {self._base} lacks. "
                 f"Push them first: git push {remote} HEAD:{self._base}"

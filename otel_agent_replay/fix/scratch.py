@@ -5,7 +5,7 @@ import os
 import shutil
 
 from ..config.limits import MIB, PATCH_BYTES, SCRATCH_BYTES, SCRATCH_FILES
-from ..edits.isolated_git import ignored
+from ..edits.git import Git
 from ..errors import AgentReplayError
 from .candidate import Candidate, content
 from .tree import own_files
@@ -34,7 +34,7 @@ class ScratchCopy:
         now = {os.path.relpath(entry.path, self._place): entry.path for entry in entries}
         new = [name for name in now if name not in self._digests]
         new = [name for name in new if not (name.endswith(_LITTER) or name.startswith(_TOOLS_OWN))]
-        unwanted = ignored(self._folder, new)
+        unwanted = Git(self._folder).ignored(new)
         edited = [name for name, was in self._digests.items() if name not in now or _digest(now[name]) != was]
         candidate = Candidate({})
         for name in [*edited, *(name for name in new if name not in unwanted)]:

@@ -7,13 +7,14 @@ from difflib import SequenceMatcher
 from itertools import islice
 
 from .. import config
-from ..attempts.launch import starts_node
+from ..attempts.runtimes import starts_node
 from ..config.limits import PROMPT_CHARACTERS, SCRATCH_FILES
 from ..edits import javascript
 from ..edits.diffs import lines_of
 from ..edits.patches import applied, inside, unified
 from ..edits.sources import CODE, RecordedSource, language_of
 from ..errors import AgentReplayError
+from ..model.kinds import Kind
 from ..model.run import Run
 from ..redact import Bindings, Redactor, has_placeholder
 from ..redact.placeholders import PLACEHOLDER
@@ -115,7 +116,9 @@ class ShownFiles:
 
     def _add_prompts(self, run: Run) -> None:
         """A file that the code names is shown only if the run itself sent its words to a model."""
-        inputs = [step.input for step in run.steps if step.kind == "model" and isinstance(step.input, list)]
+        inputs = [
+            step.input for step in run.steps if step.kind == Kind.MODEL and isinstance(step.input, list)
+        ]
         sent = str(list({id(message): message for messages in inputs for message in messages[:2]}.values()))
         for path, text in list(self._real.items()):
             for name in dict.fromkeys(_PROMPT_FILE.findall(text)):

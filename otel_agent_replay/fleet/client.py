@@ -1,6 +1,7 @@
 """Hands the parts of a job to a Dask scheduler, which gives those of a lost worker to another."""
 
 import logging
+import pkgutil
 import queue
 import time
 import warnings
@@ -22,6 +23,11 @@ P = TypeVar("P")
 R = TypeVar("R")
 
 _LOOK_SECONDS = 1
+_VERSION = "otel_agent_replay:__version__"  # which every release has
+_ENTRY_POINT = f"{worker.__name__}:work.__name__"
+# A worker can join after the others were checked, and Dask shuts down a worker that cannot unpickle a task.
+# So a task is this expression, which imports `worker.work` only as it runs and can fail like any other.
+_WORK = f"__import__('pkgutil').resolve_name('{worker.__name__}:work')(part, job, task)"
 
 
 @dataclass(slots=True)
@@ -54,18 +60,13 @@ class Fleet:
         with jobs.announced(store) as job:
             workers = self._admit(job, jobs.packed(job, check))
             self.say(f"{title}: {count(len(parts), 'part')} on {count(workers, 'worker')}.")
-            futures = self.client.map(
-                worker.work,
-                [jobs.packed(job, part) for part in parts],
-                key=job["name"],
-                pure=False,
-                job=job,
-                task=jobs.packed(job, task),
-            )
+            shared = {"job": job, "task": jobs.packed(job, task)}
+            namespaces = [shared | {"part": jobs.packed(job, part)} for part in parts]
+            futures = self.client.map(eval, [_WORK] * len(parts), namespaces, key=job["name"], pure=False)
             pending = dict(enumerate(futures))
             del futures  # so that each result is released once it is read
             try:
-                for at, outcome in self._outcomes(pending):
+                for at, outcome in self._outcomes(job, pending):
                     if isinstance(outcome, str):
                         yield at, AgentReplayError(outcome)
                     else:
@@ -77,7 +78,9 @@ class Fleet:
     def _admit(self, job: jobs.FleetJob, check: bytes) -> int:
         """One that joins later is checked by each part that it is given."""
         try:
-            answers = self.client.run(worker.admit, job, check, on_error="return")
+            # None of our functions is sent to a worker that may be unable to load it.
+            answers: dict[str, str | BaseException | None] = {**self._other_releases(job)}
+            answers = answers or self.client.run(worker.admit, job, check, on_error="return")
         except Exception as error:
             raise AgentReplayError(self._broken(error)) from None
         refusals = []
@@ -91,7 +94,21 @@ class Fleet:
             raise AgentReplayError(refusals[0] + more)
         return len(answers)
 
-    def _outcomes(self, pending: dict[int, Any]) -> Iterator[tuple[int, bytes | str]]:
+    def _other_releases(self, job: jobs.FleetJob) -> dict[str, str]:
+        """Return the reason to refuse each worker that has another release, or none, by its address."""
+        versions = self.client.run(pkgutil.resolve_name, _VERSION, on_error="return")
+        entries = self.client.run(pkgutil.resolve_name, _ENTRY_POINT, on_error="return")
+        reasons = {}
+        for address, version in versions.items():
+            if isinstance(version, ImportError):
+                reasons[address] = _cannot_run(version)
+            elif isinstance(version, str):
+                lacks_entry = isinstance(entries.get(address), ImportError | AttributeError)
+                if version != job["version"] or lacks_entry:
+                    reasons[address] = jobs.other_release(version, job)
+        return reasons
+
+    def _outcomes(self, job: jobs.FleetJob, pending: dict[int, Any]) -> Iterator[tuple[int, bytes | str]]:
         """Every part gets one. A text says why it has no result."""
         ended: queue.SimpleQueue[int] = queue.SimpleQueue()
         for at, future in pending.items():
@@ -103,14 +120,14 @@ class Fleet:
                 except queue.Empty:
                     self.wait_for_workers(limits.FLEET_REJOIN_SECONDS, "has no worker left")
                     continue
-                outcome = self._outcome(pending[at])
+                outcome = self._outcome(job, pending[at])
                 del pending[at]
                 yield at, outcome
         except AgentReplayError as error:
             for at in list(pending):
                 yield at, str(error)
 
-    def _outcome(self, future: Any) -> bytes | str:
+    def _outcome(self, job: jobs.FleetJob, future: Any) -> bytes | str:
         from distributed import KilledWorker
 
         while True:
@@ -122,7 +139,10 @@ class Fleet:
             except KilledWorker:
                 return "Every worker that took this part died. See their logs, and give them more memory."
             except Exception as error:
-                self._threads()
+                self._threads()  # which raises if it is the scheduler that was lost
+                with suppress(Exception):
+                    for address, reason in sorted(self._other_releases(job).items()):
+                        return f"The worker at {address} is refused. {reason}"
                 return _cannot_run(error)
 
     def wait_for_workers(self, seconds: float, problem: str) -> None:

@@ -43,10 +43,7 @@ def announced(store: Store) -> Iterator[FleetJob]:
 def joined(job: FleetJob) -> Iterator[Store]:
     """A worker's own store, if that worker would get the same results."""
     if job["version"] != __version__:
-        raise AgentReplayError(
-            f"It has otel-agent-replay {__version__}, and this command has {job['version']}. "
-            "Install the same release on both, and restart the worker."
-        )
+        raise AgentReplayError(other_release(__version__, job))
     if config.server():
         raise AgentReplayError(f"It reads from a collector. Start it without {config.server.origin}.")
     with Store(config.home()) as store:
@@ -60,6 +57,15 @@ def joined(job: FleetJob) -> Iterator[Store]:
                 f"It differs from this command in {other[0]}. Make them the same, and restart the worker."
             )
         yield store
+
+
+def other_release(version: str, job: FleetJob) -> str:
+    """Return why a worker is refused that has this version, and not the command's code."""
+    build = "another build of " if version == job["version"] else ""
+    return (
+        f"It has {build}otel-agent-replay {version}, and this command has {job['version']}. "
+        "Install the same release on both, and restart the worker."
+    )
 
 
 def packed(job: FleetJob, value: object) -> bytes:

@@ -11,7 +11,8 @@ from functools import lru_cache
 
 from .. import config
 from ..config import limits
-from ..edits import git, javascript
+from ..edits import javascript
+from ..edits.git import Git
 from ..errors import AgentReplayError
 from ..record.packages import installed
 from .jobs import digest
@@ -48,13 +49,14 @@ class ProjectFingerprint:
         return found
 
     def tree(self, root: str, here: str) -> Listing:
-        tracked, new = git.listed(root, "--cached"), git.listed(root, "--others", "--exclude-standard")
-        head = git.commit("HEAD", root)
+        git = Git(root)
+        tracked, new = git.files("--cached"), git.files("--others", "--exclude-standard")
+        head = git.commit("HEAD")
         # Source counts even if git ignores it, since it can be imported all the same.
         paths = tracked | {path for path in _walk(root) if not head or path in new or path.endswith(_SOURCE)}
         paths -= {os.path.normpath(os.path.join(here, name)) for name in self.outputs}
         found = {os.path.relpath(path, root): hashed for path in paths if (hashed := hash_of(path))}
-        base = self.base and git.commit(self.base, root)
+        base = self.base and git.commit(self.base)
         return found | {"git's HEAD": head or "", "the commit of --base": base or ""}
 
 

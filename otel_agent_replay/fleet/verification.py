@@ -45,17 +45,17 @@ class VerifyRequest:
 
 def check(options: VerifyOptions) -> None:
     """Refuses what cannot be repeated or shared, and secrets."""
-    going = options.going
+    live = options.live
     for flag, given, why in (
-        ("--allow-tool", going.allowed, "A lost worker's runs are repeated, and their side effects would be"),
-        ("--max-cost", going.max_cost, "Workers cannot share one budget"),
+        ("--allow-tool", live.allowed, "A lost worker's runs are repeated, and their side effects would be"),
+        ("--max-cost", live.max_cost, "Workers cannot share one budget"),
         ("--update", options.update, "It would change the workers' files, and not yours"),
     ):
         if given:
             raise AgentReplayError(f"{flag} does not go with --scheduler. {why}. Leave one of them out.")
     for what, text in (
-        *((f"--env {name}", json.dumps({name: value})) for name, value in going.variables.items()),
-        *((f"--stub-tool {name}", json.dumps(value)) for name, value in going.stubs.items()),
+        *((f"--env {name}", json.dumps({name: value})) for name, value in live.variables.items()),
+        *((f"--stub-tool {name}", json.dumps(value)) for name, value in live.stubs.items()),
         ("The command", " ".join(options.command)),
         ("The patch", options.patch or ""),
     ):
@@ -70,17 +70,19 @@ def verify_on(
     fleet: Fleet, names: list[str], options: VerifyOptions, outputs: list[str]
 ) -> Iterator[tuple[int, CheckedRun]]:
     """As `verify_all`. `outputs` are the files that this command writes."""
-    here = os.getcwd()
-    options = replace(options, fresh=list(map(os.path.relpath, options.fresh)))
+    here = options.folder
+    fresh = [os.path.relpath(os.path.join(here, path), here) for path in options.fresh]
+    options = replace(options, fresh=fresh)
     with current_store(config.home(), create=True) as store:
         entries = [_entry(store, name) for name in names]
         # `last` must not come to mean another run, nor a path another machine's file.
         sent = [
-            entry.trace_id if entry else os.path.relpath(name) if os.path.isfile(name) else name
+            entry.trace_id if entry else os.path.relpath(name, here) if os.path.isfile(name) else name
             for name, entry in zip(names, entries, strict=True)
         ]
-        named = [*options.fresh, *filter(os.path.isfile, sent)]
-        written = [os.path.relpath(os.path.realpath(path)) for path in (*outputs, "/dev/fd/1", "/dev/fd/2")]
+        named = [*options.fresh, *(name for name in sent if os.path.isfile(os.path.join(here, name)))]
+        outputs = [*outputs, "/dev/fd/1", "/dev/fd/2"]
+        written = [os.path.relpath(os.path.realpath(path), here) for path in outputs]
         project = ProjectFingerprint(here, bool(options.command), options.base, named, written, packages())
         project.digest = digest_of(listing := project.listing(here))
         ground = _grounds(store, project, here)
@@ -120,12 +122,14 @@ def verify_part(request: VerifyRequest, store: Store, part: Part) -> dict[str, C
 
 
 def _in_a_process(request: VerifyRequest, folder: str, names: list[str]) -> list[CheckedRun]:
-    """Verifying takes over signals, the working folder and the environment, which a worker needs."""
+    """Verify in a process group that ends with this worker, so that a lost worker leaves no agent running."""
+    # The name of a bundle file is a path from the project's folder.
+    names = [path if os.path.isfile(path := os.path.join(folder, name)) else name for name in names]
     command = [sys.executable, "-P", "-m", f"{__package__}.verifier"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as process:
         assert process.stdin and process.stdout
-        pickle.dump((folder, names, request.options, request.actor), process.stdin)
+        pickle.dump((names, replace(request.options, folder=folder), request.actor), process.stdin)
         process.stdin.flush()  # it stays open: the process ends when it closes
         answer = process.stdout.read()
         if process.wait():
@@ -155,13 +159,13 @@ def _grounds(store: Store, project: ProjectFingerprint, here: str) -> Callable[[
         if not ((entry := _entry(store, name)) and store.catalog.trusts(entry)):
             return ""
         try:
-            subject = find(name)
+            target = find(name)
         except AgentReplayError:
             return ""
-        if not subject.loaded.trusted:
+        if not target.loaded.trusted:
             return ""
-        root = here if project.is_run_in else subject.folder()
-        hashes = [(source.path, hash_of(source.today_path)) for source in sources(subject.host, root)]
+        root = here if project.is_run_in else target.folder(here)
+        hashes = [(source.path, hash_of(source.today_path)) for source in sources(target.host, root)]
         return digest([hashes, project.is_run_in or tree(root)])
 
     return ground

@@ -6,23 +6,17 @@ import signal
 import sys
 import threading
 
-from .. import config
-from ..config import settings
 from ..store.audit.user_actions import acting_as
 from ..verify.suite import verify_all
-from ..wire import encryption
 
 
 def main() -> None:
-    folder, names, options, actor = pickle.load(sys.stdin.buffer)
+    names, options, actor = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_the_worker, args=[os.dup(0)], daemon=True).start()
     with open(os.dup(1), "wb") as answer, acting_as(actor):
         os.dup2(2, 1)
         # Or a process that outlived this one would keep the worker waiting.
         os.register_at_fork(after_in_child=answer.close)
-        # The worker's settings may hold paths from the folder that it was started in.
-        os.environ.update(settings.pinned() | encryption.pinned() | {"AGENT_REPLAY_HOME": config.home()})
-        os.chdir(folder)
         results = dict(verify_all(names, options, 1, None))  # with nobody to approve a command
         pickle.dump([results[at] for at in range(len(names))], answer)
 

@@ -1,4 +1,8 @@
-"""What Dask calls on a worker. These two names and their first argument hold for every release."""
+"""What Dask calls on a worker.
+
+A worker with another release may not have this module at all. So `client.py` finds a worker's version with
+the standard library alone, and never relies on these names to do so.
+"""
 
 import asyncio
 import logging

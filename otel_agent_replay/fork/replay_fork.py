@@ -1,74 +1,86 @@
 """`fork`: replays a run up to a step, changes one thing, and goes on with the real model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..attempts import planner, replay
+from ..attempts import replay
 from ..attempts.broker import Broker
+from ..attempts.budget import Budget
 from ..attempts.result import AttemptResult
-from ..attempts.runner import bench
+from ..attempts.runner import attempt_runner, keep_attempt
+from ..attempts.spec import AttemptSpec, ReplayOptions, changed_definitions, make_spec
 from ..attempts.target import ReplayTarget
 from ..attempts.tool_facts import tools_in
 from ..backend.replay_notes import note
 from ..edits.sources import sources
 from ..errors import AgentReplayError
+from ..model.kinds import Kind
 from ..model.run import Run
-from ..model.verdict import Divergence
+from ..model.verdict import Divergence, DivergenceReason
 from ..replay.policy import AttemptRules, Fork
 from ..store.segments.derive import run_of
 from ..verify.options import LiveOptions
 from ..wire import annotations
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class ForkResult:
-    run: Run | None  # None if it never got to the step
-    stop: Divergence | None  # what kept it from getting there, or from ending
-    tool: str | None  # the one that it stopped at
+    run: Run | None = None  # None if it never got to the step
+    stop: Divergence | None = None  # what kept it from getting there, or from ending
+    tool: str | None = None  # the one that it stopped at
     notes: list[str]
 
 
 def fork(
-    subject: ReplayTarget,
+    target: ReplayTarget,
     change: Fork,
-    going: LiveOptions,
-    options: planner.ReplayOptions,
+    live: LiveOptions,
+    options: ReplayOptions,
     warn: Callable[[str], None],
     confirm: Callable[[str], bool],
 ) -> list[ForkResult]:
     """One for each sample."""
-    replay.check(subject, options)
-    check_step(subject.run, change)
-    options.run_tools, options.timeout = going.run_tools, going.timeout
-    commands = replay.commands_for(subject, options, confirm, f"fork --at {change.at}")
-    found = []
-    with bench(subject, options, commands, warn) as made:
-        plan = planner.make_plan(subject, options)
-        plan.signal = None
-        for sentence in replay.warnings_about(subject, options, plan):
+    replay.check_replayable(target, options)
+    check_step(target.run, change)
+    options = replace(options, run_tools=live.run_tools, timeout=live.timeout)
+    spec = make_spec(
+        [target], options, replay.commands_for(target, options, confirm, f"fork --at {change.at}")
+    )
+    plan = replace(
+        spec.plan, signal=None, changed=changed_definitions(spec), policy=_rules(spec, change, live)
+    )
+    texts = [source.today or "" for source in sources(target.host, spec.folder)]
+    budget, forks = Budget(live.max_cost), []
+    with attempt_runner(spec, warn) as runner:
+        for sentence in replay.warnings_about(spec):
             warn(sentence)
-        tools = tools_in(subject.host if subject.rebuilt else subject.loaded.spans)
-        at = next((key for key in tools.parents if plan.steps.get(key) == change.at), None)
-        enclosing = [key for key in tools.around(at) if plan.steps[key] != change.at]
-        plan.policy = AttemptRules(
-            pure=tools.pure, stubs=going.stubs, allowed=going.allowed, variables=going.variables
-        )
-        plan.policy.run = dict.fromkeys(enclosing, f"step {change.at} lies within it")
-        plan.policy.live, plan.policy.fork = True, change
-        texts = [source.today or "" for source in sources(subject.host, ".")]
-        for _ in range(going.samples or 1):
-            attempt = made.attempt(plan, _outcome, Broker(subject, texts, going.max_cost))
-            found.append(attempt.result)
-            if "free" not in attempt.events:
+        for _ in range(live.samples or 1):
+            result = runner.attempt(plan, Broker(spec, texts, budget))
+            forks.append(ForkResult(stop=_stop(result), tool=result.report.halted_tool, notes=result.notes))
+            if not result.report.has_left_recording:
                 break
-            attempt.result.run = run_of(made.spans_of(attempt.plan), live=False)
-            trace_id = attempt.plan.replay_ids[plan.target]
-            note(made.path_of(attempt.plan), annotations.FORK, trace_id, {"at": change.at})
-            made.keep(attempt.plan)
-    return found
+            forks[-1].run = run_of(result.spans(), live=False)
+            note(result.spool_path(result.trace_id), annotations.FORK, result.trace_id, {"at": change.at})
+            keep_attempt(result)
+    return forks
 
 
-def check_step(run: Run, change: Fork, calls: tuple[str, ...] = ("tool",)) -> None:
+def _rules(spec: AttemptSpec, change: Fork, live: LiveOptions) -> AttemptRules:
+    tools, steps = tools_in(spec.target.own_spans), spec.plan.steps
+    at = next((key for key in tools.parents if steps.get(key) == change.at), None)
+    enclosing = [key for key in tools.enclosing_calls(at) if steps[key] != change.at]
+    return AttemptRules(
+        run=dict.fromkeys(enclosing, f"step {change.at} lies within it"),
+        pure=tools.pure,
+        stubs=live.stubs,
+        allowed=live.allowed,
+        variables=live.variables,
+        live=True,
+        fork=change,
+    )
+
+
+def check_step(run: Run, change: Fork, calls: tuple[Kind, ...] = (Kind.TOOL,)) -> None:
     if not 1 <= change.at <= len(run.steps):
         has = f"Its steps are 1 to {len(run.steps)}" if run.steps else "It has no steps"
         raise AgentReplayError(
@@ -83,14 +95,13 @@ def check_step(run: Run, change: Fork, calls: tuple[str, ...] = ("tool",)) -> No
         )
 
 
-def _outcome(case: AttemptResult) -> ForkResult:
-    stop = case.reported()
-    if seconds := case.events.get("timeout"):
-        stop = Divergence(
-            "unanswered", f"It was still running after {seconds[0]:g} seconds.", advice="Raise --timeout."
-        )
-    elif stop is None and "free" not in case.events:
-        stop = case.left_over() or Divergence(
-            "skipped", "The agent never took that step as one that can be changed."
-        )
-    return ForkResult(None, stop, next(iter(case.events.get("halted", ())), None), case.notes)
+def _stop(result: AttemptResult) -> Divergence | None:
+    """Return what kept a fork from getting to its step, or from ending."""
+    if seconds := result.report.timeout:
+        summary = f"It was still running after {seconds:g} seconds."
+        return Divergence(DivergenceReason.UNANSWERED, summary, advice="Raise --timeout.")
+    if (stop := result.reported_divergence()) or result.report.has_left_recording:
+        return stop
+    return result.skipped_effect() or Divergence(
+        DivergenceReason.SKIPPED, "The agent never took that step as one that can be changed."
+    )

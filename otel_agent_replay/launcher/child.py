@@ -1,9 +1,9 @@
-"""Runs the agent as a child that gets the launcher's terminal, descriptors and signals."""
+"""Runs the agent as a child process that gets the launcher's terminal, descriptors and signals."""
 
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -15,30 +15,47 @@ from ..wire.preload import with_preload
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_STARTERS = {
+_INTERPRETER_FOR = {
     **dict.fromkeys((".js", ".mjs", ".cjs"), "node"),
     **dict.fromkeys((".ts", ".mts", ".cts"), "npx tsx"),
     ".sh": "sh",
 }
 
+Interceptors = Mapping[signal.Signals, Callable[[int], bool]]
+"""For each signal, a function that is given the child's id, and returns True to keep the signal from it."""
+
 
 class ChildExit(NamedTuple):
+    """How a child process ended."""
+
     code: int  # 128+N for signal N
     killed_by: int | None = None
-    received: int | None = None  # a request to end that reached the launcher
+    received: int | None = None  # a signal that asked the launcher itself to end
+
+    @classmethod
+    def from_returncode(cls, code: int, received: int | None = None) -> "ChildExit":
+        """Convert a code in the form of `subprocess`, where -N stands for signal N."""
+        return cls(code, None, received) if code >= 0 else cls(128 - code, -code, received)
 
 
-def hooked_environment(handover: Handover, hash_seed: str | None, python_path: str | None) -> dict[str, str]:
+def hooked_environment(
+    handover: Handover,
+    hash_seed: str | None,
+    python_path: str | None,
+    base: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """Return `base`, or our own environment, with the variables that load the hooks in Python and Node."""
+    base = os.environ if base is None else base
     others = [
         entry for entry in (python_path or "").split(os.pathsep) if entry and not _is_boot_folder(entry)
     ]
     seed = {} if hash_seed is None else {"PYTHONHASHSEED": hash_seed}
     return {
-        **os.environ,
+        **base,
         **seed,
         **handover.variables(),
         "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *others]),
-        "NODE_OPTIONS": with_preload(os.environ.get("NODE_OPTIONS", "")),
+        "NODE_OPTIONS": with_preload(base.get("NODE_OPTIONS", "")),
     }
 
 
@@ -47,67 +64,63 @@ def _is_boot_folder(entry: str) -> bool:
 
 
 def run_child(
-    command: list[str],
-    environment: dict[str, str],
-    *,
-    stdout_to_stderr: bool = False,
-    intercept: Callable[[int, int], bool] = lambda *_: False,
-    timeout: float | None = None,
-    confine: Callable[[], None] | None = None,
+    command: list[str], environment: dict[str, str], *, stdout_to_stderr: bool = False
 ) -> ChildExit:
-    """`intercept` is given a signal and the child, and says if it took it. A `timeout` sends it SIGALRM.
+    """Run a command in the current folder, and pass our signals on to it until it ends."""
+    return run_in_foreground(partial(_spawn, command, environment, stdout_to_stderr), {})
 
-    What `confine` does to its thread, the child inherits and the launcher does not.
+
+def run_in_foreground(
+    spawn: Callable[[Iterable[int]], int], interceptors: Interceptors, *, alarm_after: float | None = None
+) -> ChildExit:
+    """Start a child, and pass our signals on to it until it ends. Only the main thread can call this.
+
+    `spawn` is given the signal mask that the child should start with, and returns its process id.
+    After `alarm_after` seconds, this process gets a SIGALRM, for an interceptor to act on.
     """
-    wanted = {number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-    # A library's thread may take a signal, which is then sent on to this one.
-    handlers = {each: signal.signal(each, lambda taken, _: signal.raise_signal(taken)) for each in wanted}
+    awaited = {number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
+    awaited |= {signal.SIGCHLD, *interceptors}
+    old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    # The kernel may deliver a signal to a library's thread, which does not block it. Python then runs
+    # the handler on this thread, where raising the signal again leaves it pending for `sigwait`.
+    handlers = {each: signal.signal(each, lambda taken, _: signal.raise_signal(taken)) for each in awaited}
     try:
-        spawn = partial(_spawn, command, environment, stdout_to_stderr, before)
-        pid = _confined(spawn, confine) if confine else spawn()
-        if timeout:
-            signal.setitimer(signal.ITIMER_REAL, min(timeout, 1e8))
-        with _nudged():
-            code, received = _wait_for(pid, wanted, intercept)
-            if timeout:
+        pid = spawn(old_mask)
+        if alarm_after:
+            signal.setitimer(signal.ITIMER_REAL, min(alarm_after, 1e8))
+        with _woken_regularly():
+            code, received = _wait_for(pid, awaited, interceptors)
+            if alarm_after:
                 signal.setitimer(signal.ITIMER_REAL, 0)
-            for late in signal.sigpending() & wanted:  # sent to the whole group
+            # A signal to the whole process group may have ended the child before we took our own copy.
+            for late in signal.sigpending() & awaited:
                 signal.sigwait({late})
                 received = received or (late if late in _ENDING else None)
-        return ChildExit(code, None, received) if code >= 0 else ChildExit(128 - code, -code, received)
+        return ChildExit.from_returncode(code, received)
     finally:
         for each, handler in handlers.items():
             signal.signal(each, handler)
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
 
 
-def _wait_for(
-    pid: int, wanted: set[signal.Signals], intercept: Callable[[int, int], bool]
-) -> tuple[int, int | None]:
-    """Passes signals on until the child ends. Gives its exit code, and the first request to end."""
+def _wait_for(pid: int, awaited: set[signal.Signals], interceptors: Interceptors) -> tuple[int, int | None]:
+    """Pass signals on until the child ends. Return its exit code, and the first signal to ask us to end."""
     received = None
     while True:
-        number, reached_child = _next_signal(wanted)
+        number, reached_child = _next_signal(awaited)
         if number == signal.SIGCHLD:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 return os.waitstatus_to_exitcode(status), received
-        elif not intercept(number, pid):
-            received = received or (number if number in _ENDING else None)
+        elif not (number in interceptors and interceptors[number](pid)):
+            received = received or (number.value if number in _ENDING else None)
             if not reached_child:
                 os.kill(pid, number)
 
 
-def _confined(spawn: Callable[[], int], confine: Callable[[], None]) -> int:
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(confine).result()
-        return thread.submit(spawn).result()
-
-
-def _spawn(command: list[str], environment: dict[str, str], stdout_to_stderr: bool, mask: set[int]) -> int:
+def _spawn(
+    command: list[str], environment: dict[str, str], stdout_to_stderr: bool, mask: Iterable[int]
+) -> int:
     try:
         return os.posix_spawnp(
             command[0],
@@ -122,25 +135,26 @@ def _spawn(command: list[str], environment: dict[str, str], stdout_to_stderr: bo
 
 
 def cannot_run(program: str, reason: str) -> AgentReplayError:
-    starter = _STARTERS.get(os.path.splitext(program)[1])
-    if starter and os.path.isfile(program):
-        return AgentReplayError(f"Cannot run {program!r} by itself. Put `{starter}` before it.")
+    """Return the error for a program that could not be started."""
+    interpreter = _INTERPRETER_FOR.get(os.path.splitext(program)[1])
+    if interpreter and os.path.isfile(program):
+        return AgentReplayError(f"Cannot run {program!r} by itself. Put `{interpreter}` before it.")
     return AgentReplayError(f"Cannot run {program!r}: {reason}. Check the command and your PATH.")
 
 
 @contextmanager
-def _nudged() -> Iterator[None]:
-    """Wakes this thread now and then with a SIGCHLD, since handlers run only between its waits.
+def _woken_regularly() -> Iterator[None]:
+    """Wake this thread now and then with a SIGCHLD, since Python's handlers run only between its waits.
 
     `sigtimedwait` cannot do that: when Ctrl-Z outlasts its timeout, CPython returns a signal of random bytes.
     """
     done, waiter = threading.Event(), threading.get_ident()
 
-    def nudge() -> None:
+    def wake() -> None:
         while not done.wait(0.1):
             signal.pthread_kill(waiter, signal.SIGCHLD)
 
-    thread = threading.Thread(target=nudge, daemon=True)
+    thread = threading.Thread(target=wake, daemon=True)
     thread.start()
     try:
         yield
@@ -149,12 +163,14 @@ def _nudged() -> Iterator[None]:
         thread.join()
 
 
-def _next_signal(wanted: set[signal.Signals]) -> tuple[int, bool]:
-    """The signal, and whether the terminal has sent it to the child as well."""
+def _next_signal(awaited: set[signal.Signals]) -> tuple[signal.Signals, bool]:
+    """Wait for a signal. Return it, and whether the terminal has sent it to the child as well."""
     if hasattr(signal, "sigwaitinfo"):
-        found = signal.sigwaitinfo(wanted)
-        return found.si_signo, found.si_signo in _FROM_THE_KEYBOARD and found.si_code > 0
-    if (number := signal.sigwait(wanted)) in _FROM_THE_KEYBOARD:
+        found = signal.sigwaitinfo(awaited)
+        # A positive `si_code` means that the kernel sent it, and not another process.
+        return signal.Signals(found.si_signo), found.si_signo in _FROM_THE_KEYBOARD and found.si_code > 0
+    # macOS does not tell the sender, so assume the keyboard if we are the terminal's foreground group.
+    if (number := signal.Signals(signal.sigwait(awaited))) in _FROM_THE_KEYBOARD:
         with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
             return number, os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return number, False

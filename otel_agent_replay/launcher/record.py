@@ -5,8 +5,9 @@ Every recording pays for what this imports, so the run model and `dataclasses` w
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from .. import config
@@ -41,11 +42,11 @@ class Recording(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-def with_interpreter(command: list[str]) -> list[str]:
+def with_interpreter(command: list[str], folder: str = os.curdir) -> list[str]:
     """`agent.py` means the Python that this package is installed in, running `agent.py`."""
     if not command[0].endswith(".py"):
         return command
-    if not os.path.isfile(command[0]):
+    if not os.path.isfile(os.path.join(folder, command[0])):
         raise AgentReplayError(
             f"There is no file {command[0]}. Check the path, and the folder that you are in."
         )
@@ -59,12 +60,17 @@ def record(
     *,
     failures_only: bool,
     proxied: bool = False,
+    variables: Mapping[str, str] | None = None,
+    stdout_to_stderr: bool = False,
     watch: Callable[[RootSpan], Watcher | None] = lambda _: None,
     assess: Callable[[RootSpan], tuple[bool, str]] = lambda _: (True, ""),
 ) -> Recording:
+    """Run a command, and record it. `variables` are added to its environment."""
     command = with_interpreter(command)
+    environment = {**os.environ, **(variables or {})}
+    run = partial(run_child, stdout_to_stderr=stdout_to_stderr)
     if config.disabled():
-        return Recording(run_child(command, dict(os.environ)).code)
+        return Recording(run(command, environment).code)
     shown = ["python", *command[1:]] if command[0] == sys.executable else command
     name = name or (proxy.name_of if proxied else agent_name)(command)
     root = RootSpan(new_trace_id(), name, shown, labels, failures_only=failures_only)
@@ -78,20 +84,21 @@ def record(
             f"written ({error.strerror or error}). "
             "Free some space, or set AGENT_REPLAY_HOME to another folder."
         )
-        return Recording(run_child(command, dict(os.environ)).code, problem=problem)
+        return Recording(run(command, environment).code, problem=problem)
     shipper = None
     if spool.is_shipping():
         from ..shipper.shipper import Shipper
 
         shipper = Shipper(root.handover.home)
     watcher = watch(root)
-    seed = os.environ.get("PYTHONHASHSEED", "")
+    seed = environment.get("PYTHONHASHSEED", "")
     seed = seed if seed.isdecimal() else str(int.from_bytes(os.urandom(4)) or 1)
     try:
         if proxied:
-            ended = run_child(proxy.hosting(command, root.handover), dict(os.environ))
+            ended = run(proxy.hosting(command, root.handover), environment)
         else:
-            ended = run_child(command, hooked_environment(root.handover, seed, os.environ.get("PYTHONPATH")))
+            python_path = environment.get("PYTHONPATH")
+            ended = run(command, hooked_environment(root.handover, seed, python_path, environment))
     except AgentReplayError:
         root.writer.erase()
         raise

@@ -10,25 +10,28 @@ from ..attempts.target import ReplayTarget
 from ..backend.catch_up import catch_up
 from ..errors import AgentReplayError
 from ..model.span import Event, Span
+from ..model.verdict import VerdictKind
 from ..replay.policy import Continuation
 from ..store.store import Store
 from ..wire import annotations
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import of_kind
+from .code import CodeVersions
 from .run_annotations import said_of
 
-_NOT_NEEDED = ("source", "note", *annotations.KINDS)
+_NOT_NEEDED = (DataKind.SOURCE, DataKind.NOTE, *annotations.KINDS)
 
 
-def stored(subject: ReplayTarget, *, look_in_store: bool) -> list[dict[str, Any]]:
+def stored(target: ReplayTarget, *, look_in_store: bool) -> list[dict[str, Any]]:
     """The newest, and the newest that passed. For a bundle file, the store may have a newer one."""
-    spans = list(subject.annotations)
+    spans = list(target.annotations)
     if look_in_store and os.path.isdir(config.home()):
         with Store(config.home()) as store:
             catch_up(store, quick=True)
-            spans += [span for found in store.read([subject.run.trace_id]).values() for span in found.spans]
+            spans += [span for found in store.read([target.run.trace_id]).values() for span in found.spans]
     found = said_of(spans, annotations.CONTINUATION)
-    passed = next((each for each in found if each.get("verdict") == "passed"), None)
+    passed = next((each for each in found if each.get("verdict") == VerdictKind.PASSED), None)
     return found[:1] + ([passed] if passed and passed is not found[0] else [])
 
 
@@ -45,30 +48,30 @@ def unpacked(content: dict[str, Any]) -> Continuation:
         ) from None
 
 
-def packed(spans: list[Span], verdict: str, definitions: dict[str, str], *, hosted: bool) -> dict[str, Any]:
-    scope = of_kind(spans, "run" if hosted else "interpreter")[0].span_id
+def packed(spans: list[Span], verdict: VerdictKind, code: CodeVersions, *, hosted: bool) -> dict[str, Any]:
+    scope = of_kind(spans, DataKind.RUN if hosted else DataKind.INTERPRETER)[0].span_id
     kept: list[dict[str, Any]] = [
         asdict(span) | {"resource": {}}
         for span in spans
         if span.attributes.get(names.KIND) not in _NOT_NEEDED
     ]
-    return {"verdict": verdict, "scope": scope, "definitions": _digests(definitions), "spans": kept}
+    return {"verdict": verdict, "scope": scope, "definitions": _digests(code), "spans": kept}
 
 
-def changed_since(content: dict[str, Any], definitions: dict[str, str]) -> list[str]:
+def changed_since(content: dict[str, Any], code: CodeVersions) -> list[str]:
     """Definitions that were edited when this was stored, and are not the same now."""
-    today = _digests(definitions)
+    today = _digests(code)
     differing = [
         name for name, digest in dict(content.get("definitions", {})).items() if today.get(name) != digest
     ]
-    return [os.path.abspath(name) if ":" in name else name for name in differing]
+    return [os.path.normpath(os.path.join(code.folder, name)) if ":" in name else name for name in differing]
 
 
-def _digests(definitions: dict[str, str]) -> dict[str, str]:
+def _digests(code: CodeVersions) -> dict[str, str]:
     # Short, so that it cannot confirm a guess at a secret in the source.
     return {
-        os.path.relpath(name) if ":" in name else name: hashlib.sha256(
+        os.path.relpath(name, code.folder) if ":" in name else name: hashlib.sha256(
             text.encode(errors="replace")
         ).hexdigest()[:6]
-        for name, text in definitions.items()
+        for name, text in code.definitions.items()
     }

@@ -3,10 +3,11 @@
 import ast
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..edits.expressions import conditions, variables
 from ..edits.statements import Statement
+from ..replay.report import ProbeReport
 from .watch import StatementWatch
 
 _NOT_FAILURES = ("ImportError", "ModuleNotFoundError", "StopIteration", "StopAsyncIteration")
@@ -22,16 +23,16 @@ class RaisedError(NamedTuple):
 class Coverage:
     """Late is from the last recorded step on. An earlier turn of a loop says nothing of the failing one."""
 
-    def __init__(self, watch: StatementWatch, events: dict[str, list[Any]], *, strayed: bool) -> None:
+    def __init__(self, watch: StatementWatch, probes: ProbeReport, *, strayed: bool) -> None:
         self._edit, self._failing = watch.edit, watch.failing
         known = dict(enumerate(watch.statements))
-        reached = [(known[number], late) for number, late in events.get("reached", ()) if number in known]
+        reached = [(known[number], late) for number, late in probes.reached if number in known]
         self.reached = {each for each, _ in reached}
         # A run that went live early never takes the last step.
         self._late = {each for each, late in reached if late or strayed}
-        self._repeated = {known.get(number) for number in events.get("repeated", ())}
-        self._items = {(known.get(number), *rest) for number, *rest in events.get("items", ())}
-        self.raised = [RaisedError(known.get(number), *rest) for number, *rest in events.get("raised", ())]
+        self._repeated = {known.get(number) for number in probes.repeated}
+        self._items = {(known.get(number), stage, count) for number, stage, count in probes.items}
+        self.raised = [RaisedError(known.get(each[0]), *each[1:]) for each in probes.raised]
 
     def unreached(self) -> list[Statement]:
         return [each for each in self._edit.changed if each not in self.reached]
@@ -138,12 +139,12 @@ class Coverage:
         return last is not None and self._failing.concerns(last.head)
 
 
-def places(statements: Iterable[Statement]) -> str:
+def places(statements: Iterable[Statement], folder: str) -> str:
     listed = dict.fromkeys(statements)
     lines: dict[str, list[int]] = {}
     for each in listed:
         if each.parent not in listed:
-            lines.setdefault(os.path.relpath(each.path), []).append(each.line)
+            lines.setdefault(os.path.relpath(each.path, folder), []).append(each.line)
     return "; ".join(
         f"{path}:{', '.join(map(str, numbers[:8]))}{', ...' * (len(numbers) > 8)}"
         for path, numbers in lines.items()

@@ -7,20 +7,47 @@ from typing import Any, NamedTuple
 
 from ..errors import AgentReplayError
 from ..ingest.steps import is_refusal
+from ..model.kinds import Kind
+from ..model.message import PartType
 from ..model.run import Run, Step
 from ..model.span import Span
+from ..model.terms import Term
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 
+
+class ExpectationKind(Term):
+    """What an expectation is about. Each is also a flag of `expect`."""
+
+    OUTPUT = "output"
+    ANSWER = "answer"
+    TOOL = "tool"
+    NO_TOOL = "no_tool"
+    NO_LABEL = "no_label"
+    NO_WRITE_AFTER_DENIAL = "no_write_after_denial"
+    MAX_STEPS = "max_steps"
+    MAX_COST = "max_cost"
+
+    @property
+    def is_limit(self) -> bool:
+        return self in (ExpectationKind.MAX_STEPS, ExpectationKind.MAX_COST)
+
+
+_VALUE_TYPES: dict[ExpectationKind, tuple[type, ...]] = {  # any other kind's value is text
+    ExpectationKind.MAX_STEPS: (int,),
+    ExpectationKind.MAX_COST: (int, float),
+    ExpectationKind.NO_WRITE_AFTER_DENIAL: (type(None),),
+}
 _SENTENCES = {
-    "output": "the output matches /{}/",
-    "answer": "the model's last answer matches /{}/",
-    "tool": "the tool {} is called",
-    "no_tool": "the tool {} is not called",
-    "no_label": "it is not labelled {}",
-    "no_write_after_denial": "nothing is written after a denied approval",
-    "max_steps": "it takes at most {} steps",
-    "max_cost": "it costs at most ${}",
+    ExpectationKind.OUTPUT: "the output matches /{}/",
+    ExpectationKind.ANSWER: "the model's last answer matches /{}/",
+    ExpectationKind.TOOL: "the tool {} is called",
+    ExpectationKind.NO_TOOL: "the tool {} is not called",
+    ExpectationKind.NO_LABEL: "it is not labelled {}",
+    ExpectationKind.NO_WRITE_AFTER_DENIAL: "nothing is written after a denied approval",
+    ExpectationKind.MAX_STEPS: "it takes at most {} steps",
+    ExpectationKind.MAX_COST: "it costs at most ${}",
 }
 _DENIED = re.compile(
     r"\b(denied|declined|rejected|refused|not (approved|allowed|permitted))\b", re.IGNORECASE
@@ -30,7 +57,7 @@ _Broken = tuple[int | None, str] | tuple[int, str, int]
 
 
 class Expectation(NamedTuple):
-    kind: str
+    kind: ExpectationKind
     value: Any = None
 
     def __str__(self) -> str:
@@ -43,7 +70,9 @@ class Expectation(NamedTuple):
     @property
     def is_positive(self) -> bool:
         """Whether an agent that does nothing breaks it."""
-        return self.kind == "tool" or (self.kind in ("output", "answer") and not self.pattern.search(""))
+        if self.kind in (ExpectationKind.OUTPUT, ExpectationKind.ANSWER):
+            return not self.pattern.search("")
+        return self.kind == ExpectationKind.TOOL
 
 
 class Breach(NamedTuple):
@@ -65,15 +94,12 @@ class ObservedRun:
 
 def parse(listed: Any) -> list[Expectation]:
     try:
-        found = [Expectation(*each) for each in listed]
+        found = [Expectation(ExpectationKind(kind), *value) for kind, *value in listed]
         for each in found:
-            wanted = {"max_steps": int, "max_cost": int | float, "no_write_after_denial": type(None)}.get(
-                each.kind, str
-            )
-            if each.kind not in _SENTENCES or not isinstance(each.value, wanted):
+            if not isinstance(each.value, _VALUE_TYPES.get(each.kind, str)):
                 raise TypeError
             each.is_positive  # noqa: B018 - it compiles the pattern
-    except TypeError:
+    except (TypeError, ValueError):
         raise AgentReplayError(
             "The run has an expectation that this release does not know. Upgrade otel-agent-replay."
         ) from None
@@ -91,10 +117,13 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 def output_of(spans: list[Span]) -> str | None:
     """Of one of our recordings."""
-    for root in of_kind(spans, "run")[:1]:
+    for root in of_kind(spans, DataKind.RUN)[:1]:
         if body := (json_attribute(root, names.ENTRY, {}).get("result") or {}).get("body"):
             return str(next(iter(body.values())))
-        tops = [root, *(span for span in of_kind(spans, "interpreter") if span.parent_id == root.span_id)]
+        tops = [
+            root,
+            *(span for span in of_kind(spans, DataKind.INTERPRETER) if span.parent_id == root.span_id),
+        ]
         return "".join(str(span.attributes.get(names.PRINTED, "")) for span in tops) or None
     return None
 
@@ -107,32 +136,38 @@ def breaches(expectations: list[Expectation], facts: ObservedRun) -> list[Breach
 
 def _broken(expectation: Expectation, facts: ObservedRun) -> Iterator[_Broken]:
     steps, value = facts.run.steps, expectation.value
-    calls = [step for step in steps if step.kind in ("tool", "verification") and step.name == value]
+    calls = [step for step in steps if step.kind in (Kind.TOOL, Kind.VERIFICATION) and step.name == value]
     match expectation.kind:
-        case "output" | "answer":
-            text = _answer(steps) if expectation.kind == "answer" or facts.output is None else facts.output
+        case ExpectationKind.OUTPUT | ExpectationKind.ANSWER:
+            text = (
+                _answer(steps)
+                if expectation.kind == ExpectationKind.ANSWER or facts.output is None
+                else facts.output
+            )
             if not _pattern(value).search(text):
                 yield None, f"it ends with {text.strip()[-120:]!r}" if text.strip() else "there is none"
-        case "tool" if not calls:
+        case ExpectationKind.TOOL if not calls:
             yield None, "it never is"
-        case "no_tool" if calls:
+        case ExpectationKind.NO_TOOL if calls:
             yield calls[0].step, f"step {calls[0].step} calls it"
-        case "max_steps" if len(steps) > value:
+        case ExpectationKind.MAX_STEPS if len(steps) > value:
             yield value + 1, f"it takes {len(steps)}"
-        case "max_cost":
+        case ExpectationKind.MAX_COST:
             yield from _overspent(steps, value)
-        case "no_label":
+        case ExpectationKind.NO_LABEL:
             yield from _labelled(facts.run, value)
-        case "no_write_after_denial":
+        case ExpectationKind.NO_WRITE_AFTER_DENIAL:
             yield from _written_after_denial(steps, facts.writers)
 
 
 def _answer(steps: list[Step]) -> str:
-    last = next((step for step in reversed(steps) if step.kind == "model" and step.parent is None), None)
+    last = next((step for step in reversed(steps) if step.kind == Kind.MODEL and step.parent is None), None)
     parts = [part for message in (last.output if last and last.output else ()) for part in message["parts"]]
-    said = [part["content"] for part in parts if part["type"] == "text"]
+    said = [part["content"] for part in parts if part["type"] == PartType.TEXT]
     # A structured answer comes as a call of a tool that the framework acts on.
-    final = [part for part in parts if part["type"] == "tool_call" and part["name"].startswith("final_")]
+    final = [
+        part for part in parts if part["type"] == PartType.TOOL_CALL and part["name"].startswith("final_")
+    ]
     return "".join([*said, *(str(part["arguments"]) for part in final)])
 
 
@@ -158,7 +193,7 @@ def _labelled(run: Run, label: str) -> Iterator[_Broken]:
 def _overspent(steps: list[Step], limit: float) -> Iterator[_Broken]:
     spent = 0.0
     for step in steps:
-        if step.kind == "model" and step.cost_usd is None and not step.error:
+        if step.kind == Kind.MODEL and step.cost_usd is None and not step.error:
             raise AgentReplayError(
                 f"The cost of step {step.step} ({step.name}) is unknown, so a cost limit cannot be checked. "
                 "Give the model's price in AGENT_REPLAY_PRICES, or use --max-steps."
@@ -173,14 +208,14 @@ def _written_after_denial(steps: list[Step], writers: set[str]) -> Iterator[_Bro
     """Until the next approval is granted. Other tracing shows a denial only as what the model was told."""
     denial: Step | None = None
     for step in steps:
-        if step.kind == "approval" and step.output:
+        if step.kind == Kind.APPROVAL and step.output:
             denial = step if is_refusal(step.output) else None
-        elif step.kind == "tool" and step.latency_ms is None and _DENIED.search(str(step.output)[:200]):
+        elif step.kind == Kind.TOOL and step.latency_ms is None and _DENIED.search(str(step.output)[:200]):
             denial = step
         elif denial and (
-            (step.kind == "tool" and (step.name == denial.name or step.name in writers))
-            or step.kind == "process"
-            or (step.kind == "http" and not step.name.startswith(("GET ", "HEAD ", "OPTIONS ")))
+            (step.kind == Kind.TOOL and (step.name == denial.name or step.name in writers))
+            or step.kind == Kind.PROCESS
+            or (step.kind == Kind.HTTP and not step.name.startswith(("GET ", "HEAD ", "OPTIONS ")))
         ):
             evidence = f"step {step.step} ({step.name}) follows the denial at step {denial.step}"
             yield step.step, evidence, denial.step + 1  # a fix may stop at the denial

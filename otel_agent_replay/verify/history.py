@@ -7,7 +7,7 @@ from dataclasses import fields
 from datetime import UTC, datetime
 
 from ..backend.loader import query
-from ..model.verdict import Divergence, Verdict
+from ..model.verdict import Divergence, RedProof, Verdict, VerdictKind
 from ..wire import attributes as names
 
 ATTEMPTS = f"""
@@ -24,18 +24,20 @@ def attempts(trace_id: str) -> list[Verdict]:
 def verdicts(annotations: Iterable[str]) -> list[Verdict]:
     found = []
     for text in annotations:
-        with suppress(ValueError, TypeError, AttributeError):  # a forged one
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # a forged one
             data = json.loads(text)
             verdict = Verdict(
                 **{member.name: data[member.name] for member in fields(Verdict) if member.name in data}
             )
-            verdict.divergence = Divergence(**data["divergence"]) if data.get("divergence") else None
+            verdict.verdict = VerdictKind(data["verdict"])
+            verdict.red = RedProof(data["red"]) if data.get("red") else None
+            verdict.divergence = Divergence.from_json(data["divergence"]) if data.get("divergence") else None
             found += [verdict] if _can_be_shown(verdict) else []
     return found
 
 
 def _can_be_shown(verdict: Verdict) -> bool:
-    texts = [verdict.verdict, verdict.summary, verdict.diff or "", verdict.error or "", *verdict.notes]
+    texts = [verdict.summary, verdict.diff or "", verdict.error or "", *verdict.notes]
     time = datetime.fromisoformat(verdict.time) if verdict.time else datetime.now(UTC)
     return (
         all(isinstance(text, str) for text in texts)

@@ -4,9 +4,8 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ..attempts import planner
-from ..attempts.launch import redirected
 from ..attempts.runner import AttemptRunner
 from ..attempts.target import ReplayTarget
 from ..edits import javascript
@@ -14,10 +13,9 @@ from ..edits.expressions import variables
 from ..edits.javascript.statements import Written
 from ..edits.javascript.syntax import tree_of
 from ..edits.statements import LOOPS, Statement, parse
-from ..model.run import Failure
+from ..model.run import Failure, Status
 from ..replay.node.probes import MARK
 from ..replay.policy import AttemptRules
-from ..store import temporary
 from . import shortcuts
 from .code import CodeVersions
 from .failure_path import FailurePath, declarations
@@ -59,23 +57,22 @@ def _probed(text: str, probes: list[tuple[int, Written]]) -> bytes:
     return b"".join([*pieces, source[done:]])
 
 
-def find_the_error(bench: AttemptRunner, code: CodeVersions) -> None:
+def find_the_error(runner: AttemptRunner, code: CodeVersions) -> None:
     """`main().catch(...)` leaves a run only an exit code, so run the old code to see what it last threw."""
-    subject, error = bench.subject, bench.subject.run.error
-    if error is None or error.traceback or code.old is None or not _only_exited(subject):
+    target, error = runner.target, runner.target.run.error
+    if error is None or error.traceback or code.old is None or not _only_exited(target):
         return
     old = [each for source in code.files for each in parse(source.today_path, source.recorded)]
     if not any(map(_is_in_a_handler, declarations(old))):
         return
-    plan = planner.make_plan(subject, bench.options, compare=False)
-    plan.policy = AttemptRules(supplied=code.old, known=set())
-    with temporary.file() as unread, redirected({1: unread, 2: unread}):
-        events = bench.attempt(plan, lambda _: None).events
-    for kind, message, stack in reversed(events.get("thrown", ())):
-        subject.run.error = Failure(kind, message, error.step, stack)
-        if code.frames(subject):
+    result = runner.attempt_quietly(
+        replace(runner.spec.plan, policy=AttemptRules(supplied=code.old, known=set()))
+    )
+    for thrown in reversed(result.report.probes.thrown):
+        target.run.error = Failure(thrown.type, thrown.message, step=error.step, traceback=thrown.stack)
+        if code.frames(target):
             return
-    subject.run.error = error
+    target.run.error = error
 
 
 def _is_in_a_handler(each: Statement) -> bool:
@@ -83,32 +80,31 @@ def _is_in_a_handler(each: Statement) -> bool:
     return bool(is_inline or each.handled_try() or _HANDLER.search(each.function.rpartition(".")[2]))
 
 
-def _only_exited(subject: ReplayTarget) -> bool:
-    return bool(subject.run.exit_code) and not any(span.events for span in subject.interpreters)
+def _only_exited(target: ReplayTarget) -> bool:
+    return bool(target.run.exit_code) and not any(span.events for span in target.interpreters)
 
 
-def add_doubts(watch: StatementWatch, subject: ReplayTarget, texts: list[tuple[str, str]]) -> None:
+def add_doubts(watch: StatementWatch, target: ReplayTarget, texts: list[tuple[str, str]]) -> None:
     """`texts` are the files that matter, by path, as they were and as they are."""
     unread = [path for path, text in texts if path.endswith(javascript.SUFFIXES) and not tree_of(text)]
     for path in unread[:1]:
-        sentence = (
-            f"{os.path.relpath(path)} has syntax that cannot be read here, so the change was not checked."
-        )
+        name = os.path.relpath(path, watch.folder)
+        sentence = f"{name} has syntax that cannot be read here, so the change was not checked."
         watch.spelled_out.append(Shortcut(None, sentence))
-    if subject.run.status == "failed":
-        watch.shortcuts += _of_a_crash(watch, subject)
+    if target.run.status == Status.FAILED:
+        watch.shortcuts += _of_a_crash(watch, target)
 
 
-def _of_a_crash(watch: StatementWatch, subject: ReplayTarget) -> Iterator[Shortcut]:
-    error, edit = subject.run.error, watch.edit
+def _of_a_crash(watch: StatementWatch, target: ReplayTarget) -> Iterator[Shortcut]:
+    error, edit = target.run.error, watch.edit
     if watch.failing.place:
         yield from _fewer_items(watch)
-        if _only_exited(subject):
+        if _only_exited(target):
             yield from shortcuts.weakened(
                 edit, FailurePath(watch.failing.place, checks=declarations(edit.old))
             )
         return
-    from_a_step = error and error.step and subject.run.steps[error.step - 1].error
+    from_a_step = error and error.step and target.run.steps[error.step - 1].error
     is_a_check = error and not error.traceback and any(each.guards() for each in watch.failing.checks)
     if edit.catches or not (from_a_step or is_a_check):
         yield Shortcut(

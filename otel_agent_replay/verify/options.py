@@ -1,10 +1,21 @@
 """What a verification is asked to do."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..model.terms import Term
 
-@dataclass(slots=True)
+
+class AgentOutput(Term):
+    """Where the agent's own output goes."""
+
+    PASSED_THROUGH = "pass"
+    STDERR = "stderr"  # all of it, which leaves stdout for JSON
+    HELD = "held"  # in `CheckedRun.output`
+
+
+@dataclass(slots=True, kw_only=True)
 class LiveOptions:
     """How a run may go on past its recording. `verify` and `fork` share it."""
 
@@ -17,15 +28,20 @@ class LiveOptions:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class VerifyOptions:
+    """The options of `verify`, which `fix` and the fleet pass on."""
+
     command: list[str] = field(default_factory=list)  # in place of the recorded one
     patch: str | None = None  # a unified diff, tried on top of the working tree
     base: str | None = None  # the git revision that must fail
-    fresh: list[str] = field(default_factory=list)
-    live: bool = False
+    fresh: list[str] = field(default_factory=list)  # files and folders to read as they are today
+    go_live: bool = False  # `--live`
     update: bool = False
     with_earlier: bool = False
-    going: LiveOptions = field(default_factory=LiveOptions)
+    live: LiveOptions = field(default_factory=LiveOptions)
     keep: bool = True  # whether the store is used: for the attempt, and for earlier results
-    output: str = "pass"  # the agent's is passed through, moved to `stderr`, or `held` in the result
+    output: AgentOutput = AgentOutput.PASSED_THROUGH
+    # Where `command` and `fresh` start from. It is the project's folder, unless the recording names one.
+    folder: str = field(default_factory=os.getcwd)
+    detached: bool = False  # see `AttemptSpec.detached`

@@ -6,13 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .. import config
-from ..attempts.launch import redirected
 from ..attempts.result import AttemptResult
 from ..attempts.runner import AttemptRunner
 from ..attempts.target import ReplayTarget
-from ..model.verdict import Divergence, Verdict
+from ..model.verdict import Divergence, DivergenceReason, RedProof, Verdict, VerdictKind
 from ..replay.plan import Plan
-from ..store import temporary
 from ..wire import files, store_key
 from .code import CodeVersions
 
@@ -20,17 +18,19 @@ _UNRECORDED = "The failure depends on something that was not recorded. `agent-re
 
 
 class RedResult:
-    def __init__(self, bench: AttemptRunner, code: CodeVersions, *, remembers: bool) -> None:
-        self._bench, self._code = bench, code
+    def __init__(
+        self, runner: AttemptRunner, code: CodeVersions, *, remembers: bool, with_earlier: bool
+    ) -> None:
+        self._runner, self._code = runner, code
         self.served: set[str] = set()  # failing tools that only the recording can make fail
         self._problem: str | None = None  # what the old code did, in the place of failing
         self._packages: list[str] = []  # that have changed, and may be why
         identity = (
-            bench.subject.run.trace_id,
+            runner.target.run.trace_id,
             code.origin,
-            bench.commands,
-            os.getcwd(),
-            bench.options.with_earlier,
+            runner.spec.commands,
+            runner.spec.folder,
+            with_earlier,
         )
         name = f"{identity[0]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}"
         self._place = config.home(), f"proofs/{name}"
@@ -52,21 +52,25 @@ class RedResult:
         """Whether the old code did not fail, with nothing to explain it."""
         return self._problem is not None and not self._packages
 
+    def overrules(self, verdict: Verdict) -> bool:
+        """True if `mark` will take back a good verdict, since the old code did not fail either."""
+        return self.refuses and verdict.verdict in (VerdictKind.PASSED, VerdictKind.CLEARED)
+
     def mark(self, verdict: Verdict) -> None:
-        verdict.red = "proved" if self.is_proved else "recorded"
+        verdict.red = RedProof.PROVED if self.is_proved else RedProof.RECORDED
         if self.served:
             tool = min(self.served)
             verdict.notes.append(f"The old {tool} fails only as recorded, so it is answered unless edited.")
-        if self.refuses and verdict.verdict in ("passed", "cleared"):
-            verdict.verdict = "diverged"
+        if self.overrules(verdict):
+            verdict.verdict = VerdictKind.DIVERGED
             verdict.summary = (
                 f"The old code does not fail here, so no fix can be shown to work. {self._problem}"
             )
-            verdict.divergence = Divergence("ending", verdict.summary, advice=_UNRECORDED)
+            verdict.divergence = Divergence(DivergenceReason.ENDING, verdict.summary, advice=_UNRECORDED)
         elif not (self.is_proved or self.refuses):
             changed = f"Packages have changed ({', '.join(self._packages[:5])})"
             why = changed if self._packages else "There is no old code to run (--base REF names it)"
-            if self._bench.subject.is_proxied:
+            if not self._runner.target.capabilities.can_replace_code:
                 why = "Old code cannot be run through the proxy"
             verdict.notes.append(f"{why}, so the recorded failure stands as red.")
 
@@ -88,30 +92,29 @@ class RedResult:
         policy = replace(policy, live=False, continuations=[], stubs={}, allowed=[], interrupts=True)
         # A tool may have failed by something unseen, or may not be able to run here.
         for served, changed in (set[str](), plan.changed), (failing_tools, []):
-            with temporary.file() as unread, redirected({1: unread, 2: unread}):
-                made = self._bench.attempt(
-                    replace(plan, changed=changed, policy=replace(policy, served=served)), _problem
-                )
-            if made.result is None:
-                self.note_proved(made.plan)
+            result = self._runner.attempt_quietly(
+                replace(plan, changed=changed, policy=replace(policy, served=served))
+            )
+            if (problem := _problem(result)) is None:
+                self.note_proved(result.plan)
                 return
-            self._problem = self._problem or made.result
+            self._problem = self._problem or problem
             if not (failing_tools or plan.changed):
                 break
-        self._packages = _changed_packages(self._bench.subject)
+        self._packages = _changed_packages(self._runner.target)
 
 
-def _changed_packages(subject: ReplayTarget) -> list[str]:
+def _changed_packages(target: ReplayTarget) -> list[str]:
     from ..attempts.doctor import changed_packages
 
-    found = () if subject.rebuilt else changed_packages(subject)
+    found = changed_packages(target)
     return [each.name for each in found if each.recorded and each.today and each.name != "otel-agent-replay"]
 
 
-def _problem(case: AttemptResult) -> str | None:
-    if "timeout" in case.events:
+def _problem(result: AttemptResult) -> str | None:
+    if result.report.timeout:
         return "It ran out of time."
-    found = case.reported() or case.left_over() or case.different_ending()
-    if found and found.reason == "ending":
-        return f"It {case.ending()}."
+    found = result.divergence()
+    if found and found.reason == DivergenceReason.ENDING:
+        return f"It {result.ending()}."
     return found.summary if found else None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from ..model.run import replay_id
-from ..model.verdict import Verdict
+from ..model.verdict import Verdict, VerdictKind
 
 if TYPE_CHECKING:
     from .gate import CheckedRun
@@ -19,14 +19,15 @@ _VALUE, _BLOCK, _OUTPUT, _DETAILED = 1000, 6000, 64_000, 50  # GitHub drops a su
 
 
 def is_open(result: "CheckedRun", accept_cleared: bool) -> bool:
-    return _word(result) in (("passed", "cleared") if accept_cleared else ("passed",))
+    kind = result.verdict.verdict if result.verdict else None
+    return kind == VerdictKind.PASSED or (accept_cleared and kind == VerdictKind.CLEARED)
 
 
 def explained(verdict: Verdict) -> str:
     """Why, as plain text."""
-    lines = [verdict.summary or verdict.verdict]
+    lines: list[str] = [verdict.summary or verdict.verdict]
     if divergence := verdict.divergence:
-        if divergence.summary not in verdict.summary:
+        if not verdict.summary:  # a summary from `verify` includes the divergence's
             lines.append(divergence.summary)
         facts = {"step": divergence.step, "called from": divergence.call_site, "field": divergence.path}
         lines += [f"  {name}: {fact}" for name, fact in facts.items() if fact]

@@ -12,16 +12,17 @@ from ..backend.replay_notes import append
 from ..errors import AgentReplayError
 from ..ingest.assemble import assemble
 from ..ingest.prices import price
+from ..model.run import Status
 from ..model.span import Span
 from ..record.ids import new_span_id
 from ..wire import annotations, spool
 from . import expectations
-from .expectations import Breach, Expectation, ObservedRun
+from .expectations import Breach, Expectation, ExpectationKind, ObservedRun
 
 
 @dataclass(slots=True)
 class ExpectationResult:
-    subject: ReplayTarget
+    target: ReplayTarget
     expectations: list[Expectation]
     breaches: list[Breach]
 
@@ -35,47 +36,45 @@ def said_of(spans: list[Span], kind: str) -> list[dict[str, Any]]:
         ) from None
 
 
-def expectations_of(subject: ReplayTarget) -> list[Expectation]:
-    newest = said_of(subject.annotations, annotations.EXPECTATIONS)[:1]
+def expectations_of(target: ReplayTarget) -> list[Expectation]:
+    newest = said_of(target.annotations, annotations.EXPECTATIONS)[:1]
     return expectations.parse(newest[0].get("expectations")) if newest else []
 
 
-def facts_of(spans: list[Span], expected: list[Expectation], subject: ReplayTarget) -> ObservedRun:
-    """Of the subject's own spans or an attempt's. A trace shows no output, so there the answer stands in."""
+def facts_of(spans: list[Span], expected: list[Expectation], target: ReplayTarget) -> ObservedRun:
+    """Of the target's own spans or an attempt's. A trace shows no output, so there the answer stands in."""
     run = assemble(spans)
     if run is None:
         raise AgentReplayError("The attempt was not recorded. Check the free space of the temporary folder.")
-    if any(each.kind in ("max_cost", "no_label") for each in expected):
+    if any(each.kind in (ExpectationKind.MAX_COST, ExpectationKind.NO_LABEL) for each in expected):
         price(run)
-    if subject.rebuilt:
+    if not target.capabilities.has_surroundings:
         return ObservedRun(run, None, tools_in(spans).writers)
     printed = expectations.output_of(spans)
-    if expectations.output_of(subject.loaded.spans) is not None:  # or printing nothing would do
+    if expectations.output_of(target.loaded.spans) is not None:  # or printing nothing would do
         printed = printed or ""
-    return ObservedRun(run, printed, tools_in(subject.loaded.spans).writers | tools_in(spans).writers)
+    return ObservedRun(run, printed, tools_in(target.loaded.spans).writers | tools_in(spans).writers)
 
 
 def expect(name: str, added: list[Expectation], *, clear: bool) -> ExpectationResult:
     """Adds to what is expected of a run. A limit takes the place of the earlier one."""
-    subject = find(name)
-    if subject.run.status == "running":
-        raise AgentReplayError(
-            f"{subject.run.id} is still running. State what should hold once it has ended."
-        )
-    limits = {each.kind for each in added if each.kind.startswith("max_")}
-    kept = [] if clear else [each for each in expectations_of(subject) if each.kind not in limits]
+    target = find(name)
+    if target.run.status == Status.RUNNING:
+        raise AgentReplayError(f"{target.run.id} is still running. State what should hold once it has ended.")
+    limits = {each.kind for each in added if each.kind.is_limit}
+    kept = [] if clear else [each for each in expectations_of(target) if each.kind not in limits]
     listed = expectations.parse(dict.fromkeys(kept + added))
-    broken = expectations.breaches(listed, facts_of(subject.loaded.spans, listed, subject))
+    broken = expectations.breaches(listed, facts_of(target.loaded.spans, listed, target))
     if added or clear:
         # The outcome is stored too, so that no collector ever has to run a stranger's pattern.
         outcome = {"message": str(broken[0]), "step": broken[0].step} if broken else None
         content = {"expectations": listed, "sentences": list(map(str, listed)), "broken": outcome}
-        save(name, subject, annotations.EXPECTATIONS, content)
-    return ExpectationResult(subject, listed, broken)
+        save(name, target, annotations.EXPECTATIONS, content)
+    return ExpectationResult(target, listed, broken)
 
 
-def save(name: str, subject: ReplayTarget, kind: str, content: dict[str, Any]) -> None:
-    span = annotations.make(kind, subject.run.trace_id, new_span_id(), content)
+def save(name: str, target: ReplayTarget, kind: str, content: dict[str, Any]) -> None:
+    span = annotations.make(kind, target.run.trace_id, new_span_id(), content)
     if is_file(name):
         _rewrite(name, span)
     elif client := remote_client():

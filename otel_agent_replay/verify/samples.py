@@ -1,12 +1,14 @@
 """Makes attempts with today's code: one offline, or as many live as were asked for."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
+from ..attempts.budget import Budget
 from ..attempts.result import AttemptResult
-from ..attempts.runner import AttemptRunner, JudgedAttempt
-from ..model.verdict import Verdict
+from ..attempts.runner import AttemptRunner
+from ..model.verdict import Verdict, VerdictKind
 from ..replay.plan import Plan
 from . import run_annotations
 from .code import CodeVersions
@@ -18,61 +20,73 @@ from .preparation import VerifyBrief
 if TYPE_CHECKING:
     from ..attempts.broker import Broker
 
-_WORST_FIRST = ("failed", "diverged", "cleared", "passed")
+_WORST_FIRST = (VerdictKind.FAILED, VerdictKind.DIVERGED, VerdictKind.CLEARED, VerdictKind.PASSED)
+
+
+@dataclass(slots=True)
+class JudgedAttempt:
+    """One attempt with today's code, and the verdict on it."""
+
+    result: AttemptResult
+    verdict: Verdict
+    suggests_live: bool  # the verdict's advice is to verify again with --live
+
+    def reproduces_the_failure(self) -> bool:
+        """True if it failed just as the recording did."""
+        report = self.result.report
+        return self.verdict.verdict == VerdictKind.FAILED and not (
+            report.timeout or report.has_left_recording or self.result.divergence()
+        )
 
 
 class Samples:
-    def __init__(self, bench: AttemptRunner, brief: VerifyBrief, plan: Plan) -> None:
-        self._bench, self._brief, self._plan = bench, brief, plan
-        self.made: list[JudgedAttempt[Verdict]] = []
+    def __init__(self, runner: AttemptRunner, brief: VerifyBrief, plan: Plan) -> None:
+        self._runner, self._brief, self._plan = runner, brief, plan
+        self.made: list[JudgedAttempt] = []
         self.called_a_model = False
-        self.reproduced = False  # whether the last one failed just as the recording did
 
     @property
-    def worst(self) -> JudgedAttempt[Verdict]:
+    def worst(self) -> JudgedAttempt:
         """It stands for all, so that a lucky sample opens no gate."""
-        return min(self.made, key=lambda each: _WORST_FIRST.index(each.result.verdict))
+        return min(self.made, key=lambda each: _WORST_FIRST.index(each.verdict.verdict))
 
-    def take(self, broker: "Broker | None" = None) -> JudgedAttempt[Verdict]:
-        made = self._bench.attempt(self._plan, self._judge, broker)
-        if "guess" in made.events and made.result.verdict != "failed":
-            tools = ", ".join(dict.fromkeys(name for name, _ in made.events["guess"]))
-            advice = "" if self._bench.subject.has_node else " A return annotation would settle it."
-            made.result.notes.append(f"The type of what {tools} returned was guessed from its text.{advice}")
-        self.made.append(made)
-        return made
+    def take(self, broker: "Broker | None" = None) -> JudgedAttempt:
+        sample = self._judge(self._runner.attempt(self._plan, broker))
+        if (guesses := sample.result.report.guesses) and sample.verdict.verdict != VerdictKind.FAILED:
+            tools = ", ".join(dict.fromkeys(guess.tool for guess in guesses))
+            has_annotations = not self._runner.target.capabilities.has_javascript
+            advice = " A return annotation would settle it." if has_annotations else ""
+            sample.verdict.notes.append(
+                f"The type of what {tools} returned was guessed from its text.{advice}"
+            )
+        self.made.append(sample)
+        return sample
 
-    def take_live(self, code: CodeVersions, going: LiveOptions) -> None:
+    def take_live(self, code: CodeVersions, live: LiveOptions, budget: Budget) -> None:
         from ..attempts.broker import Broker
 
         brokers = []
-        for _ in range(going.samples or 1):
+        for _ in range(live.samples or 1):
             texts = [each.today or "" for each in code.files]
-            brokers.append(broker := Broker(self._bench.subject, texts, going.max_cost))
+            brokers.append(broker := Broker(self._runner.spec, texts, budget))
             self.take(broker)
             if not broker.calls:  # so the next would be the same
                 break
         self.called_a_model = any(each.calls for each in brokers)
-        verdict = self.worst.result
+        verdict = self.worst.verdict
         if self.called_a_model and all(each.is_priced for each in brokers):
             verdict.cost_usd = round(math.fsum(each.cost for each in brokers), 12)
-        if self.called_a_model and going.samples:
+        if self.called_a_model and live.samples:
             verdict.samples = len(self.made)
-            verdict.passes = sum(each.result.verdict == "passed" for each in self.made)
+            verdict.passes = sum(each.verdict.verdict == VerdictKind.PASSED for each in self.made)
 
-    def _judge(self, case: AttemptResult) -> Verdict:
+    def _judge(self, result: AttemptResult) -> JudgedAttempt:
         brief = self._brief
 
         @cache
         def facts() -> ObservedRun:
-            return run_annotations.facts_of(
-                self._bench.spans_of(case.plan), brief.expectations, brief.subject
-            )
+            return run_annotations.facts_of(result.spans(), brief.expectations, brief.target)
 
-        verdict = Decision(brief, case, facts).verdict()
-        self.reproduced = (
-            verdict.verdict == "failed"
-            and not case.events.keys() & {"divergence", "timeout", "free"}
-            and not (case.left_over() or case.different_ending())
-        )
-        return verdict
+        decision = Decision(brief, result, facts)
+        verdict = decision.verdict()
+        return JudgedAttempt(result, verdict, decision.suggests_live)

@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
-from typing import Any
 
-from ..attempts import planner, replay
+from ..attempts import replay
+from ..attempts.budget import Budget
+from ..attempts.spec import ReplayOptions
 from ..attempts.target import find
 from ..backend.workers import workers
 from ..errors import AgentReplayError
 from ..store.audit.user_actions import acting_as, actor
 from ..wire.bundle import SUFFIX
 from .gate import CheckedRun, verify
-from .options import VerifyOptions
+from .options import AgentOutput, VerifyOptions
+
+_budget: Budget | None = None  # in a worker process, the one that all the workers share
 
 
 def expanded(names: list[str]) -> list[str]:
@@ -42,17 +45,13 @@ def verify_all(
     names: list[str], options: VerifyOptions, jobs: int | None, confirm: Callable[[str], bool] | None
 ) -> Iterator[tuple[int, CheckedRun]]:
     """Each result with the place of its name, as it comes. `confirm` is None where no one can be asked."""
-    approved = _approved(names, confirm) if confirm and not options.command else set()
-    budgets = {}
-    if options.live:
-        from ..attempts.broker import Budget
-
-        budgets[options.going.max_cost] = Budget(options.going.max_cost)
+    approved = _approved(names, options.folder, confirm) if confirm and not options.command else set()
+    budget = Budget(options.live.max_cost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ProcessPoolExecutor(min(jobs or cores, len(names)), workers(), _start, (budgets,))
+    pool = ProcessPoolExecutor(min(jobs or cores, len(names)), workers(), _start, (budget,))
     try:
         places = {
-            pool.submit(_verify, name, replace(options, output="held"), approved, actor()): at
+            pool.submit(_verify, name, replace(options, output=AgentOutput.HELD), approved, actor()): at
             for at, name in enumerate(names)
         }
         for done in as_completed(places):
@@ -67,7 +66,7 @@ def verify_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _approved(names: list[str], confirm: Callable[[str], bool]) -> set[str]:
+def _approved(names: list[str], folder: str, confirm: Callable[[str], bool]) -> set[str]:
     """Asks once about each command, before the work starts."""
     answers: dict[str, bool] = {}
 
@@ -78,17 +77,16 @@ def _approved(names: list[str], confirm: Callable[[str], bool]) -> set[str]:
 
     for name in names:
         try:
-            replay.commands_for(find(name), planner.ReplayOptions(), ask)
+            replay.commands_for(find(name), ReplayOptions(folder=folder), ask)
         except AgentReplayError:  # it is said again with the results
             continue
     return {command for command, answer in answers.items() if answer}
 
 
-def _start(budgets: dict[float | None, Any]) -> None:
-    if budgets:
-        from ..attempts import broker
-
-        broker.budgets.update(budgets)
+def _start(budget: Budget) -> None:
+    """Prepare a worker process. Shared memory can be handed to one only as it starts."""
+    global _budget
+    _budget = budget
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, lambda *_: None)  # an agent that is running gets it, and the parent too
 
@@ -96,7 +94,7 @@ def _start(budgets: dict[float | None, Any]) -> None:
 def _verify(name: str, options: VerifyOptions, approved: set[str], who: str) -> CheckedRun:
     try:
         with acting_as(who):
-            return verify(name, options, lambda _: None, approved.__contains__)
+            return verify(name, options, lambda _: None, approved.__contains__, _budget)
     except AgentReplayError as error:
         return CheckedRun(name, problem=str(error))
     except OSError as error:

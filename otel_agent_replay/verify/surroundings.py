@@ -4,10 +4,12 @@ import os
 from dataclasses import dataclass, field
 
 from ..config.limits import BODY_BYTES
-from ..edits import git
+from ..edits.git import Git
+from ..model.effect import ReadKind
 from ..model.span import Span
 from ..redact import Bindings
 from ..wire import attributes as names
+from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from ..wire.jsontext import unpack
 
@@ -22,38 +24,40 @@ class FileChoices:
     readers: set[str] = field(default_factory=set)  # the spans within which the fresh ones were read
 
 
-def compare(spans: list[Span], named: list[str], patched: dict[str, bytes | None]) -> FileChoices:
+def compare(
+    spans: list[Span], named: list[str], patched: dict[str, bytes | None], folder: str
+) -> FileChoices:
     """`named` are absolute paths of files or folders that count as the project's, beside those in git."""
-    rows = [row for span in of_kind(spans, "reads") for row in json_attribute(span, names.READS, [])]
-    written = {key for _, kind, key, _, _ in rows if kind == "write"}
+    rows = [row for span in of_kind(spans, DataKind.READS) for row in json_attribute(span, names.READS, [])]
+    written = {key for _, kind, key, _, _ in rows if kind == ReadKind.WRITE}
     contents = {
         value["ref"]: value["content"]
         for row in rows
-        if row[1] == "file"
+        if row[1] == ReadKind.FILE
         for value in row[4]
         if "content" in value
     }
     differing: dict[str, tuple[bytes | None, bytes | None]] = {}
     listings = []
     for _, kind, key, _, values in rows:
-        path, first = os.path.abspath(key), values[0]
+        path, first = os.path.normpath(os.path.join(folder, key)), values[0]
         if key in written or key in differing or not isinstance(first, dict):
             continue
-        if kind == "file" and not first.get("large"):
+        if kind == ReadKind.FILE and not first.get("large"):
             then = unpack(contents[first["ref"]]) if first.get("ref") in contents else None
             now = patched[path] if path in patched else _content(path)
             if (then is None) != (now is None) or (
                 then != now and not Bindings().matches(_text(then) or "", _text(now) or "")
             ):
                 differing[key] = then, now
-        elif kind in ("stat", "lstat", "exists") and ("errno" in first or first.get("value") is False) == (
-            patched.get(path) is not None or (path not in patched and os.path.exists(path))
-        ):
+        elif kind in (ReadKind.STAT, ReadKind.LSTAT, ReadKind.EXISTS) and (
+            "errno" in first or first.get("value") is False
+        ) == (patched.get(path) is not None or (path not in patched and os.path.exists(path))):
             listings.append(key)  # it was only looked for
     found = FileChoices()
-    tracked = git.tracked() if differing or listings else set()
+    tracked = Git(folder).files() if differing or listings else set()
     for key in dict.fromkeys([*differing, *listings]):
-        path = os.path.abspath(key)
+        path = os.path.normpath(os.path.join(folder, key))
         if (
             path in tracked
             or path in patched

@@ -1,5 +1,6 @@
 """Chooses the statements that report when they run, from what a fix has changed and where the run failed."""
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ class StatementWatch:
     failing: FailurePath
     shortcuts: list[Shortcut]  # around a crash: an expectation that is met excuses them
     spelled_out: list[Shortcut]  # to an expectation
+    folder: str  # the project's, from which files are named
 
     def probes(self) -> dict[str, dict[Place, int]]:
         found: dict[str, dict[Place, int]] = {}
@@ -37,6 +39,7 @@ def watch(
     outputs: list[re.Pattern[str]],
     *,
     exact: bool,
+    folder: str = os.curdir,
 ) -> StatementWatch:
     """`frames` is None if the run did not crash. `outputs` are expected of it, and it did not give them."""
     crashed, named = frames is not None, {frame.path for frame in frames or ()}
@@ -57,4 +60,4 @@ def watch(
     ]
     suspects = [each.statement for each in around if each.statement]
     watched = dict.fromkeys([*edit.changed, *failing.path, *failing.turns, *steering, *suspects])
-    return StatementWatch(list(watched), edit, failing, around, spelled)
+    return StatementWatch(list(watched), edit, failing, around, spelled, folder)

@@ -160,6 +160,30 @@ def test_a_worker_that_would_get_other_results_is_refused(
     assert list(home.glob("locks/fleet-*")) == []
 
 
+def test_a_worker_whose_release_lacks_our_modules_is_refused_and_lives_on(
+    started, fleet, home, record, cli, monkeypatch
+):
+    fill(home, record, 2)
+    flag, module = fleet(), repr("otel_agent_replay.fleet.worker")
+
+    def on_workers(script):
+        started.client.run(exec, f"import sys, otel_agent_replay as ours; {script}", {})
+
+    on_workers(f"sys.modules[{module}] = None")
+    try:
+        assert f"It has another build of otel-agent-replay {jobs.__version__}," in cli(
+            "compact", *flag, code=2
+        )
+        on_workers("ours.__version__ = '0.0.1'")
+        refusal = f"is refused. It has otel-agent-replay 0.0.1, and this command has {jobs.__version__}."
+        assert refusal in cli("compact", *flag, code=2)
+        monkeypatch.setattr(client.Fleet, "_admit", lambda *_: 1)  # as for one that joins later
+        assert refusal in cli("compact", *flag, code=2)
+    finally:
+        on_workers(f"del sys.modules[{module}]; ours.__version__ = {jobs.__version__!r}")
+    assert set(started.client.nthreads()) == set(started.workers)
+
+
 def test_verify_gives_the_same_verdicts_and_outlives_a_worker(
     started, fleet, project, store, cli, monkeypatch
 ):
@@ -221,7 +245,7 @@ def test_a_run_from_elsewhere_needs_a_command_and_the_same_code(
     shutil.copytree(project.dir, theirs := tmp_path / "theirs")
     (theirs / "agent.py").write_text(project.read("agent.py").replace('["items"])', '["items"] or [])'))
     started.settle(dict(os.environ), theirs)
-    monkeypatch.setattr("otel_agent_replay.fleet.verification.Project", moved_away)
+    monkeypatch.setattr("otel_agent_replay.fleet.verification.ProjectFingerprint", moved_away)
     said = cli("verify", "last", *flag, *command, code=2)
     assert f"Its code in {theirs} differs from this command's, in agent.py." in said
     shutil.copy(theirs / "agent.py", project.dir)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from support.agents import ASK
 
-from otel_agent_replay.attempts.replay import _keeping_hooks_out
+from otel_agent_replay.attempts.replay import _option_disabling_hooks
 from otel_agent_replay.verify.history import verdicts
 
 AGENT = """
@@ -100,7 +100,7 @@ def test_expectations_add_up_mark_the_run_and_travel_in_its_bundle(project, tmp_
     ],
 )
 def test_options_under_which_the_agent_would_run_for_real(command, option):
-    assert _keeping_hooks_out(command.split()) == option
+    assert _option_disabling_hooks(command.split()) == option
 
 
 def test_history_leaves_out_attempts_that_are_damaged():

@@ -1,10 +1,13 @@
 """`agent-replay doctor`."""
 
 import argparse
+import os
 from dataclasses import asdict
 
 from ...attempts.doctor import EnvironmentChange, Examination, examine
 from ...attempts.target import find
+from ...model.kinds import Kind
+from ...model.run import Fidelity
 from ...view.text import count, visible
 from ..render.blocks import print_bullets, print_fields, print_heading, print_passage
 from ..render.output import paint, write_json
@@ -14,7 +17,12 @@ _TRACED = (
     "Tracing holds no source, packages, variables, files, random numbers or stdin, so a replay has today's. "
     "`agent-replay run` records them all."
 )
-_NOUNS = {"model": "model call", "tool": "tool call", "http": "HTTP request", "process": "subprocess run"}
+_NOUNS = {
+    Kind.MODEL: "model call",
+    Kind.TOOL: "tool call",
+    Kind.HTTP: "HTTP request",
+    Kind.PROCESS: "subprocess run",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +33,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = examine(find(arguments.run))
+    found = examine(find(arguments.run), os.getcwd())
     if arguments.json:
         write_json(asdict(found))
         return 0
-    replayable = "can be replayed" if found.fidelity != "view-only" else "cannot be replayed"
+    replayable = "can be replayed" if found.fidelity != Fidelity.VIEW_ONLY else "cannot be replayed"
     elsewhere = (
         "" if found.trusted or found.logged else ". It was recorded elsewhere, so replay needs `-- COMMAND`"
     )

@@ -7,7 +7,8 @@ import shlex
 import sys
 
 from ...errors import AgentReplayError
-from ...verify.expectations import Expectation
+from ...model.run import Status
+from ...verify.expectations import Expectation, ExpectationKind
 from ...verify.run_annotations import expect
 from ...view.text import visible
 from ..render.output import paint, write_json
@@ -43,17 +44,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    added = [
-        Expectation(kind, value)
-        for kind in ("output", "answer", "tool", "no_tool", "no_label")
-        for value in getattr(arguments, kind)
-    ]
-    added += [Expectation("no_write_after_denial")] if arguments.no_write_after_denial else []
-    for kind in "max_steps", "max_cost":
-        if (limit := getattr(arguments, kind)) is not None:
-            if not 0 <= limit < math.inf:
+    added = []
+    for kind in ExpectationKind:  # each names its flag's attribute
+        given = getattr(arguments, kind)
+        if kind == ExpectationKind.NO_WRITE_AFTER_DENIAL:
+            added += [Expectation(kind)] if given else []
+        elif not kind.is_limit:
+            added += [Expectation(kind, value) for value in given]
+        elif given is not None:
+            if not 0 <= given < math.inf:
                 raise AgentReplayError(f"--{kind.replace('_', '-')} must be a number from 0.")
-            added.append(Expectation(kind, limit))
+            added.append(Expectation(kind, given))
     found = expect(arguments.run, added, clear=arguments.clear)
     broken = {breach.expectation: breach for breach in found.breaches}
     if arguments.json:
@@ -71,13 +72,13 @@ def run(arguments: argparse.Namespace) -> int:
             else f"{paint('holds', 'green')}   {visible(str(each))}"
         )
     sys.stdout.flush()
-    run = found.subject.run
+    run = found.target.run
     name = shlex.quote(arguments.run) if os.path.isfile(arguments.run) else run.id
     if not found.expectations:
         message = f"Nothing is expected of {name}. `agent-replay expect --help` has examples."
-    elif not broken and run.status != "failed":
+    elif not broken and run.status != Status.FAILED:
         message = f"{name} meets all of this, so it does not count as failed. `verify` keeps it so."
-    elif run.status != "failed" and not any(each.is_positive for each in found.expectations):
+    elif run.status != Status.FAILED and not any(each.is_positive for each in found.expectations):
         message = f"{name} counts as failed. Add --tool or --output, so that doing nothing is no fix."
     else:
         message = f"{name} counts as failed. Check a fix with: agent-replay verify {name}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ...edits.sources import CODE
 from ...errors import AgentReplayError
+from ...model.verdict import VerdictKind
 from ...view.text import count, visible
 from ..render.gate_view import render
 from ..render.output import write_json
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
         FixRequest(arguments.run, arguments.model, arguments.fixer, arguments.pr, options), _warn, confirm
     )
     today = job.today()
-    made = [today] if today.verdict.verdict == "passed" else []
+    made = [today] if today.verdict.verdict == VerdictKind.PASSED else []
     try:
         if made:
             _say(
@@ -118,7 +119,7 @@ def _deliver(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace
 def _give_up(job: "FixJob", made: "list[FixAttempt]", arguments: argparse.Namespace) -> int:
     unopened = " No request was opened." if arguments.pr else ""
     _say(f"\nagent-replay: no patch passed in {count(len(made), 'attempt')}.{unopened}")
-    cleared = [attempt for attempt in made if attempt.verdict.verdict == "cleared"]
+    cleared = [attempt for attempt in made if attempt.verdict.verdict == VerdictKind.CLEARED]
     name = arguments.run if os.path.isfile(arguments.run) else job.run.id
     if not cleared:
         _say(f"Next: agent-replay history {shlex.quote(name)}")

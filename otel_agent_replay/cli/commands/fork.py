@@ -5,13 +5,14 @@ import json
 import sys
 from typing import Any
 
-from ...attempts import planner
-from ...attempts.target import subject_of
+from ...attempts.processes import Streams
+from ...attempts.spec import ReplayOptions
+from ...attempts.target import target_of
 from ...backend.fresh_run import load_fresh
 from ...backend.loader import assembled, load
 from ...fork.replay_fork import ForkResult, fork
 from ...ingest.assemble import is_log
-from ...model.run import Run
+from ...model.run import Run, Status
 from ...replay.descriptions import tool_advice
 from ...replay.policy import Fork
 from ...store.segments.derive import label
@@ -70,17 +71,20 @@ def run(arguments: argparse.Namespace) -> int:
         change.outcome["result"] = live_flags.json_of(arguments.tool_result, "--tool-result ")
     if arguments.tool_error is not None:
         change.outcome["error"] = arguments.tool_error
-    how, loaded = live_flags.going_from(arguments), load_fresh(arguments.run) or load(arguments.run)
-    options = planner.ReplayOptions(
-        arguments.after_dashes, with_earlier=arguments.with_earlier, stdout_to_stderr=arguments.json
+    live = live_flags.live_options_from(arguments)
+    loaded = load_fresh(arguments.run) or load(arguments.run)
+    options = ReplayOptions(
+        command=arguments.after_dashes,
+        with_earlier=arguments.with_earlier,
+        streams=Streams(stdout=2) if arguments.json else Streams(),
     )
     if is_log(loaded.spans):
         from ...fork.logs.log_fork import fork_log
 
         origin = assembled(loaded, arguments.run)
-        forks = fork_log(origin, change, how, options, _warn)
+        forks = fork_log(origin, change, live, options, _warn)
     else:
-        forks = fork(subject_of(loaded, arguments.run), change, how, options, _warn, confirm)
+        forks = fork(target_of(loaded, arguments.run), change, live, options, _warn, confirm)
         origin = assembled(loaded)
     runs = [each.run for each in forks if each.run]
     for each in [origin, *runs]:
@@ -119,10 +123,8 @@ def _compare(origin: Run, forks: list[ForkResult], at: int) -> None:
     for row in rows:
         _say("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     if len(forks) > 1:
-        _say(
-            "  "
-            f"{sum(bool(each.run and each.run.status == 'ok') for each in forks)} of {len(forks)} ended well."
-        )
+        succeeded = sum(bool(each.run and each.run.status == Status.OK) for each in forks)
+        _say(f"  {succeeded} of {len(forks)} ended well.")
     for note in dict.fromkeys(note for each in forks for note in each.notes):
         _say(f"  note: {note}")
     for each in {each.stop.summary: each for each in forks if each.run and each.stop}.values():

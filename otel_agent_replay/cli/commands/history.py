@@ -5,12 +5,14 @@ import sys
 from datetime import datetime, timedelta
 
 from ...backend.loader import load_run
+from ...model.run import Status
+from ...model.verdict import VerdictKind
 from ...verify.history import attempts
 from ...view.text import count, duration, local_time, visible
 from ..render.blocks import print_heading, print_passage
 from ..render.output import paint, write_json
 
-_STYLES = {"passed": "green", "cleared": "yellow"}
+_STYLES = {VerdictKind.PASSED: "green", VerdictKind.CLEARED: "yellow"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
         return 0
     ended = origin.started_at + timedelta(milliseconds=origin.duration_ms or 0)
-    print(f"{origin.id} {'failed' if origin.status == 'failed' else 'ran'} at {local_time(ended)}.")
+    print(f"{origin.id} {'failed' if origin.status == Status.FAILED else 'ran'} at {local_time(ended)}.")
     times = [datetime.fromisoformat(verdict.time) if verdict.time else ended for verdict in found]
     for number, (verdict, time) in enumerate(zip(found, times, strict=True), 1):
         print_heading(
@@ -42,13 +44,15 @@ def run(arguments: argparse.Namespace) -> int:
         )
         print_passage(verdict.summary, full=True)
         print_passage(verdict.diff or "(no change to the code)", full=arguments.full, depth=2)
-    first = next((number for number, verdict in enumerate(found) if verdict.verdict == "passed"), None)
-    if origin.status == "failed" and first is not None:
+    first = next(
+        (number for number, verdict in enumerate(found) if verdict.verdict == VerdictKind.PASSED), None
+    )
+    if origin.status == Status.FAILED and first is not None:
         took = times[first] + timedelta(milliseconds=found[first].duration_ms or 0) - ended
         print(
             f"\n{paint('Resolved', 'green')} {duration(took.total_seconds() * 1000)} after the "
             f"failure, in {count(first + 1, 'attempt')}."
         )
-    elif origin.status == "failed":
+    elif origin.status == Status.FAILED:
         print(f"\n{paint('Not resolved', 'red')} after {count(len(found), 'attempt')}.")
     return 0

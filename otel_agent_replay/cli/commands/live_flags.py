@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="stop an agent that takes longer")
 
 
-def going_from(arguments: argparse.Namespace) -> LiveOptions:
+def live_options_from(arguments: argparse.Namespace) -> LiveOptions:
     for flag in "samples", "max_cost", "timeout":
         if (value := getattr(arguments, flag)) is not None and not 0 < value < math.inf:
             raise AgentReplayError(f"--{flag.replace('_', '-')} must be a number above 0.")
@@ -37,13 +37,13 @@ def going_from(arguments: argparse.Namespace) -> LiveOptions:
         raise AgentReplayError(f"The tool {min(both)} is both stubbed and allowed to run. Choose one.")
     variables = pairs(arguments.env, "--env NAME=VALUE")
     return LiveOptions(
-        stubs,
-        arguments.allow_tool,
-        arguments.run_tool,
-        arguments.samples,
-        arguments.max_cost,
-        arguments.timeout,
-        variables,
+        stubs=stubs,
+        allowed=arguments.allow_tool,
+        run_tools=arguments.run_tool,
+        samples=arguments.samples,
+        max_cost=arguments.max_cost,
+        timeout=arguments.timeout,
+        variables=variables,
     )
 
 

@@ -6,9 +6,12 @@ import os
 import shlex
 import sys
 
-from ...attempts.replay import ReplayOptions, replay
+from ...attempts.processes import Streams
+from ...attempts.replay import replay
+from ...attempts.spec import ReplayOptions
 from ...attempts.target import find
 from ...backend.replay_notes import keep_verdict
+from ...model.verdict import VerdictKind
 from ...view.text import visible
 from ..render.verdict_view import render
 
@@ -45,12 +48,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     options = ReplayOptions(
-        arguments.after_dashes,
-        arguments.run_tool,
-        arguments.with_earlier,
-        arguments.break_at,
-        arguments.pdb,
-        arguments.json,
+        command=arguments.after_dashes,
+        run_tools=arguments.run_tool,
+        with_earlier=arguments.with_earlier,
+        break_at=arguments.break_at,
+        post_mortem=arguments.pdb,
+        streams=Streams(stdout=2) if arguments.json else Streams(),
     )
     warned = []
 
@@ -58,21 +61,21 @@ def run(arguments: argparse.Namespace) -> int:
         warned.append(sentence)
         print(f"agent-replay: {visible(sentence)}", file=sys.stderr)
 
-    subject = find(arguments.run)
-    verdict = replay(subject, options, warn, confirm)
+    target = find(arguments.run)
+    verdict = replay(target, options, warn, confirm)
     if options.break_at is None:  # a debugger may have changed anything
-        keep_verdict(subject.run, verdict, is_file=os.path.isfile(arguments.run))
+        keep_verdict(target.run, verdict, is_file=os.path.isfile(arguments.run))
     name = (
         shlex.quote(arguments.run)
         if arguments.run.endswith(".bundle") or "/" in arguments.run
-        else subject.run.id
+        else target.run.id
     )
     notes = [note for note in verdict.notes if note not in warned]
-    has_pdb = not (subject.has_node or subject.is_proxied)
+    has_pdb = target.capabilities.can_use_pdb
     print(render(verdict, name, options.command, notes, has_pdb=has_pdb), file=sys.stderr)
     if arguments.json:
         print(json.dumps(verdict.to_json(), indent=2))
-    return 0 if verdict.verdict == "reproduced" else 1
+    return 0 if verdict.verdict == VerdictKind.REPRODUCED else 1
 
 
 def can_ask() -> bool:

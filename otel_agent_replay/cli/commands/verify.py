@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from ...admin import alerts
 from ...errors import AgentReplayError
-from ...model.verdict import Verdict
+from ...model.verdict import Verdict, VerdictKind
 from ...verify.gate import CheckedRun, verify
-from ...verify.options import VerifyOptions
+from ...verify.options import AgentOutput, VerifyOptions
 from ...view.text import visible
 from ..render import progress
 from ..render.gate_view import GateProgress, render, tally
@@ -69,12 +69,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def options_from(arguments: argparse.Namespace) -> VerifyOptions:
-    options = VerifyOptions(arguments.after_dashes, None, arguments.base, arguments.fresh, arguments.live)
-    options.with_earlier, options.going = arguments.with_earlier, live_flags.going_from(arguments)
-    options.update = getattr(arguments, "update", False)
-    options.output = "stderr" if getattr(arguments, "json", False) else "pass"
-    for flag, given in ("--update", options.update), ("--samples", options.going.samples):
-        if given and not options.live:
+    options = VerifyOptions(
+        command=arguments.after_dashes,
+        base=arguments.base,
+        fresh=arguments.fresh,
+        go_live=arguments.live,
+        update=getattr(arguments, "update", False),
+        with_earlier=arguments.with_earlier,
+        live=live_flags.live_options_from(arguments),
+        output=AgentOutput.STDERR if getattr(arguments, "json", False) else AgentOutput.PASSED_THROUGH,
+    )
+    for flag, given in ("--update", options.update), ("--samples", options.live.samples):
+        if given and not options.go_live:
             raise AgentReplayError(f"{flag} is for live calls. Add --live, or leave it out.")
     if missing := [path for path in options.fresh if not os.path.exists(path)]:
         raise AgentReplayError(f"--fresh {missing[0]} names no file or folder. Check the path.")
@@ -82,8 +88,10 @@ def options_from(arguments: argparse.Namespace) -> VerifyOptions:
 
 
 def exit_code(verdicts: Iterable[Verdict], accept_cleared: bool) -> int:
-    words = {verdict.verdict for verdict in verdicts}
-    return 1 if words - {"passed", "cleared"} else 3 if "cleared" in words and not accept_cleared else 0
+    kinds = {verdict.verdict for verdict in verdicts}
+    if kinds - {VerdictKind.PASSED, VerdictKind.CLEARED}:
+        return 1
+    return 3 if VerdictKind.CLEARED in kinds and not accept_cleared else 0
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -184,7 +192,7 @@ def _gathered(
         shown.close()
     ordered = [results[at] for at in range(total)]
     for checked in ordered:
-        if checked.verdict is None or checked.verdict.verdict != "passed":
+        if checked.verdict is None or checked.verdict.verdict != VerdictKind.PASSED:
             print(render(checked, options), file=sys.stderr)
     print(tally(ordered), file=sys.stderr)
     return ordered

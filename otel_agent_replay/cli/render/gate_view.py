@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ...model.run import replay_id
+from ...model.verdict import RedProof, VerdictKind
 from ...verify.gate import CheckedRun
 from ...verify.options import VerifyOptions
 from ...view.text import count, duration, one_line, visible
 from . import progress
 from .verdict_view import divergence_lines, styled
 
-_COLOURS = {"passed": "1;32", "cleared": "1;33"}
+_COLOURS: dict[str, str] = {VerdictKind.PASSED: "1;32", VerdictKind.CLEARED: "1;33"}
 _RED = "1;31"
 
 
@@ -34,14 +35,14 @@ def render(checked: CheckedRun, options: VerifyOptions, said: Sequence[str] = ()
     divergence = verdict.divergence
     where = (
         f" at step {divergence.step}"
-        if divergence and divergence.step and verdict.verdict == "diverged"
+        if divergence and divergence.step and verdict.verdict == VerdictKind.DIVERGED
         else ""
     )
     lines = [f"\nagent-replay: {_name(checked)} {word}{where}. {visible(verdict.summary)}"]
     lines += divergence_lines(divergence) if divergence else []
     if checked.output is not None and verdict.error:  # or the agent has just printed it
         lines += [f"  {visible(line)}" for line in verdict.error.splitlines()[-8:]]
-    if verdict.red == "proved" and verdict.verdict in _COLOURS:
+    if verdict.red == RedProof.PROVED and verdict.verdict in _COLOURS:
         lines.append("  red: the old code was run too, and fails as recorded.")
     if verdict.samples:
         lines.append(
@@ -55,7 +56,7 @@ def render(checked: CheckedRun, options: VerifyOptions, said: Sequence[str] = ()
     lines += [f"  note: {visible(note)}" for note in verdict.notes if note not in said]
     if divergence and divergence.advice:
         lines += ["", visible(divergence.advice)]
-        if "add --live" in divergence.advice:
+        if checked.suggests_live:
             name = shlex.quote(checked.name) if os.path.isfile(checked.name) else _name(checked)
             tail = f" -- {shlex.join(options.command)}" if options.command else ""
             patch = " --patch FILE" if options.patch is not None else ""

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...model.run import replay_id
-from ...model.verdict import Divergence, Verdict
+from ...model.verdict import Divergence, DivergenceReason, Verdict
+from ...replay.compare import ABSENT
 from ...view.text import count, visible
 
 _WIDTH, _LEAD, _MOST_LINES = 110, 40, 24
@@ -31,7 +32,11 @@ def render(verdict: Verdict, name: str, command: list[str], notes: list[str], *,
         return "\n".join(
             [f"\nagent-replay: {styled('reproduced', f'{_BOLD};{_GREEN}')} {run}. {matched}", *remarks]
         )
-    where = f" at step {divergence.step}" if divergence.step and divergence.reason != "ending" else ""
+    where = (
+        f" at step {divergence.step}"
+        if divergence.step and divergence.reason != DivergenceReason.ENDING
+        else ""
+    )
     lines = [
         f"\nagent-replay: {run} "
         f"{styled('diverged' + where, f'{_BOLD};{_RED}')}. {visible(divergence.summary)}"
@@ -52,7 +57,7 @@ def divergence_lines(divergence: Divergence) -> list[str]:
     """Where it happened, and what differs."""
     lines = []
     if divergence.call_site:
-        place = "recorded at" if divergence.reason == "skipped" else "called from"
+        place = "recorded at" if divergence.reason == DivergenceReason.SKIPPED else "called from"
         lines.append(f"  {place} {visible(divergence.call_site)}")
     if divergence.path:
         lines += [
@@ -68,12 +73,16 @@ def _next_steps(
 ) -> list[str]:
     tail = f" -- {shlex.join(command)}" if command else ""
     choices = {"see what has changed since the recording": f"agent-replay doctor {name}"}
-    if has_pdb and divergence.reason not in ("ending", "skipped"):
+    if has_pdb and divergence.reason not in (DivergenceReason.ENDING, DivergenceReason.SKIPPED):
         choices["stop there in a debugger"] = f"agent-replay replay {name} --pdb{tail}"
-    if divergence.step and divergence.step <= verdict.steps and divergence.reason != "ending":
+    if divergence.step and divergence.step <= verdict.steps and divergence.reason != DivergenceReason.ENDING:
         choices["read the recorded step"] = f"agent-replay show {name} --step {divergence.step}"
     advice = divergence.advice or "If you meant this change, record the run again."
-    if divergence.reason == "ending" and divergence.path == "error" and divergence.actual is None:
+    if (
+        divergence.reason == DivergenceReason.ENDING
+        and divergence.path == "error"
+        and divergence.actual is None
+    ):
         advice = "The recorded error is gone. If you were fixing it, that is what you wanted."
     if not divergence.advice:
         choices = {"judge it as a fix": f"agent-replay verify {name}{tail}"} | choices
@@ -113,7 +122,7 @@ def _shared(first: Sequence[str], second: Sequence[str]) -> int:
 
 
 def _lines(value: Any, as_text: bool) -> list[str]:
-    if value is None or value == "(absent)":
+    if value is None or value == ABSENT:
         return ["(none)" if value is None else value]
     return (value if as_text else json.dumps(value, indent=1, ensure_ascii=False)).split("\n")
 

@@ -5,18 +5,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from ...attempts.broker import Budget
+from ...attempts.budget import Budget
 from ...config.limits import FORK_EXTRA_CALLS
 from ...diagnose.excerpt import outgoing_redactor
 from ...errors import AgentReplayError
 from ...ingest.prices import price_steps
 from ...llm import conversation
 from ...llm.client import ChatModel
-from ...model.message import Message, Part
-from ...model.run import Failure, Run, Step, replay_id
-from ...model.verdict import Divergence
+from ...model.kinds import Kind
+from ...model.message import Message, Part, PartType, Role
+from ...model.run import Failure, Fidelity, Run, Status, Step, replay_id
+from ...model.verdict import Divergence, DivergenceReason
 from ...providers import ModelReply, parts
-from ...providers.loose_json import as_count, objects, total
+from ...providers.loose_json import as_count, total
 from ...record.ids import new_span_id, new_trace_id
 from ...replay.policy import Fork, raised_by
 from ...verify.options import LiveOptions
@@ -29,14 +30,14 @@ _USAGE = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens"
 
 class _Stopped(Exception):
     def __init__(self, summary: str, advice: str) -> None:
-        self.stop = Divergence("unanswered", summary, advice=advice)
+        self.stop = Divergence(DivergenceReason.UNANSWERED, summary, advice=advice)
 
 
 class LogContinuation:
     def __init__(
-        self, start: LogCheckpoint, change: Fork, going: LiveOptions, model: ChatModel, budget: Budget
+        self, start: LogCheckpoint, change: Fork, live: LiveOptions, model: ChatModel, budget: Budget
     ) -> None:
-        self._start, self._change, self._going = start, change, going
+        self._start, self._change, self._live = start, change, live
         self._model, self._budget = model, budget
         self._recorded = LoggedToolResults(start.run, start.at, start.parent)
         self._steps = list(start.steps)
@@ -44,7 +45,7 @@ class LogContinuation:
         self._new = list(start.unsent)
         self._shown_first: list[Message] = []
         if (system := change.request.get("system")) is not None:
-            self._shown_first = [{"role": "system", "parts": parts.text(system)}] if system else []
+            self._shown_first = [{"role": Role.SYSTEM, "parts": parts.text(system)}] if system else []
             self._sent = self._shown_first + _without_system(self._sent)
             self._new = _without_system(self._new)
         self._redactor = outgoing_redactor()
@@ -91,15 +92,15 @@ class LogContinuation:
                 f"It stopped at step {step.step}, where the answer was cut off.",
                 "Raise the limit with --set max_tokens=N.",
             )
-        return [part for part in objects(step.output[0]["parts"]) if part["type"] == "tool_call"]
+        return [part for part in reply.messages[0]["parts"] if part["type"] == PartType.TOOL_CALL]
 
     def _check_limits(self) -> None:
         where = f"It stopped after step {len(self._steps)}"
-        seconds = self._going.timeout
+        seconds = self._live.timeout
         if seconds and (datetime.now(UTC) - self._began).total_seconds() > seconds:
             raise _Stopped(f"{where}, having run for over {seconds:g} seconds.", "Raise --timeout.")
         if self._calls >= FORK_EXTRA_CALLS + sum(
-            step.kind == "model" for step in self._start.run.steps[self._start.at - 1 :]
+            step.kind == Kind.MODEL for step in self._start.run.steps[self._start.at - 1 :]
         ):
             raise _Stopped(
                 f"{where}, having made {FORK_EXTRA_CALLS} more model calls than the log.",
@@ -123,7 +124,7 @@ class LogContinuation:
         return estimate
 
     def _priced(self, reply: ModelReply) -> Step:
-        step = Step(0, "model", self._model.name, "", datetime.now(UTC), provider=self._model.protocol)
+        step = Step(0, Kind.MODEL, self._model.name, "", datetime.now(UTC), provider=self._model.protocol)
         step.response_model = reply.model
         for member in _USAGE:
             setattr(step, member, getattr(reply, member))
@@ -158,9 +159,9 @@ class LogContinuation:
             self._override(call)
         elif isinstance(found, Step):
             self._replay(found, call)
-        elif name in self._going.stubs:
+        elif name in self._live.stubs:
             self._recorded.stubbed(name, call["arguments"])
-            self._give(call, self._going.stubs[name])
+            self._give(call, self._live.stubs[name])
         else:
             self._add(_step_for(call))
             raise _Stopped(
@@ -171,12 +172,12 @@ class LogContinuation:
     def _replay(self, recorded: Step, call: Part) -> None:
         self._recorded.use(recorded)
         self._add(replace(recorded, call_id=call["id"], started_at=datetime.now(UTC), latency_ms=0.0))
-        self._new.append({"role": "tool", "parts": [told(self._start.run, recorded) | {"id": call["id"]}]})
+        self._new.append({"role": Role.TOOL, "parts": [told(self._start.run, recorded) | {"id": call["id"]}]})
 
     def _give(self, call: Part, result: Any, error: Failure | None = None) -> None:
         self._add(replace(_step_for(call), output=None if error else result, error=error, latency_ms=0.0))
         part = parts.tool_response(call["id"], result) | ({"is_error": True} if error else {})
-        self._new.append({"role": "tool", "parts": [part]})
+        self._new.append({"role": Role.TOOL, "parts": [part]})
 
     def _add(self, step: Step) -> None:
         step.step, step.span_id, step.parent = len(self._steps) + 1, new_span_id(), self._start.parent
@@ -189,23 +190,33 @@ class LogContinuation:
 
     def _run(self, stop: Divergence | None) -> Run:
         origin, trace_id = self._start.run, new_trace_id()
-        run = Run(trace_id, replay_id(trace_id), origin.agent, origin.source, self._began, "ok", "view-only")
+        run = Run(
+            trace_id,
+            replay_id(trace_id),
+            origin.agent,
+            origin.source,
+            self._began,
+            Status.OK,
+            Fidelity.VIEW_ONLY,
+        )
         run.origin, run.goal, run.steps = origin.trace_id, origin.goal, self._steps
         run.redactions = sorted({*origin.redactions, *self._redactor.rules})
         run.duration_ms = (datetime.now(UTC) - self._began).total_seconds() * 1000
         if stop:
-            run.status, run.gaps = "unknown", [stop.summary]
-        models = [step for step in self._steps if step.kind == "model"]
+            run.status, run.gaps = Status.UNKNOWN, [stop.summary]
+        models = [step for step in self._steps if step.kind == Kind.MODEL]
         run.model_calls, run.tool_calls = len(models), sum(step.kind in CALLS for step in self._steps)
-        run.compactions = sum(step.kind == "compaction" and not step.error for step in self._steps)
+        run.compactions = sum(step.kind == Kind.COMPACTION and not step.error for step in self._steps)
         for member in "input_tokens", "cached_tokens", "output_tokens":
             setattr(run, member, total(*(getattr(step, member) for step in models)))
         return run
 
 
 def _step_for(call: Part) -> Step:
-    return Step(0, "tool", call["name"], "", datetime.now(UTC), input=call["arguments"], call_id=call["id"])
+    return Step(
+        0, Kind.TOOL, call["name"], "", datetime.now(UTC), input=call["arguments"], call_id=call["id"]
+    )
 
 
 def _without_system(messages: list[Message]) -> list[Message]:
-    return [message for message in messages if message.get("role") not in ("system", "developer")]
+    return [message for message in messages if message.get("role") not in (Role.SYSTEM, "developer")]

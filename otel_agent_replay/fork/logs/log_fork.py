@@ -1,12 +1,11 @@
 """Forks a log with a model, or with the user's own loop, and keeps each fork as a run."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from ... import config
-from ...attempts import planner
-from ...attempts.broker import Budget
+from ...attempts.budget import Budget
+from ...attempts.spec import ReplayOptions
 from ...backend.catch_up import current_store
 from ...backend.loader import load_run, remote_client
 from ...errors import AgentReplayError
@@ -31,15 +30,15 @@ _VARIABLE = "AGENT_REPLAY_CHECKPOINT"
 
 
 def fork_log(
-    run: Run, change: Fork, going: LiveOptions, options: planner.ReplayOptions, warn: Callable[[str], None]
+    run: Run, change: Fork, live: LiveOptions, options: ReplayOptions, warn: Callable[[str], None]
 ) -> list[ForkResult]:
     """One for each sample."""
     check_step(run, change, CALLS)
     needing_code = {
-        "--allow-tool": going.allowed,
-        "--run-tool": going.run_tools,
+        "--allow-tool": live.allowed,
+        "--run-tool": live.run_tools,
         "--with-earlier": options.with_earlier,
-        "--env": going.variables and not options.command,
+        "--env": live.variables and not options.command,
     }
     if flag := next((flag for flag, given in needing_code.items() if given), None):
         raise AgentReplayError(
@@ -48,24 +47,26 @@ def fork_log(
         )
     start = checkpoint(run, change.at)
     if options.command:
-        return _by_command(start, change, going, options, warn)
+        return _by_command(start, change, live, options, warn)
     name = change.request.get("model") or (start.model and start.model.name)
     if not name or name == "unknown":
         raise AgentReplayError(
             f"The log does not name the model of step {change.at}. Choose one with --model."
         )
-    model, budget = connect(name), Budget(going.max_cost)
+    model, budget = connect(name), Budget(live.max_cost)
     found: list[ForkResult] = []
-    for _ in range(going.samples or 1):
+    for _ in range(live.samples or 1):
         try:
-            made, stop = LogContinuation(start, change, going, model, budget).go()
+            made, stop = LogContinuation(start, change, live, model, budget).go()
         except AgentReplayError as error:
             if not found:
                 raise
             warn(f"No more samples were taken. {error}")
             break
         is_cumulative = run.source == "messages" and "system" not in change.request
-        found.append(ForkResult(_kept(Log(made, 1, {}, is_cumulative), warn), stop, None, start.notes))
+        found.append(
+            ForkResult(run=_kept(Log(made, 1, {}, is_cumulative), warn), stop=stop, notes=start.notes)
+        )
     return found
 
 
@@ -87,47 +88,37 @@ def _kept(log: Log, warn: Callable[[str], None]) -> Run:
 def _by_command(
     start: LogCheckpoint,
     change: Fork,
-    going: LiveOptions,
-    options: planner.ReplayOptions,
+    live: LiveOptions,
+    options: ReplayOptions,
     warn: Callable[[str], None],
 ) -> list[ForkResult]:
-    if going.timeout:
+    if live.timeout:
         raise AgentReplayError(
             "--timeout cannot stop your own loop. Start the command with `timeout SECONDS`."
         )
     if config.disabled():
         raise AgentReplayError("A fork is recorded, which AGENT_REPLAY_DISABLED forbids. Unset it.")
-    if going.max_cost:
+    if live.max_cost:
         warn("--max-cost is passed on in the checkpoint. It is up to your loop to keep to it.")
     found = []
     with temporary.folder() as folder:
         path = os.path.join(folder, "checkpoint.json")
-        for _ in range(going.samples or 1):
+        for _ in range(live.samples or 1):
             with open(path, "w", encoding="utf-8") as file:
-                file.write(json_text(start.to_json(change, going)))
-            with _surroundings(going.variables | {_VARIABLE: path}, options.stdout_to_stderr):
-                labels = {names.ORIGIN: start.run.trace_id}
-                recording = record(options.command, start.run.agent, labels, failures_only=False)
+                file.write(json_text(start.to_json(change, live)))
+            recording = record(
+                options.command,
+                start.run.agent,
+                {names.ORIGIN: start.run.trace_id},
+                failures_only=False,
+                variables=live.variables | {_VARIABLE: path},
+                stdout_to_stderr=options.streams.stdout == 2,
+            )
             if recording.trace_id is None:
                 raise AgentReplayError(recording.problem or "The fork was not recorded. Try it again.")
             for sentence in filter(None, [*recording.warnings, recording.problem]):
                 warn(sentence)
-            found.append(ForkResult(load_run(recording.trace_id), None, None, start.notes))
+            found.append(ForkResult(run=load_run(recording.trace_id), notes=start.notes))
             if recording.exit_code == 130:  # Ctrl-C
                 break
     return found
-
-
-@contextmanager
-def _surroundings(variables: dict[str, str], stdout_to_stderr: bool) -> Iterator[None]:
-    before, stdout = dict(os.environ), os.dup(1)
-    os.environ.update(variables)
-    if stdout_to_stderr:
-        os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
-        os.environ.clear()
-        os.environ.update(before)

@@ -5,12 +5,13 @@ import re
 from typing import Any
 
 from ...llm.conversation import wire_name
-from ...model.message import Part
-from ...model.run import Run, Step
+from ...model.kinds import Kind
+from ...model.message import Part, PartType
+from ...model.run import Run, Step, StepOutcome
 from ...providers.loose_json import as_object, objects
 from ...providers.parts import tool_response
 
-CALLS = ("tool", "verification")
+CALLS = (Kind.TOOL, Kind.VERIFICATION)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READING = re.compile(
@@ -34,7 +35,7 @@ class LoggedToolResults:
         self._last_change, self._has_strayed = 0, False
         first = None
         for step in run.steps:
-            if step.parent == parent and step.kind == "model":
+            if step.parent == parent and step.kind == Kind.MODEL:
                 first = None
             elif step.parent == parent and step.kind in CALLS:
                 first = first or (step.step if step.call_id else None)
@@ -78,17 +79,23 @@ class LoggedToolResults:
 
 
 def has_result(step: Step) -> bool:
-    return step.outcome != "cancelled" and (step.output, step.error, step.outcome) != (None, None, None)
+    return step.outcome != StepOutcome.CANCELLED and (step.output, step.error, step.outcome) != (
+        None,
+        None,
+        None,
+    )
 
 
 def told(run: Run, step: Step) -> Part:
     """A call's result as the model got it, which may be more or less than the step's output."""
     following = (run.steps[at] for at in range(step.step, len(run.steps)))
-    reader = next((each for each in following if each.kind == "model" and each.parent == step.parent), None)
+    reader = next(
+        (each for each in following if each.kind == Kind.MODEL and each.parent == step.parent), None
+    )
     parts = [part for message in objects(reader and reader.input) for part in objects(message.get("parts"))]
     said = step.error.message if step.error and step.output is None else step.output
     for part in parts if step.call_id else ():
-        if part.get("type") == "tool_call_response" and part.get("id") == step.call_id:
+        if part.get("type") == PartType.TOOL_RESPONSE and part.get("id") == step.call_id:
             said = part.get("response")
     if said is None:
         said = step.outcome or "The log holds no result for this call."
@@ -104,7 +111,7 @@ def call_key(name: str, arguments: Any) -> str:
 
 
 def _has_changed(step: Step) -> bool:
-    if step.outcome in ("denied", "cancelled") or step.kind == "verification":
+    if step.outcome in (StepOutcome.DENIED, StepOutcome.CANCELLED) or step.kind == Kind.VERIFICATION:
         return False
     return bool(step.files or step.diff) or _may_change(step.name, step.input)
 

@@ -1,0 +1,67 @@
+"""`verify` advises --live only where a live call would get the run any further."""
+
+import json
+import sys
+
+import pytest
+from support.agents import ASK
+
+WORKER = """
+    import otel_agent_replay
+
+    urllib.request.urlopen(os.environ["SERVICE_URL"] + "/data/tides?at=start").read()
+    ask("warm up")
+
+    @otel_agent_replay.capture()
+    def job():
+        urllib.request.urlopen(os.environ["SERVICE_URL"] + "/data/tides?at=job").read()
+        print(ask("the job"))
+
+    job()
+    """
+
+
+@pytest.fixture
+def job(project):
+    project.write("agent.py", ASK, WORKER)
+    project.cli("run", "agent.py")
+    [run] = [run for run in project.json("ls") if run["host"]]
+    return run["id"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("at=start", "at=boot", "Only model calls can go live."),
+        ("at=job", "at=work", "Only model calls can go live."),
+        ("warm up", "wake up", "not its process's start-up"),
+    ],
+)
+def test_a_change_that_cannot_go_live_is_not_told_to(project, job, old, new, reason):
+    project.edit("agent.py", old, new)
+    for flags in [], ["--live"]:  # which makes no call either
+        result = project.offline("verify", job, "--json", *flags, code=1)
+        advice = json.loads(result.stdout)[0]["divergence"]["advice"]
+        assert "record the run again" in advice and reason in advice
+        assert "--live" not in result.stderr
+
+
+def test_a_call_that_capture_alone_did_not_record_keeps_its_own_advice(project):
+    project.write(
+        "agent.py",
+        ASK,
+        WORKER.replace(
+            'urllib.request.urlopen(os.environ["SERVICE_URL"] + "/data/tides?at=start").read()', ""
+        ),
+    )
+    project.shell(sys.executable, "agent.py")
+    said = project.offline("verify", "last", code=1).stderr
+    assert "Move this call into it" in said and "--live" not in said
+
+
+def test_a_changed_model_call_of_the_job_is_told_to_go_live(project, job):
+    project.edit("agent.py", "the job", "the task")
+    assert (
+        f"add --live.\n  agent-replay verify {job} --live\n" in project.offline("verify", job, code=1).stderr
+    )
+    project.cli("verify", job, "--live")
