@@ -76,9 +76,8 @@ class _StreamWriterProxy(wrapt.CallableObjectProxy):  # type: ignore[type-arg]
 
     def __init__(self, write: Any, enclosing_tool: ToolFrame | None) -> None:
         super().__init__(write)
-        self._self_enclosing_tool = (
-            enclosing_tool  # wrapt keeps attributes named `_self_*` on the proxy itself
-        )
+        # wrapt keeps an attribute whose name starts with `_self_` on the proxy itself.
+        self._self_enclosing_tool = enclosing_tool
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (scope := current()) and scope.tool:
