@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from ..hooks.session import RunEntry, contained, within
-from ..model.effect import EntryKind
 from ..wire import attributes as names
 from ..wire.jsontext import dumps
 from . import redaction, span_log
@@ -45,7 +44,7 @@ class HostedRecorder(Recorder):
     ) -> None:
         super().__init__(process, log, process.recorder.redactor.child())
         self._entry, self._failures_only = entry, failures_only
-        is_request = EntryKind(entry.kind).is_request
+        is_request = entry.kind.is_request
         self._agent = process.handover.agent if is_request else entry.name
         attributes = {
             names.KIND: names.DataKind.RUN,

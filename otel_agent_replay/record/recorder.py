@@ -136,7 +136,7 @@ class Recorder(Session):
             "gen_ai.operation.name", "" if effect.kind == Kind.HTTP else effect.kind
         )
         parent = scope.parent.span_id if scope.parent and scope.parent.span_id else self.scope_id
-        client = Kind(effect.kind).traits.is_client
+        client = effect.kind.traits.is_client
         span = self.log.start(
             f"{operation} {name}".strip(), parent, attributes, client=client, time_ns=start_ns
         )
