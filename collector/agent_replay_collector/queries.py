@@ -176,7 +176,7 @@ def out_of_memory() -> ApiError:
 
 
 def result_too_large() -> ApiError:
-    return _too_costly(f"returns more than {limits.QUERY_RESULT_BYTES // limits.MIB} MiB")
+    return _too_costly(f"gives more than {limits.QUERY_RESULT_BYTES // limits.MIB} MiB")
 
 
 def _too_costly(excess: str) -> ApiError:
