@@ -12,8 +12,6 @@ from ..store.audit.user_actions import logged
 from ..store.layout import Layout
 from ..store.store import Store
 
-INGEST, READ, ADMIN = ROLES = (TokenRole.INGEST, TokenRole.READ, TokenRole.ADMIN)
-
 _PREFIX = "arp_"
 
 

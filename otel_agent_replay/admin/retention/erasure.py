@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...backend.catch_up import catch_up_or_raise, current_store
 from ...backend.errors import ProtectedRun, UnfinishedErasure
@@ -222,7 +222,3 @@ def _remove_erased_bytes(store: Store) -> None:
                 "The runs are no longer listed, but some of their bytes are still on disk. "
                 f"The next command erases those, once this is fixed: {error}"
             ) from None
-
-
-def prune(home: str, older_than: str | None = None) -> dict[str, Any]:
-    return prune_expired(home, older_than).to_json()
