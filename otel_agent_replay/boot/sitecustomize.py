@@ -9,7 +9,7 @@ import sys
 
 _PUBLIC_NAME, _PRIVATE_NAME = "otel_agent_replay", "_otel_agent_replay"
 _BOOT_FOLDER = os.path.dirname(os.path.abspath(__file__))
-# Programs that prepare an environment or start the agent in it. Their children are recorded, and they are not.
+# Programs that prepare an environment, or start the agent in it. Only their children are recorded.
 _TOOLING = ("conda", "hatch", "mamba", "nox", "pdm", "pip", "pip3", "pipenv", "pipx", "poetry", "tox")
 
 

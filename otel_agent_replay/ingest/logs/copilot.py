@@ -26,6 +26,10 @@ def recognises(record: Object) -> bool:
 def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
     reader = _CopilotReader(source)
     source.read_each(records, reader.read_record)
+    if totals := reader.session.totals:  # the totals at shutdown leave out the calls that compact
+        for model, usage in reader.compaction_calls:
+            earlier = totals.get(model, ModelUsage(0, 0, 0, 0, 0))
+            totals[model] = ModelUsage(*map(sum, zip(earlier, usage, strict=True)))
     if uncounted := reader.calls_without_usage:
         reader.session.run.gaps.append(
             f"Copilot CLI writes input tokens only when it exits, so those of {uncounted:,} model "
@@ -40,6 +44,7 @@ class _CopilotReader:
     def __init__(self, source: LogSource) -> None:
         self.session = LogSession(source, "copilot")
         self.calls_without_usage = 0  # model calls since the log last gave totals
+        self.compaction_calls: list[tuple[str, ModelUsage]] = []  # each with its model
         self._threads: dict[str, AgentThread] = {}
         self._model_steps: dict[int, Step] = {}  # by the hash of a call's id, which is very long
         self._pending_calls: dict[str, tuple[Step, AgentThread]] = {}
@@ -193,6 +198,10 @@ class _CopilotReader:
         if used[0] is not None and (window := as_count(data.get("tokenLimit"))):
             step.context_fill = sum(filter(None, used)) / window
         self.session.send_text(thread, Role.USER, as_text(data.get("summaryContent")))
+        usage = as_object(data.get("compactionTokensUsed"))
+        if as_count(usage.get("inputTokens")) is not None:
+            model = as_text(usage.get("model")) or thread.model
+            self.compaction_calls.append((model, _model_usage({"usage": usage})))
 
 
 def _model_usage(metrics: Object) -> ModelUsage:

@@ -323,3 +323,15 @@ def test_a_time_just_before_1970_is_no_time(cli):
     save("zero.jsonl", [{"role": "assistant", "content": "A", "timestamp": "1970-01-01T00:00:00+01:00"}])
     [run] = cli("import", "zero.jsonl", "--json")
     assert run["model_calls"] == 1 and run["started_at"] > "1971"
+
+
+def test_copilot_counts_the_calls_that_compact():
+    usage = {"inputTokens": 100, "outputTokens": 10, "cacheReadTokens": 40}
+    events = [
+        ("assistant.message", {"messageId": "m1", "model": "gpt-5-mini", "content": "Hi"}),
+        ("session.compaction_complete", {"compactionTokensUsed": usage | {"model": "gpt-5-mini"}}),
+        ("session.shutdown", {"modelMetrics": {"gpt-5-mini": {"usage": usage}}}),
+    ]
+    run, without = (read("events.jsonl", copilot(*each)) for each in (events, events[::2]))
+    assert (run.input_tokens, run.cached_tokens, run.output_tokens) == (200, 80, 20)
+    assert run.cost_usd == pytest.approx(2 * without.cost_usd)
