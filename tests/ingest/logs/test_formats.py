@@ -333,5 +333,5 @@ def test_copilot_counts_the_calls_that_compact():
         ("session.shutdown", {"modelMetrics": {"gpt-5-mini": {"usage": usage}}}),
     ]
     run, without = (read("events.jsonl", copilot(*each)) for each in (events, events[::2]))
-    assert (run.input_tokens, run.cached_tokens, run.output_tokens) == (200, 80, 20)
-    assert run.cost_usd == pytest.approx(2 * without.cost_usd)
+    assert (run["input_tokens"], run["cached_tokens"], run["output_tokens"]) == (200, 80, 20)
+    assert run["cost_usd"] == pytest.approx(2 * without["cost_usd"])
