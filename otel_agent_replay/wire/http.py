@@ -1,40 +1,174 @@
-"""Posts JSON to someone else's API, with a secret that must reach that address alone."""
+"""The one HTTP client, for collectors, model providers, Git hosts and webhooks.
 
-import http.client
+It never follows a redirect, so that a key or token reaches only the address that it was meant for. It
+honours the usual proxy variables. Only the shipper sends without it, through OpenTelemetry's exporter.
+"""
+
 import json
 import os
-import urllib.error
-import urllib.request
+import socket
+import ssl
+import threading
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPResponse, HTTPSConnection
 from typing import Any
+from urllib.error import URLError
 from urllib.parse import urlsplit
+from urllib.request import (
+    AbstractHTTPHandler,
+    HTTPRedirectHandler,
+    OpenerDirector,
+    ProxyHandler,
+    Request,
+    UnknownHandler,
+)
 
 from ..config.limits import BODY_BYTES
 from ..errors import AgentReplayError
 from ..version import __version__
 
-
-@dataclass(slots=True)
-class HttpReply:
-    status: int  # 0 where nothing answered
-    body: Any  # None unless it is JSON
-    text: str
-    retry_after: str = ""
-
-    def complaint(self) -> str:
-        said = " ".join(self.text[:2000].split())[:400]
-        return f"HTTP {self.status}: {said}" if self.status else said
+_MIN_HIDDEN_KEY_CHARACTERS = 8  # a shorter key is a dummy, and hiding it would garble ordinary words
 
 
-class NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A key or token goes only where it was addressed."""
+@dataclass(frozen=True, slots=True)
+class HttpResponse:
+    """A response with any status, including a redirect or an error."""
 
+    status: int
+    reason: str
+    headers: HTTPMessage
+    body: bytes
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+
+class NoHttpResponse(Exception):
+    """A request could not be sent, or no whole response to it arrived.
+
+    `cause` is the underlying error. Its text may quote the URL, a header or what the server sent, any of
+    which could hold a secret. The message of this exception quotes none of those.
+    """
+
+    def __init__(self, cause: BaseException, *, timed_out: bool) -> None:
+        message = getattr(cause, "strerror", None) or f"no HTTP answer ({type(cause).__name__})"
+        super().__init__("timed out" if timed_out else message)
+        self.cause, self.timed_out = cause, timed_out
+
+
+def send(
+    url: str,
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
+    *,
+    timeout: float,
+    method: str | None = None,
+    deadline: float | None = None,
+    tls: ssl.SSLContext | None = None,
+    max_bytes: int | None = None,
+    max_error_bytes: int | None = None,
+) -> HttpResponse:
+    """Send one request, and return its response whatever the status. Raises `NoHttpResponse`.
+
+    The method defaults to POST if there is a body, and otherwise to GET. `tls` replaces the system's
+    certificate authorities.
+
+    `timeout` limits each wait for the network, in seconds. `deadline` limits the total time until the
+    response's headers have arrived, which stops a server that sends them a byte at a time.
+
+    At most `max_bytes` of the body are read, and the rest is dropped. If the status is not a success,
+    `max_error_bytes` takes its place.
+    """
+    handler = _ConnectionHandler(tls)
+    # Unlike `build_opener`, this has no handlers for redirects, error statuses, or `file:` and `ftp:` URLs.
+    opener = OpenerDirector()
+    for each in ProxyHandler(), UnknownHandler(), handler:
+        opener.add_handler(each)
+    timer = None if deadline is None else threading.Timer(deadline, handler.abort)
+    try:
+        if timer:
+            timer.daemon = True
+            timer.start()
+        request = Request(url, body, dict(headers or {}), method=method)
+        with closing(opener.open(request, timeout=timeout)) as response:
+            is_error = not 200 <= response.status < 300
+            limit = max_error_bytes if is_error and max_error_bytes is not None else max_bytes
+            # Even `read(0)` would wait for the first chunk of a chunked body.
+            content = b"" if limit == 0 else response.read(limit)
+            return HttpResponse(response.status, response.reason, response.headers, content)
+    except (OSError, HTTPException, ValueError) as error:
+        cause = _unwrap(error)
+        raise NoHttpResponse(cause, timed_out=handler.is_aborted or isinstance(cause, TimeoutError)) from None
+    finally:
+        if timer:
+            timer.cancel()
+
+
+def _unwrap(error: BaseException) -> BaseException:
+    """Return the error that urllib has wrapped in a `URLError`, or else the error itself."""
+    if isinstance(error, URLError) and isinstance(error.reason, BaseException):
+        return error.reason
+    return error
+
+
+class _ConnectionHandler(AbstractHTTPHandler):
+    """Opens the HTTP or HTTPS connection of one request, and keeps it so that a timer can abort it."""
+
+    # urllib finds a handler's methods by these names. `do_request_` adds `Host` and `Content-Length`.
+    http_request = https_request = AbstractHTTPHandler.do_request_
+
+    def __init__(self, tls: ssl.SSLContext | None) -> None:
+        super().__init__()
+        self.is_aborted = False
+        self._tls = tls
+        self._connection: HTTPConnection | None = None
+
+    def http_open(self, request: Request) -> HTTPResponse:
+        def connect(host: str, **options: Any) -> HTTPConnection:
+            if request.type == "https":
+                self._connection = HTTPSConnection(host, context=self._tls, **options)
+            else:
+                self._connection = HTTPConnection(host, **options)
+            return self._connection
+
+        return self.do_open(connect, request)
+
+    https_open = http_open
+
+    def abort(self) -> None:
+        """Shut the connection down, which wakes the thread that is waiting on it."""
+        self.is_aborted = True
+        if self._connection and (connected := self._connection.sock):
+            with suppress(OSError):
+                # `SSLSocket.shutdown` would also discard the TLS state, which the other thread is using.
+                socket.socket.shutdown(connected, socket.SHUT_RDWR)
+
+
+class NoRedirects(HTTPRedirectHandler):
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
 
 
+@dataclass(slots=True)
+class HttpReply:
+    """The result of posting to a JSON API."""
+
+    status: int  # 0 if there was no response
+    body: Any  # None unless it is JSON
+    text: str  # the body with the key hidden, or why there was no response
+    retry_after: str = ""
+
+    def complaint(self) -> str:
+        """Return the status and the start of the text on one line, to quote in an error."""
+        excerpt = " ".join(self.text[:2000].split())[:400]
+        return f"HTTP {self.status}: {excerpt}" if self.status else excerpt
+
+
 def address(variable: str, default: str = "") -> str:
-    """The base URL in a variable."""
+    """Return the base URL in an environment variable. Raises `AgentReplayError` if it is not a plain one."""
     url = os.environ.get(variable, "").strip() or default
     try:
         parts = urlsplit(url)
@@ -48,7 +182,7 @@ def address(variable: str, default: str = "") -> str:
 
 
 def secret(*variables: str) -> str:
-    """The first of these that is set, or nothing."""
+    """Return the key in the first of these environment variables that is set, or "" if none is."""
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
             if not (value.isascii() and value.isprintable()):
@@ -58,21 +192,20 @@ def secret(*variables: str) -> str:
 
 
 def post(url: str, body: Any, headers: dict[str, str], key: str, seconds: float) -> HttpReply:
-    """`key` is kept out of the reply's text, since servers quote it in their errors."""
+    """Post JSON, and return the reply without raising. `seconds` limits each wait for the network.
+
+    `key` is hidden in the reply's text, because servers quote it in their errors.
+    """
     headers = {"content-type": "application/json", "user-agent": f"agent-replay/{__version__}", **headers}
-    request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     try:
-        try:
-            response = urllib.request.build_opener(NoRedirects).open(request, timeout=seconds)
-        except urllib.error.HTTPError as error:
-            response = error
-        with response:
-            text = response.read(BODY_BYTES).decode(errors="replace")
-    except (OSError, http.client.HTTPException) as error:
-        return HttpReply(0, None, str(getattr(error, "reason", error)))
+        response = send(url, json.dumps(body).encode(), headers, timeout=seconds, max_bytes=BODY_BYTES)
+    except NoHttpResponse as error:
+        return HttpReply(status=0, body=None, text=str(error))
+    text = response.body.decode(errors="replace")
     try:
         data = json.loads(text)
     except (ValueError, RecursionError):
         data = None
-    text = text.replace(key, "[the key]") if len(key) > 7 else text
-    return HttpReply(response.status, data, text, response.headers.get("retry-after", ""))
+    if len(key) >= _MIN_HIDDEN_KEY_CHARACTERS:
+        text = text.replace(key, "[the key]")
+    return HttpReply(response.status, data, text, retry_after=response.headers.get("retry-after", ""))
