@@ -1,14 +1,16 @@
-"""A key, and what it seals: AES-256-GCM under keys that HKDF-SHA256 derives, one for each file.
+"""Keys and encryption: AES-256-GCM, with a separate key for each file that HKDF-SHA256 derives.
 
-`cryptography` is imported only once there is a key. `docs/store-format.md` specifies the bytes.
+`cryptography` is imported only once a key is configured. `docs/store-format.md` specifies the bytes.
 """
 
 import os
 import re
+import sys
 from functools import lru_cache
 from typing import Any
 
 from .. import config
+from ..config.text_files import encoding_of
 from ..errors import AgentReplayError
 
 PREFIX = "arkey1_"
@@ -16,21 +18,25 @@ HOW_TO_GIVE = "Set AGENT_REPLAY_KEY to it, or AGENT_REPLAY_KEY_FILE to a file th
 
 _NONCE_BYTES = 12
 _KEY_FILE_BYTES = 1024
-_urandom = os.urandom  # as it is before any hook
+_real_urandom = os.urandom  # bound before any hook, so that nonces are neither recorded nor replayed
 
 
 class Key:
+    """The user's secret key, from which the key of each file is derived."""
+
     def __init__(self, text: str, origin: str) -> None:
-        """`origin` is what errors call it. They never quote the key."""
+        """Parse the key. `origin` says where it came from, for errors, which never quote the key itself."""
         if not re.fullmatch(PREFIX + "[0-9a-f]{64}", text):
             raise AgentReplayError(
                 f"{origin} does not hold a key, which is {PREFIX} and 64 hex digits. "
                 "Copy it again, or make one with `agent-replay keygen`."
             )
+        _require_cryptography()
         self._secret, self.origin = bytes.fromhex(text.removeprefix(PREFIX)), origin
-        self.check = self.derived("check")[:16].hex()  # tells keys apart, and gives nothing away
+        self.check = self.derived("check")[:16].hex()  # identifies the key without revealing it
 
     def derived(self, purpose: str) -> bytes:
+        """Return 32 bytes of key material for this purpose alone."""
         from cryptography.hazmat.primitives.hashes import SHA256
         from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -38,7 +44,7 @@ class Key:
 
 
 class Cipher:
-    """What is sealed for one purpose opens for no other."""
+    """Encrypts and decrypts for one purpose, such as one file. A cipher for another cannot decrypt it."""
 
     def __init__(self, key: Key, purpose: str) -> None:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -46,11 +52,12 @@ class Cipher:
         self._aead: Any = AESGCM(key.derived(purpose))
 
     def seal(self, content: bytes) -> bytes:
-        nonce = _urandom(_NONCE_BYTES)
+        """Return a random nonce, followed by the encrypted content and its authentication tag."""
+        nonce = _real_urandom(_NONCE_BYTES)
         return nonce + bytes(self._aead.encrypt(nonce, content, None))
 
     def open(self, sealed: bytes) -> bytes:
-        """Raises `ValueError` unless every bit is as it was written."""
+        """Decrypt what `seal` returned. Raises `ValueError` unless every bit is as it was written."""
         from cryptography.exceptions import InvalidTag
 
         try:
@@ -59,12 +66,25 @@ class Cipher:
             raise ValueError("it fails authentication") from None
 
 
+def _require_cryptography() -> None:
+    """Refuse to go on without the package, since a user who sets a key must never get plain files."""
+    try:
+        import cryptography.hazmat.primitives.ciphers.aead  # noqa: F401
+    except ImportError as error:
+        raise AgentReplayError(
+            f"A key is set, but encryption needs the `cryptography` package, which {sys.executable} cannot "
+            f"import ({error}). Install it in that environment. For the recorder alone, it comes with "
+            "`otel-agent-replay-recorder[encryption]`."
+        ) from None
+
+
 def new_key() -> str:
-    return PREFIX + _urandom(32).hex()
+    """Return the text of a new random key."""
+    return PREFIX + _real_urandom(32).hex()
 
 
 def configured() -> Key | None:
-    """The key that the settings give. A variable wins over the config file."""
+    """Return the key that the settings give, if any. An environment variable wins over the config file."""
     given = [setting for setting in (config.key, config.key_file) if setting()]
     given = [setting for setting in given if setting.variable in os.environ] or given
     if len(given) > 1:
@@ -72,21 +92,24 @@ def configured() -> Key | None:
     if not given:
         return None
     if given[0] is config.key:
-        return _parsed(config.key(), config.key.origin)
+        return _parse_key(config.key(), config.key.origin)
     return from_file(os.path.abspath(config.key_file()))
 
 
 def pinned() -> dict[str, str]:
-    """Variables that make a child find the same key, whatever its folder."""
-    found = {name: os.environ.get(name) for name in (config.key.variable, config.key_file.variable)}
-    if found[config.key_file.variable]:
-        found[config.key_file.variable] = os.path.abspath(config.key_file())
-    return {name: value for name, value in found.items() if value is not None}
+    """Return the variables that make a child process find the same key, whatever its working folder."""
+    names = config.key.variable, config.key_file.variable
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    if variables.get(config.key_file.variable):
+        variables[config.key_file.variable] = os.path.abspath(config.key_file())
+    return variables
 
 
 @lru_cache(maxsize=8)
 def from_file(path: str) -> Key:
+    """Return the key in a file. Each file is read only once."""
     if os.path.basename(path).startswith(PREFIX) and not os.path.exists(path):
+        # The usual error below would print the path, and so the key.
         raise AgentReplayError("A key was given where the path of a key file belongs. Put it in a file.")
     try:
         with open(path, "rb") as file:
@@ -95,8 +118,8 @@ def from_file(path: str) -> Key:
         raise AgentReplayError(
             f"The key file {path} cannot be read ({error.strerror}). Check the path and its permissions."
         ) from None
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = data.decode(encoding_of(data), "replace")
     return Key(text.strip(), f"The file {path}")
 
 
-_parsed = lru_cache(maxsize=8)(Key)
+_parse_key = lru_cache(maxsize=8)(Key)
