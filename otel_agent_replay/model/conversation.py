@@ -1,19 +1,25 @@
-"""The conversation of a run that was read from a log."""
+"""Reconstructs what a model was sent, for a run that was read from a session log."""
 
-from .message import Message
+from .kinds import Kind
+from .message import Message, Role
 from .run import Run, Step
 
 
 def conversation(run: Run, step: Step) -> list[Message]:
-    """All that the log shows a model step to have been sent, since its agent's last compaction."""
+    """Return all the messages that the log shows a model step was sent, oldest first.
+
+    A compaction by the same agent drops the messages before it, except for system messages.
+    """
+    # Steps share message objects, so keying by identity keeps each message once.
     messages: dict[int, Message] = {}
     for earlier in run.steps[: step.step - 1]:
-        if earlier.parent != step.parent:
+        if earlier.parent != step.parent:  # it belongs to another agent
             continue
-        if earlier.kind == "compaction" and not earlier.error:
-            messages = {key: message for key, message in messages.items() if message["role"] == "system"}
-        elif earlier.kind == "model":
-            messages |= {
-                id(message): message for message in [*(earlier.input or ()), *(earlier.output or ())]
-            }
-    return list((messages | {id(message): message for message in step.input or ()}).values())
+        if earlier.kind == Kind.COMPACTION and not earlier.error:
+            messages = {key: message for key, message in messages.items() if message["role"] == Role.SYSTEM}
+        elif earlier.kind == Kind.MODEL:
+            for message in [*(earlier.input or ()), *(earlier.output or ())]:
+                messages[id(message)] = message
+    for message in step.input or ():
+        messages[id(message)] = message
+    return list(messages.values())

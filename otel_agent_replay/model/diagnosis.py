@@ -3,6 +3,15 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from .terms import OpenTerm
+
+
+class FindingSource(OpenTerm):
+    """What produced a finding."""
+
+    RULE = "rule"
+    MODEL = "model"
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -10,17 +19,19 @@ class Finding:
 
     label: str
     step: int | None  # None for a run without steps
-    confidence: float  # from 0 to 1: it ranks findings, and is no measured probability
+    confidence: float  # from 0 to 1: it only ranks findings, and is not a measured probability
     evidence: str  # a sentence that quotes the run
     action: str = ""  # what to do next
-    source: str = "rule"  # or "model"
+    source: FindingSource = FindingSource.RULE
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"source": str(self.source)}
 
 
 @dataclass(slots=True)
 class Diagnosis:
+    """All the findings about one run."""
+
     trace_id: str
     labels: list[Finding] = field(default_factory=list)  # most likely first
     root_cause: Finding | None = None

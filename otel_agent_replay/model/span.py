@@ -3,14 +3,38 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .terms import OpenTerm
+
 Attributes = dict[str, Any]
 
-LOG = "log"
-"""The kind of a span that stands for a log record. Its parent is the span that logged it."""
+
+class SpanKind(OpenTerm):
+    """OpenTelemetry's span kinds, and one of our own for log records."""
+
+    UNSPECIFIED = "unspecified"
+    INTERNAL = "internal"
+    SERVER = "server"
+    CLIENT = "client"
+    PRODUCER = "producer"
+    CONSUMER = "consumer"
+    LOG = "log"  # it stands for a log record, and its parent is the span that logged it
+
+
+LOG = SpanKind.LOG
+
+
+class SpanStatus(OpenTerm):
+    """OpenTelemetry's status codes."""
+
+    UNSET = "unset"
+    OK = "ok"
+    ERROR = "error"
 
 
 @dataclass(slots=True)
 class Event:
+    """Something that happened at one moment within a span, such as an exception."""
+
     name: str
     time_ns: int
     attributes: Attributes = field(default_factory=dict)
@@ -18,6 +42,8 @@ class Event:
 
 @dataclass(slots=True)
 class Link:
+    """A reference from a span to a related span, which may be in another trace."""
+
     trace_id: str
     span_id: str
     attributes: Attributes = field(default_factory=dict)
@@ -25,7 +51,10 @@ class Link:
 
 @dataclass(slots=True)
 class Span:
-    """Ids are lower-case hex. `end_ns` is None for a span that started and was never seen to end."""
+    """One timed operation in a trace.
+
+    Ids are lower-case hex. `end_ns` is None for a span that started and was never seen to end.
+    """
 
     trace_id: str
     span_id: str
@@ -33,8 +62,8 @@ class Span:
     name: str
     start_ns: int
     end_ns: int | None = None
-    kind: str = "internal"  # or server, client, producer, consumer, unspecified
-    status: str = "unset"  # or ok, error
+    kind: SpanKind = SpanKind.INTERNAL
+    status: SpanStatus = SpanStatus.UNSET
     status_message: str = ""
     attributes: Attributes = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Which collector is meant."""
+"""Reads and validates the collector's address, token and certificate authority from the settings."""
 
 import os
 from dataclasses import dataclass, field
@@ -12,35 +12,39 @@ EXAMPLE = "the collector's HTTP address, such as http://localhost:4318"
 
 @dataclass(frozen=True, slots=True)
 class CollectorAddress:
+    """Where a collector is, and what is needed to connect to it."""
+
     url: str
     token: str = field(default="", repr=False)
     authority: str = ""  # a file of the certificates to trust, in place of the system's
 
     def headers(self) -> dict[str, str]:
+        """Return the HTTP headers that authenticate a request."""
         return {"authorization": f"Bearer {self.token}"} if self.token else {}
 
 
 def configured() -> CollectorAddress:
-    """The collector that the environment names."""
-    given, token = config.server(), config.token()
-    if "@" in given:
+    """Return the collector that the settings name. Raises `AgentReplayError` if a setting is invalid."""
+    url, token = config.server(), config.token()
+    if "@" in url:
         raise AgentReplayError(
             "AGENT_REPLAY_SERVER cannot hold a user or a password. Put the secret in AGENT_REPLAY_TOKEN."
         )
-    if not _is_address(given):
-        raise AgentReplayError(f"AGENT_REPLAY_SERVER is {given!r}, which is no address. Set it to {EXAMPLE}.")
+    if not _is_valid_url(url):
+        raise AgentReplayError(f"AGENT_REPLAY_SERVER is {url!r}, which is no address. Set it to {EXAMPLE}.")
     if not (token.isascii() and token.isprintable()):
         raise AgentReplayError("AGENT_REPLAY_TOKEN holds a character that no token has. Copy it again.")
-    return CollectorAddress(given.rstrip("/").removesuffix("/v1/traces"), token, _authority(given))
+    return CollectorAddress(url.rstrip("/").removesuffix("/v1/traces"), token, _checked_authority(url))
 
 
 def pinned() -> dict[str, str]:
-    """Variables that mean the same in another folder."""
-    given = os.environ.get(config.tls_ca.variable)
-    return {config.tls_ca.variable: os.path.abspath(os.path.expanduser(given))} if given else {}
+    """Return the variables that make a child process find the same certificate file from any folder."""
+    path = os.environ.get(config.tls_ca.variable)
+    return {config.tls_ca.variable: os.path.abspath(os.path.expanduser(path))} if path else {}
 
 
-def _authority(url: str) -> str:
+def _checked_authority(url: str) -> str:
+    """Return the configured certificate file, after checking that it loads. Empty if none applies."""
     if not (path := config.tls_ca()) or urlsplit(url).scheme != "https":
         return ""
     import ssl
@@ -56,7 +60,7 @@ def _authority(url: str) -> str:
     return path
 
 
-def _is_address(text: str) -> bool:
+def _is_valid_url(text: str) -> bool:
     try:
         parts = urlsplit(text)
         (parts.hostname or "").encode("idna")

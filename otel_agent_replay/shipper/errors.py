@@ -1,4 +1,4 @@
-"""Says what is wrong when a collector does not answer as it should."""
+"""The errors of sending to a collector, and the sentences that explain them to users."""
 
 import ssl
 from http.client import BadStatusLine
@@ -7,15 +7,16 @@ from .address import EXAMPLE
 
 
 class NotSent(Exception):
-    """The collector takes nothing just now."""
+    """The spans were not delivered, and the collector is unlikely to take any others just now."""
 
 
 class SpansRefused(NotSent):
-    """The collector will not take these spans."""
+    """The collector will not take these particular spans, but may take others."""
 
 
 def unreachable(url: str, error: BaseException) -> str:
-    """HTTP libraries wrap the cause in layers that say nothing to a user."""
+    """Explain why a request got no HTTP response."""
+    # HTTP libraries wrap the cause in several exceptions that mean nothing to a user.
     for _ in range(10):
         inner = getattr(error, "reason", None)
         inner = inner if isinstance(inner, BaseException) else error.__cause__ or error.__context__
@@ -37,7 +38,7 @@ def unreachable(url: str, error: BaseException) -> str:
 
 
 def denial(url: str, status: int, has_token: bool, role: str) -> str:
-    """For a 401 or a 403."""
+    """Explain a 401 or 403 response. `role` is the role of a token that would be accepted."""
     cause = "it needs a token"
     if has_token:
         cause = "the token is unknown or revoked" if status == 401 else "the token's role does not allow this"
@@ -48,6 +49,7 @@ def denial(url: str, status: int, has_token: bool, role: str) -> str:
 
 
 def refusal(url: str, status: int) -> str:
+    """Explain any other response that is not a collector's acknowledgement."""
     if status in (429, 502, 503, 504):
         return f"{url} is overloaded or down (HTTP {status})"
     if status in (400, 413):

@@ -1,4 +1,4 @@
-"""Sends spans through the OpenTelemetry OTLP exporter, and knows whether every one was taken."""
+"""Sends spans through OpenTelemetry's OTLP exporter, and checks that the collector took every one."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,44 +14,49 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from ..model.span import Span
+from ..model.span import Span, SpanKind, SpanStatus
 from ..wire.otlp.batches import batches
 from .address import CollectorAddress
 from .errors import NotSent, SpansRefused, denial, refusal, unreachable
 
 _TIMEOUT_SECONDS = 10
-_STATUSES = {"ok": trace.StatusCode.OK, "error": trace.StatusCode.ERROR}
+_STATUSES = {SpanStatus.OK: trace.StatusCode.OK, SpanStatus.ERROR: trace.StatusCode.ERROR}
 
 
-class _Session(requests.Session):
-    """The exporter counts a login page or a partial success as sent, and sleeps before each retry.
+class _ObservedSession(requests.Session):
+    """Keeps the result of each request, so that we can check it ourselves.
 
-    So this keeps the answer for us to judge, and fails in a way that is not tried again.
+    OpenTelemetry's exporter counts a login page or a partial success as sent, and sleeps before each retry.
+    So a failure raises `NotSent`, which the exporter does not retry.
     """
 
-    answer: requests.Response | Exception | None = None
+    result: requests.Response | Exception | None = None
     authority = ""
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         if self.authority:
             options["verify"] = self.authority
         try:
-            self.answer = super().send(request, **options | {"allow_redirects": False})
+            self.result = super().send(request, **options | {"allow_redirects": False})
         except requests.RequestException as error:
-            self.answer = error
-        if isinstance(self.answer, Exception) or self.answer.status_code != 200:
+            self.result = error
+        if isinstance(self.result, Exception) or self.result.status_code != 200:
             raise NotSent
-        return self.answer
+        return self.result
 
 
 class Exporter:
-    """For a process whose environment has no `OTEL_` variable, since the exporter would obey those."""
+    """Sends spans to one collector.
+
+    Use it only in a process without `OTEL_` variables, because OpenTelemetry's exporter would obey them.
+    """
 
     def __init__(self, server: CollectorAddress) -> None:
-        self._url, self._session = server.url, _Session()
+        self._url, self._session = server.url, _ObservedSession()
         self._has_token = bool(server.token)
         self._session.authority = server.authority
-        self._session.auth = lambda request: request  # or a password in .netrc replaces the token
+        # Without an `auth` of its own, requests would replace the token with a password from .netrc.
+        self._session.auth = lambda request: request
         self._exporter = OTLPSpanExporter(
             endpoint=f"{server.url}/v1/traces",
             headers=server.headers(),
@@ -61,27 +66,27 @@ class Exporter:
         )
 
     def send(self, spans: Iterable[Span]) -> None:
-        """Raises `NotSent`, or `Refused` if these spans are to blame and others may do better."""
+        """Send the spans. Raises `NotSent`, or its subclass `SpansRefused` if these spans are the cause."""
         for batch in batches(spans):
-            self._session.answer = None
-            with suppress(NotSent):  # older exporters let it through
-                self._exporter.export(list(map(_readable, batch)))
-            self._judge(self._session.answer)
+            self._session.result = None
+            with suppress(NotSent):  # newer exporters catch it, and older ones do not
+                self._exporter.export(list(map(_as_sdk_span, batch)))
+            self._check_result(self._session.result)
 
-    def _judge(self, answer: requests.Response | Exception | None) -> None:
-        if answer is None:
+    def _check_result(self, result: requests.Response | Exception | None) -> None:
+        if result is None:
             raise SpansRefused("the exporter could not encode it")
-        if isinstance(answer, Exception):
-            raise NotSent(unreachable(self._url, answer))
-        if answer.status_code in (401, 403):
-            raise NotSent(denial(self._url, answer.status_code, self._has_token, "ingest"))
-        if answer.status_code != 200:
-            blames_spans = answer.status_code in (400, 413)
-            raise (SpansRefused if blames_spans else NotSent)(refusal(self._url, answer.status_code))
+        if isinstance(result, Exception):
+            raise NotSent(unreachable(self._url, result))
+        if result.status_code in (401, 403):
+            raise NotSent(denial(self._url, result.status_code, self._has_token, "ingest"))
+        if result.status_code != 200:
+            blames_spans = result.status_code in (400, 413)
+            raise (SpansRefused if blames_spans else NotSent)(refusal(self._url, result.status_code))
         try:
-            if "protobuf" not in answer.headers.get("content-type", ""):
+            if "protobuf" not in result.headers.get("content-type", ""):
                 raise DecodeError
-            partial = ExportTraceServiceResponse.FromString(answer.content).partial_success
+            partial = ExportTraceServiceResponse.FromString(result.content).partial_success
         except DecodeError:
             raise NotSent(refusal(self._url, 200)) from None
         if partial.rejected_spans:
@@ -90,7 +95,7 @@ class Exporter:
             )
 
 
-def _readable(span: Span) -> ReadableSpan:
+def _as_sdk_span(span: Span) -> ReadableSpan:
     def context(span_id: str) -> trace.SpanContext:
         return trace.SpanContext(int(span.trace_id, 16), int(span_id, 16), False, trace.TraceFlags(1))
 
@@ -102,8 +107,8 @@ def _readable(span: Span) -> ReadableSpan:
         Resource(span.resource),
         span.attributes,
         [Event(event.name, event.attributes, event.time_ns) for event in span.events],
-        kind=trace.SpanKind.CLIENT if span.kind == "client" else trace.SpanKind.INTERNAL,
-        status=trace.Status(status, span.status_message if span.status == "error" else None),
+        kind=trace.SpanKind.CLIENT if span.kind == SpanKind.CLIENT else trace.SpanKind.INTERNAL,
+        status=trace.Status(status, span.status_message if span.status == SpanStatus.ERROR else None),
         start_time=span.start_ns,
         end_time=span.end_ns,
         instrumentation_scope=InstrumentationScope(span.scope_name, span.scope_version),

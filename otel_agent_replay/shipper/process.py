@@ -1,7 +1,8 @@
-"""The process that ships the spool. Its standard input is a socket to the recorders that it serves.
+"""The background process that ships the spool.
 
-A line there asks for everything to be sent now, and is answered with the outcome. When the socket
-closes, it sends what they left and ends.
+Its standard input is a socket to the recorders that it serves. A line there asks it to send everything now,
+and it replies with a `FlushResult` as JSON. When the socket closes, it sends what the recorders left, and
+exits.
 """
 
 import json
@@ -16,36 +17,39 @@ from dataclasses import asdict
 from .sender import SpoolSender
 
 _PAUSE_SECONDS = 1
-_LONGEST_PAUSE_SECONDS = 16
-_LINGER_SECONDS = 60
+_MAX_PAUSE_SECONDS = 16
+_LINGER_SECONDS = 60  # how long it may go on sending after the recorders have ended
 
 
 def main() -> None:
-    os.chdir("/")
+    """Ship the spool of the store that `sys.argv[2]` names, until the socket closes."""
+    os.chdir("/")  # so that it does not keep the agent's folder in use
     sender, pause = SpoolSender(sys.argv[2]), _PAUSE_SECONDS
     sender.warm_up()
-    gave_up = False
+    last_flush_failed = False
     while True:
         if not select.select([0], [], [], pause)[0]:
-            problem, gave_up = sender.send(eager=False), False
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS) if problem else _PAUSE_SECONDS
-        elif _is_asked():
+            problem, last_flush_failed = sender.send(eager=False), False
+            pause = min(pause * 2, _MAX_PAUSE_SECONDS) if problem else _PAUSE_SECONDS
+        elif _read_flush_request():
             problem = sender.send(eager=True)
-            gave_up = problem is not None
+            last_flush_failed = problem is not None
             with suppress(OSError):
-                os.write(0, json.dumps(asdict(sender.outcome(problem))).encode() + b"\n")
+                os.write(0, json.dumps(asdict(sender.flush_result(problem))).encode() + b"\n")
         else:
             break
-    if gave_up:
+    if last_flush_failed:  # the collector has only just been tried
         os._exit(0)
     time.sleep(0.1)  # a process that is ending closes its socket and its spool file in any order
+    # The default action of the alarm ends the process, even if the collector has stalled.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(_LINGER_SECONDS)
     sender.send(eager=True)
     os._exit(0)
 
 
-def _is_asked() -> bool:
+def _read_flush_request() -> bool:
+    """Read one request from the socket. False if the socket has closed."""
     try:
         return bool(os.read(0, 1))
     except OSError:

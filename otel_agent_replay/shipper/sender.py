@@ -1,4 +1,4 @@
-"""One pass over the spool: send what is new, remove what the collector has, and keep to the size limit."""
+"""Makes passes over the spool: sends what is new, removes what was sent, and enforces the size limit."""
 
 import os
 import time
@@ -22,18 +22,20 @@ from .shipper import FlushResult, waiting
 if TYPE_CHECKING:
     from .exporter import Exporter
 
-# The collector writes a trace anew each time that it grows, so one in progress is sent less often.
-_FIRST_NEWS_SECONDS = 2
-_LATER_NEWS_SECONDS = 10
-_REFUSED_SECONDS = 60
-_TURN_SECONDS = 12
+# The collector rewrites a trace each time that it grows, so a run in progress is sent only this often.
+_FIRST_UPDATE_SECONDS = 2
+_LATER_UPDATE_SECONDS = 10
+_RETRY_REFUSED_SECONDS = 60
+_LOCK_WAIT_SECONDS = 12
 
 
 class SpoolSender:
+    """Sends one store's spool to the configured collector."""
+
     def __init__(self, home: str) -> None:
         self._home = home
-        self._dropped: list[str] = []
-        self._refused: dict[str, float] = {}
+        self._dropped: list[str] = []  # the runs dropped since the last flush
+        self._retry_at: dict[str, float] = {}  # when to try each refused file again
 
     @cached_property
     def _exporter(self) -> "Exporter":
@@ -42,25 +44,29 @@ class SpoolSender:
         return Exporter(address.configured())
 
     def warm_up(self) -> None:
-        """Pay for the imports while the agent runs, not when it waits to exit."""
+        """Do the slow imports while the agent runs, so that they do not delay its exit."""
         with suppress(Exception):
             _ = self._exporter
 
-    def outcome(self, problem: str | None) -> FlushResult:
+    def flush_result(self, problem: str | None) -> FlushResult:
+        """Return the reply to a flush. Each dropped run is reported only once."""
         dropped, self._dropped = self._dropped, []
         return FlushResult(problem, dropped)
 
     def send(self, *, eager: bool) -> str | None:
-        """Says why something is left, if it is. `eager` puts nothing off, and waits for other senders."""
+        """Make one pass. Return the reason if something could not be sent, and otherwise None.
+
+        An `eager` pass postpones no file, and waits for its turn if another process is sending.
+        """
         if not spool.waiting(self._home):
             return None
-        deadline = time.monotonic() + _TURN_SECONDS
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         try:
             while True:
                 with files.locked(lock_path(self._home, "shipper"), wait=False) as held:
                     if held:
                         spool_cleanup.tidy(self._home)
-                        if problem := self._send_all(eager):
+                        if problem := self._send_all(eager=eager):
                             self._dropped += spool_cleanup.make_room(self._home)
                         return problem
                 if not eager:
@@ -71,30 +77,30 @@ class SpoolSender:
         except OSError as error:
             return f"the spool in {self._home} cannot be used ({error.strerror or error})"
 
-    def _send_all(self, eager: bool) -> str | None:
-        """Newest first, so that a run which has just ended does not wait behind a backlog."""
+    def _send_all(self, *, eager: bool) -> str | None:
+        """Send the newest file first, so that a run which has just ended does not wait behind a backlog."""
         problem = None
         paths = [path for path in waiting(self._home) if not path.endswith(spool.REPLAY_SUFFIX)]
         for path in sorted(paths, key=spool_cleanup.changed_at, reverse=True):
-            if not eager and time.monotonic() < self._refused.get(path, 0):
+            if not eager and time.monotonic() < self._retry_at.get(path, 0):
                 continue
             try:
-                _ = self._exporter
+                _ = self._exporter  # creating it checks the settings and the imports
             except (AgentReplayError, ImportError) as error:
                 return str(error).rstrip(".")
             try:
-                self._send_file(path, eager)
-            except FileNotFoundError:  # a reader of this store has taken it in
+                self._send_file(path, eager=eager)
+            except FileNotFoundError:  # the local store has read and removed it
                 outbox.forget(path)
             except Exception as error:
                 if isinstance(error, NotSent) and not isinstance(error, SpansRefused):
                     return str(error)
-                self._refused[path] = time.monotonic() + _REFUSED_SECONDS
+                self._retry_at[path] = time.monotonic() + _RETRY_REFUSED_SECONDS
                 problem = problem or str(error).rstrip(".")
         return problem
 
-    def _send_file(self, path: str, eager: bool, *, as_host: bool = False) -> SpoolPosition | None:
-        """Gives how far the collector has the file."""
+    def _send_file(self, path: str, *, eager: bool, as_host: bool = False) -> SpoolPosition | None:
+        """Send what is new in a file. Return how far the collector has it, or None if it was skipped."""
         with files.locked(lock_path(self._home, "spool")), spool.claim(path) as file:
             name = spool.shipping_name(path)
         if file is None or name is None:
@@ -107,44 +113,51 @@ class SpoolSender:
             spans, after = shipment.spans, shipment.progress
             if shipment.root and (spans or after.last):
                 host = None if as_host else self._send_host(shipment.root)
-                spans = _listed(shipment, SpoolPosition(name, progress.offset), host)
-            elif shipment.root:  # a range with no manifest would look like a loss
+                spans = _with_manifest(shipment, SpoolPosition(name, progress.offset), host)
+            elif shipment.root:  # no span changed, and a range without a manifest would look like a loss
                 break
             self._exporter.send(part for span in spans for part in parts.split(span))
-            outbox.save(path, progress := after)
+            progress = after
+            outbox.save(path, progress)
             if shipment.at_end:
                 break
         if not file.live and progress.last:
-            spool_cleanup.remove(self._home, path, progress.offset)
+            spool_cleanup.remove(self._home, path, sent_size=progress.offset)
         return SpoolPosition(name, progress.offset)
 
     def _send_host(self, root: Span) -> SpoolPosition | None:
-        """A request's replay needs what its server had recorded by then, so that goes first."""
+        """Send the recording of the process that served this request or job, and return how far it got.
+
+        It goes first, because a replay of the request needs what that process had recorded by then.
+        """
         if host := root.attributes.get(names.HOST):
             with suppress(FileNotFoundError):
                 path = spool.path_for(self._home, host)
-                # A host that is gone was sent to its end.
-                return self._send_file(path, True, as_host=True) or (
-                    None if os.path.exists(path) else manifests.WHOLE
-                )
+                if position := self._send_file(path, eager=True, as_host=True):
+                    return position
+                if not os.path.exists(path):  # it was sent to its end, and removed
+                    return manifests.WHOLE
         return None
 
 
 def _is_due(path: str) -> bool:
-    if sent := spool_cleanup.changed_at(path + outbox.SUFFIX):
-        return time.time() - sent >= _LATER_NEWS_SECONDS
+    """True if it is time to send an update of a run that is still in progress."""
+    if sent_at := spool_cleanup.changed_at(path + outbox.SUFFIX):
+        return time.time() - sent_at >= _LATER_UPDATE_SECONDS
     root = spool_reader.first_span(path)
-    return root is not None and time.time() - root.start_ns / 1e9 >= _FIRST_NEWS_SECONDS
+    return root is not None and time.time() - root.start_ns / 1e9 >= _FIRST_UPDATE_SECONDS
 
 
-def _listed(shipment: outbox.Shipment, start: SpoolPosition, host: SpoolPosition | None) -> list[Span]:
-    """The spans as the collector will read them, and then their manifest."""
+def _with_manifest(shipment: outbox.Shipment, start: SpoolPosition, host: SpoolPosition | None) -> list[Span]:
+    """Return the shipment's spans, marked as shipped, and then their manifest."""
     from ..wire.otlp import protobuf as otlp_protobuf
 
     assert shipment.root is not None
     marked = (
-        replace(s, attributes={names.SHIPPED: manifests.VERSION} | s.attributes) for s in shipment.spans
+        replace(span, attributes={names.SHIPPED: manifests.VERSION} | span.attributes)
+        for span in shipment.spans
     )
+    # The round trip makes the digests cover the spans exactly as the collector will read them.
     spans, after = otlp_protobuf.decode(otlp_protobuf.encode(marked)), shipment.progress
     return [
         *spans,

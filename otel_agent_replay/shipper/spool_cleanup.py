@@ -1,32 +1,45 @@
-"""Takes files out of the spool: those that were sent, replays, and the oldest when there are too many."""
+"""Removes files from the spool: those that were sent, replays, and the oldest when it is full."""
 
 import os
 from contextlib import closing, suppress
 
 from ..config import limits
 from ..model.run import replay_id
+from ..model.span import Span
 from ..wire import attributes as names
 from ..wire import files, spool
+from ..wire.attributes import DataKind
 from ..wire.home import catalog_path, lock_path
 from ..wire.parts import digest
 from ..wire.spool import outbox
 from ..wire.spool import reader as spool_reader
+from ..wire.spool.lines import SpanRecord
 from .shipper import waiting
 
-_DROPPED = (
+_DROPPED_GAP = (
     "This run was dropped where it was recorded, because the spool there was full while the collector "
     "took nothing. Keep the collector reachable from that machine, or record with --capture."
 )
-_CATALOG_SECONDS = 10
-_KEPT = (names.KIND, names.FORMAT, names.CONTEXT_ONLY, "gen_ai.operation.name", "gen_ai.agent.name")
+_CATALOG_TIMEOUT_SECONDS = 10
+_PLACEHOLDER_ATTRIBUTES = (
+    names.KIND,
+    names.FORMAT,
+    names.CONTEXT_ONLY,
+    "gen_ai.operation.name",
+    "gen_ai.agent.name",
+)
 
 
-def remove(home: str, path: str, size: int | None = None) -> bool:
-    """Unless it has a writer. Given the `size` that was sent, it also stays if more is needed of it."""
+def remove(home: str, path: str, *, sent_size: int | None = None) -> bool:
+    """Delete a spool file unless it has a writer. True if it was deleted.
+
+    `sent_size` is how much of it was sent. If that is given, the file also stays if it has grown since,
+    or if the local store still needs it.
+    """
     with files.locked(lock_path(home, "spool")), spool.claim(path) as file:
-        if file is None or file.live or size not in (None, file.size):
+        if file is None or file.live:
             return False
-        if size is not None and _is_being_taken_in(home, path):
+        if sent_size is not None and (sent_size != file.size or _is_being_taken_in(home, path)):
             return False
         file.remove()
         outbox.forget(path)
@@ -43,7 +56,7 @@ def _is_being_taken_in(home: str, path: str) -> bool:
     import sqlite3
 
     try:
-        with closing(sqlite3.connect(catalog, timeout=_CATALOG_SECONDS)) as database:
+        with closing(sqlite3.connect(catalog, timeout=_CATALOG_TIMEOUT_SECONDS)) as database:
             query = "SELECT 1 FROM traces WHERE spool_file = ?"
             return bool(database.execute(query, [os.path.basename(path)]).fetchone())
     except sqlite3.Error:  # when in doubt the file stays, and the next pass asks again
@@ -51,42 +64,61 @@ def _is_being_taken_in(home: str, path: str) -> bool:
 
 
 def tidy(home: str) -> None:
-    """Remove replays, and the progress of files that a reader has taken in."""
+    """Remove replays, which are never shipped, and the saved progress of spool files that are gone."""
     with suppress(FileNotFoundError):
         for path in [entry.path for entry in os.scandir(spool.folder(home))]:
             if path.endswith(spool.REPLAY_SUFFIX) and spool.shipping_name(path):
                 remove(home, path)
-            elif path.endswith(outbox.SUFFIX) and not os.path.exists(
-                file := path.removesuffix(outbox.SUFFIX)
-            ):
-                outbox.forget(file)
+            elif path.endswith(outbox.SUFFIX):
+                spool_path = path.removesuffix(outbox.SUFFIX)
+                if not os.path.exists(spool_path):
+                    outbox.forget(spool_path)
 
 
-def make_room(home: str, most_bytes: int = limits.SPOOL_BYTES) -> list[str]:
-    """Drop the oldest runs that have ended, and give their ids. Each leaves a span that says so."""
-    counts = spool.counts_path(home)
+def make_room(home: str, max_bytes: int = limits.SPOOL_BYTES) -> list[str]:
+    """Drop the oldest runs that have ended until the spool fits in `max_bytes`, and return their ids."""
     sizes = {path: _size(path) for path in waiting(home)}
-    excess, dropped = sum(sizes.values()) - most_bytes, []
-    for path in sorted(sizes, key=_worth) if excess > 0 else ():
+    excess = sum(sizes.values()) - max_bytes
+    dropped = []
+    for path in sorted(sizes, key=_drop_order):
+        if excess <= 0:
+            break
         with suppress(FileNotFoundError):
             root = None if spool.holds_counts(path) else spool_reader.first_span(path)
-            if excess <= 0 or not remove(home, path):
-                continue
-            excess -= sizes[path]
-            dropped.append(replay_id(root.trace_id) if root else os.path.basename(path))
-            if root:
-                started = {"trace": root.trace_id, "start": root.start_ns}
-                kept = {key: root.attributes[key] for key in _KEPT if key in root.attributes}
-                note = {"span": digest(root.span_id, 8), "parent": root.span_id, "end": root.start_ns}
-                gap = {names.KIND: "note", names.GAP: _DROPPED, names.BLOCKS_REPLAY: True}
-                with suppress(OSError), closing(spool.SpoolWriter(counts)) as writer:
-                    writer.write(started | {"span": root.span_id, "name": root.name, "attributes": kept})
-                    writer.write(started | note | {"name": "note", "attributes": gap})
+            if remove(home, path):
+                excess -= sizes[path]
+                dropped.append(replay_id(root.trace_id) if root else os.path.basename(path))
+                if root:
+                    _write_placeholder(home, root)
     return dropped
 
 
+def _write_placeholder(home: str, root: Span) -> None:
+    """Write a dropped run's root span to the counts file, with a note that says why the rest is missing."""
+    attributes = {key: root.attributes[key] for key in _PLACEHOLDER_ATTRIBUTES if key in root.attributes}
+    started: SpanRecord = {
+        "trace": root.trace_id,
+        "span": root.span_id,
+        "name": root.name,
+        "start": root.start_ns,
+        "attributes": attributes,
+    }
+    note: SpanRecord = {
+        "trace": root.trace_id,
+        "span": digest(root.span_id, 8),
+        "parent": root.span_id,
+        "name": "note",
+        "start": root.start_ns,
+        "end": root.start_ns,
+        "attributes": {names.KIND: DataKind.NOTE, names.GAP: _DROPPED_GAP, names.BLOCKS_REPLAY: True},
+    }
+    with suppress(OSError), closing(spool.SpoolWriter(spool.counts_path(home))) as writer:
+        writer.write(started)
+        writer.write(note)
+
+
 def has_news(home: str, path: str) -> bool:
-    """Whether a sender would find anything to do."""
+    """True if a spool file holds anything that the collector has not been sent, including its end."""
     if path.endswith(spool.REPLAY_SUFFIX):
         return False
     with files.locked(lock_path(home, "spool")), spool.claim(path) as file:
@@ -98,13 +130,15 @@ def has_news(home: str, path: str) -> bool:
 
 
 def changed_at(path: str) -> float:
+    """Return a file's modification time, or 0 if it is gone."""
     try:
         return os.path.getmtime(path)
     except FileNotFoundError:
         return 0
 
 
-def _worth(path: str) -> tuple[bool, float]:
+def _drop_order(path: str) -> tuple[bool, float]:
+    """Sort the oldest files first, and counts files last."""
     return spool.holds_counts(path), changed_at(path)
 
 

@@ -1,1 +1,1 @@
-"""Stored and transmitted forms: spans, the spool, bundles and tagged values."""
+"""The formats in which data is stored and sent: OTLP, the spool, bundles and tagged values."""

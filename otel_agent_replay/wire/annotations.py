@@ -1,44 +1,65 @@
-"""What is said about a run afterwards. Each is one more span in its trace, and so travels in its bundle."""
+"""Annotations: facts that are added to a run after it has ended, such as a verdict.
+
+Each is one more span in the run's trace, so it is stored and exported with the run.
+"""
 
 import json
 import time
 from typing import Any
 
 from ..model.span import Span
+from ..model.terms import Term
 from . import attributes as names
 from .jsontext import dumps
 
-KINDS = "expectations", "continuation", "attempt", "replay", "fork"
-EXPECTATIONS, CONTINUATION, ATTEMPT, REPLAY, FORK = KINDS
 VERSION = 1
+
+
+class AnnotationKind(Term):
+    """What an annotation holds. `docs/span-format.md` lists the fields of each."""
+
+    EXPECTATIONS = "expectations"  # what `expect` says should hold
+    CONTINUATION = "continuation"  # the accepted behaviour past the end of the recording
+    ATTEMPT = "attempt"  # the verdict of `verify`
+    REPLAY = "replay"  # the verdict of `replay`
+    FORK = "fork"  # where a fork left its origin
+
+
+KINDS = tuple(AnnotationKind)
+EXPECTATIONS, CONTINUATION, ATTEMPT, REPLAY, FORK = KINDS
 
 
 def is_annotation(span: Span) -> bool:
     return span.attributes.get(names.KIND) in KINDS
 
 
-def make(kind: str, trace_id: str, span_id: str, content: dict[str, Any]) -> Span:
+def make(kind: AnnotationKind, trace_id: str, span_id: str, content: dict[str, Any]) -> Span:
+    """Return the span for a new annotation, dated now."""
     now = time.time_ns()
-    attributes = {names.KIND: kind, names.ANNOTATION: dumps({"version": VERSION} | content)}
+    attributes = {names.KIND: str(kind), names.ANNOTATION: dumps({"version": VERSION} | content)}
     return Span(
         trace_id,
         span_id,
-        None,
-        f"agent_replay.{kind}",
-        now,
-        now,
+        parent_id=None,
+        name=f"agent_replay.{kind}",
+        start_ns=now,
+        end_ns=now,
         attributes=attributes,
         scope_name=names.SCOPE,
     )
 
 
-def contents(spans: list[Span], kind: str) -> list[dict[str, Any]]:
-    """Newest first. Raises `ValueError` for one that cannot be read, since ignoring it could open a gate."""
-    own = [span for span in spans if span.attributes.get(names.KIND) == kind]
-    found = []
-    for span in sorted(own, key=lambda span: (span.start_ns, span.span_id), reverse=True):
+def contents(spans: list[Span], kind: AnnotationKind) -> list[dict[str, Any]]:
+    """Return the JSON content of each annotation of this kind, newest first.
+
+    Raises `ValueError` for one that cannot be read, because ignoring it could let `verify` pass a run that
+    should fail.
+    """
+    matching = [span for span in spans if span.attributes.get(names.KIND) == kind]
+    parsed = []
+    for span in sorted(matching, key=lambda span: (span.start_ns, span.span_id), reverse=True):
         content = json.loads(str(span.attributes.get(names.ANNOTATION)))
         if not isinstance(content, dict) or content.get("version") != VERSION:
             raise ValueError("it is damaged, or from a newer release")
-        found.append(content)
-    return found
+        parsed.append(content)
+    return parsed

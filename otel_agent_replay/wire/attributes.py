@@ -6,23 +6,23 @@ VERSION = 1
 SCOPE = "otel_agent_replay"
 
 KIND = "agent_replay.kind"
-"""On every span: a `DataKind`, `log`, or the `Kind` of an effect or annotation."""
+"""On every span: a `DataKind`, an effect's `Kind`, an `AnnotationKind`, or `log`."""
 
 
-class DataKind(StrEnum):
+class DataKind(StrEnum):  # not a `Term`, because `run` starts faster without importing `model`
     """The values of `KIND` on a recording's spans that are not effects."""
 
-    RUN = "run"
-    INTERPRETER = "interpreter"
-    READS = "reads"
-    SOURCE = "source"
-    NOTE = "note"
-    MANIFEST = "manifest"
-    PART = "part"
+    RUN = "run"  # the root span
+    INTERPRETER = "interpreter"  # one process of the agent
+    READS = "reads"  # a batch of clock, random, file and other reads
+    SOURCE = "source"  # one source file
+    NOTE = "note"  # a gap, or another remark on the run
+    MANIFEST = "manifest"  # the list of the spans in one shipment
+    PART = "part"  # a slice of a span that was too large to send whole
 
 
 IMPORTED = "agent_replay.imported"
-"""On the resource of what `import` sends to a collector, which then makes no alert of it."""
+"""On the resource of what `import` sends to a collector, so that it raises no alert."""
 
 # On the `run` span.
 FORMAT = "agent_replay.format"
@@ -57,7 +57,7 @@ BACKGROUND = "agent_replay.background"
 # On `interpreter` spans, and the `run` span of a request or job.
 PRINTED = "agent_replay.printed"
 
-# On `expectations`, `continuation` and `attempt` spans.
+# On annotations.
 ANNOTATION = "agent_replay.annotation"
 
 # On the spans of a session log.
@@ -68,7 +68,7 @@ LOG_BODY = "agent_replay.log.body"
 LOG_POSITION = "agent_replay.log.position"
 LOG_SEVERITY = "agent_replay.log.severity"
 
-# In an OTLP export only. Reading one removes them, with what they mark.
+# In an OTLP export only. An import removes them, and the additions that they mark.
 EXPORT_ADDED = "agent_replay.export.added"
 EXPORT_UNENDED = "agent_replay.export.unended"
 EXPORT_LOG = "agent_replay.export.log"

@@ -16,26 +16,29 @@ from ..model.span import Span
 from . import encryption
 from .otlp import protobuf as otlp_protobuf
 
-MAGIC = b"\x89ARB\r\n\x1a\n"  # as in PNG, a transfer in text mode breaks it visibly
-VERSION = 2
+MAGIC = b"\x89ARB\r\n\x1a\n"  # like PNG's signature, it is visibly broken by a transfer in text mode
+VERSION = 2  # the newest that this release reads
 SUFFIX = ".bundle"
 
-_CLEAR, _SEALED = 1, 2
-_CHECK_BYTES = 16
-_HEADER = struct.Struct(">8sI")
+_PLAIN_VERSION, _ENCRYPTED_VERSION = 1, 2
+_KEY_CHECK_BYTES = 16
+_HEADER = struct.Struct(">8sI")  # the magic bytes and the version
 _GZIP = 31  # zlib's code for the gzip container, which ends with a CRC-32 and a length
 _CHUNK_BYTES = 16 * 1024  # inflates to at most 17 MB
-_AGAIN = "Copy it again as a binary file, or export the run again."
+_COPY_AGAIN = "Copy it again as a binary file, or export the run again."
 
 
 @dataclass(slots=True)
 class Bundle:
+    """The content of a bundle file."""
+
     trace_id: str  # the run that the file is about
-    traces: dict[str, list[Span]]
-    key: encryption.Key | None = None  # that its file is encrypted with
+    traces: dict[str, list[Span]]  # by trace id
+    key: encryption.Key | None = None  # the key that its file is encrypted with
 
 
 def encode(bundle: Bundle, producer: str = "") -> bytes:
+    """Return the bytes of the file, encrypted if the bundle has a key. `producer` names the writer."""
     message = _message_class()(
         trace_id=bytes.fromhex(bundle.trace_id),
         traces=[otlp_protobuf.encode(spans) for spans in bundle.traces.values()],
@@ -49,12 +52,12 @@ def encode(bundle: Bundle, producer: str = "") -> bytes:
         )
     packed = zlib.compress(content, wbits=_GZIP)
     if key := bundle.key:
-        return _HEADER.pack(MAGIC, _SEALED) + bytes.fromhex(key.check) + _cipher(key).seal(packed)
-    return _HEADER.pack(MAGIC, _CLEAR) + packed
+        return _HEADER.pack(MAGIC, _ENCRYPTED_VERSION) + bytes.fromhex(key.check) + _cipher(key).seal(packed)
+    return _HEADER.pack(MAGIC, _PLAIN_VERSION) + packed
 
 
 def is_bundle(path: str) -> bool:
-    """Whether a file claims to be a bundle, by its name or its first bytes."""
+    """True if a file claims to be a bundle, by its name or its first bytes."""
     if path.lower().endswith(SUFFIX):
         return True
     with open(path, "rb") as file:
@@ -62,6 +65,7 @@ def is_bundle(path: str) -> bool:
 
 
 def read(path: str) -> Bundle:
+    """Read a bundle file. Raises `AgentReplayError` if it is missing, damaged or needs another key."""
     try:
         with open(path, "rb") as file:
             return decode(file, path)
@@ -70,11 +74,11 @@ def read(path: str) -> Bundle:
 
 
 def decode(file: BinaryIO, path: str) -> Bundle:
-    """`path` is what errors call it."""
+    """Read a bundle from an open file. `path` is only used to name it in errors."""
     try:
         key = None
-        if _version(file.read(_HEADER.size), path) == _SEALED:
-            key = _key(file.read(_CHECK_BYTES), path)
+        if _read_version(file.read(_HEADER.size), path) == _ENCRYPTED_VERSION:
+            key = _matching_key(file.read(_KEY_CHECK_BYTES), path)
             file = io.BytesIO(_cipher(key).open(file.read(limits.BUNDLE_BYTES + limits.MIB)))
         message = _message_class().FromString(_inflate(file, path))
         traces: dict[str, list[Span]] = {}
@@ -84,7 +88,7 @@ def decode(file: BinaryIO, path: str) -> Bundle:
         if message.trace_id.hex() not in traces:
             raise ValueError("it lacks the trace that it is about")
     except (zlib.error, DecodeError, ValueError, RecursionError) as error:
-        raise AgentReplayError(f"{path} is damaged ({error}). {_AGAIN}") from None
+        raise AgentReplayError(f"{path} is damaged ({error}). {_COPY_AGAIN}") from None
     return Bundle(message.trace_id.hex(), traces, key)
 
 
@@ -92,9 +96,10 @@ def _cipher(key: encryption.Key) -> encryption.Cipher:
     return encryption.Cipher(key, "bundle")
 
 
-def _key(check: bytes, path: str) -> encryption.Key:
-    if len(check) < _CHECK_BYTES:
-        raise AgentReplayError(f"{path} is cut short. {_AGAIN}")
+def _matching_key(check: bytes, path: str) -> encryption.Key:
+    """Return the configured key, if it is the one whose check value the file holds."""
+    if len(check) < _KEY_CHECK_BYTES:
+        raise AgentReplayError(f"{path} is cut short. {_COPY_AGAIN}")
     if not (key := encryption.configured()):
         raise AgentReplayError(f"{path} is encrypted, and needs its key. {encryption.HOW_TO_GIVE}")
     if key.check != check.hex():
@@ -104,15 +109,16 @@ def _key(check: bytes, path: str) -> encryption.Key:
     return key
 
 
-def _version(header: bytes, path: str) -> int:
+def _read_version(header: bytes, path: str) -> int:
+    """Check the file's header, and return its format version."""
     if not header.startswith(MAGIC[: len(header)]):
         if b"ARB" in header[:8]:
-            raise AgentReplayError(f"{path} is damaged: it seems to have been copied as text. {_AGAIN}")
+            raise AgentReplayError(f"{path} is damaged: it seems to have been copied as text. {_COPY_AGAIN}")
         raise AgentReplayError(
             f"{path} is not a bundle. `agent-replay export RUN -o FILE{SUFFIX}` writes one."
         )
     if len(header) < _HEADER.size:
-        raise AgentReplayError(f"{path} is {'cut short' if header else 'empty'}. {_AGAIN}")
+        raise AgentReplayError(f"{path} is {'cut short' if header else 'empty'}. {_COPY_AGAIN}")
     version: int = _HEADER.unpack(header)[1]
     if version > VERSION:
         raise AgentReplayError(
@@ -125,11 +131,12 @@ def _version(header: bytes, path: str) -> int:
 
 
 def _inflate(file: BinaryIO, path: str) -> bytes:
+    """Decompress the rest of the file in small chunks, so that the size limit also bounds memory."""
     inflater = zlib.decompressobj(_GZIP)
     parts, size = [], 0
     while not inflater.eof:
         if not (chunk := file.read(_CHUNK_BYTES)):
-            raise AgentReplayError(f"{path} is cut short. {_AGAIN}")
+            raise AgentReplayError(f"{path} is cut short. {_COPY_AGAIN}")
         parts.append(inflater.decompress(chunk))
         size += len(parts[-1])
         if size > limits.BUNDLE_BYTES:
@@ -144,9 +151,10 @@ def _inflate(file: BinaryIO, path: str) -> bytes:
 
 @cache
 def _message_class() -> Any:
-    """`Bundle`, declared here because generated code is tied to one release of the protobuf runtime.
+    """Return the protobuf class of the `Bundle` message.
 
-    On the wire, a field of bytes is the same as the `TracesData` message that it holds.
+    It is declared here because generated code is tied to one release of the protobuf runtime. `traces` is
+    declared as bytes, which is encoded just like the `TracesData` message that it holds.
     """
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="bundle.proto", syntax="proto3")

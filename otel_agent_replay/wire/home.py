@@ -8,4 +8,5 @@ def catalog_path(home: str) -> str:
 
 
 def lock_path(home: str, name: str) -> str:
+    """Return the path of the lock file with this name."""
     return os.path.join(home, "locks", name)

@@ -1,4 +1,7 @@
-"""JSON text that any Python string survives, and that is always valid UTF-8."""
+"""Lossless JSON for recordings: any Python string or bytes comes back unchanged from valid UTF-8.
+
+A value that JSON cannot hold raises an error here. `strict_json` replaces such a value instead.
+"""
 
 import base64
 import json
@@ -10,17 +13,20 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 
 def dumps(value: Any) -> str:
-    """Compact JSON. Lone surrogates, which UTF-8 cannot hold, are written as escapes."""
+    """Return compact JSON. Lone surrogates, which UTF-8 cannot hold, are written as JSON escapes."""
     return printable(_encode(value))
 
 
 def printable(text: str) -> str:
-    """The text, with each lone surrogate spelled out as `\\uXXXX`."""
+    """Return the text with each lone surrogate spelled out as `\\uXXXX`, so that it is valid UTF-8."""
     return text if text.isascii() else _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def pack(data: bytes, *, searchable: bool = True) -> dict[str, str]:
-    """Bytes as a JSON object. Redaction can see into the searchable form; base64 is smaller."""
+    """Return bytes as a JSON object: as `text` if they are UTF-8, and otherwise as `latin1` or `base64`.
+
+    `searchable` chooses `latin1`, in which redaction can still find secrets. `base64` is smaller.
+    """
     try:
         return {"text": data.decode()}
     except UnicodeDecodeError:
@@ -30,6 +36,7 @@ def pack(data: bytes, *, searchable: bool = True) -> dict[str, str]:
 
 
 def unpack(packed: dict[str, Any]) -> bytes:
+    """Return the bytes that a packed JSON object holds."""
     if "base64" in packed:
         return base64.b64decode(packed["base64"])
     if "latin1" in packed:

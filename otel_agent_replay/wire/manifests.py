@@ -1,7 +1,8 @@
-"""Each shipment of a recording lists its spans in a `manifest` span, so that a reader sees what is lost.
+"""Manifests, which let a reader tell whether a shipped recording has arrived intact.
 
-Collectors on the way rebatch, reorder, drop and truncate. They also add attributes, which is harmless,
-so a digest covers only those that were sent.
+Each shipment ends with a `manifest` span that lists its spans, each with a digest. Collectors on the way
+may rebatch, reorder, drop and truncate spans. They also add attributes, which is harmless, so a digest
+covers only the attributes that were sent.
 """
 
 import json
@@ -12,51 +13,57 @@ from typing import Any, NamedTuple
 
 from ..model.span import Span
 from . import attributes as names
+from .attributes import DataKind
 from .effects import of_kind
 from .parts import digest
 
 VERSION = 1
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
+_MANIFEST = DataKind.MANIFEST.value
+_canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 
 
 class SpoolPosition(NamedTuple):
-    """A place in a spool file."""
+    """A byte offset in the spool file with this shipping name."""
 
     file: str
     offset: int
 
 
 WHOLE = SpoolPosition("", 0)
-"""In place of a host's mark: all of it, for it had ended."""
+"""The position of a host process that had already ended, so that all of its file was sent."""
 
 
-class _Listed(NamedTuple):
+class _ListedSpan(NamedTuple):
+    """A span's entry in a manifest."""
+
     digest: str
-    keys: list[str]
+    keys: list[str]  # of the attributes that were sent
     ended: bool
 
 
 @dataclass(slots=True)
 class _Manifest:
+    """The spans that one range of a spool file started, changed or ended."""
+
     file: str
     start: int
     stop: int
-    last: bool
+    last: bool  # the run was over, so no shipment follows
     host: SpoolPosition | None
-    spans: dict[str, _Listed]
+    spans: dict[str, _ListedSpan]
 
 
 @dataclass(slots=True)
 class Arrival:
-    """How much of a trace is here. All of one that was never shipped is."""
+    """How much of a shipped trace has arrived. A trace that was never shipped counts as complete."""
 
-    missing: int = 0  # spans
-    altered: int = 0  # spans
-    unaccounted: bool = False  # a manifest is missing, so nobody knows what else is
+    missing: int = 0  # the number of listed spans that are absent, or lack their end
+    altered: int = 0  # the number of spans that were cut or changed
+    unaccounted: bool = False  # a manifest is missing, so other losses cannot be counted
     finished: bool = True  # nothing more is on its way
-    host: SpoolPosition | None = None  # how much of its host had been shipped before it
-    reached: dict[str, int] = field(default_factory=dict)  # how far each file's manifests go with no hole
+    host: SpoolPosition | None = None  # how much of its host process had been shipped before it
+    reached: dict[str, int] = field(default_factory=dict)  # how far each file's manifests go without a gap
 
     @property
     def is_intact(self) -> bool:
@@ -66,17 +73,21 @@ class Arrival:
 def manifest(
     spans: list[Span], start: SpoolPosition, stop: int, *, last: bool, host: SpoolPosition | None, like: Span
 ) -> Span:
-    """For the spans that lie between two places in a spool file. `like` is any span of their trace."""
+    """Return the manifest span for the `spans` that lie between `start` and `stop` in a spool file.
+
+    `like` is a span of the same trace, which becomes its parent and lends it a time and a resource.
+    """
+    # Many spans have the same attribute keys, so each list of keys is stored once and given a number.
     key_lists: dict[tuple[str, ...], int] = {}
     listed = {
         span.span_id: [
-            _digest(span, span.attributes),
+            _span_digest(span, span.attributes),
             key_lists.setdefault(tuple(sorted(span.attributes)), len(key_lists)),
             span.end_ns is not None,
         ]
         for span in spans
     }
-    text = _canonical(
+    text = _canonical_json(
         {
             "file": start.file,
             "range": [start.offset, stop],
@@ -88,49 +99,57 @@ def manifest(
     )
     return Span(
         like.trace_id,
-        digest(text, 8),
-        like.span_id,
-        "manifest",
-        like.start_ns,
-        like.start_ns,
-        attributes={names.KIND: "manifest", names.SHIPPED: VERSION, names.MANIFEST: text},
+        digest(text, 8),  # so that the id proves the manifest itself unchanged
+        parent_id=like.span_id,
+        name="manifest",
+        start_ns=like.start_ns,
+        end_ns=like.start_ns,
+        attributes={names.KIND: _MANIFEST, names.SHIPPED: VERSION, names.MANIFEST: text},
         resource=like.resource,
         scope_name=names.SCOPE,
     )
 
 
 def was_shipped(spans: Iterable[Span]) -> bool:
+    """True if any of the spans came through the shipper."""
     return any(names.SHIPPED in span.attributes or names.MANIFEST in span.attributes for span in spans)
 
 
 def arrival(spans: list[Span]) -> Arrival:
-    """`spans` is one trace, with its parts joined."""
+    """Check one trace against its manifests. Its `part` spans must have been joined already."""
     if not was_shipped(spans):
         return Arrival(altered=sum(names.PARTS in span.attributes for span in spans))
-    manifests = sorted(filter(None, map(_read, of_kind(spans, "manifest"))), key=lambda each: each.stop)
-    listed = {key: entry for each in manifests for key, entry in each.spans.items()}
-    here = {span.span_id: span for span in spans if span.attributes.get(names.KIND) != "manifest"}
-    found = Arrival(reached=(reached := _reached(manifests)))
-    newest = {each.file: each for each in sorted(manifests, key=lambda each: (each.stop, each.last))}
-    found.finished = all(each.last for each in newest.values())
-    found.host = next((each.host for each in reversed(manifests) if each.host), None)
-    found.unaccounted = any(each.stop != reached[file] for file, each in newest.items()) or (
-        was_shipped(span for span in spans if span.span_id not in listed and span.span_id in here)
-        or not manifests
+    parsed = filter(None, map(_parse_manifest, of_kind(spans, _MANIFEST)))
+    manifests = sorted(parsed, key=lambda each: each.stop)
+    # A span can be in several shipments, and its latest entry counts.
+    listed = {span_id: entry for each in manifests for span_id, entry in each.spans.items()}
+    present = {span.span_id: span for span in spans if span.attributes.get(names.KIND) != _MANIFEST}
+    newest_by_file = {each.file: each for each in sorted(manifests, key=lambda each: (each.stop, each.last))}
+    reached = _contiguous_offsets(manifests)
+    has_gap = any(each.stop != reached[file] for file, each in newest_by_file.items())
+    unlisted = (span for span in spans if span.span_id not in listed and span.span_id in present)
+    result = Arrival(
+        unaccounted=has_gap or was_shipped(unlisted) or not manifests,
+        finished=all(each.last for each in newest_by_file.values()),
+        host=next((each.host for each in reversed(manifests) if each.host), None),
+        reached=reached,
     )
-    for key, entry in listed.items():
-        span = here.get(key)
+    for span_id, entry in listed.items():
+        span = present.get(span_id)
         if span is None or (entry.ended and span.end_ns is None):
-            found.missing += 1
-        elif not entry.ended and span.end_ns is not None:  # its end came ahead of the manifest for that
-            found.unaccounted = True
-        elif _digest(span, entry.keys) != entry.digest:
-            found.altered += 1
-    return found
+            result.missing += 1
+        elif not entry.ended and span.end_ns is not None:  # its end arrived before the manifest that lists it
+            result.unaccounted = True
+        elif _span_digest(span, entry.keys) != entry.digest:
+            result.altered += 1
+    return result
 
 
-def _reached(manifests: list[_Manifest]) -> dict[str, int]:
-    """Ranges may overlap, since a shipment whose answer was lost is made again from a longer file."""
+def _contiguous_offsets(manifests: list[_Manifest]) -> dict[str, int]:
+    """Return, for each file, the offset up to which its manifests leave no gap.
+
+    Ranges may overlap, because a shipment whose response was lost is made again from a longer file.
+    """
     reached: dict[str, int] = {}
     for each in sorted(manifests, key=lambda each: each.start):
         if each.start <= reached.setdefault(each.file, 0):
@@ -138,21 +157,23 @@ def _reached(manifests: list[_Manifest]) -> dict[str, int]:
     return reached
 
 
-def _read(span: Span) -> _Manifest | None:
+def _parse_manifest(span: Span) -> _Manifest | None:
+    """Return the manifest in a span, or None if it was changed or cannot be read."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         text = span.attributes[names.MANIFEST]
         if digest(text, 8) == span.span_id:
             data = json.loads(text)
             keys = [list(map(str, each)) for each in data["keys"]]
             host = data["host"] and SpoolPosition(str(data["host"][0]), int(data["host"][1]))
-            listed = {key: _Listed(row[0], keys[row[1]], row[2]) for key, row in data["spans"].items()}
+            listed = {key: _ListedSpan(row[0], keys[row[1]], row[2]) for key, row in data["spans"].items()}
             start, stop = map(int, data["range"])
             return _Manifest(str(data["file"]), start, stop, bool(data["last"]), host or None, listed)
     return None
 
 
-def _digest(span: Span, keys: Iterable[str]) -> str:
+def _span_digest(span: Span, keys: Iterable[str]) -> str:
+    """Return a digest of a span's parent, times, status, events and the attributes with these keys."""
     content: list[Any] = [span.parent_id, span.start_ns, span.end_ns, span.status, span.status_message]
     content.append({key: span.attributes.get(key) for key in keys})
     content.append([[event.name, event.time_ns, event.attributes] for event in span.events])
-    return digest(_canonical(content), 8)
+    return digest(_canonical_json(content), 8)

@@ -1,8 +1,9 @@
-"""Stores a growing conversation once.
+"""Stores each message of a growing conversation only once.
 
-Each request repeats most of an earlier one. `PieceParser` gives repeated array elements one identity
-without parsing them again, `PieceWriter` replaces them with references to earlier spans of the run,
-and `PieceReader` puts them back.
+Each model request repeats most of an earlier one. A piece is one object in an array of the request, such as
+a message. `PieceParser` returns the same Python object for a repeated piece, without parsing it again.
+`PieceWriter` replaces such pieces with references to earlier spans of the run, and `PieceReader` puts them
+back.
 """
 
 import json
@@ -17,16 +18,20 @@ from ..config.limits import MIB
 
 Document = dict[str, Any]
 
-_scan = json.JSONDecoder().raw_decode
-_OPEN = re.compile(r"[ \t\r\n]*\{[ \t\r\n]*")
+_decode_at = json.JSONDecoder().raw_decode
+_OBJECT_START = re.compile(r"[ \t\r\n]*\{[ \t\r\n]*")
 _COLON = re.compile(r"[ \t\r\n]*:[ \t\r\n]*")
-_OBJECTS = re.compile(r"\[[ \t\r\n]*(?=\{)")
+_ARRAY_OF_OBJECTS = re.compile(r"\[[ \t\r\n]*(?=\{)")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
-_NEXT = re.compile(r"[ \t\r\n]*([,\]}])[ \t\r\n]*")
+_DELIMITER = re.compile(r"[ \t\r\n]*([,\]}])[ \t\r\n]*")
 _REMEMBERED_CHARACTERS = 64 * MIB
 _REMEMBERED_REQUESTS = 128
-_WORTH_SHARING = 200
-_SCANS = 6  # cheaper than an index, for the few messages that a turn adds
+_MIN_SHARED_CHARACTERS = 200
+_REMEMBERED_ARRAYS = 8
+_REMEMBERED_FIELDS = 256
+_PIECE_OVERHEAD = 200  # an estimate of the memory that a piece takes beyond its text
+_MAX_JOINED_ELEMENTS = 1_000_000
+_SCANS_BEFORE_INDEX = 6  # for the few messages that a turn adds, scanning is cheaper than an index
 
 
 class MissingPieceError(Exception):
@@ -34,88 +39,101 @@ class MissingPieceError(Exception):
 
 
 class _Piece:
-    __slots__ = ("following", "text", "value")
+    """An object in an array: its JSON text, its parsed value, and the piece that last came after it."""
+
+    __slots__ = ("successor", "text", "value")
 
     def __init__(self, text: str, value: Any) -> None:
         self.text, self.value = text, value
-        self.following: _Piece | None = None
+        self.successor: _Piece | None = None
 
 
 class PieceParser:
-    """Parses JSON objects. Callers must not change what it returns."""
+    """Parses JSON objects. Its results share their parts, so callers must not change them."""
 
     def __init__(self) -> None:
-        self._known: dict[str, _Piece] = {}
-        self._starts: dict[str, _Piece] = {}
-        self._latest: dict[str, tuple[str, list[Any], _Piece]] = {}  # an array's text, values and last piece
-        self._size = 0
+        self._pieces: dict[str, _Piece] = {}  # by their text
+        # By the name of an array: an empty piece, whose successor is the array's first.
+        self._heads: dict[str, _Piece] = {}
+        # By the name of an array: its text, its values and its last piece, when it was last parsed.
+        self._latest_arrays: dict[str, tuple[str, list[Any], _Piece]] = {}
+        self._remembered_size = 0
 
     def parse(self, text: str) -> Document | None:
-        """The object that `text` holds, or None if it holds anything else."""
-        if self._size > _REMEMBERED_CHARACTERS:
-            self._known, self._starts, self._latest, self._size = {}, {}, {}, 0
+        """Return the JSON object that `text` holds, or None if it holds anything else."""
+        if self._remembered_size > _REMEMBERED_CHARACTERS:
+            self._pieces, self._heads, self._latest_arrays, self._remembered_size = {}, {}, {}, 0
         try:
-            return self._object(text)
+            return self._parse_object(text)
         except (ValueError, RecursionError):
             return None
 
-    def _object(self, text: str) -> Document:
-        at = _expect(_OPEN, text, 0).end()
+    def _parse_object(self, text: str) -> Document:
+        at = _expect(_OBJECT_START, text, 0).end()
         document: Document = {}
-        mark = ","
+        delimiter = ","
         if text.startswith("}", at):
-            mark, at = "}", at + 1
-        while mark == ",":
-            name, at = _scan(text, at)
+            delimiter, at = "}", at + 1
+        while delimiter == ",":
+            name, at = _decode_at(text, at)
             if not isinstance(name, str):
                 raise ValueError("a key must be a string")
             at = _expect(_COLON, text, at).end()
-            if array := _OBJECTS.match(text, at):
-                document[name], at = self._array(name, text, array.end())
+            if array := _ARRAY_OF_OBJECTS.match(text, at):
+                document[name], at = self._parse_array(name, text, array.end())
             else:
-                document[name], at = _scan(text, at)
-            after = _expect(_NEXT, text, at)
-            mark, at = after[1], after.end()
-        if mark != "}" or text[at:].strip(" \t\r\n"):
+                document[name], at = _decode_at(text, at)
+            after = _expect(_DELIMITER, text, at)
+            delimiter, at = after[1], after.end()
+        if delimiter != "}" or text[at:].strip(" \t\r\n"):
             raise ValueError("not one object")
         return document
 
-    def _array(self, name: str, text: str, at: int) -> tuple[list[Any], int]:
+    def _parse_array(self, name: str, text: str, at: int) -> tuple[list[Any], int]:
+        """Parse the array whose first element starts at `at`. Return its values, and where it ends.
+
+        It first guesses that each piece is followed by the same one as last time, because comparing text is
+        much faster than parsing it.
+        """
         values: list[Any] = []
-        previous = self._starts.setdefault(name, _Piece("", None))
-        starts, first = text.startswith, at
-        known, known_values, last = self._latest.get(name, ("", [], previous))
-        if known and starts(known, at) and (comma := _COMMA.match(text, at + len(known))):
-            values, previous, at = known_values.copy(), last, comma.end()  # the conversation only grew
+        previous = self._heads.setdefault(name, _Piece("", None))
+        starts_with, array_start = text.startswith, at
+        last_text, last_values, last_piece = self._latest_arrays.get(name, ("", [], previous))
+        if last_text and starts_with(last_text, at) and (comma := _COMMA.match(text, at + len(last_text))):
+            # The conversation has only grown, so skip all that it held last time.
+            values, previous, at = last_values.copy(), last_piece, comma.end()
         while True:
-            piece = previous.following
-            if piece is not None and starts(piece.text, at):
+            piece = previous.successor
+            if piece is not None and starts_with(piece.text, at):
                 at += len(piece.text)
                 values.append(piece.value)
                 previous = piece
             else:
-                value, end = _scan(text, at)
-                if isinstance(value, dict):  # an object's text is never the start of a longer value
-                    previous.following = previous = self._remember(text[at:end], value)
-                    value = previous.value
+                value, end = _decode_at(text, at)
+                # Only objects are remembered, because their text is never the start of a longer value.
+                if isinstance(value, dict):
+                    piece = self._remember(text[at:end], value)
+                    previous.successor = piece
+                    previous, value = piece, piece.value
                 values.append(value)
                 at = end
-            if starts(",{", at):
+            if starts_with(",{", at):  # the usual case, which needs no regular expression
                 at += 1
                 continue
-            after = _expect(_NEXT, text, at)
+            after = _expect(_DELIMITER, text, at)
             if after[1] == "]":
-                if len(self._latest) < 8 or name in self._latest:
-                    self._latest[name] = text[first:at], values, previous
+                if len(self._latest_arrays) < _REMEMBERED_ARRAYS or name in self._latest_arrays:
+                    self._latest_arrays[name] = text[array_start:at], values, previous
                 return values, after.end()
             if after[1] != ",":
                 raise ValueError("an array is not closed")
             at = after.end()
 
     def _remember(self, text: str, value: Any) -> _Piece:
-        if text not in self._known:
-            self._size += len(text) + 200
-        return self._known.setdefault(text, _Piece(text, value))
+        """Return the one piece with this text, creating it if it is new."""
+        if text not in self._pieces:
+            self._remembered_size += len(text) + _PIECE_OVERHEAD
+        return self._pieces.setdefault(text, _Piece(text, value))
 
 
 def _expect(pattern: re.Pattern[str], text: str, at: int) -> re.Match[str]:
@@ -125,18 +143,21 @@ def _expect(pattern: re.Pattern[str], text: str, at: int) -> re.Match[str]:
 
 
 @dataclass(slots=True, eq=False)
-class _Written:
+class _WrittenField:
+    """The value of one top-level field in a request that is already on disk."""
+
     span_id: str
     value: Any
-    positions: dict[int, int] | None = None
-    misses: int = 0
+    positions: dict[int, int] | None = None  # of the elements, by their `id()`
+    lookups: int = 0
 
     def position(self, element: Any) -> int | None:
-        if self.positions is None:  # reversed, so that the first of equal elements wins
-            self.misses += 1
-            if self.misses < _SCANS and not any(map(is_, self.value, repeat(element))):
+        """Return the first index of this very object in the array, or None."""
+        if self.positions is None:
+            self.lookups += 1
+            if self.lookups < _SCANS_BEFORE_INDEX and not any(map(is_, self.value, repeat(element))):
                 return None
-            backwards = range(len(self.value) - 1, -1, -1)
+            backwards = range(len(self.value) - 1, -1, -1)  # so that the first of repeated elements wins
             self.positions = dict(zip(map(id, reversed(self.value)), backwards, strict=True))
         return self.positions.get(id(element))
 
@@ -145,9 +166,14 @@ class PieceWriter:
     """Splits a parsed body into what is new and references to what recent spans hold."""
 
     def __init__(self) -> None:
-        self._recent: dict[tuple[str, type], deque[_Written]] = {}
+        # By the name and type of a field: its recent values, newest first.
+        self._recent: dict[tuple[str, type], deque[_WrittenField]] = {}
 
     def split(self, document: Document) -> tuple[Document, dict[str, Any]]:
+        """Return the document without its repeated parts, and the references to those by field name.
+
+        A reference is a span id for a repeated string, and a list of slices for an array.
+        """
         new: Document = {}
         shared: dict[str, Any] = {}
         for name, value in document.items():
@@ -157,39 +183,44 @@ class PieceWriter:
                 if earlier := next((item for item in recent if item.value == value), None):
                     new[name], shared[name] = "", earlier.span_id
             elif recent:
-                new[name], slices = _slices(value, list(recent))
+                new[name], slices = _split_array(value, list(recent))
                 if slices:
                     shared[name] = slices
         return new, shared
 
     def written(self, span_id: str, document: Document) -> None:
         """Let later requests refer to this one, now that it is safely on disk."""
-        if len(self._recent) > 256:
+        if len(self._recent) > _REMEMBERED_FIELDS:
             self._recent.clear()
         for name, value in document.items():
-            long_text = isinstance(value, str) and len(value) > _WORTH_SHARING
+            long_text = isinstance(value, str) and len(value) > _MIN_SHARED_CHARACTERS
             if long_text or (isinstance(value, list) and value and isinstance(value[0], dict)):
                 recent = self._recent.setdefault((name, type(value)), deque(maxlen=_REMEMBERED_REQUESTS))
-                if (
-                    earlier := next((item for item in recent if _goes_on(item.value, value)), None)
-                ) is not None:
-                    recent.remove(earlier)
-                recent.appendleft(_Written(span_id, value))
+                # The new value replaces one that it extends, so that each conversation is remembered once.
+                superseded = next((item for item in recent if _extends(item.value, value)), None)
+                if superseded is not None:
+                    recent.remove(superseded)
+                recent.appendleft(_WrittenField(span_id, value))
 
 
-def _goes_on(earlier: Any, later: Any) -> bool:
-    """Whether a later value can take an earlier one's place, so that each conversation is remembered once."""
+def _extends(earlier: Any, later: Any) -> bool:
+    """True if `later` is the same string, or an array that starts with the very objects of `earlier`."""
     if isinstance(later, str):
         return bool(earlier == later)
     size = len(earlier)
     return size <= len(later) and earlier[-1] is later[size - 1] and all(map(is_, earlier, later))
 
 
-def _slices(elements: list[Any], recent: list[_Written]) -> tuple[list[Any], list[list[Any]]]:
+def _split_array(elements: list[Any], recent: list[_WrittenField]) -> tuple[list[Any], list[list[Any]]]:
+    """Return the elements that no recent request holds, and slices that refer to the others.
+
+    A slice is `[before, span_id, start, stop]`: the elements from `start` to `stop` of that span's array go
+    in front of the new element with the index `before`.
+    """
     new: list[Any] = []
     slices: list[list[Any]] = []
     at = 0
-    if (latest := recent[0]).value and _goes_on(latest.value, elements):
+    if (latest := recent[0]).value and _extends(latest.value, elements):
         at = len(latest.value)
         slices.append([0, latest.span_id, 0, at])
     while at < len(elements):
@@ -197,8 +228,8 @@ def _slices(elements: list[Any], recent: list[_Written]) -> tuple[list[Any], lis
         for earlier in recent if isinstance(element, dict) else ():
             if (start := earlier.position(element)) is not None:
                 old, length = earlier.value, 1
-                most = min(len(elements) - at, len(old) - start)
-                while length < most and elements[at + length] is old[start + length]:
+                max_length = min(len(elements) - at, len(old) - start)
+                while length < max_length and elements[at + length] is old[start + length]:
                     length += 1
                 slices.append([len(new), earlier.span_id, start, start + length])
                 at += length
@@ -210,12 +241,13 @@ def _slices(elements: list[Any], recent: list[_Written]) -> tuple[list[Any], lis
 
 
 class PieceReader:
-    """Rebuilds bodies, given in the order in which they were written."""
+    """Rebuilds request bodies, which must be given in the order in which they were written."""
 
     def __init__(self) -> None:
         self._documents: dict[str, Document] = {}
 
     def join(self, span_id: str, new: Document, shared: dict[str, Any]) -> Document:
+        """Return the whole body from the two results of `PieceWriter.split`. Raises `MissingPieceError`."""
         document = dict(new)
         for name, reference in shared.items():
             if isinstance(reference, str):
@@ -225,7 +257,7 @@ class PieceReader:
             taken = 0
             for before, earlier, start, stop in reference:
                 part = self._field(earlier, name)[start:stop]
-                if len(part) != stop - start or len(elements) > 1_000_000:
+                if len(part) != stop - start or len(elements) > _MAX_JOINED_ELEMENTS:
                     raise MissingPieceError(earlier)
                 elements += new[name][taken:before]
                 elements += part

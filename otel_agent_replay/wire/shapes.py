@@ -1,4 +1,4 @@
-"""Checks the JSON that a replay starts from, in a recording that anyone may have written."""
+"""Validates the JSON attributes that a replay starts from, since anyone may have written a recording."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +7,24 @@ from ..model.span import Span
 from . import attributes as names
 from .effects import json_attribute
 
-_TEXTS = "cwd", "root", "executable", "python", "hash_seed", "time_zone", "python_path", "node_options"
-_CONTEXT = {"argv": list, "own_packages": list} | dict.fromkeys(_TEXTS, str)
+_CONTEXT_STRINGS = (
+    "cwd",
+    "root",
+    "executable",
+    "python",
+    "hash_seed",
+    "time_zone",
+    "python_path",
+    "node_options",
+)
+_CONTEXT_TYPES = {"argv": list, "own_packages": list} | dict.fromkeys(_CONTEXT_STRINGS, str)
 
 
 def check_shapes(spans: list[Span]) -> None:
-    """Raises `ValueError`, naming the attribute."""
+    """Raise a `ValueError` that names the first attribute whose JSON has the wrong structure."""
     for span in spans:
-        for name, fits in _FITS.items():
-            if name in span.attributes and not fits(json_attribute(span, name)):
+        for name, is_valid in _VALIDATORS.items():
+            if name in span.attributes and not is_valid(json_attribute(span, name)):
                 raise ValueError(f"{name} has another shape than the recorder gives it")
 
 
@@ -34,15 +43,17 @@ def _is_read(read: Any) -> bool:
 
 
 def _is_context(context: Any) -> bool:
-    return (
-        isinstance(context, dict)
-        and all(isinstance(context.get(key), kind | None) for key, kind in _CONTEXT.items())
-        and isinstance(packages := context.get("packages", {}), dict)
-        and all(isinstance(text, str) for text in [*(context.get("argv") or ()), *packages.values()])
-    )
+    if not isinstance(context, dict):
+        return False
+    if not all(isinstance(context.get(key), expected | None) for key, expected in _CONTEXT_TYPES.items()):
+        return False
+    packages = context.get("packages", {})
+    if not isinstance(packages, dict):
+        return False
+    return all(isinstance(text, str) for text in [*(context.get("argv") or ()), *packages.values()])
 
 
-_FITS: dict[str, Callable[[Any], bool]] = {
+_VALIDATORS: dict[str, Callable[[Any], bool]] = {
     names.SOURCE: _is_source,
     names.READS: lambda reads: isinstance(reads, list) and all(map(_is_read, reads)),
     names.CONTEXT: _is_context,

@@ -1,4 +1,7 @@
-"""Which key a store has. Whatever reads or writes content asks here first, so a mismatch writes nothing."""
+"""Finds out which key a store is encrypted with, and checks the configured key against it.
+
+All code that reads or writes content asks here first, so nothing is written with the wrong key.
+"""
 
 import json
 import os
@@ -12,20 +15,26 @@ from .files import make_private_folder, sync
 
 VERSION = 1
 MARKER = "encryption.json"
+"""The file that marks a store as encrypted, and holds the check value of its key."""
 COPYING = "copying.json"
-"""In a store that `copy` has not finished."""
+"""The file that marks a store which `copy` has not finished writing."""
 
-_CONTENT = ("spool", "inbox", "segments", "catalog.sqlite")
-_held: dict[str, Key | None] = {}
+_CONTENT_NAMES = ("spool", "inbox", "segments", "catalog.sqlite")
+_fixed_keys: dict[str, Key | None] = {}  # by store, in place of the configured key
 
 
 def key_of(home: str, *, create: bool = False) -> Key | None:
-    """None for a store in clear. A new store takes the configured key, and `create` marks it so."""
-    if home not in _held and os.path.exists(os.path.join(home, COPYING)):
+    """Return the store's key, or None if it is not encrypted.
+
+    A new store takes the configured key, and with `create` it is marked as having it. Raises
+    `AgentReplayError` if the configured key does not fit the store.
+    """
+    if home not in _fixed_keys and os.path.exists(os.path.join(home, COPYING)):
         raise unfinished_copy(home)
-    key = _held[home] if home in _held else encryption.configured()
-    # Content is looked for first, because a new store gets its marker before any.
-    in_use = key is not None and any(os.path.exists(os.path.join(home, name)) for name in _CONTENT)
+    key = _fixed_keys[home] if home in _fixed_keys else encryption.configured()
+    # Look for content before the marker. Another process may be creating the store, and it writes the
+    # marker first, so the other order could mistake it for a store with content and no marker.
+    has_content = key is not None and any(os.path.exists(os.path.join(home, name)) for name in _CONTENT_NAMES)
     check = check_of(home)
     if key is None:
         if check is not None:
@@ -33,15 +42,15 @@ def key_of(home: str, *, create: bool = False) -> Key | None:
                 f"The store, {home}, is encrypted, and needs its key. {encryption.HOW_TO_GIVE}"
             )
     elif check is None:
-        if in_use:
+        if has_content:
             raise AgentReplayError(
                 f"A key is set, but the store, {home}, is not encrypted. "
                 "`agent-replay copy NEW_FOLDER` makes an encrypted copy. "
                 "Or set AGENT_REPLAY_HOME to a new folder, or unset the key."
             )
         if create:
-            _mark(home, key)
-            return key_of(home)  # another process may have been first
+            _write_marker(home, key)
+            return key_of(home)  # another process may have marked it first
     elif check != key.check:
         raise AgentReplayError(
             f"{key.origin} holds another key than the one that {os.path.join(home, MARKER)} names. "
@@ -51,19 +60,20 @@ def key_of(home: str, *, create: bool = False) -> Key | None:
 
 
 def unfinished_copy(place: str) -> AgentReplayError:
+    """Return the error for using a store that `copy` has not finished writing."""
     return AgentReplayError(
         f"{place} is a copy that is not finished. Run the same `agent-replay copy` again to finish it."
     )
 
 
 def check_of(home: str) -> str | None:
-    """The check of the key that a store is marked with."""
+    """Return the check value of the key that a store is marked with, or None if it is not encrypted."""
     path = os.path.join(home, MARKER)
     if not os.path.exists(path):
         if not _has_encrypted_segments(home):
             return None
-        if not os.path.exists(path):
-            raise _unusable(path, "missing")
+        if not os.path.exists(path):  # another process may have just created the store
+            raise _unusable_marker_error(path, "missing")
     try:
         with open(path, "rb") as file:
             marker = json.loads(file.read(4096))
@@ -73,34 +83,37 @@ def check_of(home: str) -> str | None:
             )
         return str(marker["check"])
     except OSError as error:
-        raise _unusable(path, f"unreadable ({error.strerror})") from None
+        raise _unusable_marker_error(path, f"unreadable ({error.strerror})") from None
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise _unusable(path, "damaged") from None
+        raise _unusable_marker_error(path, "damaged") from None
 
 
 def hold(home: str) -> None:
-    """Settle a store's key for this process, whatever an agent does to its variables and folder."""
-    _held[home] = key_of(home)
+    """Fix a store's key for this process, even if the agent changes its variables or working folder."""
+    _fixed_keys[home] = key_of(home)
 
 
 @contextmanager
 def using(home: str, key: Key | None) -> Iterator[None]:
-    """For the block, this key stands in for the configured one in one store."""
-    _held[home] = key
+    """Use this key for one store, in place of the configured one, until the block ends."""
+    _fixed_keys[home] = key
     try:
         yield
     finally:
-        del _held[home]
+        del _fixed_keys[home]
 
 
 def sealed(home: str, name: str, content: bytes) -> bytes:
-    """What to write to a small file of the store. `name` is its path there."""
+    """Return the bytes to write to a small file in the store, encrypted if the store is.
+
+    `name` is the file's path within the store. Only the same name decrypts it.
+    """
     key = key_of(home, create=True)
     return bytes([VERSION]) + Cipher(key, name).seal(content) if key else content
 
 
 def opened(home: str, name: str, stored: bytes) -> bytes:
-    """The reverse. Raises `ValueError`."""
+    """Return the content of a small file in the store, decrypted. Raises `ValueError` if it is damaged."""
     if not (key := key_of(home)):
         return stored
     if stored[:1] != bytes([VERSION]):
@@ -108,7 +121,7 @@ def opened(home: str, name: str, stored: bytes) -> bytes:
     return Cipher(key, name).open(stored[1:])
 
 
-def _mark(home: str, key: Key) -> None:
+def _write_marker(home: str, key: Key) -> None:
     make_private_folder(home)
     path = os.path.join(home, MARKER)
     draft = f"{path}.{os.urandom(6).hex()}.partial"
@@ -119,19 +132,19 @@ def _mark(home: str, key: Key) -> None:
             file.flush()
             sync(fd)
         with suppress(FileExistsError):
-            os.link(draft, path)  # unlike a rename, it never replaces another's
+            os.link(draft, path)  # unlike a rename, this never replaces another process's marker
     finally:
         os.unlink(draft)
 
 
 def _has_encrypted_segments(home: str) -> bool:
     with suppress(OSError), open(os.path.join(home, "segments", "spans", "empty.parquet"), "rb") as file:
-        return file.read(4) == b"PARE"
+        return file.read(4) == b"PARE"  # how an encrypted Parquet file starts
     return False
 
 
-def _unusable(path: str, how: str) -> AgentReplayError:
+def _unusable_marker_error(path: str, problem: str) -> AgentReplayError:
     return AgentReplayError(
-        f"The store is encrypted, but {path}, which names its key, is {how}. "
+        f"The store is encrypted, but {path}, which names its key, is {problem}. "
         "Restore it from a backup, or copy it from any other store that has the same key."
     )

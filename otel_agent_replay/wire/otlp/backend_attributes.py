@@ -1,32 +1,37 @@
-"""Dresses spans for other backends, and takes off exactly that when they come back.
+"""Adds what other tracing backends need to exported spans, and removes exactly that on import.
 
-So an export never changes a run: what it adds is not counted again, nor trusted as a recording.
+So a round trip through an export never changes a run: what was added is neither counted a second time, nor
+trusted as if it had been recorded.
 """
 
 import re
 from dataclasses import replace
 
-from ...model.span import LOG, Attributes, Event, Span
+from ...model.span import Attributes, Event, Span, SpanKind
 from .. import attributes as names
 
 _SPAN_ID = re.compile("[0-9a-f]{16}")
 
 
 def dressed(span: Span, standard: Attributes, logs: list[Span], last_ns: int) -> Span:
-    """With the standard attributes that it lacks, its log records as events, and an end."""
+    """Return a copy of the span for export.
+
+    It gains those `standard` attributes that it lacks, and its log records as events. If it never ended, it
+    ends at `last_ns`.
+    """
     added = {
         key: value for key, value in standard.items() if value is not None and key not in span.attributes
     }
-    marks: Attributes = {names.EXPORT_ADDED: list(added)} if added else {}
+    markers: Attributes = {names.EXPORT_ADDED: list(added)} if added else {}
     if span.end_ns is None:
-        marks[names.EXPORT_UNENDED] = True
+        markers[names.EXPORT_UNENDED] = True
     events = span.events + [_as_event(log, span) for log in logs]
     end_ns = span.end_ns or max(last_ns, span.start_ns)
-    return replace(span, attributes=span.attributes | added | marks, events=events, end_ns=end_ns)
+    return replace(span, attributes=span.attributes | added | markers, events=events, end_ns=end_ns)
 
 
-def undressed(span: Span) -> list[Span]:
-    """The span as it was before `dressed`, then its log records. Changes `span`."""
+def from_exported(span: Span) -> list[Span]:
+    """Undo the additions of an export, in place. Return the span, and then its log records."""
     added = span.attributes.pop(names.EXPORT_ADDED, None)
     for key in added if isinstance(added, list) else ():
         span.attributes.pop(str(key), None)
@@ -34,12 +39,13 @@ def undressed(span: Span) -> list[Span]:
         span.end_ns = None
     if not span.events:
         return [span]
-    read = [(event, _as_log(event, span)) for event in span.events]
-    span.events = [event for event, log in read if log is None]
-    return [span, *(log for _, log in read if log)]
+    pairs = [(event, _as_log(event, span)) for event in span.events]
+    span.events = [event for event, log in pairs if log is None]
+    return [span, *(log for _, log in pairs if log)]
 
 
 def _as_event(log: Span, parent: Span) -> Event:
+    """Return a log record as an event of its parent, with what is needed to restore it in one attribute."""
     origin: Attributes = {"id": log.span_id, "scope": log.scope_name, "version": log.scope_version}
     if log.resource != parent.resource:
         origin["resource"] = log.resource
@@ -49,14 +55,21 @@ def _as_event(log: Span, parent: Span) -> Event:
 
 
 def _as_log(event: Event, parent: Span) -> Span | None:
+    """Return the log record that an event was made from, or None for an ordinary event."""
     origin = event.attributes.get(names.EXPORT_LOG)
     if not (isinstance(origin, dict) and _SPAN_ID.fullmatch(str(origin.get("id"))) and event.time_ns < 2**63):
         return None
     log = Span(
-        parent.trace_id, str(origin["id"]), parent.span_id, event.name, event.time_ns, event.time_ns, LOG
+        parent.trace_id,
+        str(origin["id"]),
+        parent_id=parent.span_id,
+        name=event.name,
+        start_ns=event.time_ns,
+        end_ns=event.time_ns,
+        kind=SpanKind.LOG,
     )
     log.attributes = {key: value for key, value in event.attributes.items() if key != names.EXPORT_LOG}
-    log.attributes[names.KIND] = LOG
+    log.attributes[names.KIND] = SpanKind.LOG.value
     log.scope_name, log.scope_version = str(origin.get("scope", "")), str(origin.get("version", ""))
     log.resource = origin["resource"] if isinstance(origin.get("resource"), dict) else parent.resource
     if isinstance(dropped := origin.get("dropped"), int) and 0 < dropped < 2**32:

@@ -1,4 +1,7 @@
-"""Reads files of OTLP traces and logs, a message at a time. Only content tells their forms apart."""
+"""Reads files of OTLP traces and logs, one message at a time.
+
+A file may be JSON or protobuf, and may be gzipped. Its content decides which, not its name.
+"""
 
 import gzip
 import io
@@ -20,18 +23,24 @@ from . import json_codec as otlp_json
 from . import logs as otlp_logs
 from . import parts as otlp_parts
 from . import protobuf as otlp_protobuf
-from .frames import CutShort, TooLarge
+from .frames import MessageTooLarge, TruncatedFile
+from .json_codec import OtlpSignal
 
 _HEAD_BYTES = 64 * 1024
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _PROTOBUF_NAME = re.compile(r"\.(pb|binpb|protobuf|otlp)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r"\s*[\[{][^\x00-\x08]*")
 _OTLP_KEY = re.compile(r'[{,]\s*"resource(Spans|Logs|_spans|_logs)"\s*:')
-_SIGNALS = {"traces": {"resourceSpans", "resource_spans"}, "logs": {"resourceLogs", "resource_logs"}}
-_METRICS = {"resourceMetrics", "resource_metrics"}
+_SIGNAL_KEYS = {
+    OtlpSignal.TRACES: {"resourceSpans", "resource_spans"},
+    OtlpSignal.LOGS: {"resourceLogs", "resource_logs"},
+}
+_METRICS_KEYS = {"resourceMetrics", "resource_metrics"}
 
 
 class NotOtlp(AgentReplayError):
+    """A file is in none of the formats that can be imported."""
+
     def __init__(self, path: str) -> None:
         super().__init__(
             f"{path} is not a bundle or a file of OTLP traces or logs, nor a session log of a known format: "
@@ -41,71 +50,77 @@ class NotOtlp(AgentReplayError):
 
 
 def is_otlp(path: str) -> bool:
-    """Whether a file in a folder is meant as OTLP, so that its damage is reported and not passed over."""
+    """True if a file is meant to be OTLP, even a damaged one.
+
+    The import of a folder uses this to report such damage, while it skips unrelated files.
+    """
     try:
-        with _opened(path) as (file, head):
+        with _open_decompressed(path) as (file, head):
             if encoding := _text_encoding(head):
                 return bool(_OTLP_KEY.search(head.decode(encoding, "ignore")))
             if _PROTOBUF_NAME.search(path):
                 return frames.is_protobuf(head)
             return frames.is_protobuf(head) and bool(_signal_of(next(frames.messages(file, head))))
-    except (AgentReplayError, CutShort, TooLarge, ValueError, StopIteration):
+    except (AgentReplayError, TruncatedFile, MessageTooLarge, ValueError, StopIteration):
         return False
 
 
 class OtlpFile:
+    """A file of OTLP traces or logs, which can be read more than once."""
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self.notes: list[str] = []  # what the last reading left out
+        self.notes: list[str] = []  # sentences about what the last read left out
 
     def parts(self) -> Iterator[tuple[list[Span], int]]:
-        """The spans and log records, some megabytes at a time, with their size as protobuf."""
+        """Yield the spans and log records a few megabytes at a time, each batch with its size as protobuf."""
         problems: Counter[str] = Counter()
         self.notes = []
         for signal, message in self._messages():
-            decode = otlp_protobuf.decode_leniently if signal == "traces" else otlp_logs.decode_leniently
+            if signal == OtlpSignal.TRACES:
+                noun, decode, parts = "span", otlp_protobuf.decode_leniently, otlp_parts.split(message)
+            else:  # not split, because a log record's id depends on its whole message
+                noun, decode, parts = "log record", otlp_logs.decode_leniently, iter([message])
             try:
-                # A log record's id depends on its whole message.
-                for part in otlp_parts.split(message) if signal == "traces" else [message]:
-                    spans, found = decode(part)
-                    problems.update(
-                        f"{'span' if signal == 'traces' else 'log record'}(s) with {each}" for each in found
-                    )
+                for part in parts:
+                    spans, rejections = decode(part)
+                    problems.update(f"{noun}(s) with {problem}" for problem in rejections)
                     yield spans, len(part)
             except (ValueError, DecodeError) as error:
-                raise self._damaged(error) from None
+                raise self._damage_error(error) from None
         self.notes += [f"{self.path}: left out {count:,} {what}." for what, count in problems.items()]
 
-    def _messages(self) -> Iterator[tuple[str, bytes]]:
-        whole = 0
+    def _messages(self) -> Iterator[tuple[OtlpSignal, bytes]]:
+        """Yield each message as protobuf. A truncated end adds a note, or raises if nothing came before."""
+        complete_messages = 0
         try:
-            with _opened(self.path) as (file, head):
-                for message in self._in_any_form(file, head):
-                    whole += 1
+            with _open_decompressed(self.path) as (file, head):
+                for message in self._detect_and_read(file, head):
+                    complete_messages += 1
                     yield message
-        except CutShort as cut:
-            if not whole:
+        except TruncatedFile as incomplete_part:
+            if not complete_messages:
                 raise AgentReplayError(
                     f"{self.path} is cut short. Copy it again, or wait until it has been written."
                 ) from None
             self.notes.append(
-                f"{self.path} is cut short, so {cut} was left out and a run may lack spans. "
+                f"{self.path} is cut short, so {incomplete_part} was left out and a run may lack spans. "
                 "If the file is still being written, import it again later."
             )
-        except TooLarge:
+        except MessageTooLarge:
             raise AgentReplayError(
                 f"{self.path} holds a single message of more than {limits.DOCUMENT_BYTES // limits.MIB} MiB, "
                 "the limit. Write it as JSON lines, or as several files."
             ) from None
         except ValueError as error:
-            raise self._damaged(error) from None
+            raise self._damage_error(error) from None
 
-    def _in_any_form(self, file: IO[bytes], head: bytes) -> Iterator[tuple[str, bytes]]:
+    def _detect_and_read(self, file: IO[bytes], head: bytes) -> Iterator[tuple[OtlpSignal, bytes]]:
         if not head.removeprefix(b"\xef\xbb\xbf").strip():
             raise AgentReplayError(f"{self.path} is empty. Check that the exporter has written to it.")
         if encoding := _text_encoding(head):
             yield from self._from_json(io.TextIOWrapper(file, encoding))
-        elif _ZSTD in (head[:4], head[4:8]):
+        elif _ZSTD_MAGIC in (head[:4], head[4:8]):  # with or without a length in front
             raise AgentReplayError(
                 f"{self.path} is compressed with zstd. Unpack it, or set the file "
                 "exporter's `compression` to none."
@@ -117,13 +132,15 @@ class OtlpFile:
         else:
             raise NotOtlp(self.path)
 
-    def _from_json(self, text: IO[str]) -> Iterator[tuple[str, bytes]]:
-        decoder = json.JSONDecoder(object_hook=lambda node: otlp_json.packed(otlp_json.with_hex_ids(node)))
+    def _from_json(self, text: IO[str]) -> Iterator[tuple[OtlpSignal, bytes]]:
+        decoder = json.JSONDecoder(
+            object_hook=lambda node: otlp_json.pack_early(otlp_json.with_hex_ids(node))
+        )
         for line, value in frames.documents(text, decoder):
             for document in value if isinstance(value, list) else [value]:
                 keys = set(document) if isinstance(document, dict) else {None}
-                signals = [signal for signal, spellings in _SIGNALS.items() if keys & spellings]
-                if keys and not signals and not keys & _METRICS:
+                signals = [signal for signal, spellings in _SIGNAL_KEYS.items() if keys & spellings]
+                if keys and not signals and not keys & _METRICS_KEYS:
                     raise NotOtlp(self.path if line == 1 else f"Line {line:,} of {self.path}")
                 for signal in signals:
                     try:
@@ -131,21 +148,21 @@ class OtlpFile:
                     except ValueError as error:
                         raise ValueError(f"in the document at line {line:,}, {error}") from None
 
-    def _damaged(self, error: Exception) -> AgentReplayError:
+    def _damage_error(self, error: Exception) -> AgentReplayError:
         return AgentReplayError(f"{self.path} is damaged ({error}). Correct it, or copy or export it again.")
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[tuple[IO[bytes], bytes]]:
-    """The file's content, and its first bytes."""
+def _open_decompressed(path: str) -> Iterator[tuple[IO[bytes], bytes]]:
+    """Yield a stream of the file's content, decompressed if it is gzip, and that content's first bytes."""
     try:
         with open(path, "rb") as raw:
-            file = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == _GZIP else raw
+            file = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == _GZIP_MAGIC else raw
             head = frames.read_up_to(file, _HEAD_BYTES)
             file.seek(0)
             yield file, head
     except EOFError:
-        raise CutShort("its end") from None
+        raise TruncatedFile("its end") from None
     except (zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(error) from None
     except UnicodeError:
@@ -157,25 +174,32 @@ def _opened(path: str) -> Iterator[tuple[IO[bytes], bytes]]:
 
 
 def _text_encoding(head: bytes) -> str | None:
-    """None unless it is JSON. Protobuf can start with a line break and a brace too."""
+    """Return the encoding of a JSON file, or None for any other file."""
     encoding = json.detect_encoding(head)
     start = head[:1024].decode(encoding, "ignore")
+    # Protobuf can also start with a line break and a brace, but it has control bytes such as the tag 0x12.
     return encoding if _JSON_START.fullmatch(start) and "\x12" not in start else None
 
 
-def _signal_of(message: bytes) -> str | None:
-    """None for metrics, or a message with nothing in it. Each signal parses as the others, given luck."""
+def _signal_of(message: bytes) -> OtlpSignal | None:
+    """Tell whether a protobuf message holds traces or logs. Return None for metrics, or an empty message.
+
+    One signal can happen to parse as another, so this looks for a plausible span or log record.
+    """
     failure = None
     for part in otlp_parts.split(message):
         try:
-            if any(len(span.trace_id) == 16 and len(span.span_id) == 8 for span in _items("traces", part)):
-                return "traces"
+            if any(
+                len(span.trace_id) == 16 and len(span.span_id) == 8
+                for span in _items(OtlpSignal.TRACES, part)
+            ):
+                return OtlpSignal.TRACES
         except DecodeError as error:
             failure = error
         try:
-            for record in _items("logs", part):
+            for record in _items(OtlpSignal.LOGS, part):
                 if record.time_unix_nano or record.observed_time_unix_nano or len(record.trace_id) == 16:
-                    return "logs"
+                    return OtlpSignal.LOGS
         except DecodeError:
             continue
     if failure and not _is_metrics(message):
@@ -183,9 +207,10 @@ def _signal_of(message: bytes) -> str | None:
     return None
 
 
-def _items(signal: str, part: bytes) -> Iterator[Any]:
+def _items(signal: OtlpSignal, part: bytes) -> Iterator[Any]:
+    """Parse a message as this signal, and return its spans or log records."""
     data = otlp_json.MESSAGES[signal].FromString(part)
-    if signal == "traces":
+    if signal == OtlpSignal.TRACES:
         return (span for group in data.resource_spans for scope in group.scope_spans for span in scope.spans)
     return (
         record for group in data.resource_logs for scope in group.scope_logs for record in scope.log_records

@@ -3,104 +3,122 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
 from ...errors import AgentReplayError
-from ...model.span import Event, Span
+from ...model.span import Attributes, Event, Span, SpanKind, SpanStatus
 from .. import attributes as names
+from ..attributes import DataKind
 from . import holds_counts
-from .lines import LineCodec
+from .lines import LineCodec, ResourceRecord, SpanRecord, SpoolRecord
 
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+"""The errors that reading a damaged record can raise."""
+
+SpansById = dict[tuple[str, str], Span]
+"""Spans by their trace id and span id."""
+
+_SPAN_KINDS = {kind.value: kind for kind in SpanKind}  # faster than calling the enum for every span
 
 
 def read(path: str, *, live: bool = False, on_damage: Callable[[str], None] | None = None) -> list[Span]:
-    """The spans in a spool file. A damaged record becomes a gap in its run.
+    """Return the spans in a spool file. A damaged record becomes a gap in its run.
 
-    The last line of a live file may be in the middle of being written, and is no damage.
+    The last line of a live file may be half written, and does not count as damage. `on_damage` is called
+    with a warning for the user.
     """
-    spans: dict[tuple[str, str], Span] = {}
-    resources: dict[str, dict[str, Any]] = {}
-    damaged, codec = [], LineCodec(path)
+    spans: SpansById = {}
+    resources: dict[str, Attributes] = {}
+    damaged_lines, codec = [], LineCodec(path)
     with open(path, "rb") as lines:
         for number, line in enumerate(lines, 1):
             if line.isspace() or (live and not line.endswith(b"\n")):
                 continue
             try:
-                apply(codec.record(line), spans, resources)
+                apply_record(codec.record(line), spans, resources)
             except DAMAGE:
-                damaged.append(number)
-    found = list(spans.values())
-    if codec.are_sealed and len(damaged) > 2 and not found:  # more than a kill leaves, so it must stay
+                damaged_lines.append(number)
+    result = list(spans.values())
+    # A killed writer damages fewer lines than this. The file's key depends on its name, so it may only
+    # have been renamed, and the error keeps the caller from deleting it.
+    if codec.is_encrypted and len(damaged_lines) > 2 and not result:
         raise AgentReplayError(f"{path} is damaged throughout, or was renamed. Give it its name back.")
-    if damaged and on_damage:
-        on_damage(f"{path} is damaged at line {damaged[0]}. What that record held is lost.")
-    if damaged and found and not holds_counts(path):
-        found.append(damage_note(found[0], damaged))
-    for span in found:
+    if damaged_lines and on_damage:
+        on_damage(f"{path} is damaged at line {damaged_lines[0]}. What that record held is lost.")
+    if damaged_lines and result and not holds_counts(path):
+        result.append(damage_note(result[0], damaged_lines))
+    for span in result:
         span.resource = resources.get(span.trace_id, span.resource)
-    return found
+    return result
 
 
 def first_span(path: str) -> Span | None:
-    """The first span of a file as it started, which is the root of its run. None if that is damaged."""
-    spans: dict[tuple[str, str], Span] = {}
-    with (
-        open(path, "rb") as lines,
-        suppress(*DAMAGE, AgentReplayError),
-    ):
+    """Return the root span of a file's run as it was when it started, or None if that record is damaged."""
+    spans: SpansById = {}
+    with open(path, "rb") as lines, suppress(*DAMAGE, AgentReplayError):
         codec = LineCodec(path)
         for line in lines:
             if not line.isspace():
-                apply(codec.record(line), spans, {})
+                apply_record(codec.record(line), spans, {})
             if spans:
                 break
-    return next((span for span in spans.values() if span.attributes.get(names.KIND) == "run"), None)
+    return next((span for span in spans.values() if span.attributes.get(names.KIND) == DataKind.RUN), None)
 
 
-def apply(
-    record: dict[str, Any],
-    spans: dict[tuple[str, str], Span],
-    resources: dict[str, dict[str, Any]],
-) -> None:
-    """Add one record to the spans and resources so far. A damaged one raises one of `DAMAGE`."""
+def apply_record(record: SpoolRecord, spans: SpansById, resources: dict[str, Attributes]) -> None:
+    """Add one record to the spans and resources read so far. Raises one of `DAMAGE` if it is damaged."""
     if "spool" in record:
         return
     if "resource" in record:
-        resources.setdefault(record["trace"], dict(record["resource"]))
-        return
+        described = cast(ResourceRecord, record)
+        resources.setdefault(described["trace"], dict(described["resource"]))
+    else:
+        _apply_span_record(record, spans)
+
+
+def _apply_span_record(record: SpanRecord, spans: SpansById) -> None:
     key = (record["trace"], record["span"])
-    for each in *key, record.get("parent") or "":
-        bytes.fromhex(each)
+    for hex_id in *key, record.get("parent") or "":
+        bytes.fromhex(hex_id)  # raises if the id is damaged
     if not all(isinstance(record.get(name, ""), str) for name in ("name", "kind", "error")):
         raise TypeError("not text")
     if "start" in record:
         kind = record.get("kind", "internal")
-        started = Span(*key, record.get("parent"), record["name"], _time(record["start"]), kind=kind)
-        started.scope_name = names.SCOPE
-        spans[key] = started
+        spans[key] = Span(
+            *key,
+            parent_id=record.get("parent"),
+            name=record["name"],
+            start_ns=_checked_time(record["start"]),
+            kind=_SPAN_KINDS.get(kind) or SpanKind(kind),
+            scope_name=names.SCOPE,
+        )
     span = spans[key]
     span.attributes.update(record.get("attributes", ()))
-    span.events += [Event(str(name), _time(at), dict(more)) for name, at, more in record.get("events", ())]
+    span.events += [
+        Event(str(name), _checked_time(time_ns), dict(attributes))
+        for name, time_ns, attributes in record.get("events", ())
+    ]
     if "end" in record:
-        span.end_ns = _time(record["end"])
+        span.end_ns = _checked_time(record["end"])
     if "error" in record:
-        span.status, span.status_message = "error", record["error"]
+        span.status, span.status_message = SpanStatus.ERROR, record["error"]
 
 
-def _time(given: Any) -> int:
-    if not 0 <= (time_ns := int(given)) < 2**63:
+def _checked_time(value: int | None) -> int:
+    if value is None or not 0 <= (time_ns := int(value)) < 2**63:
         raise ValueError("an impossible time")
     return time_ns
 
 
-def damage_note(first: Span, lines: list[int]) -> Span:
+def damage_note(root: Span, lines: list[int]) -> Span:
+    """Return a note span which tells of these damaged lines, and blocks a replay of the run."""
     gap = (
         f"{len(lines)} record(s) of this run were damaged on disk, from line {lines[0]} of its spool file. "
         "Check the free space of the store's disk, and record again."
     )
-    span_id = f"{zlib.crc32(first.span_id.encode()):08x}{lines[0] & 0xFFFFFFFF:08x}"
-    note = Span(first.trace_id, span_id, first.span_id, "note", first.start_ns, first.start_ns)
-    note.attributes = {names.KIND: "note", names.GAP: gap, names.BLOCKS_REPLAY: True}
+    # The id is derived, so that reading the file again gives the same span.
+    span_id = f"{zlib.crc32(root.span_id.encode()):08x}{lines[0] & 0xFFFFFFFF:08x}"
+    note = Span(root.trace_id, span_id, root.span_id, "note", root.start_ns, root.start_ns)
+    note.attributes = {names.KIND: DataKind.NOTE.value, names.GAP: gap, names.BLOCKS_REPLAY: True}
     note.scope_name = names.SCOPE
     return note

@@ -1,4 +1,8 @@
-"""Python values as tagged JSON, never pickle. `docs/values.md` lists the tags."""
+"""Stores Python values as JSON, never as pickle.
+
+A value that JSON lacks becomes an object whose `$` member is a tag that names its type. `docs/values.md`
+lists the tags.
+"""
 
 from .decode import Decoder, NotRebuildableError, set_field
 from .display import plain

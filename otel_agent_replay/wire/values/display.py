@@ -1,21 +1,21 @@
-"""Tagged JSON as people and SQL want to see it."""
+"""Simplifies tagged JSON for people to read and for SQL to query."""
 
 from contextlib import suppress
 from typing import Any
 
-_PYDANTIC = "__pydantic_"
-_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
+_PYDANTIC_PREFIX = "__pydantic_"
+_MALFORMED_TAG_ERRORS = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
 
 
 def plain(data: Any) -> Any:
-    """The value without its tags: objects become their fields, and dates their text."""
+    """Return the value without its tags: an object becomes its fields, and a date becomes its text."""
     if isinstance(data, list):
         return [plain(item) for item in data]
     if not isinstance(data, dict):
         return data
     tag = data.get("$")
     if tag is not None:
-        with suppress(*_DAMAGE):  # a damaged tag is shown as it is
+        with suppress(*_MALFORMED_TAG_ERRORS):  # a damaged tag is shown as it is
             return _untagged(tag, data)
     return {key: plain(item) for key, item in data.items()}
 
@@ -29,8 +29,8 @@ def _untagged(tag: Any, data: dict[str, Any]) -> Any:
     if tag == "object":
         if "base" in data:
             return plain(data["base"])
-        fields = data["fields"] | (plain(data["fields"].get(_PYDANTIC + "extra__")) or {})
-        return {name: plain(item) for name, item in fields.items() if not name.startswith(_PYDANTIC)}
+        fields = data["fields"] | (plain(data["fields"].get(_PYDANTIC_PREFIX + "extra__")) or {})
+        return {name: plain(item) for name, item in fields.items() if not name.startswith(_PYDANTIC_PREFIX)}
     if tag == "exception":
         return data["repr"]
     if tag == "opaque":

@@ -1,4 +1,4 @@
-"""From Python values to tagged JSON, without running any of the value's own code where possible."""
+"""Turns Python values into tagged JSON, without running the value's own code where possible."""
 
 import math
 import re
@@ -6,29 +6,30 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, get_args, get_origin
 
 from ...config.limits import BODY_BYTES, VALUE_DEPTH, VALUE_NODES
 from . import foreign, scalars
 from .tracebacks import frames_of
 
-# Two lone surrogates that JSON would fuse into one character.
-_FUSING = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
+# Matches between two lone surrogates that a JSON parser would join into one character.
+_BETWEEN_SURROGATES = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 _BUILT_IN_BASES = (dict, list, tuple, set, frozenset, deque, str, int, float, bytes)
 _NOT_STATE = ("__weakref__", "__dict__", "__suppress_context__")
 
 
 class TooLargeError(Exception):
-    """A value is past a stated limit."""
+    """A value exceeds the limit on its size, its depth or its number of nodes."""
 
 
-def class_name(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
+def class_name(cls: type) -> str:
+    """Return `module:qualname`, by which the decoder finds the class again."""
+    return f"{cls.__module__}:{cls.__qualname__}"
 
 
 def fields_of(value: Any) -> dict[str, Any]:
-    """An object's own attributes: its `__dict__` and its slots."""
+    """Return an object's own attributes, from its `__dict__` and its slots, without running its code."""
     fields: dict[str, Any] = {}
     with suppress(AttributeError, TypeError):
         fields.update(object.__getattribute__(value, "__dict__"))
@@ -41,6 +42,7 @@ def fields_of(value: Any) -> dict[str, Any]:
 
 
 def safe_text(value: Any, render: Callable[[Any], str] = str) -> str:
+    """Return `render(value)`, or a placeholder if that raises."""
     try:
         return render(value)
     except Exception:
@@ -48,34 +50,37 @@ def safe_text(value: Any, render: Callable[[Any], str] = str) -> str:
 
 
 class Aliases:
-    """Finds the changeable objects that occur more than once in some values.
+    """Finds the mutable objects that occur more than once in some values.
 
-    Encode the values once to find them. If there are any, `settle` and encode again to have them tagged.
+    Encode the values once to find them. If there are any, call `settle` and encode again to have them
+    tagged as `shared`.
     """
 
     def __init__(self) -> None:
-        self._seen: dict[int, Any] = {}
+        self._visited: dict[int, Any] = {}  # keeps each object alive, so that its id is not reused
         self._numbers: dict[int, int] = {}
         self._settled = False
 
     def settle(self) -> bool:
+        """End the first pass. True if any object occurred more than once."""
         self._settled = True
         return bool(self._numbers)
 
     def number(self, value: Any) -> int | None:
+        """In the first pass, note the object. In the second, return its number if it is shared."""
         if self._settled:
             return self._numbers.get(id(value))
-        if id(value) in self._seen:
+        if id(value) in self._visited:
             self._numbers.setdefault(id(value), len(self._numbers))
-        self._seen[id(value)] = value
+        self._visited[id(value)] = value
         return None
 
 
 class Encoder:
-    """Encodes one value. `opaque` then names the classes that it could not look into.
+    """Encodes one value. Afterwards, `opaque` names the classes whose content it could not store.
 
-    `opens` says which classes to store field by field. `refer` may stand in for a value with a
-    tag of the caller's own.
+    `opens` says which classes to store field by field. `refer` may return a tag of the caller's own to
+    store in place of a value.
     """
 
     def __init__(
@@ -86,96 +91,99 @@ class Encoder:
     ) -> None:
         self.opaque: list[str] = []
         self._opens, self._refer, self._aliases = opens, refer, aliases
-        self._nodes, self._characters = VALUE_NODES, BODY_BYTES
-        self._inside: set[int] = set()
+        self._nodes_left, self._characters_left = VALUE_NODES, BODY_BYTES
+        self._ancestors: set[int] = set()  # the ids of the containers around the current value
 
     def encode(self, value: Any) -> Any:
-        kind = type(value)
-        self._nodes -= 1
-        if kind in (str, bytes, bytearray):
-            self._characters -= len(value)
-        if self._nodes < 0 or self._characters < 0 or len(self._inside) > VALUE_DEPTH:
+        """Return the value as tagged JSON. Raises `TooLargeError`."""
+        cls = type(value)
+        self._nodes_left -= 1
+        if cls in (str, bytes, bytearray):
+            self._characters_left -= len(value)
+        if self._nodes_left < 0 or self._characters_left < 0 or len(self._ancestors) > VALUE_DEPTH:
             raise TooLargeError
-        if kind is str:
-            if value.isascii() or not _FUSING.search(value):
+        if cls is str:
+            if value.isascii() or not _BETWEEN_SURROGATES.search(value):
                 return value
-            return {"$": "str", "parts": _FUSING.split(value)}
-        if value is None or kind is bool:
+            return {"$": "str", "parts": _BETWEEN_SURROGATES.split(value)}
+        if value is None or cls is bool:
             return value
-        if (kind is int and value.bit_length() < 1024) or (kind is float and math.isfinite(value)):
+        if (cls is int and value.bit_length() < 1024) or (cls is float and math.isfinite(value)):
             return value
         if self._refer and (reference := self._refer(value)):
             return reference
-        if id(value) in self._inside:
-            return self._opaque(kind)
-        self._inside.add(id(value))
+        if id(value) in self._ancestors:  # it contains itself
+            return self._encode_opaque(cls)
+        self._ancestors.add(id(value))
         try:
-            data = self._compound(value, kind)
+            data = self._encode_compound(value, cls)
         finally:
-            self._inside.discard(id(value))
-        changeable = kind in (list, dict, set, bytearray) or data.get("$") == "object"
-        number = self._aliases.number(value) if self._aliases and changeable else None
+            self._ancestors.discard(id(value))
+        is_mutable = cls in (list, dict, set, bytearray) or data.get("$") == "object"
+        number = self._aliases.number(value) if self._aliases and is_mutable else None
         return data if number is None else {"$": "shared", "id": number, "value": data}
 
-    def _compound(self, value: Any, kind: type) -> Any:
-        if kind is list:
-            return self._all(value)
-        if kind is dict:
+    def _encode_compound(self, value: Any, cls: type) -> Any:
+        if cls is list:
+            return self._encode_all(value)
+        if cls is dict:
             items = list(value.items())
-            if all(type(key) is str and key != "$" and not _FUSING.search(key) for key, _ in items):
+            if all(
+                type(key) is str and key != "$" and not _BETWEEN_SURROGATES.search(key) for key, _ in items
+            ):
                 return {key: self.encode(item) for key, item in items}
-            return {"$": "dict", "items": [self._pair(key, item) for key, item in items]}
-        if kind in (tuple, set, frozenset):
-            return {"$": kind.__name__, "items": self._all(value)}
-        if tag := scalars.tag_of(kind):
-            return {"$": tag, "value": scalars.CODECS[tag][0](value)}
-        if issubclass(kind, Enum):
-            return {"$": "enum", "class": class_name(kind), "value": self.encode(value._value_)}
-        if issubclass(kind, BaseException):
-            return self._exception(value)
+            return {"$": "dict", "items": [self._encode_pair(key, item) for key, item in items]}
+        if cls in (tuple, set, frozenset):
+            return {"$": cls.__name__, "items": self._encode_all(value)}
+        if tag := scalars.tag_of(cls):
+            return {"$": tag, "value": scalars.CODECS[tag].to_json(value)}
+        if issubclass(cls, Enum):
+            return {"$": "enum", "class": class_name(cls), "value": self.encode(value._value_)}
+        if issubclass(cls, BaseException):
+            return self._encode_exception(value)
         if described := foreign.describe(value):
             return described
-        standard = kind.__module__ == "collections" or kind is SimpleNamespace
-        if issubclass(kind, type | FunctionType | ModuleType) or not (standard or self._opens(kind)):
-            return self._opaque(kind)
-        return self._object(value, kind)
+        is_standard = cls.__module__ == "collections" or cls is SimpleNamespace
+        if issubclass(cls, type | FunctionType | ModuleType) or not (is_standard or self._opens(cls)):
+            return self._encode_opaque(cls)
+        return self._encode_object(value, cls)
 
-    def _object(self, value: Any, kind: type) -> Any:
+    def _encode_object(self, value: Any, cls: type) -> Any:
         fields = fields_of(value)
-        data: dict[str, Any] = {"$": "object", "class": class_name(kind)}
+        data: dict[str, Any] = {"$": "object", "class": class_name(cls)}
         if isinstance(value, defaultdict):
             factory = fields.pop("default_factory")
             if factory in (None, int, float, str, list, dict, set):
                 data["factory"] = factory and factory.__name__
             else:
-                return self._opaque(kind)
-        base = next((base for base in _BUILT_IN_BASES if issubclass(kind, base)), None)
+                return self._encode_opaque(cls)
+        base = next((base for base in _BUILT_IN_BASES if issubclass(cls, base)), None)
         if base is deque:
-            data["base"], data["maxlen"] = self._all(value), value.maxlen
+            data["base"], data["maxlen"] = self._encode_all(value), value.maxlen
         elif base is str:
-            data["base"] = self.encode(str.__str__(value)[:])
+            data["base"] = self.encode(str.__str__(value)[:])  # bypasses any `__str__` of its own
         elif base is not None:
             data["base"] = self.encode(base(value))
-        elif kind is not SimpleNamespace and _hides_state(kind):
-            return self._opaque(kind)
-        if getattr(kind, "__pydantic_generic_metadata__", {}).get("origin"):
-            data["generic"] = _type_expression(kind)
+        elif cls is not SimpleNamespace and _has_native_state(cls):
+            return self._encode_opaque(cls)
+        if getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"):
+            data["generic"] = _type_expression(cls)
         if "__pydantic_fields_set__" in fields:  # a set's order depends on the hash seed
             fields["__pydantic_fields_set__"] = sorted(fields["__pydantic_fields_set__"])
         return data | {"fields": {name: self.encode(item) for name, item in fields.items()}}
 
-    def _exception(self, error: BaseException) -> Any:
+    def _encode_exception(self, error: BaseException) -> Any:
         own = vars(error)
         fields = {name: item for name, item in fields_of(error).items() if item is not None or name in own}
         if isinstance(error, AttributeError):
-            fields.pop("obj", None)
+            fields.pop("obj", None)  # the object that lacked the attribute, which could be anything
         data = {
             "$": "exception",
             "class": class_name(type(error)),
             "bases": [class_name(base) for base in type(error).__mro__[1:-1]],
             "text": safe_text(error),
             "repr": safe_text(error, repr),
-            "args": self._all(error.args),
+            "args": self._encode_all(error.args),
             "fields": {name: self.encode(item) for name, item in fields.items()},
             "frames": frames_of(error.__traceback__),
         }
@@ -187,34 +195,39 @@ class Encoder:
             data["context"] = self.encode(error.__context__)
         return data
 
-    def _pair(self, key: Any, item: Any) -> Any:
-        """A string key stays a key, so that redaction can tell a secret by its name."""
-        if type(key) is str and key != "$" and not _FUSING.search(key):
+    def _encode_pair(self, key: Any, item: Any) -> Any:
+        """Encode a dictionary item. A string key stays a key, so redaction can tell a secret by its name."""
+        if type(key) is str and key != "$" and not _BETWEEN_SURROGATES.search(key):
             return {key: self.encode(item)}
-        return self._all((key, item))
+        return self._encode_all((key, item))
 
-    def _all(self, items: Any) -> list[Any]:
+    def _encode_all(self, items: Any) -> list[Any]:
         return [self.encode(item) for item in list(items)]
 
-    def _opaque(self, kind: type) -> dict[str, Any]:
-        self.opaque.append(f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."))
-        return {"$": "opaque", "class": class_name(kind)}
+    def _encode_opaque(self, cls: type) -> dict[str, Any]:
+        """Return the tag for a value whose content is not stored, and note its class."""
+        self.opaque.append(f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins."))
+        return {"$": "opaque", "class": class_name(cls)}
 
 
-def _type_expression(kind: Any) -> Any:
-    """A class's name, or `[origin, *arguments]`: a tool may be the only code that writes `Page[Item]`."""
-    generic = getattr(kind, "__pydantic_generic_metadata__", {})
-    origin, arguments = generic.get("origin") or get_origin(kind), generic.get("args") or get_args(kind)
+def _type_expression(cls: Any) -> Any:
+    """Return a class's name, or `[origin, *arguments]` for a generic.
+
+    The name of `Page[Item]` is not enough: the only code that creates that class may be a tool, which a
+    replay does not run.
+    """
+    generic = getattr(cls, "__pydantic_generic_metadata__", {})
+    origin, arguments = generic.get("origin") or get_origin(cls), generic.get("args") or get_args(cls)
     if origin:
         return list(map(_type_expression, (origin, *arguments)))
-    return class_name(kind) if isinstance(kind, type) else None
+    return class_name(cls) if isinstance(cls, type) else None
 
 
-def _hides_state(kind: type) -> bool:
-    """Whether a base class written in C keeps data that attributes do not show."""
+def _has_native_state(cls: type) -> bool:
+    """True if a base class written in C keeps data that its attributes do not show."""
     return any(
         base.__basicsize__ > object.__basicsize__
-        and type(vars(base).get("__new__")) is type(len)
+        and type(vars(base).get("__new__")) is BuiltinFunctionType
         and "__slots__" not in vars(base)
-        for base in kind.__mro__
+        for base in cls.__mro__
     )

@@ -1,6 +1,6 @@
-"""Objects of other libraries that tools often return or raise, rebuilt through their constructors.
+"""Stores objects of other libraries that tools often return or raise, and rebuilds them by constructor.
 
-A request keeps its method and URL only, so that no auth header is ever written.
+An HTTP request keeps only its method and URL, so that no auth header is ever written.
 """
 
 import sys
@@ -10,17 +10,20 @@ from typing import Any
 from ..jsontext import pack, unpack
 
 _HTTPX = ("httpx", "httpx2")
+_SIMPLE_DTYPE_KINDS = "biufU"  # NumPy's codes for booleans, integers, unsigned integers, floats and text
+_MAX_ARRAY_ELEMENTS = 1_000_000
 
 
 def describe(value: Any) -> dict[str, Any] | None:
+    """Return the tagged form of an object of a known library, or None for any other."""
     library, name = str(type(value).__module__).partition(".")[0], type(value).__name__
     if library in (*_HTTPX, "requests") and name in ("Request", "PreparedRequest"):
         return {"$": "request", "library": library, "method": value.method, "url": str(value.url)}
     if library in (*_HTTPX, "requests") and name == "Response":
-        content, request = (
-            vars(value).get("_content"),
-            vars(value).get("_request", vars(value).get("request")),
-        )
+        # The public properties would read an unread body, or raise. Both libraries keep a body that was
+        # read in `_content`. httpx keeps the request in `_request`, and requests in `request`.
+        fields = vars(value)
+        content, request = fields.get("_content"), fields.get("_request", fields.get("request"))
         if isinstance(content, bytes) and request is not None:
             return {
                 "$": "response",
@@ -31,9 +34,11 @@ def describe(value: Any) -> dict[str, Any] | None:
                 "headers": dict(value.headers),
                 "content": pack(content),
             }
-    simple = library == "numpy" and getattr(getattr(value, "dtype", None), "kind", "O") in "biufU"
-    if simple and value.size <= 1_000_000:
-        shape = list(value.shape) if name == "ndarray" else None
+    is_simple_array = (
+        library == "numpy" and getattr(getattr(value, "dtype", None), "kind", "O") in _SIMPLE_DTYPE_KINDS
+    )
+    if is_simple_array and value.size <= _MAX_ARRAY_ELEMENTS:
+        shape = list(value.shape) if name == "ndarray" else None  # None for a scalar
         return {"$": "array", "dtype": value.dtype.str, "shape": shape, "items": value.tolist()}
     if (library, name) == ("smolagents", "AgentText"):
         return {"$": "agent text", "value": str.__str__(value)[:]}
@@ -43,7 +48,7 @@ def describe(value: Any) -> dict[str, Any] | None:
 
 
 def rebuild(data: dict[str, Any]) -> Any:
-    """Raises `KeyError` if the library is not imported."""
+    """Rebuild what `describe` returned. Raises `KeyError` if its library is not imported."""
     if data["$"] == "agent text":
         return sys.modules["smolagents"].AgentText(data["value"])
     if data["$"] == "array":
@@ -63,6 +68,7 @@ def rebuild(data: dict[str, Any]) -> Any:
     if data["library"] in _HTTPX:
         extensions = {"reason_phrase": data["reason"].encode()}
         response = library.Response(data["status"], content=content, request=request, extensions=extensions)
+        # Given to the constructor, a `content-encoding` header would make it decompress the body again.
         response.headers = library.Headers(data["headers"])
         return response
     response = library.Response()
@@ -74,23 +80,24 @@ def rebuild(data: dict[str, Any]) -> Any:
 
 
 def validation_problems(error: Any) -> dict[str, Any] | None:
-    """What a pydantic `ValidationError` holds, none of which is in its attributes."""
+    """Return what a pydantic `ValidationError` holds, since its attributes do not. None for any other."""
     if not issubclass(type(error), getattr(sys.modules.get("pydantic_core"), "ValidationError", ())):
         return None
     return {"title": error.title, "errors": error.errors(include_url=False)}
 
 
-def validation_error(kind: Any, problems: dict[str, Any]) -> Any:
+def validation_error(cls: Any, problems: dict[str, Any]) -> Any:
+    """Rebuild a pydantic `ValidationError` of this class from what `validation_problems` returned."""
     core = sys.modules["pydantic_core"]
-    if not issubclass(kind, core.ValidationError):
+    if not issubclass(cls, core.ValidationError):
         raise TypeError("not a validation error")
 
-    def line(problem: dict[str, Any]) -> dict[str, Any]:
-        with suppress(KeyError, TypeError):  # not one of pydantic's own kinds
+    def line_error(problem: dict[str, Any]) -> dict[str, Any]:
+        with suppress(KeyError, TypeError):  # raised if it is not one of pydantic's own error types
             if core.PydanticKnownError(problem["type"], problem.get("ctx")).message() == problem["msg"]:
                 return problem
         return problem | {
             "type": core.PydanticCustomError(problem["type"], problem["msg"], problem.get("ctx"))
         }
 
-    return kind.from_exception_data(problems["title"], list(map(line, problems["errors"])))
+    return cls.from_exception_data(problems["title"], list(map(line_error, problems["errors"])))
