@@ -6,10 +6,9 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any
 
-import wrapt
-
 from ..wire.values.tracebacks import without_our_frames
 from .session import process_session
+from .wrapt_copy import wrapt
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 """A hook, which wrapt calls with `wrapped, instance, args, kwargs`."""

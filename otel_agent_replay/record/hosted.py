@@ -60,7 +60,7 @@ class HostedRecorder(Recorder):
             self._span = log.start(
                 f"invoke_agent {self._agent}", None, attributes | redaction.attributes(self.redactor, labels)
             )
-            self.scope_id = span_log.span_id(self._span)
+            self.scope_id = self._span.span_id
             if is_request:
                 process.recorder.note({names.SERVES: True})
             else:
@@ -114,9 +114,7 @@ class HostedRecorder(Recorder):
             writer.keep()
             writer.close()
         else:
-            writer.discard(
-                self.trace_id, self.scope_id, self._agent, span.start_time or 0, span.end_time or 0
-            )
+            writer.discard(self.trace_id, self.scope_id, self._agent, span.start_ns, span_log.now())
 
     def _entry_json(self, result: dict[str, Any] | None) -> str:
         """Return the redacted JSON that says how the run began and what its result was."""

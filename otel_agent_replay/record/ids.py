@@ -1,4 +1,4 @@
-"""Makes trace and span ids from the operating system, since the SDK's repeat after `random.seed`."""
+"""Makes trace and span ids from the operating system, so that they do not repeat after `random.seed`."""
 
 import os
 

@@ -12,8 +12,6 @@ from contextlib import suppress
 from types import FrameType, TracebackType
 from typing import Any
 
-from opentelemetry.sdk.trace import Span
-
 from .. import config
 from ..hooks import callers, patches
 from ..hooks.ambient import variables
@@ -26,6 +24,7 @@ from ..wire.jsontext import dumps
 from . import context, resource, span_log
 from .commands import redact_command
 from .recorder import STRICT_EXIT_CODE, Recorder
+from .span_log import OpenSpan
 
 _QUOTED_NAME = re.compile(r"""["']([A-Za-z_][A-Za-z0-9_]{1,80})["']""")
 
@@ -63,7 +62,7 @@ class RecordedProcess:
         patches.patch(os, "_exit", self._exit)  # `os._exit` skips the `atexit` handlers
         os.register_at_fork(after_in_child=self.recorder.reset_after_fork)
 
-    def _start_root(self) -> Span:
+    def _start_root(self) -> OpenSpan:
         """Start the run's root span, which the launcher writes when there is one."""
         log, agent = self.recorder.log, self.handover.agent
         if self._tentative:
@@ -79,11 +78,11 @@ class RecordedProcess:
             "gen_ai.agent.name": agent,
         }
         root = log.start(f"invoke_agent {agent}", None, attributes)
-        self.handover = self.handover._replace(parent=span_log.span_id(root))
+        self.handover = self.handover._replace(parent=root.span_id)
         self._exit_watcher.watch_exit_code()
         return root
 
-    def _start_interpreter(self) -> Span | None:
+    def _start_interpreter(self) -> OpenSpan | None:
         """Start this process's own span. Return None for a worker that writes under its parent's."""
         handover, recorder = self.handover, self.recorder
         if handover.pid and is_multiprocessing_helper():  # it works for its parent, as a thread would
@@ -98,7 +97,7 @@ class RecordedProcess:
             "process.pid": self._pid,
         }
         span = recorder.log.start(self.language, parent, attributes)
-        recorder.scope_id = span_log.span_id(span)
+        recorder.scope_id = span.span_id
         self.handover = handover._replace(parent=recorder.scope_id, grandparent=parent, pid=self._pid)
         return span
 
@@ -193,7 +192,7 @@ class RecordedProcess:
             if self._root is not None:
                 self._end_root(self._root, self._exit_watcher.exit_code() if exit_code is None else exit_code)
 
-    def _end_root(self, root: Span, code: int | None) -> None:
+    def _end_root(self, root: OpenSpan, code: int | None) -> None:
         """End the root span, and erase a context-only trace if none of its runs was kept."""
         log = self.recorder.log
         attributes: dict[str, Any] = {"process.exit.code": code, names.ENDING_UNKNOWN: code is None or None}

@@ -6,9 +6,6 @@ import traceback
 from collections import deque
 from typing import Any, NamedTuple, Protocol
 
-from opentelemetry import baggage, trace
-from opentelemetry.sdk.trace import Span
-
 from ..config.limits import BODY_BYTES, NOTES_PER_RUN, READS_PER_RUN
 from ..hooks.lanes import lane
 from ..hooks.patches import hide
@@ -27,6 +24,7 @@ from ..wire.pieces import PieceWriter
 from ..wire.values import Encoder
 from . import redaction, span_log
 from .ids import new_trace_id
+from .span_log import OpenSpan
 
 STRICT_EXIT_CODE = 70
 """The exit code of a process in which our own code failed while `AGENT_REPLAY_STRICT` was set."""
@@ -108,7 +106,7 @@ class Recorder(Session):
     def on_step(self) -> None:
         """Do nothing. A subclass whose run is kept only if it takes a step learns here that it has."""
 
-    def _start_span(self, scope: Scope, effect: Effect, start_ns: int) -> Span:
+    def _start_span(self, scope: Scope, effect: Effect, start_ns: int) -> OpenSpan:
         """Redact an effect and write the start of its span."""
         request: dict[str, Any] = dict(effect.request)
         shared: dict[str, Any] = {}
@@ -142,7 +140,7 @@ class Recorder(Session):
         )
         # A later request may refer to this one only if it reached the disk.
         if document is not None and self.log.write_error is None:
-            self._pieces.written(span_log.span_id(span), document)
+            self._pieces.written(span.span_id, document)
         return span
 
     def remember(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
@@ -247,7 +245,7 @@ class Recorder(Session):
 
     def close(
         self,
-        span: Span,
+        span: OpenSpan,
         error: BaseException | None,
         attributes: dict[str, Any],
         *,
@@ -288,11 +286,14 @@ class Recorder(Session):
 
     def _note_app_trace(self) -> None:
         """Note the trace id and labels of the app's own tracing, since people look runs up by those."""
-        span = trace.get_current_span()
-        if span.get_span_context().is_valid:
+        # An app that has not imported these modules has no span and no baggage, and may not install them.
+        trace, baggage = sys.modules.get("opentelemetry.trace"), sys.modules.get("opentelemetry.baggage")
+        span = trace.get_current_span() if trace and hasattr(trace, "get_current_span") else None
+        if span is not None and span.get_span_context().is_valid:
             self.note({names.ALIAS: f"{span.get_span_context().trace_id:032x}"})
+        app_attributes = dict(baggage.get_all()) if baggage and hasattr(baggage, "get_all") else {}
         # Only the SDK's spans have `attributes`. The API's placeholder spans do not.
-        app_attributes = {**baggage.get_all(), **(getattr(span, "attributes", None) or {})}
+        app_attributes.update(getattr(span, "attributes", None) or {})
         if labels := {name: str(app_attributes[name]) for name in _APP_LABELS if name in app_attributes}:
             self.note(labels)
 
@@ -300,11 +301,11 @@ class Recorder(Session):
 class RecordedCall(Call):
     """An effect in progress, whose outcome is gathered in memory and written when it finishes."""
 
-    def __init__(self, recorder: Recorder, span: Span) -> None:
+    def __init__(self, recorder: Recorder, span: OpenSpan) -> None:
         super().__init__()
-        self.span_id = span_log.span_id(span)
+        self.span_id = span.span_id
         self._recorder, self._span = recorder, span
-        self._start_ns = span.start_time or 0
+        self._start_ns = span.start_ns
         self._outcome: Outcome | None = Outcome()  # None once it has finished
 
     def opened(self, value: Any) -> None:

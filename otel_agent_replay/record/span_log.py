@@ -1,44 +1,22 @@
-"""A private OpenTelemetry tracer whose spans go to a run's spool file, and never to the app's exporters."""
+"""Writes a run's OpenTelemetry spans to its spool file.
 
-import inspect
+The OpenTelemetry SDK is not used here. So the app's sampler, limits and exporters have no part in a
+recording, and the agent's environment needs no OpenTelemetry package. The shipper turns these into OTLP.
+"""
+
 import os
 import threading
 import time
 from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from opentelemetry import trace
-from opentelemetry.context import Context
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Span, SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
-
-from ..hooks.session import within
-from ..version import __version__
 from ..wire import attributes as names
 from ..wire.jsontext import printable
 from ..wire.spool import SpoolWriter
 from .ids import new_span_id
 
 now = time.time_ns  # bound before the hooks replace it, so that spans carry the real time
-_DISABLE_SDK = "OTEL_SDK_DISABLED"
 
-
-class _SystemIdGenerator(IdGenerator):
-    """Gives the SDK the trace id that we chose, and span ids that do not depend on `random`."""
-
-    trace_id = 0  # of the root span that is about to start
-
-    def generate_trace_id(self) -> int:
-        return self.trace_id
-
-    def generate_span_id(self) -> int:
-        return int(new_span_id(), 16)
-
-
-_ids = _SystemIdGenerator()
 lock = threading.RLock()
 """Held for all that a process writes. It is re-entrant, since a finalizer may end a span at any time."""
 
@@ -51,30 +29,11 @@ os.register_at_fork(
 )
 
 
-@cache
-def _tracer() -> trace.Tracer:
-    """Return a tracer that ignores the app's sampler, limits and off switch, which could drop our spans."""
-    # A limit that is not passed is read from the environment, and releases differ in which limits they have.
-    limits = dict.fromkeys(inspect.signature(SpanLimits).parameters, SpanLimits.UNSET)
-    with within(None):
-        # `TracerProvider` reads this variable once, when it is made, and has no argument to override it.
-        disabled_value = os.environ.pop(_DISABLE_SDK, None)
-        try:
-            provider = TracerProvider(
-                ALWAYS_ON,
-                Resource({}),
-                shutdown_on_exit=False,
-                id_generator=_ids,
-                span_limits=SpanLimits(**limits),
-            )
-        finally:
-            if disabled_value is not None:
-                os.environ[_DISABLE_SDK] = disabled_value
-        return provider.get_tracer(names.SCOPE, __version__)
+class OpenSpan(NamedTuple):
+    """A span whose start has been written."""
 
-
-def span_id(span: Span) -> str:
-    return f"{span.get_span_context().span_id:016x}"
+    span_id: str
+    start_ns: int
 
 
 class SpanLog:
@@ -90,7 +49,6 @@ class SpanLog:
         self.write_error: OSError | None = None  # the last failure to write, until the recorder reports it
         self._held: list[dict[str, Any]] | None = [] if held else None
         self._last_start = 0
-        self._tracer = _tracer()
 
     @property
     def is_held(self) -> bool:
@@ -110,7 +68,7 @@ class SpanLog:
         *,
         client: bool = False,
         time_ns: int = 0,
-    ) -> Span:
+    ) -> OpenSpan:
         """Start a span under the span id `parent`, and write its start. A `time_ns` of 0 means now."""
         span, record = self._start(name, parent, attributes, client=client, time_ns=time_ns)
         self.write(record)
@@ -119,41 +77,36 @@ class SpanLog:
     def instant(self, kind: names.DataKind, parent: str, attributes: dict[str, Any]) -> None:
         """Write a span that carries data and has no duration."""
         span, record = self._start(kind.value, parent, {names.KIND: kind} | attributes)
-        span.end(span.start_time)
-        self.write(record | {"end": span.end_time})
+        self.write(record | {"end": span.start_ns})
 
-    def update(self, span: Span, attributes: dict[str, Any]) -> None:
+    def update(self, span: OpenSpan, attributes: dict[str, Any]) -> None:
         """Add attributes to a span that has started."""
-        span.set_attributes(attributes := _valid_attributes(attributes))
-        self.write({"trace": self.trace_id, "span": span_id(span), "attributes": attributes})
+        self.write(
+            {"trace": self.trace_id, "span": span.span_id, "attributes": _valid_attributes(attributes)}
+        )
 
     def end(
         self,
-        span: Span,
+        span: OpenSpan,
         attributes: dict[str, Any],
         *,
         error: str | None = None,
         events: Iterable[tuple[str, dict[str, Any]]] = (),
         time_ns: int = 0,
     ) -> None:
-        """End a span and write its end. An `error` message marks it as failed."""
-        span.set_attributes(attributes := _valid_attributes(attributes))
-        for name, details in events:
-            span.add_event(name, _valid_attributes(details))
-        if error is not None:
-            span.set_status(trace.StatusCode.ERROR, printable(error))
-        span.end(max(time_ns or now(), span.start_time or 0))
+        """Write the end of a span. An `error` message marks the span as failed."""
+        end_ns = max(time_ns or now(), span.start_ns)
         record: dict[str, Any] = {
             "trace": self.trace_id,
-            "span": span_id(span),
-            "end": span.end_time,
-            "attributes": attributes,
+            "span": span.span_id,
+            "end": end_ns,
+            "attributes": _valid_attributes(attributes),
         }
-        if span.events:
-            record["events"] = [
-                [event.name, event.timestamp, dict(event.attributes or {})] for event in span.events
-            ]
-        self.write(record | ({} if error is None else {"error": span.status.description or ""}))
+        if rows := [[name, end_ns, _valid_attributes(details)] for name, details in events]:
+            record["events"] = rows
+        if error is not None:
+            record["error"] = printable(error)
+        self.write(record)
 
     def write(self, record: dict[str, Any]) -> None:
         """Write one record. A failure is kept in `write_error`, and is not raised."""
@@ -173,28 +126,20 @@ class SpanLog:
         *,
         client: bool = False,
         time_ns: int = 0,
-    ) -> tuple[Span, dict[str, Any]]:
+    ) -> tuple[OpenSpan, dict[str, Any]]:
         """Start a span, and return it with the record of its start, which is not yet written."""
-        context = Context()
-        _ids.trace_id = int(self.trace_id, 16)
-        if parent:
-            parent_context = trace.SpanContext(
-                _ids.trace_id,
-                int(parent, 16),
-                is_remote=False,
-                trace_flags=trace.TraceFlags(trace.TraceFlags.SAMPLED),
-            )
-            context = trace.set_span_in_context(trace.NonRecordingSpan(parent_context), context)
         # Start times rise strictly, because a request may refer to any span that started before it.
         self._last_start = max(time_ns or now(), self._last_start + 1)
-        kind = trace.SpanKind.CLIENT if client else trace.SpanKind.INTERNAL
-        attributes = _valid_attributes(attributes)
-        span = self._tracer.start_span(
-            printable(name), context, kind, attributes, start_time=self._last_start
-        )
-        assert isinstance(span, Span)
-        record = {"trace": self.trace_id, "span": span_id(span), "parent": parent, "name": span.name}
-        return span, record | {"kind": kind.name.lower(), "start": span.start_time, "attributes": attributes}
+        span = OpenSpan(new_span_id(), self._last_start)
+        return span, {
+            "trace": self.trace_id,
+            "span": span.span_id,
+            "parent": parent,
+            "name": printable(name),
+            "kind": "client" if client else "internal",
+            "start": span.start_ns,
+            "attributes": _valid_attributes(attributes),
+        }
 
 
 def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:

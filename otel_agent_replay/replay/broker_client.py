@@ -11,6 +11,7 @@ import time
 from typing import Any, TypedDict
 
 from ..hooks.session import within
+from .plan import load_pickle
 
 PIPE = "asks"
 _POLL_SECONDS = 0.004
@@ -49,5 +50,5 @@ def call_model(scratch: str, request: LiveCallRequest) -> LiveCallResult:
         while not os.access(path + ".answer", os.F_OK):
             _sleep(_POLL_SECONDS)
         with open(path + ".answer", "rb") as file:
-            result: LiveCallResult = pickle.load(file)  # safe, since our own launcher has just written it
+            result: LiveCallResult = load_pickle(file)
     return result

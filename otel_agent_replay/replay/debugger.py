@@ -5,6 +5,7 @@ from types import FrameType, TracebackType
 
 from ..hooks import callers
 from ..hooks.session import within
+from ..installation import MODULE_NAME
 from ..wire.values.tracebacks import PACKAGE, TRAMPOLINE
 
 
@@ -25,7 +26,7 @@ def break_here(message: str) -> bool:
     frame = callers.user_frame() or next(each for each in callers.stack() if not _is_ours(each))
     # `Pdb.set_trace` would stop at the next line, inside this package. This does the same set-up, and
     # then stops at once in the user's frame.
-    debugger = pdb.Pdb(skip=["otel_agent_replay.*", "wrapt.*"])
+    debugger = pdb.Pdb(skip=[f"{MODULE_NAME}.*", "wrapt.*"])
     debugger.reset()
     for outer in callers.stack(frame):
         outer.f_trace = debugger.trace_dispatch

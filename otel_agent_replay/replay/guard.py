@@ -14,6 +14,7 @@ from ..hooks.databases.drivers import WAY_OUT
 from ..hooks.guarded_calls import LOOKUPS, is_remote, reaches_a_stranger
 from ..hooks.patches import patch
 from ..hooks.session import is_unguarded
+from ..installation import MODULE_NAME
 from . import landlock, redirects, seccomp
 from . import overlay as overlay_module
 from .overlay import Overlay
@@ -36,7 +37,7 @@ _COMMAND_POSITIONS = {
 }
 _OVERLAY_FILES = (overlay_module.__file__, redirects.__file__)
 # These modules signal only the processes that they have started.
-_PROCESS_MANAGERS = ("subprocess", "multiprocessing", "asyncio", "concurrent", "otel_agent_replay")
+_PROCESS_MANAGERS = ("subprocess", "multiprocessing", "asyncio", "concurrent", MODULE_NAME)
 
 
 class Guard:

@@ -3,7 +3,9 @@
 import os
 import pickle
 from dataclasses import dataclass, field
+from typing import IO, Any
 
+from ..installation import MODULE_NAME
 from ..model.span import Span
 from .policy import AttemptRules
 
@@ -46,5 +48,19 @@ class Plan:
     @staticmethod
     def load(scratch: str) -> "Plan":
         with open(os.path.join(scratch, "plan"), "rb") as file:
-            plan: Plan = pickle.load(file)  # safe, since our own launcher has just written it
+            plan: Plan = load_pickle(file)
         return plan
+
+
+def load_pickle(file: IO[bytes]) -> Any:
+    """Read what the launcher or a replayed process has just pickled in their private scratch folder."""
+    return _Unpickler(file).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds our classes although the two processes may have imported this package under different names."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        package, dot, rest = module.partition(".")
+        is_ours = package.lstrip("_") == MODULE_NAME.lstrip("_")
+        return super().find_class(MODULE_NAME + dot + rest if is_ours else module, name)

@@ -21,7 +21,7 @@ from . import read, read_here
 
 _urandom = os.urandom  # bound before the hook replaces it
 # The UUIDs that these packages make identify their own telemetry, and are not recorded.
-_TELEMETRY_PACKAGES = ("opentelemetry", "otel_agent_replay", "sentry_sdk", "langsmith")
+_TELEMETRY_PACKAGES = ("opentelemetry", "sentry_sdk", "langsmith")
 # These are bound once, because looking up an enum member would slow every draw.
 _RANDOM, _UUID = ReadKind.RANDOM, ReadKind.UUID
 

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
-import wrapt
-
 from ...model.effect import ReadKind
 from ...wire.jsontext import pack, unpack
 from .. import callers
 from ..patches import hide, on_import, patch
 from ..session import current
+from ..wrapt_copy import wrapt
 from . import read
 
 _DEBUGGERS = ("pdb", "bdb", "ipdb", "pudb", "debugpy", "_pydevd", "IPython")

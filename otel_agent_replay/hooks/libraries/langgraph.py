@@ -9,13 +9,12 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-import wrapt
-
 from ...wire.values import Encoder, TooLargeError, plain
 from .. import approvals, callers
 from ..patches import argument, hide, patch
 from ..session import Scope, ToolFrame, contained, current
 from ..tools.state import LibraryCall, is_data
+from ..wrapt_copy import wrapt
 
 _REFUSALS = ("n", "no", "false", "deny", "denied", "reject", "rejected", "ignore", "cancel")
 _DECISION_KEYS = ("type", "action", "approved", "approve")

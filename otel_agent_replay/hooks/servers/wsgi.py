@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-import wrapt
-
 from ...model.effect import EntryKind
 from ...wire.jsontext import unpack
 from ..lanes import Lane, in_lane
 from ..patches import Wrapper, argument, hide, on_import, patch, with_argument
 from ..session import RunEntry, Session, contained, current, process_session, within
+from ..wrapt_copy import wrapt
 from . import ServerRequest, show_response
 
 _RECORDED_KEYS = (
