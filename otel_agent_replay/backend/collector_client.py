@@ -7,21 +7,19 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from datetime import datetime
-from http.client import HTTPException, HTTPMessage
+from http.client import HTTPMessage
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
-from urllib.request import HTTPSHandler, Request, build_opener
 
 from ..config import limits
 from ..errors import AgentReplayError, warn
-from ..model.diagnosis import Finding
+from ..model.diagnosis import Finding, FindingSource
 from ..model.run import Failure, Fidelity, Run, Status
 from ..shipper.address import CollectorAddress
 from ..shipper.errors import ADVICE, denial, refusal, unreachable
 from ..store.query.results import MALFORMED, Parameters, QueryResult, from_cell, to_cell
 from ..view.text import visible
-from ..wire.http import NoRedirects
+from ..wire import http
 from ..wire.jsontext import printable
 from .errors import NoSuchRun, ProtectedRun
 
@@ -65,8 +63,7 @@ class CollectorClient:
 
     def __init__(self, server: CollectorAddress) -> None:
         self._server, self.timeout = server, _TIMEOUT_SECONDS
-        trust = ssl.create_default_context(cafile=server.authority) if server.authority else None
-        self._opener = build_opener(NoRedirects, HTTPSHandler(context=trust))
+        self._tls = ssl.create_default_context(cafile=server.authority) if server.authority else None
 
     def runs(self, conditions: "Conditions") -> list[Run]:
         """Return the matching runs, from as many pages as it takes."""
@@ -143,7 +140,7 @@ class CollectorClient:
 
     def send(self, request: bytes) -> bytes:
         """Post an encoded OTLP request of traces, and return the encoded response."""
-        content, headers = self._open(Request(f"{self._server.url}/v1/traces", request), _PROTOBUF)
+        content, headers = self._request("POST", f"{self._server.url}/v1/traces", request, _PROTOBUF)
         if headers.get_content_type() != _PROTOBUF:
             raise self._unexpected_response(200)
         return content
@@ -155,22 +152,29 @@ class CollectorClient:
             {name: printable(str(value)) for name, value in parameters.items() if value is not None}
         )
         url = f"{self._server.url}/api/v1/{route}?{query}".removesuffix("?")
-        return self._open(Request(url, body, method=method), "application/json")
+        return self._request(method, url, body, "application/json")
 
-    def _open(self, request: Request, content_type: str) -> tuple[bytes, HTTPMessage]:
-        for name, value in (self._server.headers() | {"content-type": content_type}).items():
-            request.add_header(name, value)
+    def _request(
+        self, method: str, url: str, body: bytes | None, content_type: str
+    ) -> tuple[bytes, HTTPMessage]:
+        """Return the body and headers of a successful response, and raise for anything else."""
         try:
-            try:
-                with self._opener.open(request, timeout=self.timeout) as response:
-                    return response.read(), response.headers
-            except HTTPError as error:
-                with error:
-                    raise self._error_from(request, error.code, error.read(limits.QUERY_TEXT_BYTES)) from None
-        except (OSError, HTTPException) as error:
-            raise AgentReplayError(f"{unreachable(self._server.url, error)}. {ADVICE}") from None
+            response = http.send(
+                url,
+                body,
+                self._server.headers() | {"content-type": content_type},
+                method=method,
+                timeout=self.timeout,
+                tls=self._tls,
+                max_error_bytes=limits.QUERY_TEXT_BYTES,
+            )
+        except http.NoHttpResponse as error:
+            raise AgentReplayError(f"{unreachable(self._server.url, error.cause)}. {ADVICE}") from None
+        if not response.is_success:
+            raise self._error_from(method, url, response.status, response.body)
+        return response.body, response.headers
 
-    def _error_from(self, request: Request, status: int, body: bytes) -> AgentReplayError:
+    def _error_from(self, method: str, url: str, status: int, body: bytes) -> AgentReplayError:
         """Return the error for a response that is not a success, with the API's own message if it has one."""
         try:
             error = json.loads(body)["error"]
@@ -179,7 +183,7 @@ class CollectorClient:
             if status not in (401, 403):
                 return self._unexpected_response(status)
         # Never advise an `ingest` token: a command that sends spans through this client also reads.
-        only_reads = request.get_method() == "GET" or request.full_url.endswith(("/sql", "/exports"))
+        only_reads = method == "GET" or url.endswith(("/sql", "/exports"))
         role = "read" if only_reads else "admin"
         return AgentReplayError(f"{denial(self._server.url, status, bool(self._server.token), role)}.")
 
@@ -204,7 +208,9 @@ def _parse_run(data: dict[str, Any]) -> Run:
 
 
 def _parse_finding(data: dict[str, Any]) -> Finding:
-    return Finding(**{member.name: data[member.name] for member in fields(Finding)})
+    known = {member.name: data[member.name] for member in fields(Finding)}
+    known["source"] = FindingSource(data["source"])
+    return Finding(**known)
 
 
 def _parse_rows(data: dict[str, Any]) -> QueryResult:

@@ -58,6 +58,11 @@ class NoHttpResponse(Exception):
         super().__init__("timed out" if timed_out else message)
         self.cause, self.timed_out = cause, timed_out
 
+    @property
+    def detail(self) -> str:
+        """The message, or the full text of a network error, which may quote a proxy's refusal."""
+        return str(self.cause if isinstance(self.cause, OSError) else self)
+
 
 def send(
     url: str,
@@ -200,7 +205,7 @@ def post(url: str, body: Any, headers: dict[str, str], key: str, seconds: float)
     try:
         response = send(url, json.dumps(body).encode(), headers, timeout=seconds, max_bytes=BODY_BYTES)
     except NoHttpResponse as error:
-        return HttpReply(status=0, body=None, text=str(error))
+        return HttpReply(status=0, body=None, text=error.detail)
     text = response.body.decode(errors="replace")
     try:
         data = json.loads(text)

@@ -163,4 +163,4 @@ def test_posting_json_to_a_closed_port_gives_the_cause():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     reply = http.post(url, {}, {}, "", 30)
-    assert (reply.status, reply.complaint()) == (0, "Connection refused")
+    assert reply.status == 0 and "Connection refused" in reply.complaint()
