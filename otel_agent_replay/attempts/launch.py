@@ -10,13 +10,11 @@ from .. import config
 from ..errors import AgentReplayError
 from ..launcher.child import ChildExit
 from ..launcher.root_span import RootSpan, signal_name
-from ..record import resource
 from ..record.ids import new_trace_id
 from ..replay.overlay import clean_up
 from ..replay.report import AttemptReport, ReportEvent, ReportFile
 from ..store import temporary
 from ..wire import attributes as names
-from ..wire import spool
 from .processes import run_attached, run_detached
 from .result import AttemptResult
 from .runtimes import AttemptSetup, Runtime
@@ -98,13 +96,16 @@ def _root_span(spec: AttemptSpec, scratch: str) -> RootSpan:
     target, host_id = spec.target, spec.plan.host[0].trace_id
     labels = {names.ORIGIN: host_id, names.CONTEXT_ONLY: target.is_hosted}
     shown = spec.own_command or target.run.command or spec.commands[0]
-    root = RootSpan(spec.plan.replay_ids[host_id], target.run.agent, shown, labels, scratch=scratch)
-    root.handover = root.handover._replace(home=spec.home, root=spec.folder)
-    root.writer = spool.SpoolWriter(spool.path_for(spec.home, root.handover.trace_id, replay=True))
-    root._resource.pop("vcs.ref.head.revision", None)
-    if commit := resource.git_commit(spec.folder):
-        root._resource["vcs.ref.head.revision"] = commit
-    return root
+    return RootSpan(
+        spec.plan.replay_ids[host_id],
+        target.run.agent,
+        shown,
+        labels,
+        scratch=scratch,
+        home=spec.home,
+        folder=spec.folder,
+        environment=spec.environment,
+    )
 
 
 @dataclass(slots=True)

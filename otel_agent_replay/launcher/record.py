@@ -73,7 +73,7 @@ def record(
         return Recording(run(command, environment).code)
     shown = ["python", *command[1:]] if command[0] == sys.executable else command
     name = name or (proxy.name_of if proxied else agent_name)(command)
-    root = RootSpan(new_trace_id(), name, shown, labels, failures_only=failures_only)
+    root = RootSpan(new_trace_id(), name, shown, labels, failures_only=failures_only, environment=environment)
     try:
         root.start()
     except OSError as error:

@@ -27,7 +27,7 @@ class ExpectationResult:
     breaches: list[Breach]
 
 
-def said_of(spans: list[Span], kind: str) -> list[dict[str, Any]]:
+def said_of(spans: list[Span], kind: annotations.AnnotationKind) -> list[dict[str, Any]]:
     try:
         return annotations.contents(spans, kind)
     except (ValueError, RecursionError) as error:
@@ -73,7 +73,7 @@ def expect(name: str, added: list[Expectation], *, clear: bool) -> ExpectationRe
     return ExpectationResult(target, listed, broken)
 
 
-def save(name: str, target: ReplayTarget, kind: str, content: dict[str, Any]) -> None:
+def save(name: str, target: ReplayTarget, kind: annotations.AnnotationKind, content: dict[str, Any]) -> None:
     span = annotations.make(kind, target.run.trace_id, new_span_id(), content)
     if is_file(name):
         _rewrite(name, span)
