@@ -24,7 +24,7 @@ from support.traces import SECOND, START, chat, said, span
 import collector
 from otel_agent_replay.backend.catch_up import catch_up
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.store.writes.intake import store_spans
 
 ROUNDS, INGESTED = 3, 200
 RUNS, BATCH, DAYS, SAMPLES = 100_000, 2000, 28, 5
@@ -79,7 +79,7 @@ def fill(project, first):
     with patch.dict(os.environ, project.env), Store(str(project.home)) as store:
         for done in range(0, RUNS, BATCH):
             starts = (first + number * DAYS * 86_400 / RUNS for number in range(done, done + BATCH))
-            ids += take(store, [each for start in starts for each in run(start - START / SECOND)])
+            ids += store_spans(store, [each for start in starts for each in run(start - START / SECOND)])
             catch_up(store)
     assert len(ids) == RUNS
     return chance.sample(ids, SAMPLES)

@@ -21,7 +21,7 @@ from support.traces import SECOND, START, chat, said, span
 
 from otel_agent_replay.backend.catch_up import catch_up
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.store.writes.intake import store_spans
 from otel_agent_replay.wire import annotations
 from otel_agent_replay.wire import attributes as names
 
@@ -48,7 +48,10 @@ def run(start):
         again = span("invoke_agent", start + 60, start + 61, agent | {names.KIND: "run"})
         again.trace_id, again.attributes[names.ORIGIN] = chance.randbytes(16).hex(), root.trace_id
         verdict = {"trace_id": root.trace_id, "verdict": chance.choice(["passed", "failed"])}
-        spans += [again, annotations.make(annotations.ATTEMPT, again.trace_id, "a" * 16, verdict)]
+        spans += [
+            again,
+            annotations.make(annotations.AnnotationKind.ATTEMPT, again.trace_id, "a" * 16, verdict),
+        ]
     return spans
 
 
@@ -58,7 +61,7 @@ def fill(home, runs):
     with Store(str(home), create=True) as store:
         for done in range(0, runs, BATCH):
             numbers = range(done, min(done + BATCH, runs))
-            take(store, [each for number in numbers for each in run(first + number * gap)])
+            store_spans(store, [each for number in numbers for each in run(first + number * gap)])
             catch_up(store)
 
 

@@ -17,8 +17,8 @@ from measuring import heading, report, scratch_project
 from support.fleet import Dask
 
 from otel_agent_replay.backend.catch_up import current_store
-from otel_agent_replay.backend.loader import query
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.backend.selection import open_backend
+from otel_agent_replay.store.writes.intake import store_spans
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
 DAYS, RUNS_A_DAY = int(sys.argv[1]) if sys.argv[1:] else 12, 88
@@ -44,7 +44,7 @@ def fill(home, days, spans):
     with current_store(str(home), create=True) as store:
         for day in range(days):
             back = day * DAY_NS
-            take(
+            store_spans(
                 store,
                 [
                     replace(
@@ -80,7 +80,7 @@ with scratch_project() as project, Dask(project.dir, project.env) as dask:
     dask.kill(next(iter(dask.workers)))
     dask.have_workers(1)
     one, used = rebuilding(project, dask, history)
-    [[runs]] = query("SELECT count(*) FROM runs", home=str(project.home)).rows
+    [[runs]] = open_backend(str(project.home)).query("SELECT count(*) FROM runs").rows
     assert runs == DAYS * RUNS_A_DAY
 report(f"{runs:,} runs, of {DAYS * len(spans):,} spans, on one worker", one, " s")
 report("on two", two, " s")

@@ -11,7 +11,7 @@ from support.traces import SECOND, chat, said, span
 
 from otel_agent_replay.backend.catch_up import catch_up
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.store.writes.intake import store_spans
 
 SPANS, PER_RUN = 1_000_000, int(sys.argv[1]) if sys.argv[1:] else 10
 chance = random.Random(1)
@@ -35,7 +35,7 @@ def fill(home, runs):
     with Store(str(home), create=True) as store:
         for first in range(0, runs, batch):
             spans = [each for number in range(first, min(first + batch, runs)) for each in run(number)]
-            take(store, spans)
+            store_spans(store, spans)
             catch_up(store)
             if first <= runs // 2:
                 middle = spans[0].trace_id

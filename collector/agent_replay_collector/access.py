@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from otel_agent_replay.admin import tokens
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store.access.tokens import Token, TokenRole, current_mark
+from otel_agent_replay.store.access.tokens import Token, TokenRole, read_tokens_flag
 from otel_agent_replay.store.layout import Layout
 
 from .refusals import FORBIDDEN, TOKENS_UNREADABLE, UNAUTHENTICATED, Refusal
@@ -31,7 +31,7 @@ class TokenSnapshot:
     def find(self, token_hash: str) -> Token | None:
         """Return the live token with this hash, or None. Raise `Refusal` if the tokens could not be read."""
         if self.by_hash is None:
-            raise unreadable()
+            raise tokens_unreadable_refusal()
         return self.by_hash.get(token_hash)
 
     def bearer(self, authorization: str, role: TokenRole) -> Token:
@@ -41,8 +41,8 @@ class TokenSnapshot:
         """
         # Answer 503, since a 401 would make an exporter that needs no token drop its spans.
         if self.is_assumed:
-            raise unreadable()
-        if not (secret := secret_in(authorization)):
+            raise tokens_unreadable_refusal()
+        if not (secret := bearer_secret(authorization)):
             raise Refusal(
                 UNAUTHENTICATED,
                 "This collector needs a token, as `Authorization: Bearer TOKEN` or in AGENT_REPLAY_TOKEN. "
@@ -64,7 +64,7 @@ class Gate:
         self._layout, self._lookup_lock = layout, asyncio.Lock()
         # What was last read from the catalog, with the flag's value then.
         self._cached = TokenSnapshot(required=exposed, by_hash={})
-        self._flag, self._stale_at = current_mark(layout), 0.0
+        self._flag, self._stale_at = read_tokens_flag(layout), 0.0
         # The result of the last lookup, which may have failed or timed out, and when it started.
         self._last_result, self._last_started_at = self._cached, 0.0
         self._lookup: asyncio.Task[TokenSnapshot] | None = None
@@ -75,7 +75,7 @@ class Gate:
         Concurrent requests share one lookup.
         """
         # In an embedded store, reading one small file shows that nothing has changed.
-        if not self._layout.cluster and self._is_fresh(current_mark(self._layout)):
+        if not self._layout.cluster and self._is_fresh(read_tokens_flag(self._layout)):
             return self._cached
         requested_at = time.monotonic()
         async with self._lookup_lock:
@@ -101,7 +101,7 @@ class Gate:
 
     def _look_up(self) -> TokenSnapshot:
         try:
-            flag = current_mark(self._layout)
+            flag = read_tokens_flag(self._layout)
         except AgentReplayError as error:
             self._log_outage(error)
             return self._fail_closed()
@@ -124,7 +124,9 @@ class Gate:
     def _read_tokens(self, *, is_flag_set: bool) -> TokenSnapshot:
         required = self._cached.required or is_flag_set
         try:
-            live = {token.hash: token for token in tokens.listed(self._layout.home) if not token.revoked_ns}
+            live = {
+                token.hash: token for token in tokens.list_tokens(self._layout.home) if not token.revoked_ns
+            }
         except (AgentReplayError, OSError) as error:
             if required:
                 self._log_outage(error)
@@ -132,7 +134,7 @@ class Gate:
         return TokenSnapshot(required=required or bool(live), by_hash=live)
 
 
-def secret_in(authorization: str) -> str:
+def bearer_secret(authorization: str) -> str:
     """Return the secret in a bearer `Authorization` header, or an empty string."""
     scheme, _, secret = authorization.strip().partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else ""
@@ -147,7 +149,7 @@ def require_role(token: Token, role: TokenRole) -> None:
         )
 
 
-def unreadable() -> Refusal:
+def tokens_unreadable_refusal() -> Refusal:
     """Return the refusal for a request that arrives while the tokens cannot be read."""
     return Refusal(TOKENS_UNREADABLE, "The collector cannot read its tokens just now. Its log says why.")
 

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from otel_agent_replay.admin.audit import local
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.audit.rows import AuditEvent, AuditRow
-from otel_agent_replay.store.audit.user_actions import acting_as, action
+from otel_agent_replay.store.audit.user_actions import acting_as, action_row
 
 from .api_errors import ApiError, ErrorCode
 
@@ -25,7 +25,7 @@ _ANONYMOUS = "anonymous (no token)"  # no token can have this name
 _loaded: ContextVar[list[str]] = ContextVar("loaded")
 
 
-def saw(trace_id: str) -> None:
+def note_run_loaded(trace_id: str) -> None:
     """Record that the current request has loaded a run."""
     _loaded.get([]).append(trace_id)
 
@@ -52,7 +52,7 @@ class AccessLog:
                 rows := _audit_rows(scope, loaded, message["status"])
             ):
                 try:
-                    await asyncio.to_thread(local.note, self._home, *rows)
+                    await asyncio.to_thread(local.append_rows, self._home, *rows)
                 except (AgentReplayError, OSError) as error:
                     _log.error("agent-replay: A read could not be logged. %s", error)
                     is_refused = message["status"] < 400
@@ -86,4 +86,4 @@ def _audit_rows(scope: Scope, loaded: list[str], status: int) -> list[AuditRow]:
     if status == 200 and path.endswith(("/export", "/html")) and loaded:
         event, detail = AuditEvent.EXPORT, HTTPConnection(scope).query_params.get("format", "html")
     error = "" if status < 400 else f"HTTP {status}"
-    return [action(event, trace_id, detail, error) for trace_id in dict.fromkeys(loaded or [""])]
+    return [action_row(event, trace_id, detail, error) for trace_id in dict.fromkeys(loaded or [""])]

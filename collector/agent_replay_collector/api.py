@@ -15,7 +15,7 @@ from otel_agent_replay.model.run import Run, replay_id
 from otel_agent_replay.model.verdict import Verdict
 from otel_agent_replay.verify import history
 from otel_agent_replay.wire import bundle
-from otel_agent_replay.wire.strict_json import json_text
+from otel_agent_replay.wire.lossy_json import json_text
 
 from . import api_audit, api_requests, api_retention, openapi
 from .api_errors import ApiError, ErrorCode
@@ -86,7 +86,7 @@ class _RunHandlers:
         if (name := request.query_params.get("format", "")) not in FORMATS:
             raise ApiError(ErrorCode.BAD_REQUEST, f"`format` is one of {', '.join(FORMATS)}.")
         export_format, reader = FORMATS[name], self._reader
-        run = await reader.run_in_thread(lambda: loader.assembled(reader.load(request.path_params["id"])))
+        run = await reader.run_in_thread(lambda: loader.assemble_run(reader.load(request.path_params["id"])))
         attempts = await self._attempts(request, run.trace_id) if export_format.with_attempts else []
 
         def build() -> bytes:

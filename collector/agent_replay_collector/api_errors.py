@@ -46,7 +46,7 @@ class ApiError(AgentReplayError):
         self.status = STATUSES[self.code]
 
     @classmethod
-    def of(cls, error: AgentReplayError) -> "ApiError":
+    def from_error(cls, error: AgentReplayError) -> "ApiError":
         """Return the response for an error of the store or backend. By default it blames the request."""
         match error:
             case ApiError():

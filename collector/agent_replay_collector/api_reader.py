@@ -21,7 +21,7 @@ from otel_agent_replay.store.segments import derive
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.store.writes import inbox
 from otel_agent_replay.wire import spool
-from otel_agent_replay.wire.strict_json import json_text
+from otel_agent_replay.wire.lossy_json import json_text
 
 from . import access_log
 from .api_errors import ApiError, ErrorCode
@@ -69,7 +69,7 @@ class ApiReader:
         A name is never taken for a path.
         """
         if run_names.is_name(name) and (loaded := self.backend.find_run(name)):
-            access_log.saw(loaded.trace_id)
+            access_log.note_run_loaded(loaded.trace_id)
             return loaded
         if name.strip().lower() == "last":
             raise ApiError(
@@ -83,7 +83,7 @@ class ApiReader:
 
     def run(self, name: str) -> Run:
         """Return a stored run, assembled and labelled."""
-        run = loader.assembled(self.load(name))
+        run = loader.assemble_run(self.load(name))
         derive.label(run)
         return run
 
@@ -120,7 +120,7 @@ class ApiReader:
                 await asyncio.shield(task)
 
     def _catch_up(self) -> None:
-        if inbox.waiting(self._layout, urgent=True) or spool.waiting(self._layout.home):
+        if inbox.waiting(self._layout, urgent=True) or spool.list_files(self._layout.home):
             with Store(self._layout.home) as store:
                 catch_up(store)
 
@@ -144,7 +144,7 @@ def with_error_responses(handler: Handler) -> Handler:
         except ClientDisconnect:
             return Response(status_code=400)
         except AgentReplayError as error:
-            failure = ApiError.of(error)
+            failure = ApiError.from_error(error)
         except Exception:
             _log.exception("agent-replay: %s failed.", request.url.path)
             failure = ApiError(ErrorCode.FAULT, "The collector failed to answer. Its log says why.")

@@ -102,7 +102,7 @@ class Assembler:
         with suppress(OSError, Unavailable):
             pending.update((request.path, request.size) for request in inbox.waiting(self._layout))
         with suppress(OSError):
-            for path in spool.waiting(self._layout.home):
+            for path in spool.list_files(self._layout.home):
                 with suppress(OSError):
                     pending.add((path, os.path.getsize(path)))
         return pending

@@ -71,7 +71,7 @@ class RouteGuard:
         """Authenticate by dashboard sign-in or bearer token, and check the role."""
         authorization = request.headers.get("authorization", "")
         # A dashboard sign-in can only read, whatever its token's role.
-        may_be_signed_in = role == TokenRole.READ and not access.secret_in(authorization)
+        may_be_signed_in = role == TokenRole.READ and not access.bearer_secret(authorization)
         if may_be_signed_in and (session := await self._signed_in.of(request)):
             if _is_cross_origin(request):
                 raise access.cross_origin_refusal()

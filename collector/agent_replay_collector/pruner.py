@@ -9,8 +9,8 @@ from otel_agent_replay.admin.local_backend import LocalAdminBackend
 from otel_agent_replay.admin.retention.policy import DAY_NS, RetentionPolicy, cutoff
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.audit.expiry import expire
-from otel_agent_replay.store.audit.unfinished_steps import settle
 from otel_agent_replay.store.maintenance import file_erasure
+from otel_agent_replay.store.maintenance.unfinished_steps import log_overdue_steps
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.view.text import count
 
@@ -63,7 +63,7 @@ class Pruner:
         policy = RetentionPolicy.configured()
         with Store(self._home, create=True) as store:
             now_ns, catalog = time.time_ns(), store.catalog
-            file_erasure.tidy(store, cutoff(now_ns, policy.days))
+            file_erasure.expire_leftovers(store, cutoff(now_ns, policy.days))
             state = _RetentionState(
                 old_traces=[catalog.count_started_before(cutoff(now_ns, days)) for days in policy.windows()],
                 held=[hold.trace_id for hold in catalog.holds.all()],
@@ -82,7 +82,7 @@ class Pruner:
 
     def _maintain_audit_log(self) -> None:
         with Store(self._home, create=True) as store:
-            settle(store)
+            log_overdue_steps(store)
             expire(store)
 
     def _run(self) -> None:

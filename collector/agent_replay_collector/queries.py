@@ -124,10 +124,10 @@ class Queries:
         address.
         """
         if not self._layout.cluster:
-            return settings.pinned() | encryption.pinned()
+            return settings.pinned() | encryption.child_variables()
         key_file = config.key_file() and os.path.abspath(config.key_file())
         from_config = {config.key.variable: config.key(), config.key_file.variable: key_file}
-        return encryption.pinned() or {name: value for name, value in from_config.items() if value}
+        return encryption.child_variables() or {name: value for name, value in from_config.items() if value}
 
     def _send_to_worker(self, descriptors: list[int]) -> None:
         """Pass a query's sockets to the worker, and start the worker if it is not running."""

@@ -32,7 +32,7 @@ from otel_agent_replay.store.catalog import run_names
 from otel_agent_replay.store.query import engine, search
 from otel_agent_replay.store.query.results import MALFORMED, from_cell, to_cell
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.wire.strict_json import json_text
+from otel_agent_replay.wire.lossy_json import json_text
 
 from . import confinement
 from .api_errors import ApiError, ErrorCode
@@ -122,7 +122,7 @@ def _to_api_error(error: Exception) -> ApiError:
     if isinstance(error, MemoryError) or any(marker in str(error)[:200] for marker in _OUT_OF_MEMORY):
         return out_of_memory()
     if isinstance(error, AgentReplayError):
-        return ApiError.of(error)
+        return ApiError.from_error(error)
     if not isinstance(error, MALFORMED):
         traceback.print_exception(error)
     return ApiError(

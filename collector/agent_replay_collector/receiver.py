@@ -122,7 +122,7 @@ class Receiver:
             # whole, because a log record's id depends on its whole request.
             contents = [part.content for part in parts]
             for content in [b"".join(contents)] if signal == OtlpSignal.LOGS else contents:
-                inbox.drop(self._layout, signal, content, sender=parts[0].sender)
+                inbox.put(self._layout, signal, content, sender=parts[0].sender)
                 self._delivered(len(content))
             self._metrics.add("accepted_total", accepted, signal=signal)
             self._metrics.add("accepted_bytes_total", len(request), signal=signal)

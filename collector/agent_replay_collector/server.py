@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from otel_agent_replay.admin import tokens
 from otel_agent_replay.errors import AgentReplayError
-from otel_agent_replay.store.access.tokens import TokenRole, current_mark
+from otel_agent_replay.store.access.tokens import TokenRole, read_tokens_flag
 from otel_agent_replay.store.audit.log import AuditLog
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.store import Store
@@ -53,7 +53,7 @@ def serve(
     exposed = not all(map(ports.is_loopback, [*http, *grpc]))
     if first_token:
         _make_first_token(layout)
-    if exposed and all(token.revoked_ns for token in tokens.listed(home)):
+    if exposed and all(token.revoked_ns for token in tokens.list_tokens(home)):
         raise AgentReplayError(
             f"Serving on {host} with no token would let anyone there read every run. "
             "Make one first: agent-replay token create --role admin"
@@ -73,7 +73,7 @@ def _make_first_token(layout: Layout) -> None:
     """Create an admin token and log it, unless the store has ever had a token."""
     # The lock is needed because several collectors may start at the same time.
     with Store(layout.home, create=True) as store, store.locked("first-token"):
-        if current_mark(layout) is not None or tokens.listed(layout.home):
+        if read_tokens_flag(layout) is not None or tokens.list_tokens(layout.home):
             return
         token, secret = tokens.create(layout.home, TokenRole.ADMIN, "first-admin")
         _log.info(

@@ -17,7 +17,7 @@ from typing import Any
 from otel_agent_replay.config.limits import MIB
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.errors import Unavailable
-from otel_agent_replay.store.layout import Layout, placing
+from otel_agent_replay.store.layout import Layout, override_cluster
 from otel_agent_replay.store.objects.downloads import RecentObjects
 from otel_agent_replay.store.objects.local import Objects
 from otel_agent_replay.store.segments import tables
@@ -100,5 +100,5 @@ class ProxiedStore(Store):
 
     def __init__(self, home: str, root: str, connection: socket.socket) -> None:
         proxy: Any = _CollectorProxy(connection)
-        with placing(home, (root, "")):
+        with override_cluster(home, (root, "")):
             self.layout, self.catalog = Layout(home, proxy), proxy

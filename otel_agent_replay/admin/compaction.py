@@ -8,10 +8,10 @@ from datetime import datetime
 from .. import config
 from ..backend.catch_up import catch_up
 from ..errors import warn
-from ..store.access.tokens import Tokens, current_mark
+from ..store.access.tokens import Tokens, read_tokens_flag
 from ..store.catalog.catalog import SegmentState
 from ..store.maintenance import compaction, store_rebuild
-from ..store.maintenance.work_parts import Spread, in_turn
+from ..store.maintenance.work_parts import TaskRunner, run_sequentially
 from ..store.store import Store
 
 
@@ -30,7 +30,7 @@ def compact(
     rebuild: bool = False,
     since: datetime | None = None,
     until: datetime | None = None,
-    spread: Spread | None = None,
+    spread: TaskRunner | None = None,
 ) -> CompactionResult | None:
     """Merge the store's small segments, or return None if there is no store.
 
@@ -41,16 +41,16 @@ def compact(
     if not (os.path.exists(home) or config.cluster()):
         return None
     if rebuild:
-        store_rebuild.rebuild(home, _rebuild_period(since, until), spread or in_turn)
+        store_rebuild.rebuild(home, _rebuild_period(since, until), spread or run_sequentially)
     with Store(home, create=True) as store, store.locked("compactor") if spread else nullcontext():
         catch_up(store)  # it skips its own compaction while the "compactor" lock is held
-        if rebuild and current_mark(store.layout) is not None and not Tokens(store.database).all():
+        if rebuild and read_tokens_flag(store.layout) is not None and not Tokens(store.database).all():
             warn(
                 "The tokens were lost with the old catalog, so the collector refuses everyone. "
                 "Make new ones: agent-replay token create --role ROLE"
             )
         before = len(store.catalog.segments(SegmentState.LIVE))
-        compaction.compact(store, spread or in_turn)
+        compaction.compact(store, spread or run_sequentially)
         after = len(store.catalog.segments(SegmentState.LIVE))
         layout = store.layout
         if layout.cluster:
@@ -60,8 +60,8 @@ def compact(
     return CompactionResult(layout.root, segments_before=before, segments=after, size=size)
 
 
-def _rebuild_period(since: datetime | None, until: datetime | None) -> store_rebuild.Period:
-    first, last = store_rebuild.ALWAYS
+def _rebuild_period(since: datetime | None, until: datetime | None) -> store_rebuild.RebuildPeriod:
+    first, last = store_rebuild.ALL_TIME
 
     def clamped_ns(time: datetime) -> int:
         return max(first, min(last, round(time.timestamp() * 10**6) * 1000))

@@ -34,7 +34,7 @@ def claim_destination(source: Layout, destination: Layout, key: Key | None) -> A
 def _claim_folder(destination: Layout, marker: bytes) -> Iterator[None]:
     path = os.path.join(destination.home, store_key.COPYING)
     make_private_folder(destination.home)
-    if (existing := files.content(path)) is None:
+    if (existing := files.read_if_exists(path)) is None:
         if set(os.listdir(destination.home)) - {store_key.COPYING + files.PARTIAL}:
             raise AgentReplayError(f"{destination.home} is not empty. Choose a new folder.")
         with files.replacing(path) as file:

@@ -10,11 +10,11 @@ from .. import config
 from ..backend.catch_up import catch_up_or_raise
 from ..errors import AgentReplayError
 from ..store import temporary
-from ..store.catalog.catalog import ONLY_MACHINE
+from ..store.catalog.catalog import EMBEDDED_MACHINE
 from ..store.errors import DamagedSegment
-from ..store.layout import Layout, placing
+from ..store.layout import Layout, override_cluster
 from ..store.maintenance import store_copy
-from ..store.store import MACHINE, Store, machine_of
+from ..store.store import MACHINE_ID_FILE, Store, machine_number
 from ..store.writes import inbox
 from ..wire import files, spool, store_key
 from ..wire.encryption import Key
@@ -25,7 +25,7 @@ from .copy_marks import claim_destination
 _MAX_TRIES = 3
 # The prefixes of the names that belong in a store's folder.
 _STORE_FILES = (
-    *("holds.json", "erased.txt", "tokens.required", "webhooks.active", "redaction.salt", MACHINE),
+    *("holds.json", "erased.txt", "tokens.required", "webhooks.active", "redaction.salt", MACHINE_ID_FILE),
     *("spool", "inbox", "segments", "locks", "proofs", "catalog.sqlite", "manifest.jsonl", "traces."),
     *("discovered.json", store_key.MARKER),
 )
@@ -56,19 +56,19 @@ def copy(location: str, key: Key | None, catalog: str | None = None) -> CopyResu
     with ExitStack() as cleanup:
         # The settings may already name the new bucket and catalog. The source is then the plain folder.
         if catalog and config.store() in (location, "", None):
-            cleanup.enter_context(placing(config.home(), None))
+            cleanup.enter_context(override_cluster(config.home(), None))
         source = Layout(config.home())
-        cleanup.enter_context(store_key.using(source.home, _source_key(source)))
+        cleanup.enter_context(store_key.using_key(source.home, _source_key(source)))
         home = cleanup.enter_context(temporary.folder()) if catalog else os.path.abspath(location)
-        cleanup.enter_context(placing(home, (location, catalog) if catalog else None))
-        cleanup.enter_context(store_key.using(home, key))
+        cleanup.enter_context(override_cluster(home, (location, catalog) if catalog else None))
+        cleanup.enter_context(store_key.using_key(home, key))
         _check_locations(source, destination := Layout(home))
         with claim_destination(source, destination, key):
             machines = _machine_numbers(source, destination)
             for _ in range(_MAX_TRIES):
                 result = CopyResult(source.root, destination.root, encrypted=key is not None)
                 if _try_copy(source, destination, machines, result):
-                    result.has_new_key = store_key.check_of(source.home) != (key and key.check)
+                    result.has_new_key = store_key.stored_key_check(source.home) != (key and key.check)
                     return result
             raise AgentReplayError(
                 f"{source.root} kept changing, so the copy is not finished. "
@@ -81,7 +81,7 @@ def _source_key(source: Layout) -> Key | None:
         with Store(source.home):  # opening it raises an error if it is an unfinished copy
             return store_key.key_of(source.home)
     # If the source is not encrypted, a configured key is meant for the copy.
-    return store_key.key_of(source.home) if store_key.check_of(source.home) else None
+    return store_key.key_of(source.home) if store_key.stored_key_check(source.home) else None
 
 
 def _machine_numbers(source: Layout, destination: Layout) -> tuple[int, int]:
@@ -90,13 +90,13 @@ def _machine_numbers(source: Layout, destination: Layout) -> tuple[int, int]:
     The machine goes on using its own folder, so the runs that it recorded stay trusted.
     """
     if not (source.cluster or destination.cluster):
-        return ONLY_MACHINE, ONLY_MACHINE
+        return EMBEDDED_MACHINE, EMBEDDED_MACHINE
     with suppress(OSError):
-        machine_of(source)
+        machine_number(source)
         if destination.cluster:
-            shutil.copy(os.path.join(source.home, MACHINE), destination.home)
-    number = machine_of(destination if destination.cluster else source)
-    return number if source.cluster else ONLY_MACHINE, number if destination.cluster else ONLY_MACHINE
+            shutil.copy(os.path.join(source.home, MACHINE_ID_FILE), destination.home)
+    number = machine_number(destination if destination.cluster else source)
+    return number if source.cluster else EMBEDDED_MACHINE, number if destination.cluster else EMBEDDED_MACHINE
 
 
 def _check_locations(source: Layout, destination: Layout) -> None:
@@ -128,7 +128,7 @@ def _try_copy(source: Layout, destination: Layout, machines: tuple[int, int], re
                 _copy_recording(path, destination, result)
         for request in inbox_requests:
             try:
-                inbox.drop(destination, request.signal, inbox.read(source, request))
+                inbox.put(destination, request.signal, inbox.read(source, request))
             except ValueError as error:
                 result.notes.append(f"{request.path} is damaged ({error}), and was left out.")
     except (DamagedSegment, FileNotFoundError):
@@ -152,7 +152,7 @@ def _try_copy(source: Layout, destination: Layout, machines: tuple[int, int], re
 
 def _snapshot(source: Layout) -> _SourceSnapshot:
     sizes = {}
-    for path in spool.waiting(source.home):
+    for path in spool.list_files(source.home):
         with suppress(FileNotFoundError):
             sizes[path] = os.path.getsize(path)
     return _SourceSnapshot(store_copy.state_of(source), sizes, inbox.waiting(source))
@@ -175,6 +175,6 @@ def _copy_recording(path: str, destination: Layout, result: CopyResult) -> None:
             try:
                 if not line.isspace() and "spool" not in (record := source_codec.record(line)):
                     copied.write(target_codec.line(record) + b"\n")
-            except spool_reader.DAMAGE:
+            except spool_reader.DAMAGE_ERRORS:
                 copied.write(b"damaged\n")  # the run gets a gap here, as it would in the source
                 result.notes.append(f"{path} is damaged at line {number}.")

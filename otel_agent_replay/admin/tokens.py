@@ -6,9 +6,9 @@ import secrets
 import time
 
 from ..errors import AgentReplayError
-from ..store.access.tokens import Token, TokenRole, Tokens, mark
+from ..store.access.tokens import Token, TokenRole, Tokens, update_tokens_flag
 from ..store.audit.rows import AuditEvent
-from ..store.audit.user_actions import logged
+from ..store.audit.user_actions import audited_transaction
 from ..store.layout import Layout
 from ..store.store import Store
 
@@ -34,19 +34,19 @@ def create(home: str, role: TokenRole, name: str | None = None) -> tuple[Token, 
     secret = _PREFIX + secrets.token_hex(32)
     token = Token(name, role, hash_of(secret), time.time_ns())
     with Store(home, create=True) as store:
-        with logged(store, AuditEvent.TOKEN_CREATED, detail=f"{name}, role {role}"):
+        with audited_transaction(store, AuditEvent.TOKEN_CREATED, detail=f"{name}, role {role}"):
             if not Tokens(store.database).add(token):
                 raise AgentReplayError(
                     f"The name {name} is taken, and a revoked token keeps its name. Give another --name."
                 )
             # Inside the transaction, so that a bucket outage leaves no token whose secret was never shown.
             if store.layout.cluster:
-                mark(store)
-        mark(store)
+                update_tokens_flag(store)
+        update_tokens_flag(store)
     return token, secret
 
 
-def listed(home: str) -> list[Token]:
+def list_tokens(home: str) -> list[Token]:
     """Return all the store's tokens, including the revoked ones."""
     with Store(home) as store:
         return Tokens(store.database).all()
@@ -55,7 +55,9 @@ def listed(home: str) -> list[Token]:
 def revoke(home: str, name_or_secret: str) -> Token:
     """Revoke a token, and return it as it was before."""
     given = name_or_secret.strip()
-    token = next((each for each in listed(home) if given == each.name or hash_of(given) == each.hash), None)
+    token = next(
+        (each for each in list_tokens(home) if given == each.name or hash_of(given) == each.hash), None
+    )
     if token is None:
         description = "with that secret" if given.startswith(_PREFIX) else f"named {given[:64]!r}"
         raise AgentReplayError(
@@ -63,7 +65,9 @@ def revoke(home: str, name_or_secret: str) -> Token:
         )
     with Store(home, create=True) as store:
         if not token.revoked_ns:
-            with logged(store, AuditEvent.TOKEN_REVOKED, detail=f"{token.name}, role {token.role}"):
+            with audited_transaction(
+                store, AuditEvent.TOKEN_REVOKED, detail=f"{token.name}, role {token.role}"
+            ):
                 Tokens(store.database).revoke(token.name, time.time_ns())
-        mark(store)
+        update_tokens_flag(store)
     return token

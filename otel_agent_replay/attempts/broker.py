@@ -12,11 +12,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import urlsplit
-from urllib.request import Request, build_opener
 
 from .. import providers
 from ..errors import AgentReplayError
@@ -25,7 +22,8 @@ from ..model.kinds import Kind
 from ..model.run import Step
 from ..providers import writers
 from ..replay.broker_client import PIPE
-from ..wire.http import NoRedirects
+from ..replay.plan import load_pickle
+from ..wire import http
 from .budget import Budget
 from .live_address import LiveAddresser
 from .spec import AttemptSpec
@@ -78,7 +76,7 @@ class Broker:
     def _answer(self, path: str) -> None:
         with suppress(OSError):  # the attempt is over, and its folder is gone
             with open(path, "rb") as file:
-                question = pickle.load(file)
+                question = load_pickle(file)
             try:
                 unused = self._unused.get(question["body"])
                 answer = unused.pop(0) if unused else self._call(**question)
@@ -135,28 +133,15 @@ class Broker:
 
 def _send(url: str, headers: dict[str, str], body: bytes) -> tuple[dict[str, Any], bytes]:
     try:
-        try:
-            response = build_opener(NoRedirects).open(Request(url, body, headers), timeout=_SILENCE_SECONDS)
-        except HTTPError as refusal:
-            response = refusal
-        with response:
-            kept = [
-                [name, value]
-                for name, value in response.headers.items()
-                if name.lower() not in _NOT_PASSED_ON
-            ]
-            return {
-                "status": response.status,
-                "reason": response.reason,
-                "version": "HTTP/1.1",
-                "headers": kept,
-            }, response.read()
-    except (OSError, HTTPException, ValueError) as error:
+        response = http.send(url, body, headers, timeout=_SILENCE_SECONDS)
+    except http.NoHttpResponse as error:
         raise AgentReplayError(
-            f"The live call to {urlsplit(url).netloc.rpartition('@')[2]} failed "
-            f"({getattr(error, 'reason', None) or type(error).__name__}). "
+            f"The live call to {urlsplit(url).netloc.rpartition('@')[2]} failed ({error.detail}). "
             "Check the network, and the model's base URL."
         ) from None
+    kept = [[name, value] for name, value in response.headers.items() if name.lower() not in _NOT_PASSED_ON]
+    head = {"status": response.status, "reason": response.reason, "version": "HTTP/1.1", "headers": kept}
+    return head, response.body
 
 
 def _estimated_cost(model: str, provider: str, body: bytes) -> float:

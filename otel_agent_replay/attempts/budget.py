@@ -1,6 +1,6 @@
 """The limit that `--max-cost` puts on live calls."""
 
-from ..backend.workers import workers
+from ..backend.workers import worker_context
 
 
 class Budget:
@@ -8,7 +8,7 @@ class Budget:
 
     def __init__(self, limit: float | None) -> None:
         self.limit = limit
-        self._spent = None if limit is None else workers().Value("d", 0.0)
+        self._spent = None if limit is None else worker_context().Value("d", 0.0)
 
     def add(self, dollars: float, *, if_it_fits: bool = False) -> bool:
         """Count a cost. With `if_it_fits`, refuse one that would pass the limit, and return False."""

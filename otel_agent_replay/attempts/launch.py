@@ -35,7 +35,7 @@ def run_attempt(spec: AttemptSpec) -> AttemptResult:
     """
     replay_ids = {recorded: new_trace_id() for recorded in spec.plan.replay_ids}
     spec = replace(spec, plan=replace(spec.plan, replay_ids=replay_ids))
-    scratch = tempfile.mkdtemp(prefix=temporary.PREFIX, dir=temporary.place())
+    scratch = tempfile.mkdtemp(prefix=temporary.PREFIX, dir=temporary.parent_folder())
     try:
         spec.plan.save(scratch)
         setup = AttemptSetup(
@@ -88,7 +88,7 @@ def _run_commands(spec: AttemptSpec, setup: AttemptSetup) -> ChildExit:
                 break
         root.end(None if report.halted else ended)
     finally:
-        root.settle(failed=True)  # which keeps the run, whatever its outcome
+        root.keep_or_discard(failed=True)  # which keeps the run, whatever its outcome
     return ended
 
 

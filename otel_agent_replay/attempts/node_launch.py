@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from ..replay import landlock, seccomp
-from ..replay.node.channel import DOOR, FOLDER
+from ..replay.node.channel import ANNOUNCE_PIPE, FOLDER
 from ..replay.overlay import Overlay
 from ..replay.plan import Plan
 from ..wire import handover, spool
@@ -38,7 +38,7 @@ class NodeLaunch:
         When the block ends, every helper has written its part of the attempt's recording.
         """
         os.mkdir(self._folder)
-        os.mkfifo(fifo := os.path.join(self._folder, DOOR), 0o600)
+        os.mkfifo(fifo := os.path.join(self._folder, ANNOUNCE_PIPE), 0o600)
         self._supply_source()
         # Opening one end of a FIFO blocks until the other is open, unless it is a non-blocking read.
         read_end = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)

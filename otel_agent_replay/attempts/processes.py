@@ -52,9 +52,7 @@ def run_attached(launch: ProcessLaunch, streams: Streams, watchdog: Watchdog) ->
     """Run a process that shares our terminal and gets our signals. Only the main thread can call this."""
     interceptors = {
         signal.SIGALRM: watchdog.end_for_timeout,
-        # A replaying process that gives up signals the launcher.
-        signal.SIGUSR1: watchdog.end_if_abandoned,
-        signal.SIGURG: watchdog.end_if_abandoned,
+        signal.SIGURG: watchdog.end_if_abandoned,  # which a replaying process sends as it gives up
     }
     with _ParentThread(launch, streams, detached=False) as parent:
         ended = run_in_foreground(

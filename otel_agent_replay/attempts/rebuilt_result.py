@@ -42,7 +42,7 @@ class RebuiltAttemptResult(AttemptResult):
 
     def _may_be_left_out(self, span: Span) -> bool:
         number, report = self.plan.steps[span.span_id], self.report
-        call = self._rebuilt.sightings[number - 1]
+        call = self._rebuilt.step_spans[number - 1]
         is_model = call.kind == SpanCategory.MODEL
         if number in self._steps_inside_tools and (is_model or self._is_requested_inside_a_tool(number)):
             self._note("Model calls between a tool's request and its result were taken to be the tool's own.")
@@ -66,7 +66,7 @@ class RebuiltAttemptResult(AttemptResult):
     @cached_property
     def _steps_inside_tools(self) -> set[int]:
         """The steps that a tool with no span of its own may have taken, before its result was sent."""
-        numbers = {call: number for number, call in enumerate(self._rebuilt.sightings, 1)}
+        numbers = {call: number for number, call in enumerate(self._rebuilt.step_spans, 1)}
         inside: set[int] = set()
         for request in self._rebuilt.requests:
             if request.step and request.step.inferred:
@@ -76,7 +76,7 @@ class RebuiltAttemptResult(AttemptResult):
 
     def _is_requested_inside_a_tool(self, number: int) -> bool:
         """True if the model call that asked for this tool step may itself lie inside a tool."""
-        calls = self._rebuilt.sightings
+        calls = self._rebuilt.step_spans
         askers = (request.asker for request in self._rebuilt.requests if request.step is calls[number - 1])
         return any(calls.index(asker) + 1 in self._steps_inside_tools for asker in askers)
 

@@ -16,14 +16,14 @@ from ..model.run import Step
 from ..model.span import Event, Span
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
-from ..wire.jsontext import dumps
+from ..wire.lossless_json import dumps
 
 _ROOT_ID, _INTERPRETER_ID = "f" * 16, "e" * 16
 
 
 def script(rebuilt: RebuiltRun) -> list[Span]:
     """Return the root span, the interpreter's span, and then an effect for each model or tool call."""
-    run, calls = rebuilt.run, rebuilt.sightings
+    run, calls = rebuilt.run, rebuilt.step_spans
     start = min((call.span.start_ns for call in calls), default=0)
     end = max((call.end_ns for call in calls), default=0)
     root = Span(run.trace_id, _ROOT_ID, None, "run", start, end, attributes={names.KIND: DataKind.RUN})

@@ -1,20 +1,18 @@
 """Makes the attempts of `verify` and `fork`, and stores those that are worth keeping."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from .. import config
-from ..backend.loader import remote_client
+from ..backend.selection import open_backend
 from ..errors import AgentReplayError
 from ..errors import warn as log
 from ..replay.plan import Plan
 from ..store import temporary
-from ..wire import files, spool, store_key
-from ..wire.spool import reader as spool_reader
+from ..wire import store_key
 from .processes import rewinding
 from .result import AttemptResult
 from .result_guesses import run_with_best_guess
@@ -80,7 +78,7 @@ def keep_attempt(result: AttemptResult) -> None:
     try:
         for trace_id in result.plan.replay_ids.values():
             if os.path.exists(path := result.spool_path(trace_id)):
-                _store(path, trace_id)
+                open_backend().add_attempt(path, trace_id)
     except (OSError, AgentReplayError) as error:
         log(f"The attempt could not be kept. {error}")
 
@@ -89,17 +87,3 @@ def _is_settled(result: AttemptResult) -> bool:
     """True if another reading of the tools' results would not help, or would repeat something real."""
     report = result.report
     return bool(report.has_left_recording or report.allowed or report.timeout or not result.skipped_effect())
-
-
-def _store(path: str, trace_id: str) -> None:
-    if client := remote_client():
-        from ..backend.upload import upload
-
-        upload(client, spool_reader.read(path))
-        return
-    store_key.key_of(config.home(), create=True)
-    with (
-        open(path, "rb") as source,
-        files.replacing(spool.path_for(config.home(), trace_id, replay=True)) as kept,
-    ):
-        shutil.copyfileobj(source, kept)

@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import signal
-import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..edits import javascript
 from ..errors import AgentReplayError
+from ..installation import agent_python
 from ..launcher import proxy
 from ..launcher.child import hooked_environment
 from ..model.span import Span
@@ -90,7 +90,7 @@ class Runtime:
         recorded = context_of(interpreter).get("executable")
         if trusted and recorded and os.path.exists(recorded):
             return str(recorded)
-        return NODE if interpreter.name == NODE else sys.executable
+        return NODE if interpreter.name == NODE else agent_python()
 
     def portable_command(self, context: dict[str, Any]) -> list[str]:
         """Return a command that starts a recorded process in any copy of the project."""
@@ -224,7 +224,7 @@ class ProxyRuntime(Runtime):
     ) -> ProcessLaunch:
         folder = _working_folder(setup, context_of(interpreter))
         # `hosting` checks the program from our own folder, but the agent must see its command unchanged.
-        *host, _ = proxy.hosting([_located(command[0], folder, setup.environment)], handover)
+        *host, _ = proxy.host_command([_located(command[0], folder, setup.environment)], handover)
         return ProcessLaunch([*host, *command], dict(setup.environment), folder)
 
     def end_descendants(self, child: int) -> None:

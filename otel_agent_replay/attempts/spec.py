@@ -12,7 +12,7 @@ from .. import config
 from ..config import settings
 from ..edits.sources import changes_in, sources
 from ..errors import AgentReplayError
-from ..ingest.recorded import loss_around
+from ..ingest.recorded import describe_related_loss
 from ..ingest.steps import make_steps
 from ..model.span import Span
 from ..redact import highest_placeholder
@@ -102,7 +102,7 @@ def changed_definitions(spec: AttemptSpec) -> list[str]:
 
 def _inherited_environment() -> dict[str, str]:
     """Return our environment, with the paths in our settings made absolute for a child in another folder."""
-    environment = {**os.environ, **settings.pinned(), **encryption.pinned()}
+    environment = {**os.environ, **settings.pinned(), **encryption.child_variables()}
     if environment.get(HOME_VARIABLE):
         environment[HOME_VARIABLE] = config.home()
     if environment.get(config.tls_ca.variable):
@@ -113,7 +113,7 @@ def _inherited_environment() -> dict[str, str]:
 def _make_plan(runs: Sequence[ReplayTarget], options: ReplayOptions, folder: str) -> Plan:
     target = runs[-1]
     hosted = _hosted_traces(runs, with_earlier=options.with_earlier)
-    if loss := loss_around(target.loaded.spans, target.host, hosted):
+    if loss := describe_related_loss(target.loaded.spans, target.host, hosted):
         raise AgentReplayError(f"{target.run.id} cannot be replayed:\n  {loss}")
     traces = [target.host, *hosted]
     steps: dict[str, int] = {}

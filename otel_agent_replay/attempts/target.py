@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..backend.fresh_run import load_fresh
-from ..backend.loader import LoadedRun, load
+from ..backend.loaded_run import LoadedRun
+from ..backend.loader import load_to_replay
 from ..errors import AgentReplayError
-from ..ingest.assemble import assemble, is_log, is_ours
+from ..ingest.assemble import assemble, is_log, is_own_format
 from ..model.effect import EntryKind
 from ..model.kinds import Kind
 from ..model.run import Failure, Run
@@ -124,7 +124,7 @@ class ReplayTarget:
 
 def find(name: str) -> ReplayTarget:
     """Load the run that an id, a prefix, `last` or a file names."""
-    return target_of(load_fresh(name) or load(name), name)
+    return target_of(load_to_replay(name), name)
 
 
 def target_of(loaded: LoadedRun, name: str) -> ReplayTarget:
@@ -146,7 +146,7 @@ def target_of(loaded: LoadedRun, name: str) -> ReplayTarget:
 
 
 def _rebuilt_target(loaded: LoadedRun) -> ReplayTarget | None:
-    if is_ours(loaded.spans):
+    if is_own_format(loaded.spans):
         return None
     from ..ingest.rebuilt import rebuild
     from .rebuilt_script import script
@@ -161,7 +161,7 @@ def _recorded_target(loaded: LoadedRun, name: str) -> ReplayTarget:
     run = assemble(loaded.spans, live=loaded.live, content=False)
     if run is None:
         raise AgentReplayError(f"{name} holds a trace, but no run. `agent-replay ls` lists the runs.")
-    loaded.weigh_host(run)
+    loaded.mark_host_data_loss(run)
     if is_log(loaded.spans):
         return ReplayTarget(loaded, run, loaded.spans[0], loaded.spans, [])
     if not (roots := of_kind(loaded.spans, DataKind.RUN)):

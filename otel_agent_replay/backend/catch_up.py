@@ -12,9 +12,9 @@ from typing import NamedTuple
 from ..config import limits
 from ..errors import AgentReplayError, warn
 from ..model.span import Span
-from ..store.audit.unfinished_steps import settle
 from ..store.errors import DamagedSegment, Unavailable, Unreachable
 from ..store.maintenance import file_erasure, merge_plan
+from ..store.maintenance.unfinished_steps import log_overdue_steps
 from ..store.store import Store
 from ..store.writes import inbox, manifest
 from ..wire import files, spool
@@ -44,7 +44,7 @@ def catch_up(store: Store, *, quick: bool = False) -> None:
     """Bring the store up to date. If it cannot be written, warn and leave the files waiting."""
     home = store.layout.home
     if not store.writable:
-        if waiting := len(spool.waiting(home)) + len(inbox.waiting(store.layout)):
+        if waiting := len(spool.list_files(home)) + len(inbox.waiting(store.layout)):
             warn(
                 f"{home} is read-only, so {waiting:,} newer recording(s) in its spool and inbox are left out."
             )
@@ -71,25 +71,25 @@ def catch_up_or_raise(store: Store, *, quick: bool = False, wait: bool = True) -
         with files.locked(store.layout.lock("spool")):
             _ingest_spool(store, quick=quick)
     if inbox.waiting(store.layout):
-        from ..store.writes.intake import take_inbox
+        from ..store.writes.intake import drain_inbox
 
-        take_inbox(
+        drain_inbox(
             store, lambda: None if quick else _compact_if_due(store), wait=wait or bool(pending_erasures)
         )
     manifest.publish(store)
     if not quick or store.catalog.snapshot() != before:
         manifest.refresh_views(store.layout)
     if pending_erasures:
-        file_erasure.finish(store, pending_erasures, wait=False)
+        file_erasure.purge_files(store, pending_erasures, wait=False)
     if not quick:
         if wait or not store.layout.cluster:  # a bucket is too slow to list on every pass of a collector
             _warn_of_unknown_segments(store)
-        settle(store)
+        log_overdue_steps(store)
         _compact_if_due(store)
 
 
 def _waiting_spool_files(store: Store, *, quick: bool) -> list[str]:
-    paths = spool.waiting(store.layout.home)
+    paths = spool.list_files(store.layout.home)
     return [path for path in paths if not (quick and path.endswith(spool.REPLAY_SUFFIX))]
 
 
@@ -114,9 +114,11 @@ def _ingest_spool(store: Store, *, quick: bool) -> None:
         if not os.path.exists(os.path.join(folder, os.path.basename(entry.spool_file or "")))
     ]
     if abandoned:  # their spool files were deleted, so they can gain no more spans
-        from ..store.writes.writer import TraceVersion, revise
+        from ..store.writes.writer import TraceVersion, rewrite_traces
 
-        revise(store, abandoned, lambda _, old: TraceVersion(old.spans, old.entry.trusted) if old else None)
+        rewrite_traces(
+            store, abandoned, lambda _, old: TraceVersion(old.spans, old.entry.trusted) if old else None
+        )
 
 
 def _claim_and_read(
@@ -152,12 +154,12 @@ def _commit_batch(store: Store, batch: list[_ClaimedFile]) -> None:
             if file.live:
                 live[span.trace_id] = (store.catalog.spool_name(os.path.basename(file.path)), file.size)
     if traces:
-        from ..store.writes.writer import from_spool, revise
+        from ..store.writes.writer import merge_trusted_spans, rewrite_traces
 
-        revise(
+        rewrite_traces(
             store,
             traces,
-            lambda trace_id, stored: from_spool(
+            lambda trace_id, stored: merge_trusted_spans(
                 list(traces[trace_id].values()), stored, live.get(trace_id), store.catalog.machine
             ),
             traces,
@@ -168,7 +170,7 @@ def _commit_batch(store: Store, batch: list[_ClaimedFile]) -> None:
 
 
 def _warn_of_unknown_segments(store: Store) -> None:
-    if unknown := manifest.strays(store):
+    if unknown := manifest.unknown_segments(store):
         warn(
             f"{len(unknown):,} segment(s) in {store.layout.root} are not in its catalog, so their runs are "
             "left out. `agent-replay compact --rebuild` takes them in."

@@ -13,7 +13,7 @@ from ..model.verdict import VerdictKind
 from ..record.ids import new_span_id, new_trace_id
 from ..shipper import spool_cleanup
 from ..shipper.address import configured
-from ..shipper.shipper import Shipper, waiting
+from ..shipper.shipper import Shipper, files_to_ship
 from ..store.query.results import Parameters, QueryResult
 from ..wire import annotations
 from ..wire import attributes as names
@@ -107,7 +107,9 @@ class CollectorBackend:
         from ..wire.otlp import protobuf as otlp_protobuf
 
         # A new trace id, since a collector on this machine may have stored the replay's own trace already.
-        annotation = annotations.make(annotations.REPLAY, new_trace_id(), new_span_id(), {"verdict": verdict})
+        annotation = annotations.make(
+            annotations.AnnotationKind.REPLAY, new_trace_id(), new_span_id(), {"verdict": verdict}
+        )
         attributes = {
             names.KIND: names.DataKind.RUN,
             names.FORMAT: names.VERSION,
@@ -124,7 +126,7 @@ def connect() -> CollectorClient:
     address, home = configured(), config.home()
     with suppress(OSError):
         spool_cleanup.tidy(home)
-        if any(spool_cleanup.has_news(home, path) for path in waiting(home)):
+        if any(spool_cleanup.has_unsent_data(home, path) for path in files_to_ship(home)):
             shipper = Shipper(home)
             outcome = shipper.flush(_FLUSH_SECONDS)
             shipper.close()

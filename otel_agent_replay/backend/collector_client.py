@@ -16,11 +16,11 @@ from ..errors import AgentReplayError, warn
 from ..model.diagnosis import Finding, FindingSource
 from ..model.run import Failure, Fidelity, Run, Status
 from ..shipper.address import CollectorAddress
-from ..shipper.errors import ADVICE, denial, refusal, unreachable
+from ..shipper.errors import CHECK_COLLECTOR_ADVICE, describe_denial, describe_refusal, describe_unreachable
 from ..store.query.results import MALFORMED, Parameters, QueryResult, from_cell, to_cell
-from ..view.text import visible
 from ..wire import http
-from ..wire.jsontext import printable
+from ..wire.lossless_json import escape_surrogates
+from ..wire.terminal import visible
 from .errors import NoSuchRun, ProtectedRun
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class CollectorClient:
         self, method: str, route: str, parameters: Mapping[str, object], body: bytes | None = None
     ) -> tuple[bytes, HTTPMessage]:
         query = urlencode(
-            {name: printable(str(value)) for name, value in parameters.items() if value is not None}
+            {name: escape_surrogates(str(value)) for name, value in parameters.items() if value is not None}
         )
         url = f"{self._server.url}/api/v1/{route}?{query}".removesuffix("?")
         return self._request(method, url, body, "application/json")
@@ -169,7 +169,9 @@ class CollectorClient:
                 max_error_bytes=limits.QUERY_TEXT_BYTES,
             )
         except http.NoHttpResponse as error:
-            raise AgentReplayError(f"{unreachable(self._server.url, error.cause)}. {ADVICE}") from None
+            raise AgentReplayError(
+                f"{describe_unreachable(self._server.url, error.cause)}. {CHECK_COLLECTOR_ADVICE}"
+            ) from None
         if not response.is_success:
             raise self._error_from(method, url, response.status, response.body)
         return response.body, response.headers
@@ -185,10 +187,12 @@ class CollectorClient:
         # Never advise an `ingest` token: a command that sends spans through this client also reads.
         only_reads = method == "GET" or url.endswith(("/sql", "/exports"))
         role = "read" if only_reads else "admin"
-        return AgentReplayError(f"{denial(self._server.url, status, bool(self._server.token), role)}.")
+        return AgentReplayError(
+            f"{describe_denial(self._server.url, status, bool(self._server.token), role)}."
+        )
 
     def _unexpected_response(self, status: int) -> AgentReplayError:
-        return AgentReplayError(f"{refusal(self._server.url, status)}. {ADVICE}")
+        return AgentReplayError(f"{describe_refusal(self._server.url, status)}. {CHECK_COLLECTOR_ADVICE}")
 
 
 def _parse_page(data: dict[str, Any]) -> RunPage:

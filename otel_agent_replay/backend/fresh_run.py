@@ -4,7 +4,6 @@ Replaying the latest crash is the most common thing to do, and moving the spool 
 take longer than the replay. Only the simple case is handled here, and `Backend.find_run` does the rest.
 """
 
-from .. import config
 from ..model.run import replay_id
 from ..store.catalog import run_names
 from ..store.store import Store
@@ -22,7 +21,7 @@ def read_from_spool(home: str, name: str) -> LoadedRun | None:
     The result is None for a host or a hosted run, and whenever the name could mean another run.
     """
     name = name.strip().lower()
-    paths = [path for path in spool.waiting(home) if not path.endswith(spool.REPLAY_SUFFIX)]
+    paths = [path for path in spool.list_files(home) if not path.endswith(spool.REPLAY_SUFFIX)]
     if not paths or len(paths) > _MAX_SPOOL_FILES:
         return None
     try:
@@ -53,7 +52,3 @@ def read_from_spool(home: str, name: str) -> LoadedRun | None:
         return None
     has_ended = any(span.end_ns is not None for span in of_kind(spans, attributes.DataKind.RUN))
     return LoadedRun(root.trace_id, spans, trusted=True) if has_ended else None
-
-
-def load_fresh(name: str) -> LoadedRun | None:
-    return None if config.server() else read_from_spool(config.home(), name)

@@ -35,10 +35,12 @@ class LoadedRun:
     @classmethod
     def from_bundle(cls, bundle: "Bundle") -> Self:
         """Return a bundle's main run, which is never trusted."""
-        from ..ingest.assemble import is_ours
+        from ..ingest.assemble import is_own_format
 
         spans = bundle.traces[bundle.trace_id]
-        if not is_ours(spans):  # the bundle's other traces were stitched to this one, so they are part of it
+        if not is_own_format(
+            spans
+        ):  # the bundle's other traces were stitched to this one, so they are part of it
             spans = spans + [span for trace in bundle.traces.values() if trace is not spans for span in trace]
         return cls.among(bundle.traces, bundle.trace_id, spans)
 
@@ -75,11 +77,15 @@ class LoadedRun:
             traces += [trace for trace in self.hosted() if _start_ns(trace) < _start_ns(self.spans)]
         return Bundle(self.trace_id, {trace[0].trace_id: trace for trace in traces if trace})
 
-    def weigh_host(self, run: Run) -> None:
+    def mark_host_data_loss(self, run: Run) -> None:
         """Mark a request or job as view-only if the recording of its host process has lost data."""
-        from ..ingest.recorded import loss_around
+        from ..ingest.recorded import describe_related_loss
 
-        if run.host and run.fidelity == Fidelity.EXACT and (loss := loss_around(self.spans, self.host)):
+        if (
+            run.host
+            and run.fidelity == Fidelity.EXACT
+            and (loss := describe_related_loss(self.spans, self.host))
+        ):
             run.fidelity = Fidelity.VIEW_ONLY
             run.gaps.append(loss)
 

@@ -5,19 +5,13 @@
 
 import os
 import shlex
-from typing import TYPE_CHECKING
 
 from ..errors import AgentReplayError, warn
 from ..model.run import Run
 from ..store.catalog import run_names
 from .errors import NoSuchRun
-from .loaded_run import LoadedRun as LoadedRun
+from .loaded_run import LoadedRun
 from .selection import open_backend
-
-if TYPE_CHECKING:
-    from ..store.query.results import Parameters, QueryResult
-    from ..store.query.search import Conditions
-    from .collector_client import CollectorClient
 
 
 def is_file(name: str) -> bool:
@@ -49,7 +43,7 @@ def load_to_replay(name: str) -> LoadedRun:
 
 def load_run(name: str, home: str | None = None) -> Run:
     """Load a run as `load` does, and assemble it."""
-    return assembled(load(name, home), name)
+    return assemble_run(load(name, home), name)
 
 
 def load_to_classify(name: str, *, priced: bool) -> Run:
@@ -58,22 +52,22 @@ def load_to_classify(name: str, *, priced: bool) -> Run:
     The log is not redacted, so the result must not be stored or sent anywhere.
     """
     if is_file(name):
-        from ..ingest.logs.spans import completed
-        from .log_files import LogFile, log_in
+        from ..ingest.logs.spans import complete_run
+        from .log_files import LogFile, only_session
 
-        if log := log_in(LogFile(name), to_keep=False):
-            return completed(log, priced=priced or log.run.budget_usd is not None)
+        if log := only_session(LogFile(name), to_keep=False):
+            return complete_run(log, priced=priced or log.run.budget_usd is not None)
     return load_run(name)
 
 
-def assembled(loaded: LoadedRun, name: str = "That") -> Run:
+def assemble_run(loaded: LoadedRun, name: str = "That") -> Run:
     """Assemble loaded spans into a run with its costs. `name` stands for the run in an error message."""
     from ..store.segments.derive import run_of
 
     run = run_of(loaded.spans, live=loaded.live)
     if run is None:
         raise AgentReplayError(f"{name} holds a trace, but no run. Export the run itself.")
-    loaded.weigh_host(run)
+    loaded.mark_host_data_loss(run)
     return run
 
 
@@ -82,17 +76,17 @@ def _load_file(path: str) -> LoadedRun:
 
     if not os.path.isfile(path) or bundle.is_bundle(path):
         return LoadedRun.from_bundle(bundle.read(path))
-    from .log_files import LogFile, log_in
+    from .log_files import LogFile, only_session
 
     file = LogFile(path)
-    if log := log_in(file, to_keep=True):
+    if log := only_session(file, to_keep=True):
         return LoadedRun(log.run.trace_id, file.spans(log))
     return _load_otlp_file(path)
 
 
 def _load_otlp_file(path: str) -> LoadedRun:
     """Return the one run in an OTLP file. The file may also hold that run's host and hosted runs."""
-    from ..ingest.trace_links import runs_among
+    from ..ingest.trace_links import group_spans_by_run
     from ..store.segments.derive import run_of
     from ..wire.otlp.files import OtlpFile
     from .log_files import several_runs_error
@@ -101,7 +95,7 @@ def _load_otlp_file(path: str) -> LoadedRun:
     all_spans = [span for spans, _ in file.parts() for span in spans]
     for note in file.notes:
         warn(note)
-    spans_by_run = {spans[0].trace_id: spans for spans in runs_among(all_spans)}
+    spans_by_run = {spans[0].trace_id: spans for spans in group_spans_by_run(all_spans)}
     runs = [run for spans in spans_by_run.values() if (run := run_of(spans, live=False))]
     if not runs:
         command = shlex.join(["agent-replay", "import", path])
@@ -115,19 +109,3 @@ def _load_otlp_file(path: str) -> LoadedRun:
     if any(process_id not in (run.host, run.trace_id) for run in runs):
         raise several_runs_error(path, runs)
     return LoadedRun.among(spans_by_run, main.trace_id, spans_by_run[main.trace_id])
-
-
-def list_runs(conditions: "Conditions") -> list[Run]:
-    return open_backend().list_runs(conditions)
-
-
-def query(sql: str, parameters: "Parameters" = None) -> "QueryResult":
-    return open_backend().query(sql, parameters)
-
-
-def remote_client() -> "CollectorClient | None":
-    if open_backend().home:
-        return None
-    from .collector_backend import connect
-
-    return connect()

@@ -17,6 +17,7 @@ from ..store.catalog.catalog import CatalogEntry
 from ..store.layout import Layout
 from ..store.store import Store
 from ..wire import annotations, files, spool, store_key
+from ..wire.spool.lines import SpanRecord
 from .catch_up import catch_up, current_store
 from .fresh_run import read_from_spool
 from .loaded_run import LoadedRun
@@ -87,7 +88,7 @@ class LocalBackend:
             scrubber = scrubber_for(store.layout)
             changed_traces: set[str] = set()
             for batch in import_batches(chunks):
-                changed_traces.update(intake.take(store, scrub_spans(scrubber, batch)))
+                changed_traces.update(intake.store_spans(store, scrub_spans(scrubber, batch)))
             # Stitching can move a trace to another run until the last batch, so look the runs up afterwards.
             run_id_of = {
                 trace_id: entry.run or trace_id
@@ -110,7 +111,7 @@ class LocalBackend:
         from ..store.writes import intake
 
         with current_store(self.home, create=True) as store:
-            intake.take(store, spans)
+            intake.store_spans(store, spans)
 
     def add_attempt(self, path: str, trace_id: str) -> None:
         store_key.key_of(self.home, create=True)  # a new store is marked as encrypted before it gets a file
@@ -125,14 +126,21 @@ class LocalBackend:
     def record_verdict(
         self, origin: Run, replay_trace_id: str, verdict: VerdictKind, *, for_file: bool
     ) -> None:
-        span = annotations.make(annotations.REPLAY, replay_trace_id, new_span_id(), {"verdict": verdict})
+        span = annotations.make(
+            annotations.AnnotationKind.REPLAY, replay_trace_id, new_span_id(), {"verdict": verdict}
+        )
         append_to_spool(spool.path_for(self.home, replay_trace_id, replay=True), span)
 
 
 def append_to_spool(path: str, span: Span) -> None:
     """Append a finished span that has no parent to a spool file."""
     writer = spool.SpoolWriter(path)
-    record = {"trace": span.trace_id, "span": span.span_id, "name": span.name, "attributes": span.attributes}
+    record: SpanRecord = {
+        "trace": span.trace_id,
+        "span": span.span_id,
+        "name": span.name,
+        "attributes": span.attributes,
+    }
     try:
         writer.write(record | {"start": span.start_ns, "end": span.end_ns})
     finally:

@@ -129,7 +129,7 @@ def _load_state() -> dict[str, _ImportedLog]:
         suppress(OSError, ValueError, LookupError, TypeError, AttributeError),
         open(os.path.join(config.home(), _STATE_FILE), "rb") as file,
     ):
-        state = json.loads(store_key.opened(config.home(), _STATE_FILE, file.read()))
+        state = json.loads(store_key.decrypt_file(config.home(), _STATE_FILE, file.read()))
         if state["for"] == _state_key():
             return {
                 path: _ImportedLog(files=[path, *map(str, log["files"][1:])], marks=log["marks"])
@@ -144,4 +144,4 @@ def _save_state(logs: dict[str, _ImportedLog]) -> None:
     home = config.home()
     os.makedirs(home, 0o700, exist_ok=True)
     state = json.dumps({"for": _state_key(), "logs": logs}).encode()
-    save_file(os.path.join(home, _STATE_FILE), [store_key.sealed(home, _STATE_FILE, state)])
+    save_file(os.path.join(home, _STATE_FILE), [store_key.encrypt_file(home, _STATE_FILE, state)])

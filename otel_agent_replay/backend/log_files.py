@@ -12,7 +12,7 @@ from .. import config
 from ..config import limits
 from ..errors import AgentReplayError, warn
 from ..ingest.logs import formats
-from ..ingest.logs.session import Log
+from ..ingest.logs.session import ParsedLog
 from ..ingest.logs.source import LogSource
 from ..ingest.logs.spans import spans_of
 from ..model.run import Run
@@ -36,7 +36,7 @@ class LogFile:
         self.notes: list[str] = []  # sentences on what the last `read` left out
         self.included_paths: list[str] = []  # the real paths of the sub-agents' logs that it also read
 
-    def read(self, *, to_keep: bool) -> list[Log] | None:
+    def read(self, *, to_keep: bool) -> list[ParsedLog] | None:
         """Return the file's sessions, or None if it is not a session log.
 
         With `to_keep`, they are complete and redacted, so they can be stored or shown. Without it, they are
@@ -45,7 +45,7 @@ class LogFile:
         if not os.path.isfile(self.path) or self._is_otlp():
             return None
         size = os.path.getsize(self.path) * (_COMPRESSION_RATIO if self.path.endswith((".gz", ".zst")) else 1)
-        with _ProgressBar() as bar, uncollected():
+        with _ProgressBar() as bar, gc_paused():
             source = LogSource(
                 self.path, not to_keep, bar.show, packed=not to_keep and size > _PACK_ABOVE_BYTES
             )
@@ -73,9 +73,9 @@ class LogFile:
         logs = self.read(to_keep=False)
         return None if logs is None else [log.run.trace_id for log in logs]
 
-    def spans(self, log: Log) -> list[Span]:
+    def spans(self, log: ParsedLog) -> list[Span]:
         try:
-            with uncollected():
+            with gc_paused():
                 return spans_of(log)
         except RecursionError:
             raise self._nesting_error() from None
@@ -102,7 +102,7 @@ class LogFile:
         return AgentReplayError(f"{self.path} holds a value that is nested too deeply. Remove that record.")
 
 
-def log_in(file: LogFile, *, to_keep: bool) -> Log | None:
+def only_session(file: LogFile, *, to_keep: bool) -> ParsedLog | None:
     """Return the only session in a file that the user gave as a run, or None if it is not a session log."""
     if (logs := file.read(to_keep=to_keep)) is None:
         return None
@@ -127,7 +127,7 @@ def several_runs_error(path: str, runs: list[Run]) -> AgentReplayError:
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pause the garbage collector.
 
     Reading a log creates millions of objects and no reference cycles, so its passes would only cost time.

@@ -13,11 +13,11 @@ from typing import Any
 from .. import config
 from ..ingest.logs.spans import READING
 from ..model.span import Span
-from ..redact.scrubber import Named, Scrubber
+from ..redact.scrubber import NamedText, Scrubber
 from ..store.catalog import shared_flags
 from ..store.layout import Layout
 from ..wire import attributes as names
-from ..wire.jsontext import dumps
+from ..wire.lossless_json import dumps
 
 _SALT_BYTES = 32
 _Place = tuple[Any, Any]  # where a string is stored: its container, and its key, index or field name
@@ -84,7 +84,7 @@ def _scrub_message(
     return _note_rules(owner, _replace_secrets(scrubber, named_strings, places, setattr))
 
 
-def _collect_strings(name: str, value: Any, named_strings: list[Named], places: list[_Place]) -> None:
+def _collect_strings(name: str, value: Any, named_strings: list[NamedText], places: list[_Place]) -> None:
     """Append each string in a protobuf `AnyValue` to `named_strings`, and its location to `places`.
 
     It recurses depth first, so that only strings are kept in memory, and not each number of a long list.
@@ -154,7 +154,7 @@ def _strings_in(data: list[Any]) -> Iterator[tuple[str, Any, Any]]:
 
 def _replace_secrets(
     scrubber: Scrubber,
-    named_strings: list[Named],
+    named_strings: list[NamedText],
     places: list[_Place],
     store: Callable[[Any, Any, str], None],
 ) -> list[str]:

@@ -22,9 +22,8 @@ def keep_verdict(origin: Run, verdict: Verdict, *, is_file: bool) -> None:
             open_backend().record_verdict(origin, verdict.replay_trace_id, verdict.verdict, for_file=is_file)
 
 
-def note(path: str, kind: str, trace_id: str, content: dict[str, Any]) -> None:
+def append_annotation(
+    path: str, kind: annotations.AnnotationKind, trace_id: str, content: dict[str, Any]
+) -> None:
     """Append an annotation of the given kind to the spool file of a replay or fork."""
     append_to_spool(path, annotations.make(kind, trace_id, new_span_id(), content))
-
-
-append = append_to_spool

@@ -7,10 +7,10 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from ..errors import AgentReplayError
-from ..ingest.rebuilt import by_trace
+from ..ingest.rebuilt import spans_by_trace
 from ..model.run import Fidelity, Run
 from ..model.span import Span
-from ..shipper.errors import ADVICE
+from ..shipper.errors import CHECK_COLLECTOR_ADVICE
 from ..store.query.search import Conditions
 from ..store.query.views import literal
 from ..wire import attributes as names
@@ -29,7 +29,7 @@ def upload(client: CollectorClient, spans: Iterable[Span]) -> None:
         try:
             partial = ExportTraceServiceResponse.FromString(response).partial_success
         except DecodeError:
-            raise AgentReplayError(f"The collector's answer is not OTLP. {ADVICE}") from None
+            raise AgentReplayError(f"The collector's answer is not OTLP. {CHECK_COLLECTOR_ADVICE}") from None
         if partial.rejected_spans:
             raise AgentReplayError(
                 f"The collector rejected {partial.rejected_spans:,} span(s) ({partial.error_message}). "
@@ -44,7 +44,9 @@ def upload_import(
     if trace_ids:  # compare before and after the whole upload, since traces may be stitched across batches
         results = [_import_traces(client, (span for spans, _ in chunks for span in spans), list(trace_ids))]
     else:
-        results = [_import_traces(client, batch, list(by_trace(batch))) for batch in import_batches(chunks)]
+        results = [
+            _import_traces(client, batch, list(spans_by_trace(batch))) for batch in import_batches(chunks)
+        ]
     runs = {run.trace_id: run for result in results for run in result.runs}
     stored = {trace_id for run in runs.values() for trace_id in _trace_ids_of(run)}
     erased = len(client.erased_among([trace_id for trace_id in trace_ids if trace_id not in stored]))

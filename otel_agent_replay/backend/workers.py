@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 
-def workers() -> Any:
+def worker_context() -> Any:
     """Return a `multiprocessing` context that forks, except on macOS.
 
     There, a forked process can crash when it looks up a proxy or a host name.

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from ..model.diagnosis import Finding
+from ..model.diagnosis import Finding, FindingSource
 from ..model.run import Run
 from .text import quote
 
@@ -87,7 +87,7 @@ def _validated(item: Any, run: Run) -> Finding:
         raise ValueError(f"the run has no step {item.step!r}")
     if not 0 <= item.confidence <= 1:
         raise ValueError("a confidence is from 0 to 1")
-    source = "model" if item.source == "model" else "rule"
+    source = FindingSource.MODEL if item.source == FindingSource.MODEL else FindingSource.RULE
     return Finding(
         item.label,
         item.step,

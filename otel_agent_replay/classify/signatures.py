@@ -2,7 +2,7 @@
 
 import re
 
-from ..model.diagnosis import Diagnosis
+from ..model.diagnosis import Diagnosis, FindingSource
 from ..model.run import Run, Status
 from .names import Label
 from .run_facts import RunFacts
@@ -29,7 +29,7 @@ def signature(run: Run, diagnosis: Diagnosis) -> str:
 
     The result is empty if nothing failed.
     """
-    labels = [finding for finding in diagnosis.labels if finding.source == "rule"]
+    labels = [finding for finding in diagnosis.labels if finding.source == FindingSource.RULE]
     if not labels and run.status != Status.FAILED:
         return ""
     symptom = symptom_of(RunFacts(run, Thresholds()), labels)

@@ -1,35 +1,21 @@
 """Parses one command's arguments and runs it."""
 
-import argparse
 import io
 import os
 import sys
-from importlib import import_module
 
 from .. import config, installation
 from ..config import settings
 from ..errors import AgentReplayError
-from . import BY_NAME
-
-
-def parser_for(name: str) -> argparse.ArgumentParser:
-    module, summary = BY_NAME[name]
-    parser = argparse.ArgumentParser(
-        prog=f"agent-replay {name}",
-        description=f"{summary}.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    import_module(f"{__package__}.commands.{module}").configure(parser)
-    return parser
+from .commands import SUMMARIES, module_for, parser_for
 
 
 def dispatch(name: str, argv: list[str]) -> int:
     """Run the command `name`, and return its exit code."""
-    if name not in BY_NAME:
+    if name not in SUMMARIES:
         from difflib import get_close_matches
 
-        guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(name, BY_NAME, 1))
+        guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(name, SUMMARIES, 1))
         raise AgentReplayError(f"There is no command {name!r}.{guess} `agent-replay --help` lists them.")
     if name != "run":
         installation.require_tools(f"`agent-replay {name}`")
@@ -46,11 +32,11 @@ def dispatch(name: str, argv: list[str]) -> int:
             from ..wire import encryption
 
             encryption.configured()
-            os.environ.update(encryption.pinned())
+            os.environ.update(encryption.child_variables())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code: int = import_module(f"{__package__}.commands.{BY_NAME[name][0]}").run(arguments)
+        code: int = module_for(name).run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

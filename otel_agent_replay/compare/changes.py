@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..model.terms import Term
 from ..view.content import as_text
-from ..wire.strict_json import json_text
+from ..wire.lossy_json import json_text
 from .alignment import common, stretches
 from .masks import MAX_DEPTH
 

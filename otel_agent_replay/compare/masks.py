@@ -11,7 +11,7 @@ from typing import Any
 
 from ..model.run import Run
 from ..redact.placeholders import PLACEHOLDER
-from ..wire.strict_json import json_text
+from ..wire.lossy_json import json_text
 
 ID, TIME, SECRET = "‹id›", "‹time›", "‹redacted›"
 MAX_DEPTH = 60  # anything nested deeper is compared as JSON text

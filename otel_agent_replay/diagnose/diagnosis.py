@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .. import classify
 from ..backend.loader import load_run, load_to_classify
-from ..backend.log_files import uncollected
+from ..backend.log_files import gc_paused
 from ..model.diagnosis import Diagnosis, Finding
 from ..model.run import Run, Status, is_logged
 from .history import RunHistory
@@ -31,7 +31,7 @@ def diagnose_runs(
         for name in names[1:]:  # a bad name must fail before the first paid model call
             load_to_classify(name, priced=False)
     for name in names:
-        with uncollected():
+        with gc_paused():
             priced = thresholds.budget_usd is not None
             run = load_run(name) if judge else load_to_classify(name, priced=priced)
             diagnosis = _diagnose(run, name, thresholds, history)

@@ -13,7 +13,7 @@ from ..model.message import PartType, Role
 from ..model.run import Run, Status, Step
 from ..providers.loose_json import objects
 from ..redact import Redactor
-from ..wire.strict_json import json_text
+from ..wire.lossy_json import json_text
 
 _FIRST_PLACEHOLDER = 1000  # high, so that a new placeholder is never mistaken for a recorded one
 _MIN_VALUE_LENGTH, _MAX_VALUE_LENGTH = 100, 6000

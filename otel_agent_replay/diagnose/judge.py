@@ -7,9 +7,9 @@ from typing import Any
 
 from .. import classify
 from ..errors import AgentReplayError
-from ..llm.client import TooLong, connect
-from ..llm.windows import window_of
-from ..model.diagnosis import Diagnosis, Finding
+from ..llm.client import RequestTooLong, connect
+from ..llm.windows import context_window_of
+from ..model.diagnosis import Diagnosis, Finding, FindingSource
 from ..model.run import Run, Status
 from .excerpt import Excerpt, excerpt
 
@@ -66,7 +66,7 @@ class Judge:
         if window is not None and window < _MIN_WINDOW:
             raise AgentReplayError(f"--judge-window must be at least {_MIN_WINDOW} tokens.")
         self._model, self._min_confidence = connect(model), min_confidence
-        self._window = window or min(window_of(self._model.name), _MAX_WINDOW)
+        self._window = window or min(context_window_of(self._model.name), _MAX_WINDOW)
 
     def add_to(self, diagnosis: Diagnosis, run: Run) -> None:
         """Add the model's findings to a diagnosis. The rules' findings are kept, and stay first."""
@@ -126,7 +126,7 @@ class Judge:
                         self._model.ask(system, [f"{question} {_REMINDER}"], answer_tokens).text
                     )
                 return shown, verdict
-            except TooLong:
+            except RequestTooLong:
                 if self._window <= _MIN_WINDOW:
                     raise
                 sent_tokens = int(len(question.encode()) / _BYTES_PER_TOKEN) + answer_tokens + prose_tokens
@@ -161,7 +161,9 @@ def _parse_finding(data: Any, known_labels: tuple[str, ...], shown: Excerpt) -> 
     if not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
         confidence = _DEFAULT_CONFIDENCE
     action = _one_line(data.get("action")) or f"Read step {int(cited[1])}, and check this finding."
-    return Finding(label, int(cited[1]), round(float(confidence), 2), evidence, action, source="model")
+    return Finding(
+        label, int(cited[1]), round(float(confidence), 2), evidence, action, source=FindingSource.MODEL
+    )
 
 
 def _one_line(value: Any) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 
 from ..model.kinds import Kind
 from ..model.run import Run, Step
-from ..model.span import LOG, Attributes, Span
-from ..wire.jsontext import dumps
+from ..model.span import Attributes, Span, SpanKind
+from ..wire.lossless_json import dumps
 from ..wire.otlp import json_codec as otlp_json
 from ..wire.otlp import protobuf as otlp_protobuf
-from ..wire.otlp.backend_attributes import dressed
+from ..wire.otlp.backend_attributes import for_export
 from ..wire.otlp.parts import PART_BYTES
 
 
@@ -24,12 +24,12 @@ def messages(spans: list[Span], run: Run | None) -> Iterator[bytes]:
         # An inferred tool call shares the span of the model call that asked for it.
         steps.setdefault(step.span_id, step)
     logs: dict[tuple[str, str | None], list[Span]] = {
-        (span.trace_id, span.span_id): [] for span in spans if span.kind != LOG
+        (span.trace_id, span.span_id): [] for span in spans if span.kind != SpanKind.LOG
     }
     exported: list[Span] = []
     for span in spans:
         # A log record goes with the span that logged it. If that span is missing, it is exported by itself.
-        if span.kind == LOG and (span.trace_id, span.parent_id) in logs:
+        if span.kind == SpanKind.LOG and (span.trace_id, span.parent_id) in logs:
             logs[span.trace_id, span.parent_id].append(span)
         else:
             exported.append(span)
@@ -37,7 +37,7 @@ def messages(spans: list[Span], run: Run | None) -> Iterator[bytes]:
     batch, size = [], 0
     for span in exported:
         standard = _genai_attributes(steps[span.span_id]) if span.span_id in steps else {}
-        batch.append(dressed(span, standard, logs.get((span.trace_id, span.span_id), []), last_ns))
+        batch.append(for_export(span, standard, logs.get((span.trace_id, span.span_id), []), last_ns))
         size += sum(len(value) for value in batch[-1].attributes.values() if isinstance(value, str))
         if size >= PART_BYTES:
             yield otlp_protobuf.encode(batch)

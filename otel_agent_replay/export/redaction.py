@@ -22,7 +22,7 @@ from ..redact import Redactor
 from ..redact.placeholders import PLACEHOLDER, highest_placeholder, placeholder
 from ..view.repeats import repeated_from
 from ..view.text import count
-from ..wire.strict_json import json_text
+from ..wire.lossy_json import json_text
 from .qa.playwright_actions import actions_of, passwords
 
 _Record = TypeVar("_Record", Run, Step, Failure)

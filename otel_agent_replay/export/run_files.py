@@ -37,7 +37,7 @@ def export(
     key = encryption.configured() if encrypt else None
     if encrypt and not key:
         raise AgentReplayError(
-            f"--encrypt needs a key, which `agent-replay keygen` makes. {encryption.HOW_TO_GIVE}"
+            f"--encrypt needs a key, which `agent-replay keygen` makes. {encryption.SET_KEY_ADVICE}"
         )
     loaded = load(name)
     traces = loaded.bundle(with_earlier=with_earlier, with_hosted=True).traces

@@ -6,7 +6,7 @@ from ..attempts.target import find
 from ..backend.loader import is_file
 from ..errors import AgentReplayError
 from ..verify import run_annotations
-from ..wire.annotations import CONTINUATION, EXPECTATIONS
+from ..wire.annotations import AnnotationKind
 from ..wire.files import save_file
 from .candidate import content
 
@@ -37,8 +37,8 @@ class Evidence:
             target = find(self._name)
             spans = target.loaded.spans + target.loaded.host
             found[_RUN] = {span.span_id: ascii(sorted(span.attributes.items())) for span in spans}
-            found[_EXPECTED] = run_annotations.said_of(target.annotations, EXPECTATIONS)[:1]
-            found[_REST] = run_annotations.said_of(target.annotations, CONTINUATION)
+            found[_EXPECTED] = run_annotations.said_of(target.annotations, AnnotationKind.EXPECTATIONS)[:1]
+            found[_REST] = run_annotations.said_of(target.annotations, AnnotationKind.CONTINUATION)
         except AgentReplayError:
             found[_RUN] = None
         return found | {path: content(path) for path in self._paths}
@@ -49,8 +49,10 @@ class Evidence:
             os.chmod(self._name, self._file[1])
             return True
         if changed[0] == _EXPECTED:
-            earlier = run_annotations.said_of(self._target.annotations, EXPECTATIONS)
+            earlier = run_annotations.said_of(self._target.annotations, AnnotationKind.EXPECTATIONS)
             none: dict[str, object] = {"expectations": [], "sentences": [], "broken": None}
-            run_annotations.save(self._name, self._target, EXPECTATIONS, earlier[0] if earlier else none)
+            run_annotations.save(
+                self._name, self._target, AnnotationKind.EXPECTATIONS, earlier[0] if earlier else none
+            )
             return True
         return False

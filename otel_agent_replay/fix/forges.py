@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from ..errors import AgentReplayError
-from ..wire.http import address, post, secret
+from ..wire.http import key_from_environment, post_json, url_from_environment
 
 _REMOTE = re.compile(r"(?:\w+://(?:[^/]*@)?([^/:]+)(?::\d+)?/|(?:[^/@]*@)?([^/:]+):(?!//))(.+)")
 _TOKENS = {"GitHub": ("GITHUB_TOKEN", "GH_TOKEN"), "GitLab": ("GITLAB_TOKEN",)}
@@ -35,10 +35,10 @@ class Forge:
             text = re.sub(r"(?m)^/", " /", text)
             body = {"title": title, "description": text, "source_branch": branch, "target_branch": base}
             headers = {"private-token": self.token}
-        reply = post(url, body, headers, self.token, _SECONDS)
+        reply = post_json(url, body, headers, self.token, _SECONDS)
         if reply.status not in (200, 201) or not isinstance(reply.body, dict):
             raise AgentReplayError(
-                f"The fix was pushed as {branch}, but {self.name} opened no request ({reply.complaint()}). "
+                f"The fix was pushed as {branch}, but {self.name} opened no request ({reply.describe()}). "
                 f"Check that {_TOKENS[self.name][0]} may write to {self.project}, or open it by hand."
             )
         return str(reply.body.get(link) or branch)
@@ -55,11 +55,11 @@ def forge_of(remote: str) -> Forge:
             "--pr cannot tell whether the remote is on GitHub or GitLab. "
             "Set GITHUB_API_URL (https://HOST/api/v3) or CI_API_V4_URL (https://HOST/api/v4)."
         )
-    name = next((name for name in names if secret(*_TOKENS[name])), names[0])
-    if not (token := secret(*_TOKENS[name])):
+    name = next((name for name in names if key_from_environment(*_TOKENS[name])), names[0])
+    if not (token := key_from_environment(*_TOKENS[name])):
         raise AgentReplayError(f"--pr needs a token for {name}. Set {_TOKENS[name][0]}.")
     path = (parts[3] if parts else remote).strip("/").removesuffix(".git")
     if name == "GitHub" or not parts:
         path = "/".join(path.split("/")[-2:])
     project = (not parts and os.environ.get(_PROJECTS[name])) or path
-    return Forge(name, address(_ADDRESSES[name], _PUBLIC[name]), project, token)
+    return Forge(name, url_from_environment(_ADDRESSES[name], _PUBLIC[name]), project, token)

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from ..attempts.budget import Budget
 from ..attempts.target import find
-from ..backend.loader import assembled, is_file
+from ..backend.loader import assemble_run, is_file
 from ..edits.sources import CODE, sources
 from ..errors import AgentReplayError
 from ..export.regression import command_of
@@ -65,7 +65,7 @@ class FixJob:
                 f"{target.run.id} was recorded through the proxy, so its code is not known and no patch "
                 "can be checked. Edit it yourself, and run `agent-replay verify`."
             )
-        self.run = assembled(target.loaded)
+        self.run = assemble_run(target.loaded)
         # `last` may come to mean another run.
         self._name = os.path.abspath(request.run) if is_file(request.run) else self.run.trace_id
         here = request.options.folder
@@ -91,7 +91,7 @@ class FixJob:
         """As many as are taken."""
         failure = brief.failure(self.run, today, attempts(self.run.trace_id), self._shown)
         with tempfile.TemporaryDirectory(
-            prefix=temporary.PREFIX, dir=temporary.place(), ignore_cleanup_errors=True
+            prefix=temporary.PREFIX, dir=temporary.parent_folder(), ignore_cleanup_errors=True
         ) as scratch:
             fixer: Fixer
             if self._model:

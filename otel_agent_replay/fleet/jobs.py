@@ -14,7 +14,7 @@ from typing import Any, TypedDict
 from .. import config
 from ..classify import Thresholds, plugins
 from ..errors import AgentReplayError
-from ..ingest.prices import own_prices
+from ..ingest.prices import parse_user_prices
 from ..store.store import Store
 from ..version import __version__
 from ..wire import files, store_key
@@ -69,11 +69,11 @@ def other_release(version: str, job: FleetJob) -> str:
 
 
 def packed(job: FleetJob, value: object) -> bytes:
-    return store_key.sealed(config.home(), job["name"], pickle.dumps(value))
+    return store_key.encrypt_file(config.home(), job["name"], pickle.dumps(value))
 
 
 def unpacked(job: FleetJob, data: bytes) -> Any:
-    return pickle.loads(store_key.opened(config.home(), job["name"], data))
+    return pickle.loads(store_key.decrypt_file(config.home(), job["name"], data))
 
 
 def digest(value: object) -> str:
@@ -90,7 +90,7 @@ def _is_running(store: Store, job: FleetJob) -> bool:
 def _rules() -> dict[str, str]:
     """Whatever costs, labels and verdicts depend on, beside the spans."""
     rules = {
-        config.prices.variable: sorted(own_prices(config.prices()).items()),
+        config.prices.variable: sorted(parse_user_prices(config.prices()).items()),
         config.thresholds.variable: Thresholds.configured(),
         config.own_packages.variable: sorted(config.own_packages()),
         "its release of genai-prices": metadata.version("genai-prices"),

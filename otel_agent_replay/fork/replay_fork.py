@@ -11,7 +11,7 @@ from ..attempts.runner import attempt_runner, keep_attempt
 from ..attempts.spec import AttemptSpec, ReplayOptions, changed_definitions, make_spec
 from ..attempts.target import ReplayTarget
 from ..attempts.tool_facts import tools_in
-from ..backend.replay_notes import note
+from ..backend.replay_notes import append_annotation
 from ..edits.sources import sources
 from ..errors import AgentReplayError
 from ..model.kinds import Kind
@@ -60,7 +60,12 @@ def fork(
             if not result.report.has_left_recording:
                 break
             forks[-1].run = run_of(result.spans(), live=False)
-            note(result.spool_path(result.trace_id), annotations.FORK, result.trace_id, {"at": change.at})
+            append_annotation(
+                result.spool_path(result.trace_id),
+                annotations.AnnotationKind.FORK,
+                result.trace_id,
+                {"at": change.at},
+            )
             keep_attempt(result)
     return forks
 

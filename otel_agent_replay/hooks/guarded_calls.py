@@ -12,7 +12,7 @@ from .patches import argument, on_import, patch
 from .session import contained, current, process_session, within
 from .unrecorded_calls import is_infrastructure_call, warn_if_outside_tool
 
-LOOKUPS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
+HOST_LOOKUP_FUNCTIONS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
 _SPAWNS = ("posix_spawn", "posix_spawnp", "spawnv", "spawnve", "spawnvp", "spawnvpe")
 _ORIGINAL_PID = os.getpid()
 
@@ -28,7 +28,7 @@ def is_remote(host: Any) -> bool:
     return isinstance(name, str) and name not in ("", "localhost", socket.gethostname())
 
 
-def reaches_a_stranger(pid: int, signal_number: int) -> bool:
+def signals_unrelated_process(pid: int, signal_number: int) -> bool:
     """True if this signal would reach a process other than this one or one of its children."""
     if signal_number == 0 or pid == os.getpid():  # signal 0 only tests that the process exists
         return False
@@ -60,7 +60,7 @@ def _is_remote_lookup(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 def _is_outside_signal(args: tuple[Any, ...], _: dict[str, Any]) -> bool:
     """True if the user's code signals a process that it did not start."""
     is_valid = len(args) == 2 and all(isinstance(item, int) for item in args)
-    return is_valid and callers.user_caller() is not None and reaches_a_stranger(*args)
+    return is_valid and callers.user_caller() is not None and signals_unrelated_process(*args)
 
 
 def _ends_recording(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -109,7 +109,7 @@ def install() -> None:
         _warn_on_call(socket.socket, member, "socket.connect")
     _warn_on_call(socket.socket, "sendto", "socket.sendto")
     _warn_on_call(socket.socket, "sendmsg", "socket.sendmsg", _has_address)
-    for member in LOOKUPS:
+    for member in HOST_LOOKUP_FUNCTIONS:
         _warn_on_call(socket, member, f"socket.{member}", _is_remote_lookup)
     for member in _SPAWNS:
         _warn_on_call(os, member, f"os.{member}")

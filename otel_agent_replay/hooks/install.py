@@ -89,11 +89,11 @@ def _rebind_imported_names() -> None:
     for module in [*callers.user_modules(), *filter(None, map(sys.modules.get, _MODULES_THAT_BIND_OPEN))]:
         for name, value in list(vars(module).items()):
             if id(value) in patches.replaced:
-                setattr(module, name, patches.latest(value))
+                setattr(module, name, patches.outermost_hook(value))
     if "glob" not in sys.modules:
         return
     # From Python 3.13, `Path.glob` goes through a class that keeps `os` functions as static methods.
     for cls in [value for value in vars(sys.modules["glob"]).values() if isinstance(value, type)]:
         for name, value in list(vars(cls).items()):
             if isinstance(value, staticmethod) and id(value.__func__) in patches.replaced:
-                setattr(cls, name, staticmethod(patches.latest(value.__func__)))
+                setattr(cls, name, staticmethod(patches.outermost_hook(value.__func__)))

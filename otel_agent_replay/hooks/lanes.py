@@ -15,7 +15,7 @@ from typing import Any
 
 from ..model.effect import Site
 from . import callers
-from .patches import argument, hide, on_import, patch
+from .patches import argument, hide_our_frames, on_import, patch
 from .session import Scope, current, within
 
 
@@ -82,7 +82,7 @@ def _bind_to_lane(work: Callable[..., Any], scope: Scope | None, label: Any) -> 
             with within(scope), in_lane(child):
                 return work(*args, **kwargs)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     return run_in_lane
@@ -108,7 +108,7 @@ def _start_thread(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict
             try:
                 run()
             except BaseException as error:
-                hide(error)
+                hide_our_frames(error)
                 raise
 
         thread.run = run_once

@@ -19,7 +19,7 @@ from ..wire.values import Encoder, plain
 from . import mcp_notifications, playback
 from .lanes import call_site
 from .mcp_notifications import NotificationLog
-from .patches import argument, hide, on_import, patch, with_argument
+from .patches import argument, hide_our_frames, on_import, patch, with_argument
 from .session import Call, Scope, contained, current, within
 from .tools import discovery
 from .tools.state import is_data
@@ -67,7 +67,7 @@ class _HookedTransport:
             with within(None):
                 streams = await self._inner.__aenter__()
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             call.finish(error=error)
             raise
         call.finish({})
@@ -97,7 +97,7 @@ class _HookedTransport:
                 playback.result(self._break_call.answer)
             return handled
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             if isinstance(error, Exception) and not isinstance(failure, Exception):
                 self._record_break(error)
             raise

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, ref
 
 from ..model.terms import Term
 from ..wire.values import Encoder
-from .patches import hide, patch
+from .patches import hide_our_frames, patch
 from .session import Scope, ServedOutcome, contained, within
 from .tools.state import is_data
 
@@ -69,7 +69,7 @@ class NotificationLog:
                 with within(self.record(_NotificationChannel.PROGRESS, *arguments)):
                     await self._on_progress(*arguments)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     async def replay(self, answer: ServedOutcome) -> None:

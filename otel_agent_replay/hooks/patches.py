@@ -20,7 +20,7 @@ failures: list[str] = []
 """A message for each hook that did not fit the installed release of its library."""
 
 
-def hide(error: BaseException) -> None:
+def hide_our_frames(error: BaseException) -> None:
     """Remove our frames from an exception's traceback. A bare `raise` afterwards adds none back."""
     # A subclass may override the method.
     BaseException.with_traceback(error, without_our_frames(error.__traceback__))
@@ -34,14 +34,14 @@ def patch(owner: Any, name: str, wrapper: Wrapper) -> None:
         try:
             return wrapper(wrapped, instance, args, kwargs)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     async def async_call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return await wrapper(wrapped, instance, args, kwargs)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     outer_wrapper = async_call if inspect.iscoroutinefunction(wrapper) else call
@@ -136,7 +136,7 @@ def with_argument(
     return args, kwargs | {name: value}
 
 
-def latest(function: Any) -> Any:
+def outermost_hook(function: Any) -> Any:
     """Return the outermost hook that has replaced a function, or the function itself if none has."""
     while id(function) in replaced:
         function = replaced[id(function)]

@@ -12,7 +12,9 @@ from .lanes import call_site
 from .patches import patch
 from .session import Scope, current, process_session
 
-WAY_OUT = "Move that call into a function marked with @otel_agent_replay.tool, and record again."
+MOVE_INTO_TOOL_ADVICE = (
+    "Move that call into a function marked with @otel_agent_replay.tool, and record again."
+)
 _DEFAULT_CONSEQUENCE = "so what it does is not recorded and a replay stops there"
 _INFRASTRUCTURE_MODULES = ("multiprocessing", "debugpy", "pydevd")
 
@@ -22,7 +24,7 @@ def warn_if_outside_tool(scope: Scope, name: str, consequence: str = _DEFAULT_CO
     if scope.tool is None:
         site = call_site(scope)
         place = f" at {site}" if site else ""
-        scope.session.gap(f"{name}{place} is outside any tool, {consequence}. {WAY_OUT}")
+        scope.session.gap(f"{name}{place} is outside any tool, {consequence}. {MOVE_INTO_TOOL_ADVICE}")
 
 
 def is_infrastructure_call() -> bool:
@@ -40,7 +42,7 @@ def refuse_in_replay(owner: Any, method: str, name: str) -> None:
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope, session = current(), process_session()
         if session and not session.live:
-            session.refuse(f"call {name}", WAY_OUT)
+            session.refuse(f"call {name}", MOVE_INTO_TOOL_ADVICE)
         elif scope and not is_infrastructure_call():
             warn_if_outside_tool(scope, name)
         return wrapped(*args, **kwargs)

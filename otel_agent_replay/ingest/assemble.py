@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..model.run import Failure, Run, Status
-from ..model.span import LOG, Span
+from ..model.span import Span, SpanKind
 from ..wire import annotations
 from ..wire import attributes as names
 from . import recorded
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .dialects.parsed_span import ParsedSpan
 
 # Any trace can have spans of these kinds, so they do not show who wrote it.
-_SOURCE_NEUTRAL_KINDS = (LOG, *annotations.KINDS)
+_SOURCE_NEUTRAL_KINDS = (SpanKind.LOG, *annotations.KINDS)
 _SESSION_LOG_KINDS = ("session", "session.step", "session.reading")
 
 
@@ -22,7 +22,7 @@ def assemble(
     *,
     live: bool = False,
     content: bool = True,
-    sightings: "list[ParsedSpan] | None" = None,
+    parsed_spans: "list[ParsedSpan] | None" = None,
 ) -> Run | None:
     """Return the run that the spans hold, or None if they hold none.
 
@@ -37,12 +37,12 @@ def assemble(
         from .logs import spans as logged
 
         run = logged.assemble(spans, priced=content)
-    elif is_ours(spans):
+    elif is_own_format(spans):
         run = recorded.assemble(spans, live=live, content=content)
     else:
         from .rebuilt import rebuild
 
-        rebuilt = rebuild(spans, sightings)
+        rebuilt = rebuild(spans, parsed_spans)
         run = rebuilt.run if rebuilt else None
     if run and annotation_spans:
         _apply_expectations(run, annotation_spans)
@@ -55,16 +55,16 @@ def is_log(spans: list[Span]) -> bool:
     return any(span.attributes.get(names.KIND) in _SESSION_LOG_KINDS for span in spans)
 
 
-def is_ours(spans: list[Span]) -> bool:
+def is_own_format(spans: list[Span]) -> bool:
     """True if the recorder or a log's reader wrote these spans, and False for third-party tracing."""
-    return any(span.attributes.get(names.KIND, LOG) not in _SOURCE_NEUTRAL_KINDS for span in spans)
+    return any(span.attributes.get(names.KIND, SpanKind.LOG) not in _SOURCE_NEUTRAL_KINDS for span in spans)
 
 
 def apply_verdict(run: Run, annotation_spans: list[Span]) -> None:
     """Copy a replay's verdict to `run.ending`, so that verdicts can be counted without reading spans."""
     if not run.origin:
         return
-    for kind in (annotations.REPLAY, annotations.ATTEMPT):
+    for kind in (annotations.AnnotationKind.REPLAY, annotations.AnnotationKind.ATTEMPT):
         with suppress(ValueError, KeyError, RecursionError):
             for content in annotations.contents(annotation_spans, kind)[:1]:
                 run.ending = str(content["verdict"])
@@ -73,7 +73,7 @@ def apply_verdict(run: Run, annotation_spans: list[Span]) -> None:
 def _apply_expectations(run: Run, annotation_spans: list[Span]) -> None:
     """Attach the run's expectations, and mark it as failed if it breaks one."""
     try:
-        for content in annotations.contents(annotation_spans, annotations.EXPECTATIONS)[:1]:
+        for content in annotations.contents(annotation_spans, annotations.AnnotationKind.EXPECTATIONS)[:1]:
             run.expectations = list(map(str, content["sentences"]))
             if (broken := content["broken"]) and run.status != Status.FAILED:
                 run.status = Status.FAILED

@@ -46,7 +46,7 @@ class _TokenCounts:
     cache_write: int
 
 
-def price(run: Run) -> None:
+def price_run(run: Run) -> None:
     """Fill in the costs of a run and its steps. The run's is unknown if any call with usage has no price."""
     if is_logged(run):  # it was priced during assembly, since a log may state its own costs
         return
@@ -59,7 +59,7 @@ def price(run: Run) -> None:
 
 def price_steps(steps: list[Step]) -> None:
     """Set the `cost_usd` of each step, to None if its model has no price."""
-    user_rates = own_prices(config.prices())
+    user_rates = parse_user_prices(config.prices())
     for step in steps:
         step.cost_usd = _cost(step, user_rates)
 
@@ -171,7 +171,7 @@ def _listed_cost(
     return None
 
 
-def own_prices(setting: str) -> dict[str, _Rates]:
+def parse_user_prices(setting: str) -> dict[str, _Rates]:
     """Parse the user's prices, by model name. `setting` is JSON, or the path of a JSON file."""
     if not setting:
         return {}

@@ -6,7 +6,7 @@ from typing import Any
 from ..model.kinds import Kind
 from ..model.message import PartType
 from ..model.run import Failure, Fidelity, Run, Status, Step, moment, replay_id
-from ..model.span import LOG, Span
+from ..model.span import Span, SpanKind
 from ..providers.parts import FinishReason
 from ..wire.effects import rules_applied
 from . import advice, dialects
@@ -56,7 +56,7 @@ class RebuiltRun:
     """A run that was built from third-party tracing, with what is needed to replay it."""
 
     run: Run
-    sightings: list[ParsedSpan]  # one for each step
+    step_spans: list[ParsedSpan]  # one for each step
     requests: list[ToolCallRequest]
     raised: Failure | None  # the error of the outermost failed span, with its class's full name
 
@@ -64,12 +64,14 @@ class RebuiltRun:
 def rebuild(spans: list[Span], parsed_spans: list[ParsedSpan] | None = None) -> RebuiltRun | None:
     """Build the run, or return None if the spans show no agent. `parsed_spans` saves parsing them again."""
     if parsed_spans is None:
-        parsed_spans = [parsed for trace in by_trace(spans).values() for parsed in dialects.sightings(trace)]
+        parsed_spans = [
+            parsed for trace in spans_by_trace(spans).values() for parsed in dialects.parse_spans(trace)
+        ]
     if not any(parsed.kind in _AGENT_ACTIVITY for parsed in parsed_spans):
         return None
     trace_id, trace_ids = spans[0].trace_id, {span.trace_id for span in spans}
     redactions = rules_applied(spans)
-    spans = sorted((span for span in spans if span.kind != LOG), key=_start_order)
+    spans = sorted((span for span in spans if span.kind != SpanKind.LOG), key=_start_order)
     parsed_spans = sorted(parsed_spans, key=lambda parsed: _start_order(parsed.span))
     for parsed in parsed_spans:
         if parsed.error and parsed.error.type.endswith(CONTROL_FLOW_EXCEPTIONS):
@@ -116,7 +118,7 @@ def rebuild(spans: list[Span], parsed_spans: list[ParsedSpan] | None = None) -> 
     return RebuiltRun(run, step_spans, requests, raised)
 
 
-def by_trace(spans: list[Span]) -> dict[str, list[Span]]:
+def spans_by_trace(spans: list[Span]) -> dict[str, list[Span]]:
     traces: dict[str, list[Span]] = {}
     for span in spans:
         traces.setdefault(span.trace_id, []).append(span)
@@ -142,7 +144,7 @@ def _root_and_failure(
         if kinds.get(id(span), _AGENT) == _AGENT
         and tree.parent(span) is None
         # A request's parent may be in a caller that sends its spans elsewhere.
-        and (span.parent_id is None or span.kind in ("server", "consumer"))
+        and (span.parent_id is None or span.kind in (SpanKind.SERVER, SpanKind.CONSUMER))
     ]
     # Only the last agent counts, since one that failed may have been started again.
     failures = [
@@ -327,7 +329,10 @@ def _note_outside_calls(run: Run, spans: list[Span], parsed_spans: list[ParsedSp
         if id(span) not in known
         and (
             id(span) in fetching
-            or (span.kind == "client" and any(key in span.attributes for key in _REMOTE_CALL_ATTRIBUTES))
+            or (
+                span.kind == SpanKind.CLIENT
+                and any(key in span.attributes for key in _REMOTE_CALL_ATTRIBUTES)
+            )
         )
         and covered.nearest_above(span) is None
     ]

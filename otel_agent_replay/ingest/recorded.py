@@ -9,7 +9,7 @@ from ..errors import AgentReplayError
 from ..model.kinds import Kind
 from ..model.requests import McpDetails, McpRequest, ToolRequest
 from ..model.run import Failure, Fidelity, Run, Status, Step, moment, replay_id
-from ..model.span import Span
+from ..model.span import Span, SpanStatus
 from ..wire import attributes as names
 from ..wire import manifests
 from ..wire.attributes import DataKind
@@ -18,7 +18,6 @@ from ..wire.parts import joined
 from ..wire.values import plain
 from .steps import exception_of, make_steps, sum_known
 
-_STOP_SIGNALS = (2, 15)  # SIGINT and SIGTERM
 # For each member of `Run`, the attributes that can supply it, in order of preference.
 _LABEL_ATTRIBUTES = {
     "session_id": ("session.id", "gen_ai.conversation.id"),
@@ -85,7 +84,9 @@ def assemble(spans: list[Span], *, live: bool = False, content: bool = True) -> 
     return run
 
 
-def loss_around(spans: list[Span], host: list[Span], others: Iterable[list[Span]] = ()) -> str | None:
+def describe_related_loss(
+    spans: list[Span], host: list[Span], others: Iterable[list[Span]] = ()
+) -> str | None:
     """Describe any spans that were lost on the way to a collector from the traces that a replay also needs.
 
     `host` is the trace of the process that served this run, and `others` are the runs to be replayed with
@@ -94,7 +95,7 @@ def loss_around(spans: list[Span], host: list[Span], others: Iterable[list[Span]
     arrival = manifests.arrival(host)
     # A collector on the recorder's machine may have read the host straight from the spool.
     if (needed := manifests.arrival(spans).host) and (not host or manifests.was_shipped(host)):
-        is_whole = needed == manifests.WHOLE and arrival.finished and bool(arrival.reached)
+        is_whole = needed == manifests.END_OF_HOST and arrival.finished and bool(arrival.reached)
         arrival.unaccounted |= not is_whole and arrival.reached.get(needed.file, -1) < needed.offset
     if not arrival.is_intact:
         return _describe_loss("The recording of the process that it ran in", arrival)
@@ -155,7 +156,7 @@ def _set_status(run: Run, root: Span, spans: list[Span], step_numbers: dict[str,
     )
     if root.end_ns is None and live:
         run.status = Status.RUNNING
-    elif root.attributes.get(names.SIGNAL) in _STOP_SIGNALS and any(
+    elif root.attributes.get(names.SIGNAL) in names.STOP_SIGNALS and any(
         names.SERVES in span.attributes for span in spans
     ):
         run.status = Status.OK  # a server is normally stopped by a signal
@@ -165,7 +166,7 @@ def _set_status(run: Run, root: Span, spans: list[Span], step_numbers: dict[str,
     elif declared:
         before = _steps_before(run.steps, declared.start_ns)
         run.status, run.error = Status.FAILED, Failure("Failure", declared.attributes[names.FAILURE], before)
-    elif root.status == "error":
+    elif root.status == SpanStatus.ERROR:
         kind = str(root.attributes.get("error.type", "Error"))
         run.status, run.error = Status.FAILED, Failure(kind, root.status_message, last_step)
     elif root.end_ns is None or root.attributes.get(names.ENDING_UNKNOWN):
@@ -246,7 +247,7 @@ def _add_mcp_effect(server: dict[str, Any], recorded: RecordedEffect, step: int 
                 "name": effect.name,
                 "input": plain(effect.request_as(ToolRequest)["arguments"]),
                 "output": plain(result),
-                "error": (span.status_message or "Error") if span.status == "error" else None,
+                "error": (span.status_message or "Error") if span.status == SpanStatus.ERROR else None,
             }
         server["calls"].append(call)
     elif effect.name == "connect":

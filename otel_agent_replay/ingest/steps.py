@@ -19,10 +19,10 @@ from ..model.requests import (
     ToolRequest,
 )
 from ..model.run import Failure, Step, moment
-from ..model.span import Span
+from ..model.span import Span, SpanStatus
 from ..model.terms import Term
 from ..wire.effects import RecordedEffect, json_attribute
-from ..wire.jsontext import unpack
+from ..wire.lossless_json import unpack_bytes
 from ..wire.values import plain
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _apply_attempt(step: Step, span: Span) -> None:
     """Copy the error, latency and usage of a step's latest attempt from its span."""
     attributes = span.attributes
     step.error = exception_of(span)
-    if step.error is None and span.status == "error":
+    if step.error is None and span.status == SpanStatus.ERROR:
         step.error = Failure(str(attributes.get("error.type", "Error")), span.status_message)
     if step.error and step.kind == Kind.TOOL and step.error.type in CONTROL_FLOW_EXCEPTIONS:
         step.error = None
@@ -197,14 +197,14 @@ def _input_and_output(recorded: RecordedEffect, ran_call_ids: set[str | None]) -
             request = effect.request_as(HttpRequest)
             asked: dict[str, Any] = {"method": request.get("method"), "url": request.get("url")}
             if "json" in request or "body" in request:
-                asked["body"] = request["json"] if "json" in request else _body(unpack(request["body"]))
+                asked["body"] = request["json"] if "json" in request else _body(unpack_bytes(request["body"]))
             if not (outcome and value):
                 return asked, None
             return asked, {"status": value.get("status"), "body": _body(b"".join(outcome.chunks))}
         case Kind.PROCESS:
             if not value:
                 return effect.request, None
-            pipes = {name: _text(unpack(value[name])) for name in ("stdout", "stderr") if name in value}
+            pipes = {name: _text(unpack_bytes(value[name])) for name in ("stdout", "stderr") if name in value}
             return effect.request, {"exit_code": value.get("exit_code")} | pipes
         case Kind.APPROVAL:
             details = effect.details_as(ApprovalDetails)

@@ -17,9 +17,9 @@ from ..model.message import PartType, Role
 from ..model.span import Span
 from ..providers import normal_form
 from . import dialects
-from .assemble import is_ours
+from .assemble import is_own_format
 from .dialects.parsed_span import MissingEnd, ParsedSpan, SpanCategory, first_text
-from .rebuilt import by_trace
+from .rebuilt import spans_by_trace
 from .tool_calls import argument_values, last_exchange, requested_calls
 
 _MAX_PAUSE_NS = 3600 * 10**9
@@ -60,12 +60,12 @@ class TraceLink(NamedTuple):
     ids_hash: int
 
 
-def are_passive(links: Iterable[TraceLink]) -> bool:
+def cannot_pair(links: Iterable[TraceLink]) -> bool:
     """True if no two of these links can pair, because all their traces have a span around their calls."""
     return all(link.role == _ROOTED_CALL for link in links)
 
 
-def ties_of(parsed_spans: list[ParsedSpan]) -> list[TraceLink]:
+def links_of(parsed_spans: list[ParsedSpan]) -> list[TraceLink]:
     """Return the links of one trace, given its parsed spans."""
     is_rootless = any(
         parsed.kind == SpanCategory.MODEL and parsed.span.parent_id is None for parsed in parsed_spans
@@ -122,7 +122,7 @@ def _conversation_links(parsed: ParsedSpan) -> list[TraceLink]:
     )
     links = []
 
-    def add(role: int, key: Any, history: list[normal_form.Turn], ids: Iterable[Any]) -> None:
+    def add(role: int, key: Any, history: list[normal_form.ConversationTurn], ids: Iterable[Any]) -> None:
         summaries = [_turn_summary(turn) for turn in history]
         without_system = [summary for summary in summaries if summary[0] != Role.SYSTEM]
         # An `fc_` id names an output item of the Responses API, and is not the id of the call.
@@ -190,7 +190,7 @@ def _tool_link(parsed: ParsedSpan, role: int, name: str, arguments: Any, call_id
     )
 
 
-def _turn_summary(turn: normal_form.Turn) -> list[Any]:
+def _turn_summary(turn: normal_form.ConversationTurn) -> list[Any]:
     """Return what identifies a turn. Text beside a tool call is left out, since it is often dropped."""
     return [turn["role"], turn.get("calls") or turn.get("results") or "".join("".join(turn["texts"]).split())]
 
@@ -297,13 +297,13 @@ def _pair_duplicates(links: list[TraceLink]) -> list[tuple[TraceLink, TraceLink]
     return pairs
 
 
-def around(link: TraceLink) -> tuple[int, int]:
+def pairing_window(link: TraceLink) -> tuple[int, int]:
     """Return the range of start times of the links that can affect how this one pairs."""
     hour = link.start_ns // _MAX_PAUSE_NS
     return (hour - 3) * _MAX_PAUSE_NS, min((hour + 3) * _MAX_PAUSE_NS, 2**63 - 1)
 
 
-def groups(
+def group_traces(
     seeds: Iterable[str],
     links_in: Callable[[str], list[TraceLink]],
     links_with_key: Callable[[int, int, int], list[TraceLink]],
@@ -331,7 +331,7 @@ def groups(
                 hour = link.start_ns // _MAX_PAUSE_NS
                 if (link.key, hour) not in searched:
                     searched.add((link.key, hour))
-                    same_key = links_with_key(link.key, *around(link))
+                    same_key = links_with_key(link.key, *pairing_window(link))
                     for this, that in _pairs(same_key) if len(same_key) > 1 else ():
                         if hour in (this.start_ns // _MAX_PAUSE_NS, that.start_ns // _MAX_PAUSE_NS):
                             partners.setdefault(this.trace_id, set()).add(that.trace_id)
@@ -342,15 +342,16 @@ def groups(
     return runs
 
 
-def runs_among(spans: list[Span]) -> list[list[Span]]:
+def group_spans_by_run(spans: list[Span]) -> list[list[Span]]:
     """Group spans into runs as a store would. Each group has its earliest trace first."""
     # Of spans with the same id, the first is kept.
     traces = {
         key: list({span.span_id: span for span in trace[::-1]}.values())[::-1]
-        for key, trace in by_trace(spans).items()
+        for key, trace in spans_by_trace(spans).items()
     }
     links = {
-        key: [] if is_ours(trace) else ties_of(dialects.sightings(trace)) for key, trace in traces.items()
+        key: [] if is_own_format(trace) else links_of(dialects.parse_spans(trace))
+        for key, trace in traces.items()
     }
     by_key: dict[int, list[TraceLink]] = {}
     for link in (link for each in links.values() for link in each):
@@ -361,7 +362,7 @@ def runs_among(spans: list[Span]) -> list[list[Span]]:
             for key in sorted(group, key=lambda key: (min(span.start_ns for span in traces[key]), key))
             for span in traces[key]
         ]
-        for group in groups(
+        for group in group_traces(
             traces,
             links.__getitem__,
             lambda key, start, end: [link for link in by_key[key] if start <= link.start_ns < end],

@@ -4,7 +4,6 @@ Every recording pays for what this imports, so the run model and `dataclasses` w
 """
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from .. import config
 from ..errors import AgentReplayError
+from ..installation import agent_python
 from ..record.ids import new_trace_id
 from ..record.resource import agent_name
 from ..wire import attributes as names
@@ -22,8 +22,8 @@ from .child import hooked_environment, run_child
 from .root_span import RootSpan
 
 _NOT_HOOKED = (
-    "No Python process was recorded, and no Node process. The command must start Python 3.11 or later with "
-    "otel-agent-replay installed and without -I, -E or -S, or Node 20 or later without replacing "
+    "No Python process was recorded, and no Node process. The command must start Python 3.11 or later "
+    "without -I, -E or -S, or Node 20 or later without replacing "
     "NODE_OPTIONS. For another language, add --proxy to record its model calls."
 )
 
@@ -35,22 +35,24 @@ class Watcher(Protocol):
 
 
 class Recording(NamedTuple):
+    """How a recorded command ended, and what the user should be told."""
+
     exit_code: int
     trace_id: str | None = None  # None if nothing was kept
     summary: str = ""  # of a failed run
-    problem: str = ""
+    problem: str = ""  # why nothing useful was recorded
     warnings: Sequence[str] = ()
 
 
 def with_interpreter(command: list[str], folder: str = os.curdir) -> list[str]:
-    """`agent.py` means the Python that this package is installed in, running `agent.py`."""
+    """Put the agent's Python before a command that starts with a `.py` file."""
     if not command[0].endswith(".py"):
         return command
     if not os.path.isfile(os.path.join(folder, command[0])):
         raise AgentReplayError(
             f"There is no file {command[0]}. Check the path, and the folder that you are in."
         )
-    return [sys.executable, *command]
+    return [agent_python(), *command]
 
 
 def record(
@@ -63,15 +65,19 @@ def record(
     variables: Mapping[str, str] | None = None,
     stdout_to_stderr: bool = False,
     watch: Callable[[RootSpan], Watcher | None] = lambda _: None,
-    assess: Callable[[RootSpan], tuple[bool, str]] = lambda _: (True, ""),
+    summarize: Callable[[RootSpan], str] = lambda _: "",
 ) -> Recording:
-    """Run a command, and record it. `variables` are added to its environment."""
+    """Run a command, and record it.
+
+    `variables` are added to its environment. `watch` may start work that goes on beside the command, and
+    `summarize` describes a run that has failed. Both belong to the tools, which the recorder may lack.
+    """
     command = with_interpreter(command)
     environment = {**os.environ, **(variables or {})}
     run = partial(run_child, stdout_to_stderr=stdout_to_stderr)
     if config.disabled():
         return Recording(run(command, environment).code)
-    shown = ["python", *command[1:]] if command[0] == sys.executable else command
+    shown = ["python", *command[1:]] if command[0] == agent_python() else command
     name = name or (proxy.name_of if proxied else agent_name)(command)
     root = RootSpan(new_trace_id(), name, shown, labels, failures_only=failures_only, environment=environment)
     try:
@@ -95,7 +101,7 @@ def record(
     seed = seed if seed.isdecimal() else str(int.from_bytes(os.urandom(4)) or 1)
     try:
         if proxied:
-            ended = run(proxy.hosting(command, root.handover), environment)
+            ended = run(proxy.host_command(command, root.handover), environment)
         else:
             python_path = environment.get("PYTHONPATH")
             ended = run(command, hooked_environment(root.handover, seed, python_path, environment))
@@ -104,15 +110,16 @@ def record(
         raise
     problem, summary, failed = "", "", bool(ended.code)
     with suppress(OSError):
-        hooked, declared = _holds(root.writer.path, f'"{names.KIND}":"interpreter"', f'"{names.FAILURE}":')
-        if not hooked:
-            root.gap(problem := _NOT_HOOKED)
-        elif proxied and not _holds(root.writer.path, f'"{names.REQUEST}":')[0]:
-            problem = proxy.NO_CALL
+        found = _scan(root.writer.path)
+        if not found.has_interpreter:
+            root.add_gap(problem := _NOT_HOOKED)
+        elif proxied and not found.has_effect:
+            problem = proxy.NO_CALL_GAP
         root.end(ended)
-        if ended.code or declared:
-            failed, summary = assess(root)
-    kept = root.settle(failed=failed)
+        is_server_stopped = found.has_served and (ended.killed_by or ended.received) in names.STOP_SIGNALS
+        failed = (failed or found.has_declared_failure) and not is_server_stopped
+        summary = summarize(root) if failed else ""
+    kept = root.keep_or_discard(failed=failed)
     if watcher:
         watcher.close(failed=failed)
     warnings = []
@@ -126,12 +133,24 @@ def record(
     return Recording(ended.code, root.handover.trace_id if kept else None, summary, problem, warnings)
 
 
-def _holds(path: str, *marks: str) -> list[bool]:
-    """Quotes inside recorded text are escaped, so only an attribute itself can match."""
-    found, codec = [False] * len(marks), LineCodec(path)
+class _SpoolFacts(NamedTuple):
+    has_interpreter: bool
+    has_effect: bool
+    has_declared_failure: bool
+    has_served: bool
+
+
+def _scan(path: str) -> _SpoolFacts:
+    """Search a spool file for a few attributes, which is much quicker than parsing it.
+
+    Quotes inside recorded text are escaped, so only an attribute itself can match.
+    """
+    interpreter = f'"{names.KIND}":"{names.DataKind.INTERPRETER}"'
+    needles = [interpreter, *(f'"{name}":' for name in (names.REQUEST, names.FAILURE, names.SERVES))]
+    missing, codec = {needle.encode() for needle in needles}, LineCodec(path)
     with open(path, "rb") as lines:
         for line in lines:
             with suppress(ValueError):
                 text = b"" if line.isspace() else codec.text(line)
-                found = [seen or mark.encode() in text for seen, mark in zip(found, marks, strict=True)]
-    return found
+                missing -= {needle for needle in missing if needle in text}
+    return _SpoolFacts(*(needle.encode() not in missing for needle in needles))

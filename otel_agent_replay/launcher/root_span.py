@@ -19,7 +19,7 @@ from ..wire import attributes as names
 from ..wire import spool, store_key
 from ..wire.attributes import DataKind
 from ..wire.handover import Handover
-from ..wire.jsontext import printable
+from ..wire.lossless_json import escape_surrogates
 from ..wire.spool.lines import SpanRecord
 from .child import ChildExit
 
@@ -51,7 +51,7 @@ class RootSpan:
         redactor = Redactor(config.redaction_patterns())
         store_key.key_of(home)  # refuses a wrong key before the agent starts
         redactor.learn_environment(os.environ if environment is None else environment)
-        agent = printable(redactor.text(agent))
+        agent = escape_surrogates(redactor.text(agent))
         self.handover = Handover(
             home, trace_id, new_span_id(), folder, agent, failures_only, os.getpid(), scratch=scratch
         )
@@ -60,15 +60,17 @@ class RootSpan:
         self._attributes: dict[str, Any] = {
             names.KIND: DataKind.RUN,
             names.FORMAT: names.VERSION,
-            names.COMMAND: list(map(printable, redact_command(redactor, command))),
+            names.COMMAND: list(map(escape_surrogates, redact_command(redactor, command))),
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": agent,
         }
         for name, value in labels.items():
             if value:
-                self._attributes[name] = printable(value) if isinstance(value, str) else value
+                self._attributes[name] = escape_surrogates(value) if isinstance(value, str) else value
         described = resource.describe(agent, self.handover.root, redactor)
-        self._resource = {printable(name): printable(value) for name, value in described.items()}
+        self._resource = {
+            escape_surrogates(name): escape_surrogates(value) for name, value in described.items()
+        }
 
     def start(self) -> None:
         """Write the resource and the start of the span. Raises `OSError` if the store cannot be written."""
@@ -81,7 +83,7 @@ class RootSpan:
         record["attributes"] = self._attributes
         self.writer.write(record)
 
-    def gap(self, sentence: str) -> None:
+    def add_gap(self, sentence: str) -> None:
         """Add a note to the run that says what its recording lacks."""
         now = time.time_ns()
         note: SpanRecord = {
@@ -116,7 +118,7 @@ class RootSpan:
         with suppress(OSError):
             self.writer.write(record)
 
-    def settle(self, *, failed: bool) -> bool:
+    def keep_or_discard(self, *, failed: bool) -> bool:
         """Close the file, and discard the run if it is tentative and did not fail. True if it was kept."""
         handover = self.handover
         keep = failed or not spool.is_tentative(self.writer.path)

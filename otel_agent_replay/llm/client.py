@@ -10,7 +10,7 @@ from ..errors import AgentReplayError
 from ..model.message import Role
 from ..model.terms import Term
 from ..providers.parts import FinishReason, finish_reason
-from ..wire.http import HttpReply, address, post, secret
+from ..wire.http import JsonReply, key_from_environment, post_json, url_from_environment
 
 
 class ChatApi(Term):
@@ -38,7 +38,7 @@ _TOO_LONG = re.compile(
 )
 
 
-class TooLong(AgentReplayError):
+class RequestTooLong(AgentReplayError):
     """The request does not fit the model's context window."""
 
 
@@ -82,20 +82,19 @@ class ChatModel:
         except (LookupError, TypeError, AttributeError):
             raise self.invalid_reply_error(reply) from None
 
-    def invalid_reply_error(self, reply: HttpReply) -> AgentReplayError:
+    def invalid_reply_error(self, reply: JsonReply) -> AgentReplayError:
         """Return the error for a successful HTTP reply that does not hold a model's answer."""
         return AgentReplayError(
-            f"{self.url} gave no model's answer ({reply.complaint()}). "
-            f"Check {self.protocol.upper()}_BASE_URL."
+            f"{self.url} gave no model's answer ({reply.describe()}). Check {self.protocol.upper()}_BASE_URL."
         )
 
-    def post(self, body: Any) -> HttpReply:
+    def post(self, body: Any) -> JsonReply:
         """Send a request body and return the successful reply, retrying after a transient status."""
         headers = {"authorization": f"Bearer {self.key}"} if self.is_bearer else {"x-api-key": self.key}
         if self.protocol == ChatApi.ANTHROPIC:
             headers["anthropic-version"] = "2023-06-01"
         for attempt in range(1, _MAX_ATTEMPTS + 1):
-            reply = post(self.url, body, headers, self.key, _TIMEOUT_SECONDS)
+            reply = post_json(self.url, body, headers, self.key, _TIMEOUT_SECONDS)
             if reply.status == 200:
                 return reply
             if reply.status not in _TRANSIENT_STATUSES or attempt == _MAX_ATTEMPTS:
@@ -105,8 +104,8 @@ class ChatModel:
                 min(int(retry_after), _MAX_RETRY_WAIT_SECONDS) if retry_after.isdecimal() else attempt / 2
             )
         if reply.status in (400, 413, 422, 500) and _TOO_LONG.search(reply.text[:2000]):
-            raise TooLong(
-                f"The request is too long for {self.name} ({reply.complaint()}). "
+            raise RequestTooLong(
+                f"The request is too long for {self.name} ({reply.describe()}). "
                 "Choose a model with a larger context window."
             )
         advice = f"Check the model's name and {self.protocol.upper()}_BASE_URL."
@@ -114,7 +113,7 @@ class ChatModel:
             advice = f"Check {_KEY_VARIABLES[self.protocol][0]}."
         elif reply.status in _TRANSIENT_STATUSES:
             advice = "Try again later."
-        raise AgentReplayError(f"{self.name} at {self.url} did not answer ({reply.complaint()}). {advice}")
+        raise AgentReplayError(f"{self.name} at {self.url} did not answer ({reply.describe()}). {advice}")
 
 
 def connect(model: str) -> ChatModel:
@@ -126,15 +125,15 @@ def connect(model: str) -> ChatModel:
         protocol, name = _likely_protocol(model), model
     variable = f"{protocol.upper()}_BASE_URL"
     key_variables = _KEY_VARIABLES[protocol]
-    if not (key := secret(*key_variables)):
+    if not (key := key_from_environment(*key_variables)):
         raise AgentReplayError(
             f"{name} needs a key: set {key_variables[0]}. For another endpoint set {variable} too; "
             "one that asks for no key takes any value."
         )
-    base = address(variable, _DEFAULT_BASE_URLS[protocol])
+    base = url_from_environment(variable, _DEFAULT_BASE_URLS[protocol])
     if protocol == ChatApi.OPENAI:
         return ChatModel(name, protocol, f"{base}/chat/completions", key)
-    is_bearer = not secret("ANTHROPIC_API_KEY")
+    is_bearer = not key_from_environment("ANTHROPIC_API_KEY")
     return ChatModel(name, protocol, f"{base.removesuffix('/v1')}/v1/messages", key, is_bearer=is_bearer)
 
 
@@ -143,8 +142,8 @@ def _likely_protocol(model: str) -> ChatApi:
     usual, other = ChatApi.OPENAI, ChatApi.ANTHROPIC
     if model.lower().startswith("claude"):
         usual, other = other, usual
-    is_gateway = os.environ.get(f"{other.upper()}_BASE_URL") and secret(*_KEY_VARIABLES[other])
-    is_set_up = os.environ.get(f"{usual.upper()}_BASE_URL") or secret(*_KEY_VARIABLES[usual])
+    is_gateway = os.environ.get(f"{other.upper()}_BASE_URL") and key_from_environment(*_KEY_VARIABLES[other])
+    is_set_up = os.environ.get(f"{usual.upper()}_BASE_URL") or key_from_environment(*_KEY_VARIABLES[usual])
     return other if is_gateway and not is_set_up else usual
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from .. import providers
 from ..model.message import Message, Part, PartType, Role, ToolDefinition
-from ..providers.loose_json import Object, as_text, without
+from ..providers.loose_json import JsonObject, as_text, without
 from ..providers.parts import parts_of, tool_response
 from ..providers.parts import text as text_parts
 from ..providers.writers import changed
 from ..providers.writers.complete_reply import arguments_text
-from ..wire.jsontext import dumps
+from ..wire.lossless_json import dumps
 from .client import MAX_OUTPUT_TOKENS, ChatApi, ChatModel
 
 _API_PATHS = {ChatApi.OPENAI: "/chat/completions", ChatApi.ANTHROPIC: "/v1/messages"}
@@ -27,8 +27,8 @@ def wire_name(name: Any) -> str:
 
 
 def request(
-    model: ChatModel, messages: list[Message], tools: list[ToolDefinition], settings: Object
-) -> Object:
+    model: ChatModel, messages: list[Message], tools: list[ToolDefinition], settings: JsonObject
+) -> JsonObject:
     """Return the body of a request that continues the conversation, without streaming."""
     messages = _pair_tool_calls(messages)
     build_body = _anthropic_body if model.protocol == ChatApi.ANTHROPIC else _openai_body
@@ -37,7 +37,7 @@ def request(
     return without(body, "stream")
 
 
-def send(model: ChatModel, body: Object) -> providers.ModelReply:
+def send(model: ChatModel, body: JsonObject) -> providers.ModelReply:
     """Send a body that `request` built, and return the parsed reply."""
     http_reply = model.post(body)
     reply = _protocol(model, body).reply(dumps(http_reply.body).encode(), "application/json")
@@ -46,7 +46,7 @@ def send(model: ChatModel, body: Object) -> providers.ModelReply:
     return reply
 
 
-def _protocol(model: ChatModel, body: Object) -> providers.WireProtocol:
+def _protocol(model: ChatModel, body: JsonObject) -> providers.WireProtocol:
     protocol = providers.detect(_API_PATHS[model.protocol], body)
     assert protocol
     return protocol
@@ -90,8 +90,8 @@ def _pair_tool_calls(messages: list[Message]) -> list[Message]:
     return paired
 
 
-def _openai_body(messages: list[Message], tools: list[ToolDefinition]) -> Object:
-    wire_messages: list[Object] = []
+def _openai_body(messages: list[Message], tools: list[ToolDefinition]) -> JsonObject:
+    wire_messages: list[JsonObject] = []
     for message in messages:
         parts = parts_of(message)
         wire_messages += [
@@ -116,16 +116,16 @@ def _openai_body(messages: list[Message], tools: list[ToolDefinition]) -> Object
     return {"messages": wire_messages} | ({"tools": functions} if tools else {})
 
 
-def _anthropic_body(messages: list[Message], tools: list[ToolDefinition]) -> Object:
+def _anthropic_body(messages: list[Message], tools: list[ToolDefinition]) -> JsonObject:
     system: list[str] = []
-    wire_messages: list[Object] = []
+    wire_messages: list[JsonObject] = []
     for message in messages:
         parts, role = parts_of(message), _role(message)
         text = _text(parts)
         if role == Role.SYSTEM and not wire_messages:
             system.append(text)
             continue
-        blocks: list[Object] = [
+        blocks: list[JsonObject] = [
             {"type": "tool_result", "tool_use_id": part["id"], "content": _result(part)}
             | ({"is_error": True} if part.get("is_error") else {})
             for part in _of_type(parts, PartType.TOOL_RESPONSE)
@@ -145,7 +145,7 @@ def _anthropic_body(messages: list[Message], tools: list[ToolDefinition]) -> Obj
         "system": "\n\n".join(filter(None, system)),
         "tools": [_tool(tool, "input_schema") for tool in tools],
     }
-    body: Object = {"messages": wire_messages, "max_tokens": MAX_OUTPUT_TOKENS}
+    body: JsonObject = {"messages": wire_messages, "max_tokens": MAX_OUTPUT_TOKENS}
     return body | {name: value for name, value in optional.items() if value}
 
 
@@ -169,7 +169,7 @@ def _text(parts: list[Part]) -> str:
     )
 
 
-def _arguments(call: Part) -> Object:
+def _arguments(call: Part) -> JsonObject:
     arguments = call.get("arguments")
     return (
         arguments
@@ -185,7 +185,7 @@ def _result(part: Part) -> str:
     return response if isinstance(response, str) else "" if response is None else dumps(response)
 
 
-def _tool(tool: ToolDefinition, schema_key: str) -> Object:
+def _tool(tool: ToolDefinition, schema_key: str) -> JsonObject:
     described = {"description": tool["description"]} if tool.get("description") else {}
     return {
         "name": wire_name(tool.get("name")),

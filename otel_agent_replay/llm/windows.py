@@ -7,7 +7,7 @@ _DEFAULT_WINDOW = 4096
 """For unlisted models. Local servers default to about this, and some silently drop what exceeds it."""
 
 
-def window_of(model: str) -> int:
+def context_window_of(model: str) -> int:
     """Return the model's context window in tokens, from the list that genai-prices ships."""
     from genai_prices import Usage, calc_price
 

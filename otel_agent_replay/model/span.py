@@ -20,9 +20,6 @@ class SpanKind(OpenTerm):
     LOG = "log"  # it stands for a log record, and its parent is the span that logged it
 
 
-LOG = SpanKind.LOG
-
-
 class SpanStatus(OpenTerm):
     """OpenTelemetry's status codes."""
 

@@ -8,7 +8,7 @@ from ..model.message import Message, Part, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
 from .loose_json import (
-    Object,
+    JsonObject,
     as_count,
     as_list,
     as_object,
@@ -16,7 +16,7 @@ from .loose_json import (
     objects,
     parse_json,
     route,
-    total,
+    sum_counts,
     without,
 )
 from .protocol import ModelReply, ModelRequest, WireProtocol
@@ -33,14 +33,14 @@ class AnthropicMessages(WireProtocol):
 
     name = "anthropic.messages"
 
-    def recognises(self, path: str, body: Object) -> bool:
+    def recognises(self, path: str, body: JsonObject) -> bool:
         if not isinstance(body.get("messages"), list):
             return False
         if route(path).endswith("/messages"):
             return isinstance(body.get("model"), str)
         return "anthropic_version" in body and _hosted_model(path) not in ("", "count-tokens")
 
-    def ask(self, path: str, body: Object) -> ModelRequest:
+    def ask(self, path: str, body: JsonObject) -> ModelRequest:
         return ModelRequest(
             model=as_text(body.get("model")) or _hosted_model(path),
             settings=without(body, "model", "messages", "system", "tools"),
@@ -48,10 +48,10 @@ class AnthropicMessages(WireProtocol):
             user=as_text(as_object(body.get("metadata")).get("user_id")) or None,
         )
 
-    def streams(self, path: str, body: Object) -> bool:
+    def streams(self, path: str, body: JsonObject) -> bool:
         return bool(body.get("stream")) or route(path).endswith(BEDROCK_STREAM)
 
-    def history(self, body: Object) -> list[Any]:
+    def history(self, body: JsonObject) -> list[Any]:
         system = [{"role": Role.SYSTEM, "content": body["system"]}] if body.get("system") else []
         return system + as_list(body.get("messages"))
 
@@ -63,10 +63,10 @@ class AnthropicMessages(WireProtocol):
         return parts.turn(item.get("role"), content_parts)
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
-        message: Object = {}
-        usage: Object = {}
+        message: JsonObject = {}
+        usage: JsonObject = {}
         error = None
-        blocks: dict[int, Object] = {}
+        blocks: dict[int, JsonObject] = {}
         pieces: defaultdict[int, list[str]] = defaultdict(list)
         for event in events(body):
             index, delta = as_count(event.get("index")) or 0, as_object(event.get("delta"))
@@ -110,13 +110,13 @@ class AnthropicMessages(WireProtocol):
             ),
         ]
         uncached, cache_read, cache_written, output = (
-            total(*(entry.get(name) for entry in billed)) for name in _USAGE_FIELDS
+            sum_counts(*(entry.get(name) for entry in billed)) for name in _USAGE_FIELDS
         )
         return ModelReply(
             messages=[parts.answer(content_parts, reason, error)] if content_parts or reason else [],
             id=as_text(message.get("id")) or None,
             model=as_text(message.get("model")) or None,
-            input_tokens=total(uncached, cache_read, cache_written),
+            input_tokens=sum_counts(uncached, cache_read, cache_written),
             cached_tokens=cache_read,
             cache_write_tokens=cache_written,
             # The count at the start of a stream is a placeholder: the real one comes with the stop reason.
@@ -131,12 +131,12 @@ def _hosted_model(path: str) -> str:
     return match[1] or match[2] if match else ""
 
 
-def _tool(tool: Object) -> ToolDefinition:
+def _tool(tool: JsonObject) -> ToolDefinition:
     kind = None if tool.get("type") == "custom" else tool.get("type")
     return parts.tool(kind, tool.get("name"), tool.get("description"), tool.get("input_schema"))
 
 
-def _with_deltas(block: Object, streamed: str) -> Object:
+def _with_deltas(block: JsonObject, streamed: str) -> JsonObject:
     """Return a content block completed with the text that was streamed for it."""
     if not streamed:
         return block
@@ -146,7 +146,7 @@ def _with_deltas(block: Object, streamed: str) -> Object:
     return block | {field: as_text(block.get(field)) + streamed}
 
 
-def _parts(block: Object) -> list[Part]:
+def _parts(block: JsonObject) -> list[Part]:
     match block.get("type"):
         case "text":
             return parts.text(block.get("text"))

@@ -6,7 +6,7 @@ from typing import Any
 from ..model.message import Message, Part, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
-from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
+from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, sum_counts, without
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
@@ -15,11 +15,11 @@ class BedrockConverse(WireProtocol):
 
     name = "bedrock.converse"
 
-    def recognises(self, path: str, body: Object) -> bool:
+    def recognises(self, path: str, body: JsonObject) -> bool:
         has_input = isinstance(body.get("messages"), list) or "promptVariables" in body
         return has_input and "/model/" in path and route(path).endswith(("/converse", "/converse-stream"))
 
-    def ask(self, path: str, body: Object) -> ModelRequest:
+    def ask(self, path: str, body: JsonObject) -> ModelRequest:
         config = as_object(body.get("toolConfig"))
         settings = without(body, "messages", "system", "toolConfig")
         if choice := without(config, "tools"):
@@ -30,10 +30,10 @@ class BedrockConverse(WireProtocol):
             tools=[definition for tool in objects(config.get("tools")) for definition in _tools(tool)],
         )
 
-    def streams(self, path: str, body: Object) -> bool:
+    def streams(self, path: str, body: JsonObject) -> bool:
         return route(path).endswith("/converse-stream")
 
-    def history(self, body: Object) -> list[Any]:
+    def history(self, body: JsonObject) -> list[Any]:
         system = [{"role": Role.SYSTEM, "content": body["system"]}] if body.get("system") else []
         return system + as_list(body.get("messages"))
 
@@ -42,7 +42,7 @@ class BedrockConverse(WireProtocol):
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
         content_parts: list[Part] = []
-        usage: Object = {}
+        usage: JsonObject = {}
         reason = error = None
         blocks: defaultdict[int, _StreamedBlock] = defaultdict(_StreamedBlock)
         for event in events(body):
@@ -57,7 +57,7 @@ class BedrockConverse(WireProtocol):
         cache_read, cache_written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
         return ModelReply(
             messages=[parts.answer(content_parts, reason, error)] if content_parts or reason else [],
-            input_tokens=total(usage.get("inputTokens"), cache_read, cache_written),
+            input_tokens=sum_counts(usage.get("inputTokens"), cache_read, cache_written),
             cached_tokens=as_count(cache_read),
             cache_write_tokens=as_count(cache_written),
             output_tokens=as_count(usage.get("outputTokens")),
@@ -65,7 +65,7 @@ class BedrockConverse(WireProtocol):
         )
 
 
-def _tools(tool: Object) -> list[ToolDefinition]:
+def _tools(tool: JsonObject) -> list[ToolDefinition]:
     if spec := as_object(tool.get("toolSpec")):
         schema = as_object(spec.get("inputSchema")).get("json")
         return [parts.tool("function", spec.get("name"), spec.get("description"), schema)]
@@ -73,11 +73,11 @@ def _tools(tool: Object) -> list[ToolDefinition]:
     return [parts.tool("systemTool", built_in.get("name"))] if built_in else []
 
 
-def _content(message: Object) -> list[Part]:
+def _content(message: JsonObject) -> list[Part]:
     return [part for block in objects(message.get("content")) for part in _parts(block)]
 
 
-def _parts(block: Object) -> list[Part]:
+def _parts(block: JsonObject) -> list[Part]:
     """Convert a content block, which is an object with a single member named after its type."""
     kind = next(iter(block), "")
     inner = as_object(block.get(kind))
@@ -116,14 +116,14 @@ class _StreamedBlock:
     """Collects the start event and the deltas of one content block of a stream."""
 
     def __init__(self) -> None:
-        self._start: Object = {}
-        self._results: list[Object] = []
-        self._sources: list[Object] = []
+        self._start: JsonObject = {}
+        self._results: list[JsonObject] = []
+        self._sources: list[JsonObject] = []
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._arguments: list[str] = []
 
-    def add(self, update: Object) -> None:
+    def add(self, update: JsonObject) -> None:
         self._start = as_object(update.get("start")) or self._start
         delta = as_object(update.get("delta"))
         self._results += objects(delta.get("toolResult"))

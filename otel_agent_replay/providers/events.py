@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from ..redact.eventstream import frames, is_event_stream, string_headers, unwrap
-from .loose_json import Object, as_object, as_text, objects, parse_json
+from .loose_json import JsonObject, as_object, as_text, objects, parse_json
 
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")
 _read_value = json.JSONDecoder(strict=False).raw_decode
 
 
-def events(body: bytes) -> Iterator[Object]:
+def events(body: bytes) -> Iterator[JsonObject]:
     """Yield the single object of a whole response, or each object of a stream.
 
     The framing is detected from the bytes, since gateways and error pages send the wrong content type.
@@ -22,7 +22,7 @@ def events(body: bytes) -> Iterator[Object]:
     return _json_values(text) if text.startswith(("{", "[")) else _server_sent_events(text)
 
 
-def error_message(event: Object) -> str | None:
+def error_message(event: JsonObject) -> str | None:
     """Return the message of an error body or an error event, in any provider's shape."""
     if error := event.get("error"):
         return as_text(error) or as_text(as_object(error).get("message")) or json.dumps(error)
@@ -31,7 +31,7 @@ def error_message(event: Object) -> str | None:
     return as_text(event.get("message")) or as_text(event.get("Message")) or None
 
 
-def _json_values(text: str) -> Iterator[Object]:
+def _json_values(text: str) -> Iterator[JsonObject]:
     """Yield the objects of a single JSON value, of JSON lines or of an array, up to the first that is cut."""
     position = 0
     while (separator := _BETWEEN_VALUES.match(text, position)) and separator.end() < len(text):
@@ -43,7 +43,7 @@ def _json_values(text: str) -> Iterator[Object]:
             yield value
 
 
-def _server_sent_events(text: str) -> Iterator[Object]:
+def _server_sent_events(text: str) -> Iterator[JsonObject]:
     for block in text.replace("\r\n", "\n").replace("\r", "\n").split("\n\n"):
         lines = block.split("\n")
         data = "\n".join(
@@ -56,7 +56,7 @@ def _server_sent_events(text: str) -> Iterator[Object]:
         yield from values
 
 
-def _aws_events(body: bytes) -> Iterator[Object]:
+def _aws_events(body: bytes) -> Iterator[JsonObject]:
     """Yield each event of an AWS event stream as `{event type: payload}`, as boto3 does.
 
     A `chunk` event wraps an event of another vendor's protocol, which is yielded as it is.

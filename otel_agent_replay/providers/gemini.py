@@ -8,7 +8,7 @@ from typing import Any
 from ..model.message import Message, Part, PartType, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
-from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, total, without
+from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, sum_counts, without
 from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
@@ -24,20 +24,20 @@ class Gemini(WireProtocol):
 
     name = "gemini"
 
-    def recognises(self, path: str, body: Object) -> bool:
+    def recognises(self, path: str, body: JsonObject) -> bool:
         return isinstance(body.get("contents"), list | dict) and route(path).endswith(_METHODS)
 
-    def ask(self, path: str, body: Object) -> ModelRequest:
+    def ask(self, path: str, body: JsonObject) -> ModelRequest:
         return ModelRequest(
             model=route(path).rpartition("/")[2].rpartition(":")[0],
             settings=without(body, "model", "contents", "systemInstruction", "system_instruction", "tools"),
             tools=[definition for tool in _repeated(body.get("tools")) for definition in _tools(tool)],
         )
 
-    def streams(self, path: str, body: Object) -> bool:
+    def streams(self, path: str, body: JsonObject) -> bool:
         return route(path).endswith(":streamGenerateContent")
 
-    def history(self, body: Object) -> list[Any]:
+    def history(self, body: JsonObject) -> list[Any]:
         instruction = _field(body, "systemInstruction")
         system_parts = (
             [{"text": instruction}] if isinstance(instruction, str) else as_object(instruction).get("parts")
@@ -56,7 +56,7 @@ class Gemini(WireProtocol):
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
         reply = ModelReply()
-        candidates: defaultdict[int, list[Object]] = defaultdict(list)
+        candidates: defaultdict[int, list[JsonObject]] = defaultdict(list)
         reasons: dict[int, Any] = {}
         for event in events(body):
             reply.id = as_text(event.get("responseId")) or reply.id
@@ -76,19 +76,19 @@ class Gemini(WireProtocol):
         return reply
 
 
-def _field(fields: Object, name: str) -> Any:
+def _field(fields: JsonObject, name: str) -> Any:
     """Return a field of a request, which the API accepts in camel case or in snake case."""
     if name in fields:
         return fields[name]
     return fields.get(_CAPITAL.sub(lambda capital: "_" + capital[0].lower(), name))
 
 
-def _repeated(value: Any) -> list[Object]:
+def _repeated(value: Any) -> list[JsonObject]:
     """Return the objects of a repeated field, which the API also accepts as a single object."""
     return [value] if isinstance(value, dict) else objects(value)
 
 
-def _tools(tool: Object) -> list[ToolDefinition]:
+def _tools(tool: JsonObject) -> list[ToolDefinition]:
     functions = [
         parts.tool(
             "function",
@@ -102,15 +102,15 @@ def _tools(tool: Object) -> list[ToolDefinition]:
     return functions + [parts.tool(name, name) for name in built_in]
 
 
-def _read_usage(usage: Object, reply: ModelReply) -> None:
-    prompt = total(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
-    output = total(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
+def _read_usage(usage: JsonObject, reply: ModelReply) -> None:
+    prompt = sum_counts(usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount"))
+    output = sum_counts(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount"))
     if prompt is not None or output is not None:
         reply.input_tokens, reply.output_tokens = prompt, output
         reply.cached_tokens = as_count(usage.get("cachedContentTokenCount"))
 
 
-def _candidate_parts(wire_parts: list[Object]) -> list[Part]:
+def _candidate_parts(wire_parts: list[JsonObject]) -> list[Part]:
     """Return the parts of a candidate, with consecutive pieces of streamed text joined."""
     joined: list[Part] = []
     content_parts = (part for wire_part in _with_whole_calls(wire_parts) for part in _parts(wire_part))
@@ -122,7 +122,7 @@ def _candidate_parts(wire_parts: list[Object]) -> list[Part]:
     return joined
 
 
-def _parts(wire_part: Object) -> list[Part]:
+def _parts(wire_part: JsonObject) -> list[Part]:
     if "text" in wire_part:
         return (
             parts.reasoning(wire_part["text"]) if wire_part.get("thought") else parts.text(wire_part["text"])
@@ -139,13 +139,13 @@ def _parts(wire_part: Object) -> list[Part]:
     return [parts.generic(content, next(iter(content)))] if content else []
 
 
-def _with_whole_calls(wire_parts: list[Object]) -> list[Object]:
+def _with_whole_calls(wire_parts: list[JsonObject]) -> list[JsonObject]:
     """Return a candidate's parts, with each streamed call joined at the position of its first piece.
 
     Vertex AI streams a function call in pieces, each a value with its JSON path in the arguments.
     """
-    joined: list[Object] = []
-    arguments: Object | None = None  # those of the call that has more pieces to come
+    joined: list[JsonObject] = []
+    arguments: JsonObject | None = None  # those of the call that has more pieces to come
     for wire_part in wire_parts:
         call = as_object(wire_part.get("functionCall"))
         if "functionCall" not in wire_part:
@@ -160,7 +160,7 @@ def _with_whole_calls(wire_parts: list[Object]) -> list[Object]:
     return joined
 
 
-def _apply_piece(arguments: Object, piece: Object) -> None:
+def _apply_piece(arguments: JsonObject, piece: JsonObject) -> None:
     """Store a piece's value at its JSON path. A string is appended to any string that is already there."""
     segments = _PATH_SEGMENT.findall(as_text(piece.get("jsonPath")))
     path = [int(index) if index else "".join(names) for *names, index in segments]

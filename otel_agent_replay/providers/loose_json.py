@@ -4,10 +4,10 @@ import json
 from typing import Any
 from urllib.parse import unquote
 
-Object = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-def as_object(value: Any) -> Object:
+def as_object(value: Any) -> JsonObject:
     return value if isinstance(value, dict) else {}
 
 
@@ -15,7 +15,7 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def objects(value: Any) -> list[Object]:
+def objects(value: Any) -> list[JsonObject]:
     """Return the elements of an array that are objects."""
     return [item for item in as_list(value) if isinstance(item, dict)]
 
@@ -29,13 +29,13 @@ def as_count(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 
-def total(*values: Any) -> int | None:
+def sum_counts(*values: Any) -> int | None:
     """Return the sum of the values that are valid counts, or None if there is none."""
     counts = [count for count in map(as_count, values) if count is not None]
     return sum(counts) if counts else None
 
 
-def without(fields: Object, *names: str) -> Object:
+def without(fields: JsonObject, *names: str) -> JsonObject:
     """Return a copy of an object without these members."""
     return {name: value for name, value in fields.items() if name not in names}
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..model.message import Message, Part, PartType, Role
 from .loose_json import as_list, as_object, as_text, parse_json
 
-Turn = dict[str, Any]
+ConversationTurn = dict[str, Any]
 """Consecutive messages of one role.
 
 It has `role`, `texts`, and `at`, the index of its first message. Every turn but the system prompt also has
@@ -25,10 +25,10 @@ _TOOL_RESPONSE = PartType.TOOL_RESPONSE
 _ASSISTANT = Role.ASSISTANT
 
 
-def turns(messages: list[Message]) -> list[Turn]:
+def turns(messages: list[Message]) -> list[ConversationTurn]:
     """Group messages into turns. All system messages are gathered into one turn, which comes first."""
-    system: Turn = {"role": Role.SYSTEM, "texts": [], "at": 0}
-    spoken: list[Turn] = []
+    system: ConversationTurn = {"role": Role.SYSTEM, "texts": [], "at": 0}
+    spoken: list[ConversationTurn] = []
     latest_calls: list[Part] = []  # those of the assistant's latest turn
     for index, message in enumerate(messages):
         role, parts = message["role"], message["parts"]

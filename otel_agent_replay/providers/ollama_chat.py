@@ -5,7 +5,7 @@ from typing import Any
 from ..model.message import Message, Part, Role
 from . import parts
 from .events import error_message, events
-from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
+from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, without
 from .openai_chat import tool_definition
 from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
@@ -16,7 +16,7 @@ class OllamaChat(WireProtocol):
 
     name = "ollama.chat"
 
-    def recognises(self, path: str, body: Object) -> bool:
+    def recognises(self, path: str, body: JsonObject) -> bool:
         messages = body.get("messages")
         if not (isinstance(messages, list) and isinstance(body.get("model"), str)):
             return False
@@ -25,17 +25,17 @@ class OllamaChat(WireProtocol):
             "parts" in first for first in objects(messages[:1])
         )
 
-    def ask(self, path: str, body: Object) -> ModelRequest:
+    def ask(self, path: str, body: JsonObject) -> ModelRequest:
         return ModelRequest(
             model=as_text(body.get("model")),
             settings=without(body, "model", "messages", "tools"),
             tools=[tool_definition(tool) for tool in objects(body.get("tools"))],
         )
 
-    def streams(self, path: str, body: Object) -> bool:
+    def streams(self, path: str, body: JsonObject) -> bool:
         return body.get("stream") is not False
 
-    def history(self, body: Object) -> list[Any]:
+    def history(self, body: JsonObject) -> list[Any]:
         return as_list(body.get("messages"))
 
     def messages(self, item: Any) -> list[Message]:
@@ -66,7 +66,7 @@ class OllamaChat(WireProtocol):
         return reply
 
 
-def _parts(pieces: list[Object]) -> list[Part]:
+def _parts(pieces: list[JsonObject]) -> list[Part]:
     """Return the parts of a message, which arrived whole or as streamed pieces."""
     content_parts = parts.reasoning("".join(as_text(piece.get("thinking")) for piece in pieces))
     content_parts += parts.text("".join(as_text(piece.get("content")) for piece in pieces))

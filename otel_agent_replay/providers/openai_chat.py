@@ -7,7 +7,7 @@ from typing import Any
 from ..model.message import Message, Part, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
-from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
+from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, without
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
@@ -16,10 +16,10 @@ class OpenAIChat(WireProtocol):
 
     name = "openai.chat"
 
-    def recognises(self, path: str, body: Object) -> bool:
+    def recognises(self, path: str, body: JsonObject) -> bool:
         return isinstance(body.get("messages"), list) and route(path).endswith("/chat/completions")
 
-    def ask(self, path: str, body: Object) -> ModelRequest:
+    def ask(self, path: str, body: JsonObject) -> ModelRequest:
         deployment = route(path).partition("/deployments/")[2].partition("/")[0]
         legacy = [{"function": function} for function in objects(body.get("functions"))]
         return ModelRequest(
@@ -29,7 +29,7 @@ class OpenAIChat(WireProtocol):
             user=as_text(body.get("user")) or as_text(body.get("safety_identifier")) or None,
         )
 
-    def history(self, body: Object) -> list[Any]:
+    def history(self, body: JsonObject) -> list[Any]:
         return as_list(body.get("messages"))
 
     def messages(self, item: Any) -> list[Message]:
@@ -58,14 +58,14 @@ class OpenAIChat(WireProtocol):
         return reply
 
 
-def tool_definition(tool: Object) -> ToolDefinition:
+def tool_definition(tool: JsonObject) -> ToolDefinition:
     """Convert one element of a request's `tools`."""
     kind = as_text(tool.get("type")) or "function"
     inner = as_object(tool.get(kind))
     return parts.tool(kind, inner.get("name"), inner.get("description"), inner.get("parameters"))
 
 
-def _read_usage(usage: Object, reply: ModelReply) -> None:
+def _read_usage(usage: JsonObject, reply: ModelReply) -> None:
     details = as_object(usage.get("prompt_tokens_details"))
     reply.input_tokens = as_count(usage.get("prompt_tokens"))
     reply.cached_tokens = as_count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
@@ -81,7 +81,7 @@ def _read_usage(usage: Object, reply: ModelReply) -> None:
             reply.output_tokens = with_reasoning
 
 
-def _parts(message: Object) -> list[Part]:
+def _parts(message: JsonObject) -> list[Part]:
     content_parts = parts.reasoning(message.get("reasoning_content") or message.get("reasoning"))
     content_parts += parts.text(message.get("content"))
     for block in objects(message.get("content")):
@@ -97,13 +97,13 @@ def _parts(message: Object) -> list[Part]:
     return content_parts
 
 
-def _calls(message: Object) -> list[Object]:
+def _calls(message: JsonObject) -> list[JsonObject]:
     """Return the tool calls of a message or delta, including the deprecated `function_call`."""
     legacy = as_object(message.get("function_call"))
     return [{"function": legacy}] if legacy else objects(message.get("tool_calls"))
 
 
-def _content(block: Object) -> list[Part]:
+def _content(block: JsonObject) -> list[Part]:
     kind = as_text(block.get("type"))
     value = block.get(kind)
     inner = as_object(value)
@@ -124,7 +124,7 @@ def _content(block: Object) -> list[Part]:
     return [parts.generic(block)]
 
 
-def _thinking_text(block: Object) -> str:
+def _thinking_text(block: JsonObject) -> str:
     return "".join(as_text(piece.get("text")) for piece in objects(block.get("thinking")))
 
 
@@ -141,13 +141,13 @@ class _ChoiceBuilder:
     """Builds one choice of a response, from a whole message or from streamed deltas."""
 
     def __init__(self) -> None:
-        self._whole: Object | None = None
+        self._whole: JsonObject | None = None
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: list[_StreamedCall] = []
         self._open_calls: dict[int | None, _StreamedCall] = {}  # by the deltas' `index`
         self._reason = ""
 
-    def add(self, choice: Object) -> None:
+    def add(self, choice: JsonObject) -> None:
         self._reason = as_text(choice.get("finish_reason")) or self._reason
         if message := as_object(choice.get("message")):
             self._whole = message
@@ -162,7 +162,7 @@ class _ChoiceBuilder:
         for call in _calls(delta):
             self._add_call(call)
 
-    def _add_call(self, delta: Object) -> None:
+    def _add_call(self, delta: JsonObject) -> None:
         index, call_id = as_count(delta.get("index")), as_text(delta.get("id"))
         inner = as_object(delta.get("function") or delta.get("custom"))
         call = self._open_calls.get(index)

@@ -6,7 +6,7 @@ from typing import Any
 from ..model.message import Message, Part, Role
 from . import parts
 from .events import error_message, events
-from .loose_json import Object, as_count, as_list, as_object, as_text, objects, route, without
+from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, without
 from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
@@ -20,7 +20,7 @@ class OpenAIResponses(WireProtocol):
 
     name = "openai.responses"
 
-    def recognises(self, path: str, body: Object) -> bool:
+    def recognises(self, path: str, body: JsonObject) -> bool:
         if not route(path).endswith("/responses"):
             return False
         if "id" in as_object(body.get("prompt")):
@@ -28,7 +28,7 @@ class OpenAIResponses(WireProtocol):
         has_input = any(field in body for field in ("input", "previous_response_id", "conversation"))
         return has_input and (isinstance(body.get("model"), str) or "/openai/" in path)
 
-    def ask(self, path: str, body: Object) -> ModelRequest:
+    def ask(self, path: str, body: JsonObject) -> ModelRequest:
         tools = []
         for tool in objects(body.get("tools")):
             tools += objects(tool.get("tools")) if tool.get("type") == "namespace" else [tool]
@@ -44,7 +44,7 @@ class OpenAIResponses(WireProtocol):
             user=as_text(body.get("user")) or as_text(body.get("safety_identifier")) or None,
         )
 
-    def history(self, body: Object) -> list[Any]:
+    def history(self, body: JsonObject) -> list[Any]:
         instructions, input_items = body.get("instructions"), body.get("input")
         system = [{"role": Role.SYSTEM, "content": instructions}] if instructions else []
         return system + (
@@ -60,9 +60,9 @@ class OpenAIResponses(WireProtocol):
         return parts.turn(item.get("role") or (Role.TOOL if is_tool_output else Role.ASSISTANT), _parts(item))
 
     def reply(self, body: bytes, content_type: str) -> ModelReply:
-        response: Object = {}
+        response: JsonObject = {}
         error = None
-        items: dict[int, Object] = {}
+        items: dict[int, JsonObject] = {}
         pieces: defaultdict[int, list[str]] = defaultdict(list)
         for event in events(body):
             kind, index = as_text(event.get("type")), as_count(event.get("output_index")) or 0
@@ -82,7 +82,7 @@ class OpenAIResponses(WireProtocol):
         return _reply(response, output, error_message(response) or error)
 
 
-def _reply(response: Object, output: list[Object], error: str | None) -> ModelReply:
+def _reply(response: JsonObject, output: list[JsonObject], error: str | None) -> ModelReply:
     status = response.get("status")
     reason = status if status in ("completed", "failed", "cancelled") else None
     if status == "incomplete":
@@ -102,7 +102,7 @@ def _reply(response: Object, output: list[Object], error: str | None) -> ModelRe
     )
 
 
-def _with_deltas(item: Object, streamed: str) -> Object:
+def _with_deltas(item: JsonObject, streamed: str) -> JsonObject:
     """Return an unfinished output item completed with the text that was streamed for it."""
     if not streamed:
         return item
@@ -114,7 +114,7 @@ def _with_deltas(item: Object, streamed: str) -> Object:
     return {"type": "message", "content": streamed}
 
 
-def _parts(item: Object) -> list[Part]:
+def _parts(item: JsonObject) -> list[Part]:
     match as_text(item.get("type")) or "message":
         case "message":
             blocks = objects(item.get("content"))
@@ -130,7 +130,7 @@ def _parts(item: Object) -> list[Part]:
     return [parts.generic(item)]
 
 
-def _content(block: Object) -> list[Part]:
+def _content(block: JsonObject) -> list[Part]:
     match block.get("type"):
         case "input_text" | "output_text" | "text":
             return parts.text(block.get("text"))

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from ..model.message import Message, Part, PartType, Role, ToolDefinition
 from ..model.terms import Term
-from .loose_json import Object, as_text, objects, parse_json, without
+from .loose_json import JsonObject, as_text, objects, parse_json, without
 
 # Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
 _TEXT = PartType.TEXT
@@ -46,7 +46,7 @@ _WIRE_REASONS = {
         "server_timeout"
     ),
 }
-_NORMAL_REASON = {wire: normal for normal, names in _WIRE_REASONS.items() for wire in names.split()}
+_STANDARD_REASONS = {wire: normal for normal, names in _WIRE_REASONS.items() for wire in names.split()}
 _STANDARD_PART_TYPES = frozenset(PartType)
 
 
@@ -113,7 +113,7 @@ def _media(part_type: PartType, mime_type: Any, modality: str) -> Part:
     return part
 
 
-def generic(fields: Object, kind: str = "") -> Part:
+def generic(fields: JsonObject, kind: str = "") -> Part:
     """Return a part that the conventions do not define, under the provider's own name for its type.
 
     A name that the conventions use becomes `unknown`, since readers would expect the standard members.
@@ -139,7 +139,7 @@ def turn(role: Any, parts: list[Part]) -> list[Message]:
 def finish_reason(wire_reason: Any) -> str | None:
     """Return the standard name of a provider's finish reason. An unknown one is only put in lower case."""
     reason = as_text(wire_reason).lower()
-    return _NORMAL_REASON.get(reason, reason) or None
+    return _STANDARD_REASONS.get(reason, reason) or None
 
 
 def answer(parts: Iterable[Part], wire_reason: Any, error: str | None = None) -> Message:

@@ -24,7 +24,7 @@ _WIRE_NAMES = {
 _SETTINGS_OBJECTS = ("generationConfig", "generation_config", "inferenceConfig", "options")
 
 
-def sampling(settings: dict[str, Any]) -> dict[str, Any]:
+def sampling_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the sampling settings that are set, under their names in the GenAI conventions."""
     for name in _SETTINGS_OBJECTS:
         settings = as_object(settings.get(name)) | settings

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ..hooks.session import RunEntry, contained, within
 from ..wire import attributes as names
-from ..wire.jsontext import dumps
+from ..wire.lossless_json import dumps
 from . import redaction, span_log
 from .recorder import Recorder, RecorderOwner
 

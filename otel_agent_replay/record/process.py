@@ -20,7 +20,7 @@ from ..redact import Redactor
 from ..wire import attributes as names
 from ..wire import spool, store_key
 from ..wire.handover import Handover
-from ..wire.jsontext import dumps
+from ..wire.lossless_json import dumps
 from . import context, resource, span_log
 from .commands import redact_command
 from .recorder import STRICT_EXIT_CODE, Recorder
@@ -42,7 +42,7 @@ class RecordedProcess:
         common.
         """
         self.handover, self.strict = handover, config.strict()
-        store_key.hold(handover.home)
+        store_key.fix_key(handover.home)
         self.ordinals: Iterator[int] = itertools.count(1)  # numbers the hosted runs in order
         self.before_exit: Callable[[BaseException | None], None] | None = None  # is given the uncaught error
         self.after_exit: Callable[[], None] | None = None  # is called once the recording is complete
@@ -221,7 +221,7 @@ class _ExitWatcher:
         previous = sys.excepthook
 
         def excepthook(kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
-            patches.hide(error)
+            patches.hide_our_frames(error)
             previous(kind, error, error.__traceback__)
 
         sys.excepthook = excepthook

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ..config.limits import BODY_BYTES, NOTES_PER_RUN, READS_PER_RUN
 from ..hooks.lanes import lane
-from ..hooks.patches import hide
+from ..hooks.patches import hide_our_frames
 from ..hooks.session import Call, RunEntry, RunState, Scope, Session, contained, is_unguarded, within
 from ..hooks.tools.state import is_data
 from ..hooks.tools.stdout_log import printed_tail
@@ -19,7 +19,7 @@ from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import outcome_to_json
 from ..wire.handover import VARIABLE, Handover
-from ..wire.jsontext import dumps
+from ..wire.lossless_json import dumps
 from ..wire.pieces import PieceWriter
 from ..wire.values import Encoder
 from . import redaction, span_log
@@ -260,7 +260,7 @@ class Recorder(Session):
         events = []
         attributes = attributes | {names.PRINTED: self.redactor.text(printed_tail(self.state)) or None}
         if error is not None:
-            hide(error)
+            hide_our_frames(error)
             events.append(("exception", event := redaction.exception(self.redactor, error)))
             attributes = attributes | {
                 "error.type": event["exception.type"],
@@ -350,7 +350,7 @@ class RecordedCall(Call):
             clean = redaction.attributes(redactor, attributes or {})
             message, events = clean.pop("error.message", ""), []
             if error is not None:
-                hide(error)
+                hide_our_frames(error)
                 tagged = error.tagged if isinstance(error, redaction.ForeignError) else None
                 outcome.error = redactor.value(tagged or Encoder(is_data).encode(error))
                 events.append(("exception", event := redaction.exception(redactor, error)))

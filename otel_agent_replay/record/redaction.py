@@ -5,7 +5,7 @@ from typing import Any
 
 from ..model.effect import ReadKind
 from ..redact import Redactor
-from ..wire.jsontext import dumps, pack
+from ..wire.lossless_json import dumps, pack_bytes
 from ..wire.values.encode import safe_text
 
 # Reads whose values are numbers or random data, which redaction could only damage. A sized draw's kind, such
@@ -47,7 +47,7 @@ def payload(redactor: Redactor, value: Any) -> Any:
     clean: dict[str, Any] = {}
     for name, item in value.items():
         if isinstance(item, bytes | bytearray):
-            clean[name] = pack(redactor.data(bytes(item)), searchable=False)
+            clean[name] = pack_bytes(redactor.data(bytes(item)), searchable=False)
         elif name == "headers" and isinstance(item, list):
             clean[name] = [[header, redactor.field(header, text)] for header, text in item]
     # Starting from `value` keeps the keys in their original order.

@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..wire import attributes as names
-from ..wire.jsontext import printable
+from ..wire.lossless_json import escape_surrogates
 from ..wire.spool import SpoolWriter
+from ..wire.spool.lines import SpanRecord, SpoolRecord
 from .ids import new_span_id
 
 now = time.time_ns  # bound before the hooks replace it, so that spans carry the real time
@@ -47,7 +48,7 @@ class SpanLog:
         self.trace_id = trace_id
         self.writer = SpoolWriter(path)
         self.write_error: OSError | None = None  # the last failure to write, until the recorder reports it
-        self._held: list[dict[str, Any]] | None = [] if held else None
+        self._held: list[SpoolRecord] | None = [] if held else None
         self._last_start = 0
 
     @property
@@ -96,19 +97,19 @@ class SpanLog:
     ) -> None:
         """Write the end of a span. An `error` message marks the span as failed."""
         end_ns = max(time_ns or now(), span.start_ns)
-        record: dict[str, Any] = {
+        record: SpanRecord = {
             "trace": self.trace_id,
             "span": span.span_id,
             "end": end_ns,
             "attributes": _valid_attributes(attributes),
         }
-        if rows := [[name, end_ns, _valid_attributes(details)] for name, details in events]:
+        if rows := [(name, end_ns, _valid_attributes(details)) for name, details in events]:
             record["events"] = rows
         if error is not None:
-            record["error"] = printable(error)
+            record["error"] = escape_surrogates(error)
         self.write(record)
 
-    def write(self, record: dict[str, Any]) -> None:
+    def write(self, record: SpoolRecord) -> None:
         """Write one record. A failure is kept in `write_error`, and is not raised."""
         if self._held is not None:
             self._held.append(record)
@@ -126,7 +127,7 @@ class SpanLog:
         *,
         client: bool = False,
         time_ns: int = 0,
-    ) -> tuple[OpenSpan, dict[str, Any]]:
+    ) -> tuple[OpenSpan, SpanRecord]:
         """Start a span, and return it with the record of its start, which is not yet written."""
         # Start times rise strictly, because a request may refer to any span that started before it.
         self._last_start = max(time_ns or now(), self._last_start + 1)
@@ -135,7 +136,7 @@ class SpanLog:
             "trace": self.trace_id,
             "span": span.span_id,
             "parent": parent,
-            "name": printable(name),
+            "name": escape_surrogates(name),
             "kind": "client" if client else "internal",
             "start": span.start_ns,
             "attributes": _valid_attributes(attributes),
@@ -149,7 +150,7 @@ def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def _valid_value(value: Any) -> Any:
     if isinstance(value, str):
-        return printable(str.__str__(value))  # an enum member becomes its plain string
+        return escape_surrogates(str.__str__(value))  # an enum member becomes its plain string
     if isinstance(value, tuple):
         return tuple(map(_valid_value, value))
     # OTLP integers have 64 bits.

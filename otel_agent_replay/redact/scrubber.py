@@ -12,7 +12,7 @@ from .names import is_secret_name
 from .redactor import Redactor, strings_of
 from .vault import Vault
 
-Named = tuple[str, str]
+NamedText = tuple[str, str]
 """The name of a span attribute, and its text."""
 
 _MESSAGE, _DELTA = '{"role"', '"delta"'
@@ -43,7 +43,7 @@ class Scrubber:
         self._clean_by_hash: dict[int, bool] = {}
         self._clean_messages: set[int] = set()
 
-    def texts(self, named: list[Named]) -> ScrubbedTexts | None:
+    def texts(self, named: list[NamedText]) -> ScrubbedTexts | None:
         """Redact one span's texts. Return None if they hold no secret."""
         cached = self._clean_by_hash.get
         suspect = [

@@ -10,10 +10,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..hooks import callers, processes
-from ..hooks.databases.drivers import WAY_OUT
-from ..hooks.guarded_calls import LOOKUPS, is_remote, reaches_a_stranger
+from ..hooks.guarded_calls import HOST_LOOKUP_FUNCTIONS, is_remote, signals_unrelated_process
 from ..hooks.patches import patch
 from ..hooks.session import is_unguarded
+from ..hooks.unrecorded_calls import MOVE_INTO_TOOL_ADVICE
 from ..installation import MODULE_NAME
 from . import landlock, redirects, seccomp
 from . import overlay as overlay_module
@@ -51,7 +51,7 @@ class Guard:
             "open": self._check_open,
             "os.kill": self._check_signal,
             "os.killpg": self._check_signal,
-            "webbrowser.open": lambda _, args: refuse(f"open {args[0]} in a browser", WAY_OUT),
+            "webbrowser.open": lambda _, args: refuse(f"open {args[0]} in a browser", MOVE_INTO_TOOL_ADVICE),
             **dict.fromkeys(_CHANGE_VERBS, self._check_change),
             **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), self._check_connect),
             **dict.fromkeys(
@@ -72,7 +72,7 @@ class Guard:
                 checks[event](event, args)
 
         sys.addaudithook(audit)
-        for name in LOOKUPS:
+        for name in HOST_LOOKUP_FUNCTIONS:
             patch(socket, name, self._local_lookup)
         if not in_the_kernel:
             return
@@ -92,7 +92,7 @@ class Guard:
     def _on_trapped_connect(self, *_: object) -> None:
         """Handle the SIGSYS that the seccomp filter raises."""
         if not self._lookups_in_progress:
-            self._refuse("open a network connection from native code", WAY_OUT)
+            self._refuse("open a network connection from native code", MOVE_INTO_TOOL_ADVICE)
 
     def _check_connect(self, event: str, args: tuple[Any, ...]) -> None:
         family, address = args[0].family, args[1]
@@ -101,22 +101,22 @@ class Guard:
         )
         if address is not None and not is_between_workers:
             where = ":".join(map(str, address[:2])) if isinstance(address, tuple) else repr(address)
-            self._refuse(f"connect to {where}", WAY_OUT)
+            self._refuse(f"connect to {where}", MOVE_INTO_TOOL_ADVICE)
 
     def _check_lookup(self, event: str, args: tuple[Any, ...]) -> None:
         if is_remote(args[0]):
-            self._refuse(f"connect to {os.fsdecode(args[0])}", WAY_OUT)
+            self._refuse(f"connect to {os.fsdecode(args[0])}", MOVE_INTO_TOOL_ADVICE)
 
     def _check_process(self, event: str, args: tuple[Any, ...]) -> None:
         if not processes.is_vetted():
             command = args[_COMMAND_POSITIONS[event]]
             words = [command] if isinstance(command, str | bytes) else command
-            self._refuse(f"run {shlex.join(map(os.fsdecode, words))}", WAY_OUT)
+            self._refuse(f"run {shlex.join(map(os.fsdecode, words))}", MOVE_INTO_TOOL_ADVICE)
 
     def _check_signal(self, event: str, args: tuple[Any, ...]) -> None:
         caller = sys._getframe(2)  # past this check and the audit hook
-        if not callers.module_of(caller).startswith(_PROCESS_MANAGERS) and reaches_a_stranger(*args):
-            self._refuse(f"send signal {int(args[1])} to process {args[0]}", WAY_OUT)
+        if not callers.module_of(caller).startswith(_PROCESS_MANAGERS) and signals_unrelated_process(*args):
+            self._refuse(f"send signal {int(args[1])} to process {args[0]}", MOVE_INTO_TOOL_ADVICE)
 
     def _check_open(self, event: str, args: tuple[Any, ...]) -> None:
         if args[2] & redirects.WRITE_FLAGS:
@@ -138,4 +138,4 @@ class Guard:
         # With PYTHONPYCACHEPREFIX, the folders that an import makes have any name.
         is_bytecode |= "importlib._bootstrap" in caller_file
         if not (is_bytecode or self._overlay.is_real(self._overlay.resolve(name))):
-            self._refuse(f"{verb} {name}", WAY_OUT)
+            self._refuse(f"{verb} {name}", MOVE_INTO_TOOL_ADVICE)

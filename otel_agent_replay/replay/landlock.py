@@ -6,9 +6,11 @@ import struct
 import sys
 from contextlib import suppress
 
-from ..hooks.databases.drivers import WAY_OUT
+from ..hooks.unrecorded_calls import MOVE_INTO_TOOL_ADVICE
 
-DENIED_WRITE_NOTE = f"Native code cannot write files in a replay, which may be behind this error. {WAY_OUT}"
+DENIED_WRITE_NOTE = (
+    f"Native code cannot write files in a replay, which may be behind this error. {MOVE_INTO_TOOL_ADVICE}"
+)
 # How the C library and SQLite word EACCES.
 _DENIED_PHRASES = ("permission denied", "unable to open")
 

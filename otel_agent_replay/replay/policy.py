@@ -59,3 +59,8 @@ class AttemptRules:
     fork: Fork | None = None
     continuations: list[Continuation] = field(default_factory=list)
     interrupts: bool = True  # an effect past the last step triggers the signal that ended the recording
+
+
+def tool_advice(name: str) -> str:
+    """Return the options that get an attempt past a tool call that the recording cannot answer."""
+    return f"Give its result with --stub-tool {name}=JSON, or let it run for real with --allow-tool {name}."

@@ -61,7 +61,7 @@ class PortGuard:
     def _listen(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         plan = self._context.plan
         had_clients = plan.hosted or any(names.ACCEPTS in span.attributes for span in plan.host)
-        if had_clients and not self._is_watching and others.is_unknown():
+        if had_clients and not self._is_watching and others.is_unhooked_server():
             self._is_watching = True
             self._watch_for_idling()
         return wrapped(*args, **kwargs)
@@ -69,7 +69,7 @@ class PortGuard:
     def _accept(self, wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         accepted = wrapped(*args, **kwargs)
         if listener.family in _LOOPBACK:
-            self._refuse("accept a connection", others.WAY_OUT)
+            self._refuse("accept a connection", others.CAPTURE_HANDLER_ADVICE)
         return accepted
 
     def _watch_for_idling(self) -> None:
@@ -82,6 +82,6 @@ class PortGuard:
             if has_matched or has_computed or self._may_wait():
                 self._watch_for_idling()
             else:
-                self._refuse("wait for a connection", others.WAY_OUT)
+                self._refuse("wait for a connection", others.CAPTURE_HANDLER_ADVICE)
 
         self._call_later(_QUIET_SECONDS, check)

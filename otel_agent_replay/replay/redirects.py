@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 from ..hooks import patches
 from ..hooks.ambient.folders import Listing
 from ..hooks.databases import sqlite
-from ..hooks.patches import Wrapper, argument, latest, on_import, replaced
+from ..hooks.patches import Wrapper, argument, on_import, outermost_hook, replaced
 from ..hooks.session import is_unguarded, within
 from .overlay import Overlay
 
@@ -96,7 +96,7 @@ class FileRedirects:
         # These methods took the original `os.unlink` as a default argument when `tempfile` was imported.
         for function in vars(vars(tempfile)["_TemporaryFileCloser"]).values():
             if isinstance(function, FunctionType) and function.__defaults__:
-                function.__defaults__ = tuple(map(latest, function.__defaults__))
+                function.__defaults__ = tuple(map(outermost_hook, function.__defaults__))
 
     def _redirect(
         self,
@@ -204,7 +204,7 @@ class FileRedirects:
 
     def _connect_sqlite(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Give SQLite a copy of the database, since it opens its files in C."""
-        file = sqlite.file_of(args, kwargs)
+        file = sqlite.database_path(args, kwargs)
         if file is None or self._overlay.is_real(full := self._resolve(file)):
             return wrapped(*args, **kwargs)
         if not self._overlay.has(full):

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, assert_never
 from urllib.parse import urlsplit
 
-from ..hooks.databases.drivers import WAY_OUT
 from ..hooks.lanes import call_site, lane
 from ..hooks.session import MISSING, Call, RunEntry, Scope, Session, current, within
+from ..hooks.unrecorded_calls import MOVE_INTO_TOOL_ADVICE
 from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
 from ..model.kinds import Kind
 from ..model.requests import AnswerSource, HttpDetails, HttpRequest, McpDetails
-from ..model.span import Span
+from ..model.span import Span, SpanStatus
 from ..model.verdict import Divergence, DivergenceReason
 from ..record.ids import new_span_id
 from ..record.recorder import Recorder
@@ -22,7 +22,7 @@ from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import RecordedEffect, of_kind, read_effects
 from ..wire.handover import Handover
-from ..wire.jsontext import pack, unpack
+from ..wire.lossless_json import pack_bytes, unpack_bytes
 from . import debugger
 from .answers import MatchedCall, ParkedCall, RecordedAnswer, UnguardedCall, restore_secrets
 from .compare import Difference
@@ -278,7 +278,9 @@ class Replayer(Session):
         """Release the answers that waited for this one, and skip the back-off if a retry comes next."""
         self.context.order.done(recorded)
         was_retried = (recorded.effect.retry_of or recorded.span.span_id) in self._retried_spans
-        if was_retried and ((recorded.outcome and recorded.outcome.error) or recorded.span.status == "error"):
+        if was_retried and (
+            (recorded.outcome and recorded.outcome.error) or recorded.span.status == SpanStatus.ERROR
+        ):
             self.skip_retry_waits()
         self._process.after_effect()
 
@@ -290,14 +292,16 @@ class Replayer(Session):
         """Diverge if a part of the request that is known only late, such as a child's stdin, has changed."""
         if recorded.outcome is None:
             return
-        expected = unpack((recorded.outcome.value or {}).get(name, {}))
+        expected = unpack_bytes((recorded.outcome.value or {}).get(name, {}))
         if expected == sent:
             return
         with within(None):
             if self.context.report.read().divergences:  # a replayed child may have diverged first
                 return
         with self._compare_lock:
-            difference = self.context.comparer.difference({name: pack(expected)}, {name: pack(sent)})
+            difference = self.context.comparer.difference(
+                {name: pack_bytes(expected)}, {name: pack_bytes(sent)}
+            )
         if difference:
             whole_part = difference._replace(path=difference.path[:1])
             self._process.diverge(self._changed(recorded, whole_part, self.call_site()))
@@ -463,7 +467,7 @@ class Replayer(Session):
             summary = f"The agent asked for {actual}, but the tool {tool.effect.name} did no more."
         else:
             summary = f"The agent asked for {actual}, but the recording has no more steps."
-        advice = WAY_OUT if effect.kind == Kind.CONNECTION else None
+        advice = MOVE_INTO_TOOL_ADVICE if effect.kind == Kind.CONNECTION else None
         return Divergence(
             DivergenceReason.UNRECORDED,
             summary,

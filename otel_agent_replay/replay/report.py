@@ -221,14 +221,6 @@ class ReportFile:
                     report.take(ReportEvent(event), data)
         return report
 
-    def events(self) -> dict[str, list[Any]]:
-        found: dict[str, list[Any]] = {}
-        if os.path.exists(self._path):
-            with open(self._path, "rb") as lines:
-                for event, data in map(json.loads, lines):
-                    found.setdefault(event, []).append(data)
-        return found
-
     def claim(self, span_id: str) -> bool:
         """Claim a recorded span for this process. Return False if any process of the replay already has."""
         is_new = span_id not in self._own
@@ -240,10 +232,6 @@ class ReportFile:
                 self._own.discard(span_id)
             return False
         return True
-
-    def claimed(self) -> int:
-        """Return how many recorded spans have been claimed."""
-        return len(os.listdir(self._claims))
 
     def is_claimed(self, span_id: str) -> bool:
         return os.access(self._claim_path(span_id), os.F_OK)

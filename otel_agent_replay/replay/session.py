@@ -105,7 +105,7 @@ class ReplayProcess:
     def _start_own_recording(self, handover: Handover) -> RecordedProcess:
         return RecordedProcess(handover, first_placeholder=self.plan.first_placeholder)
 
-    def shut_in(self) -> None:
+    def install_guards(self) -> None:
         """Install the file overlay and the guards. Call this before the hooks, which go on top of them."""
         overlay, rules = self.context.overlay, self.plan.policy
         FileRedirects(overlay).install()
@@ -273,7 +273,7 @@ class ReplayProcess:
         if code and os.getppid() != launcher:  # the parent may be waiting for us, so the launcher ends it
             self.report.add(ReportEvent.ABANDONED, self.pid)
             with suppress(OSError):
-                os.kill(launcher, signal.SIGUSR1)
+                os.kill(launcher, signal.SIGURG)  # which a launcher that polls ignores
         _exit(code)
 
     def _at_exit(self, error: BaseException | None) -> None:

@@ -22,7 +22,7 @@ from typing import Any
 
 from ..hooks.ambient import literals
 from ..hooks.callers import USER, classify
-from ..hooks.patches import hide, patch
+from ..hooks.patches import hide_our_frames, patch
 from ..hooks.session import within
 from ..wire.values.encode import safe_text
 from .overlay import Overlay
@@ -101,7 +101,7 @@ class SourceSupplier:
                 exec(code, main)
                 raise SystemExit
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     def _compiled(self, file: str, *, is_script: bool = False) -> CodeType | None:

@@ -37,7 +37,7 @@ def boot() -> None:
         process = replay.process
         set_process_session(replay.top)
         with within(None):
-            replay.shut_in()
+            replay.install_guards()
     else:
         process = RecordedProcess(handover)
         set_process_session(process.recorder)

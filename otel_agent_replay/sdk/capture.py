@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast, overload
 
 from .. import config
 from ..hooks.lanes import Lane, in_lane
-from ..hooks.patches import hide
+from ..hooks.patches import hide_our_frames
 from ..hooks.session import RunEntry, Scope, Session, contained, current, process_session, within
 from ..hooks.tools.state import is_data
 from ..model.effect import EntryKind
@@ -113,7 +113,7 @@ class Capture:
             try:
                 result = function(*args, **kwargs)
             except BaseException as error:
-                hide(error)
+                hide_our_frames(error)
                 run._end(error)
                 raise
             run._end(None)
@@ -125,7 +125,7 @@ class Capture:
             try:
                 result = await function(*args, **kwargs)
             except BaseException as error:
-                hide(error)
+                hide_our_frames(error)
                 run._end(error)
                 raise
             run._end(None)
@@ -139,7 +139,7 @@ class Capture:
                 else:
                     captured()
             except Exception as error:
-                hide(error)
+                hide_our_frames(error)
                 traceback.print_exception(error)
 
         is_async = inspect.iscoroutinefunction(function)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 
 from ..hooks import approvals, callers, playback
 from ..hooks.lanes import call_site
-from ..hooks.patches import hide
+from ..hooks.patches import hide_our_frames
 from ..hooks.session import Call, contained, current, within
 from ..hooks.tools import discovery, trampoline
 from ..hooks.tools.invocation import Invocation, parameter_names
@@ -70,7 +70,7 @@ def _as_tool(function: Any, name: str | None) -> Any:
         try:
             return handle(function, args, kwargs)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     @functools.wraps(function)
@@ -78,7 +78,7 @@ def _as_tool(function: Any, name: str | None) -> Any:
         try:
             return await handle(function, args, kwargs)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     return async_wrapper if inspect.iscoroutinefunction(function) else wrapper
@@ -141,7 +141,7 @@ def approval(
                     await playback.async_result(call.answer) if call.answer else outcome_of(await decide())
                 )
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             call.finish(error=error)
             raise
         call.finish(value)
@@ -161,7 +161,7 @@ def approval(
             else:
                 value = outcome_of(decide() if decide else _ask_at_terminal(prompt))
     except BaseException as error:
-        hide(error)
+        hide_our_frames(error)
         call.finish(error=error)
         raise
     call.finish(value)

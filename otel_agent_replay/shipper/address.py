@@ -37,7 +37,7 @@ def configured() -> CollectorAddress:
     return CollectorAddress(url.rstrip("/").removesuffix("/v1/traces"), token, _checked_authority(url))
 
 
-def pinned() -> dict[str, str]:
+def child_variables() -> dict[str, str]:
     """Return the variables that make a child process find the same certificate file from any folder."""
     path = os.environ.get(config.tls_ca.variable)
     return {config.tls_ca.variable: os.path.abspath(os.path.expanduser(path))} if path else {}

@@ -14,7 +14,7 @@ class SpansRefused(NotSent):
     """The collector will not take these particular spans, but may take others."""
 
 
-def unreachable(url: str, error: BaseException) -> str:
+def describe_unreachable(url: str, error: BaseException) -> str:
     """Explain why a request got no HTTP response."""
     # HTTP libraries wrap the cause in several exceptions that mean nothing to a user.
     for _ in range(10):
@@ -37,7 +37,7 @@ def unreachable(url: str, error: BaseException) -> str:
     return f"{url} cannot be reached ({getattr(error, 'strerror', None) or error})"
 
 
-def denial(url: str, status: int, has_token: bool, role: str) -> str:
+def describe_denial(url: str, status: int, has_token: bool, role: str) -> str:
     """Explain a 401 or 403 response. `role` is the role of a token that would be accepted."""
     cause = "it needs a token"
     if has_token:
@@ -48,7 +48,7 @@ def denial(url: str, status: int, has_token: bool, role: str) -> str:
     )
 
 
-def refusal(url: str, status: int) -> str:
+def describe_refusal(url: str, status: int) -> str:
     """Explain any other response that is not a collector's acknowledgement."""
     if status in (429, 502, 503, 504):
         return f"{url} is overloaded or down (HTTP {status})"
@@ -57,4 +57,4 @@ def refusal(url: str, status: int) -> str:
     return f"{url} does not answer as a collector does (HTTP {status})"
 
 
-ADVICE = f"Check that the collector runs, and that AGENT_REPLAY_SERVER is {EXAMPLE}."
+CHECK_COLLECTOR_ADVICE = f"Check that the collector runs, and that AGENT_REPLAY_SERVER is {EXAMPLE}."

@@ -17,7 +17,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from ..model.span import Span, SpanKind, SpanStatus
 from ..wire.otlp.batches import batches
 from .address import CollectorAddress
-from .errors import NotSent, SpansRefused, denial, refusal, unreachable
+from .errors import NotSent, SpansRefused, describe_denial, describe_refusal, describe_unreachable
 
 _TIMEOUT_SECONDS = 10
 _STATUSES = {SpanStatus.OK: trace.StatusCode.OK, SpanStatus.ERROR: trace.StatusCode.ERROR}
@@ -77,18 +77,18 @@ class Exporter:
         if result is None:
             raise SpansRefused("the exporter could not encode it")
         if isinstance(result, Exception):
-            raise NotSent(unreachable(self._url, result))
+            raise NotSent(describe_unreachable(self._url, result))
         if result.status_code in (401, 403):
-            raise NotSent(denial(self._url, result.status_code, self._has_token, "ingest"))
+            raise NotSent(describe_denial(self._url, result.status_code, self._has_token, "ingest"))
         if result.status_code != 200:
             blames_spans = result.status_code in (400, 413)
-            raise (SpansRefused if blames_spans else NotSent)(refusal(self._url, result.status_code))
+            raise (SpansRefused if blames_spans else NotSent)(describe_refusal(self._url, result.status_code))
         try:
             if "protobuf" not in result.headers.get("content-type", ""):
                 raise DecodeError
             partial = ExportTraceServiceResponse.FromString(result.content).partial_success
         except DecodeError:
-            raise NotSent(refusal(self._url, 200)) from None
+            raise NotSent(describe_refusal(self._url, 200)) from None
         if partial.rejected_spans:
             raise SpansRefused(
                 f"{self._url} rejected {partial.rejected_spans} span(s) ({partial.error_message})"

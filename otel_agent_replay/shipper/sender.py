@@ -17,7 +17,7 @@ from ..wire.spool import outbox
 from ..wire.spool import reader as spool_reader
 from . import address, spool_cleanup
 from .errors import NotSent, SpansRefused
-from .shipper import FlushResult, waiting
+from .shipper import FlushResult, files_to_ship
 
 if TYPE_CHECKING:
     from .exporter import Exporter
@@ -58,7 +58,7 @@ class SpoolSender:
 
         An `eager` pass postpones no file, and waits for its turn if another process is sending.
         """
-        if not spool.waiting(self._home):
+        if not spool.list_files(self._home):
             return None
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         try:
@@ -80,7 +80,7 @@ class SpoolSender:
     def _send_all(self, *, eager: bool) -> str | None:
         """Send the newest file first, so that a run which has just ended does not wait behind a backlog."""
         problem = None
-        paths = [path for path in waiting(self._home) if not path.endswith(spool.REPLAY_SUFFIX)]
+        paths = [path for path in files_to_ship(self._home) if not path.endswith(spool.REPLAY_SUFFIX)]
         for path in sorted(paths, key=spool_cleanup.changed_at, reverse=True):
             if not eager and time.monotonic() < self._retry_at.get(path, 0):
                 continue
@@ -136,7 +136,7 @@ class SpoolSender:
                 if position := self._send_file(path, eager=True, as_host=True):
                     return position
                 if not os.path.exists(path):  # it was sent to its end, and removed
-                    return manifests.WHOLE
+                    return manifests.END_OF_HOST
         return None
 
 

@@ -54,8 +54,8 @@ class Shipper:
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)
         }
-        self._environment |= address.pinned()
-        self._environment |= encryption.pinned()
+        self._environment |= address.child_variables()
+        self._environment |= encryption.child_variables()
         # The agent's own folders come last, so that its `requests.py` or `select.py` shadows no library.
         installed = (sys.prefix, sys.base_prefix)
         self._import_path = sorted(
@@ -142,9 +142,9 @@ class Shipper:
             self._fd, self._identity = ours.detach(), (status.st_dev, status.st_ino)
 
 
-def waiting(home: str) -> list[str]:
+def files_to_ship(home: str) -> list[str]:
     """Return the spool files that were recorded for a collector."""
-    return [path for path in spool.waiting(home) if spool.shipping_name(path)]
+    return [path for path in spool.list_files(home) if spool.shipping_name(path)]
 
 
 def _python_executable() -> str:

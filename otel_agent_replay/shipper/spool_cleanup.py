@@ -14,7 +14,7 @@ from ..wire.parts import digest
 from ..wire.spool import outbox
 from ..wire.spool import reader as spool_reader
 from ..wire.spool.lines import SpanRecord
-from .shipper import waiting
+from .shipper import files_to_ship
 
 _DROPPED_GAP = (
     "This run was dropped where it was recorded, because the spool there was full while the collector "
@@ -77,7 +77,7 @@ def tidy(home: str) -> None:
 
 def make_room(home: str, max_bytes: int = limits.SPOOL_BYTES) -> list[str]:
     """Drop the oldest runs that have ended until the spool fits in `max_bytes`, and return their ids."""
-    sizes = {path: _size(path) for path in waiting(home)}
+    sizes = {path: _size(path) for path in files_to_ship(home)}
     excess = sum(sizes.values()) - max_bytes
     dropped = []
     for path in sorted(sizes, key=_drop_order):
@@ -117,7 +117,7 @@ def _write_placeholder(home: str, root: Span) -> None:
         writer.write(note)
 
 
-def has_news(home: str, path: str) -> bool:
+def has_unsent_data(home: str, path: str) -> bool:
     """True if a spool file holds anything that the collector has not been sent, including its end."""
     if path.endswith(spool.REPLAY_SUFFIX):
         return False

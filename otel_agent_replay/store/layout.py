@@ -54,7 +54,7 @@ def has_override(home: str) -> bool:
 
 
 @contextmanager
-def placing(home: str, cluster: tuple[str, str] | None) -> Iterator[None]:
+def override_cluster(home: str, cluster: tuple[str, str] | None) -> Iterator[None]:
     """For the block, give a folder this bucket and catalog whatever the settings say.
 
     None makes it an embedded store.

@@ -10,16 +10,16 @@ from ..errors import AgentReplayError
 from ..model.span import Span
 from ..wire import spool
 from ..wire.files import make_private_folder
-from ..wire.store_key import COPYING, key_of, unfinished_copy
+from ..wire.store_key import COPYING, key_of, unfinished_copy_error
 from .catalog import shared_flags
-from .catalog.catalog import ONLY_MACHINE, Catalog, CatalogEntry
+from .catalog.catalog import EMBEDDED_MACHINE, Catalog, CatalogEntry
 from .catalog.connection import open_database
 from .errors import Conflict, DamagedSegment
 from .layout import Layout, has_override
 
 T = TypeVar("T")
 
-MACHINE = "machine.id"
+MACHINE_ID_FILE = "machine.id"
 
 _MAX_ATTEMPTS = 50
 _MACHINE_BYTES = 7
@@ -33,13 +33,13 @@ class StoredTrace:
     spans: list[Span]
 
 
-def machine_of(layout: Layout) -> int:
+def machine_number(layout: Layout) -> int:
     """Return the random number that identifies this machine in a shared store."""
     # A machine that cannot write its folder has no spool either. A throwaway number makes it trust nothing.
     machine_id = os.urandom(_MACHINE_BYTES)
     with suppress(OSError):
-        machine_id = shared_flags.random_file(layout, MACHINE, _MACHINE_BYTES)
-    return int.from_bytes(machine_id) + ONLY_MACHINE + 1
+        machine_id = shared_flags.random_file(layout, MACHINE_ID_FILE, _MACHINE_BYTES)
+    return int.from_bytes(machine_id) + EMBEDDED_MACHINE + 1
 
 
 class Store:
@@ -65,13 +65,13 @@ class Store:
         self.database = open_database(self.layout, writable=True, recovering=recovering)
         if not has_override(home) and shared_flags.in_catalog(self.database, COPYING):
             self.database.close()
-            raise unfinished_copy(self.layout.root)
+            raise unfinished_copy_error(self.layout.root)
         self.writable = self.database.may_write
         with suppress(OSError):
             # This may mark the folder as encrypted, so it comes after the catalog has accepted the key.
             key_of(home, create=True)
         self.is_encrypted = key_of(home) is not None
-        self.catalog = Catalog(self.database, machine_of(self.layout))
+        self.catalog = Catalog(self.database, machine_number(self.layout))
 
     def _open_embedded(self, home: str, *, create: bool, recovering: bool) -> None:
         if create:
@@ -107,9 +107,9 @@ class Store:
     def read(self, trace_ids: Iterable[str]) -> dict[str, StoredTrace]:
         """Return those of the traces that the store has, in the order given."""
         wanted = list(trace_ids)
-        return self.retrying(lambda: self._read(wanted))
+        return self.with_retries(lambda: self._read(wanted))
 
-    def retrying(self, work: Callable[[], T]) -> T:
+    def with_retries(self, work: Callable[[], T]) -> T:
         """Run `work`, and run it again if another process replaces one of its segments meanwhile."""
         for _ in range(_MAX_ATTEMPTS):
             before = self.catalog.snapshot()

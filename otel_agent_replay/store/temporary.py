@@ -15,7 +15,7 @@ from ..wire import encryption
 PREFIX = "agent-replay-"
 
 
-def place() -> str | None:
+def parent_folder() -> str | None:
     """Return the folder for temporary files, or None for the system's default."""
     if chosen := config.temporary_folder():
         if not os.path.isdir(chosen):
@@ -34,12 +34,12 @@ def place() -> str | None:
 
 def folder() -> "tempfile.TemporaryDirectory[str]":
     """Create a temporary folder in the right place."""
-    return tempfile.TemporaryDirectory(prefix=PREFIX, dir=place())
+    return tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent_folder())
 
 
 def file() -> IO[bytes]:
     """Create an anonymous temporary file in the right place."""
-    return tempfile.TemporaryFile(dir=place())
+    return tempfile.TemporaryFile(dir=parent_folder())
 
 
 def _is_in_memory(path: str) -> bool:

@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from ..model.terms import Term
-from ..view.text import count, visible
+from ..view.text import count
+from ..wire.terminal import visible
 from . import theme
 
 SliceRedactor = Callable[[str, int, int | None], str]

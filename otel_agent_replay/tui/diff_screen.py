@@ -12,7 +12,8 @@ from ..compare import Comparison, ComparisonRow, compare
 from ..compare.changes import SegmentKind
 from ..compare.comparison import RowState
 from ..view import gist
-from ..view.text import one_line, visible
+from ..view.text import one_line
+from ..wire.terminal import visible
 from . import contents, lines, theme
 from .blocks import Block, Content, heading
 from .frame import BaseScreen
@@ -42,7 +43,7 @@ class ComparedRuns(NamedTuple):
     comparison: Comparison
 
 
-def compared(a: OpenedRun, other: str) -> ComparedRuns:
+def load_comparison(a: OpenedRun, other: str) -> ComparedRuns:
     """Load the run named `other` and compare `a` with it. Both are fully priced and redacted first."""
     a, b = a.fully_loaded(), open_whole(other)
     return ComparedRuns(a, b, compare(a.run, b.run))

@@ -14,7 +14,8 @@ from textual.screen import ModalScreen, Screen
 from textual.widgets import Input
 
 from ..errors import AgentReplayError
-from ..view.text import size, visible
+from ..view.text import size
+from ..wire.terminal import visible
 from . import theme
 from .background import in_background
 from .widgets import Line

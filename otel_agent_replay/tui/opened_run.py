@@ -8,17 +8,17 @@ from typing import Any
 
 from .. import config
 from ..backend.loader import is_file, load_run
-from ..backend.log_files import LogFile, log_in
+from ..backend.log_files import LogFile, only_session
 from ..config import limits
 from ..ingest.logs import costs
-from ..ingest.logs.spans import completed
+from ..ingest.logs.spans import complete_run
 from ..model.kinds import Kind
 from ..model.run import Run, Step
 from ..redact import Redactor
 from ..store.segments.derive import label
 from ..view.outline import RunOutline
 from ..view.text import one_line
-from ..wire.strict_json import json_text
+from ..wire.lossy_json import json_text
 
 # A value with more characters than this is not redacted whole, but only where it is shown.
 _MAX_REDACTED_WHOLE = 100_000
@@ -82,10 +82,10 @@ class OpenedRun:
 def open_run(name: str) -> OpenedRun:
     """Open a run by its id or path. For a large log, pricing and redaction are put off."""
     is_large = is_file(name) and os.path.getsize(name) > limits.EAGER_LOG_BYTES
-    if is_large and (log := log_in(LogFile(name), to_keep=False)):
+    if is_large and (log := only_session(LogFile(name), to_keep=False)):
         # The rule for an exhausted budget needs the cost straight away.
-        run = completed(log, priced=log.run.budget_usd is not None)
-        return OpenedRun(name, run, partial(costs.price, run, log.totals))
+        run = complete_run(log, priced=log.run.budget_usd is not None)
+        return OpenedRun(name, run, partial(costs.price_session, run, log.totals))
     return open_whole(name)
 
 

@@ -27,21 +27,23 @@ class RunChoice(NamedTuple):
     relation: str = ""
 
 
-def offers(beside: Run | None, text: str = "") -> list[RunChoice]:
+def run_choices(beside: Run | None, text: str = "") -> list[RunChoice]:
     """Return the recent runs that contain `text`. Those related to `beside` come first, however old."""
-    from ..backend.loader import list_runs
+    from ..backend.selection import open_backend
     from ..store.query.search import Conditions
 
     recent = partial(Conditions, limit=_MAX_LISTED_RUNS, grep=text or None)
     if beside is None:
-        return [RunChoice(run) for run in list_runs(recent())]
+        return [RunChoice(run) for run in open_backend().list_runs(recent())]
     own, origin = _sql_string(beside.trace_id), _sql_string(beside.origin or "")
-    related = list_runs(recent(replays=True, where=f"trace_id = {origin} OR origin IN ({own}, {origin})"))
+    related = open_backend().list_runs(
+        recent(replays=True, where=f"trace_id = {origin} OR origin IN ({own}, {origin})")
+    )
     found = [RunChoice(run, "its origin") for run in related if run.trace_id == beside.origin]
     found += [RunChoice(run, "replay or fork") for run in related if run.origin == beside.trace_id]
     found += [RunChoice(run, "same origin") for run in related]
-    found += [RunChoice(run, "same agent") for run in list_runs(recent(agent=beside.agent))]
-    found += [RunChoice(run) for run in list_runs(recent())]
+    found += [RunChoice(run, "same agent") for run in open_backend().list_runs(recent(agent=beside.agent))]
+    found += [RunChoice(run) for run in open_backend().list_runs(recent())]
     unique: dict[str, RunChoice] = {}
     for choice in found:
         unique.setdefault(choice.run.trace_id, choice)
@@ -118,7 +120,7 @@ class Picker(BaseScreen):
     def action_reload(self) -> None:
         self.run_task(
             "Listing runs",
-            partial(offers, self.beside.run if self.beside else None, self._search_text),
+            partial(run_choices, self.beside.run if self.beside else None, self._search_text),
             self._set_choices,
         )
 

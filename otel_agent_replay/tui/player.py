@@ -117,9 +117,9 @@ class Player(App[None]):
                 "Opening", partial(open_run, picked.name), lambda run: self.push_screen(RunScreen(run))
             )
         else:
-            from .diff_screen import DiffScreen, compared
+            from .diff_screen import DiffScreen, load_comparison
 
-            work = partial(compared, picker.beside, picked.name)
+            work = partial(load_comparison, picker.beside, picked.name)
             picker.run_task("Comparing", work, lambda found: self.push_screen(DiffScreen(found)))
 
 

@@ -11,7 +11,7 @@ from textual.theme import Theme
 from ..model.kinds import Kind
 from ..model.run import Status
 from ..view.gist import Tone
-from ..view.text import visible
+from ..wire.terminal import visible
 
 Piece = str | tuple[str, str] | Text  # a tuple is a text and its style
 

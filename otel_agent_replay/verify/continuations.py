@@ -30,7 +30,7 @@ def stored(target: ReplayTarget, *, look_in_store: bool) -> list[dict[str, Any]]
         with Store(config.home()) as store:
             catch_up(store, quick=True)
             spans += [span for found in store.read([target.run.trace_id]).values() for span in found.spans]
-    found = said_of(spans, annotations.CONTINUATION)
+    found = said_of(spans, annotations.AnnotationKind.CONTINUATION)
     passed = next((each for each in found if each.get("verdict") == VerdictKind.PASSED), None)
     return found[:1] + ([passed] if passed and passed is not found[0] else [])
 

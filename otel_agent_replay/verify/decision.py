@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..attempts.result import AttemptResult
 from ..model.verdict import Divergence, DivergenceReason, Verdict, VerdictKind
-from ..replay.descriptions import tool_advice
+from ..replay.policy import tool_advice
 from ..wire.effects import read_effects
 from .coverage import Coverage, places
 from .doubts import Doubts

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import fields
 from datetime import UTC, datetime
 
-from ..backend.loader import query
+from ..backend.selection import open_backend
 from ..model.verdict import Divergence, RedProof, Verdict, VerdictKind
 from ..wire import attributes as names
 
@@ -18,7 +18,7 @@ ATTEMPTS = f"""
 
 def attempts(trace_id: str) -> list[Verdict]:
     """Oldest first."""
-    return verdicts(text for [text] in query(ATTEMPTS, [trace_id]).rows)
+    return verdicts(text for [text] in open_backend().query(ATTEMPTS, [trace_id]).rows)
 
 
 def verdicts(annotations: Iterable[str]) -> list[Verdict]:

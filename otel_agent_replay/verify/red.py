@@ -37,10 +37,10 @@ class RedResult:
         self._path = os.path.join(*self._place) if remembers else None
         self.is_proved = False
         with suppress(OSError, ValueError):
-            if self._path and (proof := files.content(self._path)) is not None:
+            if self._path and (proof := files.read_if_exists(self._path)) is not None:
                 self.is_proved, self.served = (
                     True,
-                    set(store_key.opened(*self._place, proof).decode().split()),
+                    set(store_key.decrypt_file(*self._place, proof).decode().split()),
                 )
 
     @property
@@ -79,7 +79,7 @@ class RedResult:
         self.is_proved, self.served, self._problem = True, plan.policy.served, None
         with suppress(OSError):
             if self._path:
-                proof = store_key.sealed(*self._place, " ".join(self.served).encode())
+                proof = store_key.encrypt_file(*self._place, " ".join(self.served).encode())
                 with files.replacing(self._path) as file:
                     file.write(proof)
 

@@ -4,18 +4,17 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from .. import config
 from ..attempts.target import ReplayTarget, find
 from ..attempts.tool_facts import tools_in
-from ..backend.loader import is_file, remote_client
-from ..backend.replay_notes import append
+from ..backend.loader import is_file
+from ..backend.selection import open_backend
 from ..errors import AgentReplayError
 from ..ingest.assemble import assemble
-from ..ingest.prices import price
+from ..ingest.prices import price_run
 from ..model.run import Status
 from ..model.span import Span
 from ..record.ids import new_span_id
-from ..wire import annotations, spool
+from ..wire import annotations
 from . import expectations
 from .expectations import Breach, Expectation, ExpectationKind, ObservedRun
 
@@ -37,7 +36,7 @@ def said_of(spans: list[Span], kind: annotations.AnnotationKind) -> list[dict[st
 
 
 def expectations_of(target: ReplayTarget) -> list[Expectation]:
-    newest = said_of(target.annotations, annotations.EXPECTATIONS)[:1]
+    newest = said_of(target.annotations, annotations.AnnotationKind.EXPECTATIONS)[:1]
     return expectations.parse(newest[0].get("expectations")) if newest else []
 
 
@@ -47,7 +46,7 @@ def facts_of(spans: list[Span], expected: list[Expectation], target: ReplayTarge
     if run is None:
         raise AgentReplayError("The attempt was not recorded. Check the free space of the temporary folder.")
     if any(each.kind in (ExpectationKind.MAX_COST, ExpectationKind.NO_LABEL) for each in expected):
-        price(run)
+        price_run(run)
     if not target.capabilities.has_surroundings:
         return ObservedRun(run, None, tools_in(spans).writers)
     printed = expectations.output_of(spans)
@@ -69,7 +68,7 @@ def expect(name: str, added: list[Expectation], *, clear: bool) -> ExpectationRe
         # The outcome is stored too, so that no collector ever has to run a stranger's pattern.
         outcome = {"message": str(broken[0]), "step": broken[0].step} if broken else None
         content = {"expectations": listed, "sentences": list(map(str, listed)), "broken": outcome}
-        save(name, target, annotations.EXPECTATIONS, content)
+        save(name, target, annotations.AnnotationKind.EXPECTATIONS, content)
     return ExpectationResult(target, listed, broken)
 
 
@@ -77,17 +76,11 @@ def save(name: str, target: ReplayTarget, kind: annotations.AnnotationKind, cont
     span = annotations.make(kind, target.run.trace_id, new_span_id(), content)
     if is_file(name):
         _rewrite(name, span)
-    elif client := remote_client():
-        from ..wire.otlp import protobuf as otlp_protobuf
-
-        client.send(otlp_protobuf.encode([span]))
-        if all(each.span_id != span.span_id for each in find(span.trace_id).annotations):
-            raise AgentReplayError(
-                f"The collector did not keep the {kind}. A run that its own machine recorded can be changed "
-                "only there, with AGENT_REPLAY_SERVER unset."
-            )
-    else:
-        append(spool.path_for(config.home(), span.trace_id), span)
+    elif not open_backend().add_annotation(span):
+        raise AgentReplayError(
+            f"The collector did not keep the {kind}. A run that its own machine recorded can be changed "
+            "only there, with AGENT_REPLAY_SERVER unset."
+        )
 
 
 def _rewrite(path: str, span: Span) -> None:

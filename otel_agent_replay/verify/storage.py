@@ -3,7 +3,7 @@
 from .. import config
 from ..attempts.runner import keep_attempt
 from ..backend.loader import is_file
-from ..backend.replay_notes import note
+from ..backend.replay_notes import append_annotation
 from ..model.verdict import VerdictKind
 from ..store.audit.user_actions import actor
 from ..wire import annotations, spool
@@ -19,12 +19,17 @@ def keep_live_steps(name: str, sample: JudgedAttempt, code: CodeVersions, option
         return
     content = continuations.packed(spans, verdict.verdict, code, hosted=target.is_hosted)
     if not is_file(name) or (options.update and verdict.verdict == VerdictKind.PASSED):
-        run_annotations.save(name, target, annotations.CONTINUATION, content)
+        run_annotations.save(name, target, annotations.AnnotationKind.CONTINUATION, content)
         verdict.notes.append("The live steps are kept with the run, so the next check is offline.")
         return
     if options.keep:
         trace_id = target.run.trace_id
-        note(spool.path_for(config.home(), trace_id), annotations.CONTINUATION, trace_id, content)
+        append_annotation(
+            spool.path_for(config.home(), trace_id),
+            annotations.AnnotationKind.CONTINUATION,
+            trace_id,
+            content,
+        )
     if options.update:
         verdict.notes.append("The bundle was not updated, since the run did not pass.")
     elif options.keep:
@@ -33,6 +38,8 @@ def keep_live_steps(name: str, sample: JudgedAttempt, code: CodeVersions, option
 
 def keep_attempts(samples: Samples, worst: JudgedAttempt) -> None:
     trace_id, content = worst.result.trace_id, worst.verdict.to_json() | {"actor": actor()}
-    note(worst.result.spool_path(trace_id), annotations.ATTEMPT, trace_id, content)
+    append_annotation(
+        worst.result.spool_path(trace_id), annotations.AnnotationKind.ATTEMPT, trace_id, content
+    )
     for sample in samples.made:
         keep_attempt(sample.result)

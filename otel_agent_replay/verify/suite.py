@@ -11,7 +11,7 @@ from ..attempts import replay
 from ..attempts.budget import Budget
 from ..attempts.spec import ReplayOptions
 from ..attempts.target import find
-from ..backend.workers import workers
+from ..backend.workers import worker_context
 from ..errors import AgentReplayError
 from ..store.audit.user_actions import acting_as, actor
 from ..wire.bundle import SUFFIX
@@ -48,7 +48,7 @@ def verify_all(
     approved = _approved(names, options.folder, confirm) if confirm and not options.command else set()
     budget = Budget(options.live.max_cost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ProcessPoolExecutor(min(jobs or cores, len(names)), workers(), _start, (budget,))
+    pool = ProcessPoolExecutor(min(jobs or cores, len(names)), worker_context(), _start, (budget,))
     try:
         places = {
             pool.submit(_verify, name, replace(options, output=AgentOutput.HELD), approved, actor()): at

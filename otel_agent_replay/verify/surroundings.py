@@ -11,7 +11,7 @@ from ..redact import Bindings
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
-from ..wire.jsontext import unpack
+from ..wire.lossless_json import unpack_bytes
 
 
 @dataclass(slots=True)
@@ -44,7 +44,7 @@ def compare(
         if key in written or key in differing or not isinstance(first, dict):
             continue
         if kind == ReadKind.FILE and not first.get("large"):
-            then = unpack(contents[first["ref"]]) if first.get("ref") in contents else None
+            then = unpack_bytes(contents[first["ref"]]) if first.get("ref") in contents else None
             now = patched[path] if path in patched else _content(path)
             if (then is None) != (now is None) or (
                 then != now and not Bindings().matches(_text(then) or "", _text(now) or "")

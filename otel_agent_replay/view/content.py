@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from ..model.message import Message, Part, PartType, ToolDefinition
 from ..model.run import Step
-from ..wire.strict_json import json_text
+from ..wire.lossy_json import json_text
 
 _MAX_ONE_LINE_JSON = 70
 _MAX_INDENTED_JSON = 1_000_000  # characters; `json` indents in pure Python, which is slow on more

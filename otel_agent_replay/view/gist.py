@@ -11,7 +11,7 @@ from ..model.kinds import Kind
 from ..model.message import Part, PartType
 from ..model.run import Run, Step, StepOutcome
 from ..model.terms import Term
-from ..wire.strict_json import json_text
+from ..wire.lossy_json import json_text
 from .content import messages_in, parts_of
 from .text import dollars, number
 
@@ -87,7 +87,7 @@ def edit_diff(step: Step) -> str | None:
     """
     if step.diff or step.kind != Kind.TOOL or step.error or step.outcome:
         return step.diff
-    edits.describe(described := replace(step), None)
+    edits.describe_edit(described := replace(step), None)
     return described.diff
 
 

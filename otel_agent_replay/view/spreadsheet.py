@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 
-from .text import visible
+from ..wire.terminal import visible
 
 BOM = "\ufeff"  # without it, Excel reads a file in the machine's legacy code page
 

@@ -10,7 +10,7 @@ from typing import Any
 from ..model.span import Span
 from ..model.terms import Term
 from . import attributes as names
-from .jsontext import dumps
+from .lossless_json import dumps
 
 VERSION = 1
 
@@ -26,7 +26,6 @@ class AnnotationKind(Term):
 
 
 KINDS = tuple(AnnotationKind)
-EXPECTATIONS, CONTINUATION, ATTEMPT, REPLAY, FORK = KINDS
 
 
 def is_annotation(span: Span) -> bool:

@@ -35,6 +35,8 @@ ORDINAL = "agent_replay.ordinal"
 DISCARDED = "agent_replay.discarded"
 CONTEXT_ONLY = "agent_replay.context_only"
 SIGNAL = "agent_replay.signal"
+STOP_SIGNALS = (2, 15)
+"""SIGINT and SIGTERM. A process that has served requests and ends by one of these has not failed."""
 ENDING_UNKNOWN = "agent_replay.ending_unknown"
 
 # On `interpreter` spans.

@@ -101,7 +101,7 @@ def _matching_key(check: bytes, path: str) -> encryption.Key:
     if len(check) < _KEY_CHECK_BYTES:
         raise AgentReplayError(f"{path} is cut short. {_COPY_AGAIN}")
     if not (key := encryption.configured()):
-        raise AgentReplayError(f"{path} is encrypted, and needs its key. {encryption.HOW_TO_GIVE}")
+        raise AgentReplayError(f"{path} is encrypted, and needs its key. {encryption.SET_KEY_ADVICE}")
     if key.check != check.hex():
         raise AgentReplayError(
             f"{path} was encrypted with another key, or is damaged. Give the key that it was exported with."

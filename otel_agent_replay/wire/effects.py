@@ -10,7 +10,7 @@ from ..model.kinds import EFFECT_KINDS, Kind
 from ..model.requests import EffectDetails, EffectRequest
 from ..model.span import Span
 from . import attributes as names
-from .jsontext import pack, unpack
+from .lossless_json import pack_bytes, unpack_bytes
 from .pieces import MissingPieceError, PieceReader
 
 
@@ -76,7 +76,7 @@ def outcome_to_json(outcome: Outcome) -> dict[str, Any]:
     if outcome.times:
         data["times"] = outcome.times
     if outcome.chunks and isinstance(outcome.chunks[0], bytes):
-        data["body"] = pack(b"".join(outcome.chunks), searchable=False)
+        data["body"] = pack_bytes(b"".join(outcome.chunks), searchable=False)
         data["sizes"] = list(map(len, outcome.chunks))
     elif outcome.chunks:
         data["items"] = outcome.chunks
@@ -87,7 +87,7 @@ def outcome_from_json(data: dict[str, Any]) -> Outcome:
     """Rebuild an outcome from its stored form."""
     chunks = list(data.get("items", ()))
     if "body" in data:
-        body, sizes = unpack(data["body"]), data["sizes"]
+        body, sizes = unpack_bytes(data["body"]), data["sizes"]
         chunks = [body[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
     times = [int(time) for time in data.get("times", ())]
     return Outcome(data["value"], error=data.get("error"), chunks=chunks, times=times, end=End(data["end"]))

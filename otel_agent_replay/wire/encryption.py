@@ -14,7 +14,7 @@ from ..config.text_files import encoding_of
 from ..errors import AgentReplayError
 
 PREFIX = "arkey1_"
-HOW_TO_GIVE = "Set AGENT_REPLAY_KEY to it, or AGENT_REPLAY_KEY_FILE to a file that holds it."
+SET_KEY_ADVICE = "Set AGENT_REPLAY_KEY to it, or AGENT_REPLAY_KEY_FILE to a file that holds it."
 
 _NONCE_BYTES = 12
 _KEY_FILE_BYTES = 1024
@@ -96,7 +96,7 @@ def configured() -> Key | None:
     return from_file(os.path.abspath(config.key_file()))
 
 
-def pinned() -> dict[str, str]:
+def child_variables() -> dict[str, str]:
     """Return the variables that make a child process find the same key, whatever its working folder."""
     names = config.key.variable, config.key_file.variable
     variables = {name: os.environ[name] for name in names if name in os.environ}

@@ -40,7 +40,7 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def content(path: str) -> bytes | None:
+def read_if_exists(path: str) -> bytes | None:
     """Return the bytes of a file, or None if it does not exist."""
     try:
         with open(path, "rb") as file:

@@ -18,7 +18,6 @@ from urllib.error import URLError
 from urllib.parse import urlsplit
 from urllib.request import (
     AbstractHTTPHandler,
-    HTTPRedirectHandler,
     OpenerDirector,
     ProxyHandler,
     Request,
@@ -152,13 +151,8 @@ class _ConnectionHandler(AbstractHTTPHandler):
                 socket.socket.shutdown(connected, socket.SHUT_RDWR)
 
 
-class NoRedirects(HTTPRedirectHandler):
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 @dataclass(slots=True)
-class HttpReply:
+class JsonReply:
     """The result of posting to a JSON API."""
 
     status: int  # 0 if there was no response
@@ -166,13 +160,13 @@ class HttpReply:
     text: str  # the body with the key hidden, or why there was no response
     retry_after: str = ""
 
-    def complaint(self) -> str:
+    def describe(self) -> str:
         """Return the status and the start of the text on one line, to quote in an error."""
         excerpt = " ".join(self.text[:2000].split())[:400]
         return f"HTTP {self.status}: {excerpt}" if self.status else excerpt
 
 
-def address(variable: str, default: str = "") -> str:
+def url_from_environment(variable: str, default: str = "") -> str:
     """Return the base URL in an environment variable. Raises `AgentReplayError` if it is not a plain one."""
     url = os.environ.get(variable, "").strip() or default
     try:
@@ -186,7 +180,7 @@ def address(variable: str, default: str = "") -> str:
     raise AgentReplayError(f"{variable} is no address. Set it to an http(s) URL with no user or query.")
 
 
-def secret(*variables: str) -> str:
+def key_from_environment(*variables: str) -> str:
     """Return the key in the first of these environment variables that is set, or "" if none is."""
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
@@ -196,7 +190,7 @@ def secret(*variables: str) -> str:
     return ""
 
 
-def post(url: str, body: Any, headers: dict[str, str], key: str, seconds: float) -> HttpReply:
+def post_json(url: str, body: Any, headers: dict[str, str], key: str, seconds: float) -> JsonReply:
     """Post JSON, and return the reply without raising. `seconds` limits each wait for the network.
 
     `key` is hidden in the reply's text, because servers quote it in their errors.
@@ -205,7 +199,7 @@ def post(url: str, body: Any, headers: dict[str, str], key: str, seconds: float)
     try:
         response = send(url, json.dumps(body).encode(), headers, timeout=seconds, max_bytes=BODY_BYTES)
     except NoHttpResponse as error:
-        return HttpReply(status=0, body=None, text=error.detail)
+        return JsonReply(status=0, body=None, text=error.detail)
     text = response.body.decode(errors="replace")
     try:
         data = json.loads(text)
@@ -213,4 +207,4 @@ def post(url: str, body: Any, headers: dict[str, str], key: str, seconds: float)
         data = None
     if len(key) >= _MIN_HIDDEN_KEY_CHARACTERS:
         text = text.replace(key, "[the key]")
-    return HttpReply(response.status, data, text, retry_after=response.headers.get("retry-after", ""))
+    return JsonReply(response.status, data, text, retry_after=response.headers.get("retry-after", ""))

@@ -30,7 +30,7 @@ class SpoolPosition(NamedTuple):
     offset: int
 
 
-WHOLE = SpoolPosition("", 0)
+END_OF_HOST = SpoolPosition("", 0)
 """The position of a host process that had already ended, so that all of its file was sent."""
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ..model.span import Event, Span, SpanKind, SpanStatus
 from . import attributes as names
 from .attributes import DataKind
-from .jsontext import dumps
+from .lossless_json import dumps
 
 PART_CHARACTERS = 128 * 1024  # at most 512 KiB as UTF-8
 

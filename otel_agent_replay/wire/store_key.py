@@ -30,16 +30,16 @@ def key_of(home: str, *, create: bool = False) -> Key | None:
     `AgentReplayError` if the configured key does not fit the store.
     """
     if home not in _fixed_keys and os.path.exists(os.path.join(home, COPYING)):
-        raise unfinished_copy(home)
+        raise unfinished_copy_error(home)
     key = _fixed_keys[home] if home in _fixed_keys else encryption.configured()
     # Look for content before the marker. Another process may be creating the store, and it writes the
     # marker first, so the other order could mistake it for a store with content and no marker.
     has_content = key is not None and any(os.path.exists(os.path.join(home, name)) for name in _CONTENT_NAMES)
-    check = check_of(home)
+    check = stored_key_check(home)
     if key is None:
         if check is not None:
             raise AgentReplayError(
-                f"The store, {home}, is encrypted, and needs its key. {encryption.HOW_TO_GIVE}"
+                f"The store, {home}, is encrypted, and needs its key. {encryption.SET_KEY_ADVICE}"
             )
     elif check is None:
         if has_content:
@@ -59,14 +59,14 @@ def key_of(home: str, *, create: bool = False) -> Key | None:
     return key
 
 
-def unfinished_copy(place: str) -> AgentReplayError:
+def unfinished_copy_error(place: str) -> AgentReplayError:
     """Return the error for using a store that `copy` has not finished writing."""
     return AgentReplayError(
         f"{place} is a copy that is not finished. Run the same `agent-replay copy` again to finish it."
     )
 
 
-def check_of(home: str) -> str | None:
+def stored_key_check(home: str) -> str | None:
     """Return the check value of the key that a store is marked with, or None if it is not encrypted."""
     path = os.path.join(home, MARKER)
     if not os.path.exists(path):
@@ -88,13 +88,13 @@ def check_of(home: str) -> str | None:
         raise _unusable_marker_error(path, "damaged") from None
 
 
-def hold(home: str) -> None:
+def fix_key(home: str) -> None:
     """Fix a store's key for this process, even if the agent changes its variables or working folder."""
     _fixed_keys[home] = key_of(home)
 
 
 @contextmanager
-def using(home: str, key: Key | None) -> Iterator[None]:
+def using_key(home: str, key: Key | None) -> Iterator[None]:
     """Use this key for one store, in place of the configured one, until the block ends."""
     _fixed_keys[home] = key
     try:
@@ -103,7 +103,7 @@ def using(home: str, key: Key | None) -> Iterator[None]:
         del _fixed_keys[home]
 
 
-def sealed(home: str, name: str, content: bytes) -> bytes:
+def encrypt_file(home: str, name: str, content: bytes) -> bytes:
     """Return the bytes to write to a small file in the store, encrypted if the store is.
 
     `name` is the file's path within the store. Only the same name decrypts it.
@@ -112,7 +112,7 @@ def sealed(home: str, name: str, content: bytes) -> bytes:
     return bytes([VERSION]) + Cipher(key, name).seal(content) if key else content
 
 
-def opened(home: str, name: str, stored: bytes) -> bytes:
+def decrypt_file(home: str, name: str, stored: bytes) -> bytes:
     """Return the content of a small file in the store, decrypted. Raises `ValueError` if it is damaged."""
     if not (key := key_of(home)):
         return stored

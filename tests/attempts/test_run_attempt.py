@@ -135,6 +135,18 @@ def test_a_node_agent_is_replayed_from_a_thread(project, capfd):
     assert result.divergence() is None and capfd.readouterr().out == run["stdout"]
 
 
+def test_a_descendant_that_diverges_ends_the_attempt_and_not_the_caller(project):
+    project.write("child.py", ASK, "ask('tides')")
+    project.write("agent.py", "import subprocess, sys; subprocess.run([sys.executable, 'child.py'])")
+    run = project.record("agent.py")
+    project.edit("child.py", "tides", "waves")
+    project.edit("agent.py", "'child.py'])", "'child.py'])\nwhile True: pass")
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(run_attempt, spec_of(run, timeout=60)).result()
+    assert result.report.timeout is None
+    assert result.report.abandoned and result.divergence().kind == "model"
+
+
 def test_the_turns_of_a_conversation_are_replayed_in_one_process(project, capfd):
     project.write("agent.py", ASK, CHAT)
     printed = project.shell(sys.executable, "agent.py").stdout

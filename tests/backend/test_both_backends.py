@@ -82,14 +82,14 @@ def test_attempts_annotations_and_verdicts_are_kept(backend, record, agent):
     assert len(backend.list_runs(Conditions(agent=agent, replays=True))) == 2
 
     content = {"expectations": [], "sentences": [], "broken": None}
-    span = annotations.make(annotations.EXPECTATIONS, run.trace_id, new_span_id(), content)
+    span = annotations.make(annotations.AnnotationKind.EXPECTATIONS, run.trace_id, new_span_id(), content)
     assert backend.add_annotation(span)
     assert span.span_id in {each.span_id for each in backend.find_run(run.id).spans}
 
     count = "select count(*) from spans where name = 'agent_replay.' || ?"
-    [[before]] = backend.query(count, [annotations.REPLAY]).rows
+    [[before]] = backend.query(count, [annotations.AnnotationKind.REPLAY]).rows
     backend.record_verdict(origin, attempt.trace_id, VerdictKind.REPRODUCED, for_file=False)
-    assert backend.query(count, [annotations.REPLAY]).rows == [[before + 1]]
+    assert backend.query(count, [annotations.AnnotationKind.REPLAY]).rows == [[before + 1]]
 
 
 def test_a_hold_protects_a_run_until_it_is_released(backend, record, agent):

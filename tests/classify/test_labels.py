@@ -6,7 +6,7 @@ import pytest
 from support.scripted import Script
 
 from otel_agent_replay import classify
-from otel_agent_replay.ingest.prices import price
+from otel_agent_replay.ingest.prices import price_run
 
 SAME = "tests/test_style.py:9: AssertionError: header missing\n1 failed in 0.{}s"
 POLICY = "Before any action that changes an account, get explicit confirmation."
@@ -232,7 +232,7 @@ def test_a_listed_window_gives_any_run_its_fill():
         script = Script(model="gpt-4o-mini").times(
             len(tokens), lambda s, n: s.say("Hm", input_tokens=tokens[n])
         )
-        price(script.run)
+        price_run(script.run)
         return [finding.label for finding in script.diagnose().labels]
 
     assert labels(120_000) == ["context_overflow"]

@@ -8,7 +8,7 @@ from support.traces import captured
 from support.world import call, say
 
 from otel_agent_replay import classify
-from otel_agent_replay.ingest.trace_links import runs_among
+from otel_agent_replay.ingest.trace_links import group_spans_by_run
 from otel_agent_replay.store.segments.derive import run_of
 
 ROOT = Path(__file__).parents[2]
@@ -43,7 +43,7 @@ def test_a_recorded_agent_that_takes_no_for_yes(project, world):
     ("case", "labels"), [("langgraph", []), ("langgraph-tool-error", [("tool_error", 4)])]
 )
 def test_a_trace_from_other_tracing(case, labels):
-    [spans] = runs_among(captured(case))
+    [spans] = group_spans_by_run(captured(case))
     diagnosis = classify.diagnose(run_of(spans, live=False), classify.Thresholds())
     assert [(finding.label, finding.step) for finding in diagnosis.labels] == labels
 

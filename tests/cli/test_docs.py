@@ -6,8 +6,7 @@ from pathlib import Path
 from support.world import call, say
 
 import otel_agent_replay
-from otel_agent_replay.cli import COMMANDS
-from otel_agent_replay.cli.dispatch import parser_for
+from otel_agent_replay.cli.commands import COMMANDS, parser_for
 from otel_agent_replay.config import limits
 from otel_agent_replay.wire import attributes
 

@@ -18,7 +18,7 @@ from support.world import World
 
 import otel_agent_replay
 from otel_agent_replay.classify import plugins
-from otel_agent_replay.cli.dispatch import parser_for
+from otel_agent_replay.cli.commands import parser_for
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

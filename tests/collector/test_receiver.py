@@ -196,7 +196,7 @@ def test_stalled_senders_fill_the_budget_but_do_not_shut_out_the_others(project)
 def test_a_full_inbox_refuses_until_anyone_empties_it(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "INBOX_BYTES", 10_000)
     monkeypatch.setattr("agent_replay_collector.load._RECOUNT_SECONDS", -1)
-    inbox.drop(layout := Layout(str(tmp_path)), "traces", bytes(10_000))
+    inbox.put(layout := Layout(str(tmp_path)), "traces", bytes(10_000))
     backlog = Backlog(layout)
     with pytest.raises(Refusal) as refused:
         backlog.admit(1)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from support.traces import asks, result, said
 from support.world import call, say
 
-from otel_agent_replay.ingest.logs.session import Log
+from otel_agent_replay.ingest.logs.session import ParsedLog
 from otel_agent_replay.ingest.logs.spans import spans_of
 from otel_agent_replay.model.run import Run, Step, replay_id
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
@@ -34,7 +34,7 @@ def test_edits_verifications_and_compactions_are_stored_shown_and_forked(cli, pr
     assert "import --discover" in cli("ls").err
     run = Run("ab" * 16, replay_id("ab" * 16), "codex", "codex", NOW, "unknown", "view-only", compactions=1)
     run.goal, run.steps = "Mend a.py", [replace(each, step=at) for at, each in enumerate(STEPS, 1)]
-    (project.dir / "session.otlp").write_bytes(otlp_protobuf.encode(spans_of(Log(run, 1, {}, False))))
+    (project.dir / "session.otlp").write_bytes(otlp_protobuf.encode(spans_of(ParsedLog(run, 1, {}, False))))
     cli("import", "session.otlp")
     shown = cli("show", "last").out
     for text in "Mend a.py", "at most 62% full, 1 compaction", "+2 -1 a.py", "passed: 3 passed":

@@ -18,9 +18,9 @@ from otel_agent_replay.config import limits
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.fleet import client, jobs
 from otel_agent_replay.fleet.project import ProjectFingerprint, locate
-from otel_agent_replay.store.catalog.catalog import LIVE, WRITING
+from otel_agent_replay.store.catalog.catalog import SegmentState
 from otel_agent_replay.store.maintenance import store_rebuild
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.store.writes.intake import store_spans
 from otel_agent_replay.verify.history import attempts
 from otel_agent_replay.wire import encryption
 
@@ -76,10 +76,10 @@ def fill(home, record, days):
         for number, span in enumerate(spans):
             span.attributes["gen_ai.response.id"] = f"chatcmpl-{day}-{number}"
         with current_store(str(home), create=True) as store:
-            take(store, spans)
+            store_spans(store, spans)
 
 
-def segments(home, state=LIVE):
+def segments(home, state=SegmentState.LIVE):
     with current_store(str(home)) as store:
         return list(store.catalog.segments(state))
 
@@ -94,7 +94,7 @@ def test_workers_rebuild_a_period_of_an_encrypted_store(fleet, home, record, sto
     monkeypatch.setattr(
         jobs, "packed", lambda job, value: sent.append((job, packed(job, value))) or sent[-1][1]
     )
-    monkeypatch.setattr(store_rebuild, "revise", None)  # this process derives nothing
+    monkeypatch.setattr(store_rebuild, "rewrite_traces", None)  # this process derives nothing
     since, until = (datetime.now(UTC) - timedelta(hours=hours) for hours in (36, 12))
 
     cli("compact", "--rebuild", "--since", since.isoformat(), "--until", until.isoformat(), *flag)
@@ -124,7 +124,7 @@ def test_a_rebuild_on_s3_outlives_a_worker(
     monkeypatch.setattr(progress, "of_parts", kill_one)
     cli("compact", "--rebuild", *flag)
 
-    assert killed == [True] and store.sql(RUNS) == before and segments(home, WRITING) == []
+    assert killed == [True] and store.sql(RUNS) == before and segments(home, SegmentState.WRITING) == []
     tables = [f"SELECT * FROM {view} ORDER BY ALL" for view in ("runs", "steps", "labels", "spans")]
     on_the_fleet = list(map(store.sql, tables))
     assert len(on_the_fleet[0]) == 12 and all(run["cost_usd"] > 0.01 for run in on_the_fleet[0])

@@ -21,4 +21,7 @@ def test_every_encrypted_format_opens(sample, tmp_path, monkeypatch):
         {"text": "In the inbox"}
     ]
     assert store.run(sample / "run.bundle") == store.run("a" * 32)
-    assert store_key.opened(str(home), "proofs/sample", (home / "proofs" / "sample").read_bytes()) == b"total"
+    assert (
+        store_key.decrypt_file(str(home), "proofs/sample", (home / "proofs" / "sample").read_bytes())
+        == b"total"
+    )

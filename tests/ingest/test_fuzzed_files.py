@@ -26,7 +26,7 @@ from otel_agent_replay.cli import main
 from otel_agent_replay.config import limits
 from otel_agent_replay.export.qa.formats import FORMATS
 from otel_agent_replay.hooks.http.model_call import attributes_of
-from otel_agent_replay.ingest.prices import own_prices
+from otel_agent_replay.ingest.prices import parse_user_prices
 from otel_agent_replay.wire import bundle, values
 from otel_agent_replay.wire.otlp import json_codec as otlp_json
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
@@ -202,7 +202,7 @@ def test_a_damaged_tag_is_shown_as_it_is():
 
 def test_a_file_of_prices_has_a_limit(tmp_path):
     path = written(tmp_path, "prices.json", b"{}".ljust(limits.CONFIG_BYTES))
-    assert own_prices(str(path)) == {}
+    assert parse_user_prices(str(path)) == {}
     path.write_bytes(b"{}".ljust(limits.CONFIG_BYTES + 1))
     with pytest.raises(AgentReplayError, match="over 1 MiB"):
-        own_prices(str(path))
+        parse_user_prices(str(path))

@@ -17,7 +17,7 @@ from support.project import PATIENT, eventually, free_port, http
 
 from otel_agent_replay.ingest.assemble import assemble
 from otel_agent_replay.shipper import spool_cleanup
-from otel_agent_replay.store.writes.writer import from_outside
+from otel_agent_replay.store.writes.writer import merge_untrusted_spans
 from otel_agent_replay.wire import spool
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
@@ -76,12 +76,12 @@ def runs(collector, agent):
 def test_a_failure_is_replayed_from_the_collector_by_its_hint(remote, collector):
     remote.write("agent.py", ASK, "tell('hello')\n1 / 0")
     remote.cli("run", "--name", "private", "agent.py", code=1, env={"AGENT_REPLAY_SERVER": ""})
-    private = spool.waiting(str(remote.home))
+    private = spool.list_files(str(remote.home))
     recorded = remote.cli("run", "--name", "hinted", "agent.py", code=1, limits=PATIENT)
     hint = shlex.split(recorded.stderr.rpartition("Next: ")[2])
     assert remote.offline(*hint[1:]).stdout == recorded.stdout
     assert "-- python agent.py" in remote.refuses(*hint[1:3])
-    assert spool.waiting(str(remote.home)) == private, "neither the run nor its replay stays"
+    assert spool.list_files(str(remote.home)) == private, "neither the run nor its replay stays"
     assert runs(collector, "private") == []
 
 
@@ -114,7 +114,7 @@ def test_a_full_spool_drops_its_oldest_run_and_says_so(remote, collector, monkey
             "run", "--name", name, "agent.py", env={"AGENT_REPLAY_SERVER": f"http://127.0.0.1:{free_port()}"}
         )
     monkeypatch.setattr(spool, "is_shipping", lambda: True)
-    size = sum(map(os.path.getsize, spool.waiting(str(remote.home))))
+    size = sum(map(os.path.getsize, spool.list_files(str(remote.home))))
     dropped = spool_cleanup.make_room(str(remote.home), size - 1)
     newer, older = remote.json("ls", "--where", "agent in ('older', 'newer')")
     assert (dropped, newer["fidelity"], older["fidelity"]) == ([older["id"]], "exact", "view-only")
@@ -200,7 +200,7 @@ def test_a_recording_stays_exact_through_a_relay_or_says_what_was_lost(remote, c
     sent = [span for _, body in between.requests for span in otlp_protobuf.decode(body)]
 
     def fate(spans):
-        run = assemble(from_outside(spans, None).spans, content=False)
+        run = assemble(merge_untrusted_spans(spans, None).spans, content=False)
         return (
             "replayable" if (run.fidelity, run.status) == ("exact", "ok") else "".join(run.gaps) or run.status
         )

@@ -156,7 +156,7 @@ def test_many_spool_files_go_in_batches_and_get_merged(home, record, store, monk
     assert store.sql("select count(distinct trace_id) runs, count(*) n from spans") == [
         {"runs": 300, "n": 900}
     ]
-    assert len(segments(home)) == 1 and not spool.waiting(str(home))
+    assert len(segments(home)) == 1 and not spool.list_files(str(home))
 
 
 def test_a_conversation_is_stored_in_linear_space(tmp_path, home):

@@ -14,7 +14,7 @@ from support.traces import chat, span
 from otel_agent_replay.backend.times import parse_time
 from otel_agent_replay.store.query import views
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.store.writes.intake import store_spans
 from otel_agent_replay.wire import attributes as names
 
 DOCS = (Path(__file__).parents[2] / "docs/sql.md").read_text()
@@ -166,7 +166,7 @@ def test_the_documented_queries_find_something(record, cli):
     root = span("request", 0, 9)
     traced = [root, chat(1, 2, [], parent=root), span("SELECT", 2, 3, parent=root, kind="client")]
     with Store(os.environ["AGENT_REPLAY_HOME"], create=True) as opened:
-        take(opened, traced)
+        store_spans(opened, traced)
     labels = {"user.id": "cus_841", "service.version": "1.2"}
     record(**labels).chat("I want a refund", "ok").tool("search", {"topic": "tides"}, error="down").end("no")
     record(**labels).chat("a", "b").tool("poll").tool("poll").tool("poll").end()

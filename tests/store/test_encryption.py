@@ -158,7 +158,7 @@ def test_a_flipped_bit_in_the_spool_or_inbox_is_reported_with_its_file(home, sto
     run = Recording(home).chat("One", "Yes").chat(SECRET, "No")
     at = os.path.getsize(run.path) - 40
     run.end()
-    inbox.drop(Layout(str(home)), "traces", request(1, text=SECRET))
+    inbox.put(Layout(str(home)), "traces", request(1, text=SECRET))
     [delivery] = inbox.waiting(Layout(str(home)))
     assert not any(SECRET.encode() in data for data in content(home).values())
     flip(run.path, at)
@@ -187,10 +187,10 @@ def test_an_encrypted_bundle_opens_only_with_its_key_and_stays_encrypted(home, c
 
 
 def test_temporary_files_go_to_memory_or_to_the_chosen_folder(monkeypatch, tmp_path):
-    kind = subprocess.check_output(["stat", "-f", "-c", "%T", temporary.place()], text=True)
+    kind = subprocess.check_output(["stat", "-f", "-c", "%T", temporary.parent_folder()], text=True)
     assert kind == "tmpfs\n"
     monkeypatch.setenv("AGENT_REPLAY_TEMPORARY_FOLDER", str(tmp_path))
-    assert temporary.place() == str(tmp_path)
+    assert temporary.parent_folder() == str(tmp_path)
 
 
 def table(home, name):
@@ -215,7 +215,7 @@ def test_a_copy_has_everything_but_what_was_erased(home, cli, use, tmp_path, old
         ):
             catalog.execute(statement, [erased.trace_id])
     waiting = ended(home)
-    inbox.drop(Layout(str(home)), "traces", request(7, text=SECRET))
+    inbox.put(Layout(str(home)), "traces", request(7, text=SECRET))
     Path("new.key").write_text(new or "")
     before, copy = content(home), tmp_path / "copy"
     cli("copy", copy, *(["--key-file", "new.key"] if new else ["--no-key"]))

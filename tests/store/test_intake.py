@@ -17,8 +17,8 @@ from otel_agent_replay.store.segments import parquet
 from otel_agent_replay.store.segments.rows import json_bytes
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.store.writes import inbox, intake
+from otel_agent_replay.wire.lossy_json import json_text
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
-from otel_agent_replay.wire.strict_json import json_text
 
 TEXT = st.text(st.characters(exclude_categories=()))
 VALUES = st.recursive(
@@ -74,7 +74,7 @@ def fill(home):
     store = Store(str(home), create=True)
     spans.sort(key=lambda placed: placed[0])
     for at in range(0, len(spans), 4):
-        inbox.drop(store.layout, "traces", otlp_protobuf.encode(span for _, span in spans[at : at + 4]))
+        inbox.put(store.layout, "traces", otlp_protobuf.encode(span for _, span in spans[at : at + 4]))
     return store
 
 
@@ -103,8 +103,8 @@ def test_small_batches_a_fault_and_compaction_leave_the_same_rows(tmp_path, monk
 
     with fill(tmp_path / "fault") as store:
         with pytest.raises(OSError):
-            intake.take_inbox(store, full)
+            intake.drain_inbox(store, full)
         monkeypatch.setattr(intake, "_BATCH_SPANS", 14)
-        intake.take_inbox(store, lambda: None)
+        intake.drain_inbox(store, lambda: None)
         assert not inbox.waiting(store.layout)
     assert everything(tmp_path / "fault") == expected

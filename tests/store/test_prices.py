@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from otel_agent_replay import AgentReplayError
-from otel_agent_replay.ingest.prices import price
+from otel_agent_replay.ingest.prices import price_run
 from otel_agent_replay.model.run import Run, Step
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -22,7 +22,7 @@ def call(model, **fields):
 
 def cost(*steps):
     run = Run("0" * 32, "rpl_0", "agent", "recorder", THEN, "ok", "exact", steps=list(steps))
-    price(run)
+    price_run(run)
     return run.cost_usd
 
 

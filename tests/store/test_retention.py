@@ -104,11 +104,11 @@ def test_a_stitched_run_goes_whole_and_its_late_turns_are_dropped(home, store, c
     turns = [said(role, f"SECRET {role} {n}") for n in range(4) for role in ("user", "assistant")]
     first, second, *late = conversation(turns)
     with Store(str(home), create=True) as opened:
-        intake.take(opened, [first, second])
+        intake.store_spans(opened, [first, second])
         cli("delete", second.trace_id)
         for span in late:
-            assert intake.take(opened, [span]) == []
-        intake.take(opened, conversation([said("user", "Hi"), said("assistant", "Hello")]))
+            assert intake.store_spans(opened, [span]) == []
+        intake.store_spans(opened, conversation([said("user", "Hi"), said("assistant", "Hello")]))
     assert len(listed(store)) == 1 and not on_disk(home, "SECRET")
 
 

@@ -79,7 +79,7 @@ def test_capture_ships_to_an_encrypted_collector_and_never_records_the_key(proje
         shipping = {"AGENT_REPLAY_SERVER": collector.url, "AGENT_REPLAY_HOME": str(tmp_path / "shipping")}
         project.shell("python", "job.py", env=shipping)
         keyless = shipping | {"AGENT_REPLAY_KEY_FILE": "", "AGENT_REPLAY_HOME": str(tmp_path / "none")}
-        eventually(lambda: not spool.waiting(tmp_path / "shipping"))
+        eventually(lambda: not spool.list_files(tmp_path / "shipping"))
         eventually(lambda: len(project.json("ls", env=keyless)) == 2)
         spans = json.dumps(project.json("sql", "select * from spans", env=keyless))
 

@@ -19,8 +19,8 @@ def failure(agent="shop", kind="KeyError", message=PROMPT):
 
 
 def arrive(store, *traces):
-    inbox.drop(store.layout, "traces", otlp_protobuf.encode([each for trace in traces for each in trace]))
-    intake.take_inbox(store, lambda: None)
+    inbox.put(store.layout, "traces", otlp_protobuf.encode([each for trace in traces for each in trace]))
+    intake.drain_inbox(store, lambda: None)
 
 
 def deliver(store):

@@ -29,10 +29,10 @@ assert ("rich" in sys.modules) == {is_imported}
 def test_a_line_replaces_the_bar_and_is_not_read_as_markup(capsys, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    progress.of_parts(1, 3)
+    progress.report_parts(1, 3)
     progress.say("[bold]worker :smile:")
-    progress.of_parts(2, 3)
-    progress.of_parts(3, 3)
+    progress.report_parts(2, 3)
+    progress.report_parts(3, 3)
     shown = capsys.readouterr().err
     assert "1/3" in shown and "2/3" in shown and "\x1b[K[bold]worker :smile:\n" in shown
     assert shown.endswith("[3/3] parts done\n")

@@ -154,13 +154,13 @@ def test_a_failure_quotes_neither_the_request_nor_the_server(serve):
 
 def test_posted_json_comes_back_parsed_and_with_the_key_hidden(serve):
     server = serve(response(401, b'{"error": "no such key: sk-12345678"}'))
-    reply = http.post(server.url, {"a": 1}, {}, "sk-12345678", 30)
+    reply = http.post_json(server.url, {"a": 1}, {}, "sk-12345678", 30)
     assert (list(reply.body), server.requests[0][-1]) == (["error"], b'{"a": 1}')
-    assert reply.complaint() == 'HTTP 401: {"error": "no such key: [the key]"}'
+    assert reply.describe() == 'HTTP 401: {"error": "no such key: [the key]"}'
 
 
 def test_posting_json_to_a_closed_port_gives_the_cause():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    reply = http.post(url, {}, {}, "", 30)
-    assert reply.status == 0 and "Connection refused" in reply.complaint()
+    reply = http.post_json(url, {}, {}, "", 30)
+    assert reply.status == 0 and "Connection refused" in reply.describe()

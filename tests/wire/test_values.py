@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_agent_replay.wire.jsontext import dumps
+from otel_agent_replay.wire.lossless_json import dumps
 from otel_agent_replay.wire.values import (
     Aliases,
     Decoder,

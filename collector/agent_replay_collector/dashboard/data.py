@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Route
 
 from otel_agent_replay.export.qa.formats import FORMATS
 from otel_agent_replay.model.run import is_logged
-from otel_agent_replay.wire.strict_json import json_text
+from otel_agent_replay.wire.lossy_json import json_text
 
 from .. import api_requests
 from ..api_errors import ApiError, ErrorCode

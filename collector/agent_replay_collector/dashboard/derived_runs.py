@@ -28,9 +28,9 @@ def offspring(store: Store, connect: engine.Connect, trace_id: str, is_log: bool
     derived: dict[str, list[Any]] = {"attempts": [], "replays": [], "forks": []}
     for run in runs:
         run_json = run.to_json(steps=False)
-        if text := annotation_texts.get((run.trace_id, annotations.ATTEMPT)):
+        if text := annotation_texts.get((run.trace_id, annotations.AnnotationKind.ATTEMPT)):
             derived["attempts"] += [verdict.to_json() | {"run": run_json} for verdict in verdicts([text])]
-        elif (text := annotation_texts.get((run.trace_id, annotations.FORK))) or is_log:
+        elif (text := annotation_texts.get((run.trace_id, annotations.AnnotationKind.FORK))) or is_log:
             derived["forks"].append({"run": run_json, "at": _fork_step(text)})
         elif run.ending:
             derived["replays"].append({"run": run_json})

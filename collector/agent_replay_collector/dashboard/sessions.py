@@ -18,7 +18,7 @@ from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.access.sign_ins import SharedSignIns, SignIn, SignIns
 from otel_agent_replay.store.layout import Layout
 
-from ..access import secret_in, unreadable
+from ..access import bearer_secret, tokens_unreadable_refusal
 from ..api_errors import ApiError, ErrorCode
 from ..api_reader import with_error_responses
 
@@ -55,14 +55,16 @@ class Sessions:
         try:
             session = await asyncio.to_thread(self._sign_ins.find, _cookie_hash(request))
         except AgentReplayError:
-            raise unreadable() from None
+            raise tokens_unreadable_refusal() from None
         return session if session and session.ends_ms > time.time() * 1000 else None
 
     async def _sign_in(self, request: Request) -> Response:
         token = request.state.token
         if token is None:
             raise ApiError(ErrorCode.BAD_REQUEST, "This collector needs no sign-in. Reload the page.")
-        if not secret_in(request.headers.get("authorization", "")):  # otherwise a sign-in could renew itself
+        if not bearer_secret(
+            request.headers.get("authorization", "")
+        ):  # otherwise a sign-in could renew itself
             raise ApiError(ErrorCode.BAD_REQUEST, "Sign in with a token.")
         cookie, proof = secrets.token_hex(32), secrets.token_hex(32)
         ends_ms = int((time.time() + limits.SIGN_IN_SECONDS) * 1000)

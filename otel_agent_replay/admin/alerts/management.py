@@ -12,14 +12,7 @@ from ...backend.catch_up import current_store
 from ...config import kinds
 from ...errors import AgentReplayError
 from ...model.run import replay_id
-from ...store.alerts.deliveries import (
-    AlertEvent,
-    AlertType,
-    Deliveries,
-    Delivery,
-    new_id,
-    now_ms,
-)
+from ...store.alerts.deliveries import AlertEvent, AlertType, Deliveries, Delivery, new_delivery_id, now_ms
 from ...store.alerts.webhooks import Webhook, WebhookFormat, Webhooks
 from ...store.store import Store
 from .messages import SECRET_PREFIX
@@ -64,7 +57,7 @@ def add(url: str, format: WebhookFormat, routing_key: str | None) -> Webhook:
     return webhook
 
 
-def listed() -> list[WebhookSummary]:
+def list_webhooks() -> list[WebhookSummary]:
     """Return every webhook with its unsent deliveries."""
     with Store(config.home()) as store:
         webhooks, queue = Webhooks(store), Deliveries(store)
@@ -95,10 +88,10 @@ def send_samples(name: str | None) -> list[tuple[Webhook, str | None]]:
     )
     results = []
     for webhook in webhooks:
-        problem = send(layout, webhook, Delivery(new_id(), sample, 1, now_ms())).problem
+        problem = send(layout, webhook, Delivery(new_delivery_id(), sample, 1, now_ms())).problem
         if webhook.format == WebhookFormat.PAGERDUTY and not problem:  # resolve the sample incident
             resolution = sample._replace(type=AlertType.VERIFY_FINISHED)
-            problem = send(layout, webhook, Delivery(new_id(), resolution, 1, now_ms())).problem
+            problem = send(layout, webhook, Delivery(new_delivery_id(), resolution, 1, now_ms())).problem
         results.append((webhook, problem))
     return results
 

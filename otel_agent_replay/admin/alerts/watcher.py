@@ -54,7 +54,7 @@ class AlertWatcher:
 
     def _has_work(self) -> bool:
         """True if an alert is due, or another run's spool file has changed since the last check."""
-        for path in spool.waiting(self._home):
+        for path in spool.list_files(self._home):
             with suppress(OSError):
                 if (
                     path != self._own_spool_file

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, TextIO
 
 from ...config import limits
+from ...config.text_files import encoding_of
 from ...errors import AgentReplayError
 from ...store.audit import keys
 from ...store.audit.chain import AuditCheckpoint, Chain, ChainReport
@@ -84,7 +85,7 @@ def _read_short_text(path: str) -> str:
 def _open_text(path: str) -> Iterator[TextIO]:
     try:
         with open(path, "rb") as raw:
-            encoding = "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+            encoding = encoding_of(raw.peek(2))
             yield io.TextIOWrapper(raw, encoding, "replace")
     except OSError as error:
         raise AgentReplayError(f"{path} cannot be read ({error.strerror}). Check the path.") from None

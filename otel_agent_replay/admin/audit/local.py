@@ -10,7 +10,7 @@ from ...errors import AgentReplayError, warn
 from ...store.audit.chain import AuditCheckpoint, Chain, ChainReport
 from ...store.audit.log import AuditLog
 from ...store.audit.rows import AuditEvent, AuditRow, ChainLink
-from ...store.audit.user_actions import action, actor
+from ...store.audit.user_actions import action_row, actor
 from ...store.errors import Unavailable
 from ...store.store import Store
 from ...wire import encryption
@@ -43,7 +43,7 @@ class AuditPage(NamedTuple):
         )
 
 
-def note(home: str, *rows: AuditRow) -> None:
+def append_rows(home: str, *rows: AuditRow) -> None:
     """Append rows to the audit log."""
     with Store(home, create=True) as store:
         AuditLog(store).note(*rows)
@@ -55,7 +55,7 @@ def log_export(home: str, trace_id: str, export_format: str) -> bool:
         if not store.catalog.entry(trace_id):
             return False
         if store.writable:
-            AuditLog(store).note(action(AuditEvent.EXPORT, trace_id, detail=export_format))
+            AuditLog(store).note(action_row(AuditEvent.EXPORT, trace_id, detail=export_format))
         else:
             warn(f"{home} is read-only, so its audit log has no row for this export.")
         return store.writable
@@ -64,7 +64,7 @@ def log_export(home: str, trace_id: str, export_format: str) -> bool:
 def all_rows(home: str) -> Iterator[ChainLink]:
     """Log that the audit log is being exported, and then yield all its rows."""
     with _existing_store(home) as store:
-        _append_if_possible(store, action(AuditEvent.LOG_EXPORTED))
+        _append_if_possible(store, action_row(AuditEvent.LOG_EXPORTED))
         log = AuditLog(store)
         yield from log.links(until=log.last_row())
 
@@ -73,7 +73,7 @@ def page(home: str, after: int = 0, until: int | None = None) -> AuditPage:
     """Return a page of the log. A page always ends with a signed row, so it holds whole batches."""
     with _existing_store(home) as store:
         _append_if_possible(
-            store, action(AuditEvent.LOG_EXPORTED, detail=f"after row {after}" if after else "")
+            store, action_row(AuditEvent.LOG_EXPORTED, detail=f"after row {after}" if after else "")
         )
         log, rows = AuditLog(store), []
         until = log.last_row() if until is None else until
@@ -86,12 +86,12 @@ def page(home: str, after: int = 0, until: int | None = None) -> AuditPage:
 
 def verify(home: str, public_key: str | None, checkpoint: AuditCheckpoint | None) -> ChainReport:
     """Check the log's hashes and signatures, and check the stored runs against it."""
-    from ...store.audit.store_check import check
+    from ...store.audit.store_check import verify_store
 
     with _existing_store(home) as store:
-        report = check(store, public_key, checkpoint)
+        report = verify_store(store, public_key, checkpoint)
         _append_if_possible(
-            store, action(AuditEvent.LOG_VERIFIED, error_code="tampered" if report.problems else "")
+            store, action_row(AuditEvent.LOG_VERIFIED, error_code="tampered" if report.problems else "")
         )
         return report
 

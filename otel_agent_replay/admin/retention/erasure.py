@@ -11,11 +11,11 @@ from ...config import limits
 from ...errors import AgentReplayError
 from ...model.run import moment, replay_id
 from ...store.audit.expiry import expire
-from ...store.audit.unfinished_steps import settle
-from ...store.audit.user_actions import erase
+from ...store.audit.user_actions import erase_traces
 from ...store.catalog.catalog import CatalogEntry
 from ...store.maintenance import ages, file_erasure, ledger
 from ...store.maintenance.erasure_groups import ErasureGroups
+from ...store.maintenance.unfinished_steps import log_overdue_steps
 from ...store.store import Store
 from ...store.writes import manifest
 from .policy import RetentionPolicy, cutoff
@@ -35,11 +35,13 @@ class _ExpiredTraces(NamedTuple):
 def delete_run(home: str, name: str) -> DeletionReport:
     """Erase a run and the traces that go with it. Raises `ProtectedRun` if any is held or being recorded."""
     with store_for_run(home, name) as store:
-        settle(store, [require_run(store, name).trace_id])  # the audit log gets its unfinished steps first
-        with file_erasure.exclusively(store):
+        log_overdue_steps(
+            store, [require_run(store, name).trace_id]
+        )  # the audit log gets its unfinished steps first
+        with file_erasure.exclusive_lock(store):
             trace_id = require_run(store, name).trace_id
-            to_erase, report = store.retrying(lambda: _plan_deletion(store, trace_id))
-            erase(store, to_erase, "delete")
+            to_erase, report = store.with_retries(lambda: _plan_deletion(store, trace_id))
+            erase_traces(store, to_erase, "delete")
         _remove_erased_bytes(store)
     return report
 
@@ -52,24 +54,24 @@ def prune_expired(
     with current_store(home) as store:
         if not (store.writable or dry_run) and store.catalog.everything():
             raise AgentReplayError(f"The store, {home}, is read-only, so nothing can be erased.")
-        with file_erasure.exclusively(store) if store.writable else nullcontext():
-            to_erase, report = store.retrying(lambda: _plan_pruning(store, policy, dry_run=dry_run))
-            erase(store, () if dry_run else to_erase, "prune")
+        with file_erasure.exclusive_lock(store) if store.writable else nullcontext():
+            to_erase, report = store.with_retries(lambda: _plan_pruning(store, policy, dry_run=dry_run))
+            erase_traces(store, () if dry_run else to_erase, "prune")
         if store.writable and not dry_run:
             _remove_erased_bytes(store)
-            file_erasure.tidy(store, cutoff(time.time_ns(), policy.days))
+            file_erasure.expire_leftovers(store, cutoff(time.time_ns(), policy.days))
             expire(store)
     return report
 
 
 def _erasure_groups(store: Store) -> ErasureGroups:
     """Return the store's view of which traces must be erased, or kept, together."""
-    if manifest.strays(store):
+    if manifest.unknown_segments(store):
         raise ProtectedRun(
             "The store has segments that its catalog does not know, so nothing can be erased for certain. "
             "`agent-replay compact --rebuild` takes them in."
         )
-    holds = ledger.holds(store) if store.writable else store.catalog.holds.all()
+    holds = ledger.sync_holds(store) if store.writable else store.catalog.holds.all()
     return ErasureGroups(store, [hold.trace_id for hold in holds])
 
 
@@ -216,7 +218,7 @@ def _remove_erased_bytes(store: Store) -> None:
     if pending := store.catalog.tombstones.pending():
         try:
             catch_up_or_raise(store)
-            file_erasure.finish(store, pending, wait=True)  # in case another process had begun it
+            file_erasure.purge_files(store, pending, wait=True)  # in case another process had begun it
         except (OSError, AgentReplayError) as error:
             raise UnfinishedErasure(
                 "The runs are no longer listed, but some of their bytes are still on disk. "

@@ -11,14 +11,14 @@ from ...config import limits
 from ...errors import AgentReplayError
 from ...model.run import moment, replay_id
 from ...store.audit.rows import AuditEvent
-from ...store.audit.user_actions import logged
+from ...store.audit.user_actions import audited_transaction
 from ...store.catalog import run_names
 from ...store.catalog.catalog import CatalogEntry
 from ...store.catalog.holds import Hold
 from ...store.layout import cluster_of
 from ...store.maintenance import file_erasure, ledger
 from ...store.store import Store
-from ...wire.jsontext import printable
+from ...wire.lossless_json import escape_surrogates
 from .reports import RunHold
 
 
@@ -40,18 +40,18 @@ def require_run(store: Store, name: str) -> CatalogEntry:
 
 def hold(home: str, name: str, reason: str | None) -> RunHold:
     """Hold a run. An existing hold keeps its date, and its reason unless a new one is given."""
-    reason = printable(reason or "").strip() or None
+    reason = escape_surrogates(reason or "").strip() or None
     if reason and len(reason) > limits.HOLD_REASON_CHARACTERS:
         raise AgentReplayError(
             f"The reason is longer than {limits.HOLD_REASON_CHARACTERS:,} characters. Give a short one, "
             "such as a ticket's number."
         )
-    with store_for_run(home, name) as store, file_erasure.exclusively(store):
+    with store_for_run(home, name) as store, file_erasure.exclusive_lock(store):
         trace_id = require_run(store, name).trace_id
         existing = _holds_on(store, trace_id)
         new_hold = existing[0] if existing else Hold(trace_id, time.time_ns(), reason=None)
         new_hold = new_hold._replace(reason=reason or new_hold.reason)
-        with logged(store, AuditEvent.HOLD, trace_id):
+        with audited_transaction(store, AuditEvent.HOLD, trace_id):
             store.catalog.holds.put(new_hold)
         ledger.save_holds(store, store.catalog.holds.all())
         return _as_run_hold(store, new_hold)
@@ -59,14 +59,14 @@ def hold(home: str, name: str, reason: str | None) -> RunHold:
 
 def release(home: str, name: str) -> RunHold:
     """End the hold on a run, and return that hold."""
-    with store_for_run(home, name) as store, file_erasure.exclusively(store):
+    with store_for_run(home, name) as store, file_erasure.exclusive_lock(store):
         trace_id = require_run(store, name).trace_id
         if not (released := _holds_on(store, trace_id)):
             raise AgentReplayError(
                 f"{replay_id(trace_id)} is not held. `agent-replay hold --list` lists the runs that are."
             )
         ledger.save_holds(store, [each for each in store.catalog.holds.all() if each not in released])
-        with logged(store, AuditEvent.HOLD_RELEASED, trace_id):
+        with audited_transaction(store, AuditEvent.HOLD_RELEASED, trace_id):
             for each in released:
                 store.catalog.holds.remove(each.trace_id)
         store.database.empty_log()  # so that the reason does not stay in the write-ahead log
@@ -81,7 +81,7 @@ def list_holds(home: str) -> list[RunHold]:
 def _holds_on(store: Store, trace_id: str) -> list[Hold]:
     """Return the holds on a run. There can be several, if held runs were later stitched into one."""
     traces = {trace_id, *(member.trace_id for member in store.catalog.stitched_to(trace_id))}
-    return [each for each in ledger.holds(store) if each.trace_id in traces]
+    return [each for each in ledger.sync_holds(store) if each.trace_id in traces]
 
 
 def _as_run_hold(store: Store, held: Hold) -> RunHold:

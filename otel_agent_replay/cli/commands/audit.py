@@ -7,7 +7,8 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from ... import config
-from ...view.text import count, size, visible
+from ...view.text import count, size
+from ...wire.terminal import visible
 from ..render.output import write_json
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from ...errors import AgentReplayError
 from ...model.diagnosis import Diagnosis
 from ...model.run import Run
-from ...view.text import count, one_line, visible
+from ...view.text import count, one_line
+from ...wire.terminal import visible
 from ..render.blocks import print_wrapped
 from ..render.diagnosis_view import print_findings
 from ..render.output import paint, write_json

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 from ... import config
 from ...errors import AgentReplayError
-from ...view.text import count, size, visible
+from ...view.text import count, size
+from ...wire.terminal import visible
 from ..render import progress
 from . import filter_flags
 
@@ -43,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
 
             cleanup.callback(progress.clear)
             fleet = cleanup.enter_context(connected(arguments.scheduler, progress.say))
-            fleet.progress, spread = progress.of_parts, fleet.spread
+            fleet.progress, spread = progress.report_parts, fleet.spread
         result = compact(rebuild=arguments.rebuild, since=since, until=until, spread=spread)
     if result is None:
         message = f"There is no store in {config.home()} yet, so there is nothing to compact."

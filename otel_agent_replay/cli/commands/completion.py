@@ -6,8 +6,7 @@ The shell scripts call this command for their candidates, so they never get out 
 import argparse
 
 from ...errors import AgentReplayError
-from .. import BY_NAME
-from ..dispatch import parser_for
+from . import SUMMARIES, parser_for
 
 _EXAMPLES = """\
 Examples:
@@ -59,8 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _candidates(earlier_words: list[str], prefix: str) -> list[str]:
     """Return the words that may follow `earlier_words`. The caller filters them by `prefix`."""
     if not earlier_words:
-        return ["--help", "--version"] if prefix.startswith("-") else list(BY_NAME)
-    if earlier_words[0] not in BY_NAME or "--" in earlier_words:
+        return ["--help", "--version"] if prefix.startswith("-") else list(SUMMARIES)
+    if earlier_words[0] not in SUMMARIES or "--" in earlier_words:
         return []
     parser = parser_for(earlier_words[0])
     # argparse has no public way to list a parser's arguments, so its private attributes are read here.

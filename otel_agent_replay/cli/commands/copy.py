@@ -7,7 +7,8 @@ import sys
 from ... import config
 from ...config import kinds
 from ...errors import AgentReplayError
-from ...view.text import count, visible
+from ...view.text import count
+from ...wire.terminal import visible
 
 _EXAMPLES = """\
 Examples:

@@ -27,5 +27,5 @@ def run(arguments: argparse.Namespace) -> int:
         "printed outside a request or job, such as a queue's messages."
         for host in report.hosts_kept
     ]
-    print_erasure(report.to_json(), notes, as_json=arguments.json)
+    print_erasure(report, notes, as_json=arguments.json)
     return 0

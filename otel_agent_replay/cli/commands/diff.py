@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from ...view.text import size, visible
+from ...view.text import size
+from ...wire.terminal import visible
 
 _EPILOG = """\
 Exits 0 if the runs take the same steps and end alike, and 1 if not. Tokens, cost and time do not count.

@@ -8,7 +8,8 @@ from ...attempts.doctor import EnvironmentChange, Examination, examine
 from ...attempts.target import find
 from ...model.kinds import Kind
 from ...model.run import Fidelity
-from ...view.text import count, visible
+from ...view.text import count
+from ...wire.terminal import visible
 from ..render.blocks import print_bullets, print_fields, print_heading, print_passage
 from ..render.output import paint, write_json
 

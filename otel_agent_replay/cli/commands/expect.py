@@ -10,7 +10,7 @@ from ...errors import AgentReplayError
 from ...model.run import Status
 from ...verify.expectations import Expectation, ExpectationKind
 from ...verify.run_annotations import expect
-from ...view.text import visible
+from ...wire.terminal import visible
 from ..render.output import paint, write_json
 
 _EPILOG = """\

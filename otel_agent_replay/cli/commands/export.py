@@ -7,7 +7,8 @@ import sys
 from ...errors import AgentReplayError
 from ...export.qa.formats import FORMATS
 from ...model.run import Run, Status, replay_id
-from ...view.text import count, size, visible
+from ...view.text import count, size
+from ...wire.terminal import visible
 
 # The file endings that imply each format. `FORMATS` has the formats for QA.
 _ENDINGS = {

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from ...edits.sources import CODE
 from ...errors import AgentReplayError
 from ...model.verdict import VerdictKind
-from ...view.text import count, visible
+from ...view.text import count
+from ...wire.terminal import visible
 from ..render.gate_view import render
 from ..render.output import write_json
 from .replay import confirm

@@ -8,15 +8,14 @@ from typing import Any
 from ...attempts.processes import Streams
 from ...attempts.spec import ReplayOptions
 from ...attempts.target import target_of
-from ...backend.fresh_run import load_fresh
-from ...backend.loader import assembled, load
+from ...backend.loader import assemble_run, load_to_replay
 from ...fork.replay_fork import ForkResult, fork
 from ...ingest.assemble import is_log
 from ...model.run import Run, Status
-from ...replay.descriptions import tool_advice
-from ...replay.policy import Fork
+from ...replay.policy import Fork, tool_advice
 from ...store.segments.derive import label
-from ...view.text import dollars, one_line, visible
+from ...view.text import dollars, one_line
+from ...wire.terminal import visible
 from ..render.output import write_json
 from ..render.verdict_view import divergence_lines
 from . import live_flags
@@ -72,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.tool_error is not None:
         change.outcome["error"] = arguments.tool_error
     live = live_flags.live_options_from(arguments)
-    loaded = load_fresh(arguments.run) or load(arguments.run)
+    loaded = load_to_replay(arguments.run)
     options = ReplayOptions(
         command=arguments.after_dashes,
         with_earlier=arguments.with_earlier,
@@ -81,11 +80,11 @@ def run(arguments: argparse.Namespace) -> int:
     if is_log(loaded.spans):
         from ...fork.logs.log_fork import fork_log
 
-        origin = assembled(loaded, arguments.run)
+        origin = assemble_run(loaded, arguments.run)
         forks = fork_log(origin, change, live, options, _warn)
     else:
         forks = fork(target_of(loaded, arguments.run), change, live, options, _warn, confirm)
-        origin = assembled(loaded)
+        origin = assemble_run(loaded)
     runs = [each.run for each in forks if each.run]
     for each in [origin, *runs]:
         label(each)

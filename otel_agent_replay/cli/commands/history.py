@@ -8,7 +8,8 @@ from ...backend.loader import load_run
 from ...model.run import Status
 from ...model.verdict import VerdictKind
 from ...verify.history import attempts
-from ...view.text import count, duration, local_time, visible
+from ...view.text import count, duration, local_time
+from ...wire.terminal import visible
 from ..render.blocks import print_heading, print_passage
 from ..render.output import paint, write_json
 

@@ -5,7 +5,8 @@ import sys
 
 from ...admin.retention.reports import RunHold
 from ...errors import AgentReplayError
-from ...view.text import local_time, visible
+from ...view.text import local_time
+from ...wire.terminal import visible
 
 _EXAMPLES = """\
 Examples:

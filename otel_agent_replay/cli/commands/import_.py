@@ -4,7 +4,8 @@ import argparse
 import sys
 
 from ...errors import AgentReplayError
-from ...view.text import count, visible
+from ...view.text import count
+from ...wire.terminal import visible
 
 _EXAMPLES = """\
 Examples:

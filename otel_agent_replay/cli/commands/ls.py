@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from ...errors import AgentReplayError
 from ...model.run import Status
-from ...view.text import count, visible
+from ...view.text import count
+from ...wire.terminal import visible
 from . import filter_flags
 
 if TYPE_CHECKING:

@@ -37,9 +37,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise AgentReplayError("--step goes with one run, as in `agent-replay play last --step 3`.")
     if not _has_terminal():
         return _print_instead(names, arguments.step)
-    from ...backend.log_files import uncollected
+    from ...backend.log_files import gc_paused
 
-    with uncollected():
+    with gc_paused():
         from ...tui.player import Player
 
         screen = first_screen(names, arguments.step)
@@ -54,15 +54,15 @@ def run(arguments: argparse.Namespace) -> int:
 def first_screen(names: list[str], step: int | None = None) -> "BaseScreen | None":
     """Return the screen that the player opens on, or None if no run was named and there is none to list."""
     from ...tui.opened_run import open_run, open_whole
-    from ...tui.picker import Picker, offers
+    from ...tui.picker import Picker, run_choices
     from ...tui.run_screen import RunScreen
 
     if not names:
-        return Picker(found=found) if (found := offers(None)) else None
+        return Picker(found=found) if (found := run_choices(None)) else None
     if len(names) == 2:
-        from ...tui.diff_screen import DiffScreen, compared
+        from ...tui.diff_screen import DiffScreen, load_comparison
 
-        return DiffScreen(compared(open_whole(names[0]), names[1]))
+        return DiffScreen(load_comparison(open_whole(names[0]), names[1]))
     opened = open_run(names[0])
     if step is not None and not 1 <= step <= len(opened.run.steps):
         step_count = count(len(opened.run.steps), "step")

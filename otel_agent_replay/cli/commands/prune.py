@@ -37,5 +37,5 @@ def run(arguments: argparse.Namespace) -> int:
     notes = [f"Kept {count(kept, 'older run')}: {reason}." for reason, kept in kept_by_reason.items() if kept]
     if not report.has_window:
         notes.append("No window applies, so nothing expires. Give --older-than 30d, or set retention_days.")
-    print_erasure(report.to_json(), notes, as_json=arguments.json)
+    print_erasure(report, notes, as_json=arguments.json)
     return 0

@@ -12,7 +12,7 @@ from ...attempts.spec import ReplayOptions
 from ...attempts.target import find
 from ...backend.replay_notes import keep_verdict
 from ...model.verdict import VerdictKind
-from ...view.text import visible
+from ...wire.terminal import visible
 from ..render.verdict_view import render
 
 

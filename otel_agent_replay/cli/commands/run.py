@@ -3,12 +3,12 @@
 import argparse
 import sys
 
-from ...admin import alerts
 from ...errors import AgentReplayError
+from ...installation import has_tools
 from ...launcher.record import Recording, Watcher, record
 from ...launcher.root_span import RootSpan
-from ...view.text import visible
 from ...wire import spool
+from ...wire.terminal import visible
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         failures_only=arguments.capture,
         proxied=arguments.proxy,
         watch=_watch,
-        assess=_assess,
+        summarize=_summarize,
     )
     try:
         for warning in recording.warnings:
@@ -64,6 +64,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _watch(root: RootSpan) -> Watcher | None:
+    """Start sending the local store's alerts, if it has any webhook."""
+    if not has_tools():
+        return None
+    from ...admin import alerts
+
     if not alerts.are_sent_from_here(root.handover.home):
         return None
     from ...admin.alerts.watcher import AlertWatcher
@@ -71,12 +76,19 @@ def _watch(root: RootSpan) -> Watcher | None:
     return AlertWatcher(root.handover.home, root.writer.path)
 
 
-def _assess(root: RootSpan) -> tuple[bool, str]:
-    from ...backend.failed_run import failure_in
-    from ..render.run_summary import summary
+def _summarize(root: RootSpan) -> str:
+    """Describe a run that has failed. The recorder alone cannot read a run, and so only names it."""
+    if not has_tools():
+        from ...model.run import replay_id
 
-    failed, failure = failure_in(root.writer.path, root.handover.parent, is_shipped=spool.is_shipping())
-    return failed, summary(failure) if failure else ""
+        run_id = replay_id(root.handover.trace_id)
+        return (
+            f"\nagent-replay: captured a failed run, {run_id}\n"
+            f"Next, where the full otel-agent-replay is installed: agent-replay show {run_id}"
+        )
+    from ..render.run_summary import summarize_failure
+
+    return summarize_failure(root.writer.path, root.handover.parent, is_shipped=spool.is_shipping())
 
 
 def _message(recording: Recording) -> str | None:

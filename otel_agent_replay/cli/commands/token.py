@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from ... import config
 from ...admin import tokens
 from ...store.access.tokens import TokenRole
-from ...view.text import local_time, visible
+from ...view.text import local_time
+from ...wire.terminal import visible
 from ..render.output import Column, print_table, write_json
 
 _EXAMPLES = """\
@@ -51,14 +52,14 @@ def run(arguments: argparse.Namespace) -> int:
 def _revoke(home: str, name: str) -> None:
     token = tokens.revoke(home, name)
     _say(f"{token.name} was revoked already." if token.revoked_ns else f"Revoked {token.name}.")
-    if all(each.revoked_ns for each in tokens.listed(home)):
+    if all(each.revoked_ns for each in tokens.list_tokens(home)):
         _say("No token is left, so the collector refuses everyone until `agent-replay token create`.")
 
 
 def _list(home: str, *, as_json: bool) -> None:
     rows = [
         (token.name, token.role, _as_datetime(token.created_ns), _as_datetime(token.revoked_ns))
-        for token in tokens.listed(home)
+        for token in tokens.list_tokens(home)
     ]
     if as_json:
         write_json(

@@ -11,7 +11,7 @@ from ...errors import AgentReplayError
 from ...model.verdict import Verdict, VerdictKind
 from ...verify.gate import CheckedRun, verify
 from ...verify.options import AgentOutput, VerifyOptions
-from ...view.text import visible
+from ...wire.terminal import visible
 from ..render import progress
 from ..render.gate_view import GateProgress, render, tally
 from . import filter_flags, live_flags
@@ -168,12 +168,12 @@ def _on_a_fleet(arguments: argparse.Namespace, options: VerifyOptions) -> list[C
 
 
 def _names(arguments: argparse.Namespace) -> list[str]:
-    from ...backend.loader import list_runs
+    from ...backend.selection import open_backend
     from ...verify.suite import expanded
 
     if arguments.runs:
         return expanded(arguments.runs)
-    if found := list_runs(filter_flags.conditions(arguments)):
+    if found := open_backend().list_runs(filter_flags.conditions(arguments)):
         return [each.trace_id for each in found]
     raise AgentReplayError(
         "No run fits, so nothing was verified. `agent-replay ls` takes the same conditions."

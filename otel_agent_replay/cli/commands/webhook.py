@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from ... import config
 from ...model.run import replay_id
-from ...view.text import visible
+from ...wire.terminal import visible
 
 if TYPE_CHECKING:
     from ...admin.alerts.management import WebhookSummary
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.action == "add":
         _add(arguments)
     elif arguments.action == "list":
-        _list([_webhook_json(each) for each in management.listed()], as_json=arguments.json)
+        _list([_webhook_json(each) for each in management.list_webhooks()], as_json=arguments.json)
     elif arguments.action == "remove":
         _say(f"Removed {management.remove(arguments.id).id}.")
     else:

@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Iterable
 
 from ...model.run import Failure
-from ...view.text import count, visible
+from ...view.text import count
+from ...wire.terminal import visible
 from .output import Cell, StyledText, paint, width
 
 _INDENT = "  "

@@ -6,7 +6,8 @@ from ...compare.comparison import RowState
 from ...model.kinds import Kind
 from ...model.run import Run
 from ...view import gist
-from ...view.text import count, local_time, one_line, visible
+from ...view.text import count, local_time, one_line
+from ...wire.terminal import visible
 from .blocks import print_heading
 from .output import Cell, Column, StyledText, has_colour, paint, print_table, width
 

@@ -10,7 +10,8 @@ from ...model.run import replay_id
 from ...model.verdict import RedProof, VerdictKind
 from ...verify.gate import CheckedRun
 from ...verify.options import VerifyOptions
-from ...view.text import count, duration, one_line, visible
+from ...view.text import count, duration, one_line
+from ...wire.terminal import visible
 from . import progress
 from .verdict_view import divergence_lines, styled
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...model.run import Status
 from ...view.text import one_line
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 
 # Control characters that JSON allows unescaped, but that a terminal would act on.
 _TERMINAL_CONTROLS = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -41,7 +41,7 @@ def say(line: str) -> None:
     print(line, file=sys.stderr)
 
 
-def of_parts(done: int, total: int) -> None:
+def report_parts(done: int, total: int) -> None:
     """Report how many parts of a job are done: as a bar at a terminal, and elsewhere as a line every 5%."""
     global _parts_bar
     if has_bar() and done < total:

@@ -11,7 +11,7 @@ from typing import Any
 from ...store.query.results import QueryResult
 from ...view.spreadsheet import TrustedCell, csv_lines
 from ...view.text import count, local_time, one_line
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from .output import Cell, Column, StyledText, print_table, width, write_json_parts
 
 _ID = re.compile(r"(rpl_)?[0-9a-f]{12,32}")

@@ -1,17 +1,27 @@
 """Formats the summary that `run` prints after a failure."""
 
+import os
 import shlex
 from shutil import which
 
-from ...backend.failed_run import FailedRun
+from ...ingest.assemble import assemble
 from ...model.kinds import Kind
 from ...model.run import Fidelity, Run
+from ...model.span import Span
 from ...view.text import count, duration, one_line, size
+from ...wire import attributes as names
+from ...wire.effects import json_attribute, of_kind
+from ...wire.spool import reader as spool_reader
 
 
-def summary(failure: FailedRun) -> str:
-    """Return a table of the run's main facts, and the command to run next."""
-    run = failure.run
+def summarize_failure(path: str, root_id: str, *, is_shipped: bool) -> str:
+    """Return the main facts of the run in a spool file, and the command to run next.
+
+    The result is empty if the run cannot be assembled.
+    """
+    spans = spool_reader.read(path)
+    if (run := assemble(spans, content=False)) is None:
+        return ""
     model_calls = [step for step in run.steps if step.kind == Kind.MODEL]
     context_tokens = next(
         (step.input_tokens for step in reversed(model_calls) if step.input_tokens is not None), None
@@ -27,7 +37,7 @@ def summary(failure: FailedRun) -> str:
         "tool calls": f"{run.tool_calls} ({one_line(', '.join(tool_names), 80)})" if tool_names else "0",
         "exit code": str(run.exit_code),
         "context": "unknown" if context_tokens is None else count(context_tokens, "token"),
-        "size": size(failure.size),
+        "size": size(os.path.getsize(path)),
     }
     if run.gaps:
         rows["gaps"] = f"{len(run.gaps)} (agent-replay doctor {run.id})"
@@ -35,7 +45,8 @@ def summary(failure: FailedRun) -> str:
         f"\nagent-replay: captured a failed run, {run.id}",
         *(f"  {name:<12}{value}" for name, value in rows.items()),
     ]
-    return "\n".join([*lines, f"Next: agent-replay {_next_step(run, failure.commands)}"])
+    commands = _python_commands(spans, root_id) if is_shipped else []
+    return "\n".join([*lines, f"Next: agent-replay {_next_step(run, commands)}"])
 
 
 def _next_step(run: Run, commands: list[list[str]]) -> str:
@@ -46,3 +57,14 @@ def _next_step(run: Run, commands: list[list[str]]) -> str:
     # A replay does not trust the command stored in a run from a collector, so the hint spells it out.
     python, *arguments = commands[0]
     return f"replay {run.id} -- {shlex.join(['python' if which('python') == python else python, *arguments])}"
+
+
+def _python_commands(spans: list[Span], root_id: str) -> list[list[str]]:
+    """Return the command of each top-level Python process.
+
+    A hint must never offer the command that was typed, because a shell script around these processes would
+    run for real in a replay.
+    """
+    top_level = [span for span in of_kind(spans, names.DataKind.INTERPRETER) if span.parent_id == root_id]
+    contexts = [json_attribute(span, names.CONTEXT, {}) for span in top_level]
+    return [[context.get("executable") or "python", *context.get("argv", ())[1:]] for context in contexts]

@@ -8,8 +8,9 @@ from ...model.kinds import Kind
 from ...model.run import Fidelity, Run, Status, Step, is_logged, replay_id
 from ...view.gist import Tone, cost, result, tokens
 from ...view.outline import blamed_steps
-from ...view.text import count, dollars, duration, local_time, number, one_line, visible
-from ...wire.strict_json import json_text
+from ...view.text import count, dollars, duration, local_time, number, one_line
+from ...wire.lossy_json import json_text
+from ...wire.terminal import visible
 from .blocks import print_bullets, print_failure, print_fields, print_heading
 from .diagnosis_view import print_findings
 from .output import Cell, Column, StyledText, print_table, status_cell, write_json_parts

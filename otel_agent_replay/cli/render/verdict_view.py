@@ -11,7 +11,8 @@ from typing import Any
 from ...model.run import replay_id
 from ...model.verdict import Divergence, DivergenceReason, Verdict
 from ...replay.compare import ABSENT
-from ...view.text import count, visible
+from ...view.text import count
+from ...wire.terminal import visible
 
 _WIDTH, _LEAD, _MOST_LINES = 110, 40, 24
 _WORDS = re.compile(r"\w+|\W")

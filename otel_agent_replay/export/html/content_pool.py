@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ...model.message import Message, Part, PartType
 from ...model.terms import Term
 from ...view.content import as_text, parts_of
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 
 
 class PassageType(Term):

@@ -12,7 +12,8 @@ from ...model.run import Run, is_logged, replay_id
 from ...store.segments.derive import label
 from ...view import gist
 from ...view.outline import RunOutline
-from ...view.text import dollars, one_line, visible
+from ...view.text import dollars, one_line
+from ...wire.terminal import visible
 from ..redaction import RedactedRuns, redacted
 from .content_pool import ContentPool
 from .steps import fact_rows, failure_data, steps_of

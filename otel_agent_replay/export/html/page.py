@@ -4,7 +4,7 @@ import base64
 import hashlib
 import html
 
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from . import assets
 from .document import Document
 

@@ -19,7 +19,7 @@ from ...view import gist
 from ...view.outline import blamed_steps
 from ...view.start_command import EXAMPLE, pasteable
 from ...view.text import count
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from .sentences import exact, named, prose, spoken, value
 
 # The usual phrases, except where a step is the subject of a sentence and would read wrongly. A command's

@@ -10,7 +10,7 @@ from typing import Any
 from ...model.kinds import Kind
 from ...model.run import Fidelity, Run
 from ...view.text import count
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from .mcp_servers import McpServerFacts, servers_of
 
 _WIDTH = 108

@@ -7,7 +7,7 @@ from typing import Any
 from ...classify.calls import CallFacts
 from ...config.limits import VALUE_DEPTH
 from ...model.run import Step, StepOutcome
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 
 
 def object_of(given: Any) -> dict[str, Any] | None:

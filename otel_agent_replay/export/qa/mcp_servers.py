@@ -11,7 +11,7 @@ from ...model.kinds import Kind
 from ...model.run import Run, Step, is_logged
 from ...view.content import objects_in
 from ...view.text import count
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from .mcp_results import error_of, never_ran, object_of
 
 Json = dict[str, Any]

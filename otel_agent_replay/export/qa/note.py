@@ -10,7 +10,8 @@ from ...model.run import Run, Status
 from ...model.verdict import Verdict, VerdictKind
 from ...view import gist
 from ...view.outline import blamed_steps
-from ...view.text import count, duration, visible
+from ...view.text import count, duration
+from ...wire.terminal import visible
 from .cases import blocked_claim, findings_to_guard
 from .guardrails import guardrail
 from .incident import Incident, describe_step

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...config.limits import PROMPT_VALUE_CHARACTERS
 from ...redact.placeholders import PLACEHOLDER
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from .playwright_actions import BrowserAction, BrowserVerb, snapshot_nodes
 
 _FIXED_INSTRUCTIONS = {

@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ...view.text import one_line, visible
-from ...wire.strict_json import json_text
+from ...view.text import one_line
+from ...wire.lossy_json import json_text
+from ...wire.terminal import visible
 
 _EXACT, _SPOKEN, _END = "\x01", "\x02", "\x03"
 _MARKED = re.compile(f"([{_EXACT}{_SPOKEN}])([^{_END}]*){_END}")

@@ -10,7 +10,7 @@ from ...model.kinds import Kind
 from ...model.message import Message, Part, PartType, Role, ToolDefinition
 from ...model.run import Run, Step
 from ...providers import parts
-from ...providers.loose_json import Object, objects
+from ...providers.loose_json import JsonObject, objects
 from ...replay.policy import Fork
 from ...verify.options import LiveOptions
 from .tool_results import CALLS, told
@@ -124,7 +124,7 @@ def _retold(run: Run, calls: list[Step], at: int) -> list[Message]:
 
 
 def _guessed_tools(steps: list[Step]) -> list[ToolDefinition]:
-    arguments: dict[str, Object] = {}
+    arguments: dict[str, JsonObject] = {}
     for step in steps:
         if step.kind in CALLS:
             given = step.input if isinstance(step.input, dict) else {"input": step.input}
@@ -136,6 +136,6 @@ def _guessed_tools(steps: list[Step]) -> list[ToolDefinition]:
     ]
 
 
-def _schema(value: Any) -> Object:
+def _schema(value: Any) -> JsonObject:
     """OpenAI refuses an array whose items have no schema."""
     return {"type": _TYPES.get(type(value), "string")} | ({"items": {}} if isinstance(value, list) else {})

@@ -17,11 +17,11 @@ from ...model.message import Message, Part, PartType, Role
 from ...model.run import Failure, Fidelity, Run, Status, Step, replay_id
 from ...model.verdict import Divergence, DivergenceReason
 from ...providers import ModelReply, parts
-from ...providers.loose_json import as_count, total
+from ...providers.loose_json import as_count, sum_counts
 from ...record.ids import new_span_id, new_trace_id
 from ...replay.policy import Fork, raised_by
 from ...verify.options import LiveOptions
-from ...wire.jsontext import dumps
+from ...wire.lossless_json import dumps
 from .checkpoint import LogCheckpoint
 from .tool_results import CALLS, LoggedToolResults, call_key, has_result, told
 
@@ -69,7 +69,7 @@ class LogContinuation:
         settings = self._change.request.get("settings") or {}
         messages = self._redactor.value([*self._sent, *self._new])
         body = conversation.request(self._model, messages, self._start.tools, settings)
-        ceiling = total(*(as_count(body.get(name)) for name in ("max_tokens", "max_completion_tokens")))
+        ceiling = sum_counts(*(as_count(body.get(name)) for name in ("max_tokens", "max_completion_tokens")))
         reserved = self._reserve(ModelReply(input_tokens=len(dumps(body)) // 3, output_tokens=ceiling or 0))
         began = datetime.now(UTC), time.monotonic()
         try:
@@ -208,7 +208,7 @@ class LogContinuation:
         run.model_calls, run.tool_calls = len(models), sum(step.kind in CALLS for step in self._steps)
         run.compactions = sum(step.kind == Kind.COMPACTION and not step.error for step in self._steps)
         for member in "input_tokens", "cached_tokens", "output_tokens":
-            setattr(run, member, total(*(getattr(step, member) for step in models)))
+            setattr(run, member, sum_counts(*(getattr(step, member) for step in models)))
         return run
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from ... import config
 from ...attempts.budget import Budget
 from ...attempts.spec import ReplayOptions
-from ...backend.catch_up import current_store
-from ...backend.loader import load_run, remote_client
+from ...backend.loader import load_run
+from ...backend.selection import open_backend
 from ...errors import AgentReplayError
-from ...ingest.logs.session import Log
+from ...ingest.logs.session import ParsedLog
 from ...ingest.logs.spans import spans_of
 from ...launcher.record import record
 from ...llm.client import connect
@@ -17,10 +17,9 @@ from ...model.run import Run
 from ...replay.policy import Fork
 from ...store import temporary
 from ...store.segments import derive
-from ...store.writes import intake
 from ...verify.options import LiveOptions
 from ...wire import attributes as names
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from ..replay_fork import ForkResult, check_step
 from .checkpoint import LogCheckpoint, checkpoint
 from .continuation import LogContinuation
@@ -65,21 +64,15 @@ def fork_log(
             break
         is_cumulative = run.source == "messages" and "system" not in change.request
         found.append(
-            ForkResult(run=_kept(Log(made, 1, {}, is_cumulative), warn), stop=stop, notes=start.notes)
+            ForkResult(run=_kept(ParsedLog(made, 1, {}, is_cumulative), warn), stop=stop, notes=start.notes)
         )
     return found
 
 
-def _kept(log: Log, warn: Callable[[str], None]) -> Run:
+def _kept(log: ParsedLog, warn: Callable[[str], None]) -> Run:
     spans = spans_of(log)
     try:
-        if client := remote_client():
-            from ...backend.upload import upload
-
-            upload(client, spans)
-        else:
-            with current_store(config.home(), create=True) as store:
-                intake.take(store, spans)
+        open_backend().add_spans(spans)
     except (OSError, AgentReplayError) as error:
         warn(f"The fork could not be kept. {error}")
     return derive.run_of(spans, live=False) or log.run

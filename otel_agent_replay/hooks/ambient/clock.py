@@ -7,7 +7,7 @@ from typing import Any
 
 from ...model.effect import ReadKind
 from .. import callers
-from ..patches import Wrapper, argument, hide, patch, patch_builtin_type
+from ..patches import Wrapper, argument, hide_our_frames, patch, patch_builtin_type
 from ..session import MISSING, current, process_session
 from . import read_here
 
@@ -70,7 +70,7 @@ def _patch_constructor(kind: type, name: str) -> None:
                 microsecond=microseconds
             )
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     now.__name__, now.__qualname__, now.__doc__ = name, f"{kind.__name__}.{name}", original.__doc__

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
 from ...model.effect import ReadKind
-from ...wire.jsontext import unpack
+from ...wire.lossless_json import unpack_bytes
 from ..patches import argument, patch, replaced
 from ..session import MISSING, Scope, contained, current, within
 from . import paths
@@ -68,13 +68,13 @@ def _open_as_recorded(
 ) -> Any:
     """Open the file with the content that it had in the recording."""
     if not writes:
-        copy = scope.session.stand_in(unpack(recorded["content"]))
+        copy = scope.session.stand_in(unpack_bytes(recorded["content"]))
         # With an `opener`, the file object keeps the name that the agent gave, but reads the copy.
         return do_open(opener=lambda _, flags: os.open(copy, flags))
     os.makedirs(os.path.dirname(absolute), exist_ok=True)
     if "content" in recorded:
         with open(absolute, "wb") as existing:
-            existing.write(unpack(recorded["content"]))
+            existing.write(unpack_bytes(recorded["content"]))
     try:
         return do_open()
     except FileExistsError:  # left by the recorded run

@@ -15,7 +15,7 @@ from importlib import _bootstrap_external
 from types import CodeType
 from typing import Any
 
-from ..patches import hide, on_import
+from ..patches import hide_our_frames, on_import
 
 _interned: dict[bytes, CodeType] = {}  # keeping the code keeps its strings interned
 
@@ -25,7 +25,7 @@ def install() -> None:
         try:
             return as_cached(compile(*args, **kwargs))
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     # This shadows the built-in `compile` in importlib's private module that loads source files. A wrapper

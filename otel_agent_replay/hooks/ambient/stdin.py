@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any, Self
 
 from ...model.effect import ReadKind
-from ...wire.jsontext import pack, unpack
+from ...wire.lossless_json import pack_bytes, unpack_bytes
 from .. import callers
-from ..patches import hide, on_import, patch
+from ..patches import hide_our_frames, on_import, patch
 from ..session import current
 from ..wrapt_copy import wrapt
 from . import read
@@ -36,15 +36,15 @@ def _read_stdin(produce: Callable[[], Any], empty: Any) -> Any:
 
     def fresh() -> Any:
         data = produce() if scope.session.live or scope.session.reads_stdin else empty
-        return {"bytes": pack(data)} if isinstance(data, bytes) else data
+        return {"bytes": pack_bytes(data)} if isinstance(data, bytes) else data
 
     try:
         value = read(scope, ReadKind.STDIN_BYTES if isinstance(empty, bytes) else ReadKind.STDIN, "", fresh)
     except BaseException as error:
-        hide(error)
+        hide_our_frames(error)
         raise
     if isinstance(value, dict):
-        return unpack(value["bytes"])
+        return unpack_bytes(value["bytes"])
     return empty if value is None else value
 
 

@@ -16,8 +16,7 @@ from .. import playback
 from ..lanes import call_site
 from ..patches import patch
 from ..session import Call, Scope, contained, current, within
-from ..unrecorded_calls import WAY_OUT as WAY_OUT
-from ..unrecorded_calls import warn_if_outside_tool
+from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, warn_if_outside_tool
 
 _HARMLESS_METHODS = (
     "close",
@@ -41,7 +40,9 @@ class _InertConnection:
             raise AttributeError(attribute)
         if attribute in _HARMLESS_METHODS:
             return lambda *_, **__: self
-        self._scope.session.refuse(f"use {attribute}() on a connection from {self._name}", WAY_OUT)
+        self._scope.session.refuse(
+            f"use {attribute}() on a connection from {self._name}", MOVE_INTO_TOOL_ADVICE
+        )
         raise AttributeError(attribute)
 
     # The harmless methods return this object, and an async driver's callers await what they return.

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from ...config.limits import DATABASE_BYTES, MIB
 from ...model.effect import ReadKind
 from ...wire import attributes as names
-from ...wire.jsontext import unpack
+from ...wire.lossless_json import unpack_bytes
 from ..ambient import paths
 from ..ambient.files import store_once
 from ..patches import argument, patch
@@ -22,7 +22,7 @@ _WRITE_VERBS = ("insert", "update", "delete", "replace", "create", "drop", "alte
 _ADVICE = "Move the queries into a function marked with @otel_agent_replay.tool, and record again."
 
 
-def file_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+def database_path(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     """Return the absolute path that `sqlite3.connect` would open, or None for a database in memory."""
     database = argument(args, kwargs, 0, "database")
     name = os.fsdecode(database) if isinstance(database, str | bytes | os.PathLike) else ""
@@ -46,7 +46,7 @@ def _connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if scope is None:
         return wrapped(*args, **kwargs)
     with within(None):
-        file = file_of(args, kwargs)
+        file = database_path(args, kwargs)
         database_writers = scope.session.state.database_writers
         # A copy is needed at the first connection, and again whenever a tool has written since.
         needs_copy = file is not None and scope.tool is None and database_writers.get(file, True)
@@ -112,7 +112,7 @@ def _restore(scope: Scope, file: str) -> bool:
         return False
     os.makedirs(os.path.dirname(file), exist_ok=True)
     # A log or journal left on the disk would otherwise be applied to the restored copy.
-    for suffix, content in ("", unpack(recorded["content"])), ("-wal", b""), ("-journal", b""):
+    for suffix, content in ("", unpack_bytes(recorded["content"])), ("-wal", b""), ("-journal", b""):
         with open(file + suffix, "wb") as copy:
             copy.write(content)
     return True

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...model.effect import End
 from .. import playback
-from ..patches import argument, hide, on_import, patch
+from ..patches import argument, hide_our_frames, on_import, patch
 from ..session import END, ServedOutcome, current, within
 from . import http1, telemetry
 from .exchange import Exchange
@@ -95,7 +95,7 @@ async def _middleware(request: Any, handler: Any) -> Any:
         with within(None):
             return await handler(request)
     except BaseException as error:
-        hide(error)
+        hide_our_frames(error)
         exchange.finish(error)
         raise
     finally:

@@ -14,7 +14,7 @@ from ...model.effect import Effect, End
 from ...model.kinds import Kind
 from ...model.requests import HttpRequest
 from .. import playback
-from ..patches import hide, on_import, patch
+from ..patches import hide_our_frames, on_import, patch
 from ..session import Scope, ServedOutcome, contained, current, within
 from . import http1, telemetry
 from .exchange import Exchange
@@ -222,7 +222,7 @@ def _watch_response(response: Any, exchange: Exchange) -> Any:
             try:
                 size = file_class.readinto(raw(), buffer)
             except BaseException as error:
-                hide(error)
+                hide_our_frames(error)
                 reader.finish(error)
                 raise
             if size:

@@ -11,7 +11,7 @@ from ...config.limits import BODY_BYTES, MIB
 from ...model.effect import Effect, End, Outcome
 from ...model.kinds import Kind
 from ...model.requests import HttpDetails, HttpRequest
-from ...wire.jsontext import pack
+from ...wire.lossless_json import pack_bytes
 from .. import callers
 from ..lanes import call_site, lane
 from ..session import Call, FailedRequest, Scope, contained
@@ -169,7 +169,7 @@ class Exchange:
             # A multipart boundary is random, and would keep a replayed request from matching.
             if boundary := _BOUNDARY.search(self._headers.get("content-type", "")):
                 body = body.replace(boundary[1].encode("latin-1"), b"BOUNDARY")
-            request["body"] = pack(body)
+            request["body"] = pack_bytes(body)
         failed = session.state.last_failure.pop(self._lane, None)
         if failed and failed.request == effect.request and self._attempt_number() != 0:
             effect.retry_of = failed.first_span_id

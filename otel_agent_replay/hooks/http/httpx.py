@@ -5,7 +5,7 @@ from typing import Any
 
 from ...model.effect import End
 from .. import playback
-from ..patches import argument, hide, on_import, patch
+from ..patches import argument, hide_our_frames, on_import, patch
 from ..session import current, within
 from .exchange import Exchange, served_body
 
@@ -24,7 +24,7 @@ class _ResponseTee:
         except GeneratorExit:
             raise
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             self._exchange.finish(error)
             raise
         self._exchange.finish()
@@ -37,7 +37,7 @@ class _ResponseTee:
         except GeneratorExit:
             raise
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             self._exchange.finish(error)
             raise
         self._exchange.finish()

@@ -9,7 +9,7 @@ from ...model.kinds import Kind
 from ...model.message import PartType, Role
 from ...model.requests import HttpDetails, HttpRequest
 from ...providers.loose_json import as_object
-from ...providers.settings import sampling
+from ...providers.settings import sampling_settings
 from ..pending_calls import PendingCall
 from ..session import Session, current
 from ..tools import discovery
@@ -111,6 +111,6 @@ def _sampling_attributes(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the numeric sampling settings as span attributes, whose integers have 64 bits."""
     return {
         f"gen_ai.request.{name}": value
-        for name, value in sampling(settings).items()
+        for name, value in sampling_settings(settings).items()
         if isinstance(value, int | float) and abs(value) < 2**63
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...wire.values import Encoder, TooLargeError, plain
 from .. import approvals, callers
-from ..patches import argument, hide, patch
+from ..patches import argument, hide_our_frames, patch
 from ..session import Scope, ToolFrame, contained, current
 from ..tools.state import LibraryCall, is_data
 from ..wrapt_copy import wrapt
@@ -88,7 +88,7 @@ class _StreamWriterProxy(wrapt.CallableObjectProxy):  # type: ignore[type-arg]
         try:
             return self.__wrapped__(*args, **kwargs)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
 

@@ -4,7 +4,7 @@ import marshal
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...wire.jsontext import unpack
+from ...wire.lossless_json import unpack_bytes
 
 PIPES = ("stdin", "stdout", "stderr")
 GRACE_SECONDS = 5.0
@@ -40,7 +40,7 @@ def script(value: dict[str, Any], *, has_stdin_pipe: bool) -> bytes:
 
     `has_stdin_pipe` means stdin is a pipe.
     """
-    pace, data = ProcessPace.of(value), [unpack(value.get(name, {})) for name in PIPES]
+    pace, data = ProcessPace.of(value), [unpack_bytes(value.get(name, {})) for name in PIPES]
     sizes = list(map(len, data))
     # If redaction changed the sizes, the recorded turns do not apply, and all output is available at once.
     is_redacted = pace.turns[-1:] != [sizes]

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
-from ..patches import hide
+from ..patches import hide_our_frames
 from ..session import END, Call, Scope, contained
 from .pace import PIPES, ProcessPace
 from .redirected import RedirectedFiles
@@ -65,7 +65,7 @@ class PipeWatch:
                 try:
                     result = getattr(file_class, method)(file, *args) if (file := raw()) else None
                 except BaseException as error:
-                    hide(error)
+                    hide_our_frames(error)
                     raise
                 # `write` and `readinto` return a count of the bytes in their argument. The others return the
                 # bytes.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
-from ...wire.jsontext import pack
+from ...wire.lossless_json import pack_bytes
 from ..session import Scope, Session, contained
 
 _MAX_RESPONSE_BYTES = MIB
@@ -40,7 +40,7 @@ class ServerRequest:
         """End the request's run, with the exception that the app raised or its framework caught."""
         session = self.scope.session
         with contained(session, "ending a request"):
-            result = {"status": self.status, "body": pack(bytes(self._sent))}
+            result = {"status": self.status, "body": pack_bytes(bytes(self._sent))}
             session.end(error or session.state.error, result)
 
 

@@ -5,9 +5,9 @@ import traceback
 from typing import Any
 
 from ...model.effect import EntryKind
-from ...wire.jsontext import unpack
+from ...wire.lossless_json import unpack_bytes
 from ..lanes import Lane, in_lane
-from ..patches import hide, on_import, patch
+from ..patches import hide_our_frames, on_import, patch
 from ..session import RunEntry, Session, contained, current, process_session, within
 from . import ServerRequest, show_response
 
@@ -51,7 +51,7 @@ class _RecordedAsgiApp:
             with within(request.scope), in_lane(Lane()):
                 await self._app(connection, receive_and_record, record_and_send)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             if request:
                 request.end(error)
             raise
@@ -72,7 +72,7 @@ def _describe_request(connection: dict[str, Any]) -> dict[str, Any]:
 async def _replay_request(app: Any, data: dict[str, Any], state: dict[str, Any]) -> None:
     """Call the app with a recorded request, and print its response."""
     path, _, query = data["target"].encode("latin-1").partition(b"?")
-    body = unpack(data.get("body", {}))
+    body = unpack_bytes(data.get("body", {}))
     # Redaction may have changed the body's length.
     headers = [
         (name, str(len(body)) if name == "content-length" and body else value)
@@ -106,7 +106,7 @@ async def _replay_request(app: Any, data: dict[str, Any], state: dict[str, Any])
     try:
         await app(connection, receive, send)
     except Exception as error:
-        hide(error)
+        hide_our_frames(error)
         traceback.print_exception(error)
     show_response(
         outgoing[0].get("status") if outgoing else 500, (message.get("body", b"") for message in outgoing)

@@ -9,7 +9,9 @@ from .. import callers
 from ..patches import on_import, patch
 from ..session import contained, current, process_session
 
-WAY_OUT = "Decorate its handler with @otel_agent_replay.capture(), or serve with uvicorn, and record again."
+CAPTURE_HANDLER_ADVICE = (
+    "Decorate its handler with @otel_agent_replay.capture(), or serve with uvicorn, and record again."
+)
 _HOOKED_SERVERS = ("uvicorn", "gunicorn", "waitress", "werkzeug", "wsgiref", "django.core.servers")
 _INFRASTRUCTURE_MODULES = (
     "multiprocessing.connection",
@@ -22,7 +24,7 @@ _INFRASTRUCTURE_MODULES = (
 _unknown_listeners: WeakSet[socket.socket] = WeakSet()
 
 
-def is_unknown() -> bool:
+def is_unhooked_server() -> bool:
     """True if no hook knows the server that is starting to listen."""
     return not any(
         callers.module_of(frame).startswith(_HOOKED_SERVERS + _INFRASTRUCTURE_MODULES)
@@ -36,14 +38,14 @@ def _warn() -> None:
         scope.session.note({names.ACCEPTS: True})
         scope.session.gap(
             "The program is a server whose requests are not recorded, so nothing makes them again and a "
-            f"replay stops if it waits for one. {WAY_OUT}"
+            f"replay stops if it waits for one. {CAPTURE_HANDLER_ADVICE}"
         )
 
 
 def _listen(wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if scope := current():
         with contained(scope.session, "noting a server"):
-            if is_unknown():
+            if is_unhooked_server():
                 _unknown_listeners.add(listener)
     return wrapped(*args, **kwargs)
 
@@ -58,7 +60,7 @@ def _accept(wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str
 
 def _create_server(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Warn as soon as a uvloop server starts, because uvloop accepts connections in C, out of sight."""
-    if is_unknown():
+    if is_unhooked_server():
         _warn()
     return wrapped(*args, **kwargs)
 

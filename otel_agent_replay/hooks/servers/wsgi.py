@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from ...model.effect import EntryKind
-from ...wire.jsontext import unpack
+from ...wire.lossless_json import unpack_bytes
 from ..lanes import Lane, in_lane
-from ..patches import Wrapper, argument, hide, on_import, patch, with_argument
+from ..patches import Wrapper, argument, hide_our_frames, on_import, patch, with_argument
 from ..session import RunEntry, Session, contained, current, process_session, within
 from ..wrapt_copy import wrapt
 from . import ServerRequest, show_response
@@ -74,7 +74,7 @@ class _WsgiResponse:
                 self._request.sent(chunk if isinstance(chunk, bytes) else b"")
                 yield chunk
         except Exception as error:
-            hide(error)
+            hide_our_frames(error)
             self._error = error
             raise
 
@@ -122,7 +122,7 @@ def _call_app(app: Any, environ: dict[str, Any], start_response: Any) -> Any:
         with within(request.scope), in_lane(lane):
             chunks = app(environ, record_status)
     except BaseException as error:
-        hide(error)
+        hide_our_frames(error)
         request.end(error)
         raise
     # A server recognises its own file wrapper by its class, in order to send the file directly.
@@ -139,7 +139,7 @@ def _wrap_app(app: Any) -> Any:
         try:
             return _call_app(wrapped, *args, **kwargs)
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             raise
 
     return wrapt.FunctionWrapper(app, call) if callable(app) else app
@@ -158,7 +158,7 @@ def _describe_request(environ: dict[str, Any]) -> dict[str, Any]:
 
 def _replay_request(app: Any, data: dict[str, Any]) -> None:
     """Call the app with a recorded request, and print its response."""
-    body = unpack(data.get("body", {}))
+    body = unpack_bytes(data.get("body", {}))
     environ = {name: value for name, value in data["environ"].items() if name in _RECORDED_KEYS}
     environ |= {"HTTP_" + name.upper().replace("-", "_"): value for name, value in data["headers"]}
     # The recorded body has no chunked framing, and redaction may have changed its length.
@@ -184,7 +184,7 @@ def _replay_request(app: Any, data: dict[str, Any]) -> None:
         finally:
             _close(response)
     except Exception as error:
-        hide(error)
+        hide_our_frames(error)
         traceback.print_exception(error)
     show_response(statuses[-1][:3], written)
 

@@ -9,7 +9,7 @@ from ...model.effect import End
 from ...model.terms import OpenTerm
 from ...wire.values import plain
 from .. import playback
-from ..patches import hide
+from ..patches import hide_our_frames
 from ..session import END, Call, Scope, ServedOutcome, contained
 from . import state
 from .invocation import Invocation
@@ -74,7 +74,7 @@ class ServedTool:
             await self._answer.async_turn(END)
             return self._deliver()
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             self._finish(error)
             raise
 
@@ -85,7 +85,7 @@ class ServedTool:
                 yield self._next_item(position, *item)
             return self._serve_value()
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             self._finish(None)
             raise
 
@@ -96,7 +96,7 @@ class ServedTool:
                 yield self._next_item(position, *item)
             await self._async_serve_value()
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             self._finish(None)
             raise
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...config.limits import PRINTED_CHARACTERS
-from ..patches import hide
+from ..patches import hide_our_frames
 from ..session import RunState, ToolFrame, current
 
 _MAX_WRITES = 100_000
@@ -46,7 +46,7 @@ def watch_stdout() -> None:
             try:
                 written = original(text)
             except BaseException as error:
-                hide(error)
+                hide_our_frames(error)
                 raise
             if (scope := current()) and stream is sys.stdout and isinstance(text, str):
                 log_tool_output(scope.tool, text)

@@ -12,7 +12,7 @@ from ...wire import attributes as names
 from ...wire.values import Aliases, Encoder, NotRebuildableError, TooLargeError, plain
 from .. import callers
 from ..lanes import call_site
-from ..patches import hide
+from ..patches import hide_our_frames
 from ..session import Call, Scope, ToolFrame, contained
 from . import state
 from .invocation import Invocation, returns_of
@@ -137,7 +137,7 @@ class _ToolExecution:
             with self.call.inside(self._tool_scope):
                 result = await coroutine
         except BaseException as error:
-            hide(error)
+            hide_our_frames(error)
             self._finish(error=error)
             raise
         self._finish(result)
@@ -188,7 +188,7 @@ class _ToolExecution:
             raise
 
     def _finish_generator(self, error: BaseException) -> None:
-        hide(error)
+        hide_our_frames(error)
         if isinstance(error, GeneratorExit):
             self._finish(end=End.CLOSED)
         else:

@@ -10,7 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ...wire.values.tracebacks import TRAMPOLINE
-from ..patches import hide
+from ..patches import hide_our_frames
 
 Handler = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 """Handles a call. It is given a function with the original code, and the call's arguments."""
@@ -60,7 +60,7 @@ class TrampolineHook:
         )
         return self.handler(function, args, kwargs)
 
-    hide = staticmethod(hide)
+    hide_our_frames = staticmethod(hide_our_frames)
 
     def __reduce__(self) -> Any:
         """Pickle without the handler, for when cloudpickle sends the function to another process."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ... import config
-from ...model.span import LOG, Span
+from ...model.span import Span, SpanKind
 from ...providers.loose_json import as_object, as_text
 from ...wire import attributes as names
 from . import genai, genai_logs, indexed, openinference, vercel
@@ -17,15 +17,15 @@ _COMMON_LENGTH_LIMITS = frozenset(
 )
 
 
-def sightings(trace: list[Span]) -> list[ParsedSpan]:
+def parse_spans(trace: list[Span]) -> list[ParsedSpan]:
     """Parse the spans of one trace, in start order. A span that cannot be read does not affect the others."""
     logs: dict[str | None, list[Span]] = {}
     for span in trace:
-        if span.kind == LOG:
+        if span.kind == SpanKind.LOG:
             logs.setdefault(span.parent_id, []).append(span)
     parsed_spans, cache = [], ParseCache()
     for span in sorted(trace, key=lambda span: (span.start_ns, span.span_id)):
-        if span.kind == LOG or not span.attributes:
+        if span.kind == SpanKind.LOG or not span.attributes:
             continue
         try:
             parsed = _read(span, logs.get(span.span_id, []), cache)

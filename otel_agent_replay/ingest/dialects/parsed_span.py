@@ -7,7 +7,7 @@ from typing import Any
 
 from ...model.message import Message, ToolDefinition
 from ...model.run import Failure
-from ...model.span import Attributes, Span
+from ...model.span import Attributes, Span, SpanStatus
 from ...model.terms import Term
 from ...providers.loose_json import as_count
 from .. import quick_json
@@ -184,7 +184,9 @@ def without_partial_message(items: list[Any], missing: MissingEnd | None) -> lis
 
 def failure_of(span: Span) -> Failure | None:
     """Return the error that a span ended with. An exception event on a span that succeeded was handled."""
-    if span.status != "error" and (span.status == "ok" or not span.attributes.get("error.type")):
+    if span.status != SpanStatus.ERROR and (
+        span.status == SpanStatus.OK or not span.attributes.get("error.type")
+    ):
         return None
     for event in reversed(span.events):
         if event.name == "exception":

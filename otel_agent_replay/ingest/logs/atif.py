@@ -8,7 +8,7 @@ from ...errors import AgentReplayError
 from ...model.message import Role, ToolDefinition
 from ...model.run import Step
 from ...providers import parts
-from ...providers.loose_json import Object, as_object, as_text, objects
+from ...providers.loose_json import JsonObject, as_object, as_text, objects
 from ...providers.openai_chat import tool_definition
 from .messages import content_text
 from .numbers import as_amount, as_count
@@ -20,16 +20,16 @@ NAME = "ATIF"
 _UNKNOWN_SOURCE = "Steps whose `source` is not agent, user or system were not counted as model calls."
 
 
-def recognises(record: Object) -> bool:
+def recognises(record: JsonObject) -> bool:
     return as_text(record.get("schema_version")).upper().startswith("ATIF") and isinstance(
         record.get("steps"), list
     )
 
 
-def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
     sessions = []
 
-    def read_record(document: Object) -> None:
+    def read_record(document: JsonObject) -> None:
         agent, steps = as_object(document.get("agent")), objects(document["steps"])
         session = LogSession(source, "atif", as_text(agent.get("name")) or None)
         session.run.session_id = as_text(document.get("session_id")) or None
@@ -55,10 +55,12 @@ class _TrajectoryReader:
 
     def __init__(self, session: LogSession, thread: AgentThread, file: LogSource, depth: int) -> None:
         self._session, self._thread, self._file, self._depth = session, thread, file, depth
-        self._embedded: dict[str, Object] = {}  # the embedded sub-agents' trajectories that are not read yet
+        self._embedded: dict[
+            str, JsonObject
+        ] = {}  # the embedded sub-agents' trajectories that are not read yet
         self._tools: list[ToolDefinition] | None = None
 
-    def read(self, document: Object | None) -> None:
+    def read(self, document: JsonObject | None) -> None:
         while document:
             agent = as_object(document.get("agent"))
             self._thread.model = as_text(agent.get("model_name")) or self._thread.model
@@ -75,7 +77,7 @@ class _TrajectoryReader:
         for child in self._embedded.values():
             self._read_subagent(next(reversed(self._session.steps), None), self._file, child)
 
-    def _open_reference(self, name: object) -> tuple[LogSource, Object | None]:
+    def _open_reference(self, name: object) -> tuple[LogSource, JsonObject | None]:
         """Return the file that a trajectory refers to, and its document. If it cannot be read, add a gap."""
         if not as_text(name):
             return self._file, None
@@ -89,7 +91,7 @@ class _TrajectoryReader:
         )
         return self._file, None
 
-    def _read_subagent(self, parent: Step | None, file: LogSource, document: Object) -> None:
+    def _read_subagent(self, parent: Step | None, file: LogSource, document: JsonObject) -> None:
         if self._depth < SUB_AGENT_DEPTH:
             _TrajectoryReader(self._session, AgentThread(parent), file, self._depth + 1).read(document)
         else:
@@ -97,7 +99,7 @@ class _TrajectoryReader:
                 f"Sub-agents more than {SUB_AGENT_DEPTH} levels deep were left out."
             )
 
-    def _read_step(self, step: Object) -> None:
+    def _read_step(self, step: JsonObject) -> None:
         session, thread = self._session, self._thread
         session.set_time(step.get("timestamp"))
         text = content_text(step.get("message"))
@@ -126,7 +128,7 @@ class _TrajectoryReader:
             session.send_text(thread, Role.USER if is_user else Role.SYSTEM, text, typed=is_user)
         self._read_results(results, calls, owner)
 
-    def _add_model_step(self, record: Object, text: str) -> Step:
+    def _add_model_step(self, record: JsonObject, text: str) -> Step:
         step = self._session.add_model_call(self._thread, record.get("model_name"))
         metrics = as_object(record.get("metrics"))
         step.output += [*parts.reasoning(record.get("reasoning_content")), *filter(None, [text])]
@@ -142,7 +144,7 @@ class _TrajectoryReader:
             step.settings = {"llm_call_count": calls}
         return step
 
-    def _read_results(self, results: list[Object], calls: list[Step], owner: Step | None) -> None:
+    def _read_results(self, results: list[JsonObject], calls: list[Step], owner: Step | None) -> None:
         """Give each result to its call, and read the sub-agents that it refers to.
 
         Results without ids are matched by position. A single result for several calls, as from a terminal,

@@ -8,7 +8,7 @@ from ...model.kinds import Kind
 from ...model.message import Role
 from ...model.run import Step, StepOutcome
 from ...providers import parts
-from ...providers.loose_json import Object, as_object, as_text
+from ...providers.loose_json import JsonObject, as_object, as_text
 from .edits import diff_from_hunks
 from .messages import content_text
 from .numbers import as_count
@@ -53,14 +53,14 @@ _MODEL = Kind.MODEL
 _COMPACTION = Kind.COMPACTION
 
 
-def recognises(record: Object) -> bool:
+def recognises(record: JsonObject) -> bool:
     kind = as_text(record.get("type"))
     if kind in ("user", "assistant"):
         return isinstance(record.get("message"), dict) and any(key in record for key in ("uuid", "sessionId"))
     return _BOOKKEEPING_KEYS.get(kind) in record or ("sessionId" in record and "parentUuid" in record)
 
 
-def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
     reader = _ClaudeCodeReader(source)
     source.read_each(records, reader.read_record)
     if not reader.session.identity:
@@ -86,7 +86,7 @@ class _ClaudeCodeReader:
         self._retries: dict[int, int] = {}  # API errors since the last answer, by the `id` of the thread
         self._file_thread: AgentThread | None = None  # set while reading a sub-agent's own file
 
-    def read_record(self, record: Object) -> None:
+    def read_record(self, record: JsonObject) -> None:
         kind, session = record.get("type"), self.session
         if kind not in ("assistant", "user", "system"):
             if isinstance(parent := record.get("parentUuid"), str) and parent in self._thread_by_uuid:
@@ -136,14 +136,14 @@ class _ClaudeCodeReader:
             self._file_thread = None
             other.read_each(other.records(), self._read_subagent_record)
 
-    def _read_subagent_record(self, record: Object) -> None:
+    def _read_subagent_record(self, record: JsonObject) -> None:
         if self._file_thread is None and record.get("type") in ("user", "assistant"):
             self.session.set_time(record.get("timestamp"))
             self._file_thread = self._subagent_thread(record)
         if self._file_thread:
             self.read_record(record)
 
-    def _subagent_thread(self, record: Object) -> AgentThread:
+    def _subagent_thread(self, record: JsonObject) -> AgentThread:
         """Return the thread of a sub-agent's record, which Claude Code marks as a sidechain."""
         if agent := as_text(record.get("agentId")):
             if agent not in self._thread_by_agent:
@@ -158,7 +158,7 @@ class _ClaudeCodeReader:
         )
         return thread
 
-    def _find_spawn(self, record: Object) -> Step | None:
+    def _find_spawn(self, record: JsonObject) -> Step | None:
         """Return the call that started the sub-agent with this first record, or else the step before it."""
         step = self._spawn_by_agent.get(as_text(record.get("agentId")))
         if step is None:
@@ -177,14 +177,14 @@ class _ClaudeCodeReader:
         earlier = (candidate for candidate in reversed(self.session.steps) if candidate.parent is None)
         return next((candidate for candidate in earlier if candidate.started_at <= self.session.now), None)
 
-    def _is_new(self, record: Object) -> bool:
+    def _is_new(self, record: JsonObject) -> bool:
         """True the first time that a record is passed, going by its `uuid`."""
         uuid = as_text(record.get("uuid"))
         is_new = not uuid or uuid not in self._seen_uuids
         self._seen_uuids.add(uuid)
         return is_new
 
-    def _read_assistant(self, thread: AgentThread, record: Object) -> None:
+    def _read_assistant(self, thread: AgentThread, record: JsonObject) -> None:
         session, message = self.session, record["message"]
         content = message.get("content") or ()
         if message.get("model") == "<synthetic>":  # Claude Code wrote this itself, with no model call
@@ -221,7 +221,7 @@ class _ClaudeCodeReader:
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
             self._read_block(thread, step, block)
 
-    def _read_block(self, thread: AgentThread, step: Step, block: Object) -> None:
+    def _read_block(self, thread: AgentThread, step: Step, block: JsonObject) -> None:
         kind, recent = block.get("type"), step.output[-_REPEATS_WITHIN:]
         if kind == "tool_use":
             key = as_text(block.get("id"))
@@ -236,7 +236,7 @@ class _ClaudeCodeReader:
         elif kind == "thinking":
             step.output += [part for part in parts.reasoning(block.get("thinking")) if part not in recent]
 
-    def _read_user(self, thread: AgentThread, record: Object) -> None:
+    def _read_user(self, thread: AgentThread, record: JsonObject) -> None:
         content, texts = record["message"].get("content") or (), []
         for block in [{"text": content}] if isinstance(content, str) else content:
             if block.get("type") == "tool_result":
@@ -264,7 +264,7 @@ class _ClaudeCodeReader:
                 is_setting = name[1] in ("/model", "/compact", "/effort", "/resume", "/add-dir", "/rename")
                 run.goal = f"{name[1]} {arguments[1]}" if arguments[1].strip() and not is_setting else None
 
-    def _read_result(self, block: Object, details: object) -> None:
+    def _read_result(self, block: JsonObject, details: object) -> None:
         if (found := self._pending_calls.pop(block["tool_use_id"], None)) is None:
             return
         (step, thread), session, text = found, self.session, content_text(block.get("content"))

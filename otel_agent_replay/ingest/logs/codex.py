@@ -12,7 +12,7 @@ from ...model.kinds import Kind
 from ...model.message import Role
 from ...model.run import Step, StepOutcome
 from ...providers import parts
-from ...providers.loose_json import Object, as_list, as_object, as_text, objects, parse_json
+from ...providers.loose_json import JsonObject, as_list, as_object, as_text, objects, parse_json
 from ...providers.openai_responses import OpenAIResponses
 from . import verifications
 from .messages import content_text
@@ -48,13 +48,13 @@ _UUID_V7 = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-7")
 _MAX_COPY_GAP = timedelta(seconds=1)  # copied history is written at once, so a longer pause ends it
 
 
-def recognises(record: Object) -> bool:
+def recognises(record: JsonObject) -> bool:
     if record.get("type") in _RECORD_TYPES:
         return isinstance(record.get("payload"), dict)
     return record.get("record_type") == "state" or {"id", "timestamp", "instructions"} <= record.keys()
 
 
-def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
     session = LogSession(source, "codex")
     reader = _CodexReader(session, session.main)
     source.read_each(records, reader.read_record)
@@ -74,7 +74,7 @@ def _read_subagents(main_reader: "_CodexReader", source: LogSource) -> None:
     A sub-agent that began on a later day is in another folder, and so becomes a run of its own.
     """
     session, folder = main_reader.session, os.path.dirname(os.path.realpath(source.path))
-    children: dict[str, list[tuple[str, Object]]] = {}
+    children: dict[str, list[tuple[str, JsonObject]]] = {}
     for name in sorted(name for name in os.listdir(folder) if ".jsonl" in name):
         path = os.path.join(folder, name)
         with suppress(AgentReplayError):
@@ -106,8 +106,8 @@ class _CodexReader:
 
     def __init__(self, session: LogSession, thread: AgentThread) -> None:
         self.session, self.thread = session, thread
-        self.meta: Object = {}
-        self.first_record: Object | None = None
+        self.meta: JsonObject = {}
+        self.first_record: JsonObject | None = None
         self.spawn_calls: list[Step] = []
         self._pending_calls: dict[str, Step] = {}
         self._running_checks: dict[str, Step] = {}  # checks that outlasted their call, by process id
@@ -120,7 +120,7 @@ class _CodexReader:
         self._in_copied_history = False  # a forked session starts with a copy of its parent's history
         self._has_turns = False
 
-    def read_record(self, record: Object) -> None:
+    def read_record(self, record: JsonObject) -> None:
         self.first_record = self.first_record or record
         kind, before = record.get("type"), self.session.now
         self.session.set_time(record.get("timestamp"))
@@ -145,7 +145,7 @@ class _CodexReader:
         elif kind == "compacted":
             self._read_compaction(record["payload"])
 
-    def _read_meta(self, meta: Object) -> None:
+    def _read_meta(self, meta: JsonObject) -> None:
         if self.meta:
             self._in_copied_history |= meta.get("id") != self.meta.get("id")
             return
@@ -153,7 +153,7 @@ class _CodexReader:
         instructions = as_object(meta.get("base_instructions")).get("text") or meta.get("instructions")
         self.session.send_text(self.thread, Role.SYSTEM, as_text(instructions))
 
-    def _is_own_turn(self, turn: Object) -> bool:
+    def _is_own_turn(self, turn: JsonObject) -> bool:
         """True if a turn began after this session did, and so was not copied from its parent.
 
         A UUIDv7 starts with its time. With other ids, a pause in the timestamps ends the copy instead.
@@ -164,7 +164,7 @@ class _CodexReader:
         self._has_turns = False
         return False
 
-    def _read_event(self, event: Object) -> None:
+    def _read_event(self, event: JsonObject) -> None:
         kind = event.get("type")
         if kind == "token_count":
             self._read_token_count(as_object(event.get("info")))
@@ -184,7 +184,7 @@ class _CodexReader:
             self.session.add_failed_request(self.thread, name, as_text(event.get("message")))
             self._current_response = None
 
-    def _read_token_count(self, info: Object) -> None:
+    def _read_token_count(self, info: JsonObject) -> None:
         """Give a response its usage. An event that repeats the previous total is ignored."""
         total, before = _counts(info.get("total_token_usage")), self._total_usage
         self._window = as_count(info.get("model_context_window")) or self._window
@@ -202,7 +202,7 @@ class _CodexReader:
             step, self._usage_first = self._begin_response(), True
         self._set_usage(step, usage)
 
-    def _set_usage(self, step: Step, usage: Object) -> None:
+    def _set_usage(self, step: Step, usage: JsonObject) -> None:
         step.input_tokens = as_count(usage.get("input_tokens"))
         step.output_tokens = as_count(usage.get("output_tokens"))
         step.cached_tokens = as_count(usage.get("cached_input_tokens"))
@@ -224,7 +224,7 @@ class _CodexReader:
         self.session.end_step(self._current_response)
         return self._current_response
 
-    def _read_item(self, item: Object) -> None:
+    def _read_item(self, item: JsonObject) -> None:
         kind, session = as_text(item.get("type")), self.session
         if self._in_copied_history:
             self._add_history([item])
@@ -249,7 +249,7 @@ class _CodexReader:
             self._has_tool_result = True
             self._read_result(step, item.get("output", item.get("tools")))
 
-    def _read_call(self, kind: str, item: Object) -> None:
+    def _read_call(self, kind: str, item: JsonObject) -> None:
         if kind == "web_search_call":  # the provider runs it, within the response
             self._continue_response().output.append(parts.generic(item))
             return
@@ -312,7 +312,7 @@ class _CodexReader:
             )
         self.session.add_result(self.thread, step, text, error=error, exit_code=exit_code)
 
-    def _read_compaction(self, payload: Object) -> None:
+    def _read_compaction(self, payload: JsonObject) -> None:
         self._current_response = None
         if not self._in_copied_history:
             self.session.add_compaction(self.thread, {})
@@ -323,7 +323,7 @@ class _CodexReader:
         self._add_history([item for item in kept if item.get("type") == "message"])
         self.session.send_text(self.thread, Role.USER, "" if kept else as_text(payload.get("message")))
 
-    def _add_history(self, items: list[Object]) -> None:
+    def _add_history(self, items: list[JsonObject]) -> None:
         """Add messages that are sent to the model but were not produced by this session, so are not steps."""
         for message in (message for item in items for message in OpenAIResponses().messages(item)):
             if message["parts"]:

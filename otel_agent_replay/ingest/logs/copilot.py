@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...model.message import Role
 from ...model.run import Step, StepOutcome
 from ...providers import parts
-from ...providers.loose_json import Object, as_object, as_text, objects
+from ...providers.loose_json import JsonObject, as_object, as_text, objects
 from ..steps import ApprovalDecision
 from .messages import content_text
 from .numbers import as_count
@@ -19,11 +19,11 @@ _EVENT_TYPE = re.compile(r"(session|user|assistant|system|tool|subagent|permissi
 _EXIT_CODE = re.compile(r"<(?:shellId: \S+ completed|exited) with exit code (-?\d{1,9})>\s*\Z")
 
 
-def recognises(record: Object) -> bool:
+def recognises(record: JsonObject) -> bool:
     return bool(_EVENT_TYPE.fullmatch(as_text(record.get("type")))) and isinstance(record.get("data"), dict)
 
 
-def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
     reader = _CopilotReader(source)
     source.read_each(records, reader.read_record)
     if totals := reader.session.totals:  # the totals at shutdown leave out the calls that compact
@@ -52,7 +52,7 @@ class _CopilotReader:
         self._approvals: dict[str, Step] = {}
         self._instructions: dict[int, str] = {}  # the latest system prompt, by the `id` of the thread
 
-    def read_record(self, record: Object) -> None:
+    def read_record(self, record: JsonObject) -> None:
         session, kind = self.session, record.get("type")
         session.set_time(record.get("timestamp"))
         session.identity = session.identity or [record.get("id") or record]
@@ -100,7 +100,7 @@ class _CopilotReader:
                 session.totals = {model: _model_usage(used) for model, used in metrics.items()}
                 self.calls_without_usage = 0
 
-    def _thread(self, agent: str, data: Object) -> AgentThread:
+    def _thread(self, agent: str, data: JsonObject) -> AgentThread:
         """Return the thread of a sub-agent, or the main thread if `agent` is empty."""
         if not agent:
             return self.session.main
@@ -113,7 +113,7 @@ class _CopilotReader:
             self._threads[agent] = AgentThread(next(filter(None, [*calls, *self.session.steps[-1:]]), None))
         return self._threads[agent]
 
-    def _read_answer(self, thread: AgentThread, data: Object, event_id: object) -> None:
+    def _read_answer(self, thread: AgentThread, data: JsonObject, event_id: object) -> None:
         key = hash(data.get("apiCallId") or data.get("messageId") or event_id or self.session.source.count)
         if (step := self._model_steps.get(key)) is None:
             step = self._model_steps[key] = self.session.add_model_call(thread, data.get("model"))
@@ -154,7 +154,7 @@ class _CopilotReader:
         ):
             call[0].outcome = StepOutcome(decision.value)
 
-    def _read_result(self, data: Object) -> None:
+    def _read_result(self, data: JsonObject) -> None:
         if (pending := self._pending_calls.pop(data["toolCallId"], None)) is None:
             return
         (step, thread), session = pending, self.session
@@ -181,7 +181,7 @@ class _CopilotReader:
         else:
             session.add_result(thread, step, text, error=short_failure("ToolError", text))
 
-    def _read_compaction(self, thread: AgentThread, data: Object) -> None:
+    def _read_compaction(self, thread: AgentThread, data: JsonObject) -> None:
         sizes = {
             "tokens_before": data.get("preCompactionTokens"),
             "tokens_after": data.get("postCompactionTokens"),
@@ -204,7 +204,7 @@ class _CopilotReader:
             self.compaction_calls.append((model, _model_usage({"usage": usage})))
 
 
-def _model_usage(metrics: Object) -> ModelUsage:
+def _model_usage(metrics: JsonObject) -> ModelUsage:
     """Read one model's totals. A malformed entry raises an error, which marks its line as corrupt."""
     calls = as_count(as_object(metrics.get("requests")).get("count")) or 1
     usage = metrics["usage"]

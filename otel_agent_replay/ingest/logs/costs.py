@@ -8,7 +8,7 @@ from .. import prices
 from .session import ModelUsage
 
 
-def price(run: Run, totals: dict[str, ModelUsage]) -> None:
+def price_session(run: Run, totals: dict[str, ModelUsage]) -> None:
     """Fill in the run's cost: from `totals` if the log gives usage only by model, or else from its steps."""
     if totals:
         costs = [_cost_of_total(run, model, usage) for model, usage in totals.items()]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...model.run import Step
-from ...providers.loose_json import Object, as_text, objects
+from ...providers.loose_json import JsonObject, as_text, objects
 
 _EDIT_TOOL = re.compile("edit|write|create|replace|insert", re.IGNORECASE)
 _PATCH_TOOL = re.compile("patch|shell|bash|exec", re.IGNORECASE)
@@ -17,7 +17,7 @@ _OLD_TEXT_ARGUMENTS = ("old_string", "old_str", "oldString", "old_text")
 _NEW_TEXT_ARGUMENTS = ("new_string", "new_str", "newString", "new_text", "new_source", "file_text", "content")
 
 
-def describe(step: Step, diff: str | None) -> None:
+def describe_edit(step: Step, diff: str | None) -> None:
     """Set `files` and `diff` on a tool step that edits files. `diff` is the log's own diff, if it has one."""
     arguments = step.input
     if (
@@ -48,7 +48,7 @@ def diff_from_hunks(hunks: Any) -> str | None:
     return "".join(f"{line}\n" for line in lines) or None
 
 
-def _first_string(arguments: Object, names: tuple[str, ...]) -> str | None:
+def _first_string(arguments: JsonObject, names: tuple[str, ...]) -> str | None:
     return next((value for name in names if isinstance(value := arguments.get(name), str)), None)
 
 

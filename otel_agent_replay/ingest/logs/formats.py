@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Protocol
 
 from ...config.limits import UNKNOWN_RECORDS
-from ...providers.loose_json import Object
+from ...providers.loose_json import JsonObject
 from . import atif, claude_code, codex, copilot, ltf, message_lists
 from .session import LogSession
 from .source import DamagedLog, LogSource, UnreadableLog
@@ -22,10 +22,10 @@ class LogFormat(Protocol):
 
     NAME: str
 
-    def recognises(self, record: Object) -> bool:
+    def recognises(self, record: JsonObject) -> bool:
         """True if this record shows that its file has this format."""
 
-    def read(self, records: Iterator[Object], source: LogSource) -> list[LogSession]:
+    def read(self, records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
         """Return the sessions that the records hold."""
 
 

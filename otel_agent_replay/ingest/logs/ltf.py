@@ -5,7 +5,7 @@ from typing import Any
 
 from ...model.kinds import Kind
 from ...model.run import Failure, Status, Step, StepOutcome
-from ...providers.loose_json import Object, as_list, as_object, as_text
+from ...providers.loose_json import JsonObject, as_list, as_object, as_text
 from .numbers import as_amount, as_count
 from .session import LogEnding, LogSession, short_failure
 from .source import LogSource
@@ -15,15 +15,15 @@ NAME = "LTF"
 _FAILURE_STATUSES = ("fail", "failed", "failure", "error", "killed")
 
 
-def recognises(record: Object) -> bool:
+def recognises(record: JsonObject) -> bool:
     return "ltf_version" in record or ("loop_id" in record and ("phase" in record or "type" in record))
 
 
-def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
     loops: dict[str, LogSession] = {}
-    summaries: dict[str, Object] = {}
+    summaries: dict[str, JsonObject] = {}
 
-    def read_record(record: Object) -> None:
+    def read_record(record: JsonObject) -> None:
         is_summary = record.get("type") == "loop_summary"
         if not is_summary and "phase" not in record:
             return
@@ -48,7 +48,7 @@ def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
     return list(loops.values())
 
 
-def _read_goal_and_budget(session: LogSession, record: Object) -> None:
+def _read_goal_and_budget(session: LogSession, record: JsonObject) -> None:
     for fields in record, as_object(record.get("metadata")), as_object(record.get("config")):
         session.run.goal = session.run.goal or as_text(fields.get("goal") or fields.get("task")) or None
         session.run.budget_usd = (
@@ -56,7 +56,7 @@ def _read_goal_and_budget(session: LogSession, record: Object) -> None:
         )
 
 
-def _read_event(session: LogSession, record: Object) -> None:
+def _read_event(session: LogSession, record: JsonObject) -> None:
     """Add the steps of one event: a model call if it has tokens, and then any action or error."""
     phase, run, thread = record["phase"], session.run, session.main
     action, result = _as_fields(record.get("action"), "detail"), _as_fields(record.get("result"), "status")
@@ -96,7 +96,7 @@ def _read_event(session: LogSession, record: Object) -> None:
 
 
 def _add_action(
-    session: LogSession, model_step: Step | None, record: Object, action: Object, result: Object
+    session: LogSession, model_step: Step | None, record: JsonObject, action: JsonObject, result: JsonObject
 ) -> Step:
     check = as_object(record.get("verification"))
     arguments = {key: value for key, value in action.items() if key != "type"}
@@ -127,7 +127,7 @@ def _add_action(
     return step
 
 
-def _apply_summary(session: LogSession, summary: Object) -> None:
+def _apply_summary(session: LogSession, summary: JsonObject) -> None:
     """Set the run's ending and status. The summary's totals are used only where the events have none."""
     run = session.run
     run.ending = as_text(summary.get("termination_reason")) or run.ending
@@ -145,6 +145,6 @@ def _apply_summary(session: LogSession, summary: Object) -> None:
         run.error = Failure("LoopEnded", f"The loop ended with {run.ending}.", len(session.steps) or None)
 
 
-def _as_fields(value: Any, name: str) -> Object:
+def _as_fields(value: Any, name: str) -> JsonObject:
     """Return the value as an object. One tool writes a bare value where the others write `{name: value}`."""
     return value if isinstance(value, dict) else {} if value is None else {name: value}

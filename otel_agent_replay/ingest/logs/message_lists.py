@@ -9,7 +9,7 @@ from ...model.message import Message, PartType, Role
 from ...model.run import Step
 from ...providers import parts
 from ...providers.anthropic_messages import AnthropicMessages
-from ...providers.loose_json import Object, as_object, as_text, objects, parse_json, total
+from ...providers.loose_json import JsonObject, as_object, as_text, objects, parse_json, sum_counts
 from ...providers.openai_chat import OpenAIChat
 from ...providers.openai_responses import OpenAIResponses
 from ...providers.protocol import WireProtocol
@@ -27,15 +27,15 @@ _LIST_KEYS = ("messages", "input", "conversation", "history", "traj")
 _CHAT, _ANTHROPIC, _RESPONSES = OpenAIChat(), AnthropicMessages(), OpenAIResponses()
 
 
-def recognises(record: Object) -> bool:
+def recognises(record: JsonObject) -> bool:
     return _is_message(record) or bool(_messages_in(record))
 
 
-def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
+def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
     """Return a session for each list of messages, and one for all the messages that have a line each."""
     sessions, single_messages = [], []
 
-    def read_record(record: Object) -> None:
+    def read_record(record: JsonObject) -> None:
         if messages := _messages_in(record):
             sessions.append(_MessageListReader(source, record, messages).session)
         elif _is_message(record) or "call_id" in record:
@@ -47,22 +47,22 @@ def read(records: Iterator[Object], source: LogSource) -> list[LogSession]:
     )
 
 
-def _role(item: Object) -> str:
+def _role(item: JsonObject) -> str:
     role = as_text(item.get("role")).strip().lower()
     return _ROLE_SYNONYMS.get(role, role)
 
 
-def _is_message(item: Object) -> bool:
+def _is_message(item: JsonObject) -> bool:
     return _role(item) in _ROLES and ("content" in item or "tool_calls" in item)
 
 
-def _messages_in(record: Object) -> list[Object]:
+def _messages_in(record: JsonObject) -> list[JsonObject]:
     return next(
         (messages for key in _LIST_KEYS if any(map(_is_message, messages := objects(record.get(key))))), []
     )
 
 
-def _detect_protocol(items: list[Object], request: Object) -> WireProtocol:
+def _detect_protocol(items: list[JsonObject], request: JsonObject) -> WireProtocol:
     """Guess from the types of their content blocks and tools which API the messages were written for."""
     kinds = {as_text(each.get("type")) for item in items for each in (item, *objects(item.get("content")))}
     has_schemas = any("input_schema" in tool for tool in objects(request.get("tools")))
@@ -74,7 +74,7 @@ def _detect_protocol(items: list[Object], request: Object) -> WireProtocol:
 class _MessageListReader:
     """Builds `session` from one list of messages. `request` is the object that held the list, if any."""
 
-    def __init__(self, source: LogSource, request: Object, items: list[Object]) -> None:
+    def __init__(self, source: LogSource, request: JsonObject, items: list[JsonObject]) -> None:
         self.session = session = LogSession(source, "messages", "chat")
         protocol = _detect_protocol(items, request)
         session.identity, session.cumulative = [digest(json.dumps([request, items], sort_keys=True))], True
@@ -103,7 +103,7 @@ class _MessageListReader:
                 f"Messages with an unknown role ({named}) were not counted as model calls."
             )
 
-    def _read_answer(self, message: Message, item: Object) -> None:
+    def _read_answer(self, message: Message, item: JsonObject) -> None:
         session = self.session
         if self._model_step is None:
             self._model_step = session.add_model_call(session.main, item.get("model"))
@@ -152,13 +152,15 @@ class _MessageListReader:
         return waiting.popleft()
 
 
-def _set_usage(step: Step, usage: Object) -> None:
+def _set_usage(step: Step, usage: JsonObject) -> None:
     uncached, cache_read, cache_written = (
         as_count(usage.get(key))
         for key in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     )
     details = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    step.input_tokens = as_count(usage.get("prompt_tokens")) or total(uncached, cache_read, cache_written)
+    step.input_tokens = as_count(usage.get("prompt_tokens")) or sum_counts(
+        uncached, cache_read, cache_written
+    )
     step.cached_tokens, step.cache_write_tokens = (
         as_count(details.get("cached_tokens", cache_read)),
         cache_written,

@@ -10,7 +10,7 @@ from ...model.kinds import Kind
 from ...model.message import Message, PartType, Role
 from ...model.run import Failure, Fidelity, Run, Status, Step, StepOutcome, replay_id
 from ...model.terms import Term
-from ...providers.loose_json import Object, as_text
+from ...providers.loose_json import JsonObject, as_text
 from ...providers.parts import FinishReason
 from ...wire.parts import digest
 from ..steps import ApprovalDecision
@@ -65,7 +65,7 @@ class AgentThread:
 
 
 @dataclass(slots=True)
-class Log:
+class ParsedLog:
     """A session as it was read, before it is priced."""
 
     run: Run
@@ -188,7 +188,7 @@ class LogSession:
         elif step.kind == _VERIFICATION:
             step.outcome = verifications.outcome(step.input, output, error, exit_code)
         if not error and step.outcome not in _NEVER_RAN:
-            edits.describe(step, diff)
+            edits.describe_edit(step, diff)
         self.end_step(step)
         if thread:
             thread.unsent.append(step)
@@ -218,7 +218,7 @@ class LogSession:
         step.outcome = StepOutcome.DENIED
         self.add_result(thread, step, text)
 
-    def add_compaction(self, thread: AgentThread, details: Object, error: Failure | None = None) -> Step:
+    def add_compaction(self, thread: AgentThread, details: JsonObject, error: Failure | None = None) -> Step:
         """Add a compaction step. If it succeeded, tool results that were not yet sent are discarded."""
         step = self.add_step(thread.parent, Kind.COMPACTION, "compaction")
         step.input = {key: value for key, value in details.items() if value is not None}
@@ -240,7 +240,7 @@ class LogSession:
         if self._first_time and self.now >= step.started_at:
             step.latency_ms = round((self.now - step.started_at).total_seconds() * 1e6) / 1000
 
-    def finish(self, clean: Callable[[Any], Any] | None = None) -> Log:
+    def finish(self, clean: Callable[[Any], Any] | None = None) -> ParsedLog:
         """Complete the run and return it. `clean` removes the secrets from a value."""
         run, source = self.run, self.source
         run.trace_id = digest(repr([run.source, *self.identity]))
@@ -265,7 +265,7 @@ class LogSession:
                     step.output = answer_of(step.output, step.finish_reason)
         run.gaps += source.notes("The log")
         extent = source.count + sum(other.count for other in source.others)
-        return Log(run, extent, self.totals, self.cumulative)
+        return ParsedLog(run, extent, self.totals, self.cumulative)
 
     def _interleave(self) -> None:
         """Merge the steps of all files by time, keeping each file's order and each step after its parent."""

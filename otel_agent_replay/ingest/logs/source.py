@@ -18,7 +18,7 @@ from msgspec.json import decode
 
 from ...config import limits
 from ...errors import AgentReplayError
-from ...providers.loose_json import Object
+from ...providers.loose_json import JsonObject
 
 Progress = Callable[[str, int, int], None]
 """A callback that is given a file's path, the bytes read so far, and its size."""
@@ -86,7 +86,7 @@ class LogSource:
         self.others.append(other := LogSource(path, progress=self.progress))
         return other
 
-    def read_each(self, records: Iterable[Object], handle_record: Callable[[Object], None]) -> None:
+    def read_each(self, records: Iterable[JsonObject], handle_record: Callable[[JsonObject], None]) -> None:
         """Pass each record to the handler.
 
         A record whose fields have the wrong shape makes the handler raise, and counts as a corrupt line.
@@ -109,7 +109,7 @@ class LogSource:
             notes.append(f"{name} has {what}.")
         return notes + [note for other in self.others for note in other.notes(os.path.basename(other.path))]
 
-    def records(self) -> Iterator[Object]:
+    def records(self) -> Iterator[JsonObject]:
         """Yield the objects in JSON lines or JSON documents.
 
         A list of messages becomes `{"messages": [...]}`.
@@ -289,7 +289,7 @@ def _parse_leniently(line: bytes) -> Any:
         return _INVALID
 
 
-def _flattened(items: list[Any], nested: bool = False) -> Iterator[Object]:
+def _flattened(items: list[Any], nested: bool = False) -> Iterator[JsonObject]:
     """Yield the records of a JSON array. An array of messages is one record."""
     if any(isinstance(item, dict) and "role" in item for item in items):
         yield {"messages": items}

@@ -16,15 +16,15 @@ from ...errors import AgentReplayError
 from ...model.kinds import Kind
 from ...model.message import Message
 from ...model.run import Failure, Fidelity, Run, Status, Step, StepOutcome, moment, replay_id
-from ...model.span import Span
+from ...model.span import Span, SpanStatus
 from ...model.terms import Term
 from ...wire import attributes as names
 from ...wire.effects import of_kind, rules_applied
-from ...wire.jsontext import dumps, printable
+from ...wire.lossless_json import dumps, escape_surrogates
 from ...wire.parts import digest, joined
 from ..prices import measure_fill
 from . import costs
-from .session import Log, ModelUsage
+from .session import ModelUsage, ParsedLog
 
 VERSION = 1
 ROOT, STEP, READING = "session", "session.step", "session.reading"
@@ -46,22 +46,27 @@ _VIEW_ONLY_NOTE = (
 )
 
 
-def spans_of(log: Log) -> list[Span]:
+def spans_of(log: ParsedLog) -> list[Span]:
     """Return the spans that store a log. The reading is last, so it arrives after the steps it lists."""
     run = log.run
-    resource = {"service.name": printable(run.agent)}
+    resource = {"service.name": escape_surrogates(run.agent)}
 
     def new_span(
         kind: str, span_id: str, parent: str | None, name: str, start: datetime, content: str
     ) -> Span:
         start_ns = (start - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
-        span = Span(run.trace_id, span_id, parent, printable(name), start_ns, start_ns, resource=resource)
+        span = Span(
+            run.trace_id, span_id, parent, escape_surrogates(name), start_ns, start_ns, resource=resource
+        )
         span.scope_name, span.attributes = names.SCOPE, {names.KIND: kind, names.LOGGED: content}
         return span
 
     root = new_span(ROOT, run.trace_id[:16], None, f"invoke_agent {run.agent}", run.started_at, "{}")
     root.end_ns = None  # a session can always be resumed
-    root.attributes |= {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": printable(run.agent)}
+    root.attributes |= {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.name": escape_surrogates(run.agent),
+    }
     spans = [root]
     repeats: Counter[str] = Counter()
     for step in run.steps:
@@ -73,7 +78,7 @@ def spans_of(log: Log) -> list[Span]:
         spans.append(span)
         span.end_ns = min(span.start_ns + round((step.latency_ms or 0) * 1e6), 2**63 - 1)
         if step.error:
-            span.status, span.status_message = "error", printable(step.error.message)
+            span.status, span.status_message = SpanStatus.ERROR, escape_surrogates(step.error.message)
     reading = dumps(
         {
             "version": VERSION,
@@ -122,10 +127,12 @@ def assemble(spans: list[Span], *, priced: bool) -> Run | None:
             step.error.step = number
         run.steps.append(step)
     totals = {model: ModelUsage(*usage) for model, usage in reading["totals"].items()}
-    return completed(Log(run, reading["extent"], totals, cumulative=reading["cumulative"]), priced=priced)
+    return complete_run(
+        ParsedLog(run, reading["extent"], totals, cumulative=reading["cumulative"]), priced=priced
+    )
 
 
-def completed(log: Log, *, priced: bool) -> Run:
+def complete_run(log: ParsedLog, *, priced: bool) -> Run:
     """Return the log's run with everything that is derived, and so not stored, filled in."""
     run = log.run
     run.gaps.insert(0, _VIEW_ONLY_NOTE)
@@ -136,7 +143,7 @@ def completed(log: Log, *, priced: bool) -> Run:
         # A step with settings stands for several calls, so its tokens say nothing about the window.
         measure_fill([step for step in run.steps if not step.settings])
     if priced:
-        costs.price(run, log.totals)
+        costs.price_session(run, log.totals)
     return run
 
 

@@ -18,7 +18,7 @@ UNGUARDED_GAP = (
     "Only this agent's model calls were recorded, through the proxy. In a replay its tools and all its "
     "other effects run for real: files, child processes, and requests to any other address."
 )
-NO_CALL = (
+NO_CALL_GAP = (
     "The command made no call through the proxy, so there is nothing to replay. It has to take its model's "
     "address from a variable such as OPENAI_BASE_URL. AGENT_REPLAY_PROXY_VARIABLES can name another."
 )
@@ -30,7 +30,7 @@ def name_of(command: list[str]) -> str:
     return os.environ.get("OTEL_SERVICE_NAME") or os.path.splitext(os.path.basename(script))[0]
 
 
-def hosting(command: list[str], handover: Handover) -> list[str]:
+def host_command(command: list[str], handover: Handover) -> list[str]:
     """Return the command that runs `command` under the host process.
 
     The handover is passed as an argument, since the agent inherits the environment.

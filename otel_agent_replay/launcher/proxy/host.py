@@ -14,7 +14,7 @@ from ...hooks.session import Scope, Session, contained
 from ...model.effect import ReadKind
 from ...wire.handover import Handover
 from ..child import PASSED_ON, ChildExit, run_child
-from . import NO_CALL, UNGUARDED_GAP, http_connection, process_tree, routes
+from . import NO_CALL_GAP, UNGUARDED_GAP, http_connection, process_tree, routes
 from .server import ProxyServer
 from .sessions import ProxiedProcess, ProxiedReplay
 
@@ -52,7 +52,7 @@ def _record(handover: Handover, command: list[str]) -> ChildExit:
     if server:
         server.stop()
     if not (server and server.call_count):
-        session.gap(NO_CALL, blocks_replay=True)
+        session.gap(NO_CALL_GAP, blocks_replay=True)
     process.finish()
     return child_exit
 

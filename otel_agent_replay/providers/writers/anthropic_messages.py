@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ...model.message import Part, PartType
 from ..anthropic_messages import BEDROCK_STREAM
-from ..loose_json import Object, objects, route
+from ..loose_json import JsonObject, objects, route
 from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text
@@ -40,7 +40,7 @@ class AnthropicMessagesWriter(ProtocolWriter):
     name = "anthropic.messages"
     setting_paths: ClassVar[Mapping[str, str | None]] = {"stop": "stop_sequences", "seed": None}
 
-    def response_body(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: JsonObject, answer: CompleteReply) -> JsonObject:
         return {
             "id": answer.id("msg_"),
             "type": "message",
@@ -57,25 +57,25 @@ class AnthropicMessagesWriter(ProtocolWriter):
             },
         }
 
-    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+    def stream(self, url: str, request: JsonObject, answer: CompleteReply) -> WrittenResponse:
         events = list(_events(self.response_body(request, answer), answer))
         if route(urlsplit(url).path).endswith(BEDROCK_STREAM):
             chunks = [("chunk", {"bytes": b64encode(frames.encoded(event)).decode()}) for event in events]
             return frames.aws_events(chunks, answer.error)
         return frames.named_events([*events, self.error(500, answer.error)] if answer.error else events)
 
-    def error(self, status: int, message: str) -> Object:
+    def error(self, status: int, message: str) -> JsonObject:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
 
-    def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
+    def with_model(self, path: str, request: JsonObject, model: str) -> tuple[str, JsonObject]:
         if route(path).endswith((":rawPredict", ":streamRawPredict")):
             return edits.with_google_model(path, model), request
         if route(path).endswith(("/invoke", BEDROCK_STREAM)):
             return edits.with_bedrock_model(path, model), request
         return super().with_model(path, request, model)
 
-    def with_system(self, request: Object, system: str) -> Object:
+    def with_system(self, request: JsonObject, system: str) -> JsonObject:
         # Keep any `cache_control`, or the new prompt would seem to cost more than it does.
         for block in objects(request.get("system")):
             if system and (control := block.get("cache_control")):
@@ -83,7 +83,7 @@ class AnthropicMessagesWriter(ProtocolWriter):
         return edits.with_field(request, "system", system or None)
 
 
-def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, Object]]:
+def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, JsonObject]]:
     """Yield each part that the protocol can carry, with its content block."""
     for position, part in enumerate(answer.choices[0].parts):
         match part["type"]:
@@ -101,13 +101,13 @@ def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, Object]]:
                 yield part, call | {"input": arguments_object(part)}
 
 
-def _events(message: Object, answer: CompleteReply) -> Iterator[Object]:
+def _events(message: JsonObject, answer: CompleteReply) -> Iterator[JsonObject]:
     """Yield the stream events that add up to `message`, without the closing ones if the answer failed."""
     initial = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
     yield {"type": "message_start", "message": message | initial}
     for index, (part, block) in enumerate(_blocks(answer)):
         if block["type"] == "tool_use":
-            start: Object = block | {"input": {}}
+            start: JsonObject = block | {"input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": arguments_text(part)}]
         else:
             fields = [name for name in block if name != "type"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from ...model.message import Part, PartType
-from ..loose_json import Object, as_text, objects
+from ..loose_json import JsonObject, as_text, objects
 from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text, is_media
@@ -42,14 +42,14 @@ class BedrockConverseWriter(ProtocolWriter):
         "stop": "inferenceConfig.stopSequences",
     }
 
-    def response_body(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: JsonObject, answer: CompleteReply) -> JsonObject:
         return {
             "output": {"message": {"role": "assistant", "content": [block for _, block in _blocks(answer)]}},
             "stopReason": _STOP_REASONS[answer.choices[0].finish_reason],
         } | _metadata(answer)
 
-    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
-        events: list[tuple[str, Object]] = [("messageStart", {"role": "assistant"})]
+    def stream(self, url: str, request: JsonObject, answer: CompleteReply) -> WrittenResponse:
+        events: list[tuple[str, JsonObject]] = [("messageStart", {"role": "assistant"})]
         for index, (part, block) in enumerate(_blocks(answer)):
             block_index = {"contentBlockIndex": index}
             start, deltas = _start_and_deltas(part, block)
@@ -61,24 +61,24 @@ class BedrockConverseWriter(ProtocolWriter):
             events.append(("metadata", _metadata(answer)))
         return frames.aws_events(events, answer.error)
 
-    def error(self, status: int, message: str) -> Object:
+    def error(self, status: int, message: str) -> JsonObject:
         return {"message": message}
 
-    def error_headers(self, status: int, body: Object) -> list[list[str]]:
+    def error_headers(self, status: int, body: JsonObject) -> list[list[str]]:
         if "__type" in body or as_text(body.get("code")):  # the body names the exception itself
             return []
         default = "InternalServerException" if status >= 500 else "ValidationException"
         return [["x-amzn-errortype", _EXCEPTIONS.get(status, default)]]
 
-    def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
+    def with_model(self, path: str, request: JsonObject, model: str) -> tuple[str, JsonObject]:
         return edits.with_bedrock_model(path, model), request
 
-    def with_system(self, request: Object, system: str) -> Object:
+    def with_system(self, request: JsonObject, system: str) -> JsonObject:
         cache_points = [block for block in objects(request.get("system")) if "cachePoint" in block]
         return edits.with_field(request, "system", [{"text": system}, *cache_points[-1:]] if system else None)
 
 
-def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, Object]]:
+def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, JsonObject]]:
     """Yield each part that the protocol can carry, with its content block."""
     for position, part in enumerate(answer.choices[0].parts):
         match part["type"]:
@@ -96,11 +96,11 @@ def _blocks(answer: CompleteReply) -> Iterator[tuple[Part, Object]]:
                 yield part, _image(part, {"s3Location": {"uri": part["uri"]}})
 
 
-def _image(part: Part, source: Object) -> Object:
+def _image(part: Part, source: JsonObject) -> JsonObject:
     return {"image": {"format": as_text(part.get("mime_type")).partition("/")[2] or "png", "source": source}}
 
 
-def _start_and_deltas(part: Part, block: Object) -> tuple[Object | None, list[Object]]:
+def _start_and_deltas(part: Part, block: JsonObject) -> tuple[JsonObject | None, list[JsonObject]]:
     """Return the payload of a block's start event, if its type has one, and the block's deltas."""
     match block:
         case {"toolUse": call}:
@@ -113,7 +113,7 @@ def _start_and_deltas(part: Part, block: Object) -> tuple[Object | None, list[Ob
     return None, [block]
 
 
-def _metadata(answer: CompleteReply) -> Object:
+def _metadata(answer: CompleteReply) -> JsonObject:
     usage = {
         "inputTokens": answer.uncached_tokens,
         "outputTokens": answer.output_tokens,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...model.message import Message, Part, PartType
 from .. import parts
-from ..loose_json import Object, as_object, as_text, parse_json
+from ..loose_json import JsonObject, as_object, as_text, parse_json
 from ..parts import FinishReason, parts_of
 from ..protocol import ModelReply
 
@@ -37,7 +37,7 @@ class CompleteReply:
     An unknown count is 0, since applications read usage without checking that it is there.
     """
 
-    def __init__(self, reply: ModelReply, request: Object, requested_model: str) -> None:
+    def __init__(self, reply: ModelReply, request: JsonObject, requested_model: str) -> None:
         self._reply, self._request = reply, request
         self.model = reply.model or requested_model
         self.error = reply.error
@@ -77,7 +77,7 @@ def arguments_text(call: Part) -> str:
     return json.dumps({} if arguments is None else arguments, ensure_ascii=False, separators=(",", ":"))
 
 
-def arguments_object(call: Part) -> Object:
+def arguments_object(call: Part) -> JsonObject:
     """Return a tool call's arguments as an object, which is all that some protocols can carry.
 
     Arguments of any other type give an empty object.

@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 from ...errors import AgentReplayError
 from ...model.message import Role
-from ..loose_json import Object, as_object, without
+from ..loose_json import JsonObject, as_object, without
 
 _DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+")
 _BEDROCK_MODEL = re.compile(r"(?<=/model/).+(?=/(?:converse|invoke)[a-z-]*/?\Z)")
 
 
-def with_field(fields: Object, path: str, value: Any) -> Object:
+def with_field(fields: JsonObject, path: str, value: Any) -> JsonObject:
     """Return `fields` with a value set at a dotted path, or with that field removed if the value is None."""
     *parents, last = names = path.split(".")
     if not all(names):
@@ -47,7 +47,7 @@ def with_system_message(messages: list[Any], system: str) -> list[Any]:
     return ([first | {"content": system}] if system else []) + messages[count:]
 
 
-def with_deployment(path: str, request: Object, model: str) -> tuple[str, Object]:
+def with_deployment(path: str, request: JsonObject, model: str) -> tuple[str, JsonObject]:
     """Return the path and body of an OpenAI request for another model.
 
     Azure names the model in the path, and its clients may name it in the body as well.

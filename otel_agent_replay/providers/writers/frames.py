@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...redact.eventstream import encode_frame
-from ..loose_json import Object
+from ..loose_json import JsonObject
 
 _STRING_HEADER = b"\x07"
 
@@ -32,22 +32,22 @@ def json_response(value: Any, status: int = 200) -> WrittenResponse:
     return WrittenResponse(status, [["content-type", "application/json"]], [encoded(value)])
 
 
-def json_lines(events: Iterable[Object]) -> WrittenResponse:
+def json_lines(events: Iterable[JsonObject]) -> WrittenResponse:
     return _stream("application/x-ndjson", [encoded(event) + b"\n" for event in events])
 
 
-def data_events(events: Iterable[Object]) -> WrittenResponse:
+def data_events(events: Iterable[JsonObject]) -> WrittenResponse:
     """Return a stream of unnamed server-sent events."""
     return _stream("text/event-stream", [b"data: %s\n\n" % encoded(event) for event in events])
 
 
-def named_events(events: Iterable[Object]) -> WrittenResponse:
+def named_events(events: Iterable[JsonObject]) -> WrittenResponse:
     """Return a stream of server-sent events, each named after its `type`."""
     chunks = [b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encoded(event)) for event in events]
     return _stream("text/event-stream", chunks)
 
 
-def aws_events(events: Iterable[tuple[str, Object]], error: str | None) -> WrittenResponse:
+def aws_events(events: Iterable[tuple[str, JsonObject]], error: str | None) -> WrittenResponse:
     """Return an AWS event stream of these `(event type, payload)` pairs, followed by any error."""
     chunks = [_frame("event", kind, payload) for kind, payload in events]
     if error:
@@ -55,7 +55,7 @@ def aws_events(events: Iterable[tuple[str, Object]], error: str | None) -> Writt
     return _stream("application/vnd.amazon.eventstream", chunks)
 
 
-def _frame(category: str, kind: str, payload: Object) -> bytes:
+def _frame(category: str, kind: str, payload: JsonObject) -> bytes:
     fields = {f":{category}-type": kind, ":content-type": "application/json", ":message-type": category}
     headers = b"".join(
         len(name).to_bytes(1) + name.encode() + _STRING_HEADER + len(value).to_bytes(2) + value.encode()

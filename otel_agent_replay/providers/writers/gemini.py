@@ -7,7 +7,7 @@ from typing import ClassVar
 from urllib.parse import parse_qs, urlsplit
 
 from ...model.message import Part, PartType
-from ..loose_json import Object, as_object, as_text, without
+from ..loose_json import JsonObject, as_object, as_text, without
 from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import CompleteReply, arguments_object
@@ -50,7 +50,7 @@ class GeminiWriter(ProtocolWriter):
         "stop": "generationConfig.stopSequences",
     }
 
-    def response_body(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: JsonObject, answer: CompleteReply) -> JsonObject:
         candidates = [
             {"content": {"role": "model", "parts": [_part(part) for part in parts] or [{"text": ""}]}}
             | ({} if answer.error else {"finishReason": _FINISH_REASONS[reason]})
@@ -69,7 +69,7 @@ class GeminiWriter(ProtocolWriter):
             "responseId": answer.id(""),
         }
 
-    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+    def stream(self, url: str, request: JsonObject, answer: CompleteReply) -> WrittenResponse:
         events = [self.response_body(request, answer)] + (
             [self.error(500, answer.error)] if answer.error else []
         )
@@ -77,17 +77,17 @@ class GeminiWriter(ProtocolWriter):
         is_sse = "sse" in query.get("alt", []) + query.get("$alt", [])
         return frames.data_events(events) if is_sse else frames.json_response(events)
 
-    def error(self, status: int, message: str) -> Object:
+    def error(self, status: int, message: str) -> JsonObject:
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNKNOWN")}}
 
-    def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
+    def with_model(self, path: str, request: JsonObject, model: str) -> tuple[str, JsonObject]:
         return edits.with_google_model(path, model), without(request, "model")
 
-    def with_system(self, request: Object, system: str) -> Object:
+    def with_system(self, request: JsonObject, system: str) -> JsonObject:
         instruction = {"parts": [{"text": system}]} if system else None
         return edits.with_field(request, _existing_key(request, "systemInstruction"), instruction)
 
-    def setting_path(self, url: str, request: Object, setting: str) -> str | None:
+    def setting_path(self, url: str, request: JsonObject, setting: str) -> str | None:
         names, fields = [], request
         for name in (self.setting_paths.get(setting) or setting).split("."):
             names.append(_existing_key(fields, name))
@@ -95,7 +95,7 @@ class GeminiWriter(ProtocolWriter):
         return ".".join(names)
 
 
-def _existing_key(fields: Object, name: str) -> str:
+def _existing_key(fields: JsonObject, name: str) -> str:
     """Return the key under which `fields` already has this field, or else `name`.
 
     The API accepts a field in camel case or in snake case, but not in both at once.
@@ -106,9 +106,9 @@ def _existing_key(fields: Object, name: str) -> str:
     return next((key for key in fields if key.replace("_", "").lower() == normalised), name)
 
 
-def _part(part: Part) -> Object:
+def _part(part: Part) -> JsonObject:
     mime_type = {"mimeType": part["mime_type"]} if part.get("mime_type") else {}
-    wire: Object
+    wire: JsonObject
     match part["type"]:
         case PartType.TEXT:
             wire = {"text": part["content"]}

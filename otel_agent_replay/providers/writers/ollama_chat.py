@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from ...model.message import PartType
-from ..loose_json import Object, as_list, as_text
+from ..loose_json import JsonObject, as_list, as_text
 from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import CREATED_AT, CompleteReply, ReplyChoice, arguments_object, is_media
@@ -30,7 +30,7 @@ class OllamaChatWriter(ProtocolWriter):
         "stop": "options.stop",
     }
 
-    def response_body(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: JsonObject, answer: CompleteReply) -> JsonObject:
         choice = answer.choices[0]
         return _chunk(answer, _message(choice)) | {
             "done": True,
@@ -41,7 +41,7 @@ class OllamaChatWriter(ProtocolWriter):
             **_DURATIONS,
         }
 
-    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+    def stream(self, url: str, request: JsonObject, answer: CompleteReply) -> WrittenResponse:
         whole = self.response_body(request, answer)
         message, empty = whole["message"], {"role": "assistant", "content": ""}
         fields = [name for name in ("thinking", "content", "images", "tool_calls") if message.get(name)]
@@ -49,18 +49,18 @@ class OllamaChatWriter(ProtocolWriter):
         last = self.error(500, answer.error) if answer.error else whole | {"message": empty}
         return frames.json_lines([*chunks, last])
 
-    def error(self, status: int, message: str) -> Object:
+    def error(self, status: int, message: str) -> JsonObject:
         return {"error": message}
 
-    def with_system(self, request: Object, system: str) -> Object:
+    def with_system(self, request: JsonObject, system: str) -> JsonObject:
         return request | {"messages": edits.with_system_message(as_list(request.get("messages")), system)}
 
 
-def _chunk(answer: CompleteReply, message: Object) -> Object:
+def _chunk(answer: CompleteReply, message: JsonObject) -> JsonObject:
     return {"model": answer.model, "created_at": _CREATED_AT_TEXT, "message": message, "done": False}
 
 
-def _message(choice: ReplyChoice) -> Object:
+def _message(choice: ReplyChoice) -> JsonObject:
     optional = {
         "thinking": choice.joined_content(PartType.REASONING),
         "images": [

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from ...model.message import Part, PartType
-from ..loose_json import Object, as_list, as_object, objects, without
+from ..loose_json import JsonObject, as_list, as_object, objects, without
 from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import CREATED_AT, CompleteReply, arguments_text, is_media
@@ -19,14 +19,14 @@ class OpenAIChatWriter(ProtocolWriter):
 
     name = "openai.chat"
 
-    def response_body(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: JsonObject, answer: CompleteReply) -> JsonObject:
         choices = []
         for index in range(len(answer.choices)):
             message = _message(request, answer, index)
             choices.append(_choice(index, _finish_reason(request, answer, index), message=message))
         return _envelope(answer, "chat.completion") | {"choices": choices, "usage": _usage(answer)}
 
-    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+    def stream(self, url: str, request: JsonObject, answer: CompleteReply) -> WrittenResponse:
         envelope, events = _envelope(answer, "chat.completion.chunk"), []
         for index in range(len(answer.choices)):
             choices = [
@@ -43,16 +43,16 @@ class OpenAIChatWriter(ProtocolWriter):
         response.chunks.append(b"data: [DONE]\n\n")
         return response
 
-    def error(self, status: int, message: str) -> Object:
+    def error(self, status: int, message: str) -> JsonObject:
         return error_body(status, message)
 
-    def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
+    def with_model(self, path: str, request: JsonObject, model: str) -> tuple[str, JsonObject]:
         return edits.with_deployment(path, request, model)
 
-    def with_system(self, request: Object, system: str) -> Object:
+    def with_system(self, request: JsonObject, system: str) -> JsonObject:
         return request | {"messages": edits.with_system_message(as_list(request.get("messages")), system)}
 
-    def setting_path(self, url: str, request: Object, setting: str) -> str | None:
+    def setting_path(self, url: str, request: JsonObject, setting: str) -> str | None:
         if setting != "max_tokens" or request.get(setting) is not None:
             return setting
         # OpenAI's reasoning models refuse the old name, and many compatible servers ignore the new one.
@@ -63,36 +63,36 @@ class OpenAIChatWriter(ProtocolWriter):
         return "max_completion_tokens" if takes_new_name else setting
 
 
-def error_body(status: int, message: str) -> Object:
+def error_body(status: int, message: str) -> JsonObject:
     """Return an error in OpenAI's shape, which the Responses protocol shares."""
     kind = "server_error" if status >= 500 else "requests" if status == 429 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": _ERROR_CODES.get(status)}}
 
 
-def _envelope(answer: CompleteReply, kind: str) -> Object:
+def _envelope(answer: CompleteReply, kind: str) -> JsonObject:
     return {"id": answer.id("chatcmpl-"), "object": kind, "created": CREATED_AT, "model": answer.model}
 
 
-def _choice(index: int, finish_reason: str | None, **content: Object) -> Object:
+def _choice(index: int, finish_reason: str | None, **content: JsonObject) -> JsonObject:
     return {"index": index, **content, "logprobs": None, "finish_reason": finish_reason}
 
 
-def _is_legacy(request: Object) -> bool:
+def _is_legacy(request: JsonObject) -> bool:
     """True if the request uses the deprecated `functions`, and so expects a `function_call`."""
     return bool(request.get("functions")) and not request.get("tools")
 
 
-def _finish_reason(request: Object, answer: CompleteReply, index: int) -> str:
+def _finish_reason(request: JsonObject, answer: CompleteReply, index: int) -> str:
     reason = answer.choices[index].finish_reason
     if reason == FinishReason.TOOL_CALL:
         return "function_call" if _is_legacy(request) else "tool_calls"
     return reason
 
 
-def _message(request: Object, answer: CompleteReply, index: int) -> Object:
+def _message(request: JsonObject, answer: CompleteReply, index: int) -> JsonObject:
     choice = answer.choices[index]
     text, calls = choice.joined_content(PartType.TEXT), choice.parts_of_type(PartType.TOOL_CALL)
-    message: Object = {"role": "assistant", "content": text or (None if calls else ""), "refusal": None}
+    message: JsonObject = {"role": "assistant", "content": text or (None if calls else ""), "refusal": None}
     if reasoning := choice.joined_content(PartType.REASONING):
         message["reasoning_content"] = reasoning
     if audio_data := [
@@ -111,12 +111,12 @@ def _message(request: Object, answer: CompleteReply, index: int) -> Object:
     return message
 
 
-def _call(call: Part, custom_names: list[str | None]) -> Object:
+def _call(call: Part, custom_names: list[str | None]) -> JsonObject:
     kind, field = ("custom", "input") if call["name"] in custom_names else ("function", "arguments")
     return {"type": kind, kind: {"name": call["name"], field: arguments_text(call)}}
 
 
-def _deltas(message: Object) -> Iterator[Object]:
+def _deltas(message: JsonObject) -> Iterator[JsonObject]:
     """Yield the stream deltas that add up to `message`."""
     yield {"role": "assistant", "content": None if message["content"] is None else "", "refusal": None}
     for field in ("reasoning_content", "content", "audio", "function_call"):
@@ -129,7 +129,7 @@ def _deltas(message: Object) -> Iterator[Object]:
         yield {"tool_calls": [{"index": index, kind: arguments}]}
 
 
-def _usage(answer: CompleteReply) -> Object:
+def _usage(answer: CompleteReply) -> JsonObject:
     written = {"cache_write_tokens": answer.cache_write_tokens} if answer.cache_write_tokens else {}
     return {
         "prompt_tokens": answer.input_tokens,

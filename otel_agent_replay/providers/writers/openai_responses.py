@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from ...model.message import Part, PartType
-from ..loose_json import Object, as_text, objects
+from ..loose_json import JsonObject, as_text, objects
 from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import CREATED_AT, FAILURE_MESSAGE, CompleteReply, arguments_text, is_media
@@ -12,14 +12,14 @@ from .frames import WrittenResponse
 from .openai_chat import error_body
 from .writer import ProtocolWriter
 
-_Event = tuple[str, Object]  # an event's type and its other members
+_Event = tuple[str, JsonObject]  # an event's type and its other members
 
 _INCOMPLETE_REASONS = {
     FinishReason.LENGTH: "max_output_tokens",
     FinishReason.CONTENT_FILTER: "content_filter",
 }
 # The fields that a response repeats from its request, with their defaults.
-_ECHOED_FIELDS: Object = {
+_ECHOED_FIELDS: JsonObject = {
     "instructions": None,
     "max_output_tokens": None,
     "metadata": {},
@@ -44,7 +44,7 @@ class OpenAIResponsesWriter(ProtocolWriter):
         "stop": None,
     }
 
-    def response_body(self, request: Object, answer: CompleteReply) -> Object:
+    def response_body(self, request: JsonObject, answer: CompleteReply) -> JsonObject:
         parts, reason = answer.choices[0]
         failed = answer.error or reason == FinishReason.ERROR
         incomplete = None if failed else _INCOMPLETE_REASONS.get(reason)
@@ -67,7 +67,7 @@ class OpenAIResponsesWriter(ProtocolWriter):
             for name, default in _ECHOED_FIELDS.items()
         }
 
-    def stream(self, url: str, request: Object, answer: CompleteReply) -> WrittenResponse:
+    def stream(self, url: str, request: JsonObject, answer: CompleteReply) -> WrittenResponse:
         response = self.response_body(request, answer)
         initial = response | {"status": "in_progress", "output": []}
         initial |= dict.fromkeys(("error", "incomplete_details", "usage"))
@@ -88,13 +88,13 @@ class OpenAIResponsesWriter(ProtocolWriter):
             for number, (kind, members) in enumerate(events)
         )
 
-    def error(self, status: int, message: str) -> Object:
+    def error(self, status: int, message: str) -> JsonObject:
         return error_body(status, message)
 
-    def with_model(self, path: str, request: Object, model: str) -> tuple[str, Object]:
+    def with_model(self, path: str, request: JsonObject, model: str) -> tuple[str, JsonObject]:
         return edits.with_deployment(path, request, model)
 
-    def with_system(self, request: Object, system: str) -> Object:
+    def with_system(self, request: JsonObject, system: str) -> JsonObject:
         if isinstance(items := request.get("input"), list):
             without_system = edits.with_system_message(items, "")
             if len(without_system) < len(items) and not request.get("instructions"):
@@ -103,7 +103,7 @@ class OpenAIResponsesWriter(ProtocolWriter):
         return edits.with_field(request, "instructions", system or None)
 
 
-def _item(request: Object, answer: CompleteReply, part: Part, position: int) -> Object | None:
+def _item(request: JsonObject, answer: CompleteReply, part: Part, position: int) -> JsonObject | None:
     """Return the output item for a part, or None if the protocol cannot carry it."""
     match part["type"]:
         case PartType.TEXT:
@@ -125,9 +125,9 @@ def _item(request: Object, answer: CompleteReply, part: Part, position: int) -> 
     return {"id": answer.new_id(prefix, position), "status": "completed"} | item
 
 
-def _call(request: Object, call: Part) -> Object:
+def _call(request: JsonObject, call: Part) -> JsonObject:
     """Return a tool call item, of the type and in the namespace that the request declares for its tool."""
-    item: Object = {"name": call["name"]}
+    item: JsonObject = {"name": call["name"]}
     is_custom = False
     for outer in objects(request.get("tools")):
         nested = outer.get("type") == "namespace"
@@ -139,9 +139,9 @@ def _call(request: Object, call: Part) -> Object:
     return item | {"type": kind, field: arguments_text(call)}
 
 
-def _events(item: Object) -> Iterator[_Event]:
+def _events(item: JsonObject) -> Iterator[_Event]:
     """Yield the stream events of one output item, without the `response.` prefix of their types."""
-    empty: Object = {"status": "in_progress", "content": [], "summary": [], "arguments": "", "input": ""}
+    empty: JsonObject = {"status": "in_progress", "content": [], "summary": [], "arguments": "", "input": ""}
     yield "output_item.added", {"item": {name: empty.get(name, value) for name, value in item.items()}}
     location = {"item_id": item["id"]}
     for part in item.get("content", []):
@@ -156,15 +156,15 @@ def _events(item: Object) -> Iterator[_Event]:
     yield "output_item.done", {"item": item}
 
 
-def _text_events(part_kind: str, text_kind: str, part: Object, location: Object) -> Iterator[_Event]:
-    logprobs: Object = {"logprobs": []} if "logprobs" in part else {}
+def _text_events(part_kind: str, text_kind: str, part: JsonObject, location: JsonObject) -> Iterator[_Event]:
+    logprobs: JsonObject = {"logprobs": []} if "logprobs" in part else {}
     yield f"{part_kind}.added", location | {"part": part | {"text": ""}}
     yield f"{text_kind}.delta", location | logprobs | {"delta": part["text"]}
     yield f"{text_kind}.done", location | logprobs | {"text": part["text"]}
     yield f"{part_kind}.done", location | {"part": part}
 
 
-def _usage(answer: CompleteReply) -> Object:
+def _usage(answer: CompleteReply) -> JsonObject:
     cache = {"cached_tokens": answer.cached_tokens, "cache_write_tokens": answer.cache_write_tokens}
     return {
         "input_tokens": answer.input_tokens,

@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...errors import AgentReplayError
-from ..loose_json import Object
+from ..loose_json import JsonObject
 from ..protocol import ModelReply
 from ..registry import by_name
 from . import frames
@@ -32,7 +32,7 @@ _WRITERS: dict[str, ProtocolWriter] = {
 }
 
 
-def respond(protocol_name: str, url: str, request: Object, reply: ModelReply) -> WrittenResponse:
+def respond(protocol_name: str, url: str, request: JsonObject, reply: ModelReply) -> WrittenResponse:
     """Return the response to a request, as a stream if it asks for one.
 
     The same arguments give the same bytes. If the reply has an `error`, a stream ends with it after its
@@ -50,7 +50,7 @@ def respond(protocol_name: str, url: str, request: Object, reply: ModelReply) ->
 
 
 def fail(
-    protocol_name: str, status: int, message: str, body: Object | None = None, *, url: str = ""
+    protocol_name: str, status: int, message: str, body: JsonObject | None = None, *, url: str = ""
 ) -> WrittenResponse:
     """Return an error response, with `body` unchanged if there is one, that tells SDKs not to retry.
 
@@ -69,12 +69,12 @@ def fail(
 def changed(
     protocol_name: str,
     url: str,
-    request: Object,
+    request: JsonObject,
     *,
     model: str | None = None,
     system: str | None = None,
     settings: dict[str, Any] | None = None,
-) -> tuple[str, Object]:
+) -> tuple[str, JsonObject]:
     """Return the URL and body of a request with these changes. Unchanged values are shared with `request`.
 
     An empty `system` removes the system prompt, and a setting of None removes that setting.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 FOLDER = "node"  # within the scratch folder
-DOOR = "door"  # the named pipe on which a new Node process announces the name of its channel
+ANNOUNCE_PIPE = "door"  # the named pipe on which a new Node process announces the name of its channel
 _BYTES_KEY = "\0bytes"  # the key of an object that stands for bytes, in base64
 
 

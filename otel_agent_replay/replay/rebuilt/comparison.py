@@ -10,8 +10,8 @@ from ...model.message import Role, ToolDefinition
 from ...model.requests import HttpDetails, HttpRequest, ToolRequest, TracedModelRequest
 from ...providers import normal_form
 from ...providers.loose_json import as_object
-from ...providers.normal_form import Turn
-from ...providers.settings import sampling
+from ...providers.normal_form import ConversationTurn
+from ...providers.settings import sampling_settings
 from ...redact import Bindings
 from ...wire.values import plain
 from ..compare import ABSENT, Comparer, Difference
@@ -48,7 +48,7 @@ def _is_same_model(traced: str, actual: str) -> bool:
 
 
 def _conversation_difference(
-    comparer: Comparer, traced: list[Turn], actual: list[Turn], *, headless: bool
+    comparer: Comparer, traced: list[ConversationTurn], actual: list[ConversationTurn], *, headless: bool
 ) -> Difference | None:
     """Compare the turns. A `headless` trace has lost its first messages, so only the last turns count."""
     if headless and len(traced) <= len(actual):  # its first turn may have lost its first messages
@@ -67,15 +67,15 @@ def _conversation_difference(
     return Difference(path, shown, ABSENT) if len(traced) > len(actual) else Difference(path, ABSENT, shown)
 
 
-def _has_system_prompt(turns: list[Turn]) -> bool:
+def _has_system_prompt(turns: list[ConversationTurn]) -> bool:
     return bool(turns) and turns[0]["role"] == Role.SYSTEM
 
 
-def _system_prompt(turns: list[Turn]) -> str:
+def _system_prompt(turns: list[ConversationTurn]) -> str:
     return "\n".join(turns[0]["texts"]) if _has_system_prompt(turns) else ABSENT
 
 
-def _turn_difference(comparer: Comparer, old: Turn, new: Turn) -> Difference | None:
+def _turn_difference(comparer: Comparer, old: ConversationTurn, new: ConversationTurn) -> Difference | None:
     if old["role"] != new["role"]:
         return Difference(("role",), old["role"], new["role"])
     # One instrumentor leaves out the text beside a tool call.
@@ -134,7 +134,7 @@ def _settings_difference(
     Unless the trace has the complete request, it may leave a setting out or show a default, so only the
     settings that both sides have count.
     """
-    traced, actual = sampling(traced), sampling(actual)
+    traced, actual = sampling_settings(traced), sampling_settings(actual)
     for name in _COMPARED_SETTINGS:
         old, new = traced.get(name, ABSENT), actual.get(name, ABSENT)
         is_close = isinstance(old, int | float) and isinstance(new, int | float) and abs(old - new) < 1e-6

@@ -51,7 +51,7 @@ class Tokens:
         )
 
 
-def mark(store: Store) -> None:
+def update_tokens_flag(store: Store) -> None:
     """Set the flag that makes collectors require a token, even if the catalog is later lost.
 
     Its value is different each time, which tells running collectors to read the tokens again.
@@ -60,7 +60,7 @@ def mark(store: Store) -> None:
         shared_flags.put(store.layout, store.database, TOKENS_FLAG, os.urandom(8).hex().encode())
 
 
-def current_mark(layout: Layout) -> bytes | None:
+def read_tokens_flag(layout: Layout) -> bytes | None:
     """Return the value of the flag that makes collectors require a token.
 
     None means that it is certainly not set, so a file that cannot be read counts as set. This raises an

@@ -61,7 +61,9 @@ class AlertCollector:
         if self._alertable.isdisjoint(trace_ids):
             return
         if run.origin:
-            is_attempt = any(span.attributes.get(names.KIND) == annotations.ATTEMPT for span in spans)
+            is_attempt = any(
+                span.attributes.get(names.KIND) == annotations.AnnotationKind.ATTEMPT for span in spans
+            )
             if is_attempt and run.ending in _VERIFY_VERDICTS and _TRACE_ID.fullmatch(str(run.origin)):
                 verdict = VerdictKind(run.ending)
                 self._attempts.append(_VerifyAttempt(run.trace_id, run.origin, verdict, summary))

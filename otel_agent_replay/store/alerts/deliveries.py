@@ -61,7 +61,7 @@ def now_ms() -> int:
     return time.time_ns() // 10**6
 
 
-def new_id() -> str:
+def new_delivery_id() -> str:
     """Return a new id for a delivery."""
     return "msg_" + os.urandom(12).hex()
 
@@ -208,7 +208,7 @@ class Deliveries:
             "SELECT coalesce(max(place), 0) + 1 FROM deliveries WHERE webhook = ?", webhook
         )
         row = {
-            "id": new_id(),
+            "id": new_delivery_id(),
             "webhook": webhook,
             "place": position,
             "type": event.type,

@@ -68,7 +68,7 @@ class Chain:
     ) -> None:
         self._report, self._checkpoint = report, checkpoint
         self._unseen_keys = {*public_keys, *([checkpoint.public_key] if checkpoint else [])}
-        self.hash = rows.START  # of the last row seen
+        self.hash = rows.INITIAL_HASH  # of the last row seen
         self._last_signed = 0  # the last row that a signature covers
         self._next_key = ""  # the key that a `key_changed` row has announced
         # If the chain does not begin at row 1, a `log_expired` row must have this detail.
@@ -88,7 +88,7 @@ class Chain:
                 report.add(
                     f"Row {link.number:,} does not follow from the row before it: one of them was changed."
                 )
-            elif link.hash != rows.chained(self.hash, link.number, link.line):
+            elif link.hash != rows.chain_hash(self.hash, link.number, link.line):
                 report.add(f"Row {link.number:,} was changed: it does not match its hash.")
             report.last_row, self.hash = link.number, link.hash
             if link.signature or link.public_key:

@@ -31,7 +31,7 @@ class AuditHead(NamedTuple):
     """The row of `audit_head`: the end of the chain, and the log's keys."""
 
     last_row: int = 0
-    hash: str = rows.START
+    hash: str = rows.INITIAL_HASH
     public_key: str = ""
     signing_key: str = ""  # empty if it is kept outside the store
     hashing_key: str = ""  # encrypted with the signing key, so that it survives a change of that key
@@ -140,7 +140,7 @@ class AuditLog:
                 lines = self._decode_batch(body)
                 last, running_hash = first + len(lines) - 1, str(previous)
                 for number, line in enumerate(lines, first):
-                    running_hash = rows.chained(running_hash, number, line)
+                    running_hash = rows.chain_hash(running_hash, number, line)
                     link_previous = str(previous) if number == first else ""
                     if number == last:
                         yield ChainLink(
@@ -170,7 +170,7 @@ class AuditLog:
         # The head was tampered with. Continuing from a hash that this key never signed would authenticate
         # every row before it, but tampering must not stop ingestion either. So the chain restarts, and the
         # break stays visible.
-        return head._replace(last_row=max(head.last_row, number), hash=rows.START)
+        return head._replace(last_row=max(head.last_row, number), hash=rows.INITIAL_HASH)
 
     def _begin(self, head: AuditHead) -> AuditHead:
         """Create the log's keys. The signing key is stored in the catalog unless a key file is configured."""
@@ -202,7 +202,7 @@ class AuditLog:
             lines = [rows.line_of(row, now) for row in new_rows[start : start + _BATCH_ROWS]]
             for line in lines:
                 number += 1
-                running_hash = rows.chained(running_hash, number, line)
+                running_hash = rows.chain_hash(running_hash, number, line)
             body = encrypted_cells.encrypt_bytes(self._home, zlib.compress("\n".join(lines).encode()))
             signature = signer.sign(number, running_hash)
             batch = number, first, rows.VERSION, previous, signer.public_key, signature, body
@@ -235,4 +235,4 @@ def configured_signer() -> Signer | None:
 
 
 def _policy_hash(owner: str, window: str) -> str:
-    return rows.chained(owner, 0, window)[:16]
+    return rows.chain_hash(owner, 0, window)[:16]

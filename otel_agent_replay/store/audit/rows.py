@@ -12,7 +12,7 @@ from ...config import limits
 from ...model.terms import Term
 
 VERSION = 1
-START = "0" * 64
+INITIAL_HASH = "0" * 64
 """The hash that the first row is chained to."""
 
 PREVIOUS_HASH_PREFIX = "was "
@@ -130,7 +130,7 @@ def line_of(row: AuditRow, now: str) -> str:
     return "\t".join((row[0], row[1] or now, *row[2:], now))
 
 
-def chained(previous: str, number: int, line: str) -> str:
+def chain_hash(previous: str, number: int, line: str) -> str:
     """Return a row's hash, which covers the previous row's hash."""
     return hashlib.sha256(f"{previous}\t{number}\t{line}".encode(errors="replace")).hexdigest()
 

@@ -11,7 +11,7 @@ from ...model.run import Failure, Run, Step, StepOutcome, is_logged
 from ...model.span import Span
 from ...model.verdict import VerdictKind
 from ...wire import annotations
-from ...wire.strict_json import json_text
+from ...wire.lossy_json import json_text
 from .digests import keyed_hash
 from .rows import ApprovalStatus, AuditEvent, AuditRow, ErrorCode, RedactionStatus, safe_cell, time_text
 
@@ -104,7 +104,7 @@ def verification_row(run: Run, template: AuditRow, spans: list[Span]) -> AuditRo
     if not run.origin:
         return None
     with suppress(ValueError, RecursionError):
-        for attempt in annotations.contents(spans, annotations.ATTEMPT)[:1]:
+        for attempt in annotations.contents(spans, annotations.AnnotationKind.ATTEMPT)[:1]:
             if attempt.get("verdict") in _VERIFY_VERDICTS:
                 return template._replace(
                     event=AuditEvent.VERIFICATION,

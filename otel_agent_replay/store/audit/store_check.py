@@ -35,7 +35,7 @@ _SCRATCH_SCHEMA = """
 """
 
 
-def check(store: Store, public_key: str | None, checkpoint: AuditCheckpoint | None) -> ChainReport:
+def verify_store(store: Store, public_key: str | None, checkpoint: AuditCheckpoint | None) -> ChainReport:
     """Verify the log and the stored traces.
 
     The log must be signed by `public_key` and contain `checkpoint`, if given.

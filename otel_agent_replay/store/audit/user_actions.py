@@ -34,20 +34,22 @@ def actor() -> str:
     return f"uid {os.getuid()}"
 
 
-def action(event: AuditEvent, trace_id: str = "", detail: str = "", error_code: str = "") -> AuditRow:
+def action_row(event: AuditEvent, trace_id: str = "", detail: str = "", error_code: str = "") -> AuditRow:
     """Return a row for an action of the current user."""
     return AuditRow(event, trace_id=trace_id, actor=actor(), detail=safe_cell(detail), error_code=error_code)
 
 
 @contextmanager
-def logged(store: Store, event: AuditEvent, trace_id: str = "", detail: str = "") -> Iterator[None]:
+def audited_transaction(
+    store: Store, event: AuditEvent, trace_id: str = "", detail: str = ""
+) -> Iterator[None]:
     """Run the block in a transaction, so that its changes commit with their audit row or not at all."""
     with store.database.transaction():
-        AuditLog(store).append([action(event, trace_id, detail)])
+        AuditLog(store).append([action_row(event, trace_id, detail)])
         yield
 
 
-def erase(store: Store, trace_ids: Collection[str], cause: str) -> None:
+def erase_traces(store: Store, trace_ids: Collection[str], cause: str) -> None:
     """Mark traces as erased in the catalog, and log a deletion for each that was stored."""
     store.catalog.erase(
         trace_ids, on_removal=lambda stored: _log_removal(store, stored, AuditEvent.DELETED, cause)
@@ -63,7 +65,7 @@ def drop_lost_segment(store: Store, segment: str) -> int:
 
 def _log_removal(store: Store, trace_ids: Collection[str], event: AuditEvent, cause: str) -> None:
     if trace_ids:
-        AuditLog(store).append([action(event, trace_id, cause) for trace_id in sorted(trace_ids)])
+        AuditLog(store).append([action_row(event, trace_id, cause) for trace_id in sorted(trace_ids)])
         store.database.change_each(
             "DELETE FROM audit_traces WHERE trace_id = ?", [(trace_id,) for trace_id in trace_ids]
         )

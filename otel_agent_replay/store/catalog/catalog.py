@@ -13,7 +13,7 @@ from .database import Database
 from .holds import Holds
 from .tombstones import Tombstones
 
-ONLY_MACHINE = 1
+EMBEDDED_MACHINE = 1
 """The machine number in an embedded store. The machines of a shared store have random numbers."""
 
 # Third-party tracing can put any text where an id belongs, and Postgres can only index short texts.
@@ -32,9 +32,6 @@ class SegmentState(Term):
     WRITING = "writing"  # registered, but not committed
     LIVE = "live"
     RETIRED = "retired"  # no current trace is in it, and its files can be deleted
-
-
-WRITING, LIVE = SegmentState.WRITING, SegmentState.LIVE
 
 
 class CatalogEntry(NamedTuple):
@@ -78,7 +75,7 @@ class MergedSegment(NamedTuple):
 class Catalog:
     """Queries and changes the catalog. `machine` is this machine's number."""
 
-    def __init__(self, database: Database, machine: int = ONLY_MACHINE) -> None:
+    def __init__(self, database: Database, machine: int = EMBEDDED_MACHINE) -> None:
         self._db, self.machine = database, machine
         self.holds, self.tombstones = Holds(database), Tombstones(database)
 
@@ -97,7 +94,7 @@ class Catalog:
 
     def spool_name(self, name: str) -> str:
         """Return the value of `spool_file` for a file in this machine's spool."""
-        return name if self.machine == ONLY_MACHINE else f"{self.machine}/{name}"
+        return name if self.machine == EMBEDDED_MACHINE else f"{self.machine}/{name}"
 
     def newest(self) -> CatalogEntry | None:
         """Return the newest run that is not a replay or fork."""

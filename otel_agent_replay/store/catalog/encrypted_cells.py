@@ -19,16 +19,16 @@ def encrypt_text(home: str, text: str) -> str:
     """Encrypt text for a cell, as base64."""
     if not store_key.key_of(home):
         return text
-    return base64.b64encode(store_key.sealed(home, _PURPOSE, text.encode())).decode()
+    return base64.b64encode(store_key.encrypt_file(home, _PURPOSE, text.encode())).decode()
 
 
 def encrypt_bytes(home: str, content: bytes) -> bytes:
-    return store_key.sealed(home, _PURPOSE, content)
+    return store_key.encrypt_file(home, _PURPOSE, content)
 
 
 def decrypt_bytes(home: str, cell: bytes) -> bytes:
     """Decrypt a binary cell. Raise `ValueError` if it is damaged."""
-    return store_key.opened(home, _PURPOSE, cell)
+    return store_key.decrypt_file(home, _PURPOSE, cell)
 
 
 def reencrypt(tables: dict[str, list[Any]], source: str, destination: str) -> dict[str, list[Any]]:
@@ -58,6 +58,6 @@ def decrypt_text(home: str, cell: str) -> str:
     if not store_key.key_of(home):
         return cell
     try:
-        return store_key.opened(home, _PURPOSE, base64.b64decode(cell)).decode()
+        return store_key.decrypt_file(home, _PURPOSE, base64.b64decode(cell)).decode()
     except ValueError:
         return ""

@@ -17,7 +17,7 @@ SALT = "redaction.salt"
 def content(layout: Layout, name: str) -> bytes | None:
     """Return a flag's value, or None if it is not set."""
     if not layout.cluster:
-        return files.content(os.path.join(layout.home, name))
+        return files.read_if_exists(os.path.join(layout.home, name))
     with closing(open_database(layout, writable=False)) as database:
         return in_catalog(database, name)
 
@@ -64,7 +64,7 @@ def random_file(layout: Layout, name: str, size: int) -> bytes:
     """Return the `size` random bytes of a file in this machine's own folder, creating it if need be."""
     path = os.path.join(layout.home, name)
     with files.locked(layout.lock("salt")):
-        value = files.content(path) or b""
+        value = files.read_if_exists(path) or b""
         if len(value) != size:
             value = os.urandom(size)
             with files.replacing(path) as file:

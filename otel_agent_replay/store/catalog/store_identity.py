@@ -86,7 +86,7 @@ def check_key(layout: Layout, identity: bytes | None) -> None:
     key, check = key_of(layout.home), _parse(identity, _path(layout, IDENTITY)).key_check
     if key is None and check is not None:
         raise AgentReplayError(
-            f"The store, {layout.root}, is encrypted, and needs its key. {encryption.HOW_TO_GIVE}"
+            f"The store, {layout.root}, is encrypted, and needs its key. {encryption.SET_KEY_ADVICE}"
         )
     if key and check is None:
         raise AgentReplayError(

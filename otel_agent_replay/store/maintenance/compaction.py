@@ -14,7 +14,7 @@ from ..store import Store
 from ..writes import manifest
 from ..writes.writer import new_segment
 from . import merge_plan
-from .work_parts import Spread, in_turn
+from .work_parts import TaskRunner, run_sequentially
 
 _RANGE_BYTES = 4 * limits.MIB
 # Writing a segment reads all its sources, so one that spans many days is split over several rounds.
@@ -22,7 +22,7 @@ _PIECES_PER_SPLIT = 8
 _SPLIT_ROUNDS = 6
 
 
-def compact(store: Store, spread: Spread = in_turn) -> None:
+def compact(store: Store, spread: TaskRunner = run_sequentially) -> None:
     """Merge segments until none is worth merging. `spread` says where the merges run."""
     # The number of rounds is bounded, however fast other processes add segments.
     for _ in range(len(store.catalog.segments(SegmentState.LIVE)) + _SPLIT_ROUNDS):
@@ -36,7 +36,7 @@ def merge(store: Store, group: list[str]) -> None:
 
     A shared store gets one for each day.
     """
-    store.retrying(lambda: _merge(store, group))
+    store.with_retries(lambda: _merge(store, group))
     manifest.publish(store)
     pa.default_memory_pool().release_unused()
 

@@ -22,12 +22,12 @@ from . import ledger
 _ABANDONED_SECONDS = 5
 
 
-def exclusively(store: Store) -> AbstractContextManager[bool]:
+def exclusive_lock(store: Store) -> AbstractContextManager[bool]:
     """Hold the erasure lock exclusively, which keeps every writer of traces out."""
     return store.locked(manifest.ERASURE_LOCK)
 
 
-def finish(store: Store, pending: list[str], *, wait: bool) -> None:
+def purge_files(store: Store, pending: list[str], *, wait: bool) -> None:
     """Remove the `pending` traces from every file. With `wait` off, do nothing if another process is at it.
 
     `pending` must have been read before the spool and inbox were last drained, since draining is what
@@ -65,7 +65,7 @@ def finish(store: Store, pending: list[str], *, wait: bool) -> None:
         )
 
 
-def tidy(store: Store, unreadable_before_ns: int | None) -> None:
+def expire_leftovers(store: Store, unreadable_before_ns: int | None) -> None:
     """Delete the old ties of erased traces, and damaged inbox files from before the given time."""
     store.catalog.tombstones.expire_ties(time.time_ns() - limits.ERASED_TIES_DAYS * 86_400 * 10**9)
     if unreadable_before_ns:

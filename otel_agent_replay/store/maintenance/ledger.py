@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from ...errors import AgentReplayError
 from ...wire import files
 from ...wire.files import sync
-from ..audit.user_actions import erase
+from ..audit.user_actions import erase_traces
 from ..catalog.holds import Hold
 from ..errors import TooNew
 from ..layout import Layout, new_segment_name
@@ -25,7 +25,7 @@ _ERASED_FOLDER = "erased"  # in a shared store, with one object for each erasure
 _HEADER = b"agent-replay erased %d\n" % VERSION
 
 
-def holds(store: Store) -> list[Hold]:
+def sync_holds(store: Store) -> list[Hold]:
     """Return the holds that are in either the catalog or the file, and add the missing ones to each."""
     known = {hold.trace_id for hold in store.catalog.holds.all()}
     for hold in _saved_holds(store):
@@ -67,14 +67,16 @@ def record_erased(store: Store, trace_ids: Iterable[str]) -> None:
 
 def restore(store: Store) -> None:
     """Give a new or outdated catalog the holds and tombstones that it lacks."""
-    holds(store)
+    sync_holds(store)
     layout, erased = store.layout, set[str]()
     for path in _erasure_files(layout):
         text = (layout.objects.content(path) or b"").decode("ascii", "replace")
         if (header := re.match(r"agent-replay erased (\d{1,9})\n", text)) and int(header[1]) > VERSION:
             raise TooNew(path, int(header[1]))
         erased.update(re.findall(r"\b[0-9a-f]{32}\b", text))
-    erase(store, erased - store.catalog.tombstones.among(erased), "erased before the catalog was restored")
+    erase_traces(
+        store, erased - store.catalog.tombstones.among(erased), "erased before the catalog was restored"
+    )
 
 
 def copy(source: Layout, destination: Layout) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ...errors import AgentReplayError
 from ...wire import files
 from ..catalog import encrypted_cells, shared_flags
-from ..catalog.catalog import ONLY_MACHINE, Catalog, CatalogEntry, SegmentState
+from ..catalog.catalog import EMBEDDED_MACHINE, Catalog, CatalogEntry, SegmentState
 from ..catalog.connection import open_database
 from ..catalog.database import Database
 from ..errors import DamagedSegment
@@ -110,7 +110,7 @@ def _translate_entry(entry: CatalogEntry, source: Catalog, destination: Catalog)
 
     An embedded store has only one machine, so it trusts none of the other machines' traces.
     """
-    is_shared = destination.machine != ONLY_MACHINE
+    is_shared = destination.machine != EMBEDDED_MACHINE
     if entry.spool_file:
         file_name = os.path.basename(entry.spool_file)
         if not is_shared or entry.spool_file == source.spool_name(file_name):

@@ -16,19 +16,19 @@ from ..layout import Layout, new_segment_name
 from ..segments import parquet
 from ..store import Store
 from ..writes import manifest
-from ..writes.writer import from_outside, revise, unchanged
+from ..writes.writer import merge_untrusted_spans, rewrite_traces, unchanged
 from . import file_erasure, ledger
-from .work_parts import Spread, in_turn
+from .work_parts import TaskRunner, run_sequentially
 
 _PART_BYTES = 8 * limits.MIB
 
-Period = tuple[int, int]
+RebuildPeriod = tuple[int, int]
 """A start and an end in nanoseconds since the epoch. The end is excluded."""
 
-ALWAYS: Period = (-(2**63), 2**63 - 1)
+ALL_TIME: RebuildPeriod = (-(2**63), 2**63 - 1)
 
 
-def rebuild(home: str, period: Period = ALWAYS, spread: Spread = in_turn) -> None:
+def rebuild(home: str, period: RebuildPeriod = ALL_TIME, spread: TaskRunner = run_sequentially) -> None:
     """Rebuild the traces that started in a period. A lost or damaged catalog is replaced first."""
     try:
         _rebuild(home, period, spread)
@@ -39,7 +39,7 @@ def rebuild(home: str, period: Period = ALWAYS, spread: Spread = in_turn) -> Non
 
 def derive_again(store: Store, trace_ids: list[str]) -> None:
     """Recompute the derived rows of some traces. This is one task of a rebuild."""
-    revise(store, trace_ids, unchanged)
+    rewrite_traces(store, trace_ids, unchanged)
 
 
 def _set_aside(layout: Layout) -> None:
@@ -52,9 +52,9 @@ def _set_aside(layout: Layout) -> None:
     warn(f"A new audit log was started. What is left of the old one is in {backup}.")
 
 
-def _rebuild(home: str, period: Period, spread: Spread) -> None:
+def _rebuild(home: str, period: RebuildPeriod, spread: TaskRunner) -> None:
     with Store(home, create=True, recovering=True) as store:
-        with file_erasure.exclusively(store):
+        with file_erasure.exclusive_lock(store):
             ledger.restore(store)
         for segment in store.catalog.segments(SegmentState.LIVE):
             path = store.layout.file("spans", segment)
@@ -62,7 +62,7 @@ def _rebuild(home: str, period: Period, spread: Spread) -> None:
                 warn(f"{path} is gone, and with it {lost:,} trace(s).")
         # The work is listed by trace and not by segment, since a compaction may move traces meanwhile.
         spread(store, derive_again, _split_work(store, period))
-        if unknown := manifest.strays(store):
+        if unknown := manifest.unknown_segments(store):
             # Go newest first, because the first finished version of a span is the one that stays.
             for segment in reversed(unknown):
                 _import_segment(store, segment)
@@ -76,7 +76,7 @@ def _rebuild(home: str, period: Period, spread: Spread) -> None:
         manifest.publish(store)
 
 
-def _split_work(store: Store, period: Period) -> list[list[str]]:
+def _split_work(store: Store, period: RebuildPeriod) -> list[list[str]]:
     """Split the work into lists of trace ids.
 
     Each list is a range of ids in one segment, so it covers a short time and few row groups.
@@ -101,5 +101,5 @@ def _run_id(entry: CatalogEntry) -> str:
 def _import_segment(store: Store, segment: str) -> None:
     """Store the spans of a segment that the catalog does not know as untrusted, then delete that segment."""
     traces = parquet.read_spans(store.layout, segment, parquet.trace_ids(store.layout, segment))
-    revise(store, traces, lambda trace_id, stored: from_outside(traces[trace_id], stored))
+    rewrite_traces(store, traces, lambda trace_id, stored: merge_untrusted_spans(traces[trace_id], stored))
     manifest.remove_files(store.layout, segment)

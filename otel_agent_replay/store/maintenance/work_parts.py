@@ -7,11 +7,11 @@ from ..store import Store
 Task = Callable[[Store, list[str]], None]
 """Does one part. It must be safe to repeat, to interrupt at any point, and to run beside any other part."""
 
-Spread = Callable[[Store, Task, list[list[str]]], None]
+TaskRunner = Callable[[Store, Task, list[list[str]]], None]
 """Runs a task for every part, in this process or in others."""
 
 
-def in_turn(store: Store, task: Task, parts: list[list[str]]) -> None:
+def run_sequentially(store: Store, task: Task, parts: list[list[str]]) -> None:
     """Run the parts one after another in this process."""
     for part in parts:
         task(store, part)

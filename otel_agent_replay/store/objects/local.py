@@ -24,7 +24,7 @@ class Objects:
     """
 
     def content(self, path: str) -> bytes | None:
-        return files.content(path)
+        return files.read_if_exists(path)
 
     def expect(self, paths: Iterable[str]) -> None:
         """Hint that these files are about to be read, so that a bucket can start fetching them."""

@@ -12,7 +12,7 @@ import duckdb
 
 from ...errors import AgentReplayError, warn
 from ...wire import files
-from ...wire.jsontext import printable
+from ...wire.lossless_json import escape_surrogates
 from ..catalog.catalog import CatalogSnapshot
 from ..errors import DamagedSegment, Unavailable
 from ..layout import Layout
@@ -48,7 +48,7 @@ def query(
     the rows as they are fetched, and returns the result's rows. A damaged segment is left out, with a
     warning.
     """
-    if printable(store.layout.home) != store.layout.home:
+    if escape_surrogates(store.layout.home) != store.layout.home:
         raise AgentReplayError(
             f"DuckDB cannot read {store.layout.home}, because that path is not UTF-8. Rename the folder."
         )
@@ -74,7 +74,7 @@ def query(
             try:
                 connection.execute(";".join(views.statements(source)))
                 has_views = True
-                columns, rows = _fetch(connection, printable(sql(source)), parameters)
+                columns, rows = _fetch(connection, escape_surrogates(sql(source)), parameters)
                 return QueryResult(columns, collect(rows))
             except duckdb.Error as error:
                 # An error that is not clearly a mistake in the SQL may come from a damaged file.
@@ -89,7 +89,7 @@ def query(
                     raise KeyboardInterrupt from None
                 raise
 
-    return store.retrying(attempt)
+    return store.with_retries(attempt)
 
 
 def sql_error(error: BadQuery) -> AgentReplayError:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from ...errors import AgentReplayError
 from ...model.kinds import Kind
 from ...model.run import Run, Status
-from ...wire.jsontext import printable
-from ...wire.strict_json import json_text
+from ...wire.lossless_json import escape_surrogates
+from ...wire.lossy_json import json_text
 from ..segments import tables
 from ..segments.rows import run_from
 from ..store import Store
@@ -83,7 +83,8 @@ def runs(store: Store, conditions: Conditions, connect: "Connect | None" = None)
         return f"SELECT * FROM runs WHERE {condition} ORDER BY started_at DESC, trace_id{limit}"
 
     parameters = {
-        name: printable(value) if isinstance(value, str) else value for name, value in parameters.items()
+        name: escape_surrogates(value) if isinstance(value, str) else value
+        for name, value in parameters.items()
     }
     try:
         matches = [run_from(row) for row in engine.query(store, sql, parameters, connect).dicts()]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from ...model.kinds import Kind
 from ...model.run import Status
-from ...model.span import LOG
+from ...model.span import SpanKind
 from ...wire import attributes as names
 from ..catalog.catalog import CatalogSnapshot
 from ..layout import Layout
@@ -82,13 +82,13 @@ def statements(source: Source) -> list[str]:
             SELECT {_typed_columns("spans", tables.TABLES["spans"])},
                 started_at,
                 (end_ns::HUGEINT - start_ns) / 1e6 AS duration_ms
-            FROM {source(TIMED_SPANS)} WHERE kind <> '{LOG}'""",
+            FROM {source(TIMED_SPANS)} WHERE kind <> '{SpanKind.LOG}'""",
         "logs": f"""
             SELECT trace_id, parent_id AS span_id, name, started_at AS "time",
                 attributes::JSON->>'$."{names.LOG_SEVERITY}"' AS severity,
                 attributes::JSON->'$."{names.LOG_BODY}"' AS body,
                 {_typed_columns("spans", ["attributes", "resource", "scope_name"])}
-            FROM {source(TIMED_SPANS)} WHERE kind = '{LOG}'""",
+            FROM {source(TIMED_SPANS)} WHERE kind = '{SpanKind.LOG}'""",
         "attempts": f"""
             SELECT said->>'trace_id' AS trace_id,
                 row_number() OVER (PARTITION BY said->>'trace_id' ORDER BY start_ns) AS attempt,

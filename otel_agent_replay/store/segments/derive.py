@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ... import config
 from ...errors import AgentReplayError
 from ...ingest.assemble import apply_verdict, assemble
-from ...ingest.prices import price
+from ...ingest.prices import price_run
 from ...model.run import Fidelity, Run, Status, moment, replay_id
 from ...model.span import Span
 from ...wire import attributes as names
@@ -22,14 +22,14 @@ def run_of(spans: list[Span], *, live: bool, parsed: "list[ParsedSpan] | None" =
     being recorded. `parsed` saves parsing third-party spans again.
     """
     try:
-        if run := assemble(spans, live=live, sightings=parsed):
+        if run := assemble(spans, live=live, parsed_spans=parsed):
             rows.coerce_fields(run)
     except Exception as error:
         if config.strict() and not isinstance(error, AgentReplayError):
             raise
         return _unreadable_run(spans, error)
     if run:
-        price(run)
+        price_run(run)
     return run
 
 

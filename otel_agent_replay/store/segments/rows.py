@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from ...ingest import quick_json
-from ...model.diagnosis import Finding
+from ...model.diagnosis import Finding, FindingSource
 from ...model.kinds import Kind
 from ...model.message import Message
 from ...model.run import Failure, Fidelity, Run, Status
-from ...model.span import Event, Link, Span
+from ...model.span import Event, Link, Span, SpanKind, SpanStatus
 from ...model.terms import Term
-from ...wire.jsontext import printable
-from ...wire.strict_json import json_text
+from ...wire.lossless_json import escape_surrogates
+from ...wire.lossy_json import json_text
 from . import tables
 
 Row = dict[str, Any]
@@ -68,6 +69,10 @@ def _records_json(records: list[Event] | list[Link]) -> str:
     return json_text(plain, keep_nan=True)
 
 
+# Calling an enum is slow, and these are needed for every span.
+_span_kind, _span_status = lru_cache(SpanKind), lru_cache(SpanStatus)
+
+
 def span_from(row: Row) -> Span:
     """Return the span in a row of `spans`."""
     nested = {
@@ -76,7 +81,13 @@ def span_from(row: Row) -> Span:
         "links": [Link(**link) for link in quick_json.loads(row["links"])],
         "resource": quick_json.loads(row["resource"]),
     }
-    return Span(**(row | nested))
+    terms: Row = {"kind": _span_kind(row["kind"]), "status": _span_status(row["status"])}
+    return Span(**(row | nested | terms))
+
+
+def _finding_from(data: Row) -> Finding:
+    source: Row = {"source": FindingSource(data.get("source", FindingSource.RULE))}
+    return Finding(**data | source)
 
 
 def derived_rows(run: Run, spans: list[Row]) -> dict[str, list[Row]]:
@@ -113,8 +124,8 @@ def run_from(row: Row) -> Run:
     run = Run(**row)
     run.status, run.fidelity = Status(row["status"]), Fidelity(row["fidelity"])
     run.error = row["error"] and Failure(**row["error"])
-    run.labels = [Finding(**finding) for finding in row["labels"]]
-    run.root_cause = row["root_cause"] and Finding(**row["root_cause"])
+    run.labels = list(map(_finding_from, row["labels"]))
+    run.root_cause = row["root_cause"] and _finding_from(row["root_cause"])
     return run
 
 
@@ -181,7 +192,7 @@ def _text(value: Any) -> str | None:
     if value is None or (type(value) is str and value.isascii()):
         return value
     # `str` turns an enum member into its plain value.
-    return printable(str(value)) if isinstance(value, str) else json_text(value)
+    return escape_surrogates(str(value)) if isinstance(value, str) else json_text(value)
 
 
 def _json(value: Any) -> bytes | None:

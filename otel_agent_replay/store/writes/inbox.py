@@ -59,7 +59,7 @@ def read(layout: Layout, request: InboxRequest) -> bytes:
     return cipher.open(content[_HEADER.size :]) if cipher else content[_HEADER.size :]
 
 
-def drop(layout: Layout, signal: OtlpSignal, request: bytes, sender: bytes = b"") -> None:
+def put(layout: Layout, signal: OtlpSignal, request: bytes, sender: bytes = b"") -> None:
     """Write a request to the inbox durably, so that it survives a power cut.
 
     Raises `OSError` or `Unavailable`. All the requests of one `sender` go to the same lane, so two

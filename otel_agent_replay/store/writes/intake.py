@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 
 from ...config.limits import MIB
 from ...errors import warn
-from ...ingest.rebuilt import by_trace
+from ...ingest.rebuilt import spans_by_trace
 from ...model.span import Span
 from ...wire.otlp import logs as otlp_logs
 from ...wire.otlp import protobuf as otlp_protobuf
@@ -16,7 +16,7 @@ from ..errors import TooNew
 from ..layout import Layout
 from ..store import Store
 from . import inbox
-from .writer import from_outside, revise
+from .writer import merge_untrusted_spans, rewrite_traces
 
 # A batch becomes one segment. Until then it takes about ten times its size in memory.
 _BATCH_BYTES = 8 * MIB
@@ -26,19 +26,22 @@ _PREFETCHED_REQUESTS = 8
 _Batch = dict[inbox.InboxRequest, list[Span]]
 
 
-def take(store: Store, spans: list[Span], *, may_alert: bool = False) -> list[str]:
+def store_spans(store: Store, spans: list[Span], *, may_alert: bool = False) -> list[str]:
     """Store spans, and return the ids of the traces that changed.
 
     `may_alert` lets their failures raise alerts.
     """
-    imported, traces = strip_import_marks(spans), by_trace(spans)
+    imported, traces = strip_import_marks(spans), spans_by_trace(spans)
     alertable = traces.keys() - imported if may_alert else set()
-    return revise(
-        store, traces, lambda trace_id, stored: from_outside(traces[trace_id], stored), alertable=alertable
+    return rewrite_traces(
+        store,
+        traces,
+        lambda trace_id, stored: merge_untrusted_spans(traces[trace_id], stored),
+        alertable=alertable,
     )
 
 
-def take_inbox(store: Store, between_batches: Callable[[], None], *, wait: bool = True) -> None:
+def drain_inbox(store: Store, between_batches: Callable[[], None], *, wait: bool = True) -> None:
     """Store every request that has been acknowledged so far.
 
     With `wait` off, the lanes that another process is working on are skipped. A file is deleted only
@@ -106,7 +109,7 @@ def _store_batch(store: Store, deferred: _Batch, waiting: list[inbox.InboxReques
         for span in request_spans
         if span.trace_id not in deferred_traces
     ]:
-        take(store, spans, may_alert=True)
+        store_spans(store, spans, may_alert=True)
     deferred = {}
     for request, request_spans in batch.items():
         if rest := [span for span in request_spans if span.trace_id in deferred_traces]:

@@ -35,9 +35,9 @@ def stitching_lock(
     if new == old:
         yield
         return
-    if trace_links.are_passive(new | old):
+    if trace_links.cannot_pair(new | old):
         with store.locked(LOCK, shared=True):
-            if trace_links.are_passive(chain(*_stored_near(store, new | old).values())):
+            if trace_links.cannot_pair(chain(*_stored_near(store, new | old).values())):
                 yield
                 return
     with store.locked(LOCK):
@@ -91,7 +91,7 @@ def regroup(
         is_existing_run = trace_id in current and current[trace_id].entry.is_run
         return not is_existing_run, min(span.start_ns for span in versions[trace_id].spans), trace_id
 
-    groups = trace_links.groups(changed, ties_in, ties_with_hash, previously_linked)
+    groups = trace_links.group_traces(changed, ties_in, ties_with_hash, previously_linked)
     erased = catalog.tombstones.among(
         trace_id for group in groups for trace_id in group if trace_id not in parsed
     )
@@ -118,7 +118,7 @@ def _stored_near(store: Store, ties: Iterable[TraceLink]) -> dict[tuple[int, int
     """Return the stored ties that could pair with these, by hash, start and end of the period searched."""
     hashes_by_period: dict[tuple[int, int], set[int]] = {}
     for tie in ties:
-        hashes_by_period.setdefault(trace_links.around(tie), set()).add(tie.key)
+        hashes_by_period.setdefault(trace_links.pairing_window(tie), set()).add(tie.key)
     stored: dict[tuple[int, int, int], list[TraceLink]] = {}
     for (start, end), hashes in hashes_by_period.items():
         stored |= {(tie_hash, start, end): [] for tie_hash in hashes}
@@ -159,9 +159,9 @@ def _without_erased(
 
 def parse_and_tie(version: TraceVersion) -> list[ParsedSpan]:
     """Parse a version's spans and return them. This also sets the version's `ties`."""
-    parsed = dialects.sightings(version.spans)
+    parsed = dialects.parse_spans(version.spans)
     try:
-        version.ties = trace_links.ties_of(parsed)
+        version.ties = trace_links.links_of(parsed)
     except Exception:  # without ties, the trace is a run of its own
         if config.strict():
             raise

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from itertools import product
 
 from ...wire import files
-from ...wire.jsontext import printable
+from ...wire.lossless_json import escape_surrogates
 from ...wire.store_key import key_of
 from ..catalog.catalog import CatalogSnapshot, SegmentState
 from ..layout import EMPTY_SEGMENT, Layout
@@ -58,7 +58,9 @@ def clear_uncommitted(store: Store) -> None:
 
 def refresh_views(layout: Layout) -> None:
     """Write `traces.duckdb` if it is missing, or was made for another path or other views."""
-    if "\\" in layout.home or printable(layout.home) != layout.home:  # DuckDB cannot glob such a folder
+    if (
+        "\\" in layout.home or escape_surrogates(layout.home) != layout.home
+    ):  # DuckDB cannot glob such a folder
         return
     if not views_are_current(layout):
         with files.locked(layout.lock(_PUBLISHER_LOCK)):
@@ -66,7 +68,7 @@ def refresh_views(layout: Layout) -> None:
                 _write_views(layout)
 
 
-def strays(store: Store) -> list[str]:
+def unknown_segments(store: Store) -> list[str]:
     """Return the stored segments that the catalog does not know, as after it was lost or restored."""
     on_disk = store.layout.segments_on_disk()
     known = store.catalog.segments(SegmentState.WRITING, SegmentState.LIVE, SegmentState.RETIRED)
@@ -111,7 +113,7 @@ def views_are_current(layout: Layout) -> bool:
         return True
     needed = [layout.file(table, EMPTY_SEGMENT) for table in tables.TABLES]
     needed += [] if key_of(layout.home) else [layout.views]
-    return files.content(layout.views_stamp) == _stamp(layout) and all(map(os.path.exists, needed))
+    return files.read_if_exists(layout.views_stamp) == _stamp(layout) and all(map(os.path.exists, needed))
 
 
 def _write_empty_segment(layout: Layout) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from ...ingest.assemble import is_ours
+from ...ingest.assemble import is_own_format
 from ...model.run import Run, replay_id
 from ...model.span import Span
-from ...wire.annotations import ATTEMPT, contents, is_annotation
+from ...wire.annotations import AnnotationKind, contents, is_annotation
 from ...wire.attributes import KIND, ORIGIN, DataKind
 from ..alerts.alert_events import AlertCollector
 from ..audit.auditor import Auditor
@@ -25,7 +25,7 @@ Reviser = Callable[[str, StoredTrace | None], TraceVersion | None]
 _ADDED_BY_SHIPPING = (DataKind.MANIFEST, DataKind.PART)
 
 
-def revise(
+def rewrite_traces(
     store: Store, trace_ids: Collection[str], reviser: Reviser, alertable: Collection[str] = ()
 ) -> list[str]:
     """Write the next versions of some traces to one new segment. Return the ids of those that changed.
@@ -41,7 +41,7 @@ def revise(
         _drop_erased(store, versions, current)
         with ExitStack() as locks:
             if third_party := [
-                trace_id for trace_id, version in versions.items() if not is_ours(version.spans)
+                trace_id for trace_id, version in versions.items() if not is_own_format(version.spans)
             ]:
                 from .linked_traces import parse_and_tie, regroup, stitching_lock
 
@@ -64,7 +64,7 @@ def revise(
         return list(versions)
 
     with store.locked(manifest.ERASURE_LOCK, shared=True):
-        changed = store.retrying(attempt)
+        changed = store.with_retries(attempt)
     manifest.publish(store)
     return changed
 
@@ -87,7 +87,7 @@ def new_segment(store: Store, suffix: str = "") -> Iterator[str]:
             raise
 
 
-def from_spool(
+def merge_trusted_spans(
     spans: list[Span], stored: StoredTrace | None, live: tuple[str, int] | None, machine: int
 ) -> TraceVersion | None:
     """Return a trace's next version, given spans from this machine's spool, or None if nothing changes.
@@ -113,7 +113,7 @@ def from_spool(
     return TraceVersion(merged, trusted=trusted, spool_file=file, spool_bytes=size)
 
 
-def from_outside(spans: list[Span], stored: StoredTrace | None) -> TraceVersion | None:
+def merge_untrusted_spans(spans: list[Span], stored: StoredTrace | None) -> TraceVersion | None:
     """Return a trace's next version, given untrusted spans, or None if nothing changes.
 
     Such spans never change a trusted trace, and never replace a finished span.
@@ -166,7 +166,9 @@ def _origin_of(spans: list[Span]) -> str | None:
     origin = next((span.attributes[ORIGIN] for span in spans if ORIGIN in span.attributes), None)
     if origin is None:
         with suppress(ValueError, RecursionError):
-            origin = next((attempt.get("trace_id") for attempt in contents(spans, ATTEMPT)), None)
+            origin = next(
+                (attempt.get("trace_id") for attempt in contents(spans, AnnotationKind.ATTEMPT)), None
+            )
     return origin if isinstance(origin, str) and origin.isascii() else None
 
 

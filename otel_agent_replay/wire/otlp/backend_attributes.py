@@ -13,7 +13,7 @@ from .. import attributes as names
 _SPAN_ID = re.compile("[0-9a-f]{16}")
 
 
-def dressed(span: Span, standard: Attributes, logs: list[Span], last_ns: int) -> Span:
+def for_export(span: Span, standard: Attributes, logs: list[Span], last_ns: int) -> Span:
     """Return a copy of the span for export.
 
     It gains those `standard` attributes that it lacks, and its log records as events. If it never ended, it

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ...config.limits import MIB
 from ...model.span import Span
-from ..jsontext import dumps
+from ..lossless_json import dumps
 
 # A quarter of gRPC's default, which leaves room for a collector on the way to merge a few.
 REQUEST_BYTES = 1 * MIB

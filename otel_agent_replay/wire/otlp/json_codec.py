@@ -19,7 +19,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from ...config.limits import OTLP_JSON_DEPTH
 from ...model.terms import Term
-from ..jsontext import printable
+from ..lossless_json import escape_surrogates
 
 
 class OtlpSignal(Term):
@@ -233,7 +233,7 @@ def _as_boolean(value: Any) -> bool:
 def _as_text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError
-    return printable(value)
+    return escape_surrogates(value)
 
 
 def _as_bytes(value: Any) -> bytes:

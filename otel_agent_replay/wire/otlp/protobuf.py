@@ -9,7 +9,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from ...model.span import Attributes, Event, Link, Span, SpanKind, SpanStatus
 from ..attributes import KIND
-from ..jsontext import printable
+from ..lossless_json import escape_surrogates
 from .backend_attributes import from_exported
 
 # By OTLP's code for each.
@@ -37,7 +37,7 @@ def encode(spans: Iterable[Span]) -> bytes:
         if new_resource:
             _write_attributes(data.resource_spans.add().resource.attributes, span.resource)
         scopes = data.resource_spans[-1].scope_spans
-        scope = (printable(span.scope_name), printable(span.scope_version))
+        scope = (escape_surrogates(span.scope_name), escape_surrogates(span.scope_version))
         if new_resource or scope != (scopes[-1].scope.name, scopes[-1].scope.version):
             added = scopes.add().scope
             added.name, added.version = scope
@@ -95,16 +95,16 @@ def _write_span(encoded: trace_pb2.Span, span: Span) -> None:
     encoded.trace_id = bytes.fromhex(span.trace_id)
     encoded.span_id = bytes.fromhex(span.span_id)
     encoded.parent_span_id = bytes.fromhex(span.parent_id or "")
-    encoded.name = printable(span.name)
+    encoded.name = escape_surrogates(span.name)
     encoded.kind = _KIND_CODES.get(span.kind, 0)
     encoded.start_time_unix_nano = span.start_ns
     encoded.end_time_unix_nano = span.end_ns or 0
     encoded.status.code = _STATUS_CODES.get(span.status, 0)
-    encoded.status.message = printable(span.status_message)
+    encoded.status.message = escape_surrogates(span.status_message)
     encoded.dropped_attributes_count = span.dropped_attributes
     _write_attributes(encoded.attributes, span.attributes)
     for event in span.events:
-        added = encoded.events.add(name=printable(event.name), time_unix_nano=event.time_ns)
+        added = encoded.events.add(name=escape_surrogates(event.name), time_unix_nano=event.time_ns)
         _write_attributes(added.attributes, event.attributes)
     for link in span.links:
         linked = encoded.links.add(trace_id=bytes.fromhex(link.trace_id), span_id=bytes.fromhex(link.span_id))
@@ -138,7 +138,7 @@ def _read_span(encoded: trace_pb2.Span) -> Span:
 
 def _write_attributes(pairs: Any, attributes: Attributes) -> None:
     for key, value in attributes.items():
-        _write_value(pairs.add(key=printable(key)).value, value)
+        _write_value(pairs.add(key=escape_surrogates(key)).value, value)
 
 
 def _write_value(target: AnyValue, value: Any) -> None:
@@ -156,7 +156,7 @@ def _write_value(target: AnyValue, value: Any) -> None:
         target.kvlist_value.SetInParent()
         _write_attributes(target.kvlist_value.values, value)
     elif value is not None:
-        target.string_value = printable(str(value))
+        target.string_value = escape_surrogates(str(value))
 
 
 def attributes_of(pairs: Iterable[KeyValue]) -> Attributes:

@@ -178,7 +178,7 @@ def is_tentative(path: str) -> bool:
     return os.path.exists(path + _TENTATIVE_SUFFIX)
 
 
-def waiting(home: str) -> list[str]:
+def list_files(home: str) -> list[str]:
     """Return the paths of all spool files, sorted."""
     try:
         return sorted(entry.path for entry in os.scandir(folder(home)) if entry.name.endswith(SUFFIX))

@@ -49,8 +49,8 @@ class Shipment:
 
 def progress(path: str, name: str) -> ShipmentProgress:
     """Return the saved progress of the file with this shipping name, or its start if none can be read."""
-    with suppress(OSError, *spool_reader.DAMAGE), open(path + SUFFIX, "rb") as file:
-        data = json.loads(store_key.opened(*_home_and_name(path), file.read()))
+    with suppress(OSError, *spool_reader.DAMAGE_ERRORS), open(path + SUFFIX, "rb") as file:
+        data = json.loads(store_key.decrypt_file(*_home_and_name(path), file.read()))
         if data.pop("version") == VERSION and data["file"] == name:
             return ShipmentProgress(**data)
     return ShipmentProgress(name)
@@ -59,7 +59,7 @@ def progress(path: str, name: str) -> ShipmentProgress:
 def save(path: str, reached: ShipmentProgress) -> None:
     """Save a file's progress. If that is lost or half written, the file is merely sent again."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-    content = store_key.sealed(
+    content = store_key.encrypt_file(
         *_home_and_name(path), json.dumps({"version": VERSION} | asdict(reached)).encode()
     )
     with suppress(OSError), open(os.open(path + SUFFIX, flags, 0o600), "wb") as file:
@@ -93,7 +93,7 @@ def next_shipment(path: str, before: ShipmentProgress, size: int, *, live: bool,
         # A new record may add to a span that started in an earlier shipment, so rebuild those first.
         for earlier in sorted(start for offsets in kept.values() for start in offsets):
             file.seek(earlier)
-            with suppress(*spool_reader.DAMAGE):
+            with suppress(*spool_reader.DAMAGE_ERRORS):
                 spool_reader.apply_record(codec.record(file.readline()), spans, resources)
         file.seek(offset)
         while offset < size and (line := file.readline()) and (line.endswith(b"\n") or not live):
@@ -109,7 +109,7 @@ def next_shipment(path: str, before: ShipmentProgress, size: int, *, live: bool,
                         changed[record["trace"], record["span"]] = None
                     if "trace" in record:
                         kept.setdefault(record.get("span", ""), []).append(offset)
-            except spool_reader.DAMAGE:
+            except spool_reader.DAMAGE_ERRORS:
                 damaged_lines.append(line_number)
             offset += len(line)
     to_send = [spans[key] for key in changed]

@@ -12,7 +12,7 @@ from ..attributes import DataKind
 from . import holds_counts
 from .lines import LineCodec, ResourceRecord, SpanRecord, SpoolRecord
 
-DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+DAMAGE_ERRORS = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 """The errors that reading a damaged record can raise."""
 
 SpansById = dict[tuple[str, str], Span]
@@ -36,7 +36,7 @@ def read(path: str, *, live: bool = False, on_damage: Callable[[str], None] | No
                 continue
             try:
                 apply_record(codec.record(line), spans, resources)
-            except DAMAGE:
+            except DAMAGE_ERRORS:
                 damaged_lines.append(number)
     result = list(spans.values())
     # A killed writer damages fewer lines than this. The file's key depends on its name, so it may only
@@ -55,7 +55,7 @@ def read(path: str, *, live: bool = False, on_damage: Callable[[str], None] | No
 def first_span(path: str) -> Span | None:
     """Return the root span of a file's run as it was when it started, or None if that record is damaged."""
     spans: SpansById = {}
-    with open(path, "rb") as lines, suppress(*DAMAGE, AgentReplayError):
+    with open(path, "rb") as lines, suppress(*DAMAGE_ERRORS, AgentReplayError):
         codec = LineCodec(path)
         for line in lines:
             if not line.isspace():

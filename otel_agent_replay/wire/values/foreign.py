@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from ..jsontext import pack, unpack
+from ..lossless_json import pack_bytes, unpack_bytes
 
 _HTTPX = ("httpx", "httpx2")
 _SIMPLE_DTYPE_KINDS = "biufU"  # NumPy's codes for booleans, integers, unsigned integers, floats and text
@@ -32,7 +32,7 @@ def describe(value: Any) -> dict[str, Any] | None:
                 "status": value.status_code,
                 "reason": value.reason if library == "requests" else value.reason_phrase,
                 "headers": dict(value.headers),
-                "content": pack(content),
+                "content": pack_bytes(content),
             }
     is_simple_array = (
         library == "numpy" and getattr(getattr(value, "dtype", None), "kind", "O") in _SIMPLE_DTYPE_KINDS
@@ -64,7 +64,7 @@ def rebuild(data: dict[str, Any]) -> Any:
     if data["$"] == "request":
         request = library.Request(data["method"], data["url"])
         return request.prepare() if data["library"] == "requests" else request
-    request, content = rebuild(data["request"]), unpack(data["content"])
+    request, content = rebuild(data["request"]), unpack_bytes(data["content"])
     if data["library"] in _HTTPX:
         extensions = {"reason_phrase": data["reason"].encode()}
         response = library.Response(data["status"], content=content, request=request, extensions=extensions)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from ..jsontext import pack, unpack
+from ..lossless_json import pack_bytes, unpack_bytes
 
 
 class ScalarCodec(NamedTuple):
@@ -38,8 +38,10 @@ CODECS: dict[str, ScalarCodec] = {
     "int": ScalarCodec(hex, lambda text: int(text, 16)),
     "float": ScalarCodec(repr, float),
     "complex": ScalarCodec(repr, complex),
-    "bytes": ScalarCodec(pack, unpack),
-    "bytearray": ScalarCodec(lambda data: pack(bytes(data)), lambda data: bytearray(unpack(data))),
+    "bytes": ScalarCodec(pack_bytes, unpack_bytes),
+    "bytearray": ScalarCodec(
+        lambda data: pack_bytes(bytes(data)), lambda data: bytearray(unpack_bytes(data))
+    ),
     "range": ScalarCodec(lambda value: [value.start, value.stop, value.step], lambda data: range(*data)),
     "datetime": ScalarCodec(_moment_to_json, lambda data: _moment_from_json(dt.datetime, data)),
     "time": ScalarCodec(_moment_to_json, lambda data: _moment_from_json(dt.time, data)),

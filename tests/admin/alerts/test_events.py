@@ -20,7 +20,7 @@ from otel_agent_replay.wire import annotations
 from otel_agent_replay.wire import attributes as names
 
 
-def attempt(origin, verdict, kind=annotations.ATTEMPT):
+def attempt(origin, verdict, kind=annotations.AnnotationKind.ATTEMPT):
     marks = {names.KIND: "run", names.FORMAT: names.VERSION, names.ORIGIN: origin[0].trace_id}
     root = span("invoke_agent", 5, 6, marks, scope=names.SCOPE, error=("KeyError", PROMPT))
     content = {"verdict": verdict, "summary": PROMPT, "error": PROMPT}
@@ -113,11 +113,15 @@ def test_history_replays_and_forks_make_no_alert(store, home, hook):
     arrive(store, earlier := failure("earlier"))
     assert not store.database.rows("SELECT * FROM announced")
     webhook = hook()
-    intake.take(store, imported := failure("imported"))
+    intake.store_spans(store, imported := failure("imported"))
     sent = [replace(each, resource=each.resource | {names.IMPORTED: True}) for each in failure("sent")]
     arrive(store, sent)
     arrive(store, late(earlier), late(imported), late(sent))
-    arrive(store, attempt(earlier, "reproduced", annotations.REPLAY), attempt(earlier, "", annotations.FORK))
+    arrive(
+        store,
+        attempt(earlier, "reproduced", annotations.AnnotationKind.REPLAY),
+        attempt(earlier, "", annotations.AnnotationKind.FORK),
+    )
     store_rebuild.rebuild(home)
     assert not unsent(store, webhook)
     [stored] = store.read([sent[0].trace_id]).values()
@@ -133,7 +137,7 @@ def test_a_run_and_its_alert_commit_together(store, hook, monkeypatch):
         broken.setattr(Deliveries, "announce", full)
         arrive(store, crash)
     assert store.catalog.entry(crash[0].trace_id) is None
-    intake.take_inbox(store, lambda: None)
+    intake.drain_inbox(store, lambda: None)
     assert store.catalog.entry(crash[0].trace_id) and len(unsent(store, webhook)) == 1
 
 
@@ -196,4 +200,4 @@ def test_a_lost_catalog_says_that_webhooks_went_with_it(project, home, hook, cap
     for path in project.home.glob("catalog.sqlite*"):
         path.unlink()
     store_rebuild.rebuild(home)
-    assert "webhooks were lost" in caplog.text and management.listed() == []
+    assert "webhooks were lost" in caplog.text and management.list_webhooks() == []

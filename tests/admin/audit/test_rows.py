@@ -27,7 +27,7 @@ TALK = [said("user", "Hi"), asks("c1", "find", pin=1234), result("c1", "ok"), sa
 def receive(home):
     def take(*spans):
         with Store(str(home), create=True) as store:
-            intake.take(store, list(spans))
+            intake.store_spans(store, list(spans))
 
     return take
 

@@ -13,7 +13,7 @@ from otel_agent_replay import config
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.audit import expiry
 from otel_agent_replay.store.audit.keys import Signer
-from otel_agent_replay.store.audit.rows import AuditRow, chained, line_of
+from otel_agent_replay.store.audit.rows import AuditRow, chain_hash, line_of
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.segments import parquet
 from otel_agent_replay.store.store import Store
@@ -142,7 +142,7 @@ def test_a_forger_who_mends_the_hashes_or_signs_anew(run, home, record, cli, pro
         row = json.loads(line.replace("refund", "lookup"))
         row["previous_hash"] = row["previous_hash"] and running
         text = "\t".join(row[name] or "" for name in (*AuditRow._fields, "logged_at"))
-        row["hash"] = running = chained(running, row["row"], text)
+        row["hash"] = running = chain_hash(running, row["row"], text)
         forged.append(json.dumps(row))
     Path("log.jsonl").write_text("\n".join(forged))
     found = problems("log.jsonl", "--public-key", key)
@@ -186,7 +186,7 @@ def write_anew(catalog, lines, signer=None):
     catalog("DELETE FROM audit_batches")
     running = "0" * 64
     for number, line in enumerate(lines, 1):
-        previous, running = running, chained(running, number, line)
+        previous, running = running, chain_hash(running, number, line)
         signed = (signer.public_key, signer.sign(number, running)) if signer else ("", "")
         batch = number, number, previous, *signed, zlib.compress(line.encode())
         catalog("INSERT INTO audit_batches VALUES (?, ?, 1, ?, ?, ?, ?)", *batch)

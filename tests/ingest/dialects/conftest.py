@@ -2,7 +2,7 @@ import pytest
 
 from otel_agent_replay import open_store
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.store.writes.intake import store_spans
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def stored(tmp_path_factory):
         home = str(tmp_path_factory.mktemp("store"))
         with Store(home, create=True) as store:
             for batch in batches:
-                take(store, list(batch))
+                store_spans(store, list(batch))
         return open_store(home)
 
     return store_batches

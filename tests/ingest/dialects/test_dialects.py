@@ -8,7 +8,7 @@ import pytest
 from support.traces import CASES, asks, captured, chat, conversation, expected, result, said, span
 
 from otel_agent_replay.ingest.assemble import assemble
-from otel_agent_replay.ingest.trace_links import runs_among
+from otel_agent_replay.ingest.trace_links import group_spans_by_run
 from otel_agent_replay.model.span import Event
 from otel_agent_replay.providers.normal_form import same_instructions
 
@@ -29,7 +29,7 @@ def parts_of(step, kind):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_capture_is_one_run_with_the_true_steps(case):
-    truth, [spans] = expected(case), runs_among(captured(case))
+    truth, [spans] = expected(case), group_spans_by_run(captured(case))
     run = assemble(spans)
     assert {run.trace_id, *run.aliases} == set(truth["trace_ids"])
     assert run.status == ("failed" if truth["exit_code"] else "unknown" if "no-root" in case else "ok")
@@ -83,7 +83,7 @@ def test_attributes_of_any_shape_never_break_the_reading():
             if each.attributes and (name := chance.choice(list(each.attributes))) != "agent_replay.kind":
                 each.attributes[name] = copy.deepcopy(chance.choice(odd))
         chance.choice(spans).parent_id = chance.choice(spans).span_id
-        assert any(assemble(group) for group in runs_among(spans))
+        assert any(assemble(group) for group in group_spans_by_run(spans))
 
 
 def test_text_that_was_cut_with_no_json_to_show_it():

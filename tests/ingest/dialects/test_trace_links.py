@@ -7,11 +7,11 @@ import pytest
 from support.traces import CASES, asks, captured, chat, conversation, result, said, span
 
 from otel_agent_replay.ingest.assemble import assemble
-from otel_agent_replay.ingest.trace_links import runs_among
+from otel_agent_replay.ingest.trace_links import group_spans_by_run
 from otel_agent_replay.store.maintenance import store_rebuild
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.store.writes import linked_traces
-from otel_agent_replay.store.writes.intake import take
+from otel_agent_replay.store.writes.intake import store_spans
 
 
 def dialogue(question="Where is it?", ids=("c1", "c2"), found="Oslo", system="Be brief"):
@@ -31,7 +31,7 @@ def traces_of(spans):
 
 
 def grouped(*spans):
-    return {traces_of(group) for group in runs_among([each for some in spans for each in some])}
+    return {traces_of(group) for group in group_spans_by_run([each for some in spans for each in some])}
 
 
 def contents(store):
@@ -135,7 +135,7 @@ def test_a_tool_with_a_trace_of_its_own_joins_the_call_that_asked_for_it():
         {"openinference.span.kind": "TOOL", "input.value": "{}", "output.value": "Oslo"},
         scope="tools",
     )
-    [group] = runs_among([tool, *conversation(dialogue())])
+    [group] = group_spans_by_run([tool, *conversation(dialogue())])
     assert [(step.name, step.latency_ms) for step in assemble(group).steps if step.kind == "tool"] == [
         ("order", 300),
         ("shipping", None),
@@ -159,7 +159,7 @@ def test_writers_share_their_turn_unless_a_trace_could_pair(tmp_path, monkeypatc
 
         with monkeypatch.context() as patched:
             patched.setattr(store.catalog, "commit", watching)
-            take(store, spans)
+            store_spans(store, spans)
         return found
 
     with Store(str(tmp_path), create=True) as store:

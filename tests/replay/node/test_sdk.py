@@ -15,8 +15,8 @@ from otel_agent_replay.admin import tokens
 from otel_agent_replay.config import limits
 from otel_agent_replay.hooks.http.model_call import describe
 from otel_agent_replay.model.effect import Effect
-from otel_agent_replay.providers.parts import _NORMAL_REASON
-from otel_agent_replay.providers.settings import sampling
+from otel_agent_replay.providers.parts import _STANDARD_REASONS
+from otel_agent_replay.providers.settings import sampling_settings
 from otel_agent_replay.wire import attributes, encryption, spool
 
 WORKER = """
@@ -166,7 +166,7 @@ def test_every_protocols_response_is_described_as_python_describes_it(package):
         ("ollama.chat", b'{"done": true, "prompt_eval_count": 9, "prompt_eval_cached_count": 4}'),
         *(
             ("anthropic.messages", json.dumps({"content": [], "stop_reason": reason}).encode())
-            for reason in _NORMAL_REASON
+            for reason in _STANDARD_REASONS
         ),
     ]
     for path, protocol in (STREAMS | whole).items():
@@ -230,7 +230,9 @@ def test_the_tables_are_pythons(package):
     assert [each["gen_ai.provider.name"] for each in asked] == [
         providers.provider_name(ollama, host) for host in hosts
     ]
-    assert {(f"gen_ai.request.{name}", value) for name, value in sampling(body).items()} < asked[0].items()
+    assert {(f"gen_ai.request.{name}", value) for name, value in sampling_settings(body).items()} < asked[
+        0
+    ].items()
 
 
 def test_both_languages_say_whether_a_request_streams_and_how_many_answers_it_wants(package):
@@ -283,7 +285,7 @@ def test_a_run_in_an_encrypted_store_is_running_and_after_a_kill_keeps_its_steps
             agent.send_signal(signal.SIGKILL)
         os.waitid(os.P_PID, agent.pid, os.WEXITED | os.WNOWAIT)  # a zombie writes no more either
         run = runs_by("agent", project)["slow"]
-    assert (run["status"], spool.waiting(project.home)) == ("unknown", [])
+    assert (run["status"], spool.list_files(project.home)) == ("unknown", [])
     assert [step["output"] for step in run["steps"][::2]] == ["MARMALADE", "SECOND"]
     assert [(step["name"], step["latency_ms"] is None) for step in run["steps"][1::2]] == [
         ("wait", False),
@@ -325,7 +327,7 @@ def test_runs_reach_a_real_collector_whole(project, package, tmp_path):
         own = {"AGENT_REPLAY_HOME": str(tmp_path / "own"), "AGENT_REPLAY_KEY": encryption.new_key()}
         env = own | {"AGENT_REPLAY_SERVER": collector.url, "AGENT_REPLAY_TOKEN": token}
         project.shell("node", "agent.cjs", env=env, code=1)
-        eventually(lambda: not spool.waiting(tmp_path / "own"))
+        eventually(lambda: not spool.list_files(tmp_path / "own"))
     run = runs_by("agent", project)["broken"]
     assert (run["fidelity"], run["gaps"], run["error"]["message"]) == ("exact", [], "180000 ✓")
     assert outline(run) == [("model", "m"), ("tool", "large")] and run["steps"][0]["output"]

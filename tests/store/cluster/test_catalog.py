@@ -17,7 +17,7 @@ from agent_replay_collector.refusals import Refusal
 from otel_agent_replay.admin import tokens
 from otel_agent_replay.admin.retention import run_holds
 from otel_agent_replay.backend import loader
-from otel_agent_replay.store.access.tokens import current_mark
+from otel_agent_replay.store.access.tokens import read_tokens_flag
 from otel_agent_replay.store.catalog.catalog import CatalogEntry, MergedSegment, TraceRecords
 from otel_agent_replay.store.catalog.database import MIGRATIONS
 from otel_agent_replay.store.errors import Conflict, Unavailable
@@ -153,8 +153,10 @@ def test_round_trips_do_not_grow_with_the_traces(cluster, home, monkeypatch):
         traces = [failure() for _ in range(runs)]
         talks = [[said(role, f"{runs} {n}") for role in ["user", "assistant"] * 2] for n in range(runs)]
         trips.clear()
-        intake.take(store, [t[1] for t in traces] + [each for talk in talks for each in conversation(talk)])
-        intake.take(store, [t[0] for t in traces])
+        intake.store_spans(
+            store, [t[1] for t in traces] + [each for talk in talks for each in conversation(talk)]
+        )
+        intake.store_spans(store, [t[0] for t in traces])
         return len(trips)
 
     with Store(str(home)) as store:
@@ -167,7 +169,7 @@ def test_a_run_is_trusted_and_seen_to_be_recording_only_on_its_own_machine(
 ):
     def seen(run):
         loaded = loader.load(run.id)
-        return loaded.trusted, loader.assembled(loaded).status
+        return loaded.trusted, loader.assemble_run(loaded).status
 
     ended, live = record().tool("a").end(), record(ago=7200).tool("a")
     assert [seen(ended), seen(live)] == [(True, "ok"), (True, "running")]
@@ -186,13 +188,13 @@ def test_a_run_is_trusted_and_seen_to_be_recording_only_on_its_own_machine(
 def test_holds_and_erasures_count_on_every_machine(cluster, home, cli, store, tmp_path):
     held, erased = failure(), failure()
     with Store(str(home)) as opened:
-        intake.take(opened, held + erased)
+        intake.store_spans(opened, held + erased)
         with at(tmp_path / "new") as other:
             run_holds.hold(other, held[0].trace_id, "case 7")
         assert "is held" in cli("delete", held[0].trace_id, code=2)
         with at(tmp_path / "third"):
             cli("prune", "--older-than", "1d")
-        intake.take(opened, erased)
+        intake.store_spans(opened, erased)
     assert [run["trace_id"] for run in store.runs()] == [held[0].trace_id]
     assert "Intact" in cli("audit", "verify") + cli.stderr
 
@@ -212,7 +214,7 @@ def test_a_catalog_and_a_bucket_stay_a_pair_and_a_lost_catalog_opens_no_door(
     cli("compact", "--rebuild")
     assert run.id in cli("ls")
     with Store(str(home)) as store:
-        assert current_mark(store.layout) is not None and tokens.listed(str(home)) == []
+        assert read_tokens_flag(store.layout) is not None and tokens.list_tokens(str(home)) == []
     monkeypatch.setenv("AGENT_REPLAY_CATALOG", cluster.catalog)
     monkeypatch.setattr(
         "otel_agent_replay.store.catalog.store_identity._verified", set()

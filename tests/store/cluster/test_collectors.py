@@ -158,8 +158,8 @@ def test_a_killed_collector_and_a_restarted_object_store_change_nothing(
 
     with Store(embedded := str(tmp_path / "embedded"), create=True) as store:
         for kind, body in dict.fromkeys(sent):
-            inbox.drop(store.layout, kind, body)
-        intake.take_inbox(store, lambda: None)
+            inbox.put(store.layout, kind, body)
+        intake.drain_inbox(store, lambda: None)
     found, expected = contents(home), contents(embedded)
     stored = Counter((each["trace_id"], each["span_id"]) for each in found["spans"] if each["kind"] != "log")
     spans = (each for kind, body in sent if kind == "traces" for each in otlp_protobuf.decode(body))
@@ -189,14 +189,14 @@ def test_writers_and_a_compaction_that_meet_in_the_same_runs_all_get_through(clu
         with Store(str(home)) as store:
             together.wait(60)
             for at in range(0, len(order), 3):
-                intake.take(store, order[at : at + 3], may_alert=True)
+                intake.store_spans(store, order[at : at + 3], may_alert=True)
                 if at == 3:
                     compaction.compact(store)
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, orders))
     with Store(embedded := str(tmp_path / "embedded"), create=True) as store:
-        intake.take(store, spans)
+        intake.store_spans(store, spans)
     assert contents(home) == contents(embedded)
     assert cluster.sql("select runs from deliveries") == [(1,)]
     assert not local.verify(str(home), None, None).problems

@@ -134,11 +134,11 @@ def test_an_outage_is_not_taken_for_damage(proxy, cluster, home, store, cli, cap
                 assert said in cli(*command, code=2)
     assert stored(cluster) == before
 
-    inbox.drop(Layout(str(home)), "traces", request(1))
+    inbox.put(Layout(str(home)), "traces", request(1))
     for fault in faults:
         failing = proxy.failing(fault, lambda method, path: path.endswith(".traces"))
         with Store(str(home)) as opened, failing, pytest.raises(Unavailable):
-            intake.take_inbox(opened, lambda: None)
+            intake.drain_inbox(opened, lambda: None)
     assert len(store.sql("from spans")) == 17 and not cluster.keys("inbox/")
     assert "agent-replay:" not in caplog.text
 
@@ -194,12 +194,12 @@ def test_erasure_warns_of_a_bucket_with_versioning(cluster, home, cli, caplog, m
 def test_assemblers_share_the_inbox_and_a_reader_waits_for_all(cluster, home):
     with Store(str(home)) as busy, Store(str(home)) as other:
         for number in range(1, 7):
-            inbox.drop(busy.layout, "traces", request(number), b"sender %d" % (number % 3))
+            inbox.put(busy.layout, "traces", request(number), b"sender %d" % (number % 3))
         lanes = [delivery.lane for delivery in inbox.waiting(busy.layout)]
         assert lanes[:3] == lanes[3:] and len(set(lanes)) == 3
-        reader = threading.Thread(target=intake.take_inbox, args=[other, lambda: None])
+        reader = threading.Thread(target=intake.drain_inbox, args=[other, lambda: None])
         with busy.locked(f"inbox-{lanes[0]}"):
-            intake.take_inbox(other, lambda: None, wait=False)
+            intake.drain_inbox(other, lambda: None, wait=False)
             assert [delivery.lane for delivery in inbox.waiting(busy.layout)] == [lanes[0]] * 2
             assert len(busy.catalog.everything()) == 4 and len(busy.catalog.segments(SegmentState.LIVE)) == 1
             reader.start()
@@ -268,7 +268,7 @@ def test_a_silent_service_is_given_up_and_not_waited_for_twice(proxy, home, monk
     with proxy.failing("silent"), proxy.counting() as requests:
         for _ in range(3):
             with pytest.raises(Unavailable, match="no answer in time"):
-                inbox.drop(Layout(str(home)), "traces", request(1))
+                inbox.put(Layout(str(home)), "traces", request(1))
         eventually(lambda: requests)
     assert len(requests) == 1
 

@@ -38,7 +38,7 @@ def test_a_store_moves_to_a_bucket_with_a_new_key_despite_an_outage_and_back(sha
     cli("webhook", "add", "http://127.0.0.1:9/hook")
     cli("audit", "export", "-o", "before.csv")
     waiting = Recording(home).tool("look").end()
-    inbox.drop(Layout(str(home)), "traces", request(1))
+    inbox.put(Layout(str(home)), "traces", request(1))
     (home.parent / "new.key").write_text(encryption.new_key())
     command = "copy", shared.store, "--key-file", "new.key"
     assert "--catalog" in cli(*command, code=2)

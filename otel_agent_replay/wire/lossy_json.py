@@ -1,7 +1,7 @@
 """JSON for output and queries, which never fails and which strict parsers accept.
 
 What JSON cannot hold is replaced by a description, so a value may not come back unchanged. Recordings use
-`jsontext`, which loses nothing.
+`lossless_json`, which loses nothing.
 """
 
 import json

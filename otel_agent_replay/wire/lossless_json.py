@@ -1,6 +1,6 @@
 """Lossless JSON for recordings: any Python string or bytes comes back unchanged from valid UTF-8.
 
-A value that JSON cannot hold raises an error here. `strict_json` replaces such a value instead.
+A value that JSON cannot hold raises an error here. `lossy_json` replaces such a value instead.
 """
 
 import base64
@@ -14,15 +14,15 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 def dumps(value: Any) -> str:
     """Return compact JSON. Lone surrogates, which UTF-8 cannot hold, are written as JSON escapes."""
-    return printable(_encode(value))
+    return escape_surrogates(_encode(value))
 
 
-def printable(text: str) -> str:
+def escape_surrogates(text: str) -> str:
     """Return the text with each lone surrogate spelled out as `\\uXXXX`, so that it is valid UTF-8."""
     return text if text.isascii() else _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def pack(data: bytes, *, searchable: bool = True) -> dict[str, str]:
+def pack_bytes(data: bytes, *, searchable: bool = True) -> dict[str, str]:
     """Return bytes as a JSON object: as `text` if they are UTF-8, and otherwise as `latin1` or `base64`.
 
     `searchable` chooses `latin1`, in which redaction can still find secrets. `base64` is smaller.
@@ -35,7 +35,7 @@ def pack(data: bytes, *, searchable: bool = True) -> dict[str, str]:
         return {"base64": base64.b64encode(data).decode()}
 
 
-def unpack(packed: dict[str, Any]) -> bytes:
+def unpack_bytes(packed: dict[str, Any]) -> bytes:
     """Return the bytes that a packed JSON object holds."""
     if "base64" in packed:
         return base64.b64decode(packed["base64"])
