@@ -28,21 +28,21 @@ PAGES = {
 SHOWN_ONLY = "text", "json", "yaml"  # output, and a step of a workflow
 
 NOT_RUN = {
-    r"^(pip|npm) install|^python -m venv|^scripts/|^cd js|^npm test|check-package": "It installs, or runs these tests",
+    r"^(pip|npm) install|^python -m venv|^scripts/|^cd js|^npm test|check-package|^pipx |^uv tool ": "It installs, or runs these tests",
     r"^docker ": "It needs a Docker engine",
     r"^python benchmarks/": "It takes minutes, and a peer or data from elsewhere",
-    r"s3://|postgresql://|^export AWS_": "It needs S3 and Postgres, which tests/cluster starts",
-    r"^dask |--scheduler": "It needs Dask's processes, which tests/cluster starts",
+    r"s3://|postgresql://|^export AWS_": "It needs S3 and Postgres, which tests/store/cluster starts",
+    r"^dask |--scheduler": "It needs Dask's processes, which tests/fleet starts",
     r"\bs3\('": "It needs ClickHouse",
     r"completion fish": "It needs fish",
-    r"^agent-replay demo": "tests/commands/test_replay.py runs it",
-    r"^MCP_SERVER=": "tests/handoff/test_mcp_checks.py runs such a file, against real servers",
+    r"^agent-replay demo": "tests/attempts/test_replay.py runs it",
+    r"^MCP_SERVER=": "tests/export/qa/test_mcp_checks.py runs such a file, against real servers",
     r"Instrumentor\(\)|@ai-sdk/otel": "The instrumentor is not installed. tests/otlp has its real exports",
     r"^-- ": "tests/store/test_commands.py runs these queries, on runs that each must find",
     r"^agent-replay [^'\"]*\[": "It is a synopsis",
 }
 
-THOROUGH = "js/README", "node", "node-replay"  # tests/node runs the same commands every time
+THOROUGH = "js/README", "node", "node-replay"  # tests/replay/node runs the same commands every time
 
 STAND_INS = {
     r"https://(hooks\.slack\.com|events\.pagerduty\.com|(\w+\.)?example\.com(:4318)?)": "{0.world.url}",

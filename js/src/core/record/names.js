@@ -4,7 +4,7 @@
 module.exports = Object.freeze({
   VERSION: 1,
   /** This package's version. A test keeps it equal to those in package.json and in Python. */
-  RELEASE: "0.1.0",
+  RELEASE: "0.2.0",
   /** Returns a run's replay id. @param {string} traceId */
   replayId: (traceId) => `rpl_${traceId.slice(-12)}`,
   SCOPE: "otel_agent_replay",
