@@ -1,4 +1,4 @@
-"""The `agent_replay` fixture, which exported tests use. Every pytest run loads this, so it stays light."""
+"""The `agent_replay` fixture, which exported tests use. Every pytest run loads this, so it imports little."""
 
 from __future__ import annotations  # older releases of pytest lack these types
 
@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
-_CLEARED = 3
-_REAL_STORE = tuple(f"AGENT_REPLAY_{name}" for name in ("SERVER", "TOKEN", "STORE", "CATALOG"))
+_EXIT_CLEARED = 3
+_STORE_VARIABLES = tuple(f"AGENT_REPLAY_{name}" for name in ("SERVER", "TOKEN", "STORE", "CATALOG"))
 
 
-class Gate:
-    def __init__(self, here: Path, store: Path, accept_cleared: bool) -> None:
-        self._here, self._store, self._accept_cleared = here, store, accept_cleared
+class ReplayVerifier:
+    """The value of the `agent_replay` fixture. It runs `agent-replay verify` with a temporary store."""
+
+    def __init__(self, test_folder: Path, store: Path, accept_cleared: bool) -> None:
+        self._test_folder, self._store, self._accept_cleared = test_folder, store, accept_cleared
 
     def verify(
         self,
@@ -26,36 +28,51 @@ class Gate:
         accept_cleared: bool = False,
         options: Sequence[str] = (),
     ) -> None:
-        """Fails the test unless `agent-replay verify` passes. Paths are relative to the test's file."""
+        """Fail the test unless `agent-replay verify` passes. Paths are relative to the test's file."""
         import subprocess
 
         __tracebackhide__ = True
         if isinstance(command, str) or isinstance(options, str) or not command:
-            pytest.fail('Give `command` and `options` as lists, such as ["python", "agent.py"].', False)
-        if not (self._here / folder).is_dir():
-            pytest.fail(f"There is no folder {self._here / folder}. Correct `folder` in this test.", False)
+            pytest.fail(
+                'Give `command` and `options` as lists, such as ["python", "agent.py"].', pytrace=False
+            )
+        if not (self._test_folder / folder).is_dir():
+            pytest.fail(
+                f"There is no folder {self._test_folder / folder}. Correct `folder` in this test.",
+                pytrace=False,
+            )
         flags = ["--accept-cleared"] if accept_cleared or self._accept_cleared else []
-        agent = [sys.executable if command[0] == "python" else command[0], *command[1:]]
-        ours = [sys.executable, "-P", "-m", "otel_agent_replay", "verify", str(self._here / bundle)]
-        environment = os.environ | dict.fromkeys(_REAL_STORE, "")  # empty, so the config file gives none
+        agent_command = [sys.executable if command[0] == "python" else command[0], *command[1:]]
+        verify_command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "otel_agent_replay",
+            "verify",
+            str(self._test_folder / bundle),
+        ]
+        # Keep the test away from the user's real store. An empty variable also overrides the config file.
+        environment = os.environ | dict.fromkeys(_STORE_VARIABLES, "")
         environment["AGENT_REPLAY_HOME"] = str(self._store)
         environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-        done = subprocess.run(
-            [*ours, *flags, *options, "--", *agent],
-            cwd=self._here / folder,
+        process = subprocess.run(
+            [*verify_command, *flags, *options, "--", *agent_command],
+            cwd=self._test_folder / folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="backslashreplace",
         )
-        print(done.stdout, end="")
-        if done.returncode:
+        print(process.stdout, end="")
+        if process.returncode:
             advice = (
-                "\nTo let `cleared` pass, add accept_cleared=True." if done.returncode == _CLEARED else ""
+                "\nTo let `cleared` pass, add accept_cleared=True."
+                if process.returncode == _EXIT_CLEARED
+                else ""
             )
-            pytest.fail(done.stderr.strip() + advice, pytrace=False)
-        print(done.stderr, end="", file=sys.stderr)
+            pytest.fail(process.stderr.strip() + advice, pytrace=False)
+        print(process.stderr, end="", file=sys.stderr)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -65,7 +82,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def agent_replay(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Gate:
-    """Verifies today's code against a recorded run, with no store and no key."""
-    accepts = bool(request.config.getoption("--agent-replay-accept-cleared"))
-    return Gate(request.path.resolve().parent, tmp_path_factory.mktemp("agent-replay"), accepts)
+def agent_replay(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> ReplayVerifier:
+    """Verify today's code against a recorded run, with no need for a store or an API key."""
+    accept_cleared = bool(request.config.getoption("--agent-replay-accept-cleared"))
+    return ReplayVerifier(
+        request.path.resolve().parent, tmp_path_factory.mktemp("agent-replay"), accept_cleared
+    )

@@ -1,4 +1,4 @@
-"""`export --format pytest`: a run as a test, with its bundle beside it."""
+"""`export --format pytest`: writes a run as a regression test, with its bundle in the same folder."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from ..errors import AgentReplayError
 from ..model.run import Fidelity, Status
 from ..wire import bundle
 
-_TEST = '''\
+_TEST_TEMPLATE = '''\
 """A regression test, written by `agent-replay export`. It needs no store, key or network."""
 
 
@@ -27,22 +27,26 @@ def test_{name}(agent_replay):
 
 @dataclass(slots=True)
 class WrittenTest:
+    """What an exported test refers to: its run, its bundle's path and the agent's command."""
+
     run_id: str
     bundle: str
     command: list[str]
 
 
 def is_exported_test(source: bytes) -> bool:
+    """True if this source calls the `agent_replay` fixture, as an exported test does."""
     return re.search(rb"\bagent_replay\.verify\(", source) is not None
 
 
 def export_test(name: str, path: str, command: list[str], *, with_earlier: bool) -> WrittenTest:
+    """Write the test to `path`, and its bundle next to it. An empty `command` means the recorded one."""
     from ..wire.files import save_file
     from .run_files import export
 
     target = find(name)
     run = target.run
-    _check(target, path)
+    _check_exportable(target, path)
     folder = os.getcwd() if command else target.folder(os.getcwd())
     command = [portable_word(word, folder) for word in command] or command_of(target)
     if not command:
@@ -50,24 +54,24 @@ def export_test(name: str, path: str, command: list[str], *, with_earlier: bool)
             f"{run.id} does not say how to start the agent with one command. Add one, as in:\n"
             f"  agent-replay export {run.id} --format pytest -o test_agent.py -- python agent.py"
         )
-    beside = path.removesuffix(".py") + bundle.SUFFIX
+    bundle_path = path.removesuffix(".py") + bundle.SUFFIX
     ending = f"ended with {run.error.type}" if run.error else "raised no error"
-    test = _TEST.format(
+    test = _TEST_TEMPLATE.format(
         name=f"{re.sub(r'[^a-z0-9]+', '_', run.agent.lower()).strip('_')[:40] or 'agent'}_{run.id}",
         about=re.sub(r"[^\w .,-]", "?", f"{run.id}, of {run.started_at:%Y-%m-%d}, {ending}."[:100]),
-        bundle=_literal(os.path.basename(beside)),
+        bundle=_literal(os.path.basename(bundle_path)),
         command=", ".join(map(_literal, command)),
         folder=_literal(os.path.relpath(os.path.realpath(folder), os.path.dirname(os.path.realpath(path)))),
         more='\n        options=["--with-earlier"],' if with_earlier else "",
     )
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-    export(name if os.path.exists(name) else run.trace_id, beside, "bundle", with_earlier=with_earlier)
+    export(name if os.path.exists(name) else run.trace_id, bundle_path, "bundle", with_earlier=with_earlier)
     save_file(path, [test.encode()])
-    return WrittenTest(run.id, beside, command)
+    return WrittenTest(run.id, bundle_path, command)
 
 
 def command_of(target: ReplayTarget) -> list[str]:
-    """What starts the agent in any copy of the project, or nothing if no one command does."""
+    """Return a command that starts the agent in any copy of the project, or [] if there is none."""
     if not target.capabilities.has_command or len(target.interpreters) != 1:
         return []
     context = target.context
@@ -77,14 +81,17 @@ def command_of(target: ReplayTarget) -> list[str]:
     return target.runtime.portable_command(context)
 
 
-def _check(target: ReplayTarget, path: str) -> None:
+def _check_exportable(target: ReplayTarget, path: str) -> None:
+    """Raise if the run cannot be made a test, or if writing `path` would overwrite another file."""
     run = target.run
     if not path.endswith(".py"):
         raise AgentReplayError(f"A test's name must end in .py, as in -o test_{run.id}.py")
     if run.status == Status.RUNNING:
         raise AgentReplayError(f"{run.id} is still running. Export it once it has ended.")
     if run.fidelity == Fidelity.VIEW_ONLY:
-        raise AgentReplayError("\n  ".join([f"{run.id} cannot be replayed, so it makes no test:", *run.gaps]))
+        raise AgentReplayError(
+            "\n  ".join([f"{run.id} cannot be replayed, so it cannot be exported as a test:", *run.gaps])
+        )
     if os.path.isfile(path):
         with open(path, "rb") as file:
             if (source := file.read()) and not is_exported_test(source):
@@ -92,4 +99,5 @@ def _check(target: ReplayTarget, path: str) -> None:
 
 
 def _literal(text: str) -> str:
+    """Return the text as a Python string literal, in double quotes where possible."""
     return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)

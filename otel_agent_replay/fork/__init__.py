@@ -1,1 +1,1 @@
-"""`fork`: goes on from one step of a run or a session log, with a change."""
+"""The `fork` command's logic: it continues a run or a session log from one step, with a change."""

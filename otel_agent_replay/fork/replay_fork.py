@@ -1,4 +1,4 @@
-"""`fork`: replays a run up to a step, changes one thing, and goes on with the real model."""
+"""Forks a recorded run: replays it up to a step, changes one thing, and continues with the real model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -25,9 +25,11 @@ from ..wire import annotations
 
 @dataclass(slots=True, kw_only=True)
 class ForkResult:
-    run: Run | None = None  # None if it never got to the step
-    stop: Divergence | None = None  # what kept it from getting there, or from ending
-    tool: str | None = None  # the one that it stopped at
+    """The outcome of one sample of a fork."""
+
+    run: Run | None = None  # None if the agent never reached the fork step
+    stop: Divergence | None = None  # what kept it from reaching that step, or from finishing
+    tool: str | None = None  # the tool at which it stopped
     notes: list[str]
 
 
@@ -39,7 +41,10 @@ def fork(
     warn: Callable[[str], None],
     confirm: Callable[[str], bool],
 ) -> list[ForkResult]:
-    """One for each sample."""
+    """Run and store the fork, and return one result for each sample.
+
+    Sampling ends early if the agent diverges before the fork step, since every sample would do the same.
+    """
     replay.check_replayable(target, options)
     check_step(target.run, change)
     options = replace(options, run_tools=live.run_tools, timeout=live.timeout)
@@ -47,16 +52,18 @@ def fork(
         [target], options, replay.commands_for(target, options, confirm, f"fork --at {change.at}")
     )
     plan = replace(
-        spec.plan, signal=None, changed=changed_definitions(spec), policy=_rules(spec, change, live)
+        spec.plan, signal=None, changed=changed_definitions(spec), policy=_fork_rules(spec, change, live)
     )
     texts = [source.today or "" for source in sources(target.host, spec.folder)]
     budget, forks = Budget(live.max_cost), []
     with attempt_runner(spec, warn) as runner:
-        for sentence in replay.warnings_about(spec):
-            warn(sentence)
+        for warning in replay.warnings_about(spec):
+            warn(warning)
         for _ in range(live.samples or 1):
             result = runner.attempt(plan, Broker(spec, texts, budget))
-            forks.append(ForkResult(stop=_stop(result), tool=result.report.halted_tool, notes=result.notes))
+            forks.append(
+                ForkResult(stop=_stop_reason(result), tool=result.report.halted_tool, notes=result.notes)
+            )
             if not result.report.has_left_recording:
                 break
             forks[-1].run = run_of(result.spans(), live=False)
@@ -70,10 +77,11 @@ def fork(
     return forks
 
 
-def _rules(spec: AttemptSpec, change: Fork, live: LiveOptions) -> AttemptRules:
+def _fork_rules(spec: AttemptSpec, change: Fork, live: LiveOptions) -> AttemptRules:
+    """Return the rules for a fork. A tool that contains the fork step must run, or it is never reached."""
     tools, steps = tools_in(spec.target.own_spans), spec.plan.steps
-    at = next((key for key in tools.parents if steps.get(key) == change.at), None)
-    enclosing = [key for key in tools.enclosing_calls(at) if steps[key] != change.at]
+    fork_span = next((key for key in tools.parents if steps.get(key) == change.at), None)
+    enclosing = [key for key in tools.enclosing_calls(fork_span) if steps[key] != change.at]
     return AttemptRules(
         run=dict.fromkeys(enclosing, f"step {change.at} lies within it"),
         pure=tools.pure,
@@ -85,28 +93,29 @@ def _rules(spec: AttemptSpec, change: Fork, live: LiveOptions) -> AttemptRules:
     )
 
 
-def check_step(run: Run, change: Fork, calls: tuple[Kind, ...] = (Kind.TOOL,)) -> None:
+def check_step(run: Run, change: Fork, call_kinds: tuple[Kind, ...] = (Kind.TOOL,)) -> None:
+    """Raise unless the fork step exists and, if its result is replaced, is one of `call_kinds`."""
     if not 1 <= change.at <= len(run.steps):
-        has = f"Its steps are 1 to {len(run.steps)}" if run.steps else "It has no steps"
+        step_range = f"Its steps are 1 to {len(run.steps)}" if run.steps else "It has no steps"
         raise AgentReplayError(
-            f"{run.id} has no step {change.at}. {has}: `agent-replay show {run.id}` lists them."
+            f"{run.id} has no step {change.at}. {step_range}: `agent-replay show {run.id}` lists them."
         )
     step = run.steps[change.at - 1]
-    if change.outcome and step.kind not in calls:
-        tools = ", ".join(str(each.step) for each in run.steps if each.kind in calls) or "none"
+    if change.outcome and step.kind not in call_kinds:
+        tools = ", ".join(str(each.step) for each in run.steps if each.kind in call_kinds) or "none"
         raise AgentReplayError(
             f"Step {change.at} of {run.id} is not a tool call, so it has no result to "
             f"replace. Its tool steps: {tools}."
         )
 
 
-def _stop(result: AttemptResult) -> Divergence | None:
-    """Return what kept a fork from getting to its step, or from ending."""
+def _stop_reason(result: AttemptResult) -> Divergence | None:
+    """Return what kept a fork from reaching its step or from finishing, or None if nothing did."""
     if seconds := result.report.timeout:
         summary = f"It was still running after {seconds:g} seconds."
         return Divergence(DivergenceReason.UNANSWERED, summary, advice="Raise --timeout.")
     if (stop := result.reported_divergence()) or result.report.has_left_recording:
         return stop
     return result.skipped_effect() or Divergence(
-        DivergenceReason.SKIPPED, "The agent never took that step as one that can be changed."
+        DivergenceReason.SKIPPED, "The agent never reached that step in a form that a fork can change."
     )

@@ -1,1 +1,1 @@
-"""`verify`: gates today's code on a recorded run."""
+"""The `verify` command's logic: it checks today's code against a recorded run, and gives a verdict."""

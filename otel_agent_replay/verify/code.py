@@ -1,4 +1,4 @@
-"""The code that failed and the code that is tried."""
+"""Finds the two versions of the code that `verify` compares: the one that was recorded, and today's."""
 
 import io
 import os
@@ -14,21 +14,23 @@ from ..edits.tracebacks import TracebackFrame, frames_in, frames_in_stack
 from ..errors import AgentReplayError
 from ..redact import Redactor
 
-_LARGEST_DIFF = 200_000
+_MAX_DIFF_CHARACTERS = 200_000
 
 
 @dataclass
 class CodeVersions:
-    files: list[RecordedSource]  # `recorded` is the earlier text, or empty for a new file
-    patched: dict[str, bytes | None]
-    is_exact: bool  # the earlier text is what really ran
-    folder: str = os.curdir  # the project's
-    old: dict[str, bytes | None] | None = None  # what to supply to run the old code, if there is any
-    origin: str = "snapshot"  # of the old code
-    others: dict[str, tuple[str | None, str | None]] = field(
-        default_factory=dict
-    )  # files that are not source
-    tools: set[str] = field(default_factory=set)  # those that the recording called
+    """The project's source as it was when the run was recorded, and as it is today with any patch applied."""
+
+    files: list[RecordedSource]  # each one's `recorded` is the earlier text, or empty for a new file
+    patched: dict[str, bytes | None]  # the files that `--patch` changes; None for one that it deletes
+    is_exact: bool  # the earlier text is known to be what ran in the recording
+    folder: str  # the project's folder
+    # The contents to use in place of the files on disk to run the old code. None if it is not available.
+    old_files: dict[str, bytes | None] | None = None
+    old_origin: str = "snapshot"  # where the old code is from: the recording's snapshot, or a commit's hash
+    # The earlier and the current text of changed files that are not source, such as prompts.
+    other_files: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    tools: set[str] = field(default_factory=set)  # the names of the tools that the recording called
 
     @cached_property
     def changed(self) -> list[RecordedSource]:
@@ -36,46 +38,46 @@ class CodeVersions:
 
     @cached_property
     def definitions(self) -> dict[str, str]:
+        """The definitions that have changed since the recording, each with its text."""
         return changes_in(self.files, self.tools)
 
     def diff(self) -> str:
-        """Redacted, since it is stored."""
-        if not (self.changed or self.others):
+        """Return a unified diff from the recorded code to today's. It is redacted, because it is stored."""
+        if not (self.changed or self.other_files):
             return ""
         from ..edits.patches import unified
 
         redactor = Redactor()
         redactor.learn_environment(os.environ)
         texts = {
-            source.today_path: (
-                source.recorded or None,
-                None
-                if source.today is None
-                else source.redacted_today() + "\n" * source.today.endswith("\n"),
-            )
-            for source in self.changed
-        } | self.others
-        whole = "".join(
+            source.today_path: (source.recorded or None, _redacted_text(source)) for source in self.changed
+        } | self.other_files
+        diff = "".join(
             unified(os.path.relpath(path, self.folder), *pair)
             for path, pair in sorted(texts.items())
             if pair[0] != pair[1]
         )
-        return redactor.text(whole[:_LARGEST_DIFF].rpartition("\n")[0] + "\n") if whole else ""
+        return redactor.text(diff[:_MAX_DIFF_CHARACTERS].rpartition("\n")[0] + "\n") if diff else ""
 
     def frames(self, target: ReplayTarget) -> list[TracebackFrame]:
+        """Return the frames of the recorded traceback that lie in the project's own files."""
         root = str(target.context.get("root", ""))
-        known = {
+        today_paths = {
             os.path.normpath(os.path.join(root, source.path)): source.today_path for source in self.files
         }
 
         def locate(file: str) -> str | None:
+            """Return today's path of a file in the traceback, or None if it is not the project's."""
             if target.capabilities.has_source:
-                return known.get(os.path.normpath(os.path.join(str(target.context.get("cwd", "")), file)))
-            parts = file.replace("\\", "/").split("/")  # it ran somewhere else, so find it by its ending
+                return today_paths.get(
+                    os.path.normpath(os.path.join(str(target.context.get("cwd", "")), file))
+                )
+            # The run was recorded in another folder, so match the end of the path to a project file.
+            parts = file.replace("\\", "/").split("/")
             if {"site-packages", "dist-packages", ".."} & set(parts) or "/lib/python3" in file:
                 return None
-            endings = (os.path.abspath(os.path.join(self.folder, *parts[at:])) for at in range(len(parts)))
-            return next((path for path in endings if path.endswith(".py") and os.path.isfile(path)), None)
+            candidates = (os.path.abspath(os.path.join(self.folder, *parts[at:])) for at in range(len(parts)))
+            return next((path for path in candidates if path.endswith(".py") and os.path.isfile(path)), None)
 
         traceback = (target.raised and target.raised.traceback) or ""
         return frames_in(traceback, locate, self.folder) or (
@@ -83,13 +85,16 @@ class CodeVersions:
         )
 
     def text_of(self, path: str) -> str | None:
-        return _text(self.patched[path]) if path in self.patched else read_source(path)
+        """Return a file's text with the patch applied, or None if there is no such file."""
+        return _decode_source(self.patched[path]) if path in self.patched else read_source(path)
 
 
-def examine(
-    target: ReplayTarget, patch: str | None, base: str | None, folder: str = os.curdir
-) -> CodeVersions:
-    """Compare the recorded source with that in the project's `folder`, after `patch`."""
+def examine(target: ReplayTarget, *, patch: str | None, base: str | None, folder: str) -> CodeVersions:
+    """Compare the recorded source with the source in the project's `folder`.
+
+    `patch` is a unified diff to apply on top of today's files. `base` is a git revision to use as the old
+    code.
+    """
     folder, suffixes = os.path.abspath(folder), target.runtime.source_suffixes
     if not target.capabilities.can_replace_code:
         if patch is not None or base:
@@ -113,39 +118,45 @@ def examine(
     code = CodeVersions(
         [], patched, is_exact=target.capabilities.has_source, folder=folder, tools=target.recorded_tools()
     )
-    before = {os.path.normpath(source.today_path): source.recorded for source in on_disk}
+    earlier_texts = {os.path.normpath(source.today_path): source.recorded for source in on_disk}
     if base or not target.loaded.trusted:
-        _take_from_git(code, target, base, on_disk, before)
+        _load_old_code_from_git(code, target, base, on_disk, earlier_texts)
     else:
-        code.old = {
-            os.path.normpath(source.today_path): _encoded(source.recorded)
+        code.old_files = {
+            os.path.normpath(source.today_path): _encode_source(source.recorded)
             for source in on_disk
             if source.changed
         }
     for path in patched:
-        if not (path.endswith(suffixes) and (path in before or not path.endswith(".json"))):
-            code.others[path] = read_source(path), _text(patched[path])
-        elif path not in before:
-            before[path] = read_source(path) or ""
-    names = {os.path.normpath(source.today_path): source.path for source in on_disk}
+        if not (path.endswith(suffixes) and (path in earlier_texts or not path.endswith(".json"))):
+            code.other_files[path] = read_source(path), _decode_source(patched[path])
+        elif path not in earlier_texts:
+            earlier_texts[path] = read_source(path) or ""
+    recorded_paths = {os.path.normpath(source.today_path): source.path for source in on_disk}
     code.files = [
-        RecordedSource(names.get(path, path), path, text, code.text_of(path)) for path, text in before.items()
+        RecordedSource(recorded_paths.get(path, path), path, text, code.text_of(path))
+        for path, text in earlier_texts.items()
     ]
     edited = {each.today_path: (each.recorded, each.today or "") for each in code.files if each.changed}
-    for path, text in newly_imported(edited, set(before), code.text_of, folder).items():
-        was_there = os.path.getmtime(path) < target.run.started_at.timestamp()
-        code.files.append(RecordedSource(path, path, text if was_there else "", text))
+    for path, text in newly_imported(edited, set(earlier_texts), code.text_of, folder).items():
+        # A module that is older than the run has not changed, although the run did not import it.
+        predates_run = os.path.getmtime(path) < target.run.started_at.timestamp()
+        code.files.append(RecordedSource(path, path, text if predates_run else "", text))
     return code
 
 
-def _take_from_git(
+def _load_old_code_from_git(
     code: CodeVersions,
     target: ReplayTarget,
     base: str | None,
     snapshot: list[RecordedSource],
-    before: dict[str, str],
+    earlier_texts: dict[str, str],
 ) -> None:
-    """The source in a trace from elsewhere is compared, but never run."""
+    """Set `code.old_files` from `base` or the run's own commit, if git has the code that ran.
+
+    The source in a trace from elsewhere is compared but never run, so its old code must come from git. If
+    the recording holds no source, git's texts are also added to `earlier_texts`.
+    """
     git, has_source = Git(code.folder), target.capabilities.has_source
     revision = base or target.run.git_commit
     commit = git.commit(revision) if revision else None
@@ -154,31 +165,38 @@ def _take_from_git(
             f"--base {base} is not a commit of a git repository here. Fetch it, or check its name."
         )
     if commit and (base or git.is_ancestor(commit)):
-        then = git.changed_since(commit)
-        texts = {path: _text(content) for path, content in then.items()}
+        committed_files = git.changed_since(commit)
+        texts = {path: _decode_source(content) for path, content in committed_files.items()}
         committed = (
             RecordedSource(
                 each.path, "", each.recorded, texts.get(os.path.normpath(each.today_path), each.today)
             )
             for each in snapshot
         )
-        if base or not any(
-            each.changed for each in committed
-        ):  # or it was recorded with edits that git never had
-            code.old, code.origin = then, commit
-    elif not has_source and (head := git.commit("HEAD")):  # only to tell which tools were edited
-        texts = {path: _text(content) for path, content in git.changed_since(head).items()}
+        # A run that was recorded with uncommitted edits did not run its commit's code.
+        if base or not any(each.changed for each in committed):
+            code.old_files, code.old_origin = committed_files, commit
+    elif not has_source and (head := git.commit("HEAD")):  # used only to tell which tools were edited
+        texts = {path: _decode_source(content) for path, content in git.changed_since(head).items()}
     else:
         texts = {}
     if not has_source:
-        before |= {
+        earlier_texts |= {
             path: text or ""
             for path, text in texts.items()
             if path.endswith(target.runtime.source_suffixes) and not path.endswith(".json")
         }
 
 
-def _text(content: bytes | None) -> str | None:
+def _redacted_text(source: RecordedSource) -> str | None:
+    """Return today's text, redacted as the recorded text was, or None if the file is gone."""
+    if source.today is None:
+        return None
+    return source.redacted_today() + ("\n" if source.today.endswith("\n") else "")
+
+
+def _decode_source(content: bytes | None) -> str | None:
+    """Decode a file as Python would: in the encoding that it declares, with universal newlines."""
     if content is None:
         return None
     try:
@@ -189,8 +207,8 @@ def _text(content: bytes | None) -> str | None:
         return content.decode(errors="replace")
 
 
-def _encoded(text: str) -> bytes:
-    """In the encoding that the source names."""
+def _encode_source(text: str) -> bytes:
+    """Encode source text in the encoding that it declares."""
     data = text.encode(errors="replace")
     try:
         return text.encode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])

@@ -7,26 +7,28 @@ from ..edits.statements import Statement
 from ..model.kinds import Kind
 from ..model.run import Run
 from .coverage import Coverage, places
-from .preparation import VerifyBrief
+from .preparation import VerifyContext
 from .shortcuts import Shortcut
 
 
 class Doubts:
     def __init__(
-        self, brief: VerifyBrief, result: AttemptResult, coverage: Coverage, attempt: Callable[[], Run]
+        self, context: VerifyContext, result: AttemptResult, coverage: Coverage, attempt: Callable[[], Run]
     ) -> None:
-        self._brief, self._result, self._coverage, self._attempt = brief, result, coverage, attempt
+        self._context, self._result, self._coverage, self._attempt = context, result, coverage, attempt
 
     def of_a_crash(self) -> str | None:
-        return self._hidden() or self._taken(self._brief.watch.shortcuts) or self._avoided() or self._undone()
+        return (
+            self._hidden() or self._taken(self._context.watch.shortcuts) or self._avoided() or self._undone()
+        )
 
     def of_an_expectation(self) -> str | None:
-        return self._taken(self._brief.watch.spelled_out)
+        return self._taken(self._context.watch.spelled_out)
 
     def unwritten(self) -> str | None:
         """Of a run that left the recording, only the tools are held to it."""
         result = self._result
-        if self._brief.needed <= len(self._brief.target.run.steps):
+        if self._context.first_optional_step <= len(self._context.target.run.steps):
             return None
         ran = set(result.report.ran)
         if result.report.has_left_recording and result.skipped_effect():
@@ -39,7 +41,7 @@ class Doubts:
         return None
 
     def _hidden(self) -> str | None:
-        target = self._brief.target
+        target = self._context.target
         if not target.capabilities.can_replace_code:
             if (
                 any(step.error for step in target.run.steps[-1:])
@@ -68,12 +70,12 @@ class Doubts:
 
     def _is_served_again(self) -> bool:
         """Whether the error came from a step, and the recording gave it back."""
-        report, at = self._result.report, self._brief.target.failed_at
+        report, at = self._result.report, self._context.target.failed_at
         return at is not None and at in report.claimed - report.ran - report.allowed
 
     def _was_retried(self) -> bool:
         """Whether the step that failed was taken again, and worked."""
-        run = self._brief.target.run
+        run = self._context.target.run
         number = run.error and run.error.step
         if not number or not run.steps[number - 1].error or not self._result.report.has_left_recording:
             return False
@@ -100,7 +102,7 @@ class Doubts:
         return None
 
     def _place(self, statement: Statement) -> str:
-        return places([statement], self._brief.watch.folder)
+        return places([statement], self._context.watch.folder)
 
     def _avoided(self) -> str | None:
         if way_out := self._coverage.stepped_around():
@@ -109,7 +111,7 @@ class Doubts:
             return f"The condition at {self._place(guard)} keeps every item from the code that failed."
         if loop := self._coverage.emptied():
             return f"The loop that failed on an item, at {self._place(loop)}, now gets no items at all."
-        place = self._brief.watch.failing.place
+        place = self._context.watch.failing.place
         if place and not self._coverage.has_run_the_failing_code():
             return f"The code that failed, at {place}, no longer runs."
         return None
@@ -117,12 +119,12 @@ class Doubts:
     def _undone(self) -> str | None:
         result, steps = self._result, self._result.plan.steps
         # A tool's own model call may have been made anew.
-        asked = {step.span_id for step in self._brief.target.run.steps if step.kind == Kind.MODEL}
+        asked = {step.span_id for step in self._context.target.run.steps if step.kind == Kind.MODEL}
 
         def is_missed(span_id: str, parent_id: str | None) -> bool:
             if result.report.has_left_recording and (parent_id not in steps or span_id in asked):
                 return False
-            return steps.get(span_id, 0) < self._brief.needed
+            return steps.get(span_id, 0) < self._context.first_optional_step
 
         if left := result.skipped_effect(is_missed):
             return f"A tool that was run again left out {left.recorded}."

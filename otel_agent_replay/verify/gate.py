@@ -1,4 +1,4 @@
-"""Verifies one run: red first, then today's code."""
+"""Verifies one run: shows that the old code fails, tries today's code, and stores the result."""
 
 import os
 import time
@@ -6,26 +6,31 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from .. import config
 from ..attempts import replay
 from ..attempts.budget import Budget
 from ..attempts.processes import Streams, rewinding
-from ..attempts.runner import AttemptRunner, attempt_runner
+from ..attempts.runner import AttemptRunner, attempt_runner, keep_attempt
 from ..attempts.spec import ReplayOptions, make_spec
 from ..attempts.target import find
 from ..backend.loader import is_file
+from ..backend.replay_notes import append_annotation
 from ..config.limits import MIB
 from ..errors import AgentReplayError
 from ..model.run import moment
-from ..model.verdict import Verdict
+from ..model.verdict import Verdict, VerdictKind
 from ..store import temporary
-from . import preparation, storage
+from ..store.audit.user_actions import actor
+from ..wire import annotations, spool
+from . import continuations, run_annotations
 from .code import CodeVersions, examine
 from .options import AgentOutput, VerifyOptions
 from .policies import PlannedAttempt
-from .red import RedResult
-from .samples import Samples
+from .preparation import prepare
+from .red import RedCheck
+from .samples import AttemptSampler, JudgedAttempt
 
-_LEAST_TIMEOUT = 120.0
+_MIN_TIMEOUT_SECONDS = 120.0
 
 
 @dataclass(slots=True)
@@ -35,7 +40,7 @@ class CheckedRun:
     name: str
     agent: str | None = None
     verdict: Verdict | None = None
-    output: str | None = None  # the agent's, if it was held
+    output: str | None = None  # what the agent printed, with `AgentOutput.HELD`
     problem: str | None = None  # why there is no verdict
     suggests_live: bool = False  # the verdict's advice is to verify again with --live
 
@@ -57,11 +62,13 @@ def verify(
         raise AgentReplayError(
             f"--update rewrites a bundle file, and {name} is not one. A stored run is updated without it."
         )
-    usual_timeout = None if options.go_live else max(_LEAST_TIMEOUT, 3 * (target.run.duration_ms or 0) / 1000)
+    default_timeout = (
+        None if options.go_live else max(_MIN_TIMEOUT_SECONDS, 3 * (target.run.duration_ms or 0) / 1000)
+    )
     replay_options = ReplayOptions(
         command=options.command,
         with_earlier=options.with_earlier,
-        timeout=options.live.timeout or usual_timeout,
+        timeout=options.live.timeout or default_timeout,
         folder=options.folder,
         streams=Streams(stdout=2) if options.output == AgentOutput.STDERR else Streams(),
         detached=options.detached,
@@ -71,67 +78,109 @@ def verify(
     spec = make_spec([target], replay_options, replay.commands_for(target, replay_options, confirm, "verify"))
     fresh = [os.path.abspath(os.path.join(options.folder, path)) for path in options.fresh]
     with ExitStack() as stack:
-        held = stack.enter_context(temporary.file()) if options.output == AgentOutput.HELD else None
-        if held:
-            spec = replace(spec, streams=Streams(stdout=held.fileno(), stderr=held.fileno()))
+        output_file = stack.enter_context(temporary.file()) if options.output == AgentOutput.HELD else None
+        if output_file:
+            spec = replace(spec, streams=Streams(stdout=output_file.fileno(), stderr=output_file.fileno()))
             stack.enter_context(rewinding(spec.streams, detached=spec.detached))
         runner = stack.enter_context(attempt_runner(spec, warn))
         checked = _check(name, replace(options, fresh=fresh), runner, budget, started_ns)
-        if held:
-            held.seek(max(held.seek(0, os.SEEK_END) - MIB, 0))
-            checked.output = held.read().decode(errors="replace")
+        if output_file:  # keep only the end of a long output
+            output_file.seek(max(output_file.seek(0, os.SEEK_END) - MIB, 0))
+            checked.output = output_file.read().decode(errors="replace")
     return checked
 
 
 def _check(
     name: str, options: VerifyOptions, runner: AttemptRunner, budget: Budget | None, started_ns: int
 ) -> CheckedRun:
+    """Run the attempts for one verification, complete the verdict, and store what should be kept."""
     target, live = runner.target, options.live
-    code = examine(target, options.patch, options.base, runner.spec.folder)
+    code = examine(target, patch=options.patch, base=options.base, folder=runner.spec.folder)
     if target.capabilities.has_javascript:
-        from .node import find_the_error
+        from .node import recover_caught_error
 
-        find_the_error(runner, code)
-    brief = preparation.brief(target, code, has_variables=bool(live.variables))
-    planned = PlannedAttempt(runner, brief, code, options, is_file=is_file(name))
-    code.others = planned.files.texts | code.others
-    samples = Samples(runner, brief, planned.plan)
-    red = RedResult(runner, code, remembers=options.keep, with_earlier=options.with_earlier)
-    if brief.failed:
-        _show_red(red, code, planned, samples)
-        brief.changed_otherwise |= red.packages_changed
-    planned.policy.served |= red.served
-    planned.policy.live = goes_live = options.go_live and not red.refuses
+        recover_caught_error(runner, code)
+    context = prepare(target, code, has_variables=bool(live.variables))
+    planned = PlannedAttempt(runner, context, code, options, is_file=is_file(name))
+    code.other_files = planned.files.texts | code.other_files
+    sampler = AttemptSampler(runner, context, planned.plan)
+    red = RedCheck(runner, code, use_cache=options.keep, with_earlier=options.with_earlier)
+    if context.failed:
+        _prove_old_code_fails(red, code, planned, sampler)
+        context.has_other_changes |= red.packages_changed
+    planned.policy.served |= red.served_tools
+    planned.policy.live = goes_live = options.go_live and not red.blocks_passing
     if goes_live:
-        samples.take_live(code, live, budget or Budget(live.max_cost))
-    elif not samples.made:
-        samples.take()
-    worst = samples.worst
+        sampler.take_live(code, live, budget or Budget(live.max_cost))
+    elif not sampler.attempts:
+        sampler.take()
+    worst = sampler.worst
     verdict, suggests_live = worst.verdict, worst.suggests_live
-    if brief.failed:
+    if context.failed:
         suggests_live = suggests_live and not red.overrules(verdict)
-        red.mark(verdict)
+        red.apply_to(verdict)
     verdict.notes[:0] = planned.notes
     verdict.diff = code.diff()
     verdict.time = moment(started_ns).isoformat(timespec="microseconds").replace("+00:00", "Z")
     verdict.duration_ms = round((time.time_ns() - started_ns) / 1e6)
-    if goes_live and (samples.called_a_model or live.stubs or live.allowed or options.update):
-        storage.keep_live_steps(name, worst, code, options)
+    if goes_live and (sampler.called_a_model or live.stubs or live.allowed or options.update):
+        _keep_live_steps(name, worst, code, options)
     if options.keep:
-        storage.keep_attempts(samples, worst)
+        _keep_attempts(sampler, worst)
     return CheckedRun(name, target.run.agent, verdict, suggests_live=suggests_live)
 
 
-def _show_red(red: RedResult, code: CodeVersions, planned: PlannedAttempt, samples: Samples) -> None:
-    """Where nothing has changed, one attempt is both the red and the green."""
-    if red.is_proved or code.old is None:
+def _prove_old_code_fails(
+    red: RedCheck, code: CodeVersions, planned: PlannedAttempt, sampler: AttemptSampler
+) -> None:
+    """Run the old code to show that it fails, unless that is already known or there is no old code."""
+    if red.is_proved or code.old_files is None:
         return
     policy = planned.policy
-    if not (code.old or code.patched or policy.fresh or policy.variables or policy.live):
-        sample = samples.take()
+    if not (code.old_files or code.patched or policy.fresh or policy.variables or policy.live):
+        # Nothing has changed, so one attempt serves as both the old code's and today's.
+        sample = sampler.take()
         if sample.reproduces_the_failure():
-            red.note_proved(sample.result.plan)
+            red.record_proof(sample.result.plan)
             return
     red.prove(planned.plan, planned.failing_tools)
-    if red.served or red.packages_changed:
-        samples.made.clear()
+    if red.served_tools or red.packages_changed:
+        sampler.attempts.clear()  # they were judged without what the proof has just found
+
+
+def _keep_live_steps(name: str, sample: JudgedAttempt, code: CodeVersions, options: VerifyOptions) -> None:
+    """Store the attempt as the run's continuation, if it went past the recording.
+
+    A bundle file is rewritten only for `--update` and a passing attempt. Otherwise the steps go to the
+    local store.
+    """
+    target, verdict = sample.result.spec.target, sample.verdict
+    if not sample.result.report.has_left_recording or not (spans := sample.result.spans()):
+        return
+    content = continuations.pack(spans, verdict.verdict, code, hosted=target.is_hosted)
+    if not is_file(name) or (options.update and verdict.verdict == VerdictKind.PASSED):
+        run_annotations.save(name, target, annotations.AnnotationKind.CONTINUATION, content)
+        verdict.notes.append("The live steps are kept with the run, so the next check is offline.")
+        return
+    if options.keep:
+        trace_id = target.run.trace_id
+        append_annotation(
+            spool.path_for(config.home(), trace_id),
+            annotations.AnnotationKind.CONTINUATION,
+            trace_id,
+            content,
+        )
+    if options.update:
+        verdict.notes.append("The bundle was not updated, since the run did not pass.")
+    elif options.keep:
+        verdict.notes.append("The live steps are kept in your store. Add --update to put them in the bundle.")
+
+
+def _keep_attempts(sampler: AttemptSampler, worst: JudgedAttempt) -> None:
+    """Store every attempt as a run, and attach the verdict to the one that decided it."""
+    trace_id, content = worst.result.trace_id, worst.verdict.to_json() | {"actor": actor()}
+    append_annotation(
+        worst.result.spool_path(trace_id), annotations.AnnotationKind.ATTEMPT, trace_id, content
+    )
+    for sample in sampler.attempts:
+        keep_attempt(sample.result)

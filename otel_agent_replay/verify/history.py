@@ -1,4 +1,4 @@
-"""Every attempt at a fix. Each is the run of a `verify`, with its verdict as an annotation."""
+"""Reads the history of attempts to fix a run. Each attempt is a run, with its verdict as an annotation."""
 
 import json
 from collections.abc import Iterable
@@ -17,14 +17,18 @@ ATTEMPTS = f"""
 
 
 def attempts(trace_id: str) -> list[Verdict]:
-    """Oldest first."""
+    """Return the verdicts of every attempt to fix this run, oldest first."""
     return verdicts(text for [text] in open_backend().query(ATTEMPTS, [trace_id]).rows)
 
 
 def verdicts(annotations: Iterable[str]) -> list[Verdict]:
+    """Parse verdicts from the JSON text of their annotations.
+
+    Anyone who can send spans can forge an annotation, so a malformed one is left out.
+    """
     found = []
     for text in annotations:
-        with suppress(ValueError, LookupError, TypeError, AttributeError):  # a forged one
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # skip a malformed one
             data = json.loads(text)
             verdict = Verdict(
                 **{member.name: data[member.name] for member in fields(Verdict) if member.name in data}
@@ -32,11 +36,13 @@ def verdicts(annotations: Iterable[str]) -> list[Verdict]:
             verdict.verdict = VerdictKind(data["verdict"])
             verdict.red = RedProof(data["red"]) if data.get("red") else None
             verdict.divergence = Divergence.from_json(data["divergence"]) if data.get("divergence") else None
-            found += [verdict] if _can_be_shown(verdict) else []
+            if _is_displayable(verdict):
+                found.append(verdict)
     return found
 
 
-def _can_be_shown(verdict: Verdict) -> bool:
+def _is_displayable(verdict: Verdict) -> bool:
+    """True if the fields that the viewers format have the right types and plausible values."""
     texts = [verdict.summary, verdict.diff or "", verdict.error or "", *verdict.notes]
     time = datetime.fromisoformat(verdict.time) if verdict.time else datetime.now(UTC)
     return (

@@ -1,4 +1,4 @@
-"""What a verification is asked to do."""
+"""The options of a verification."""
 
 import os
 from dataclasses import dataclass, field
@@ -12,35 +12,35 @@ class AgentOutput(Term):
 
     PASSED_THROUGH = "pass"
     STDERR = "stderr"  # all of it, which leaves stdout for JSON
-    HELD = "held"  # in `CheckedRun.output`
+    HELD = "held"  # captured, and returned in `CheckedRun.output`
 
 
 @dataclass(slots=True, kw_only=True)
 class LiveOptions:
-    """How a run may go on past its recording. `verify` and `fork` share it."""
+    """How a run may continue past the end of its recording. `verify` and `fork` share these options."""
 
     stubs: dict[str, Any] = field(default_factory=dict)  # a tool -> its result
     allowed: list[str] = field(default_factory=list)  # tools that run for real
     run_tools: list[str] = field(default_factory=list)  # tools that run under the guard
     samples: int | None = None
-    max_cost: float | None = None
-    timeout: float | None = None
-    variables: dict[str, str] = field(default_factory=dict)
+    max_cost: float | None = None  # in US dollars
+    timeout: float | None = None  # in seconds
+    variables: dict[str, str] = field(default_factory=dict)  # replace recorded environment variables
 
 
 @dataclass(slots=True, kw_only=True)
 class VerifyOptions:
     """The options of `verify`, which `fix` and the fleet pass on."""
 
-    command: list[str] = field(default_factory=list)  # in place of the recorded one
+    command: list[str] = field(default_factory=list)  # replaces the recorded command
     patch: str | None = None  # a unified diff, tried on top of the working tree
     base: str | None = None  # the git revision that must fail
     fresh: list[str] = field(default_factory=list)  # files and folders to read as they are today
     go_live: bool = False  # `--live`
-    update: bool = False
-    with_earlier: bool = False
+    update: bool = False  # write the live steps into the bundle file
+    with_earlier: bool = False  # first replay the earlier requests or jobs of the same process
     live: LiveOptions = field(default_factory=LiveOptions)
-    keep: bool = True  # whether the store is used: for the attempt, and for earlier results
+    keep: bool = True  # whether to save attempts in the store, and reuse earlier results from it
     output: AgentOutput = AgentOutput.PASSED_THROUGH
     # Where `command` and `fresh` start from. It is the project's folder, unless the recording names one.
     folder: str = field(default_factory=os.getcwd)

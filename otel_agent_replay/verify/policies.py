@@ -1,4 +1,4 @@
-"""Makes the plan for an attempt: which source, files and tools are today's, and which are the recording's."""
+"""Plans an attempt: decides which source, files and tools are today's, and which are the recording's."""
 
 from dataclasses import replace
 
@@ -13,14 +13,16 @@ from ..replay.policy import AttemptRules
 from . import continuations, surroundings
 from .code import CodeVersions
 from .options import VerifyOptions
-from .preparation import VerifyBrief
+from .preparation import VerifyContext
 
 
 class PlannedAttempt:
+    """The plan for running today's code against a recording, with notes for the user about it."""
+
     def __init__(
         self,
         runner: AttemptRunner,
-        brief: VerifyBrief,
+        context: VerifyContext,
         code: CodeVersions,
         options: VerifyOptions,
         *,
@@ -29,19 +31,19 @@ class PlannedAttempt:
         target, live = runner.target, options.live
         self.plan = plan = replace(runner.spec.plan)
         self.notes = replay.warnings_about(runner.spec)
-        for sentence in self.notes:
-            runner.warn(sentence)
-        own = target.own_spans
+        for warning in self.notes:
+            runner.warn(warning)
+        own_spans = target.own_spans
         self.files = surroundings.compare(target.spans_with_host, options.fresh, code.patched, code.folder)
         if self.files.stale:
             self.notes.append(
-                f"Served as recorded, though different on the disk: {', '.join(self.files.stale)}. "
-                "To read today's, add the file to git or name it with --fresh."
+                f"These files differ on disk, but were served as recorded: {', '.join(self.files.stale)}. "
+                "To use today's version, add the file to git or name it with --fresh."
             )
         self.policy = plan.policy = AttemptRules(
             supplied=code.patched,
-            probes=brief.watch.probes(),
-            last_step=_last_step(brief, plan, own),
+            probes=context.watch.probes(),
+            last_step=_last_step_span(context, plan, own_spans),
             fresh=self.files.fresh,
             variables=live.variables,
             stubs=live.stubs,
@@ -50,40 +52,44 @@ class PlannedAttempt:
             interrupts=False,
         )
         if target.run.error:
-            self.policy.error_type, self.policy.known = target.run.error.type, brief.known_files
+            self.policy.error_type, self.policy.known = target.run.error.type, context.known_files
         if target.capabilities.has_javascript:
             from .node import put_probes
 
-            put_probes(self.policy, brief.watch, code)
-        self.failing_tools = self._choose_tools(brief, own)
+            put_probes(self.policy, context.watch, code)
+        self.failing_tools = self._choose_tools_to_run(context, own_spans)
         plan.changed = list(code.definitions)
-        earlier = continuations.stored(target, look_in_store=options.keep and is_file)
-        anew = options.go_live and (
-            live.samples or (earlier and earlier[0].get("verdict") == VerdictKind.FAILED)
+        stored = continuations.load(target, look_in_store=options.keep and is_file)
+        # Sampling needs new answers, and so does a retry after a continuation that failed.
+        needs_new_answers = options.go_live and (
+            live.samples or (stored and stored[0].get("verdict") == VerdictKind.FAILED)
         )
-        if earlier and not anew:
-            self.policy.continuations = list(map(continuations.unpacked, earlier))
-            plan.changed += continuations.changed_since(earlier[0], code)
+        if stored and not needs_new_answers:
+            self.policy.continuations = list(map(continuations.unpack, stored))
+            plan.changed += continuations.changed_since(stored[0], code)
 
-    def _choose_tools(self, brief: VerifyBrief, spans: list[Span]) -> set[str]:
-        """Gives the names of those in which the run failed."""
+    def _choose_tools_to_run(self, context: VerifyContext, spans: list[Span]) -> set[str]:
+        """Mark the tool calls that must run, and return the names of the tools in which the run failed."""
         tools, policy = tools_in(spans), self.policy
         policy.pure = tools.pure
-        if policy.fresh or policy.variables:  # there is no telling which tools use what was read at the start
+        if policy.fresh or policy.variables:
+            # Any tool may use a file or variable that was read at start-up. An empty reason does not make
+            # a tool run by itself, but it lets `--allow-tool` run it before the attempt leaves the recording.
             policy.run |= dict.fromkeys(tools.pure, "")
         for scope in self.files.readers:
             policy.run |= dict.fromkeys(tools.enclosing_calls(scope), "a file that it reads has changed")
-        failing = tools.enclosing_calls(brief.target.failed_at) if brief.target.run.error else []
+        failing = tools.enclosing_calls(context.target.failed_at) if context.target.run.error else []
         policy.run |= dict.fromkeys(failing, "the run failed in it")
         return {tools.calls[key].effect.name for key in failing}
 
 
-def _last_step(brief: VerifyBrief, plan: Plan, spans: list[Span]) -> str | None:
-    steps = brief.target.run.steps
+def _last_step_span(context: VerifyContext, plan: Plan, spans: list[Span]) -> str | None:
+    """Return the span id of the run's last top-level step that is not a retrieval."""
+    steps = context.target.run.steps
     last = max(
         (step.step for step in steps if step.parent is None and step.kind != Kind.RETRIEVAL), default=-1
     )
-    own = (
+    matching = (
         span for span in spans if plan.steps.get(span.span_id) == last and span.parent_id not in plan.steps
     )
-    return next((span.span_id for span in own), None)
+    return next((span.span_id for span in matching), None)

@@ -1,4 +1,4 @@
-"""What is known of a failure and its fix before anything runs."""
+"""Gathers what is known about a failure and its fix before any attempt runs."""
 
 from dataclasses import dataclass
 
@@ -12,13 +12,15 @@ from .watch import StatementWatch, watch
 
 
 @dataclass(slots=True)
-class VerifyBrief:
+class VerifyContext:
+    """The recorded run, its expectations and the edit: everything that an attempt is judged against."""
+
     target: ReplayTarget
     watch: StatementWatch
     expectations: list[Expectation]
-    broken: list[Breach]  # by the recorded run
-    known_files: set[str]
-    changed_otherwise: bool  # a variable or package differs, or what has changed cannot be told
+    recorded_breaches: list[Breach]  # the expectations that the recorded run breaks
+    known_files: set[str]  # the source files that were recorded, changed, or named in the traceback
+    has_other_changes: bool  # a variable, package or data file differs, or the changes are unknown
 
     @property
     def crashed(self) -> bool:
@@ -26,22 +28,27 @@ class VerifyBrief:
 
     @property
     def failed(self) -> bool:
-        return self.crashed or bool(self.broken)
+        """True if the recorded run crashed or breaks an expectation."""
+        return self.crashed or bool(self.recorded_breaches)
 
     @property
-    def needed(self) -> int:
-        """Steps from this one on may be left out, as the fix for a loop or a forbidden write has to."""
-        firsts = (breach.since or breach.step for breach in self.broken)
-        return min(filter(None, firsts), default=len(self.target.run.steps) + 1)
+    def first_optional_step(self) -> int:
+        """The first step that a fix may skip, as the fix for a loop or a forbidden write has to."""
+        breach_steps = (breach.since or breach.step for breach in self.recorded_breaches)
+        return min(filter(None, breach_steps), default=len(self.target.run.steps) + 1)
 
 
-def brief(target: ReplayTarget, code: CodeVersions, *, has_variables: bool) -> VerifyBrief:
+def prepare(target: ReplayTarget, code: CodeVersions, *, has_variables: bool) -> VerifyContext:
+    """Check the recorded run against its expectations, and choose the statements to watch.
+
+    `has_variables` says whether `--env` replaces any recorded variable.
+    """
     expected, broken = run_annotations.expectations_of(target), []
     if expected:
         broken = expectations.breaches(
-            expected, run_annotations.facts_of(target.loaded.spans, expected, target)
+            expected, run_annotations.observe_run(target.loaded.spans, expected, target)
         )
-    _require_a_standard(target, expected, broken)
+    _check_verifiable(target, expected, broken)
     frames = code.frames(target) if target.run.status == Status.FAILED else None
     today = {frame.path: code.text_of(frame.path) or "" for frame in frames or ()}
     today |= {each.today_path: each.today or "" for each in code.files}
@@ -53,7 +60,7 @@ def brief(target: ReplayTarget, code: CodeVersions, *, has_variables: bool) -> V
         raise AgentReplayError(
             "An expression in the changed or failing code is nested too deeply to compare. Split it up."
         ) from None
-    blind = not code.is_exact and code.old is None
+    changes_are_unknown = not code.is_exact and code.old_files is None
     if target.capabilities.has_javascript:
         from .node import add_doubts
 
@@ -61,13 +68,19 @@ def brief(target: ReplayTarget, code: CodeVersions, *, has_variables: bool) -> V
         add_doubts(
             watched, target, [(path, texts[path]) for path in sorted(paths) for texts in (before, today)]
         )
-    has_data = any(each.today_path.endswith(".json") for each in code.changed)
-    return VerifyBrief(target, watched, expected, broken, set(today), has_variables or blind or has_data)
+    has_changed_data = any(each.today_path.endswith(".json") for each in code.changed)
+    return VerifyContext(
+        target=target,
+        watch=watched,
+        expectations=expected,
+        recorded_breaches=broken,
+        known_files=set(today),
+        has_other_changes=has_variables or changes_are_unknown or has_changed_data,
+    )
 
 
-def _require_a_standard(
-    target: ReplayTarget, expected: list[expectations.Expectation], broken: list[expectations.Breach]
-) -> None:
+def _check_verifiable(target: ReplayTarget, expected: list[Expectation], broken: list[Breach]) -> None:
+    """Raise if there is nothing to verify against, or if an agent that does nothing would pass."""
     run = target.run
     if run.status == Status.UNKNOWN and not expected:
         raise AgentReplayError(

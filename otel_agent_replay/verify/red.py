@@ -1,4 +1,4 @@
-"""Red before green: shows that the old code fails, and remembers that it has been shown."""
+"""Shows that the old code fails ("red") before a fix may pass ("green"), and caches that proof."""
 
 import hashlib
 import os
@@ -14,107 +14,121 @@ from ..replay.plan import Plan
 from ..wire import files, store_key
 from .code import CodeVersions
 
-_UNRECORDED = "The failure depends on something that was not recorded. `agent-replay doctor` says what was."
+_UNRECORDED_CAUSE = (
+    "The failure depends on something that was not recorded. `agent-replay doctor` lists what was recorded."
+)
 
 
-class RedResult:
+class RedCheck:
+    """Whether the old code has been shown to fail as recorded, and what that means for the verdict."""
+
     def __init__(
-        self, runner: AttemptRunner, code: CodeVersions, *, remembers: bool, with_earlier: bool
+        self, runner: AttemptRunner, code: CodeVersions, *, use_cache: bool, with_earlier: bool
     ) -> None:
+        """With `use_cache`, load an earlier proof for the same run, old code and command."""
         self._runner, self._code = runner, code
-        self.served: set[str] = set()  # failing tools that only the recording can make fail
-        self._problem: str | None = None  # what the old code did, in the place of failing
-        self._packages: list[str] = []  # that have changed, and may be why
+        self.served_tools: set[str] = set()  # tools that fail only when answered from the recording
+        self._mismatch: str | None = None  # what the old code did, instead of failing as recorded
+        self._changed_packages: list[str] = []  # these may explain a mismatch
         identity = (
             runner.target.run.trace_id,
-            code.origin,
+            code.old_origin,
             runner.spec.commands,
             runner.spec.folder,
             with_earlier,
         )
         name = f"{identity[0]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]}"
-        self._place = config.home(), f"proofs/{name}"
-        self._path = os.path.join(*self._place) if remembers else None
+        self._proof_location = config.home(), f"proofs/{name}"
+        self._proof_path = os.path.join(*self._proof_location) if use_cache else None
         self.is_proved = False
         with suppress(OSError, ValueError):
-            if self._path and (proof := files.read_if_exists(self._path)) is not None:
-                self.is_proved, self.served = (
-                    True,
-                    set(store_key.decrypt_file(*self._place, proof).decode().split()),
-                )
+            if self._proof_path and (proof := files.read_if_exists(self._proof_path)) is not None:
+                self.served_tools = set(store_key.decrypt_file(*self._proof_location, proof).decode().split())
+                self.is_proved = True
 
     @property
     def packages_changed(self) -> bool:
-        return bool(self._packages)
+        return bool(self._changed_packages)
 
     @property
-    def refuses(self) -> bool:
-        """Whether the old code did not fail, with nothing to explain it."""
-        return self._problem is not None and not self._packages
+    def blocks_passing(self) -> bool:
+        """True if the old code did not fail as recorded, and no changed package explains why."""
+        return self._mismatch is not None and not self._changed_packages
 
     def overrules(self, verdict: Verdict) -> bool:
-        """True if `mark` will take back a good verdict, since the old code did not fail either."""
-        return self.refuses and verdict.verdict in (VerdictKind.PASSED, VerdictKind.CLEARED)
+        """True if `apply_to` will take back a good verdict, since the old code did not fail either."""
+        return self.blocks_passing and verdict.verdict in (VerdictKind.PASSED, VerdictKind.CLEARED)
 
-    def mark(self, verdict: Verdict) -> None:
+    def apply_to(self, verdict: Verdict) -> None:
+        """Set the verdict's `red` field, and overrule the verdict if the old code did not fail."""
         verdict.red = RedProof.PROVED if self.is_proved else RedProof.RECORDED
-        if self.served:
-            tool = min(self.served)
-            verdict.notes.append(f"The old {tool} fails only as recorded, so it is answered unless edited.")
+        if self.served_tools:
+            tool = min(self.served_tools)
+            verdict.notes.append(
+                f"The old {tool} fails only in the recording, so it is served from there unless edited."
+            )
         if self.overrules(verdict):
             verdict.verdict = VerdictKind.DIVERGED
             verdict.summary = (
-                f"The old code does not fail here, so no fix can be shown to work. {self._problem}"
+                f"The old code does not fail here, so no fix can be shown to work. {self._mismatch}"
             )
-            verdict.divergence = Divergence(DivergenceReason.ENDING, verdict.summary, advice=_UNRECORDED)
-        elif not (self.is_proved or self.refuses):
-            changed = f"Packages have changed ({', '.join(self._packages[:5])})"
-            why = changed if self._packages else "There is no old code to run (--base REF names it)"
+            verdict.divergence = Divergence(
+                DivergenceReason.ENDING, verdict.summary, advice=_UNRECORDED_CAUSE
+            )
+        elif not (self.is_proved or self.blocks_passing):
             if not self._runner.target.capabilities.can_replace_code:
                 why = "Old code cannot be run through the proxy"
-            verdict.notes.append(f"{why}, so the recorded failure stands as red.")
+            elif self._changed_packages:
+                why = f"Packages have changed ({', '.join(self._changed_packages[:5])})"
+            else:
+                why = "There is no old code to run (--base REF names it)"
+            verdict.notes.append(f"{why}, so the recorded failure is taken as proof that the old code fails.")
 
-    def note_proved(self, plan: Plan) -> None:
+    def record_proof(self, plan: Plan) -> None:
+        """Note that the old code failed as recorded under `plan`, and try to cache that."""
         assert plan.policy is not None
-        self.is_proved, self.served, self._problem = True, plan.policy.served, None
+        self.is_proved, self.served_tools, self._mismatch = True, plan.policy.served, None
         with suppress(OSError):
-            if self._path:
-                proof = store_key.encrypt_file(*self._place, " ".join(self.served).encode())
-                with files.replacing(self._path) as file:
+            if self._proof_path:
+                proof = store_key.encrypt_file(*self._proof_location, " ".join(self.served_tools).encode())
+                with files.replacing(self._proof_path) as file:
                     file.write(proof)
 
     def prove(self, plan: Plan, failing_tools: set[str]) -> None:
-        """Under today's policy for tools, with the old source and the recording's surroundings."""
-        assert plan.policy is not None and self._code.old is not None
+        """Run the old code with the recorded files and variables, and `plan`'s choice of tools."""
+        assert plan.policy is not None and self._code.old_files is not None
         policy = replace(
-            plan.policy, supplied=self._code.old, probes={}, known=None, fresh=set(), variables={}
+            plan.policy, supplied=self._code.old_files, probes={}, known=None, fresh=set(), variables={}
         )
         policy = replace(policy, live=False, continuations=[], stubs={}, allowed=[], interrupts=True)
-        # A tool may have failed by something unseen, or may not be able to run here.
-        for served, changed in (set[str](), plan.changed), (failing_tools, []):
+        # First run the failing tools. If the failure does not come back, serve their recorded answers:
+        # a tool may have failed for a reason that was not recorded, or may be unable to run here.
+        for served, changed in [(set[str](), plan.changed), (failing_tools, [])]:
             result = self._runner.attempt_quietly(
                 replace(plan, changed=changed, policy=replace(policy, served=served))
             )
-            if (problem := _problem(result)) is None:
-                self.note_proved(result.plan)
+            if (mismatch := _mismatch(result)) is None:
+                self.record_proof(result.plan)
                 return
-            self._problem = self._problem or problem
+            self._mismatch = self._mismatch or mismatch
             if not (failing_tools or plan.changed):
                 break
-        self._packages = _changed_packages(self._runner.target)
+        self._changed_packages = _changed_packages(self._runner.target)
 
 
 def _changed_packages(target: ReplayTarget) -> list[str]:
+    """Return the names of the packages, other than ours, whose version differs from the recorded one."""
     from ..attempts.doctor import changed_packages
 
     found = changed_packages(target)
     return [each.name for each in found if each.recorded and each.today and each.name != "otel-agent-replay"]
 
 
-def _problem(result: AttemptResult) -> str | None:
+def _mismatch(result: AttemptResult) -> str | None:
+    """Return a sentence that says how the attempt differs from the recording, or None if it does not."""
     if result.report.timeout:
         return "It ran out of time."
-    found = result.divergence()
-    if found and found.reason == DivergenceReason.ENDING:
+    divergence = result.divergence()
+    if divergence and divergence.reason == DivergenceReason.ENDING:
         return f"It {result.ending()}."
-    return found.summary if found else None
+    return divergence.summary if divergence else None

@@ -1,4 +1,4 @@
-"""Keeps what is said about a run where the run itself is: in the store, a collector or a bundle file."""
+"""Reads and writes a run's annotations wherever the run is: in the store, a collector or a bundle file."""
 
 import os
 from dataclasses import dataclass
@@ -21,12 +21,15 @@ from .expectations import Breach, Expectation, ExpectationKind, ObservedRun
 
 @dataclass(slots=True)
 class ExpectationResult:
+    """A run's expectations, and those of them that it breaks."""
+
     target: ReplayTarget
     expectations: list[Expectation]
     breaches: list[Breach]
 
 
 def said_of(spans: list[Span], kind: annotations.AnnotationKind) -> list[dict[str, Any]]:
+    """Return the contents of the annotations of one kind, newest first."""
     try:
         return annotations.contents(spans, kind)
     except (ValueError, RecursionError) as error:
@@ -36,12 +39,17 @@ def said_of(spans: list[Span], kind: annotations.AnnotationKind) -> list[dict[st
 
 
 def expectations_of(target: ReplayTarget) -> list[Expectation]:
+    """Return the run's current expectations. The newest annotation holds all of them."""
     newest = said_of(target.annotations, annotations.AnnotationKind.EXPECTATIONS)[:1]
     return expectations.parse(newest[0].get("expectations")) if newest else []
 
 
-def facts_of(spans: list[Span], expected: list[Expectation], target: ReplayTarget) -> ObservedRun:
-    """Of the target's own spans or an attempt's. A trace shows no output, so there the answer stands in."""
+def observe_run(spans: list[Span], expected: list[Expectation], target: ReplayTarget) -> ObservedRun:
+    """Assemble the spans of the target, or of an attempt at it, for checking against `expected`.
+
+    Other tracing does not record what a run printed, so there the model's last answer is used as its
+    output.
+    """
     run = assemble(spans)
     if run is None:
         raise AgentReplayError("The attempt was not recorded. Check the free space of the temporary folder.")
@@ -50,32 +58,37 @@ def facts_of(spans: list[Span], expected: list[Expectation], target: ReplayTarge
     if not target.capabilities.has_surroundings:
         return ObservedRun(run, None, tools_in(spans).writers)
     printed = expectations.output_of(spans)
-    if expectations.output_of(target.loaded.spans) is not None:  # or printing nothing would do
+    if expectations.output_of(target.loaded.spans) is not None:
+        # The recording has output, so a silent attempt must not fall back on the model's answer.
         printed = printed or ""
     return ObservedRun(run, printed, tools_in(target.loaded.spans).writers | tools_in(spans).writers)
 
 
 def expect(name: str, added: list[Expectation], *, clear: bool) -> ExpectationResult:
-    """Adds to what is expected of a run. A limit takes the place of the earlier one."""
+    """Add expectations to a run, and check it against all of them.
+
+    A new limit replaces an earlier limit of the same kind. `clear` drops all earlier expectations.
+    """
     target = find(name)
     if target.run.status == Status.RUNNING:
         raise AgentReplayError(f"{target.run.id} is still running. State what should hold once it has ended.")
     limits = {each.kind for each in added if each.kind.is_limit}
     kept = [] if clear else [each for each in expectations_of(target) if each.kind not in limits]
-    listed = expectations.parse(dict.fromkeys(kept + added))
-    broken = expectations.breaches(listed, facts_of(target.loaded.spans, listed, target))
+    expected = expectations.parse(dict.fromkeys(kept + added))
+    broken = expectations.breaches(expected, observe_run(target.loaded.spans, expected, target))
     if added or clear:
-        # The outcome is stored too, so that no collector ever has to run a stranger's pattern.
+        # The outcome is stored too, so that a collector never has to run an untrusted regular expression.
         outcome = {"message": str(broken[0]), "step": broken[0].step} if broken else None
-        content = {"expectations": listed, "sentences": list(map(str, listed)), "broken": outcome}
+        content = {"expectations": expected, "sentences": list(map(str, expected)), "broken": outcome}
         save(name, target, annotations.AnnotationKind.EXPECTATIONS, content)
-    return ExpectationResult(target, listed, broken)
+    return ExpectationResult(target, expected, broken)
 
 
 def save(name: str, target: ReplayTarget, kind: annotations.AnnotationKind, content: dict[str, Any]) -> None:
+    """Attach an annotation to the run. `name` is how the user named it, and may be a bundle file's path."""
     span = annotations.make(kind, target.run.trace_id, new_span_id(), content)
     if is_file(name):
-        _rewrite(name, span)
+        _add_to_bundle(name, span)
     elif not open_backend().add_annotation(span):
         raise AgentReplayError(
             f"The collector did not keep the {kind}. A run that its own machine recorded can be changed "
@@ -83,8 +96,8 @@ def save(name: str, target: ReplayTarget, kind: annotations.AnnotationKind, cont
         )
 
 
-def _rewrite(path: str, span: Span) -> None:
-    """The file keeps only the newest of each kind."""
+def _add_to_bundle(path: str, span: Span) -> None:
+    """Rewrite a bundle file with this annotation in place of any earlier one of the same kind."""
     from .. import __version__
     from ..wire import attributes, bundle
     from ..wire.files import save_file
@@ -93,12 +106,12 @@ def _rewrite(path: str, span: Span) -> None:
         raise AgentReplayError(
             f"{path} is not a bundle, so nothing can be added to it. `agent-replay import` it first."
         )
-    read, mode = bundle.read(path), os.stat(path).st_mode
+    contents, mode = bundle.read(path), os.stat(path).st_mode
     kept = [
         each
-        for each in read.traces[span.trace_id]
+        for each in contents.traces[span.trace_id]
         if each.attributes.get(attributes.KIND) != span.attributes[attributes.KIND]
     ]
-    read.traces[span.trace_id] = [*kept, span]
-    save_file(path, [bundle.encode(read, f"otel-agent-replay {__version__}")])
+    contents.traces[span.trace_id] = [*kept, span]
+    save_file(path, [bundle.encode(contents, f"otel-agent-replay {__version__}")])
     os.chmod(path, mode)

@@ -1,4 +1,4 @@
-"""Makes attempts with today's code: one offline, or as many live as were asked for."""
+"""Runs and judges attempts with today's code: one offline, or several with live model calls."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from .code import CodeVersions
 from .decision import Decision
 from .expectations import ObservedRun
 from .options import LiveOptions
-from .preparation import VerifyBrief
+from .preparation import VerifyContext
 
 if TYPE_CHECKING:
     from ..attempts.broker import Broker
@@ -39,30 +39,34 @@ class JudgedAttempt:
         )
 
 
-class Samples:
-    def __init__(self, runner: AttemptRunner, brief: VerifyBrief, plan: Plan) -> None:
-        self._runner, self._brief, self._plan = runner, brief, plan
-        self.made: list[JudgedAttempt] = []
+class AttemptSampler:
+    """Runs attempts under one plan, and collects their verdicts."""
+
+    def __init__(self, runner: AttemptRunner, context: VerifyContext, plan: Plan) -> None:
+        self._runner, self._context, self._plan = runner, context, plan
+        self.attempts: list[JudgedAttempt] = []
         self.called_a_model = False
 
     @property
     def worst(self) -> JudgedAttempt:
-        """It stands for all, so that a lucky sample opens no gate."""
-        return min(self.made, key=lambda each: _WORST_FIRST.index(each.verdict.verdict))
+        """The attempt with the worst verdict. It decides the result, so one lucky sample cannot pass."""
+        return min(self.attempts, key=lambda each: _WORST_FIRST.index(each.verdict.verdict))
 
     def take(self, broker: "Broker | None" = None) -> JudgedAttempt:
+        """Run and judge one attempt. `broker` makes its live model calls, if it may make any."""
         sample = self._judge(self._runner.attempt(self._plan, broker))
         if (guesses := sample.result.report.guesses) and sample.verdict.verdict != VerdictKind.FAILED:
             tools = ", ".join(dict.fromkeys(guess.tool for guess in guesses))
             has_annotations = not self._runner.target.capabilities.has_javascript
-            advice = " A return annotation would settle it." if has_annotations else ""
+            advice = " Add a return annotation to make it certain." if has_annotations else ""
             sample.verdict.notes.append(
                 f"The type of what {tools} returned was guessed from its text.{advice}"
             )
-        self.made.append(sample)
+        self.attempts.append(sample)
         return sample
 
     def take_live(self, code: CodeVersions, live: LiveOptions, budget: Budget) -> None:
+        """Run the live samples, and put their total cost and pass count on the worst verdict."""
         from ..attempts.broker import Broker
 
         brokers = []
@@ -70,23 +74,23 @@ class Samples:
             texts = [each.today or "" for each in code.files]
             brokers.append(broker := Broker(self._runner.spec, texts, budget))
             self.take(broker)
-            if not broker.calls:  # so the next would be the same
+            if not broker.calls:  # without a live call, the next sample would be the same
                 break
         self.called_a_model = any(each.calls for each in brokers)
         verdict = self.worst.verdict
         if self.called_a_model and all(each.is_priced for each in brokers):
             verdict.cost_usd = round(math.fsum(each.cost for each in brokers), 12)
         if self.called_a_model and live.samples:
-            verdict.samples = len(self.made)
-            verdict.passes = sum(each.verdict.verdict == VerdictKind.PASSED for each in self.made)
+            verdict.samples = len(self.attempts)
+            verdict.passes = sum(each.verdict.verdict == VerdictKind.PASSED for each in self.attempts)
 
     def _judge(self, result: AttemptResult) -> JudgedAttempt:
-        brief = self._brief
+        context = self._context
 
         @cache
-        def facts() -> ObservedRun:
-            return run_annotations.facts_of(result.spans(), brief.expectations, brief.target)
+        def observe() -> ObservedRun:
+            return run_annotations.observe_run(result.spans(), context.expectations, context.target)
 
-        decision = Decision(brief, result, facts)
+        decision = Decision(context, result, observe)
         verdict = decision.verdict()
         return JudgedAttempt(result, verdict, decision.suggests_live)

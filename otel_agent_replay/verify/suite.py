@@ -21,8 +21,8 @@ from .options import AgentOutput, VerifyOptions
 _budget: Budget | None = None  # in a worker process, the one that all the workers share
 
 
-def expanded(names: list[str]) -> list[str]:
-    """With the bundles in each folder in its place."""
+def expand_folders(names: list[str]) -> list[str]:
+    """Replace each folder in `names` with the bundle files under it, and drop duplicates."""
     found = []
     for name in names:
         if not os.path.isdir(name):
@@ -44,30 +44,37 @@ def expanded(names: list[str]) -> list[str]:
 def verify_all(
     names: list[str], options: VerifyOptions, jobs: int | None, confirm: Callable[[str], bool] | None
 ) -> Iterator[tuple[int, CheckedRun]]:
-    """Each result with the place of its name, as it comes. `confirm` is None where no one can be asked."""
-    approved = _approved(names, options.folder, confirm) if confirm and not options.command else set()
+    """Yield each run's index in `names` and its result, in the order in which they finish.
+
+    `confirm` asks whether to run an untrusted command. It is None if there is nobody to ask.
+    """
+    approved = _confirm_commands(names, options.folder, confirm) if confirm and not options.command else set()
     budget = Budget(options.live.max_cost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ProcessPoolExecutor(min(jobs or cores, len(names)), worker_context(), _start, (budget,))
+    pool = ProcessPoolExecutor(min(jobs or cores, len(names)), worker_context(), _init_worker, (budget,))
     try:
-        places = {
-            pool.submit(_verify, name, replace(options, output=AgentOutput.HELD), approved, actor()): at
-            for at, name in enumerate(names)
+        indexes = {
+            pool.submit(
+                _verify_in_worker, name, replace(options, output=AgentOutput.HELD), approved, actor()
+            ): index
+            for index, name in enumerate(names)
         }
-        for done in as_completed(places):
+        for future in as_completed(indexes):
             try:
-                yield places[done], done.result()
+                yield indexes[future], future.result()
             except BrokenProcessPool:
                 yield (
-                    places[done],
-                    CheckedRun(names[places[done]], problem="The process that was verifying it was killed."),
+                    indexes[future],
+                    CheckedRun(
+                        names[indexes[future]], problem="The process that was verifying it was killed."
+                    ),
                 )
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _approved(names: list[str], folder: str, confirm: Callable[[str], bool]) -> set[str]:
-    """Asks once about each command, before the work starts."""
+def _confirm_commands(names: list[str], folder: str, confirm: Callable[[str], bool]) -> set[str]:
+    """Return the untrusted commands that the user approves. Each is asked about once, up front."""
     answers: dict[str, bool] = {}
 
     def ask(command: str) -> bool:
@@ -78,22 +85,25 @@ def _approved(names: list[str], folder: str, confirm: Callable[[str], bool]) -> 
     for name in names:
         try:
             replay.commands_for(find(name), ReplayOptions(folder=folder), ask)
-        except AgentReplayError:  # it is said again with the results
+        except AgentReplayError:  # the worker hits the same error, and reports it
             continue
     return {command for command, answer in answers.items() if answer}
 
 
-def _start(budget: Budget) -> None:
+def _init_worker(budget: Budget) -> None:
     """Prepare a worker process. Shared memory can be handed to one only as it starts."""
     global _budget
     _budget = budget
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    signal.signal(signal.SIGINT, lambda *_: None)  # an agent that is running gets it, and the parent too
+    # Ctrl-C also reaches the running agent and the parent, which handle it. Unlike SIG_IGN, an empty
+    # handler is not inherited by the agent.
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
-def _verify(name: str, options: VerifyOptions, approved: set[str], who: str) -> CheckedRun:
+def _verify_in_worker(name: str, options: VerifyOptions, approved: set[str], actor_name: str) -> CheckedRun:
+    """Verify one run, and return any error as its `problem` so that the other runs continue."""
     try:
-        with acting_as(who):
+        with acting_as(actor_name):
             return verify(name, options, lambda _: None, approved.__contains__, _budget)
     except AgentReplayError as error:
         return CheckedRun(name, problem=str(error))

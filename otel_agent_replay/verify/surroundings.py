@@ -1,4 +1,8 @@
-"""Prompts and configuration are code: decides which recorded files are read as they are today."""
+"""Decides which of the files that a run read are taken from disk, and which from the recording.
+
+Prompts and configuration are part of a fix just as code is, so the project's own files are read as they are
+today.
+"""
 
 import os
 from dataclasses import dataclass, field
@@ -16,63 +20,72 @@ from ..wire.lossless_json import unpack_bytes
 
 @dataclass(slots=True)
 class FileChoices:
-    fresh: set[str] = field(default_factory=set)  # they differ, and today's are read
-    stale: list[str] = field(default_factory=list)  # they differ, and the recording's are served
-    texts: dict[str, tuple[str | None, str | None]] = field(
-        default_factory=dict
-    )  # of the fresh, then and now
-    readers: set[str] = field(default_factory=set)  # the spans within which the fresh ones were read
+    """The recorded files that have changed on disk, split by which version an attempt reads."""
+
+    fresh: set[str] = field(default_factory=set)  # changed files that are read from disk
+    stale: list[str] = field(default_factory=list)  # changed files that are served as recorded
+    # The recorded and the current text of each fresh file, for the diff.
+    texts: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    readers: set[str] = field(default_factory=set)  # the spans within which a fresh file was read
 
 
 def compare(
-    spans: list[Span], named: list[str], patched: dict[str, bytes | None], folder: str
+    spans: list[Span], fresh_paths: list[str], patched: dict[str, bytes | None], folder: str
 ) -> FileChoices:
-    """`named` are absolute paths of files or folders that count as the project's, beside those in git."""
+    """Compare the files that the run read with those on disk.
+
+    A changed file is read from disk if git tracks it, the patch changes it, or it is at or under one of the
+    absolute `fresh_paths`. A file that the run itself wrote is always served as recorded.
+    """
     rows = [row for span in of_kind(spans, DataKind.READS) for row in json_attribute(span, names.READS, [])]
     written = {key for _, kind, key, _, _ in rows if kind == ReadKind.WRITE}
     contents = {
         value["ref"]: value["content"]
-        for row in rows
-        if row[1] == ReadKind.FILE
-        for value in row[4]
+        for _, kind, _, _, values in rows
+        if kind == ReadKind.FILE
+        for value in values
         if "content" in value
     }
     differing: dict[str, tuple[bytes | None, bytes | None]] = {}
-    listings = []
+    created_or_deleted = []
     for _, kind, key, _, values in rows:
         path, first = os.path.normpath(os.path.join(folder, key)), values[0]
         if key in written or key in differing or not isinstance(first, dict):
             continue
         if kind == ReadKind.FILE and not first.get("large"):
-            then = unpack_bytes(contents[first["ref"]]) if first.get("ref") in contents else None
-            now = patched[path] if path in patched else _content(path)
-            if (then is None) != (now is None) or (
-                then != now and not Bindings().matches(_text(then) or "", _text(now) or "")
+            recorded = unpack_bytes(contents[first["ref"]]) if first.get("ref") in contents else None
+            current = patched[path] if path in patched else _read_file(path)
+            # The recorded text is redacted, so its placeholders may stand for any secret in the file.
+            if (recorded is None) != (current is None) or (
+                recorded != current
+                and not Bindings().matches(_decode(recorded) or "", _decode(current) or "")
             ):
-                differing[key] = then, now
-        elif kind in (ReadKind.STAT, ReadKind.LSTAT, ReadKind.EXISTS) and (
-            "errno" in first or first.get("value") is False
-        ) == (patched.get(path) is not None or (path not in patched and os.path.exists(path))):
-            listings.append(key)  # it was only looked for
-    found = FileChoices()
-    tracked = Git(folder).files() if differing or listings else set()
-    for key in dict.fromkeys([*differing, *listings]):
+                differing[key] = recorded, current
+        elif kind in (ReadKind.STAT, ReadKind.LSTAT, ReadKind.EXISTS):
+            existed = not ("errno" in first or first.get("value") is False)
+            exists = patched[path] is not None if path in patched else os.path.exists(path)
+            if existed != exists:
+                created_or_deleted.append(key)
+    choices = FileChoices()
+    tracked = Git(folder).files() if differing or created_or_deleted else set()
+    for key in dict.fromkeys([*differing, *created_or_deleted]):
         path = os.path.normpath(os.path.join(folder, key))
         if (
             path in tracked
             or path in patched
-            or any(path == each or path.startswith(each + os.sep) for each in named)
+            or any(path == each or path.startswith(each + os.sep) for each in fresh_paths)
         ):
-            found.fresh.add(key)
+            choices.fresh.add(key)
+            # A .env file holds secrets, so it stays out of the stored diff.
             if key in differing and not os.path.basename(key).startswith(".env"):
-                found.texts[path] = _text(differing[key][0]), _text(differing[key][1])
+                choices.texts[path] = _decode(differing[key][0]), _decode(differing[key][1])
         elif key in differing:
-            found.stale.append(key)
-    found.readers = {scope for scope, _, key, _, _ in rows if key in found.fresh}
-    return found
+            choices.stale.append(key)
+    choices.readers = {scope for scope, _, key, _, _ in rows if key in choices.fresh}
+    return choices
 
 
-def _content(path: str) -> bytes | None:
+def _read_file(path: str) -> bytes | None:
     try:
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -82,5 +95,5 @@ def _content(path: str) -> bytes | None:
     return None
 
 
-def _text(content: bytes | None) -> str | None:
+def _decode(content: bytes | None) -> str | None:
     return None if content is None else content.decode(errors="backslashreplace")

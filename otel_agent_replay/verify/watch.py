@@ -1,6 +1,5 @@
 """Chooses the statements that report when they run, from what a fix has changed and where the run failed."""
 
-import os
 import re
 from dataclasses import dataclass
 
@@ -39,7 +38,7 @@ def watch(
     outputs: list[re.Pattern[str]],
     *,
     exact: bool,
-    folder: str = os.curdir,
+    folder: str,
 ) -> StatementWatch:
     """`frames` is None if the run did not crash. `outputs` are expected of it, and it did not give them."""
     crashed, named = frames is not None, {frame.path for frame in frames or ()}

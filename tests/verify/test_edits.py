@@ -79,5 +79,5 @@ def test_an_item_that_is_left_out_for_which_one_it_is(guard, is_doubted):
     before = "for at, order in enumerate(orders):\n    total += order.price\n"
     today = "BROKEN = {'A17'}\n" + before.replace("    total", f"    if {guard}\n    total")
     frames = [TracebackFrame("a.py", "a.py", 2, "<module>", "total += order.price")]
-    found = watch({"a.py": before}, {"a.py": today}, frames, [], exact=True).shortcuts
+    found = watch({"a.py": before}, {"a.py": today}, frames, [], exact=True, folder=".").shortcuts
     assert ["by its id or position" in each.sentence for each in found] == [True] * is_doubted

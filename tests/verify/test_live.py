@@ -110,7 +110,7 @@ def test_expectations_and_live_steps_reach_a_collector(project, fixed):
         assert project.json("ls", env=remote)[0]["expectations"] == ["the output matches /^Done/"]
         live(project, fixed["id"], *STUB, *COMMAND, env=remote)
         assert (
-            "meets what is expected"
+            "meets every expectation"
             in project.json("verify", fixed["id"], *COMMAND, env=remote)[0]["summary"]
         )
         assert len(project.json("history", fixed["id"], env=remote)) == 2

@@ -1,4 +1,4 @@
-"""`agent-replay expect`."""
+"""`agent-replay expect`: states what should hold of a run, and lists what does."""
 
 import argparse
 import math
@@ -15,7 +15,7 @@ from ..render.output import paint, write_json
 
 _EPILOG = """\
 A run that breaks an expectation counts as failed, and `verify` passes only a fix that meets them all.
-With no flag, it lists what is expected. They add up, and travel in the run's bundle.
+With no flag, it lists what is expected. Expectations accumulate, and are kept in the run's bundle.
 
 Examples:
   agent-replay expect last --output 'Total: 89\\.50'
@@ -43,9 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print them as a JSON list")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _expectations_from(arguments: argparse.Namespace) -> list[Expectation]:
     added = []
-    for kind in ExpectationKind:  # each names its flag's attribute
+    for kind in ExpectationKind:  # each kind's value is the name of its flag's attribute
         given = getattr(arguments, kind)
         if kind == ExpectationKind.NO_WRITE_AFTER_DENIAL:
             added += [Expectation(kind)] if given else []
@@ -55,31 +55,37 @@ def run(arguments: argparse.Namespace) -> int:
             if not 0 <= given < math.inf:
                 raise AgentReplayError(f"--{kind.replace('_', '-')} must be a number from 0.")
             added.append(Expectation(kind, given))
-    found = expect(arguments.run, added, clear=arguments.clear)
-    broken = {breach.expectation: breach for breach in found.breaches}
+    return added
+
+
+def run(arguments: argparse.Namespace) -> int:
+    result = expect(arguments.run, _expectations_from(arguments), clear=arguments.clear)
+    broken = {breach.expectation: breach for breach in result.breaches}
     if arguments.json:
         write_json(
             [
                 each._asdict()
                 | {"holds": each not in broken, "step": broken[each].step if each in broken else None}
-                for each in found.expectations
+                for each in result.expectations
             ]
         )
-    for each in () if arguments.json else found.expectations:
-        print(
-            f"{paint('broken', 'red')}  {visible(f'{each}, but {broken[each].evidence}')}"
-            if each in broken
-            else f"{paint('holds', 'green')}   {visible(str(each))}"
-        )
+    else:
+        for each in result.expectations:
+            if each in broken:
+                print(f"{paint('broken', 'red')}  {visible(f'{each}, but {broken[each].evidence}')}")
+            else:
+                print(f"{paint('holds', 'green')}   {visible(str(each))}")
     sys.stdout.flush()
-    run = found.target.run
+    run = result.target.run
     name = shlex.quote(arguments.run) if os.path.isfile(arguments.run) else run.id
-    if not found.expectations:
+    if not result.expectations:
         message = f"Nothing is expected of {name}. `agent-replay expect --help` has examples."
     elif not broken and run.status != Status.FAILED:
-        message = f"{name} meets all of this, so it does not count as failed. `verify` keeps it so."
-    elif run.status != Status.FAILED and not any(each.is_positive for each in found.expectations):
-        message = f"{name} counts as failed. Add --tool or --output, so that doing nothing is no fix."
+        message = (
+            f"{name} meets all of this, so it does not count as failed. `verify` checks that it still does."
+        )
+    elif run.status != Status.FAILED and not any(each.is_positive for each in result.expectations):
+        message = f"{name} counts as failed. Add --tool or --output, so that doing nothing cannot pass."
     else:
         message = f"{name} counts as failed. Check a fix with: agent-replay verify {name}"
     print(visible(message), file=sys.stderr)

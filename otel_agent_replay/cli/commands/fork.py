@@ -1,4 +1,4 @@
-"""`agent-replay fork`."""
+"""`agent-replay fork`: continues a run or a session log from one step, with a change."""
 
 import argparse
 import json
@@ -24,7 +24,7 @@ from .replay import confirm
 _EPILOG = """\
 Steps before N are replayed. From N on, models are called for real and tools are answered from the recording.
 Exits 0 if the fork ran, and 1 if the agent diverged before step N.
-A session log has no code: a model goes on from its conversation while the recorded tool results apply,
+A session log has no code: a model continues its conversation while the recorded tool results apply,
 or COMMAND does, with the checkpoint's path in AGENT_REPLAY_CHECKPOINT.
 
 Examples:
@@ -63,7 +63,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = {name: _setting(text) for name, text in live_flags.pairs(arguments.set, "--set K=V").items()}
+    settings = {
+        name: _parse_setting(text) for name, text in live_flags.pairs(arguments.set, "--set K=V").items()
+    }
     request = {"model": arguments.model, "system": arguments.system, "settings": settings or None}
     change = Fork(arguments.at, {name: value for name, value in request.items() if value is not None})
     if arguments.tool_result is not None:
@@ -89,46 +91,52 @@ def run(arguments: argparse.Namespace) -> int:
     for each in [origin, *runs]:
         label(each)
     if runs:
-        _compare(origin, forks, change.at)
+        _print_comparison(origin, forks, change.at)
     if (last := forks[-1]).run is None and last.stop:
-        _say(f"\nagent-replay: {origin.id} diverged before step {change.at}. {last.stop.summary}")
+        _print_stderr(f"\nagent-replay: {origin.id} diverged before step {change.at}. {last.stop.summary}")
         print("\n".join(divergence_lines(last.stop)), file=sys.stderr)
-        _say(f"\nFork at step {last.stop.step} or earlier, or undo the change." if last.stop.step else "")
+        _print_stderr(
+            f"\nFork at step {last.stop.step} or earlier, or undo the change." if last.stop.step else ""
+        )
     if arguments.json:
         write_json([each.to_json(steps=False) for each in runs])
     return 0 if len(runs) == len(forks) else 1
 
 
-def _setting(text: str) -> Any:
+def _parse_setting(text: str) -> Any:
+    """Return the value of a --set flag: parsed as JSON if it is valid JSON, and otherwise as text."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
 
 
-def _say(text: str) -> None:
+def _print_stderr(text: str) -> None:
     print(visible(text), file=sys.stderr)
 
 
 def _warn(text: str) -> None:
-    _say(f"agent-replay: {text}")
+    _print_stderr(f"agent-replay: {text}")
 
 
-def _compare(origin: Run, forks: list[ForkResult], at: int) -> None:
+def _print_comparison(origin: Run, forks: list[ForkResult], at: int) -> None:
+    """Print a table of the original run and its forks, then each distinct note and reason for stopping."""
     rows = [["", "run", "steps", "cost", "outcome"], _row("origin", origin, None)]
     rows += [_row("fork", each.run, each) for each in forks if each.run]
     widths = [max(len(row[column]) for row in rows) for column in range(5)]
-    _say(f"\nagent-replay: forked {origin.id} at step {at}.")
+    _print_stderr(f"\nagent-replay: forked {origin.id} at step {at}.")
     for row in rows:
-        _say("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        _print_stderr(
+            "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
     if len(forks) > 1:
         succeeded = sum(bool(each.run and each.run.status == Status.OK) for each in forks)
-        _say(f"  {succeeded} of {len(forks)} ended well.")
+        _print_stderr(f"  {succeeded} of {len(forks)} ended well.")
     for note in dict.fromkeys(note for each in forks for note in each.notes):
-        _say(f"  note: {note}")
-    for each in {each.stop.summary: each for each in forks if each.run and each.stop}.values():
-        assert each.stop is not None
-        _say(f"\n{each.stop.summary} {tool_advice(each.tool) if each.tool else each.stop.advice or ''}")
+        _print_stderr(f"  note: {note}")
+    stops = {each.stop.summary: (each.stop, each.tool) for each in forks if each.run and each.stop}
+    for stop, tool in stops.values():
+        _print_stderr(f"\n{stop.summary} {tool_advice(tool) if tool else stop.advice or ''}")
 
 
 def _row(title: str, run: Run, forked: ForkResult | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""`agent-replay history`."""
+"""`agent-replay history`: lists the attempts to fix a run."""
 
 import argparse
 import sys
@@ -19,17 +19,17 @@ _STYLES = {VerdictKind.PASSED: "green", VerdictKind.CLEARED: "yellow"}
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Example:\n  agent-replay history last"
     parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
-    parser.add_argument("--full", action="store_true", help="fold no diff")
+    parser.add_argument("--full", action="store_true", help="show diffs in full")
     parser.add_argument("--json", action="store_true", help="print the verdicts as a JSON list")
 
 
 def run(arguments: argparse.Namespace) -> int:
     origin = load_run(arguments.run)
-    found = attempts(origin.trace_id)
+    verdicts = attempts(origin.trace_id)
     if arguments.json:
-        write_json([verdict.to_json() for verdict in found])
+        write_json([verdict.to_json() for verdict in verdicts])
         return 0
-    if not found:
+    if not verdicts:
         print(
             f"No fix for {origin.id} has been tried. `agent-replay verify {origin.id}` tries one.",
             file=sys.stderr,
@@ -37,23 +37,25 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     ended = origin.started_at + timedelta(milliseconds=origin.duration_ms or 0)
     print(f"{origin.id} {'failed' if origin.status == Status.FAILED else 'ran'} at {local_time(ended)}.")
-    times = [datetime.fromisoformat(verdict.time) if verdict.time else ended for verdict in found]
-    for number, (verdict, time) in enumerate(zip(found, times, strict=True), 1):
+    times = [datetime.fromisoformat(verdict.time) if verdict.time else ended for verdict in verdicts]
+    for number, (verdict, time) in enumerate(zip(verdicts, times, strict=True), 1):
         print_heading(
             f"{number}. {visible(verdict.verdict)}, {local_time(time)}, in {duration(verdict.duration_ms)}",
             _STYLES.get(verdict.verdict, "red"),
         )
         print_passage(verdict.summary, full=True)
         print_passage(verdict.diff or "(no change to the code)", full=arguments.full, depth=2)
-    first = next(
-        (number for number, verdict in enumerate(found) if verdict.verdict == VerdictKind.PASSED), None
+    first_pass = next(
+        (number for number, verdict in enumerate(verdicts) if verdict.verdict == VerdictKind.PASSED), None
     )
-    if origin.status == Status.FAILED and first is not None:
-        took = times[first] + timedelta(milliseconds=found[first].duration_ms or 0) - ended
+    if origin.status == Status.FAILED and first_pass is not None:
+        time_to_fix = (
+            times[first_pass] + timedelta(milliseconds=verdicts[first_pass].duration_ms or 0) - ended
+        )
         print(
-            f"\n{paint('Resolved', 'green')} {duration(took.total_seconds() * 1000)} after the "
-            f"failure, in {count(first + 1, 'attempt')}."
+            f"\n{paint('Resolved', 'green')} {duration(time_to_fix.total_seconds() * 1000)} after the "
+            f"failure, in {count(first_pass + 1, 'attempt')}."
         )
     elif origin.status == Status.FAILED:
-        print(f"\n{paint('Not resolved', 'red')} after {count(len(found), 'attempt')}.")
+        print(f"\n{paint('Not resolved', 'red')} after {count(len(verdicts), 'attempt')}.")
     return 0

@@ -1,4 +1,4 @@
-"""The flags that say how a run may go on past its recording."""
+"""The flags that `verify`, `fix` and `fork` share, which say how a run may continue past its recording."""
 
 import argparse
 import json
@@ -15,12 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--stub-tool", "NAME=JSON", "give this result for the tool"),
         ("--allow-tool", "NAME", "let the tool run for real, side effects and all"),
         ("--run-tool", "NAME", "run the tool's code under the guard"),
-        ("--env", "NAME=VALUE", "in the place of a recorded variable"),
+        ("--env", "NAME=VALUE", "replace a recorded environment variable"),
     ):
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
-    group.add_argument("--samples", type=int, metavar="K", help="go on live K times")
+    group.add_argument("--samples", type=int, metavar="K", help="continue with live calls K times")
     group.add_argument(
-        "--max-cost", type=float, metavar="USD", help="make no live call that could pass this total"
+        "--max-cost", type=float, metavar="USD", help="make no live call that could exceed this total"
     )
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="stop an agent that takes longer")
 
@@ -48,15 +48,17 @@ def live_options_from(arguments: argparse.Namespace) -> LiveOptions:
 
 
 def pairs(given: list[str], form: str) -> dict[str, str]:
+    """Parse NAME=VALUE arguments. `form` shows the expected form in the error message."""
     if bad := [each for each in given if each.find("=") < 1]:
         raise AgentReplayError(f"{bad[0]!r} is not of the form {form}.")
     return dict(each.split("=", 1) for each in given)
 
 
 def json_of(text: str, flag: str) -> Any:
+    """Parse a flag's JSON value. `flag` is what precedes the value on the command line, for the error."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise AgentReplayError(
-            f"""{flag.strip()} needs JSON ({error}). A text needs quotes of its own: {flag}'"sent"'"""
+            f"""{flag.strip()} needs JSON ({error}). A string needs its own quotes: {flag}'"sent"'"""
         ) from None

@@ -1,4 +1,4 @@
-"""`agent-replay replay`."""
+"""`agent-replay replay`: runs the agent again offline, and reports whether it matches its recording."""
 
 import argparse
 import json
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "agent-replay replay RUN [options] [-- COMMAND...]"
     parser.epilog = (
         "Exits 0 if the run was reproduced (a crash too), 1 if it diverged, and 2 if it cannot be replayed.\n"
-        "A COMMAND after -- takes the place of the recorded one.\n\nExamples:\n"
+        "A COMMAND after -- replaces the recorded one.\n\nExamples:\n"
         "  agent-replay replay last\n"
         "  agent-replay replay rpl_3f9c0a12b7de --break-at 4\n"
         "  agent-replay replay crash.bundle -- python agent.py"
@@ -57,9 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     warned = []
 
-    def warn(sentence: str) -> None:
-        warned.append(sentence)
-        print(f"agent-replay: {visible(sentence)}", file=sys.stderr)
+    def warn(warning: str) -> None:
+        warned.append(warning)
+        print(f"agent-replay: {visible(warning)}", file=sys.stderr)
 
     target = find(arguments.run)
     verdict = replay(target, options, warn, confirm)
@@ -79,10 +79,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def can_ask() -> bool:
+    """True if there is a terminal at which the user can answer a question."""
     return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
 def confirm(command: str) -> bool:
+    """Ask whether to run a command from an untrusted recording. Without a terminal, the answer is no."""
     if not can_ask():
         return False
     shown = visible(command).replace("\n", "\\n")

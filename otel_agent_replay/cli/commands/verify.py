@@ -1,4 +1,4 @@
-"""`agent-replay verify`."""
+"""`agent-replay verify`: checks today's code against recorded runs."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ from .replay import can_ask, confirm
 
 _EPILOG = """\
 Exits 0 if all passed, 1 if any failed or diverged, 3 if any is only cleared, and 2 if one cannot be verified.
-A COMMAND after -- takes the place of the recorded one.
+A COMMAND after -- replaces the recorded one.
 
 Examples:
   agent-replay verify last
@@ -44,11 +44,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--junit", metavar="FILE", help="write JUnit XML")
     parser.add_argument("--summary", metavar="FILE", help="write a Markdown summary")
     parser.add_argument("--json", action="store_true", help="print the verdicts as a JSON list")
-    filter_flags.add_conditions(parser.add_argument_group("in the place of RUN, every stored run that is"))
+    filter_flags.add_conditions(parser.add_argument_group("instead of RUN, select stored runs"))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Those that `fix` has too."""
+    """Add the flags that `verify` shares with `fix`."""
     parser.set_defaults(after_dashes=[])
     parser.add_argument("--base", metavar="REF", help="the git revision that has the bug")
     parser.add_argument(
@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--live", action="store_true", help="call the real model where the recording has no answer"
     )
-    parser.add_argument("--accept-cleared", action="store_true", help="let `cleared` through the gate")
+    parser.add_argument("--accept-cleared", action="store_true", help="exit 0 for a `cleared` verdict")
     parser.add_argument(
         "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
     )
@@ -69,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def options_from(arguments: argparse.Namespace) -> VerifyOptions:
+    """Validate the shared flags and return them as options. `fix` has no --update or --json."""
     options = VerifyOptions(
         command=arguments.after_dashes,
         base=arguments.base,
@@ -88,6 +89,7 @@ def options_from(arguments: argparse.Namespace) -> VerifyOptions:
 
 
 def exit_code(verdicts: Iterable[Verdict], accept_cleared: bool) -> int:
+    """Return 1 if any run failed or diverged, else 3 if a `cleared` one is not accepted, else 0."""
     kinds = {verdict.verdict for verdict in verdicts}
     if kinds - {VerdictKind.PASSED, VerdictKind.CLEARED}:
         return 1
@@ -100,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise AgentReplayError("--jobs must be 1 or more.")
     if arguments.jobs is not None and arguments.scheduler is not None:
         raise AgentReplayError(
-            "--jobs is for this machine. With --scheduler, each worker's thread takes a run."
+            "--jobs is for this machine. Leave it out: with --scheduler, each worker thread takes one run."
         )
     if bool(arguments.runs) == filter_flags.has_conditions(arguments):
         raise AgentReplayError(
@@ -114,11 +116,11 @@ def run(arguments: argparse.Namespace) -> int:
 
         options.patch = read_patch(arguments.patch)
     if arguments.scheduler is not None:
-        results = _on_a_fleet(arguments, options)
+        results = _verify_on_fleet(arguments, options)
     elif len(arguments.runs) == 1 and not os.path.isdir(arguments.runs[0]):
-        results = [_one(arguments.runs[0], options)]
+        results = [_verify_one(arguments.runs[0], options)]
     else:
-        results = _many(arguments, options)
+        results = _verify_many(arguments, options)
     alerts.send_waiting()
     if arguments.junit or arguments.summary:
         from ...verify import reports
@@ -126,19 +128,20 @@ def run(arguments: argparse.Namespace) -> int:
         for path, write in (arguments.junit, reports.junit), (arguments.summary, reports.markdown):
             if path:
                 with open(path, "w", encoding="utf-8") as file:
-                    file.write(write(results, arguments.accept_cleared))
+                    file.write(write(results, accept_cleared=arguments.accept_cleared))
     verdicts = [result.verdict for result in results if result.verdict]
     if arguments.json and verdicts:
         print(json.dumps([verdict.to_json() for verdict in verdicts], indent=2))
-    return 2 if len(verdicts) < len(results) else exit_code(verdicts, arguments.accept_cleared)
+    return 2 if len(verdicts) < len(results) else exit_code(verdicts, accept_cleared=arguments.accept_cleared)
 
 
-def _one(name: str, options: VerifyOptions) -> CheckedRun:
+def _verify_one(name: str, options: VerifyOptions) -> CheckedRun:
+    """Verify a single run in this process, and print its verdict."""
     warned = []
 
-    def warn(sentence: str) -> None:
-        warned.append(sentence)
-        print(f"agent-replay: {visible(sentence)}", file=sys.stderr)
+    def warn(warning: str) -> None:
+        warned.append(warning)
+        print(f"agent-replay: {visible(warning)}", file=sys.stderr)
 
     try:
         checked = verify(name, options, warn, confirm)
@@ -149,30 +152,32 @@ def _one(name: str, options: VerifyOptions) -> CheckedRun:
     return checked
 
 
-def _many(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
+def _verify_many(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
+    """Verify several runs in worker processes on this machine."""
     from ...verify.suite import verify_all
 
-    names = _names(arguments)
-    coming = verify_all(names, options, arguments.jobs, confirm if can_ask() else None)
-    return _gathered(coming, len(names), options)
+    names = _selected_runs(arguments)
+    finished = verify_all(names, options, arguments.jobs, confirm if can_ask() else None)
+    return _collect_results(finished, len(names), options)
 
 
-def _on_a_fleet(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
+def _verify_on_fleet(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
     from ...fleet import client, verification
 
     verification.check(options)
     outputs = list(filter(None, [arguments.junit, arguments.summary, arguments.patch]))
     with client.connected(arguments.scheduler, lambda line: progress.say(visible(line))) as fleet:
-        names = _names(arguments)
-        return _gathered(verification.verify_on(fleet, names, options, outputs), len(names), options)
+        names = _selected_runs(arguments)
+        return _collect_results(verification.verify_on(fleet, names, options, outputs), len(names), options)
 
 
-def _names(arguments: argparse.Namespace) -> list[str]:
+def _selected_runs(arguments: argparse.Namespace) -> list[str]:
+    """Return the runs that were named, or else the stored runs that match the filter flags."""
     from ...backend.selection import open_backend
-    from ...verify.suite import expanded
+    from ...verify.suite import expand_folders
 
     if arguments.runs:
-        return expanded(arguments.runs)
+        return expand_folders(arguments.runs)
     if found := open_backend().list_runs(filter_flags.conditions(arguments)):
         return [each.trace_id for each in found]
     raise AgentReplayError(
@@ -180,17 +185,18 @@ def _names(arguments: argparse.Namespace) -> list[str]:
     )
 
 
-def _gathered(
-    coming: Iterator[tuple[int, CheckedRun]], total: int, options: VerifyOptions
+def _collect_results(
+    finished: Iterator[tuple[int, CheckedRun]], total: int, options: VerifyOptions
 ) -> list[CheckedRun]:
-    results, shown = {}, GateProgress(total)
+    """Show progress as runs finish, report those that did not pass, and return all in their given order."""
+    results, progress_view = {}, GateProgress(total)
     try:
-        for at, checked in coming:
-            results[at] = checked
-            shown.add(checked)
+        for index, checked in finished:
+            results[index] = checked
+            progress_view.add(checked)
     finally:
-        shown.close()
-    ordered = [results[at] for at in range(total)]
+        progress_view.close()
+    ordered = [results[index] for index in range(total)]
     for checked in ordered:
         if checked.verdict is None or checked.verdict.verdict != VerdictKind.PASSED:
             print(render(checked, options), file=sys.stderr)

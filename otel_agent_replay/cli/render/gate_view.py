@@ -1,4 +1,4 @@
-"""The verdicts of `verify` as people read them."""
+"""Formats the verdicts of `verify` for the terminal."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ from ...model.run import replay_id
 from ...model.verdict import RedProof, VerdictKind
 from ...verify.gate import CheckedRun
 from ...verify.options import VerifyOptions
-from ...view.text import count, duration, one_line
+from ...view.text import count, dollars, duration, one_line
 from ...wire.terminal import visible
 from . import progress
 from .verdict_view import divergence_lines, styled
@@ -19,29 +19,30 @@ _COLOURS: dict[str, str] = {VerdictKind.PASSED: "1;32", VerdictKind.CLEARED: "1;
 _RED = "1;31"
 
 
-def _word(checked: CheckedRun) -> str:
+def _outcome(checked: CheckedRun) -> str:
     return checked.verdict.verdict if checked.verdict else "not verified"
 
 
-def _name(checked: CheckedRun) -> str:
-    is_id = checked.verdict and not os.path.isfile(checked.name)
-    return replay_id(checked.verdict.trace_id) if checked.verdict and is_id else visible(checked.name)
+def _display_name(checked: CheckedRun) -> str:
+    if checked.verdict and not os.path.isfile(checked.name):
+        return replay_id(checked.verdict.trace_id)
+    return visible(checked.name)
 
 
-def render(checked: CheckedRun, options: VerifyOptions, said: Sequence[str] = ()) -> str:
-    """`said` are notes that have been printed already."""
-    verdict, word = checked.verdict, styled(_word(checked), _COLOURS.get(_word(checked), _RED))
+def render(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[str] = ()) -> str:
+    """Return a run's verdict as text, with its notes and advice. `printed_notes` are not repeated."""
+    verdict, outcome = checked.verdict, styled(_outcome(checked), _COLOURS.get(_outcome(checked), _RED))
     if verdict is None:
-        return f"\nagent-replay: {_name(checked)} {word}. {visible(checked.problem or '')}"
+        return f"\nagent-replay: {_display_name(checked)} {outcome}. {visible(checked.problem or '')}"
     divergence = verdict.divergence
     where = (
         f" at step {divergence.step}"
         if divergence and divergence.step and verdict.verdict == VerdictKind.DIVERGED
         else ""
     )
-    lines = [f"\nagent-replay: {_name(checked)} {word}{where}. {visible(verdict.summary)}"]
+    lines = [f"\nagent-replay: {_display_name(checked)} {outcome}{where}. {visible(verdict.summary)}"]
     lines += divergence_lines(divergence) if divergence else []
-    if checked.output is not None and verdict.error:  # or the agent has just printed it
+    if checked.output is not None and verdict.error:  # otherwise the agent has just printed it
         lines += [f"  {visible(line)}" for line in verdict.error.splitlines()[-8:]]
     if verdict.red == RedProof.PROVED and verdict.verdict in _COLOURS:
         lines.append("  red: the old code was run too, and fails as recorded.")
@@ -51,14 +52,12 @@ def render(checked: CheckedRun, options: VerifyOptions, said: Sequence[str] = ()
             f"({(verdict.passes or 0) / verdict.samples:.0%})."
         )
     if verdict.cost_usd is not None:
-        from ...view.text import dollars
-
         lines.append(f"  live calls cost {dollars(verdict.cost_usd)}.")
-    lines += [f"  note: {visible(note)}" for note in verdict.notes if note not in said]
+    lines += [f"  note: {visible(note)}" for note in verdict.notes if note not in printed_notes]
     if divergence and divergence.advice:
         lines += ["", visible(divergence.advice)]
         if checked.suggests_live:
-            name = shlex.quote(checked.name) if os.path.isfile(checked.name) else _name(checked)
+            name = shlex.quote(checked.name) if os.path.isfile(checked.name) else _display_name(checked)
             tail = f" -- {shlex.join(options.command)}" if options.command else ""
             patch = " --patch FILE" if options.patch is not None else ""
             lines.append(visible(f"  agent-replay verify {name}{patch} --live{tail}"))
@@ -66,13 +65,14 @@ def render(checked: CheckedRun, options: VerifyOptions, said: Sequence[str] = ()
 
 
 def tally(results: list[CheckedRun]) -> str:
-    words = Counter(map(_word, results))
+    """Return one line that counts the runs by verdict."""
+    words = Counter(map(_outcome, results))
     counted = (styled(f"{number} {word}", _COLOURS.get(word, _RED)) for word, number in words.most_common())
     return f"\nagent-replay: {count(len(results), 'run')}: {', '.join(counted)}."
 
 
 class GateProgress:
-    """A line for each run as it ends, and at a terminal a bar beneath them."""
+    """Prints a line for each run as it finishes and, at a terminal, a progress bar beneath them."""
 
     def __init__(self, total: int) -> None:
         self._total, self._done = total, 0
@@ -81,11 +81,11 @@ class GateProgress:
     def add(self, checked: CheckedRun) -> None:
         self.close()
         self._done += 1
-        word, took = _word(checked), duration(checked.verdict.duration_ms) if checked.verdict else ""
+        word, took = _outcome(checked), duration(checked.verdict.duration_ms) if checked.verdict else ""
         counter = "" if progress.has_bar() else f"[{self._done}/{self._total}] "
         print(
             f"{counter}{styled(word.ljust(12), _COLOURS.get(word, _RED))} "
-            f"{one_line(_name(checked), 200)}  {took}",
+            f"{one_line(_display_name(checked), 200)}  {took}",
             file=sys.stderr,
         )
         progress.draw(self._done, self._total)

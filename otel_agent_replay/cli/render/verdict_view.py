@@ -1,4 +1,4 @@
-"""A verdict as people read it."""
+"""Formats the verdict of `replay`, and any divergence, for the terminal."""
 
 import json
 import os
@@ -14,18 +14,21 @@ from ...replay.compare import ABSENT
 from ...view.text import count
 from ...wire.terminal import visible
 
-_WIDTH, _LEAD, _MOST_LINES = 110, 40, 24
+_WIDTH = 110
+_CONTEXT_CHARACTERS = 40  # shown before the first difference in a long line
+_MAX_DIFF_LINES = 24
 _WORDS = re.compile(r"\w+|\W")
-_RED, _GREEN, _BOLD, _MARKED = "31", "32", "1", "1;4"
+_RED, _GREEN, _BOLD, _HIGHLIGHT = "31", "32", "1", "1;4"  # ANSI style codes
 
 
 def styled(text: str, style: str) -> str:
+    """Wrap text in an ANSI style, unless stderr is not a terminal or colour is turned off."""
     plain = not sys.stderr.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return text if plain or not text else f"\x1b[{style}m{text}\x1b[0m"
 
 
 def render(verdict: Verdict, name: str, command: list[str], notes: list[str], *, has_pdb: bool = True) -> str:
-    """`name` and `command` are what to type to replay it again."""
+    """Return the verdict as text. `name` and `command` are used in the commands that it suggests."""
     divergence, run = verdict.divergence, replay_id(verdict.trace_id)
     remarks = [f"  note: {visible(note)}" for note in notes]
     if divergence is None:
@@ -49,13 +52,13 @@ def render(verdict: Verdict, name: str, command: list[str], notes: list[str], *,
             *([""] if remarks else []),
             *remarks,
             "",
-            *_next_steps(divergence, verdict, name, command, has_pdb),
+            *_next_steps(divergence, verdict, name, command, has_pdb=has_pdb),
         ]
     )
 
 
 def divergence_lines(divergence: Divergence) -> list[str]:
-    """Where it happened, and what differs."""
+    """Return lines that show where the divergence happened and what differs."""
     lines = []
     if divergence.call_site:
         place = "recorded at" if divergence.reason == DivergenceReason.SKIPPED else "called from"
@@ -70,8 +73,9 @@ def divergence_lines(divergence: Divergence) -> list[str]:
 
 
 def _next_steps(
-    divergence: Divergence, verdict: Verdict, name: str, command: list[str], has_pdb: bool
+    divergence: Divergence, verdict: Verdict, name: str, command: list[str], *, has_pdb: bool
 ) -> list[str]:
+    """Return the advice for a divergence, followed by commands that help to investigate it."""
     tail = f" -- {shlex.join(command)}" if command else ""
     choices = {"see what has changed since the recording": f"agent-replay doctor {name}"}
     if has_pdb and divergence.reason not in (DivergenceReason.ENDING, DivergenceReason.SKIPPED):
@@ -95,12 +99,12 @@ def _next_steps(
 
 
 def diff(recorded: Any, actual: Any) -> list[str]:
-    """The lines that differ with a little context, long ones cut down to where they first differ."""
+    """Return the lines that differ, with a little context. A long line is clipped to its first difference."""
     from difflib import SequenceMatcher
 
     both_text = isinstance(recorded, str) and isinstance(actual, str)
-    old, new = (_lines(value, both_text) for value in (recorded, actual))
-    shared = _shared(old, new)
+    old, new = (_lines(value, as_text=both_text) for value in (recorded, actual))
+    shared = _common_prefix_length(old, new)
     start = max(shared - 1, 0)
     old, new = old[start : start + 2000], new[start : start + 2000]
     lines = ["  …"] if start else []
@@ -109,26 +113,29 @@ def diff(recorded: Any, actual: Any) -> list[str]:
         for tag, old_start, old_end, new_start, new_end in group:
             before, after = old[old_start:old_end], new[new_start:new_end]
             if tag == "equal":
-                lines += [f"  {_cut(line, 0)}" for line in before]
+                lines += [f"  {_clip(line, 0)}" for line in before]
                 continue
-            lines += [_marked("-", line, after[at : at + 1], _RED) for at, line in enumerate(before)]
-            lines += [_marked("+", line, before[at : at + 1], _GREEN) for at, line in enumerate(after)]
-    return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], "  … (--json has all of it)"]
+            lines += [_changed_line("-", line, after[at : at + 1], _RED) for at, line in enumerate(before)]
+            lines += [_changed_line("+", line, before[at : at + 1], _GREEN) for at, line in enumerate(after)]
+    return (
+        lines if len(lines) <= _MAX_DIFF_LINES else [*lines[:_MAX_DIFF_LINES], "  … (--json has all of it)"]
+    )
 
 
-def _shared(first: Sequence[str], second: Sequence[str]) -> int:
+def _common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
     """The length of their common start."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
-def _lines(value: Any, as_text: bool) -> list[str]:
+def _lines(value: Any, *, as_text: bool) -> list[str]:
     if value is None or value == ABSENT:
         return ["(none)" if value is None else value]
     return (value if as_text else json.dumps(value, indent=1, ensure_ascii=False)).split("\n")
 
 
-def _cut(line: str, start: int) -> str:
+def _clip(line: str, start: int) -> str:
+    """Return one screen's width of the line from `start`, with an ellipsis for each part left out."""
     return (
         ("…" if start else "")
         + visible(line[start : start + _WIDTH])
@@ -136,14 +143,20 @@ def _cut(line: str, start: int) -> str:
     )
 
 
-def _marked(sign: str, line: str, twin: list[str], colour: str) -> str:
-    other = twin[0] if twin else ""
-    same = _shared(line, other)
-    start = max(same - _LEAD, 0) if max(len(line), len(other)) > _WIDTH else 0
-    if twin and line.split() == other.split():  # only white space differs
+def _changed_line(sign: str, line: str, counterpart: list[str], colour: str) -> str:
+    """Return a diff line with its changed words highlighted.
+
+    `counterpart` holds the matching line from the other side, or is empty if there is none.
+    """
+    other = counterpart[0] if counterpart else ""
+    same = _common_prefix_length(line, other)
+    start = max(same - _CONTEXT_CHARACTERS, 0) if max(len(line), len(other)) > _WIDTH else 0
+    if counterpart and line.split() == other.split():  # only white space differs
         return styled(f"{sign} {json.dumps(line[start : start + _WIDTH], ensure_ascii=True)}", colour)
-    words, theirs = _WORDS.findall(_cut(line, start)), _WORDS.findall(_cut(other, start))
-    head = _shared(words, theirs)
-    tail = len(words) - _shared(words[head:][::-1], theirs[head:][::-1])
+    words, other_words = _WORDS.findall(_clip(line, start)), _WORDS.findall(_clip(other, start))
+    head = _common_prefix_length(words, other_words)
+    tail = len(words) - _common_prefix_length(words[head:][::-1], other_words[head:][::-1])
     before, middle, after = "".join(words[:head]), "".join(words[head:tail]), "".join(words[tail:])
-    return styled(f"{sign} {before}", colour) + styled(middle, f"{_MARKED};{colour}") + styled(after, colour)
+    return (
+        styled(f"{sign} {before}", colour) + styled(middle, f"{_HIGHLIGHT};{colour}") + styled(after, colour)
+    )

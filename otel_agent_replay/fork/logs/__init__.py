@@ -1,1 +1,1 @@
-"""`fork` for session logs, which have a conversation but no code to drive."""
+"""`fork` for session logs, which hold a conversation but no code to replay."""

@@ -1,4 +1,4 @@
-"""Has a real model go on from a checkpoint. No tool is ever run."""
+"""Continues a session log from a checkpoint with a real model. No tool is ever run."""
 
 import time
 from dataclasses import replace
@@ -23,70 +23,86 @@ from ...replay.policy import Fork, raised_by
 from ...verify.options import LiveOptions
 from ...wire.lossless_json import dumps
 from .checkpoint import LogCheckpoint
-from .tool_results import CALLS, LoggedToolResults, call_key, has_result, told
+from .tool_results import CALL_KINDS, LoggedToolResults, call_key, has_result, tool_response_part
 
-_USAGE = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
+_USAGE_FIELDS = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
 
 
 class _Stopped(Exception):
+    """Raised to end a fork early, with the reason and the advice to show."""
+
     def __init__(self, summary: str, advice: str) -> None:
         self.stop = Divergence(DivergenceReason.UNANSWERED, summary, advice=advice)
 
 
 class LogContinuation:
-    def __init__(
-        self, start: LogCheckpoint, change: Fork, live: LiveOptions, model: ChatModel, budget: Budget
-    ) -> None:
-        self._start, self._change, self._live = start, change, live
-        self._model, self._budget = model, budget
-        self._recorded = LoggedToolResults(start.run, start.at, start.parent)
-        self._steps = list(start.steps)
-        self._sent = start.messages[: len(start.messages) - len(start.unsent)]
-        self._new = list(start.unsent)
-        self._shown_first: list[Message] = []
-        if (system := change.request.get("system")) is not None:
-            self._shown_first = [{"role": Role.SYSTEM, "parts": parts.text(system)}] if system else []
-            self._sent = self._shown_first + _without_system(self._sent)
-            self._new = _without_system(self._new)
-        self._redactor = outgoing_redactor()
-        self._began, self._calls = datetime.now(UTC), 0
+    """One sample of a log's fork: a loop that calls the model and answers its tool calls from the log."""
 
-    def go(self) -> tuple[Run, Divergence | None]:
+    def __init__(
+        self, checkpoint: LogCheckpoint, change: Fork, live: LiveOptions, model: ChatModel, budget: Budget
+    ) -> None:
+        self._checkpoint, self._change, self._live = checkpoint, change, live
+        self._model, self._budget = model, budget
+        self._logged_results = LoggedToolResults(checkpoint.run, checkpoint.at, checkpoint.parent)
+        self._steps = list(checkpoint.steps)
+        self._sent = checkpoint.messages[: len(checkpoint.messages) - len(checkpoint.unsent)]
+        self._unsent = list(checkpoint.unsent)
+        # A replaced system prompt, until the first new model step shows it in its input.
+        self._new_system_messages: list[Message] = []
+        if (system := change.request.get("system")) is not None:
+            self._new_system_messages = [{"role": Role.SYSTEM, "parts": parts.text(system)}] if system else []
+            self._sent = self._new_system_messages + _without_system(self._sent)
+            self._unsent = _without_system(self._unsent)
+        self._redactor = outgoing_redactor()
+        self._started_at, self._model_calls = datetime.now(UTC), 0
+
+    def run(self) -> tuple[Run, Divergence | None]:
+        """Continue until the model calls no tool. Return the new run, and why it stopped early if it did."""
         stop = None
         try:
-            for step in self._start.pending:
+            for step in self._checkpoint.pending:
                 self._answer_pending(step)
-            while calls := self._ask():
+            while calls := self._call_model():
                 for call in calls:
                     self._answer(call)
         except _Stopped as stopped:
             stop = stopped.stop
             stop.step = len(self._steps)
-        return self._run(stop), stop
+        return self._build_run(stop), stop
 
-    def _ask(self) -> list[Part]:
+    def _call_model(self) -> list[Part]:
+        """Send the conversation, add the reply as a step, and return the reply's tool calls."""
         self._check_limits()
         settings = self._change.request.get("settings") or {}
-        messages = self._redactor.value([*self._sent, *self._new])
-        body = conversation.request(self._model, messages, self._start.tools, settings)
-        ceiling = sum_counts(*(as_count(body.get(name)) for name in ("max_tokens", "max_completion_tokens")))
-        reserved = self._reserve(ModelReply(input_tokens=len(dumps(body)) // 3, output_tokens=ceiling or 0))
-        began = datetime.now(UTC), time.monotonic()
+        messages = self._redactor.value([*self._sent, *self._unsent])
+        body = conversation.request(self._model, messages, self._checkpoint.tools, settings)
+        max_output = sum_counts(
+            *(as_count(body.get(name)) for name in ("max_tokens", "max_completion_tokens"))
+        )
+        # The input is estimated at three characters for each token.
+        reserved = self._reserve(
+            ModelReply(input_tokens=len(dumps(body)) // 3, output_tokens=max_output or 0)
+        )
+        started_at, started = datetime.now(UTC), time.monotonic()
         try:
             reply = conversation.send(self._model, body)
         except AgentReplayError as error:
-            if not self._calls:
+            if not self._model_calls:
                 raise
             raise _Stopped(f"It stopped after step {len(self._steps)}.", str(error)) from None
-        self._calls += 1
-        step = self._priced(reply)
+        self._model_calls += 1
+        step = self._priced_step(reply)
         self._budget.add(0 if step.cost_usd is None else step.cost_usd - reserved)
-        step.started_at, step.latency_ms = began[0], (time.monotonic() - began[1]) * 1000
-        step.input, step.output = [*self._shown_first, *self._new], reply.messages[:1]
-        step.settings, step.tools = settings or None, self._start.tools or None
+        step.started_at, step.latency_ms = started_at, (time.monotonic() - started) * 1000
+        step.input, step.output = [*self._new_system_messages, *self._unsent], reply.messages[:1]
+        step.settings, step.tools = settings or None, self._checkpoint.tools or None
         step.finish_reason = reply.messages[0].get("finish_reason")
-        self._add(step)
-        self._sent, self._new, self._shown_first = [*self._sent, *self._new, *step.output], [], []
+        self._add_step(step)
+        self._sent, self._unsent, self._new_system_messages = (
+            [*self._sent, *self._unsent, *step.output],
+            [],
+            [],
+        )
         if step.finish_reason == "length":
             raise _Stopped(
                 f"It stopped at step {step.step}, where the answer was cut off.",
@@ -95,24 +111,26 @@ class LogContinuation:
         return [part for part in reply.messages[0]["parts"] if part["type"] == PartType.TOOL_CALL]
 
     def _check_limits(self) -> None:
+        """Stop the fork if it has run out of time, or has made far more model calls than the log."""
         where = f"It stopped after step {len(self._steps)}"
         seconds = self._live.timeout
-        if seconds and (datetime.now(UTC) - self._began).total_seconds() > seconds:
+        if seconds and (datetime.now(UTC) - self._started_at).total_seconds() > seconds:
             raise _Stopped(f"{where}, having run for over {seconds:g} seconds.", "Raise --timeout.")
-        if self._calls >= FORK_EXTRA_CALLS + sum(
-            step.kind == Kind.MODEL for step in self._start.run.steps[self._start.at - 1 :]
-        ):
+        remaining = self._checkpoint.run.steps[self._checkpoint.at - 1 :]
+        logged_calls = sum(step.kind == Kind.MODEL for step in remaining)
+        if self._model_calls >= logged_calls + FORK_EXTRA_CALLS:
             raise _Stopped(
                 f"{where}, having made {FORK_EXTRA_CALLS} more model calls than the log.",
                 "It may be in a loop.",
             )
 
-    def _reserve(self, guess: ModelReply) -> float:
+    def _reserve(self, expected_usage: ModelReply) -> float:
+        """Reserve the next call's estimated cost in the budget and return it. Stop if it does not fit."""
         if self._budget.limit is None:
             return 0.0
-        if (estimate := self._priced(guess).cost_usd) is None:
+        if (estimate := self._priced_step(expected_usage).cost_usd) is None:
             raise AgentReplayError(
-                f"The price of {self._model.name} is unknown, so --max-cost cannot hold. "
+                f"The price of {self._model.name} is unknown, so --max-cost cannot be enforced. "
                 "Give it in AGENT_REPLAY_PRICES."
             )
         if not self._budget.add(estimate, if_it_fits=True):
@@ -123,64 +141,81 @@ class LogContinuation:
             )
         return estimate
 
-    def _priced(self, reply: ModelReply) -> Step:
+    def _priced_step(self, reply: ModelReply) -> Step:
+        """Return a model step with the reply's token usage and its cost."""
         step = Step(0, Kind.MODEL, self._model.name, "", datetime.now(UTC), provider=self._model.protocol)
         step.response_model = reply.model
-        for member in _USAGE:
+        for member in _USAGE_FIELDS:
             setattr(step, member, getattr(reply, member))
         price_steps([step])
         return step
 
     def _answer_pending(self, step: Step) -> None:
+        """Answer a call that the logged model had already requested at the checkpoint."""
         call = parts.tool_call(step.call_id, step.name, step.input)
         if has_result(step) and not self._is_overridden(call):
-            self._replay(step, call)
+            self._reuse_result(step, call)
         else:
             self._answer(call)
 
     def _is_overridden(self, call: Part) -> bool:
-        step = self._start.run.steps[self._start.at - 1]
+        """True if `--tool-result` or `--tool-error` applies to this call, which includes its retries."""
+        step = self._checkpoint.run.steps[self._checkpoint.at - 1]
         is_same = call_key(call["name"], call["arguments"]) == call_key(step.name, step.input)
         return is_same and bool(self._change.outcome)
 
     def _override(self, call: Part) -> None:
         outcome = self._change.outcome
         if "error" in outcome:
-            self._give(call, outcome["error"], Failure(*raised_by(outcome["error"])))
+            self._supply_result(call, outcome["error"], Failure(*raised_by(outcome["error"])))
         else:
-            self._recorded.use(self._start.run.steps[self._start.at - 1])
-            self._give(call, outcome["result"])
+            self._logged_results.use(self._checkpoint.run.steps[self._checkpoint.at - 1])
+            self._supply_result(call, outcome["result"])
 
     def _answer(self, call: Part) -> None:
-        known = {conversation.wire_name(tool.get("name")): tool.get("name") for tool in self._start.tools}
-        call = call | {"name": known.get(call["name"]) or call["name"]}
-        name, found = call["name"], self._recorded.find(call["name"], call["arguments"])
+        """Answer a tool call from an override, the log or a stub, in that order. Stop if none applies."""
+        logged_names = {
+            conversation.wire_name(tool.get("name")): tool.get("name") for tool in self._checkpoint.tools
+        }
+        call = call | {"name": logged_names.get(call["name"]) or call["name"]}
+        name, found = call["name"], self._logged_results.find(call["name"], call["arguments"])
         if self._is_overridden(call):
             self._override(call)
         elif isinstance(found, Step):
-            self._replay(found, call)
+            self._reuse_result(found, call)
         elif name in self._live.stubs:
-            self._recorded.stubbed(name, call["arguments"])
-            self._give(call, self._live.stubs[name])
+            self._logged_results.note_stub(name, call["arguments"])
+            self._supply_result(call, self._live.stubs[name])
         else:
-            self._add(_step_for(call))
+            self._add_step(_step_for(call))
             raise _Stopped(
                 f"It stopped at step {len(self._steps)}, {name}({dumps(call['arguments'])[:200]}): {found}.",
-                f"Give its result with --stub-tool {name}=JSON, or go on in your own loop with `-- COMMAND`.",
+                f"Give its result with --stub-tool {name}=JSON, "
+                "or continue in your own loop with `-- COMMAND`.",
             )
 
-    def _replay(self, recorded: Step, call: Part) -> None:
-        self._recorded.use(recorded)
-        self._add(replace(recorded, call_id=call["id"], started_at=datetime.now(UTC), latency_ms=0.0))
-        self._new.append({"role": Role.TOOL, "parts": [told(self._start.run, recorded) | {"id": call["id"]}]})
+    def _reuse_result(self, recorded: Step, call: Part) -> None:
+        """Answer a call with the result of a logged step."""
+        self._logged_results.use(recorded)
+        self._add_step(replace(recorded, call_id=call["id"], started_at=datetime.now(UTC), latency_ms=0.0))
+        self._unsent.append(
+            {
+                "role": Role.TOOL,
+                "parts": [tool_response_part(self._checkpoint.run, recorded) | {"id": call["id"]}],
+            }
+        )
 
-    def _give(self, call: Part, result: Any, error: Failure | None = None) -> None:
-        self._add(replace(_step_for(call), output=None if error else result, error=error, latency_ms=0.0))
+    def _supply_result(self, call: Part, result: Any, error: Failure | None = None) -> None:
+        """Answer a call with a result or an error that the user gave."""
+        self._add_step(
+            replace(_step_for(call), output=None if error else result, error=error, latency_ms=0.0)
+        )
         part = parts.tool_response(call["id"], result) | ({"is_error": True} if error else {})
-        self._new.append({"role": Role.TOOL, "parts": [part]})
+        self._unsent.append({"role": Role.TOOL, "parts": [part]})
 
-    def _add(self, step: Step) -> None:
-        step.step, step.span_id, step.parent = len(self._steps) + 1, new_span_id(), self._start.parent
+    def _add_step(self, step: Step) -> None:
+        """Number and redact a step, and append it to the fork."""
+        step.step, step.span_id, step.parent = len(self._steps) + 1, new_span_id(), self._checkpoint.parent
         step.input, step.output, step.settings = self._redactor.value(
             [step.input, step.output, step.settings]
         )
@@ -188,24 +223,24 @@ class LogContinuation:
             step.error = Failure(error.type, self._redactor.text(error.message), step.step)
         self._steps.append(step)
 
-    def _run(self, stop: Divergence | None) -> Run:
-        origin, trace_id = self._start.run, new_trace_id()
+    def _build_run(self, stop: Divergence | None) -> Run:
+        origin, trace_id = self._checkpoint.run, new_trace_id()
         run = Run(
             trace_id,
             replay_id(trace_id),
             origin.agent,
             origin.source,
-            self._began,
+            self._started_at,
             Status.OK,
             Fidelity.VIEW_ONLY,
         )
         run.origin, run.goal, run.steps = origin.trace_id, origin.goal, self._steps
         run.redactions = sorted({*origin.redactions, *self._redactor.rules})
-        run.duration_ms = (datetime.now(UTC) - self._began).total_seconds() * 1000
+        run.duration_ms = (datetime.now(UTC) - self._started_at).total_seconds() * 1000
         if stop:
             run.status, run.gaps = Status.UNKNOWN, [stop.summary]
         models = [step for step in self._steps if step.kind == Kind.MODEL]
-        run.model_calls, run.tool_calls = len(models), sum(step.kind in CALLS for step in self._steps)
+        run.model_calls, run.tool_calls = len(models), sum(step.kind in CALL_KINDS for step in self._steps)
         run.compactions = sum(step.kind == Kind.COMPACTION and not step.error for step in self._steps)
         for member in "input_tokens", "cached_tokens", "output_tokens":
             setattr(run, member, sum_counts(*(getattr(step, member) for step in models)))

@@ -1,4 +1,4 @@
-"""Forks a log with a model, or with the user's own loop, and keeps each fork as a run."""
+"""Forks a session log with a model or with the user's own loop, and stores each fork as a run."""
 
 import os
 from collections.abc import Callable
@@ -23,68 +23,72 @@ from ...wire.lossy_json import json_text
 from ..replay_fork import ForkResult, check_step
 from .checkpoint import LogCheckpoint, checkpoint
 from .continuation import LogContinuation
-from .tool_results import CALLS
+from .tool_results import CALL_KINDS
 
-_VARIABLE = "AGENT_REPLAY_CHECKPOINT"
+_CHECKPOINT_VARIABLE = "AGENT_REPLAY_CHECKPOINT"
 
 
 def fork_log(
     run: Run, change: Fork, live: LiveOptions, options: ReplayOptions, warn: Callable[[str], None]
 ) -> list[ForkResult]:
-    """One for each sample."""
-    check_step(run, change, CALLS)
-    needing_code = {
+    """Run and store the fork, and return one result for each sample."""
+    check_step(run, change, CALL_KINDS)
+    flags_needing_code = {
         "--allow-tool": live.allowed,
         "--run-tool": live.run_tools,
         "--with-earlier": options.with_earlier,
         "--env": live.variables and not options.command,
     }
-    if flag := next((flag for flag, given in needing_code.items() if given), None):
+    if flag := next((flag for flag, given in flags_needing_code.items() if given), None):
         raise AgentReplayError(
             f"{run.id} is a log, which has no code for {flag} to apply to. Give a tool's result with "
-            "--stub-tool NAME=JSON, or go on in your own loop with `-- COMMAND`."
+            "--stub-tool NAME=JSON, or continue in your own loop with `-- COMMAND`."
         )
     start = checkpoint(run, change.at)
     if options.command:
-        return _by_command(start, change, live, options, warn)
-    name = change.request.get("model") or (start.model and start.model.name)
-    if not name or name == "unknown":
+        return _fork_with_command(start, change, live, options, warn)
+    model_name = change.request.get("model") or (start.model and start.model.name)
+    if not model_name or model_name == "unknown":
         raise AgentReplayError(
             f"The log does not name the model of step {change.at}. Choose one with --model."
         )
-    model, budget = connect(name), Budget(live.max_cost)
-    found: list[ForkResult] = []
+    model, budget = connect(model_name), Budget(live.max_cost)
+    results: list[ForkResult] = []
     for _ in range(live.samples or 1):
         try:
-            made, stop = LogContinuation(start, change, live, model, budget).go()
+            forked, stop = LogContinuation(start, change, live, model, budget).run()
         except AgentReplayError as error:
-            if not found:
+            if not results:
                 raise
             warn(f"No more samples were taken. {error}")
             break
         is_cumulative = run.source == "messages" and "system" not in change.request
-        found.append(
-            ForkResult(run=_kept(ParsedLog(made, 1, {}, is_cumulative), warn), stop=stop, notes=start.notes)
+        results.append(
+            ForkResult(
+                run=_store_fork(ParsedLog(forked, 1, {}, is_cumulative), warn), stop=stop, notes=start.notes
+            )
         )
-    return found
+    return results
 
 
-def _kept(log: ParsedLog, warn: Callable[[str], None]) -> Run:
+def _store_fork(log: ParsedLog, warn: Callable[[str], None]) -> Run:
+    """Store a fork and return it as a run. A failure to store it is only a warning."""
     spans = spans_of(log)
     try:
         open_backend().add_spans(spans)
     except (OSError, AgentReplayError) as error:
-        warn(f"The fork could not be kept. {error}")
+        warn(f"The fork could not be stored. {error}")
     return derive.run_of(spans, live=False) or log.run
 
 
-def _by_command(
+def _fork_with_command(
     start: LogCheckpoint,
     change: Fork,
     live: LiveOptions,
     options: ReplayOptions,
     warn: Callable[[str], None],
 ) -> list[ForkResult]:
+    """Record the user's command once for each sample, with the checkpoint in a temporary file."""
     if live.timeout:
         raise AgentReplayError(
             "--timeout cannot stop your own loop. Start the command with `timeout SECONDS`."
@@ -92,8 +96,8 @@ def _by_command(
     if config.disabled():
         raise AgentReplayError("A fork is recorded, which AGENT_REPLAY_DISABLED forbids. Unset it.")
     if live.max_cost:
-        warn("--max-cost is passed on in the checkpoint. It is up to your loop to keep to it.")
-    found = []
+        warn("--max-cost is passed on in the checkpoint. Your loop has to enforce it.")
+    results = []
     with temporary.folder() as folder:
         path = os.path.join(folder, "checkpoint.json")
         for _ in range(live.samples or 1):
@@ -104,14 +108,14 @@ def _by_command(
                 start.run.agent,
                 {names.ORIGIN: start.run.trace_id},
                 failures_only=False,
-                variables=live.variables | {_VARIABLE: path},
+                variables=live.variables | {_CHECKPOINT_VARIABLE: path},
                 stdout_to_stderr=options.streams.stdout == 2,
             )
             if recording.trace_id is None:
                 raise AgentReplayError(recording.problem or "The fork was not recorded. Try it again.")
-            for sentence in filter(None, [*recording.warnings, recording.problem]):
-                warn(sentence)
-            found.append(ForkResult(run=load_run(recording.trace_id), notes=start.notes))
+            for warning in filter(None, [*recording.warnings, recording.problem]):
+                warn(warning)
+            results.append(ForkResult(run=load_run(recording.trace_id), notes=start.notes))
             if recording.exit_code == 130:  # Ctrl-C
                 break
-    return found
+    return results

@@ -1,4 +1,4 @@
-"""A log's tool results, and whether each still applies to a fork."""
+"""Finds the logged result for a fork's tool call, and decides whether that result is still valid."""
 
 import json
 import re
@@ -11,14 +11,16 @@ from ...model.run import Run, Step, StepOutcome
 from ...providers.loose_json import as_object, objects
 from ...providers.parts import tool_response
 
-CALLS = (Kind.TOOL, Kind.VERIFICATION)
+CALL_KINDS = (Kind.TOOL, Kind.VERIFICATION)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_READING = re.compile(
+_READING_VERB = re.compile(
     r"get|read|list|ls|search|find|grep|glob|view|lookup|look|fetch|show|describe|calculate|think"
 )
-_WRITING = re.compile(r"write|edit|create|update|delete|remove|replace|set|send|apply|cancel|book|modify")
-_NOTEPADS = ("TodoWrite", "update_plan", "report_intent")  # they change only what the agent shows of its plan
+_WRITING_VERB = re.compile(
+    r"write|edit|create|update|delete|remove|replace|set|send|apply|cancel|book|modify"
+)
+_PLANNING_TOOLS = ("TodoWrite", "update_plan", "report_intent")  # these change only the displayed plan
 _READING_COMMAND = re.compile(
     r"\s*(cd|ls|cat|head|tail|wc|grep|rg|pwd|nl|tree|which|echo|sed -n|git (status|diff|log|show))"
     r"(\s[^>`$]*)?"
@@ -26,98 +28,106 @@ _READING_COMMAND = re.compile(
 
 
 class LoggedToolResults:
-    """A result applies while the fork has made just the changes that the log had made by then."""
+    """The tool results in a log that a fork has not used yet.
+
+    A result is valid only while the fork has made exactly the changes that the log had made by then. A test
+    that passed after an edit must not pass for a fork that left the edit out.
+    """
 
     def __init__(self, run: Run, at: int, parent: int | None) -> None:
         self._unused: dict[str, list[Step]] = {}
-        self._turn: dict[int, int] = {}  # a call -> the first of those that were asked for with it
-        self._to_make: list[int] = []  # the log's changes that the fork has not made, oldest first
-        self._last_change, self._has_strayed = 0, False
-        first = None
+        self._turn_of: dict[int, int] = {}  # a call's step -> the first call in the same model answer
+        self._pending_changes: list[int] = []  # the log's changes that the fork has not made, oldest first
+        self._last_change, self._has_unlogged_change = 0, False
+        turn_start = None
         for step in run.steps:
             if step.parent == parent and step.kind == Kind.MODEL:
-                first = None
-            elif step.parent == parent and step.kind in CALLS:
-                first = first or (step.step if step.call_id else None)
-                self._turn[step.step] = first or step.step
+                turn_start = None
+            elif step.parent == parent and step.kind in CALL_KINDS:
+                turn_start = turn_start or (step.step if step.call_id else None)
+                self._turn_of[step.step] = turn_start or step.step
                 if has_result(step):
                     self._unused.setdefault(call_key(step.name, step.input), []).append(step)
-                if _has_changed(step) and step.step >= at:
-                    self._to_make.append(step.step)
-                elif _has_changed(step):
+                if _made_change(step) and step.step >= at:
+                    self._pending_changes.append(step.step)
+                elif _made_change(step):
                     self._unused.pop(call_key(step.name, step.input), None)
-                    self._last_change = self._turn[step.step]
+                    self._last_change = self._turn_of[step.step]
         self._at = at
 
     def find(self, name: str, arguments: Any) -> Step | str:
-        """The step that answers this call, or why none does."""
-        same = self._unused.get(call_key(name, arguments), [])
-        for step in sorted(same, key=lambda step: step.step < self._at):
+        """Return the logged step that answers this call, or else a phrase that says why none does."""
+        candidates = self._unused.get(call_key(name, arguments), [])
+        for step in sorted(candidates, key=lambda step: step.step < self._at):
             if self._applies(step):
                 return step
-        if same:
+        if candidates:
             return (
-                f"step {same[-1].step} of the log has that call, but the fork has not made the same changes "
-                "before it"
+                f"step {candidates[-1].step} of the log has that call, but the fork has not made "
+                "the same changes before it"
             )
         return "the log has no result left for those arguments"
 
     def use(self, step: Step) -> None:
-        same = self._unused.get(call_key(step.name, step.input), [])
-        same[:] = [each for each in same if each is not step]
-        if step.step in self._to_make:
-            self._to_make.remove(step.step)
-            self._last_change = self._turn[step.step]
+        """Mark a logged result as used, and any change that its call made as made by the fork."""
+        candidates = self._unused.get(call_key(step.name, step.input), [])
+        candidates[:] = [each for each in candidates if each is not step]
+        if step.step in self._pending_changes:
+            self._pending_changes.remove(step.step)
+            self._last_change = self._turn_of[step.step]
 
-    def stubbed(self, name: str, arguments: Any) -> None:
-        self._has_strayed |= _may_change(name, arguments)
+    def note_stub(self, name: str, arguments: Any) -> None:
+        """Note that a stub answered a call. If it may be a change, no logged result stays valid."""
+        self._has_unlogged_change |= _may_change(name, arguments)
 
     def _applies(self, step: Step) -> bool:
-        turn = self._turn[step.step]
-        is_early = bool(self._to_make) and self._to_make[0] < turn
-        return not (self._has_strayed or is_early or turn < self._last_change)
+        turn = self._turn_of[step.step]
+        is_early = bool(self._pending_changes) and self._pending_changes[0] < turn
+        return not (self._has_unlogged_change or is_early or turn < self._last_change)
 
 
 def has_result(step: Step) -> bool:
-    return step.outcome != StepOutcome.CANCELLED and (step.output, step.error, step.outcome) != (
-        None,
-        None,
-        None,
-    )
+    if step.outcome == StepOutcome.CANCELLED:
+        return False
+    return step.output is not None or step.error is not None or step.outcome is not None
 
 
-def told(run: Run, step: Step) -> Part:
-    """A call's result as the model got it, which may be more or less than the step's output."""
+def tool_response_part(run: Run, step: Step) -> Part:
+    """Return a call's result as the model received it, which may differ from the step's output."""
     following = (run.steps[at] for at in range(step.step, len(run.steps)))
-    reader = next(
+    next_model = next(
         (each for each in following if each.kind == Kind.MODEL and each.parent == step.parent), None
     )
-    parts = [part for message in objects(reader and reader.input) for part in objects(message.get("parts"))]
-    said = step.error.message if step.error and step.output is None else step.output
+    parts = [
+        part for message in objects(next_model and next_model.input) for part in objects(message.get("parts"))
+    ]
+    response = step.error.message if step.error and step.output is None else step.output
     for part in parts if step.call_id else ():
         if part.get("type") == PartType.TOOL_RESPONSE and part.get("id") == step.call_id:
-            said = part.get("response")
-    if said is None:
-        said = step.outcome or "The log holds no result for this call."
-    return tool_response(step.call_id, said) | ({"is_error": True} if step.error else {})
+            response = part.get("response")
+    if response is None:
+        response = step.outcome or "The log holds no result for this call."
+    return tool_response(step.call_id, response) | ({"is_error": True} if step.error else {})
 
 
 def call_key(name: str, arguments: Any) -> str:
+    """Return a key that is equal for calls of the same tool with equivalent arguments."""
     if not isinstance(arguments, dict):
         arguments = {} if arguments is None else {"input": arguments}
-    if "command" in arguments:  # what a command is said to be for does not change its result
+    if "command" in arguments:  # a command's description does not affect its result
         arguments = {key: value for key, value in arguments.items() if key != "description"}
     return json.dumps([wire_name(name), arguments], sort_keys=True, default=str)
 
 
-def _has_changed(step: Step) -> bool:
+def _made_change(step: Step) -> bool:
+    """True if a logged call was carried out and may have changed something."""
     if step.outcome in (StepOutcome.DENIED, StepOutcome.CANCELLED) or step.kind == Kind.VERIFICATION:
         return False
     return bool(step.files or step.diff) or _may_change(step.name, step.input)
 
 
 def _may_change(name: str, arguments: Any) -> bool:
-    """Whatever is not known to only read."""
+    """True unless the tool's name or its shell command shows that the call only reads."""
     command = as_object(arguments).get("command", as_object(arguments).get("cmd"))
     if isinstance(command, list) and command:
         command = command[-1] if command[1:2] in (["-c"], ["-lc"]) else " ".join(map(str, command))
@@ -125,6 +135,6 @@ def _may_change(name: str, arguments: Any) -> bool:
         pieces = re.split(r"[;&|\n]+", command.strip())
         return command != "view" and not all(map(_READING_COMMAND.fullmatch, pieces))
     words = [word.lower() for word in _WORD.findall(name)]
-    if name in _NOTEPADS:
+    if name in _PLANNING_TOOLS:
         return False
-    return any(map(_WRITING.fullmatch, words)) or not any(map(_READING.fullmatch, words))
+    return any(map(_WRITING_VERB.fullmatch, words)) or not any(map(_READING_VERB.fullmatch, words))
