@@ -88,7 +88,7 @@ def fill(home, count):
     with Store(home, create=True) as store:
         for _ in range(count // 500):
             traces = [os.urandom(16).hex() for _ in range(25)]
-            AuditLog(store).note(
+            AuditLog(store).append_and_commit(
                 *(
                     shared._replace(
                         timestamp=time_text(moment(time.time_ns())),

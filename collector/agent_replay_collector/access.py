@@ -53,7 +53,7 @@ class TokenSnapshot:
         raise Refusal(UNAUTHENTICATED, f"The token is unknown to this collector, or revoked. {_advice(role)}")
 
 
-class Gate:
+class TokenGate:
     """Keeps the collector's view of the store's tokens up to date.
 
     Once it has required a token, it does so until the process ends, whatever happens to the store. An

@@ -30,7 +30,7 @@ def routes(backend: LocalAdminBackend) -> list[ApiRoute]:
 
         def check() -> dict[str, Any]:
             text = body.get("checkpoint")
-            expected = None if text is None else AuditCheckpoint.parsed(text, "`checkpoint`")
+            expected = None if text is None else AuditCheckpoint.parse(text, "`checkpoint`")
             report = backend.verify_audit_log(body.get("public_key"), expected)
             return {"intact": not report.problems} | asdict(report)
 

@@ -7,10 +7,10 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from otel_agent_replay.store.access.tokens import TokenRole
-from otel_agent_replay.store.writes.inbox import OtlpSignal
+from otel_agent_replay.wire.otlp.signals import OtlpSignal
 
 from . import access, api_audit, otlp_http
-from .access import Gate, TokenSnapshot
+from .access import TokenGate, TokenSnapshot
 from .api_errors import ApiError, ErrorCode
 from .dashboard import pages, sessions
 from .receiver import Receiver
@@ -49,7 +49,12 @@ class RouteGuard:
     """
 
     def __init__(
-        self, app: ASGIApp, gate: Gate, signed_in: sessions.Sessions, receiver: Receiver, host: str | None
+        self,
+        app: ASGIApp,
+        gate: TokenGate,
+        signed_in: sessions.Sessions,
+        receiver: Receiver,
+        host: str | None,
     ) -> None:
         self._app, self._gate, self._signed_in, self._receiver = app, gate, signed_in, receiver
         self._own_names = {"localhost", (host or "localhost").lower()}
@@ -72,7 +77,7 @@ class RouteGuard:
         authorization = request.headers.get("authorization", "")
         # A dashboard sign-in can only read, whatever its token's role.
         may_be_signed_in = role == TokenRole.READ and not access.bearer_secret(authorization)
-        if may_be_signed_in and (session := await self._signed_in.of(request)):
+        if may_be_signed_in and (session := await self._signed_in.find(request)):
             if _is_cross_origin(request):
                 raise access.cross_origin_refusal()
             if _is_page(request.scope) or sessions.is_proved(session, request):

@@ -9,7 +9,7 @@ import grpc
 
 from otel_agent_replay.config import limits
 from otel_agent_replay.store.access.tokens import TokenRole
-from otel_agent_replay.store.writes.inbox import OtlpSignal
+from otel_agent_replay.wire.otlp.signals import OtlpSignal
 
 from . import access, compression, refusals
 from .receiver import Receiver
@@ -37,7 +37,7 @@ _LARGE_BYTES = 16 * limits.MIB
 _QUEUE_SECONDS, _QUEUE_LENGTH = 5.0, 256
 
 
-def server_for(receiver: Receiver, gate: access.Gate) -> Any:
+def server_for(receiver: Receiver, gate: access.TokenGate) -> Any:
     """Return a gRPC server with the trace and log services, but no port yet."""
     server, service = grpc.aio.server(options=_OPTIONS), _Service(receiver, gate)
     for signal, name in _SERVICES.items():
@@ -50,7 +50,7 @@ def server_for(receiver: Receiver, gate: access.Gate) -> Any:
 class _Service:
     """Handles the `Export` calls of both signals."""
 
-    def __init__(self, receiver: Receiver, gate: access.Gate) -> None:
+    def __init__(self, receiver: Receiver, gate: access.TokenGate) -> None:
         self._receiver, self._gate = receiver, gate
         self._turn, self._readers = asyncio.Lock(), asyncio.Semaphore(_MAX_READERS)
         self._queued = 0

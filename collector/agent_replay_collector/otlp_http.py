@@ -15,7 +15,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from otel_agent_replay.config import limits
-from otel_agent_replay.store.writes.inbox import OtlpSignal
+from otel_agent_replay.wire.otlp.signals import OtlpSignal
 
 from . import refusals
 from .compression import Compression

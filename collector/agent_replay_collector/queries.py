@@ -33,42 +33,43 @@ _ALLOCATOR_SETTINGS = {
 _BUSY = "The collector is busy with other queries. Try again in a moment."
 
 
-class _Lane:
+class _QueryQueue:
     """A queue of queries, of which one runs at a time."""
 
     def __init__(self) -> None:
-        self.turn, self.waiting = asyncio.Lock(), 0
+        self.lock = asyncio.Lock()  # held by the query that is running
+        self.waiting = 0
 
 
 class Queries:
     """Runs queries in the worker.
 
-    Cheap listings have their own lane, so that users' SQL cannot delay them.
+    Cheap listings have their own queue, so that users' SQL cannot delay them.
     """
 
     def __init__(self, home: str) -> None:
         self._layout = Layout(home)
         self._warned: set[str] = set()
-        self._lanes = {False: _Lane(), True: _Lane()}  # by whether the query is costly
+        self._queues = {False: _QueryQueue(), True: _QueryQueue()}  # by whether the query is costly
         self._worker: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
     async def answer(self, request: dict[str, Any], *, is_costly: bool) -> bytes:
         """Run a query, and return the response's JSON body. Cancelling this call ends the query."""
-        lane = self._lanes[is_costly]
-        if lane.waiting >= limits.QUERIES_WAITING:
+        queue = self._queues[is_costly]
+        if queue.waiting >= limits.QUERIES_WAITING:
             raise ApiError(ErrorCode.BUSY, _BUSY)
-        lane.waiting += 1
+        queue.waiting += 1
         try:
-            await asyncio.wait_for(lane.turn.acquire(), _QUEUE_SECONDS)
+            await asyncio.wait_for(queue.lock.acquire(), _QUEUE_SECONDS)
         except TimeoutError:
             raise ApiError(ErrorCode.BUSY, _BUSY) from None
         finally:
-            lane.waiting -= 1
+            queue.waiting -= 1
         try:
             return await self._exchange(json.dumps(to_cell(request)).encode())
         finally:
-            lane.turn.release()
+            queue.lock.release()
 
     async def _exchange(self, request: bytes) -> bytes:
         """Send one request over a new socket, and parse the reply.

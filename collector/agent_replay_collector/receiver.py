@@ -16,11 +16,11 @@ from otel_agent_replay.backend.redaction import scrub_request, scrubber_for
 from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.writes import inbox
-from otel_agent_replay.store.writes.inbox import OtlpSignal
 from otel_agent_replay.wire.otlp import json_codec as otlp_json
 from otel_agent_replay.wire.otlp import logs as otlp_logs
 from otel_agent_replay.wire.otlp import parts as otlp_parts
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
+from otel_agent_replay.wire.otlp.signals import OtlpSignal
 
 from . import compression
 from .compression import Compression

@@ -17,7 +17,7 @@ from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.store import Store
 
 from . import otlp_grpc, ports, tls, web
-from .access import Gate
+from .access import TokenGate
 from .alerter import Alerter
 from .assembler import Assembler
 from .metrics import Metrics
@@ -66,7 +66,7 @@ def serve(
             (10_240 if hard_limit == resource.RLIM_INFINITY else hard_limit, hard_limit),
         )
     warm_up(layout)
-    asyncio.run(_run(layout, grpc, http, Gate(layout, exposed=exposed), tls_config, host))
+    asyncio.run(_run(layout, grpc, http, TokenGate(layout, exposed=exposed), tls_config, host))
 
 
 def _make_first_token(layout: Layout) -> None:
@@ -88,7 +88,7 @@ async def _run(
     layout: Layout,
     grpc: list[socket.socket],
     http: list[socket.socket],
-    gate: Gate,
+    gate: TokenGate,
     tls_config: tls.Tls | None,
     host: str | None,
 ) -> None:

@@ -15,7 +15,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from . import api, metrics, otlp_http
-from .access import Gate
+from .access import TokenGate
 from .access_log import AccessLog
 from .api_reader import ApiReader
 from .dashboard import data, pages
@@ -29,7 +29,7 @@ _IDLE_SECONDS = 120
 
 
 def application(
-    home: str, receiver: Receiver, counters: metrics.Metrics, gate: Gate, host: str | None
+    home: str, receiver: Receiver, counters: metrics.Metrics, gate: TokenGate, host: str | None
 ) -> Starlette:
     """Return the application: OTLP, health, metrics, the API and the dashboard, behind the access checks."""
 

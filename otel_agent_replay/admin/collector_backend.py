@@ -59,7 +59,7 @@ class CollectorAdminBackend(CollectorBackend):
 
     def audit_checkpoint(self) -> AuditCheckpoint:
         text = connect().call("POST", "audit/checkpoint", lambda data: str(data["checkpoint"]))
-        return AuditCheckpoint.parsed(text, "The collector's answer")
+        return AuditCheckpoint.parse(text, "The collector's answer")
 
     def audit_public_key(self) -> str:
         return self.audit_checkpoint().public_key

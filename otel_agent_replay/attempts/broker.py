@@ -102,7 +102,7 @@ class Broker:
             body = json.dumps(request).encode()
         reader = providers.by_name(protocol)
         assert reader is not None
-        model = reader.ask(urlsplit(url).path, request).model
+        model = reader.parse_request(urlsplit(url).path, request).model
         provider = providers.provider_name(reader, urlsplit(url).hostname or "")
         url, headers = self._addresser.addressed(
             url, {name: value for name, value in headers.items() if name not in _NOT_PASSED_ON}
@@ -114,12 +114,12 @@ class Broker:
                 return {"halt": f"The next call to {model} could take the cost past ${self._budget.limit:g}."}
         head, content = _send(url, headers, body)
         if head["status"] in (401, 403):
-            reason = reader.reply(content, "").error or head["reason"]
+            reason = reader.parse_reply(content, "").error or head["reason"]
             raise AgentReplayError(
                 f"{urlsplit(url).hostname} refused the live call ({head['status']}: {reason[:200]}). "
                 "Check its API key."
             )
-        cost = _cost(model, provider, reader.reply(content, "")) if head["status"] < 400 else 0.0
+        cost = _cost(model, provider, reader.parse_reply(content, "")) if head["status"] < 400 else 0.0
         self.calls += 1
         if cost is None:
             self.is_priced = False

@@ -77,8 +77,10 @@ class RebuiltAttemptResult(AttemptResult):
     def _is_requested_inside_a_tool(self, number: int) -> bool:
         """True if the model call that asked for this tool step may itself lie inside a tool."""
         calls = self._rebuilt.step_spans
-        askers = (request.asker for request in self._rebuilt.requests if request.step is calls[number - 1])
-        return any(calls.index(asker) + 1 in self._steps_inside_tools for asker in askers)
+        model_calls = (
+            request.model_call for request in self._rebuilt.requests if request.step is calls[number - 1]
+        )
+        return any(calls.index(model_call) + 1 in self._steps_inside_tools for model_call in model_calls)
 
     def _note(self, sentence: str) -> None:
         if sentence not in self.notes:

@@ -88,7 +88,7 @@ def _effect_attributes(step: Step, call: ParsedSpan) -> dict[str, Any]:
 def _reply(call: ParsedSpan) -> dict[str, Any]:
     def with_arguments_text(part: dict[str, Any]) -> dict[str, Any]:
         """Add a tool call's arguments just as the model wrote them, if the trace kept that."""
-        text = call.spellings.get(part["id"]) if part["type"] == PartType.TOOL_CALL else None
+        text = call.argument_texts.get(part["id"]) if part["type"] == PartType.TOOL_CALL else None
         return part | {"arguments_text": text} if text else part
 
     return {

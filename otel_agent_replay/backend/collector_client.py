@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode
 from ..config import limits
 from ..errors import AgentReplayError, warn
 from ..model.diagnosis import Finding, FindingSource
-from ..model.run import Failure, Fidelity, Run, Status
+from ..model.run import Failure, Fidelity, LogEnding, Run, RunSource, Status
 from ..shipper.address import CollectorAddress
 from ..shipper.errors import CHECK_COLLECTOR_ADVICE, describe_denial, describe_refusal, describe_unreachable
 from ..store.query.results import MALFORMED, Parameters, QueryResult, from_cell, to_cell
@@ -204,6 +204,7 @@ def _parse_run(data: dict[str, Any]) -> Run:
     run = Run(**{name: value for name, value in data.items() if name in _RUN_FIELDS})
     run.started_at = datetime.fromisoformat(data["started_at"])
     run.status, run.fidelity = Status(data["status"]), Fidelity(data["fidelity"])
+    run.source, run.ending = RunSource(run.source), run.ending and LogEnding(run.ending)
     if error := data["error"]:
         run.error = Failure(error["type"], error["message"], error["step"], error["traceback"])
     run.labels = list(map(_parse_finding, data["labels"]))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..model.kinds import Kind
 from ..model.message import PartType, Role
-from ..model.run import Failure, Run, Status, Step, StepOutcome
+from ..model.run import Failure, LogEnding, Run, Status, Step, StepOutcome
 from .calls import CallFacts
 from .text import message_text, parts_of_type
 from .thresholds import Thresholds
@@ -167,7 +167,7 @@ class RunFacts:
             return False
         if self.checks:
             return self.checks[-1].check == StepOutcome.PASSED and self.checks[-1].turn == len(self.turns)
-        return self.run.ending == "goal_met"
+        return self.run.ending == LogEnding.GOAL_MET
 
     @cached_property
     def unrecovered(self) -> list[CallFacts]:

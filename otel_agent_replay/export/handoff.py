@@ -44,12 +44,14 @@ def render(run: Run, format_name: str, name: str, attempts: Sequence[Verdict] = 
     `name` is how the commands in the output refer to the run. `run` is not changed, and need not be
     labelled.
     """
-    redaction = redacted(run, beside=[each.to_json() for each in attempts], made="file")
+    redaction = redacted(run, extra_json=[each.to_json() for each in attempts], noun="file")
     redacted_run = redaction.runs[0]
     label(redacted_run)
     renderer = _import_function(FORMATS[format_name].renderer)
     extra_arguments = (
-        [history.verdicts(map(json.dumps, redaction.beside))] if FORMATS[format_name].with_attempts else []
+        [history.verdicts(map(json.dumps, redaction.extra_json))]
+        if FORMATS[format_name].with_attempts
+        else []
     )
     text = renderer(redacted_run, name, *extra_arguments)
     return Handoff(redacted_run, text.encode(errors="backslashreplace"), redaction.removed)
@@ -57,8 +59,10 @@ def render(run: Run, format_name: str, name: str, attempts: Sequence[Verdict] = 
 
 def advice(run: Run, format_name: str) -> str:
     """Return a sentence on what to do with the exported file, or on why the format does not suit the run."""
-    unfit = FORMATS[format_name].unfit
-    return (unfit and _import_function(unfit)(run)) or FORMATS[format_name].advice
+    export_format = FORMATS[format_name]
+    if export_format.why_inapplicable and (reason := _import_function(export_format.why_inapplicable)(run)):
+        return str(reason)
+    return export_format.advice
 
 
 def _import_function(name: str) -> Any:

@@ -72,7 +72,7 @@ class RedactedRuns(NamedTuple):
     changed: bool  # this pass removed something
     secrets: int  # how many distinct secrets were removed, by this pass or when the run was stored
     removed: list[str]  # sentences that tell the user what was removed
-    beside: Any  # the redacted copy of the extra JSON that was passed in
+    extra_json: Any  # the redacted copy of the extra JSON that was passed in
 
 
 class _MessageHistory:
@@ -97,16 +97,16 @@ class _MessageHistory:
         return self._previous_result
 
 
-def redacted(*runs: Run, beside: Any = None, made: str = "page") -> RedactedRuns:
-    """Redact runs, and the extra JSON in `beside`, together, so that a secret has one placeholder in all.
+def redacted(*runs: Run, extra_json: Any = None, noun: str = "page") -> RedactedRuns:
+    """Redact runs, and `extra_json`, together, so that a secret has one placeholder in all.
 
-    `made` is the noun for the export in the summary, such as "page" or "file".
+    `noun` names the export in the summary, such as "page" or "file".
     """
     joined = [replace(run, command=run.command and [shlex.join(map(str, run.command))]) for run in runs]
     # All values go through the redactor in one call, and are then put back into the copies by identity.
     values_by_run = [_values_of(run) for run in joined]
     values_by_id = {key: value for each in values_by_run for key, value in each.items()}
-    values_by_id[id(beside)] = beside
+    values_by_id[id(extra_json)] = extra_json
     values = list(values_by_id.values())
     existing_numbers = [
         set(map(int, PLACEHOLDER.findall(json_text(list(each.values()))))) for each in values_by_run
@@ -135,9 +135,13 @@ def redacted(*runs: Run, beside: Any = None, made: str = "page") -> RedactedRuns
     rules = sorted({rule for run in copies for rule in run.redactions})
     removed_earlier = sum(map(len, existing_numbers))
     unlabelled = [replace(run, labels=[], root_cause=None) for run in copies]
-    summary = _removal_summary(removed_earlier, rules, removed_now, made)
+    summary = _removal_summary(removed_earlier, rules, removed_now, noun)
     return RedactedRuns(
-        unlabelled, cleaned is not values, removed_earlier + removed_now.total(), summary, clean[id(beside)]
+        unlabelled,
+        cleaned is not values,
+        removed_earlier + removed_now.total(),
+        summary,
+        clean[id(extra_json)],
     )
 
 
@@ -192,7 +196,7 @@ def _shallow(value: Any, depth: int) -> Any:
     return [_shallow(item, depth - 1) for item in value]
 
 
-def _removal_summary(earlier: int, rules: list[str], now: Counter[str], made: str) -> list[str]:
+def _removal_summary(earlier: int, rules: list[str], now: Counter[str], noun: str) -> list[str]:
     """Describe what was removed.
 
     A stored run names the rules that redacted it, but not which rule made each placeholder, so earlier
@@ -206,7 +210,7 @@ def _removal_summary(earlier: int, rules: list[str], now: Counter[str], made: st
         sentences.append(f"Removed when it was recorded or read in: secrets{kinds} in parts not shown here.")
     if now:
         counts = ", ".join(f"{number:,} × {rule}" for rule, number in now.most_common())
-        sentences.append(f"Removed for this {made}: {count(now.total(), 'secret')} ({counts}).")
+        sentences.append(f"Removed for this {noun}: {count(now.total(), 'secret')} ({counts}).")
     return sentences or ["No secret was found, so nothing was removed."]
 
 

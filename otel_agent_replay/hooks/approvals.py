@@ -133,7 +133,7 @@ def _input(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def _plain_input(scope: Scope, prompt: str, ask: Callable[[], object]) -> str:
     """Record or replay an `input()` that is not an approval, as a read of one line from stdin."""
-    reads_stdin = scope.session.live or scope.session.reads_stdin
+    reads_stdin = scope.session.is_live or scope.session.reads_stdin
 
     def read_line() -> str | None:
         try:

@@ -103,7 +103,7 @@ def _warn_on_call(owner: Any, member: str, name: str, applies: _ArgumentTest = l
 
 def install() -> None:
     """Install the warnings. A replay needs none, because its guard stops these calls."""
-    if (session := process_session()) and not session.live:
+    if (session := process_session()) and not session.is_live:
         return
     for member in "connect", "connect_ex":
         _warn_on_call(socket.socket, member, "socket.connect")

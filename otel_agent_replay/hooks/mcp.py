@@ -79,7 +79,7 @@ class _HookedTransport:
         """Note that a request was cancelled. A replay breaks the transport here if the recording did."""
         if scope.session is not self._scope.session or self._had_open_request:
             return
-        if scope.session.live:
+        if scope.session.is_live:
             self._had_open_request = True
         elif scope.session.expects(self._scope, self._break_effect):
             self._had_open_request, self._break_call = (
@@ -150,7 +150,7 @@ def _open_transport(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[st
     server = argument(args, kwargs, 0, "url", kwargs.get("server"))
     # The command itself is left out: it is often the path of this machine's Python.
     address = server if isinstance(server, str) else getattr(server, "args", None)
-    if scope.session.live:
+    if scope.session.is_live:
         return _HookedTransport(scope, address, wrapped(*args, **kwargs))
     # In release 1, the streamable HTTP transport also yields a function that returns the session id.
     gives_session_id = _is_release_1() and wrapped.__name__.startswith("streamable")
@@ -261,7 +261,9 @@ async def _send_typed_request(
     result = await _perform_request(
         notifications, request["method"], request.get("params"), lambda: wrapped(*args, **kwargs)
     )
-    return result if scope.session.live else argument(args, kwargs, 1, "result_type").model_validate(result)
+    return (
+        result if scope.session.is_live else argument(args, kwargs, 1, "result_type").model_validate(result)
+    )
 
 
 async def _perform_request(

@@ -18,14 +18,14 @@ def result(answer: ServedOutcome) -> Any:
     """Wait for the outcome's turn, then return its value or raise its error."""
     if was_interrupted(answer):
         answer.stall()
-    answer.turn(END)
+    answer.wait_for_turn(END)
     return _value_or_raise(answer)
 
 
 async def async_result(answer: ServedOutcome) -> Any:
     if was_interrupted(answer):
         await answer.async_stall()
-    await answer.async_turn(END)
+    await answer.async_wait_for_turn(END)
     return _value_or_raise(answer)
 
 
@@ -33,14 +33,14 @@ def head(answer: ServedOutcome) -> Any:
     """Wait for the start of a stream and return its head. If it never started, behave as `result` does."""
     if not answer.outcome.times:
         return result(answer)
-    answer.turn(HEAD)
+    answer.wait_for_turn(HEAD)
     return answer.outcome.value
 
 
 async def async_head(answer: ServedOutcome) -> Any:
     if not answer.outcome.times:
         return await async_result(answer)
-    await answer.async_turn(HEAD)
+    await answer.async_wait_for_turn(HEAD)
     return answer.outcome.value
 
 
@@ -50,7 +50,7 @@ def chunks(answer: ServedOutcome, items: list[Any]) -> Iterator[Any]:
     `items` are the outcome's chunks, in the form that the agent reads.
     """
     for position, item in enumerate(items, 1):
-        answer.turn(position)
+        answer.wait_for_turn(position)
         yield item
     if answer.outcome.end == End.CLOSED:
         answer.overrun()
@@ -59,7 +59,7 @@ def chunks(answer: ServedOutcome, items: list[Any]) -> Iterator[Any]:
 
 async def async_chunks(answer: ServedOutcome, items: list[Any]) -> AsyncIterator[Any]:
     for position, item in enumerate(items, 1):
-        await answer.async_turn(position)
+        await answer.async_wait_for_turn(position)
         yield item
     if answer.outcome.end == End.CLOSED:
         answer.overrun()

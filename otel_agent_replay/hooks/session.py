@@ -62,7 +62,7 @@ class Call:
         Such a part is not known when the effect begins, so it is stored with the outcome under `name`.
         """
 
-    def has_changed(self) -> None:
+    def mark_edited(self) -> None:
         """Report that the tool that is about to run has been edited since the recording."""
 
     def inside(self, scope: "Scope") -> "within":
@@ -91,11 +91,11 @@ class ServedOutcome(ABC):
     is_final = False  # if True, the tool must not run instead, even if its code has changed
 
     @abstractmethod
-    def turn(self, position: int) -> None:
+    def wait_for_turn(self, position: int) -> None:
         """Wait until everything that came before this position in the recording has happened."""
 
     @abstractmethod
-    async def async_turn(self, position: int) -> None: ...
+    async def async_wait_for_turn(self, position: int) -> None: ...
 
     @abstractmethod
     def stall(self) -> NoReturn:
@@ -108,7 +108,7 @@ class ServedOutcome(ABC):
     def overrun(self) -> NoReturn:
         """Stop the replay, because the agent reads further in a stream than it did in the recording."""
 
-    def fit(self, returns: ReturnType) -> None:
+    def adapt_to(self, returns: ReturnType) -> None:
         """Adapt an outcome of unknown type to the return type of the function that it answers."""
         return
 
@@ -161,7 +161,7 @@ class RunState:
 class Session(ABC):
     """One run that is being recorded or replayed, as the hooks see it."""
 
-    live: bool
+    is_live: bool
     """True if effects reach the real world, as they do in a recording."""
 
     reads_stdin = False
@@ -180,7 +180,7 @@ class Session(ABC):
         """Start an effect. The returned call has an `answer` if the hook must not perform it."""
 
     @abstractmethod
-    def remember(self, scope: "Scope", kind: ReadKind, key: str, value: Any) -> None:
+    def record_read(self, scope: "Scope", kind: ReadKind, key: str, value: Any) -> None:
         """Record a value that the agent read from its surroundings."""
 
     @abstractmethod
@@ -199,7 +199,7 @@ class Session(ABC):
         """
 
     @abstractmethod
-    def learn_header(self, name: str, value: str) -> None:
+    def learn_secret(self, name: str, value: str) -> None:
         """Show the redactor a header or variable, so that a secret in it is recognised elsewhere."""
 
     @abstractmethod
@@ -222,7 +222,7 @@ class Session(ABC):
         """True if this effect is the next one that was recorded for its address."""
         return False
 
-    def recall(self, scope: "Scope", kind: ReadKind, key: str) -> Any:
+    def recorded_read(self, scope: "Scope", kind: ReadKind, key: str) -> Any:
         """Return the value that this read had in the recording, or `MISSING`."""
         return MISSING
 
@@ -230,11 +230,11 @@ class Session(ABC):
         """Yield the recorded requests or jobs that have not been begun yet."""
         return iter(())
 
-    def offer(self, name: str, start: Callable[[], None]) -> None:
+    def register_job(self, name: str, start: Callable[[], None]) -> None:
         """Register a way to start a recorded job directly, in case the program never gets to it."""
         return
 
-    def pause(self, seconds: float, *, by_user: bool) -> float:
+    def sleep_duration(self, seconds: float, *, by_user: bool) -> float:
         """Return the number of seconds that a sleep should really last."""
         return seconds
 
@@ -242,7 +242,7 @@ class Session(ABC):
         """Stop the replay at a side effect that the recording does not hold."""
         return
 
-    def stand_in(self, content: bytes) -> str:
+    def scratch_file(self, content: bytes) -> str:
         """Write recorded content to a scratch file, and return its path."""
         raise NotImplementedError
 

@@ -41,7 +41,7 @@ def refuse_in_replay(owner: Any, method: str, name: str) -> None:
 
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope, session = current(), process_session()
-        if session and not session.live:
+        if session and not session.is_live:
             session.refuse(f"call {name}", MOVE_INTO_TOOL_ADVICE)
         elif scope and not is_infrastructure_call():
             warn_if_outside_tool(scope, name)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ..model.run import Failure, Run, Status
+from ..model.run import EXPECTATION_FAILURE, Failure, LogEnding, Run, Status
 from ..model.span import Span, SpanKind
 from ..wire import annotations
 from ..wire import attributes as names
@@ -67,7 +67,7 @@ def apply_verdict(run: Run, annotation_spans: list[Span]) -> None:
     for kind in (annotations.AnnotationKind.REPLAY, annotations.AnnotationKind.ATTEMPT):
         with suppress(ValueError, KeyError, RecursionError):
             for content in annotations.contents(annotation_spans, kind)[:1]:
-                run.ending = str(content["verdict"])
+                run.ending = LogEnding(str(content["verdict"]))
 
 
 def _apply_expectations(run: Run, annotation_spans: list[Span]) -> None:
@@ -77,7 +77,7 @@ def _apply_expectations(run: Run, annotation_spans: list[Span]) -> None:
             run.expectations = list(map(str, content["sentences"]))
             if (broken := content["broken"]) and run.status != Status.FAILED:
                 run.status = Status.FAILED
-                run.error = Failure("Expectation", broken["message"], broken["step"])
+                run.error = Failure(EXPECTATION_FAILURE, broken["message"], broken["step"])
     except (ValueError, KeyError, TypeError, RecursionError):
         run.gaps.append(
             "The run's expectations cannot be read. Upgrade otel-agent-replay, or `expect --clear`."

@@ -167,6 +167,6 @@ def _combine(group: list[ParsedSpan]) -> ParsedSpan:
             if getattr(best, member) is None:
                 setattr(best, member, getattr(other, member))
         best.name = best.name or other.name
-        best.spellings = other.spellings | best.spellings
+        best.argument_texts = other.argument_texts | best.argument_texts
     best.retries, best.span = sum(call.retries for call in group), outermost.span
     return best

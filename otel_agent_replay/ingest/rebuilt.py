@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..model.kinds import Kind
-from ..model.message import PartType
-from ..model.run import Failure, Fidelity, Run, Status, Step, moment, replay_id
+from ..model.message import FinishReason, PartType
+from ..model.run import Failure, Fidelity, Run, RunSource, Status, Step, moment, replay_id
 from ..model.span import Span, SpanKind
-from ..providers.parts import FinishReason
 from ..wire.effects import rules_applied
 from . import advice, dialects
 from .dialects.parsed_span import ContentLoss, MissingEnd, ParsedSpan, SpanCategory, failure_of, maybe_json
@@ -92,7 +91,9 @@ def rebuild(spans: list[Span], parsed_spans: list[ParsedSpan] | None = None) -> 
         trace_id=trace_id,
         id=replay_id(trace_id),
         agent=_agent_name(parsed_spans, spans),
-        source=next((parsed for parsed in step_spans if parsed.kind == _MODEL), parsed_spans[0]).dialect,
+        source=RunSource(
+            next((parsed for parsed in step_spans if parsed.kind == _MODEL), parsed_spans[0]).dialect
+        ),
         started_at=moment(started),
         status=Status.OK if root else Status.UNKNOWN,
         fidelity=Fidelity.REBUILT,
@@ -166,7 +167,7 @@ def _in_step_order(step_spans: list[ParsedSpan], requests: list[ToolCallRequest]
     position = {call: (number, 0) for number, call in enumerate(model_calls)}
     for number, request in enumerate(requests, 1):
         if request.step:
-            position[request.step] = position[request.asker][0], number
+            position[request.step] = position[request.model_call][0], number
     start = {parsed: parsed.span.start_ns for parsed in step_spans}
     for request in requests:
         if request.step and request.step.inferred and request.answered_in:

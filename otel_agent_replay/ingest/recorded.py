@@ -8,7 +8,18 @@ from typing import Any
 from ..errors import AgentReplayError
 from ..model.kinds import Kind
 from ..model.requests import McpDetails, McpRequest, ToolRequest
-from ..model.run import Failure, Fidelity, Run, Status, Step, moment, replay_id
+from ..model.run import (
+    Failure,
+    Fidelity,
+    McpCall,
+    McpConnection,
+    Run,
+    RunSource,
+    Status,
+    Step,
+    moment,
+    replay_id,
+)
 from ..model.span import Span, SpanStatus
 from ..wire import attributes as names
 from ..wire import manifests
@@ -40,7 +51,7 @@ def assemble(spans: list[Span], *, live: bool = False, content: bool = True) -> 
     root = next(iter(of_kind(spans, DataKind.RUN)), None)
     if root is None and manifests.was_shipped(spans):
         root = _placeholder_root(spans)
-        arrival.unaccounted |= arrival.is_intact
+        arrival.lacks_manifest |= arrival.is_intact
     if root is None or root.attributes.get(names.DISCARDED) or root.attributes.get(names.CONTEXT_ONLY):
         return None
     if root.attributes.get(names.FORMAT, 1) > names.VERSION:
@@ -54,7 +65,7 @@ def assemble(spans: list[Span], *, live: bool = False, content: bool = True) -> 
         trace_id=root.trace_id,
         id=replay_id(root.trace_id),
         agent=str(root.attributes.get("gen_ai.agent.name", "agent")),
-        source="recorder",
+        source=RunSource.RECORDER,
         started_at=moment(root.start_ns),
         status=Status.OK,
         fidelity=Fidelity.EXACT,
@@ -96,7 +107,7 @@ def describe_related_loss(
     # A collector on the recorder's machine may have read the host straight from the spool.
     if (needed := manifests.arrival(spans).host) and (not host or manifests.was_shipped(host)):
         is_whole = needed == manifests.END_OF_HOST and arrival.finished and bool(arrival.reached)
-        arrival.unaccounted |= not is_whole and arrival.reached.get(needed.file, -1) < needed.offset
+        arrival.lacks_manifest |= not is_whole and arrival.reached.get(needed.file, -1) < needed.offset
     if not arrival.is_intact:
         return _describe_loss("The recording of the process that it ran in", arrival)
     for other in others:
@@ -109,7 +120,7 @@ def _describe_loss(what: str, arrival: manifests.Arrival) -> str:
     causes = [
         f"{arrival.missing:,} span(s) are missing" if arrival.missing else "",
         f"{arrival.altered:,} span(s) were cut or changed" if arrival.altered else "",
-        "a list of the spans that were sent is missing or cut" if arrival.unaccounted else "",
+        "a list of the spans that were sent is missing or cut" if arrival.lacks_manifest else "",
     ]
     return (
         f"{what} has not arrived whole: {', and '.join(filter(None, causes))}. If the rest does not "
@@ -217,9 +228,9 @@ def _distinct(values: Iterable[Any]) -> list[str]:
     return list(dict.fromkeys(str(value) for value in values if value is not None))
 
 
-def _mcp_servers(effects: list[RecordedEffect], step_numbers: dict[str, int]) -> list[dict[str, Any]]:
+def _mcp_servers(effects: list[RecordedEffect], step_numbers: dict[str, int]) -> list[McpConnection]:
     """Describe each MCP connection for `Run.mcp_servers`, since handshakes and tool lists are not steps."""
-    servers: dict[str, dict[str, Any]] = {}
+    servers: dict[str, McpConnection] = {}
     latest_connect = ""
     for recorded in effects:
         effect = recorded.effect
@@ -236,11 +247,11 @@ def _mcp_servers(effects: list[RecordedEffect], step_numbers: dict[str, int]) ->
     return [server for server in servers.values() if server["tools"] or server["calls"]]
 
 
-def _add_mcp_effect(server: dict[str, Any], recorded: RecordedEffect, step: int | None) -> None:
+def _add_mcp_effect(server: McpConnection, recorded: RecordedEffect, step: int | None) -> None:
     effect, outcome = recorded.effect, recorded.outcome
     result = outcome.value.get("result") if outcome and outcome.value else None
     if effect.kind == Kind.TOOL:
-        call: dict[str, Any] = {"step": step}
+        call: McpCall = {"step": step}
         if effect.background:  # the step is the tool that wraps it, whose arguments and result may differ
             span = recorded.span
             call |= {

@@ -18,9 +18,8 @@ from ..model.requests import (
     ToolDetails,
     ToolRequest,
 )
-from ..model.run import Failure, Step, moment
+from ..model.run import ApprovalDecision, Failure, Step, moment
 from ..model.span import Span, SpanStatus
-from ..model.terms import Term
 from ..wire.effects import RecordedEffect, json_attribute
 from ..wire.lossless_json import unpack_bytes
 from ..wire.values import plain
@@ -32,14 +31,6 @@ _YES = ("y", "yes", "ok", "approve", "approved", "allow", "accept", "true")
 _NO = ("n", "no", "deny", "denied", "reject", "cancel", "false")
 # Frameworks raise these to pause an agent or to hand over to another, which is not a failure.
 CONTROL_FLOW_EXCEPTIONS = ("GraphInterrupt", "ParentCommand", "ApprovalRequired", "CallDeferred")
-
-
-class ApprovalDecision(Term):
-    """The `decision` in the output of an approval step."""
-
-    APPROVED = "approved"
-    DENIED = "denied"
-    CANCELLED = "cancelled"  # only in session logs
 
 
 def sum_known(counts: Iterable[int | None]) -> int | None:
@@ -161,14 +152,14 @@ class _ModelCallReader:
         outcome = recorded.outcome
         if step.output is None and outcome and outcome.chunks and isinstance(outcome.chunks[0], bytes):
             # The Node recorder stores only the response's bytes, and no messages.
-            step.output = protocol.reply(b"".join(outcome.chunks), "").messages or None
+            step.output = protocol.parse_reply(b"".join(outcome.chunks), "").messages or None
         url, body = request["url"], request["json"]
         if changes := details.get("changed"):  # show what a fork sent, and not what the agent asked for
             from ..providers.writers import changed
 
             with suppress(AgentReplayError):
                 url, body = changed(protocol.name, url, body, **changes)
-        model_request = protocol.ask(urlsplit(url).path, body)
+        model_request = protocol.parse_request(urlsplit(url).path, body)
         step.settings = model_request.settings
         step.tools = self._tools.setdefault(repr(model_request.tools), model_request.tools)
         step.input = messages = []

@@ -17,7 +17,7 @@ class ToolCallRequest:
     """A tool call that a model asked for."""
 
     part: Part
-    asker: ParsedSpan  # the model call whose answer holds it
+    model_call: ParsedSpan  # the model call whose answer holds it
     result: Part | None = None
     answered_in: ParsedSpan | None = None  # the model call that was sent the result
     step: ParsedSpan | None = None  # the tool call that carried it out, whether reported or inferred
@@ -108,9 +108,9 @@ def match_tool_calls(
     A call is inferred only if its result was sent to the model, or if `crash` was raised inside it.
     """
     by_name: dict[str, list[ToolCallRequest]] = {}
-    upcoming = sorted(requests, key=lambda request: request.asker.span.start_ns)[::-1]
+    upcoming = sorted(requests, key=lambda request: request.model_call.span.start_ns)[::-1]
     for call in reported:
-        while upcoming and upcoming[-1].asker.span.start_ns <= call.span.start_ns:
+        while upcoming and upcoming[-1].model_call.span.start_ns <= call.span.start_ns:
             request = upcoming.pop()
             by_name.setdefault(request.part["name"], []).append(request)
         candidates = by_name.get(call.name, [])
@@ -121,9 +121,11 @@ def match_tool_calls(
     for request in requests:
         raised = _raised_by(request, crash) if request.step is None and request.result is None else None
         if request.step is None and (request.result or raised):
-            asker = request.asker
-            span = replace(asker.span, start_ns=asker.end_ns, end_ns=None, attributes={})
-            call = ParsedSpan(SpanCategory.TOOL, span, asker.dialect, request.part["name"], inferred=True)
+            model_call = request.model_call
+            span = replace(model_call.span, start_ns=model_call.end_ns, end_ns=None, attributes={})
+            call = ParsedSpan(
+                SpanCategory.TOOL, span, model_call.dialect, request.part["name"], inferred=True
+            )
             inferred.append(call)
             _apply_request(call, request)
             if raised:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import AgentReplayError
-from ..model.message import Role
+from ..model.message import FinishReason, Role
 from ..model.terms import Term
-from ..providers.parts import FinishReason, finish_reason
+from ..providers.parts import finish_reason
 from ..wire.http import JsonReply, key_from_environment, post_json, url_from_environment
 
 

@@ -40,7 +40,7 @@ def request(
 def send(model: ChatModel, body: JsonObject) -> providers.ModelReply:
     """Send a body that `request` built, and return the parsed reply."""
     http_reply = model.post(body)
-    reply = _protocol(model, body).reply(dumps(http_reply.body).encode(), "application/json")
+    reply = _protocol(model, body).parse_reply(dumps(http_reply.body).encode(), "application/json")
     if reply.error or not reply.messages:
         raise model.invalid_reply_error(http_reply)
     return reply

@@ -26,6 +26,16 @@ class PartType(Term):
     FILE = "file"
 
 
+class FinishReason(Term):
+    """Why a model stopped, as the GenAI conventions name it. Other reasons keep the provider's name."""
+
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALL = "tool_call"
+    CONTENT_FILTER = "content_filter"
+    ERROR = "error"
+
+
 class Part(TypedDict, total=False):
     """One part of a message. Its `type` says which of the other members it has.
 
@@ -37,6 +47,7 @@ class Part(TypedDict, total=False):
     id: str | None  # of a tool call, on the call and on its response
     name: str  # of the tool
     arguments: Any  # of a tool call
+    arguments_text: str  # the same arguments exactly as the model wrote them, if a trace kept that
     response: Any  # of a tool
     is_error: bool  # the response reports a failure
     signature: str  # a provider's signature over reasoning or a call, which must be sent back unchanged

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from .kinds import Kind
 from .message import ToolDefinition
@@ -10,6 +10,7 @@ from .terms import OpenTerm, Term
 
 if TYPE_CHECKING:
     from .diagnosis import Finding
+    from .verdict import VerdictKind
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -36,6 +37,46 @@ class StepOutcome(OpenTerm):
     FAILED = "failed"
     DENIED = "denied"
     CANCELLED = "cancelled"
+
+
+class ApprovalDecision(Term):
+    """The `decision` in the output of an approval step."""
+
+    APPROVED = "approved"
+    DENIED = "denied"
+    CANCELLED = "cancelled"  # only in session logs
+
+
+class RunSource(OpenTerm):
+    """What a run was read from. A run from other tracing has the name of its dialect instead."""
+
+    RECORDER = "recorder"  # our own hooks
+    CLAUDE_CODE = "claude-code"
+    CODEX = "codex"
+    COPILOT = "copilot"
+    LTF = "ltf"
+    ATIF = "atif"
+    MESSAGES = "messages"  # a plain list of chat messages
+    UNKNOWN = "unknown"
+
+
+_LOG_SOURCES = frozenset(RunSource) - {RunSource.RECORDER, RunSource.UNKNOWN}
+
+
+class LogEnding(OpenTerm):
+    """Why a session ended, as its log says. A log may give other reasons, such as `max_iterations`.
+
+    A replay's stored verdict is also read back as this type, and compares equal to its `VerdictKind`.
+    """
+
+    GOAL_MET = "goal_met"
+    USER_CANCELLED = "user_cancelled"
+    SPIN_DETECTED = "spin_detected"
+    STALL_DETECTED = "stall_detected"
+
+
+EXPECTATION_FAILURE = "Expectation"
+"""The `Failure.type` of a run that broke one of its expectations."""
 
 
 def replay_id(trace_id: str) -> str:
@@ -85,7 +126,7 @@ class Step:
     response_model: str | None = None
     settings: dict[str, Any] | None = None
     tools: list[ToolDefinition] | None = None
-    finish_reason: str | None = None
+    finish_reason: str | None = None  # usually a `FinishReason`
     input_tokens: int | None = None
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -100,6 +141,29 @@ class Step:
         return _plain(self)
 
 
+class McpCall(TypedDict):
+    """A call to a tool of an MCP server.
+
+    It has only `step` if that step is the call itself. If the step is a tool that wraps the call, and
+    so may have other arguments and another result, the remaining members describe the inner call.
+    """
+
+    step: int | None
+    name: NotRequired[str]
+    input: NotRequired[Any]
+    output: NotRequired[Any]
+    error: NotRequired[str | None]
+
+
+class McpConnection(TypedDict):
+    """One recorded connection to an MCP server."""
+
+    name: str | None  # as the server gave it in the handshake
+    address: str | None  # a URL, or the command that started the server
+    tools: list[Any]  # as the server listed them
+    calls: list[McpCall]
+
+
 @dataclass(slots=True)
 class Run:
     """One execution of an agent. An unknown number is None, never 0."""
@@ -107,7 +171,7 @@ class Run:
     trace_id: str
     id: str
     agent: str
-    source: str  # "recorder" for our own hooks
+    source: RunSource
     started_at: datetime
     status: Status
     fidelity: Fidelity
@@ -136,13 +200,12 @@ class Run:
     compactions: int = 0
     goal: str | None = None  # the first thing that a person asked for, in a log
     budget_usd: float | None = None
-    ending: str | None = None  # as a log says: goal_met, budget_exhausted, max_iterations, user_cancelled...
+    ending: "LogEnding | VerdictKind | None" = None  # what a log says, or the verdict of a replay
     labels: "list[Finding]" = field(default_factory=list)  # by the rules alone, most likely first
     root_cause: "Finding | None" = None
     signature: str | None = None  # the same for runs that went wrong in the same way
     steps: list[Step] = field(default_factory=list)
-    # For each connection: `name`, `address`, the `tools` listed, and `calls`, each with its `step`.
-    mcp_servers: list[dict[str, Any]] = field(default_factory=list)
+    mcp_servers: list[McpConnection] = field(default_factory=list)
 
     def to_json(self, *, steps: bool = True) -> dict[str, Any]:
         data = _plain(self)
@@ -157,8 +220,8 @@ class Run:
 
 
 def is_logged(run: Run) -> bool:
-    """Whether it was read from a session log or a list of messages."""
-    return run.source in ("claude-code", "codex", "copilot", "ltf", "atif", "messages")
+    """True if the run was read from a session log or a list of messages."""
+    return run.source in _LOG_SOURCES
 
 
 def _plain(record: Run | Step | Failure) -> dict[str, Any]:

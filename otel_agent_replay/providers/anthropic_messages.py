@@ -40,7 +40,7 @@ class AnthropicMessages(WireProtocol):
             return isinstance(body.get("model"), str)
         return "anthropic_version" in body and _hosted_model(path) not in ("", "count-tokens")
 
-    def ask(self, path: str, body: JsonObject) -> ModelRequest:
+    def parse_request(self, path: str, body: JsonObject) -> ModelRequest:
         return ModelRequest(
             model=as_text(body.get("model")) or _hosted_model(path),
             settings=without(body, "model", "messages", "system", "tools"),
@@ -62,7 +62,7 @@ class AnthropicMessages(WireProtocol):
         content_parts = parts.text(content) + [part for block in objects(content) for part in _parts(block)]
         return parts.turn(item.get("role"), content_parts)
 
-    def reply(self, body: bytes, content_type: str) -> ModelReply:
+    def parse_reply(self, body: bytes, content_type: str) -> ModelReply:
         message: JsonObject = {}
         usage: JsonObject = {}
         error = None

@@ -19,7 +19,7 @@ class BedrockConverse(WireProtocol):
         has_input = isinstance(body.get("messages"), list) or "promptVariables" in body
         return has_input and "/model/" in path and route(path).endswith(("/converse", "/converse-stream"))
 
-    def ask(self, path: str, body: JsonObject) -> ModelRequest:
+    def parse_request(self, path: str, body: JsonObject) -> ModelRequest:
         config = as_object(body.get("toolConfig"))
         settings = without(body, "messages", "system", "toolConfig")
         if choice := without(config, "tools"):
@@ -40,7 +40,7 @@ class BedrockConverse(WireProtocol):
     def messages(self, item: Any) -> list[Message]:
         return parts.turn(item.get("role"), _content(item)) if isinstance(item, dict) else []
 
-    def reply(self, body: bytes, content_type: str) -> ModelReply:
+    def parse_reply(self, body: bytes, content_type: str) -> ModelReply:
         content_parts: list[Part] = []
         usage: JsonObject = {}
         reason = error = None

@@ -5,11 +5,10 @@ from collections import defaultdict
 from itertools import groupby
 from typing import Any
 
-from ..model.message import Message, Part, PartType, Role, ToolDefinition
+from ..model.message import FinishReason, Message, Part, PartType, Role, ToolDefinition
 from . import parts
 from .events import error_message, events
 from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, sum_counts, without
-from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _METHODS = (":generateContent", ":streamGenerateContent")
@@ -27,7 +26,7 @@ class Gemini(WireProtocol):
     def recognises(self, path: str, body: JsonObject) -> bool:
         return isinstance(body.get("contents"), list | dict) and route(path).endswith(_METHODS)
 
-    def ask(self, path: str, body: JsonObject) -> ModelRequest:
+    def parse_request(self, path: str, body: JsonObject) -> ModelRequest:
         return ModelRequest(
             model=route(path).rpartition("/")[2].rpartition(":")[0],
             settings=without(body, "model", "contents", "systemInstruction", "system_instruction", "tools"),
@@ -54,7 +53,7 @@ class Gemini(WireProtocol):
             role, [part for wire_part in _repeated(item.get("parts")) for part in _parts(wire_part)]
         )
 
-    def reply(self, body: bytes, content_type: str) -> ModelReply:
+    def parse_reply(self, body: bytes, content_type: str) -> ModelReply:
         reply = ModelReply()
         candidates: defaultdict[int, list[JsonObject]] = defaultdict(list)
         reasons: dict[int, Any] = {}

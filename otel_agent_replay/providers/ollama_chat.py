@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from ..model.message import Message, Part, Role
+from ..model.message import FinishReason, Message, Part, Role
 from . import parts
 from .events import error_message, events
 from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, without
 from .openai_chat import tool_definition
-from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 
@@ -25,7 +24,7 @@ class OllamaChat(WireProtocol):
             "parts" in first for first in objects(messages[:1])
         )
 
-    def ask(self, path: str, body: JsonObject) -> ModelRequest:
+    def parse_request(self, path: str, body: JsonObject) -> ModelRequest:
         return ModelRequest(
             model=as_text(body.get("model")),
             settings=without(body, "model", "messages", "tools"),
@@ -48,7 +47,7 @@ class OllamaChat(WireProtocol):
             )
         return parts.turn(item.get("role"), _parts([item]))
 
-    def reply(self, body: bytes, content_type: str) -> ModelReply:
+    def parse_reply(self, body: bytes, content_type: str) -> ModelReply:
         reply = ModelReply()
         pieces, reason = [], None
         for event in events(body):

@@ -19,7 +19,7 @@ class OpenAIChat(WireProtocol):
     def recognises(self, path: str, body: JsonObject) -> bool:
         return isinstance(body.get("messages"), list) and route(path).endswith("/chat/completions")
 
-    def ask(self, path: str, body: JsonObject) -> ModelRequest:
+    def parse_request(self, path: str, body: JsonObject) -> ModelRequest:
         deployment = route(path).partition("/deployments/")[2].partition("/")[0]
         legacy = [{"function": function} for function in objects(body.get("functions"))]
         return ModelRequest(
@@ -40,7 +40,7 @@ class OpenAIChat(WireProtocol):
             return parts.turn(Role.TOOL, [result])
         return parts.turn(item.get("role"), _parts(item))
 
-    def reply(self, body: bytes, content_type: str) -> ModelReply:
+    def parse_reply(self, body: bytes, content_type: str) -> ModelReply:
         reply = ModelReply()
         choices: defaultdict[int, _ChoiceBuilder] = defaultdict(_ChoiceBuilder)
         for event in events(body):

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from ..model.message import Message, Part, Role
+from ..model.message import FinishReason, Message, Part, Role
 from . import parts
 from .events import error_message, events
 from .loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, route, without
-from .parts import FinishReason
 from .protocol import ModelReply, ModelRequest, WireProtocol
 
 _TEXT_DELTAS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text")
@@ -28,7 +27,7 @@ class OpenAIResponses(WireProtocol):
         has_input = any(field in body for field in ("input", "previous_response_id", "conversation"))
         return has_input and (isinstance(body.get("model"), str) or "/openai/" in path)
 
-    def ask(self, path: str, body: JsonObject) -> ModelRequest:
+    def parse_request(self, path: str, body: JsonObject) -> ModelRequest:
         tools = []
         for tool in objects(body.get("tools")):
             tools += objects(tool.get("tools")) if tool.get("type") == "namespace" else [tool]
@@ -59,7 +58,7 @@ class OpenAIResponses(WireProtocol):
         is_tool_output = as_text(item.get("type")).endswith(("_output", "_response"))
         return parts.turn(item.get("role") or (Role.TOOL if is_tool_output else Role.ASSISTANT), _parts(item))
 
-    def reply(self, body: bytes, content_type: str) -> ModelReply:
+    def parse_reply(self, body: bytes, content_type: str) -> ModelReply:
         response: JsonObject = {}
         error = None
         items: dict[int, JsonObject] = {}

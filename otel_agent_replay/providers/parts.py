@@ -7,24 +7,13 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, cast
 
-from ..model.message import Message, Part, PartType, Role, ToolDefinition
-from ..model.terms import Term
+from ..model.message import FinishReason, Message, Part, PartType, Role, ToolDefinition
 from .loose_json import JsonObject, as_text, objects, parse_json, without
 
 # Looking up an enum member is slow on Python 3.11, so those used in hot loops are bound once.
 _TEXT = PartType.TEXT
 _TOOL_CALL = PartType.TOOL_CALL
 _TOOL_RESPONSE = PartType.TOOL_RESPONSE
-
-
-class FinishReason(Term):
-    """Why a model stopped, as the GenAI conventions name it. Other reasons keep the provider's name."""
-
-    STOP = "stop"
-    LENGTH = "length"
-    TOOL_CALL = "tool_call"
-    CONTENT_FILTER = "content_filter"
-    ERROR = "error"
 
 
 # The names that providers give each finish reason, in lower case.

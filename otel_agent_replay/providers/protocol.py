@@ -41,7 +41,7 @@ class WireProtocol(ABC):
         """True if a POST to this URL path is a call in this protocol, whatever its host or path prefix."""
 
     @abstractmethod
-    def ask(self, path: str, body: dict[str, Any]) -> ModelRequest:
+    def parse_request(self, path: str, body: dict[str, Any]) -> ModelRequest:
         """Return the request's model, settings and tools. The time taken does not grow with its history."""
 
     def streams(self, path: str, body: dict[str, Any]) -> bool:
@@ -60,5 +60,5 @@ class WireProtocol(ABC):
         """Convert one item of `history` to messages."""
 
     @abstractmethod
-    def reply(self, body: bytes, content_type: str) -> ModelReply:
+    def parse_reply(self, body: bytes, content_type: str) -> ModelReply:
         """Parse a response body, which must already be decompressed."""

@@ -153,7 +153,7 @@ class RecordedProcess:
         """
         for name, value in os.environ.items():
             if variables.is_recordable(name) and (name in quoted or variables.is_read_by_sdks(name)):
-                variables.remember(Scope(self.recorder), name, value)
+                variables.record_variable(Scope(self.recorder), name, value)
 
     def _exit(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Wrap `os._exit` to finish the recording first, unless strict mode is the one exiting."""

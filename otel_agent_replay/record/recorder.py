@@ -76,7 +76,7 @@ class Recorder(Session):
     No method raises into the agent: a fault in our own code becomes a gap in the run.
     """
 
-    live = True
+    is_live = True
 
     def __init__(self, process: RecorderOwner, log: span_log.SpanLog, redactor: Redactor) -> None:
         self.process, self.log, self.redactor = process, log, redactor
@@ -143,7 +143,7 @@ class Recorder(Session):
             self._pieces.written(span.span_id, document)
         return span
 
-    def remember(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
+    def record_read(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
         if self._reads_left > 0:
             self._reads_left -= 1
             parent_id = scope.parent.span_id if scope.parent else self.scope_id
@@ -224,16 +224,16 @@ class Recorder(Session):
             "Set AGENT_REPLAY_STRICT=1 to see the traceback, and please report it."
         )
 
-    def learn_header(self, name: str, value: str) -> None:
+    def learn_secret(self, name: str, value: str) -> None:
         self.redactor.learn_header(name, value)
 
     def is_free_of_secrets(self, content: bytes) -> bool:
         return self.redactor.child().data(content) == content
 
     def enter(self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
-        return self.host(entry, labels, new_trace_id(), failures_only=failures_only)
+        return self.start_hosted_run(entry, labels, new_trace_id(), failures_only=failures_only)
 
-    def host(
+    def start_hosted_run(
         self, entry: RunEntry, labels: dict[str, Any], trace_id: str, *, failures_only: bool | None
     ) -> "Recorder":
         """Start the run of one request or job under `trace_id`, and return its recorder."""

@@ -71,7 +71,7 @@ class MatchedCall(Call):
     def confirm(self, name: str, sent: bytes) -> None:
         self.run.confirm_sent(self.recorded, name, sent)
 
-    def has_changed(self) -> None:
+    def mark_edited(self) -> None:
         self.run.tool_has_changed(self.recorded)
 
     def child_environment(self) -> dict[str, str]:
@@ -107,10 +107,10 @@ class RecordedAnswer(ServedOutcome):
                 chunks=restore_secrets(self.outcome.chunks, context.bindings),
             )
 
-    def turn(self, position: int) -> None:
+    def wait_for_turn(self, position: int) -> None:
         self._context.order.wait(self._recorded, position)
 
-    async def async_turn(self, position: int) -> None:
+    async def async_wait_for_turn(self, position: int) -> None:
         await self._context.order.async_wait(self._recorded, position)
 
     def stall(self) -> NoReturn:
@@ -177,10 +177,10 @@ class ParkedCall(Call, ServedOutcome):
         while True:
             await _async_sleep(self.check_progress())
 
-    def turn(self, position: int) -> None:
+    def wait_for_turn(self, position: int) -> None:
         self.stall()
 
-    async def async_turn(self, position: int) -> None:
+    async def async_wait_for_turn(self, position: int) -> None:
         await self.async_stall()
 
     def overrun(self) -> NoReturn:

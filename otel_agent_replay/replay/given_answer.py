@@ -24,7 +24,7 @@ class GivenAnswer(RecordedAnswer):
         if is_mcp:
             self.outcome = Outcome({"result": Encoder(is_data).encode(_mcp_result(given))})
 
-    def fit(self, returns: ReturnType) -> None:
+    def adapt_to(self, returns: ReturnType) -> None:
         if "error" in self._given:
             self.outcome = Outcome({}, error=tagged_exception(*raised_by(self._given["error"])))
         else:

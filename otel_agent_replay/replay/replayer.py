@@ -86,7 +86,7 @@ class ProcessControl(Protocol):
 class Replayer(Session):
     """Answers the effects and reads of one run from its recording, and diverges where it cannot."""
 
-    live = False
+    is_live = False
 
     def __init__(
         self,
@@ -555,7 +555,7 @@ class Replayer(Session):
 
     # Reads of the surroundings: variables, files, clocks, random values and stdin.
 
-    def recall(self, scope: Scope, kind: ReadKind, key: str) -> Any:
+    def recorded_read(self, scope: Scope, kind: ReadKind, key: str) -> Any:
         if kind in VARIABLE_READS:
             return self._recall_variable(kind, key)
         context = self.context
@@ -612,7 +612,7 @@ class Replayer(Session):
             return context.moved_root.update(value)
         return value
 
-    def stand_in(self, content: bytes) -> str:
+    def scratch_file(self, content: bytes) -> str:
         return self.context.scratch_file(content)
 
     def has_written(self, path: str) -> bool:
@@ -622,7 +622,7 @@ class Replayer(Session):
         changed = self.context.changed_definitions
         return bool(changed) and not changed.isdisjoint(definitions)
 
-    def pause(self, seconds: float, *, by_user: bool) -> float:
+    def sleep_duration(self, seconds: float, *, by_user: bool) -> float:
         if not by_user:
             return 0 if lane().name in self._lanes_awaiting_retry else seconds
         if seconds >= _IDLE_SLEEP_SECONDS:
@@ -634,7 +634,7 @@ class Replayer(Session):
     def entries(self, kind: EntryKind) -> Iterator[RunEntry]:
         return self._process.hosted_runs.entries(kind)
 
-    def offer(self, name: str, start: Callable[[], None]) -> None:
+    def register_job(self, name: str, start: Callable[[], None]) -> None:
         self._process.hosted_runs.job_starters[name] = start
 
     def enter(self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
@@ -649,8 +649,8 @@ class Replayer(Session):
 
     # The replay's own recording.
 
-    def remember(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
-        self.recorder.remember(scope, kind, key, value)
+    def record_read(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
+        self.recorder.record_read(scope, kind, key, value)
 
     def note(self, attributes: dict[str, Any]) -> None:
         if names.FAILURE in attributes:
@@ -666,8 +666,8 @@ class Replayer(Session):
         self.recorder.fault(doing, error)
         self._process.stop(FAULT_MESSAGE.format(doing, repr(error)))
 
-    def learn_header(self, name: str, value: str) -> None:
-        self.recorder.learn_header(name, value)
+    def learn_secret(self, name: str, value: str) -> None:
+        self.recorder.learn_secret(name, value)
 
     def is_free_of_secrets(self, content: bytes) -> bool:
         return self.recorder.is_free_of_secrets(content)

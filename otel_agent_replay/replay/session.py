@@ -176,7 +176,7 @@ class ReplayProcess:
         self.report.add(ReportEvent.RAN, root.span_id)
         labels = labels | {names.ORIGIN: root.trace_id}
         replay_id = self.plan.replay_ids[root.trace_id]
-        recorder = self.top.recorder.host(entry, labels, replay_id, failures_only=False)
+        recorder = self.top.recorder.start_hosted_run(entry, labels, replay_id, failures_only=False)
         run = Replayer(self, spans, root.span_id, recorder, host=self.top)
         self.open_runs.append(run)
         return run

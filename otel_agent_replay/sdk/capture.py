@@ -144,7 +144,7 @@ class Capture:
 
         is_async = inspect.iscoroutinefunction(function)
         if host := _host_session():
-            host.offer(name, start_directly)
+            host.register_job(name, start_directly)
         return cast(Function, async_captured if is_async else captured)
 
 

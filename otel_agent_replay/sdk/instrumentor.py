@@ -24,5 +24,5 @@ class AgentReplayInstrumentor(BaseInstrumentor):  # type: ignore[misc]
     def _uninstrument(self, **_: Any) -> None:
         from ..hooks.session import process_session, set_process_session
 
-        if (session := process_session()) and session.live:
+        if (session := process_session()) and session.is_live:
             set_process_session(session, everywhere=False)

@@ -54,7 +54,7 @@ def _as_tool(function: Any, name: str | None) -> Any:
         scope, invocation = current(), None
         if scope is not None:
             with contained(scope.session, "describing a tool call"):
-                invocation = Invocation.of(original, parameters, args, kwargs)
+                invocation = Invocation.from_call(original, parameters, args, kwargs)
                 invocation.declare_as_tool(scope, tool_name)
         return invoke(scope, invocation) if scope and invocation else original(*args, **kwargs)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..ingest.logs import edits
 from ..model.kinds import Kind
 from ..model.message import Part, PartType
-from ..model.run import Run, Step, StepOutcome
+from ..model.run import ApprovalDecision, Run, Step, StepOutcome
 from ..model.terms import Term
 from ..wire.lossy_json import json_text
 from .content import messages_in, parts_of
@@ -115,7 +115,9 @@ def result(step: Step) -> ResultGist:
         return ResultGist("not finished", Tone.WARN)
     if step.kind == Kind.APPROVAL and isinstance(output, dict) and (decision := output.get("decision")):
         actor = f" by {output['actor']}" if output.get("actor") else ""
-        return ResultGist(f"{decision}{actor}", Tone.WARN if decision == "denied" else Tone.PLAIN)
+        return ResultGist(
+            f"{decision}{actor}", Tone.WARN if decision == ApprovalDecision.DENIED else Tone.PLAIN
+        )
     if step.kind == Kind.MODEL and isinstance(output, list):
         summaries = (_part_summary(part) for each in messages_in(output) for part in parts_of(each))
         return ResultGist(retried + " ".join(filter(None, summaries)))

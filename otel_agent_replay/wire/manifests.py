@@ -60,14 +60,14 @@ class Arrival:
 
     missing: int = 0  # the number of listed spans that are absent, or lack their end
     altered: int = 0  # the number of spans that were cut or changed
-    unaccounted: bool = False  # a manifest is missing, so other losses cannot be counted
+    lacks_manifest: bool = False  # a manifest is missing, so other losses cannot be counted
     finished: bool = True  # nothing more is on its way
     host: SpoolPosition | None = None  # how much of its host process had been shipped before it
     reached: dict[str, int] = field(default_factory=dict)  # how far each file's manifests go without a gap
 
     @property
     def is_intact(self) -> bool:
-        return not (self.missing or self.altered or self.unaccounted)
+        return not (self.missing or self.altered or self.lacks_manifest)
 
 
 def manifest(
@@ -129,7 +129,7 @@ def arrival(spans: list[Span]) -> Arrival:
     has_gap = any(each.stop != reached[file] for file, each in newest_by_file.items())
     unlisted = (span for span in spans if span.span_id not in listed and span.span_id in present)
     result = Arrival(
-        unaccounted=has_gap or was_shipped(unlisted) or not manifests,
+        lacks_manifest=has_gap or was_shipped(unlisted) or not manifests,
         finished=all(each.last for each in newest_by_file.values()),
         host=next((each.host for each in reversed(manifests) if each.host), None),
         reached=reached,
@@ -139,7 +139,7 @@ def arrival(spans: list[Span]) -> Arrival:
         if span is None or (entry.ended and span.end_ns is None):
             result.missing += 1
         elif not entry.ended and span.end_ns is not None:  # its end arrived before the manifest that lists it
-            result.unaccounted = True
+            result.lacks_manifest = True
         elif _span_digest(span, entry.keys) != entry.digest:
             result.altered += 1
     return result

@@ -19,7 +19,7 @@ from support.project import PATIENT, Project, eventually, free_port, overwrite
 from support.world import World
 
 from agent_replay_collector import health, otlp_grpc, web
-from agent_replay_collector.access import Gate
+from agent_replay_collector.access import TokenGate
 from agent_replay_collector.metrics import Metrics
 from agent_replay_collector.receiver import Receiver
 from otel_agent_replay.admin import tokens
@@ -112,7 +112,9 @@ def command(project, monkeypatch, capsys):
 
 def every_route(home):
     layout, figures = Layout(home), Metrics()
-    app = web.application(home, Receiver(layout, figures, print), figures, Gate(layout, exposed=False), None)
+    app = web.application(
+        home, Receiver(layout, figures, print), figures, TokenGate(layout, exposed=False), None
+    )
     paths = {re.sub(r"\{[^}]*\}", "x", route.path) for route in app.routes} | {"/nowhere"}
     methods = "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
     return [(method, path) for path in sorted(paths) for method in methods]

@@ -92,7 +92,7 @@ def streams(rng, folder):
     )
     events = mutated(list(providers.events.events(b"".join(chunks))), rng)
     for body in as_lines(events), damaged(b"".join(chunks), rng):
-        json.dumps(attributes_of(protocol.reply(body, kind)))
+        json.dumps(attributes_of(protocol.parse_reply(body, kind)))
 
 
 _captured = cache(traces.captured)

@@ -12,6 +12,7 @@ from otel_agent_replay.ingest.logs import formats
 from otel_agent_replay.ingest.logs.source import LogSource
 from otel_agent_replay.ingest.logs.spans import spans_of
 from otel_agent_replay.model.kinds import Kind
+from otel_agent_replay.model.message import FinishReason
 from otel_agent_replay.model.run import Fidelity, Status, StepOutcome
 from otel_agent_replay.providers import parts
 from otel_agent_replay.wire import bundle
@@ -42,7 +43,7 @@ def test_terms_keep_to_the_quick_encoder(monkeypatch):
     for name in "_encode", "_decode":
         monkeypatch.setattr(quick_json, name, None)  # so that they are restored afterwards
     quick_json.turn_on()
-    value = [parts.answer(parts.text("hi"), "end_turn"), parts.FinishReason.STOP, Kind("unheard of")]
+    value = [parts.answer(parts.text("hi"), "end_turn"), FinishReason.STOP, Kind("unheard of")]
     assert quick_json.encoded(value) == json.dumps(value, separators=(",", ":")).encode()
 
 

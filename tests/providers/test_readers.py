@@ -20,7 +20,7 @@ def chunks(path):
 
 
 def read(name, body):
-    return by_name(name).reply(body if isinstance(body, bytes) else json.dumps(body).encode(), "")
+    return by_name(name).parse_reply(body if isinstance(body, bytes) else json.dumps(body).encode(), "")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_other_posts_are_plain_http(path, body):
 )
 def test_a_model_named_in_the_path(path, model):
     body = {"messages": [], "contents": []}
-    assert detect(path, body).ask(path, body).model == model
+    assert detect(path, body).parse_request(path, body).model == model
 
 
 @pytest.mark.parametrize(
@@ -249,7 +249,7 @@ def test_namespaces_are_flattened():
         {"type": "namespace", "name": "crm", "tools": [{"type": "function", "name": "find"}]},
         {"type": "web_search"},
     ]
-    assert by_name("openai.responses").ask("/responses", {"tools": tools}).tools == [
+    assert by_name("openai.responses").parse_request("/responses", {"tools": tools}).tools == [
         {"type": "function", "name": "find"},
         {"type": "web_search", "name": "web_search"},
     ]
@@ -300,13 +300,13 @@ def test_no_shape_raises(path, data):
     )[1]
     spoiled = [spoil(event, data) for event in [*events(b"".join(chunks(path))), json.loads(whole)]]
     for protocol in map(by_name, NAMES):
-        protocol.reply("\n".join(json.dumps([event]) for event in spoiled).encode(), "")
+        protocol.parse_reply("\n".join(json.dumps([event]) for event in spoiled).encode(), "")
         for event in spoiled:
             body = dict.fromkeys(
                 ["messages", "input", "contents", "tools", "system", "toolConfig", "model"], event
             )
             protocol.recognises(path, body)
-            protocol.ask(path, body)
+            protocol.parse_request(path, body)
             for item in [
                 *protocol.history(body),
                 event,

@@ -197,12 +197,12 @@ def test_a_conversation_reads_the_same_in_every_protocol(world, agent, stream):
     path = first.path.split("?")[0]
     protocol = detect(path, first.body)
     assert protocol.name == AGENTS[agent]
-    ask = protocol.ask(path, first.body)
+    ask = protocol.parse_request(path, first.body)
     assert ask.model == "m-1"
     assert ask.tools == [TOOL | {"type": "function", "parameters": SCHEMA}]
     assert "Tides?" not in str(ask.settings) and "Be brief." not in str(ask.settings)
 
-    reply = protocol.reply(first.response, "")
+    reply = protocol.parse_reply(first.response, "")
     assert (reply.input_tokens, reply.output_tokens, reply.error) == (100, 10, None)
     [message] = reply.messages
     text, *uses = message["parts"]
@@ -211,7 +211,7 @@ def test_a_conversation_reads_the_same_in_every_protocol(world, agent, stream):
         ("tides", {"port": "Brest"}),
         ("tides", {"port": "Cork"}),
     ]
-    assert protocol.reply(second.response, "").messages[0]["finish_reason"] == "stop"
+    assert protocol.parse_reply(second.response, "").messages[0]["finish_reason"] == "stop"
 
     history = [message for item in protocol.history(second.body) for message in protocol.messages(item)]
     assert history[:2] == [

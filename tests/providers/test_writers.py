@@ -308,13 +308,13 @@ def test_what_is_written_reads_back(reply):
             response = respond(name, *request_in(name, stream), reply)
             content_type = dict(response.headers)["content-type"]
             assert (content_type != "application/json") == stream
-            assert by_name(name).reply(b"".join(response.chunks), content_type) == expected
+            assert by_name(name).parse_reply(b"".join(response.chunks), content_type) == expected
 
 
 @pytest.mark.parametrize("name", REQUESTS)
 def test_errors_read_back_and_invented_ids_are_stable(name):
     def read(response):
-        return by_name(name).reply(b"".join(response.chunks), "")
+        return by_name(name).parse_reply(b"".join(response.chunks), "")
 
     assert read(fail(name, 503, TEXT)).error == TEXT
     assert json.loads(fail(name, 400, "Unused.", {"own": 1}).chunks[0]) == {"own": 1}
@@ -348,7 +348,7 @@ def test_a_changed_request_reads_as_asked(name):
     url, new = changed(name, url, original, model="m-2:0", system="New.", settings=second)
     assert original == kept
     assert url.startswith("http://127.0.0.1:1/") and url.endswith("?k=v")
-    ask = protocol.ask(url, new)
+    ask = protocol.parse_request(url, new)
     assert (ask.model, ask.settings) == ("m-2:0", PLACED[name] | {"a": {"b": {"c": 1, "d": 2}}})
     said = [message for item in protocol.history(new) for message in protocol.messages(item)]
     assert [(message["role"], message["parts"][0]["content"]) for message in said] == [

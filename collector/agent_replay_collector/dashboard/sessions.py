@@ -45,7 +45,7 @@ class Sessions:
             Route(PATH, with_error_responses(self._sign_out), methods=["DELETE"]),
         ]
 
-    async def of(self, request: HTTPConnection) -> SignIn | None:
+    async def find(self, request: HTTPConnection) -> SignIn | None:
         """Return the unexpired sign-in that the request's cookie names.
 
         Raises `Refusal` if it cannot be read.

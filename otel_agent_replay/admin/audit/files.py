@@ -65,7 +65,7 @@ def public_key_from(given: str) -> str:
 
 
 def checkpoint_from(path: str) -> AuditCheckpoint:
-    return AuditCheckpoint.parsed(_read_short_text(path), path)
+    return AuditCheckpoint.parse(_read_short_text(path), path)
 
 
 def _cells_of(link: ChainLink) -> list[Any]:

@@ -46,7 +46,7 @@ class AuditPage(NamedTuple):
 def append_rows(home: str, *rows: AuditRow) -> None:
     """Append rows to the audit log."""
     with Store(home, create=True) as store:
-        AuditLog(store).note(*rows)
+        AuditLog(store).append_and_commit(*rows)
 
 
 def log_export(home: str, trace_id: str, export_format: str) -> bool:
@@ -55,7 +55,7 @@ def log_export(home: str, trace_id: str, export_format: str) -> bool:
         if not store.catalog.entry(trace_id):
             return False
         if store.writable:
-            AuditLog(store).note(action_row(AuditEvent.EXPORT, trace_id, detail=export_format))
+            AuditLog(store).append_and_commit(action_row(AuditEvent.EXPORT, trace_id, detail=export_format))
         else:
             warn(f"{home} is read-only, so its audit log has no row for this export.")
         return store.writable
@@ -140,7 +140,7 @@ def _started_log(store: Store) -> AuditLog:
     if not (log := AuditLog(store)).head().public_key:
         if not store.writable:
             raise AgentReplayError(f"The store, {store.layout.home}, is read-only, and has no audit log yet.")
-        log.note()
+        log.append_and_commit()
     return log
 
 
@@ -151,6 +151,6 @@ def _append_if_possible(store: Store, row: AuditRow) -> None:
     """
     if store.writable and AuditLog(store).last_row():
         try:
-            AuditLog(store).note(row)
+            AuditLog(store).append_and_commit(row)
         except Unavailable as error:
             warn(f"This could not be written to the audit log. {error}")

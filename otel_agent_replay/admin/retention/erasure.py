@@ -98,7 +98,7 @@ def _plan_deletion(store: Store, trace_id: str) -> tuple[set[str], DeletionRepor
 def _blocking_holds(groups: ErasureGroups, to_erase: set[str]) -> set[str]:
     """Return the held runs that are among these traces, or else those of the same host that need them."""
     held_runs = {groups.held[trace_id] for trace_id in to_erase if trace_id in groups.held}
-    if held_runs or not groups.needed(to_erase, groups.held.__contains__):
+    if held_runs or not groups.required_for_replay(to_erase, groups.held.__contains__):
         return held_runs
     siblings = (entry.trace_id for host in groups.hosts_of(to_erase) for entry in groups.hosted_by(host))
     return {groups.held[trace_id] for trace_id in siblings if trace_id in groups.held}

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from ...model.diagnosis import Finding
 from ...model.kinds import Kind
-from ...model.run import Status, Step
+from ...model.message import FinishReason
+from ...model.run import EXPECTATION_FAILURE, LogEnding, Status, Step
 from ..names import Label
 from ..run_facts import RunFacts
 from ..symptom import PROGRAMMING_ERRORS
@@ -26,11 +27,11 @@ _FINISH_WORDS = vocabulary("finish final submit done complete answer exit stop e
 
 def detect(facts: RunFacts) -> Iterator[Finding]:
     run, limits, last = facts.run, facts.thresholds, facts.last
-    error = run.error if run.error and run.error.type != "Expectation" else None
+    error = run.error if run.error and run.error.type != EXPECTATION_FAILURE else None
     for reason in (run.ending, error and f"{error.type}: {str(error.message)[:2000]}"):
         if reason and _LIMIT_MESSAGE.search(reason) and not PROGRAMMING_ERRORS.match(reason):
             yield _finding(facts.last_step_number, 0.95, f"The run ended with {quote(reason)}.")
-    logged_budget = run.budget_usd if run.ending != "goal_met" else None
+    logged_budget = run.budget_usd if run.ending != LogEnding.GOAL_MET else None
     budget = logged_budget if limits.budget_usd is None else limits.budget_usd
     if budget is not None and run.cost_usd is not None and run.cost_usd > budget:
         step = _first_step_over(facts, budget, lambda step: step.cost_usd or 0)
@@ -47,7 +48,7 @@ def detect(facts: RunFacts) -> Iterator[Finding]:
         )
     if last is None or run.status == Status.RUNNING:
         return
-    if last.kind == Kind.MODEL and last.finish_reason == "length":
+    if last.kind == Kind.MODEL and last.finish_reason == FinishReason.LENGTH:
         action = "Raise the request's limit on output tokens, or ask for a shorter answer."
         evidence = 'The last answer was cut off: its finish reason is "length".'
         yield Finding(Label.BUDGET_EXHAUSTED, last.step, 0.8, evidence, action)

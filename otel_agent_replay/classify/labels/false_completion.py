@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ...model.run import StepOutcome
+from ...model.run import LogEnding, StepOutcome
 from ..calls import CallFacts, command_of, is_read_tool, is_write_tool
 from ..names import Label
 from ..run_facts import RunFacts
@@ -65,7 +65,7 @@ def _against_checks(facts: RunFacts) -> Iterator[Finding]:
     if not facts.checks:
         return
     last, text = facts.checks[-1], head_and_tail(facts.answer or "")
-    if last.check == StepOutcome.FAILED and facts.run.ending == "goal_met":
+    if last.check == StepOutcome.FAILED and facts.run.ending == LogEnding.GOAL_MET:
         yield _finding(facts.last_step_number, 0.85, last, 'the log ends with "goal_met"')
     if not text or _ADMITS_FAILURE.search(text):
         return

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from ...model.diagnosis import Finding
-from ...model.run import is_logged
+from ...model.run import LogEnding, is_logged
 from ..calls import CallFacts, is_edit_tool, is_polling_tool
 from ..names import Label
 from ..run_facts import RunFacts
@@ -26,7 +26,7 @@ class _Loop(NamedTuple):
 
 
 def detect(facts: RunFacts) -> Iterator[Finding]:
-    if facts.run.ending in ("spin_detected", "stall_detected"):
+    if facts.run.ending in (LogEnding.SPIN_DETECTED, LogEnding.STALL_DETECTED):
         yield Finding(
             Label.SPIN, facts.last_step_number, 0.8, f"The log ends with {quote(facts.run.ending)}.", _ACTION
         )

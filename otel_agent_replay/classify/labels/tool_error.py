@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ...model.diagnosis import Finding
-from ...model.run import Status
+from ...model.run import LogEnding, Status
 from ..calls import CallFacts, command_of, is_write_tool
 from ..names import Label
 from ..run_facts import RunFacts
@@ -24,7 +24,7 @@ def detect(facts: RunFacts) -> Iterator[Finding]:
         yield _finding(fatal, 0.95, "which ended the run")
         return
     errors = [call for call in facts.unrecovered if not _QUERY_COMMAND.search(command_of(call.step))]
-    if not errors or run.status == Status.RUNNING or run.ending == "user_cancelled":
+    if not errors or run.status == Status.RUNNING or run.ending == LogEnding.USER_CANCELLED:
         return
     last = errors[-1]
     if facts.ended_well and not (facts.checks and facts.checks[-1].step.step < last.step.step):

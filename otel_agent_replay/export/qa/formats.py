@@ -18,7 +18,7 @@ class ExportFormat(NamedTuple):
     advice: str  # what to do with the file
     with_attempts: bool = False
     # Names a function as `renderer` does. Given a run that the format has no use for, it returns the reason.
-    unfit: str = ""
+    why_inapplicable: str = ""
 
 
 _CSV = "text/csv"
@@ -58,7 +58,7 @@ FORMATS = {
         "_mcp_test.py",
         "text/x-python",
         "Name each server as the top of the file says, and run it with pytest.",
-        unfit="mcp:unfit",
+        why_inapplicable="mcp:why_inapplicable",
     ),
     "playwright": ExportFormat(
         "playwright:render",

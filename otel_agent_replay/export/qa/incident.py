@@ -12,7 +12,7 @@ from ...classify.run_facts import RunFacts
 from ...classify.text import parts_of_type
 from ...model.kinds import Kind
 from ...model.message import PartType
-from ...model.run import Fidelity, Run, Status, Step, StepOutcome
+from ...model.run import ApprovalDecision, Fidelity, Run, RunSource, Status, Step, StepOutcome
 from ...model.verdict import VerdictKind
 from ...redact.placeholders import PLACEHOLDER, has_placeholder
 from ...view import gist
@@ -89,7 +89,7 @@ class Incident:
     @property
     def start_is_example(self) -> bool:
         """True if a replay needs a start command and none is known, so an example stands in for it."""
-        return not self.start and self.run.source != "recorder"
+        return not self.start and self.run.source != RunSource.RECORDER
 
     def command(self, verb: str, *flags: str, name: str | None = None) -> str:
         """Return an `agent-replay` command for this run, ready to paste."""
@@ -148,7 +148,7 @@ class Incident:
                 and unapproved.name == step.name
                 and arguments in (None, unapproved.input)
             )
-            ignored = bool(ran_anyway) or step.output.get("decision") == "approved"
+            ignored = bool(ran_anyway) or step.output.get("decision") == ApprovalDecision.APPROVED
             key = json_text([step.name, arguments, ignored])
             found.setdefault(key, Denial([], named(step.name), arguments, ignored)).approvals.append(step)
         return list(found.values())

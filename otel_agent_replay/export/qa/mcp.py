@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 from ...model.kinds import Kind
-from ...model.run import Fidelity, Run
+from ...model.run import Fidelity, Run, RunSource
 from ...view.text import count
 from ...wire.lossy_json import json_text
 from .mcp_servers import McpServerFacts, servers_of
@@ -50,13 +50,13 @@ def render(run: Run, name: str) -> str:
     return template.replace("@USAGE@", "\n".join(usage)).replace('r"""[]"""', f'r"""{recorded}"""')
 
 
-def unfit(run: Run) -> str | None:
+def why_inapplicable(run: Run) -> str | None:
     """Return why the run has no MCP server to check, or None if it has one."""
     return None if servers_of(run) else "No check applies: " + _why_no_server(run).replace("\n", " ")
 
 
 def _why_no_server(run: Run) -> str:
-    if run.source == "recorder":
+    if run.source == RunSource.RECORDER:
         why = "the run neither listed nor called the tools of an MCP server."
     elif any(step.kind == Kind.TOOL for step in run.steps):
         why = "none of the run's tools has a name like mcp__SERVER__TOOL."

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...config.limits import CHECKED_CALLS
 from ...model.kinds import Kind
-from ...model.run import Run, Step, is_logged
+from ...model.run import Run, RunSource, Step, is_logged
 from ...view.content import objects_in
 from ...view.text import count
 from ...wire.lossy_json import json_text
@@ -109,7 +109,7 @@ def servers_of(run: Run) -> list[McpServerFacts]:
                 _add_hosted_part(
                     server_named(label), step, part, part.get("error") or errors.get(str(part.get("id")))
                 )
-    if calls and not servers and run.source != "recorder" and not is_logged(run):
+    if calls and not servers and run.source != RunSource.RECORDER and not is_logged(run):
         servers[None] = McpServerFacts("tools", optional=True)
         for step in calls:
             servers[None].add_step(step.name, step)
@@ -125,13 +125,15 @@ def _add_recorded_servers(run: Run, servers: dict[Any, McpServerFacts]) -> set[i
         server = servers.setdefault((name, str(address)), McpServerFacts(name, address and str(address)))
         for listed in objects_in(connection["tools"]):
             server.list_tool(listed)
-        calls += [(server, call) for call in connection["calls"] if call["step"] in steps]
-    for server, call in sorted(calls, key=lambda pair: pair[1]["step"]):
+        calls += [
+            (steps[call["step"]], server, call) for call in connection["calls"] if call["step"] in steps
+        ]
+    for step, server, call in sorted(calls, key=lambda each: each[0].step):
         if "name" in call:
-            server.add_call(call["step"], call["name"], call["input"], call["output"], call["error"])
+            server.add_call(step.step, call["name"], call["input"], call["output"], call["error"])
         else:
-            server.add_step(steps[call["step"]].name, steps[call["step"]])
-    return {call["step"] for _, call in calls}
+            server.add_step(step.name, step)
+    return {step.step for step, _, _ in calls}
 
 
 def _add_hosted_part(server: McpServerFacts, step: Step, part: Json, error: Any) -> None:

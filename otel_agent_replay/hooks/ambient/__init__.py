@@ -17,11 +17,11 @@ _LIBRARY_READERS = {"now_utc": "pydantic_ai._utils", "evaluate_call": "smolagent
 
 def read(scope: Scope, kind: ReadKind, key: str, produce: Callable[[], Any]) -> Any:
     """Return the recorded value if there is one, or else a fresh one, and record it. Values are JSON data."""
-    value = scope.session.recall(scope, kind, key)
+    value = scope.session.recorded_read(scope, kind, key)
     if value is MISSING:
         with within(None):
             value = produce()
-    scope.session.remember(scope, kind, key, value)
+    scope.session.record_read(scope, kind, key, value)
     return value
 
 

@@ -84,7 +84,7 @@ def _shorten_sleep(args: tuple[Any, ...]) -> tuple[Any, ...]:
     scope = current()
     if scope is None or not args or not isinstance(args[0], int | float) or args[0] <= 0:
         return args
-    return scope.session.pause(args[0], by_user=callers.user_caller() is not None), *args[1:]
+    return scope.session.sleep_duration(args[0], by_user=callers.user_caller() is not None), *args[1:]
 
 
 async def _async_sleep(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -101,6 +101,6 @@ def install() -> None:
     patch(time, "strftime", _default_time_wrapper(1, as_tuple=True))
     for owner, name in (dt.datetime, "now"), (dt.datetime, "utcnow"), (dt.date, "today"):
         _patch_constructor(owner, name)
-    if (session := process_session()) and not session.live:
+    if (session := process_session()) and not session.is_live:
         patch(time, "sleep", lambda wrapped, _, args, kwargs: wrapped(*_shorten_sleep(args), **kwargs))
         patch(asyncio, "sleep", _async_sleep)

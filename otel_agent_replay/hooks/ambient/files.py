@@ -34,7 +34,7 @@ def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     # A replay skips tools and processes, so content that they wrote has to come from the recording.
     written_by_other = file_writers.get(absolute, scope.parent) is not scope.parent
     kind, key = ReadKind.FILE if reads else ReadKind.WRITE, paths.key(scope, absolute)
-    recorded = scope.session.recall(scope, kind, key)
+    recorded = scope.session.recorded_read(scope, kind, key)
     reads_own_write = reads and absolute in file_writers and not written_by_other
     if reads_own_write and recorded is not MISSING and not recorded.get("foreign"):
         recorded = MISSING  # the replay has written the file too, so the agent reads that
@@ -50,13 +50,13 @@ def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
                 )
     except OSError as error:
         if error.errno:
-            scope.session.remember(scope, kind, key, {"errno": error.errno})
+            scope.session.record_read(scope, kind, key, {"errno": error.errno})
         raise
     with contained(scope.session, "recording a file"), within(None):
         if reads:
             _remember_content(scope, absolute, file.fileno(), written_by_other=written_by_other)
         else:
-            scope.session.remember(scope, kind, key, {})
+            scope.session.record_read(scope, kind, key, {})
         if writes:
             is_sole_writer = replaces or (absolute in file_writers and not written_by_other)
             file_writers[absolute] = scope.parent if is_sole_writer else UNKNOWN_WRITER
@@ -68,7 +68,7 @@ def _open_as_recorded(
 ) -> Any:
     """Open the file with the content that it had in the recording."""
     if not writes:
-        copy = scope.session.stand_in(unpack_bytes(recorded["content"]))
+        copy = scope.session.scratch_file(unpack_bytes(recorded["content"]))
         # With an `opener`, the file object keeps the name that the agent gave, but reads the copy.
         return do_open(opener=lambda _, flags: os.open(copy, flags))
     os.makedirs(os.path.dirname(absolute), exist_ok=True)
@@ -88,13 +88,15 @@ def _remember_content(scope: Scope, absolute: str, fd: int, *, written_by_other:
     if not stat.S_ISREG(status.st_mode):
         return
     if status.st_size > BODY_BYTES:
-        scope.session.remember(scope, ReadKind.FILE, key, {"large": True})
+        scope.session.record_read(scope, ReadKind.FILE, key, {"large": True})
         scope.session.gap(
             f"{key} is larger than {BODY_BYTES // MIB} MiB, so a replay reads it from the disk."
         )
         return
     value = store_once(scope, os.pread(fd, status.st_size, 0))
-    scope.session.remember(scope, ReadKind.FILE, key, value | ({"foreign": True} if written_by_other else {}))
+    scope.session.record_read(
+        scope, ReadKind.FILE, key, value | ({"foreign": True} if written_by_other else {})
+    )
 
 
 def store_once(scope: Scope, content: bytes) -> dict[str, Any]:

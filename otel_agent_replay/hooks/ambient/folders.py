@@ -90,7 +90,7 @@ def _lookup_wrapper(
             return wrapped(*args, **kwargs)
         read_kind = ReadKind.LSTAT if kwargs.get("follow_symlinks") is False else kind
         key = paths.key(scope, absolute)
-        recorded = scope.session.recall(scope, read_kind, key)
+        recorded = scope.session.recorded_read(scope, read_kind, key)
         try:
             with within(None):
                 if recorded is MISSING:
@@ -101,9 +101,9 @@ def _lookup_wrapper(
                 else:
                     result = from_json(path, recorded["value"])
         except OSError as error:
-            scope.session.remember(scope, read_kind, key, {"errno": error.errno})
+            scope.session.record_read(scope, read_kind, key, {"errno": error.errno})
             raise
-        scope.session.remember(scope, read_kind, key, recorded)
+        scope.session.record_read(scope, read_kind, key, recorded)
         return result
 
     return wrapper
@@ -134,7 +134,7 @@ def _change_wrapper(name: str, parameters: tuple[str, ...]) -> Wrapper:
             return wrapped(*args, **kwargs)
         targets = [str(absolute) for absolute in found]
         key = " ".join([name, *(paths.key(scope, absolute) for absolute in targets)])
-        recorded = scope.session.recall(scope, ReadKind.CHANGE, key)
+        recorded = scope.session.recorded_read(scope, ReadKind.CHANGE, key)
         try:
             with within(None):
                 if recorded is MISSING:
@@ -147,9 +147,9 @@ def _change_wrapper(name: str, parameters: tuple[str, ...]) -> Wrapper:
                         wrapped(*args, **kwargs)
         except OSError as error:
             if error.errno:
-                scope.session.remember(scope, ReadKind.CHANGE, key, {"errno": error.errno})
+                scope.session.record_read(scope, ReadKind.CHANGE, key, {"errno": error.errno})
             raise
-        scope.session.remember(scope, ReadKind.CHANGE, key, {})
+        scope.session.record_read(scope, ReadKind.CHANGE, key, {})
         if len(targets) == 2:  # a rename, which takes the file's last writer along
             file_writers = scope.session.state.file_writers
             file_writers[targets[1]] = file_writers.pop(targets[0], UNKNOWN_WRITER)
@@ -162,7 +162,7 @@ def _refuse_if_destructive(scope: Scope, name: str, absolute: str) -> None:
     """Stop a replay at an unrecorded move or deletion of something that it did not make itself."""
     session = scope.session
     if (
-        not session.live
+        not session.is_live
         and name != "mkdir"
         and os.path.lexists(absolute)
         and not session.has_written(absolute)

@@ -35,7 +35,7 @@ def _read_stdin(produce: Callable[[], Any], empty: Any) -> Any:
         return produce()
 
     def fresh() -> Any:
-        data = produce() if scope.session.live or scope.session.reads_stdin else empty
+        data = produce() if scope.session.is_live or scope.session.reads_stdin else empty
         return {"bytes": pack_bytes(data)} if isinstance(data, bytes) else data
 
     try:
@@ -112,7 +112,7 @@ def _getpass(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
     def ask() -> dict[str, str]:
         with suppress(EOFError):
-            return {"password": wrapped(*args, **kwargs)} if scope.session.live else {}
+            return {"password": wrapped(*args, **kwargs)} if scope.session.is_live else {}
         return {}
 
     if "password" not in (value := read(scope, ReadKind.PASSWORD, "", ask)):

@@ -34,11 +34,11 @@ def is_recordable(name: Any) -> bool:
     return isinstance(name, str) and not _NEVER_RECORDED.match(name)
 
 
-def remember(scope: Scope, name: str, value: str | None) -> None:
+def record_variable(scope: Scope, name: str, value: str | None) -> None:
     """Record the value that a variable started with, once for each run."""
     if name not in scope.session.state.recorded_variables:
         scope.session.state.recorded_variables.add(name)
-        scope.session.remember(Scope(scope.session), _VARIABLE, name, value)
+        scope.session.record_read(Scope(scope.session), _VARIABLE, name, value)
 
 
 def _get(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -46,14 +46,14 @@ def _get(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if scope is None or environ is not os.environ or not is_recordable(name) or name in _assigned:
         return wrapped(name)
     is_recorded = is_read_by_sdks(name) or callers.user_caller() is not None
-    value = scope.session.recall(scope, _VARIABLE if is_recorded else _LIBRARY_VARIABLE, name)
+    value = scope.session.recorded_read(scope, _VARIABLE if is_recorded else _LIBRARY_VARIABLE, name)
     if value is MISSING:
         try:
             value = wrapped(name)
         except KeyError:
             value = None
     if is_recorded:
-        remember(scope, name, value)
+        record_variable(scope, name, value)
     if value is None:
         raise KeyError(name) from None
     return value
@@ -65,7 +65,7 @@ def _change(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str,
     if scope is None or environ is not os.environ or not is_recordable(name) or name in _assigned:
         return wrapped(*args)
     before = environ.get(name)
-    remember(scope, name, before)
+    record_variable(scope, name, before)
     _assigned.add(name)
     # Before a deletion, make the variable present or absent as it was in the recording.
     if len(args) == 1:
@@ -78,14 +78,14 @@ def _change(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str,
 def _assign(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     _change(wrapped, environ, args, kwargs)
     if (scope := current()) and isinstance(args[0], str) and isinstance(args[1], str):
-        scope.session.learn_header(args[0], args[1])  # it may be a key that was loaded from a file
+        scope.session.learn_secret(args[0], args[1])  # it may be a key that was loaded from a file
 
 
 def _iterate(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Wrap iteration over `os.environ`, so that a replay lists the variables that the recording had."""
     scope = current()
     by_user = callers.user_caller() is not None
-    if scope is None or environ is not os.environ or (scope.session.live and not by_user):
+    if scope is None or environ is not os.environ or (scope.session.is_live and not by_user):
         return wrapped()
     with within(None):
         present = list(wrapped())
@@ -93,15 +93,15 @@ def _iterate(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str
     present = [
         name
         for name in present
-        if name in _assigned or scope.session.recall(scope, _VARIABLE, name) is not None
+        if name in _assigned or scope.session.recorded_read(scope, _VARIABLE, name) is not None
     ]
     if not by_user:
         return iter(present)
-    recorded = scope.session.recall(scope, ReadKind.VARIABLE_NAMES, "")
+    recorded = scope.session.recorded_read(scope, ReadKind.VARIABLE_NAMES, "")
     if _NAMES_RECORDED not in scope.session.state.recorded_variables:
         scope.session.state.recorded_variables.add(_NAMES_RECORDED)
         names = list(filter(is_recordable, present)) if recorded is MISSING else recorded
-        scope.session.remember(Scope(scope.session), ReadKind.VARIABLE_NAMES, "", names)
+        scope.session.record_read(Scope(scope.session), ReadKind.VARIABLE_NAMES, "", names)
     if recorded is MISSING:
         return iter(present)
     not_replayed = [name for name in present if name in _assigned or not is_recordable(name)]

@@ -56,7 +56,7 @@ def _connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         with contained(scope.session, "recording a database"):
             if file and scope.tool is None:
                 _record_database(scope, file, connection if needs_copy else None)
-            if scope.session.live:
+            if scope.session.is_live:
                 connection.set_trace_callback(_StatementTracer(file or f"memory {id(connection)}"))
     return connection
 
@@ -65,21 +65,21 @@ def _record_database(scope: Scope, file: str, connection: Any) -> None:
     """Record the database as it is at this moment. Without a `connection`, record only that it was opened."""
     key = paths.key(scope, file)
     if connection is None:
-        scope.session.remember(scope, ReadKind.DATABASE, key, {})
+        scope.session.record_read(scope, ReadKind.DATABASE, key, {})
         return
     scope.session.state.database_writers[file] = []
     signature, content = _signature(file), None
     if sum(signature[::2]) <= DATABASE_BYTES:  # the sizes
         content = _serialized(connection) if signature else b""
     if content is None or not scope.session.is_free_of_secrets(content):
-        scope.session.remember(scope, ReadKind.DATABASE, key, {"signature": signature})
+        scope.session.record_read(scope, ReadKind.DATABASE, key, {"signature": signature})
         scope.session.gap(
             f"The SQLite database {key} is used outside any tool, and was not copied: it is larger than "
             f"{DATABASE_BYTES // MIB} MiB, was locked, or holds a secret. A replay "
             f"stops if it has changed. {_ADVICE}"
         )
     else:
-        scope.session.remember(scope, ReadKind.DATABASE, key, store_once(scope, content))
+        scope.session.record_read(scope, ReadKind.DATABASE, key, store_once(scope, content))
 
 
 def _serialized(connection: Any) -> bytes | None:
@@ -103,7 +103,7 @@ def _serialized(connection: Any) -> bytes | None:
 def _restore(scope: Scope, file: str) -> bool:
     """In a replay, write the recorded database into the overlay. Return True if there was one to write."""
     session, key = scope.session, paths.key(scope, file)
-    recorded = session.recall(scope, ReadKind.DATABASE, key)
+    recorded = session.recorded_read(scope, ReadKind.DATABASE, key)
     if recorded is MISSING:
         return False
     if "signature" in recorded and (session.has_written(file) or recorded["signature"] != _signature(file)):

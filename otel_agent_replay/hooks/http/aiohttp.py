@@ -49,13 +49,13 @@ class _PlaybackTransport(asyncio.Transport):
         self._protocol.data_received(head)
         for position, chunk in enumerate(chunks, 1):
             await self._reading.wait()
-            await answer.async_turn(position)
+            await answer.async_wait_for_turn(position)
             for _ in range(3):  # let the agent take one chunk before the next arrives
                 await asyncio.sleep(0)
             self._protocol.data_received(chunk)
         if answer.outcome.end in (End.CLOSED, End.UNFINISHED):
             await answer.async_stall()
-        await answer.async_turn(END)
+        await answer.async_wait_for_turn(END)
         if terminator:
             self._protocol.data_received(terminator)
         self.close()
@@ -112,7 +112,7 @@ async def _begin(exchange: Exchange, body: Any) -> None:
     if isinstance(value, bytes | bytearray | memoryview):
         exchange.sent(value)
         exchange.begin()
-    elif not exchange.scope.session.live:
+    elif not exchange.scope.session.is_live:
         task_options: dict[str, Any] = {"eager_start": True} if sys.version_info >= (3, 12) else {}
         # aiohttp writes a body in a task of its own, which starts eagerly where Python allows. This does the
         # same, because a read of the clock is recorded under the frames that called it.
@@ -184,7 +184,7 @@ async def _create_connection(
 ) -> Any:
     """In a replay, connect the protocol to a fake transport and open no socket."""
     reader = _current_reader.get()
-    if reader is None or reader.exchange.scope.session.live:
+    if reader is None or reader.exchange.scope.session.is_live:
         return await wrapped(*args, **kwargs)
     protocol = connector._factory()  # the private factory that makes aiohttp's `ResponseHandler`
     protocol.connection_made(_PlaybackTransport(protocol, reader.exchange))

@@ -98,7 +98,7 @@ def _connect(wrapped: Any, connection: Any, args: tuple[Any, ...], kwargs: dict[
     if scope is None:
         return wrapped(*args, **kwargs)
     origin = _origin(connection)
-    if scope.session.live:
+    if scope.session.is_live:
         try:
             with within(None):
                 return wrapped(*args, **kwargs)
@@ -173,7 +173,7 @@ def _getresponse(wrapped: Any, connection: Any, args: tuple[Any, ...], kwargs: d
         return wrapped(*args, **kwargs)
     request = vars(connection).pop(_REQUEST_ATTRIBUTE, None)
     exchange = request and request.exchange
-    if exchange is None or (exchange.is_telemetry and exchange.scope.session.live):
+    if exchange is None or (exchange.is_telemetry and exchange.scope.session.is_live):
         return wrapped(*args, **kwargs)
     playback_socket = connection.sock if isinstance(connection.sock, _PlaybackSocket) else None
     response_class = vars(connection).get("response_class")

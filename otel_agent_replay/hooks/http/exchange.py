@@ -72,7 +72,7 @@ class Exchange:
         self.begun, session = True, self.scope.session
         with contained(session, "describing an HTTP request"):
             for name, value in self._headers.items():
-                session.learn_header(name, value)
+                session.learn_secret(name, value)
             self._describe(whole=whole)
             self.call = session.begin(self.scope, self._effect, self._start_ns)
         self._sent = []
@@ -164,7 +164,7 @@ class Exchange:
             request["json"] = document
             if self.method == "POST" and (protocol := providers.detect(url.path, document)):
                 self._model = self._model_call_class(session, protocol, effect)
-                effect.sent = None if session.live else (self._headers, body)
+                effect.sent = None if session.is_live else (self._headers, body)
         elif body:
             # A multipart boundary is random, and would keep a replayed request from matching.
             if boundary := _BOUNDARY.search(self._headers.get("content-type", "")):

@@ -97,14 +97,14 @@ class _HttpxHooks:
     def send(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         request = argument(args, kwargs, 0, "request")
         exchange, body = self._start_exchange(request), request.stream
-        if exchange is None or (exchange.is_telemetry and exchange.scope.session.live):
+        if exchange is None or (exchange.is_telemetry and exchange.scope.session.is_live):
             with within(None):
                 return wrapped(*args, **kwargs)
         if exchange.is_telemetry:
             return self._httpx.Response(200, stream=self._httpx.ByteStream(b""))
         try:
             self._prepare(request, exchange)
-            if not (exchange.begun or exchange.scope.session.live):
+            if not (exchange.begun or exchange.scope.session.is_live):
                 # A replay sends nothing, so read the streamed body here, which begins the effect.
                 for _chunk in request.stream:
                     pass
@@ -125,14 +125,14 @@ class _HttpxHooks:
     async def async_send(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         request = argument(args, kwargs, 0, "request")
         exchange, body = self._start_exchange(request), request.stream
-        if exchange is None or (exchange.is_telemetry and exchange.scope.session.live):
+        if exchange is None or (exchange.is_telemetry and exchange.scope.session.is_live):
             with within(None):
                 return await wrapped(*args, **kwargs)
         if exchange.is_telemetry:
             return self._httpx.Response(200, stream=self._httpx.ByteStream(b""))
         try:
             self._prepare(request, exchange)
-            if not (exchange.begun or exchange.scope.session.live):
+            if not (exchange.begun or exchange.scope.session.is_live):
                 async for _chunk in request.stream:
                     pass
             if answer := exchange.call.answer:

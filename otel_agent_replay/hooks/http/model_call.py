@@ -38,7 +38,7 @@ class ModelCall:
 
     def read(self, body: bytes, content_type: str, span_id: str) -> dict[str, Any]:
         """Register the tool calls in a response, whole or partial, and return its span attributes."""
-        reply = self._protocol.reply(body, content_type)
+        reply = self._protocol.parse_reply(body, content_type)
         if calls := self._session.state.pending.add(reply.messages, span_id, self._tool_frame):
             discovery.on_tools_requested({call.name for call in calls})
         return attributes_of(reply)
@@ -76,7 +76,7 @@ def describe(protocol: providers.WireProtocol, effect: Effect) -> providers.Mode
     """Turn an HTTP effect into a model call, in place, and return the parsed request."""
     request = effect.request_as(HttpRequest)
     url, body = urlsplit(request["url"]), request["json"]
-    parsed = protocol.ask(url.path, body)
+    parsed = protocol.parse_request(url.path, body)
     effect.kind, effect.name = Kind.MODEL, parsed.model
     effect.details_as(HttpDetails)["protocol"] = protocol.name
     choices = body.get("n", as_object(body.get("generationConfig")).get("candidateCount"))

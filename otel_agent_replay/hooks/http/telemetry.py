@@ -58,7 +58,7 @@ def _install_grpc(module: Any) -> None:
 
     def export(wrapped: Any, exporter: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         session = process_session()
-        if session is not None and not session.live:
+        if session is not None and not session.is_live:
             return exporter._result.SUCCESS  # the private `_result` is its signal's enum of export results
         with within(None):
             return wrapped(*args, **kwargs)

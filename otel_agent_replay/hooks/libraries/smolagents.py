@@ -18,7 +18,7 @@ def _call_tool(wrapped: Any, tool: Any, args: tuple[Any, ...], kwargs: dict[str,
         return wrapped(*args, **kwargs)
     invocation = None
     with contained(scope.session, "describing a tool call"):
-        invocation = Invocation.of(wrapped, tuple(tool.inputs), args, kwargs)
+        invocation = Invocation.from_call(wrapped, tuple(tool.inputs), args, kwargs)
         invocation.arguments.pop("sanitize_inputs_outputs", None)  # an option of `Tool.__call__` itself
         invocation.reachable["self"] = tool
         invocation.body = tool.forward

@@ -190,7 +190,7 @@ def _process_exited(wrapped: Any, transport: Any, args: _Arguments, kwargs: dict
     if watch is None or watch.answer is None:
         return deliver()
     watch.exit_is_ordered = True
-    task = transport._loop.create_task(watch.answer.async_turn(END))
+    task = transport._loop.create_task(watch.answer.async_wait_for_turn(END))
     _delayed_exits.add(task)
     task.add_done_callback(_delayed_exits.discard)
     task.add_done_callback(deliver)

@@ -25,7 +25,7 @@ class ProcessPace:
     seconds: float = 0.0
 
     @staticmethod
-    def of(value: dict[str, Any] | None) -> "ProcessPace":
+    def from_outcome(value: dict[str, Any] | None) -> "ProcessPace":
         """Return the pace that is stored in an outcome's value."""
         return ProcessPace(**(value or {}).get("pace", {}))
 
@@ -40,7 +40,7 @@ def script(value: dict[str, Any], *, has_stdin_pipe: bool) -> bytes:
 
     `has_stdin_pipe` means stdin is a pipe.
     """
-    pace, data = ProcessPace.of(value), [unpack_bytes(value.get(name, {})) for name in PIPES]
+    pace, data = ProcessPace.from_outcome(value), [unpack_bytes(value.get(name, {})) for name in PIPES]
     sizes = list(map(len, data))
     # If redaction changed the sizes, the recorded turns do not apply, and all output is available at once.
     is_redacted = pace.turns[-1:] != [sizes]

@@ -77,7 +77,7 @@ def _stand_in_options(scope: Scope, answer: ServedOutcome, options: dict[str, An
     if answer.outcome.error:
         playback.result(answer)
     script = pace.script(answer.outcome.value or {}, has_stdin_pipe=options.get("stdin") == subprocess.PIPE)
-    command = [sys.executable, "-I", "-S", stand_in.__file__, scope.session.stand_in(script)]
+    command = [sys.executable, "-I", "-S", stand_in.__file__, scope.session.scratch_file(script)]
     dropped = ("executable", "shell", "cwd", "env", "preexec_fn", "user", "group", "extra_groups")
     kept = {name: item for name, item in options.items() if name not in dropped} | {"args": command}
     # `preexec_fn` is the old way to make a group, which the agent may later kill.
@@ -106,9 +106,9 @@ def _init_popen(wrapped: Any, process: Any, args: tuple[Any, ...], kwargs: dict[
                 options = _stand_in_options(scope, call.answer, options)
             elif run_variables := call.child_environment():
                 options["env"] = _environment(
-                    options.get("env") if scope.session.live else None, run_variables
+                    options.get("env") if scope.session.is_live else None, run_variables
                 )
-            is_held = bool(call.answer and pace.ProcessPace.of(call.answer.outcome.value).is_held)
+            is_held = bool(call.answer and pace.ProcessPace.from_outcome(call.answer.outcome.value).is_held)
             _spawn(wrapped, options, is_held=is_held)
     except BaseException as error:
         call.finish(error=error)

@@ -35,7 +35,9 @@ class PipeWatch:
         self._scope, self._call, self._files = scope, call, files
         self.session, self.answer = scope.session, call.answer
         self.pace = ProcessPace()  # what the agent has done so far
-        self.recorded = ProcessPace.of(call.answer.outcome.value) if call.answer else None  # in a replay
+        self.recorded = (
+            ProcessPace.from_outcome(call.answer.outcome.value) if call.answer else None
+        )  # in a replay
         self.is_communicating = False  # `communicate` is running, and has not reported what it transferred
         self.exit_is_ordered = False  # in a replay, the exit has already waited for its turn
         self._finished = self._has_closed_output = False
@@ -140,7 +142,7 @@ class PipeWatch:
             value["pace"] = asdict(self.pace)
             self._call.confirm("stdin", value.get("stdin", b""))
             if self.answer and self._exit_code is not None and not self.exit_is_ordered:
-                self.answer.turn(END)
+                self.answer.wait_for_turn(END)
         self._call.finish(value, attributes=exit_attributes(self._exit_code))
 
     def _streams(self) -> dict[str, bytes]:

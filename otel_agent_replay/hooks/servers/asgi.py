@@ -130,7 +130,7 @@ async def _replay(session: Session, server: Any) -> None:
 
 async def _serve(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     session = process_session()
-    if session is None or session.live:
+    if session is None or session.is_live:
         return await wrapped(*args, **kwargs)
     return await _replay(session, server)
 
@@ -138,7 +138,7 @@ async def _serve(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[
 def _configure(wrapped: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Keep a replay in one process, without a reloader or workers."""
     wrapped(*args, **kwargs)
-    if (session := process_session()) and not session.live:
+    if (session := process_session()) and not session.is_live:
         config.reload, config.workers = False, 1
 
 

@@ -66,7 +66,7 @@ def _create_server(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def install() -> None:
-    if (session := process_session()) and not session.live:
+    if (session := process_session()) and not session.is_live:
         return
     patch(socket.socket, "listen", _listen)
     patch(socket.socket, "accept", _accept)

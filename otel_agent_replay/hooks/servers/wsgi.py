@@ -36,7 +36,9 @@ class _WsgiInputProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
         def read_and_record(*args: Any, **kwargs: Any) -> Any:
             # gunicorn's stream takes keyword arguments, but the `BytesIO` of a replay does not.
             positional = (*args, *kwargs.values())
-            result = member(*args, **kwargs) if self._self_request.scope.session.live else member(*positional)
+            result = (
+                member(*args, **kwargs) if self._self_request.scope.session.is_live else member(*positional)
+            )
             data: Any = bytes(positional[0][: result or 0]) if name == "readinto" else result
             self._self_request.received(b"".join(data) if name == "readlines" else data)
             return result
@@ -197,7 +199,7 @@ def _replay(session: Session, app: Any) -> None:
 def _replay_session() -> Session | None:
     """Return the process's session if it is a replay."""
     session = process_session()
-    return None if session is None or session.live else session
+    return None if session is None or session.is_live else session
 
 
 def _serve_wrapper(position: int, name: str) -> Wrapper:

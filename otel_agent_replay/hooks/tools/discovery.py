@@ -197,7 +197,9 @@ class _ToolCandidate:
         invocation = None
         if scope is not None and scope.session.state.pending:
             with contained(scope.session, "matching a function with a tool call"):
-                invocation = self._claim(scope, Invocation.of(function, self._parameters, args, kwargs))
+                invocation = self._claim(
+                    scope, Invocation.from_call(function, self._parameters, args, kwargs)
+                )
         if scope is None or invocation is None:
             return function(*args, **kwargs)
         invocation.returns = self._returns

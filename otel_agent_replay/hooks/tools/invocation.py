@@ -47,7 +47,7 @@ class Invocation:
     returns: ReturnType | None = None  # set where `function` is a copy that lacks the annotations
 
     @classmethod
-    def of(
+    def from_call(
         cls,
         function: Callable[..., Any],
         parameters: tuple[str, ...],

@@ -64,14 +64,14 @@ class ServedTool:
     def _serve_value(self) -> Any:
         if playback.was_interrupted(self._answer):
             self._answer.stall()
-        self._answer.turn(END)
+        self._answer.wait_for_turn(END)
         return self._deliver()
 
     async def _async_serve_value(self) -> Any:
         try:
             if playback.was_interrupted(self._answer):
                 await self._answer.async_stall()
-            await self._answer.async_turn(END)
+            await self._answer.async_wait_for_turn(END)
             return self._deliver()
         except BaseException as error:
             hide_our_frames(error)
@@ -81,7 +81,7 @@ class ServedTool:
     def _serve_items(self) -> Generator[Any, Any, Any]:
         try:
             for position, item in enumerate(self._items, 1):
-                self._answer.turn(position)
+                self._answer.wait_for_turn(position)
                 yield self._next_item(position, *item)
             return self._serve_value()
         except BaseException as error:
@@ -92,7 +92,7 @@ class ServedTool:
     async def _async_serve_items(self) -> AsyncGenerator[Any, Any]:
         try:
             for position, item in enumerate(self._items, 1):
-                await self._answer.async_turn(position)
+                await self._answer.async_wait_for_turn(position)
                 yield self._next_item(position, *item)
             await self._async_serve_value()
         except BaseException as error:

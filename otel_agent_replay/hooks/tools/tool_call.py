@@ -43,14 +43,14 @@ def invoke(scope: Scope, invocation: Invocation) -> Any:
                 elif invocation.always_runs and not answer.is_final:
                     answer.run_instead("it only hands over to an agent")
                 else:
-                    answer.fit(invocation.returns or returns_of(invocation.body or invocation.function))
+                    answer.adapt_to(invocation.returns or returns_of(invocation.body or invocation.function))
                     served = ServedTool(scope, tool.call, answer, invocation, tool.snapshot)
             except NotRebuildableError as error:
                 answer.run_instead(f"its recorded {error} cannot be rebuilt here")
         if served is not None:
             return served.serve()
     elif tool.snapshot and scope.session.has_changed(tool.snapshot.definitions()):
-        tool.call.has_changed()
+        tool.call.mark_edited()
     return tool.perform()
 
 

@@ -92,7 +92,7 @@ def tool_definitions(tools: Any) -> list[ToolDefinition]:
 def requested_call(parsed: ParsedSpan | None, call_id: Any, name: Any, arguments: Any) -> Part:
     """Return a tool call part. With `parsed`, also keep the arguments' exact text there for a replay."""
     if parsed and isinstance(arguments, str) and isinstance(call_id, str) and arguments:
-        parsed.spellings[call_id] = arguments
+        parsed.argument_texts[call_id] = arguments
     return parts.tool_call(call_id, name, arguments)
 
 

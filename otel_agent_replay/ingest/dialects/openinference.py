@@ -133,7 +133,7 @@ def _read_request(parsed: ParsedSpan, body: dict[str, Any], cache: ParseCache) -
         return
     protocol = providers.by_name(name)
     assert protocol is not None
-    request = protocol.ask("", body)
+    request = protocol.parse_request("", body)
     parsed.name, parsed.settings, parsed.is_wire = request.model, request.settings, True
     parsed.tools = cache.tools(request.tools, lambda: request.tools)
     parsed.input = cache.history(name, protocol.history(body), protocol.messages)
@@ -155,7 +155,7 @@ def _read_response(parsed: ParsedSpan, body: dict[str, Any], text: str) -> None:
     protocol = next((providers.by_name(name) for field, name in shapes.items() if field in body), None)
     if protocol is None:
         return
-    reply = protocol.reply(text.encode(errors="replace"), "application/json")
+    reply = protocol.parse_reply(text.encode(errors="replace"), "application/json")
     parsed.output, parsed.response_id = reply.messages or None, reply.id
     parsed.response_model = reply.model or parsed.response_model
     for member in "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens":
@@ -166,7 +166,7 @@ def _read_response(parsed: ParsedSpan, body: dict[str, Any], text: str) -> None:
     for choice in objects(body.get("choices")):
         for call in objects(as_object(choice.get("message")).get("tool_calls")):
             if isinstance(arguments := as_object(call.get("function")).get("arguments"), str):
-                parsed.spellings[as_text(call.get("id"))] = arguments
+                parsed.argument_texts[as_text(call.get("id"))] = arguments
 
 
 def _first_element(value: Any) -> Any:

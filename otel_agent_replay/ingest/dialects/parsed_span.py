@@ -76,7 +76,7 @@ class ParsedSpan:
     missing: MissingEnd | None = None
     is_wire: bool = False  # True if the input and settings come from the request as it was sent
     # The arguments of each requested tool call exactly as the model wrote them, by call id.
-    spellings: dict[str, str] = field(default_factory=dict)
+    argument_texts: dict[str, str] = field(default_factory=dict)
     # Only for a tool call.
     sent: Any = None  # the result as it was sent to the next model call
     was_sent: bool = False  # tells a `sent` of null from none

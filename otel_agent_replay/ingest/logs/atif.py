@@ -6,7 +6,7 @@ from contextlib import suppress
 from ...config.limits import SUB_AGENT_DEPTH
 from ...errors import AgentReplayError
 from ...model.message import Role, ToolDefinition
-from ...model.run import Step
+from ...model.run import RunSource, Step
 from ...providers import parts
 from ...providers.loose_json import JsonObject, as_object, as_text, objects
 from ...providers.openai_chat import tool_definition
@@ -31,7 +31,7 @@ def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
 
     def read_record(document: JsonObject) -> None:
         agent, steps = as_object(document.get("agent")), objects(document["steps"])
-        session = LogSession(source, "atif", as_text(agent.get("name")) or None)
+        session = LogSession(source, RunSource.ATIF, as_text(agent.get("name")) or None)
         session.run.session_id = as_text(document.get("session_id")) or None
         session.run.release = as_text(agent.get("version")) or None
         # Producers reuse session ids, so the steps up to the first answer are part of the identity too.

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from ...model.kinds import Kind
 from ...model.message import Role
-from ...model.run import Step, StepOutcome
+from ...model.run import LogEnding, RunSource, Step, StepOutcome
 from ...providers import parts
 from ...providers.loose_json import JsonObject, as_object, as_text
 from .edits import diff_from_hunks
 from .messages import content_text
 from .numbers import as_count
-from .session import Actor, AgentThread, LogEnding, LogSession, short_failure
+from .session import Actor, AgentThread, LogSession, short_failure
 from .source import LogSource
 
 NAME = "Claude Code"
@@ -75,7 +75,7 @@ class _ClaudeCodeReader:
     """Turns the records of one Claude Code session into steps."""
 
     def __init__(self, source: LogSource) -> None:
-        self.session = LogSession(source, "claude-code")
+        self.session = LogSession(source, RunSource.CLAUDE_CODE)
         self._model_steps: dict[str, Step] = {}  # by message id: one answer takes a line for each block
         self._pending_calls: dict[str, tuple[Step, AgentThread]] = {}  # by call id, until the result
         self._seen_uuids: set[str] = set()  # a resumed session may repeat lines

@@ -10,14 +10,14 @@ from typing import Any
 from ...errors import AgentReplayError
 from ...model.kinds import Kind
 from ...model.message import Role
-from ...model.run import Step, StepOutcome
+from ...model.run import LogEnding, RunSource, Step, StepOutcome
 from ...providers import parts
 from ...providers.loose_json import JsonObject, as_list, as_object, as_text, objects, parse_json
 from ...providers.openai_responses import OpenAIResponses
 from . import verifications
 from .messages import content_text
 from .numbers import as_count
-from .session import Actor, AgentThread, LogEnding, LogSession, short_failure
+from .session import Actor, AgentThread, LogSession, short_failure
 from .source import LogSource
 
 NAME = "Codex CLI"
@@ -55,7 +55,7 @@ def recognises(record: JsonObject) -> bool:
 
 
 def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
-    session = LogSession(source, "codex")
+    session = LogSession(source, RunSource.CODEX)
     reader = _CodexReader(session, session.main)
     source.read_each(records, reader.read_record)
     meta = reader.meta

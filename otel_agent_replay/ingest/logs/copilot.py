@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 
 from ...model.message import Role
-from ...model.run import Step, StepOutcome
+from ...model.run import ApprovalDecision, LogEnding, RunSource, Step, StepOutcome
 from ...providers import parts
 from ...providers.loose_json import JsonObject, as_object, as_text, objects
-from ..steps import ApprovalDecision
 from .messages import content_text
 from .numbers import as_count
-from .session import Actor, AgentThread, LogEnding, LogSession, ModelUsage, short_failure
+from .session import Actor, AgentThread, LogSession, ModelUsage, short_failure
 from .source import LogSource
 
 NAME = "Copilot CLI"
@@ -42,7 +41,7 @@ class _CopilotReader:
     """Turns the events of one Copilot CLI session into steps."""
 
     def __init__(self, source: LogSource) -> None:
-        self.session = LogSession(source, "copilot")
+        self.session = LogSession(source, RunSource.COPILOT)
         self.calls_without_usage = 0  # model calls since the log last gave totals
         self.compaction_calls: list[tuple[str, ModelUsage]] = []  # each with its model
         self._threads: dict[str, AgentThread] = {}

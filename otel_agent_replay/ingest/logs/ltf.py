@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...model.kinds import Kind
-from ...model.run import Failure, Status, Step, StepOutcome
+from ...model.run import Failure, LogEnding, RunSource, Status, Step, StepOutcome
 from ...providers.loose_json import JsonObject, as_list, as_object, as_text
 from .numbers import as_amount, as_count
-from .session import LogEnding, LogSession, short_failure
+from .session import LogSession, short_failure
 from .source import LogSource
 
 NAME = "LTF"
@@ -29,7 +29,7 @@ def read(records: Iterator[JsonObject], source: LogSource) -> list[LogSession]:
             return
         key = str(record.get("loop_id", ""))
         if key not in loops:
-            loops[key] = LogSession(source, "ltf", "loop")
+            loops[key] = LogSession(source, RunSource.LTF, "loop")
             loops[key].identity = [key, record.get("timestamp") or record.get("started_at") or record]
         session = loops[key]
         session.run.session_id = session.run.session_id or as_text(record.get("session_id")) or None
@@ -82,9 +82,8 @@ def _read_event(session: LogSession, record: JsonObject) -> None:
         steps = steps or [session.add_step(None, Kind.PROCESS, as_text(action.get("type")) or "error")]
         steps[0].error = short_failure("LoopError", message)
     elif phase == "terminate":
-        run.ending = (
-            as_text(record.get("termination_reason") or metadata.get("termination_reason")) or detail or None
-        )
+        reason = as_text(record.get("termination_reason") or metadata.get("termination_reason")) or detail
+        run.ending = LogEnding(reason) if reason else None
     if steps:
         steps[0].cost_usd = cost
         for step in steps:
@@ -130,7 +129,8 @@ def _add_action(
 def _apply_summary(session: LogSession, summary: JsonObject) -> None:
     """Set the run's ending and status. The summary's totals are used only where the events have none."""
     run = session.run
-    run.ending = as_text(summary.get("termination_reason")) or run.ending
+    if reason := as_text(summary.get("termination_reason")):
+        run.ending = LogEnding(reason)
     if run.cost_usd is None:
         run.cost_usd = as_amount(summary.get("total_cost_usd"))
     if not run.model_calls:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...model.message import Message, PartType, Role
-from ...model.run import Step
+from ...model.run import RunSource, Step
 from ...providers import parts
 from ...providers.anthropic_messages import AnthropicMessages
 from ...providers.loose_json import JsonObject, as_object, as_text, objects, parse_json, sum_counts
@@ -75,11 +75,11 @@ class _MessageListReader:
     """Builds `session` from one list of messages. `request` is the object that held the list, if any."""
 
     def __init__(self, source: LogSource, request: JsonObject, items: list[JsonObject]) -> None:
-        self.session = session = LogSession(source, "messages", "chat")
+        self.session = session = LogSession(source, RunSource.MESSAGES, "chat")
         protocol = _detect_protocol(items, request)
         session.identity, session.cumulative = [digest(json.dumps([request, items], sort_keys=True))], True
         session.main.model = as_text(request.get("model")) or session.main.model
-        self._tools = protocol.ask("", request).tools or None
+        self._tools = protocol.parse_request("", request).tools or None
         self._pending_calls: dict[str | None, deque[Step]] = {}
         self._model_step: Step | None = None
         if instructions := request.get("system") or request.get("instructions"):

@@ -7,13 +7,21 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from ...model.kinds import Kind
-from ...model.message import Message, PartType, Role
-from ...model.run import Failure, Fidelity, Run, Status, Step, StepOutcome, replay_id
+from ...model.message import FinishReason, Message, PartType, Role
+from ...model.run import (
+    ApprovalDecision,
+    Failure,
+    Fidelity,
+    Run,
+    RunSource,
+    Status,
+    Step,
+    StepOutcome,
+    replay_id,
+)
 from ...model.terms import Term
 from ...providers.loose_json import JsonObject, as_text
-from ...providers.parts import FinishReason
 from ...wire.parts import digest
-from ..steps import ApprovalDecision
 from . import edits, lazy_steps, verifications
 from .messages import answer_of, messages_of
 from .source import LogSource
@@ -28,13 +36,6 @@ _TOOL = Kind.TOOL
 _VERIFICATION = Kind.VERIFICATION
 _LENGTH = FinishReason.LENGTH
 _TOOL_CALL = FinishReason.TOOL_CALL
-
-
-class LogEnding(Term):
-    """The values of `Run.ending` that the readers set or act on. A log may give others."""
-
-    GOAL_MET = "goal_met"
-    USER_CANCELLED = "user_cancelled"
 
 
 class Actor(Term):
@@ -80,10 +81,16 @@ class LogSession:
     Until `finish`, a model step's input and output hold the items that `messages.py` converts.
     """
 
-    def __init__(self, source: LogSource, source_name: str, agent: str | None = None) -> None:
+    def __init__(self, source: LogSource, source_name: RunSource, agent: str | None = None) -> None:
         self.source = source
         self.run = Run(
-            "", "", agent or source_name, source_name, source.modified(), Status.UNKNOWN, Fidelity.VIEW_ONLY
+            "",
+            "",
+            agent or str(source_name),
+            source_name,
+            source.modified(),
+            Status.UNKNOWN,
+            Fidelity.VIEW_ONLY,
         )
         # The trace id is a hash of these values. They must be unique, and stay the same as the file grows.
         self.identity: list[Any] = []

@@ -15,7 +15,18 @@ from ...config import limits
 from ...errors import AgentReplayError
 from ...model.kinds import Kind
 from ...model.message import Message
-from ...model.run import Failure, Fidelity, Run, Status, Step, StepOutcome, moment, replay_id
+from ...model.run import (
+    Failure,
+    Fidelity,
+    LogEnding,
+    Run,
+    RunSource,
+    Status,
+    Step,
+    StepOutcome,
+    moment,
+    replay_id,
+)
 from ...model.span import Span, SpanStatus
 from ...model.terms import Term
 from ...wire import attributes as names
@@ -38,7 +49,13 @@ _STORED_RUN_FIELDS = [
     if each.name
     not in ("trace_id", "id", "started_at", "fidelity", "steps", "host", "aliases", "mcp_servers")
 ]
-_TERM_FIELDS: dict[str, type[Term]] = {"status": Status, "kind": Kind, "outcome": StepOutcome}
+_TERM_FIELDS: dict[str, type[Term]] = {
+    "status": Status,
+    "kind": Kind,
+    "outcome": StepOutcome,
+    "source": RunSource,
+    "ending": LogEnding,
+}
 _OPERATIONS = {Kind.MODEL: "chat", Kind.TOOL: "execute_tool", Kind.VERIFICATION: "execute_tool"}
 _VIEW_ONLY_NOTE = (
     "It was read from a session log, which holds no code to run again. `show`, `classify` and `fork` work "
@@ -139,7 +156,7 @@ def complete_run(log: ParsedLog, *, priced: bool) -> Run:
     if log.cumulative:
         _accumulate_history([step for step in run.steps if step.kind == Kind.MODEL])
     # The other formats' readers know the context window themselves, or lack the tokens of single calls.
-    if run.source in ("atif", "messages"):
+    if run.source in (RunSource.ATIF, RunSource.MESSAGES):
         # A step with settings stands for several calls, so its tokens say nothing about the window.
         measure_fill([step for step in run.steps if not step.settings])
     if priced:

@@ -65,14 +65,16 @@ def _replay(handover: Handover, command: list[str]) -> ChildExit:
     replay = ProxiedReplay(handover, command)
     session, scope, rules = replay.top, Scope(replay.top), replay.plan.policy
     environment = dict(os.environ) | (rules.variables if rules else {})
-    addresses = {name: session.recall(scope, ReadKind.VARIABLE, name) for name in replay.address_variables()}
+    addresses = {
+        name: session.recorded_read(scope, ReadKind.VARIABLE, name) for name in replay.address_variables()
+    }
     if invalid := [name for name, address in addresses.items() if not routes.is_address(address)]:
         replay.stop(f"{invalid[0]} is not an http or https address, so the proxy cannot stand in for it.")
     for name in set(routes.known_variables()) - set(rules.variables if rules else ()):
         if routes.is_address(environment.get(name)):
             del environment[name]  # one that the recording did not set must not bypass the proxy
     for name in routes.KEY_VARIABLES:
-        if isinstance(key := session.recall(scope, ReadKind.VARIABLE, name), str):
+        if isinstance(key := session.recorded_read(scope, ReadKind.VARIABLE, name), str):
             environment[name] = key
     with contained(session, "starting the proxy"):
         server = _start_server(session, addresses, environment)
@@ -90,10 +92,10 @@ def _start_server(session: Session, addresses: dict[str, str], environment: dict
     session.gap(UNGUARDED_GAP)
     keys = {name: environment[name] for name in routes.KEY_VARIABLES if name in environment}
     for name, value in (addresses | keys).items():
-        session.remember(Scope(session), ReadKind.VARIABLE, name, value)
+        session.record_read(Scope(session), ReadKind.VARIABLE, name, value)
     server = ProxyServer(session, addresses)
     server.start()
-    if session.live:
+    if session.is_live:
         http_connection.tls_context()  # it is slow to load, and the first call should not wait for it
     environment |= server.routes.variables
     if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):

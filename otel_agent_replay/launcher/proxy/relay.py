@@ -31,7 +31,7 @@ class _ProxiedModelCall(ModelCall):
         describe(protocol, effect)
 
     def read(self, body: bytes, content_type: str, span_id: str) -> dict[str, Any]:
-        return attributes_of(self._protocol.reply(body, content_type))
+        return attributes_of(self._protocol.parse_reply(body, content_type))
 
 
 class Relay:
@@ -61,7 +61,7 @@ class Relay:
         exchange = self.exchange
         try:
             exchange.sent(self._body)
-            if self._session.live:
+            if self._session.is_live:
                 try:
                     connection = await connect(urlsplit(self._url))
                     connection.send(self._upstream_request(), h11.Data(self._body), h11.EndOfMessage())
@@ -176,13 +176,13 @@ class Relay:
             self._record_head(head)
             self._send_head(head)
             for position, chunk in enumerate(chunks, 1):
-                await answer.async_turn(position)
+                await answer.async_wait_for_turn(position)
                 self._agent.send(h11.Data(chunk))
                 self.exchange.received(chunk)
                 await self._agent.writer.drain()
         if outcome.end != End.COMPLETE:  # the agent hung up in the recording, so wait for it to do so again
             await answer.async_stall()
-        await answer.async_turn(END)
+        await answer.async_wait_for_turn(END)
         if outcome.error:
             self.exchange.finish(answer.decoder.decode(outcome.error))
         else:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 from urllib.parse import urlsplit
 
-from ...model.message import Part, PartType
+from ...model.message import FinishReason, Part, PartType
 from ..anthropic_messages import BEDROCK_STREAM
 from ..loose_json import JsonObject, objects, route
-from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text
 from .frames import WrittenResponse

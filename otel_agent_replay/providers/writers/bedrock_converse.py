@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from ...model.message import Part, PartType
+from ...model.message import FinishReason, Part, PartType
 from ..loose_json import JsonObject, as_text, objects
-from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import PLACEHOLDER_SIGNATURE, CompleteReply, arguments_object, arguments_text, is_media
 from .frames import WrittenResponse

@@ -5,10 +5,10 @@ import json
 from functools import cached_property
 from typing import NamedTuple
 
-from ...model.message import Message, Part, PartType
+from ...model.message import FinishReason, Message, Part, PartType
 from .. import parts
 from ..loose_json import JsonObject, as_object, as_text, parse_json
-from ..parts import FinishReason, parts_of
+from ..parts import parts_of
 from ..protocol import ModelReply
 
 CREATED_AT = 1_700_000_000  # fixed, so that output is repeatable; clients would replace 0 with the time

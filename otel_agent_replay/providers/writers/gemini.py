@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 from urllib.parse import parse_qs, urlsplit
 
-from ...model.message import Part, PartType
+from ...model.message import FinishReason, Part, PartType
 from ..loose_json import JsonObject, as_object, as_text, without
-from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import CompleteReply, arguments_object
 from .frames import WrittenResponse

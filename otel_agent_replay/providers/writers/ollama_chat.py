@@ -4,9 +4,8 @@ import time
 from collections.abc import Mapping
 from typing import ClassVar
 
-from ...model.message import PartType
+from ...model.message import FinishReason, PartType
 from ..loose_json import JsonObject, as_list, as_text
-from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import CREATED_AT, CompleteReply, ReplyChoice, arguments_object, is_media
 from .frames import WrittenResponse

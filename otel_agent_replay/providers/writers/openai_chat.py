@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from ...model.message import Part, PartType
+from ...model.message import FinishReason, Part, PartType
 from ..loose_json import JsonObject, as_list, as_object, objects, without
-from ..parts import FinishReason
 from . import edits, frames
 from .complete_reply import CREATED_AT, CompleteReply, arguments_text, is_media
 from .frames import WrittenResponse

@@ -41,7 +41,7 @@ def respond(protocol_name: str, url: str, request: JsonObject, reply: ModelReply
     writer, path = _writer(protocol_name), urlsplit(url).path
     reader = by_name(protocol_name)
     assert reader is not None, "every protocol that has a writer has a reader"
-    answer = CompleteReply(reply, request, reader.ask(path, request).model)
+    answer = CompleteReply(reply, request, reader.parse_request(path, request).model)
     if reader.streams(path, request):
         return writer.stream(url, request, answer)
     if reply.error:

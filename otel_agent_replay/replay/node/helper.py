@@ -128,7 +128,7 @@ class NodeHelper:
         self._calls[call].call.confirm(name, unpacked(sent))
 
     def must_run(self, call: int) -> None:
-        self._calls[call].call.has_changed()
+        self._calls[call].call.mark_edited()
 
     def turn(self, waiting: list[list[int]]) -> int | None:
         """Return the index of the waiting call and position that may go next, if any."""
@@ -188,14 +188,14 @@ class NodeHelper:
 
     def recall(self, kind: str, key: str) -> list[Any]:
         """Return the recorded value in a list, which is empty if there is none."""
-        value = self._run.recall(self._scope, ReadKind(kind), key)
+        value = self._run.recorded_read(self._scope, ReadKind(kind), key)
         return [] if value is MISSING else [value]
 
     def remember(self, kind: str, key: str, value: Any) -> None:
-        self._run.remember(self._scope, ReadKind(kind), key, unpacked(value))
+        self._run.record_read(self._scope, ReadKind(kind), key, unpacked(value))
 
     def pause(self, seconds: float, by_user: bool) -> float:
-        return self._run.pause(seconds, by_user=by_user)
+        return self._run.sleep_duration(seconds, by_user=by_user)
 
     def files(self, **arguments: Any) -> dict[str, Any]:
         return self._files.perform(**arguments)
@@ -210,7 +210,7 @@ class NodeHelper:
         self._replay.stop(FAULT_MESSAGE.format(doing, problem))
 
     def learn_header(self, name: str, value: str) -> None:
-        self._run.learn_header(name, value)
+        self._run.learn_secret(name, value)
 
     # Probes.
 
@@ -227,7 +227,7 @@ class NodeHelper:
 
     def offer(self, name: str) -> None:
         """Learn that Node can start this job. It does so itself when `MustWait` names the job."""
-        self._run.offer(name, lambda: None)
+        self._run.register_job(name, lambda: None)
 
     def idle(self) -> None:
         """Have Node start the next job, if there is one, since its event loop has nothing left to do."""
@@ -303,7 +303,7 @@ class _NodeCall:
             is_allowed = self._effect.details.get("live") == AnswerSource.ALLOWED
             return {"spanId": call.span_id, "isAllowed": is_allowed}
         if self._effect.kind == Kind.TOOL and isinstance(call, MatchedCall):
-            answer.fit(_NO_ANNOTATION)
+            answer.adapt_to(_NO_ANNOTATION)
         # Unlike `asdict`, this does not copy the chunks.
         outcome = {
             name: getattr(answer.outcome, name) for name in ("value", "error", "chunks", "times", "end")
@@ -327,7 +327,7 @@ class _NodeCall:
     ) -> None:
         if self._protocol and self._chunks:
             with contained(self._session, "reading a response"):
-                reply = self._protocol.reply(b"".join(self._chunks), self._content_type)
+                reply = self._protocol.parse_reply(b"".join(self._chunks), self._content_type)
                 attributes = model_call.attributes_of(reply) | attributes
         self._chunks = []
         self.call.finish(unpacked(value), error=error, end=end, attributes=attributes)

@@ -30,15 +30,17 @@ def difference(
         return Difference(("name",), traced.name, effect.name)
     request, traced_request = effect.request_as(HttpRequest), traced.request_as(TracedModelRequest)
     body = request["json"]
-    ask = protocol.ask(urlsplit(request["url"]).path, body)
-    if traced_request["model"] and not _is_same_model(traced_request["model"], ask.model):
-        return Difference(("model",), traced_request["model"], ask.model)
+    model_request = protocol.parse_request(urlsplit(request["url"]).path, body)
+    if traced_request["model"] and not _is_same_model(traced_request["model"], model_request.model):
+        return Difference(("model",), traced_request["model"], model_request.model)
     messages = [message for item in protocol.history(body) for message in protocol.messages(item)]
     traced_turns, turns = normal_form.turns(traced_request["messages"]), normal_form.turns(messages)
     return (
         _conversation_difference(comparer, traced_turns, turns, headless=traced_request["headless"])
-        or _tools_difference(traced_request["tools"], ask.tools)
-        or _settings_difference(traced_request["settings"], ask.settings, is_complete=traced_request["wire"])
+        or _tools_difference(traced_request["tools"], model_request.tools)
+        or _settings_difference(
+            traced_request["settings"], model_request.settings, is_complete=traced_request["wire"]
+        )
     )
 
 

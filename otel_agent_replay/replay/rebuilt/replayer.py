@@ -84,7 +84,7 @@ class RebuiltReplayer(Replayer):
     def refuse(self, action: str, advice: str | None = None) -> None:
         super().refuse(action, _RECORD_ADVICE)
 
-    def recall(self, scope: Scope, kind: ReadKind, key: str) -> Any:
+    def recorded_read(self, scope: Scope, kind: ReadKind, key: str) -> Any:
         """Serve only the clock. It runs from the start of the trace, so a date in a prompt is the same."""
         return self.reads.substitute(self.scope_id, kind, key) if kind in CLOCK_READS else MISSING
 
@@ -98,7 +98,7 @@ class RebuiltReplayer(Replayer):
 class _TracedToolAnswer(RecordedAnswer):
     """A tool's traced result, which becomes a Python value once the function's return type is known."""
 
-    def fit(self, returns: ReturnType) -> None:
+    def adapt_to(self, returns: ReturnType) -> None:
         effect = self._recorded.effect
         traced = effect.details["traced"]
         if error := results.tool_error(traced):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...errors import AgentReplayError
-from ...model.run import Run, Status, is_logged, replay_id
+from ...model.run import EXPECTATION_FAILURE, Run, Status, is_logged, replay_id
 from ...model.span import Span
 from ...model.verdict import VerdictKind
 from ...wire import annotations
@@ -152,4 +152,4 @@ def _sanitise(text: str) -> str:
 
 def _breaks_an_expectation(run: Run) -> bool:
     """True if the run fails an `expect` statement. That needs no alert, since its author already knows."""
-    return bool(run.expectations and run.error and run.error.type == "Expectation")
+    return bool(run.expectations and run.error and run.error.type == EXPECTATION_FAILURE)

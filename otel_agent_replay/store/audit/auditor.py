@@ -16,7 +16,7 @@ from ..segments.trace_version import TraceVersion
 from ..store import Store, StoredTrace
 from . import digests, steps
 from .log import AuditLog
-from .rows import PREVIOUS_HASH_PREFIX, AuditEvent, AuditRow, ErrorCode, overdue_ns, retention_of
+from .rows import PREVIOUS_HASH_PREFIX, AuditErrorCode, AuditEvent, AuditRow, overdue_ns, retention_of
 
 _Rows = list[stored_rows.Row]
 
@@ -173,7 +173,9 @@ def _may_change(run: Run, step: Step, row: AuditRow) -> bool:
 
     An approval reads as denied until its tool is seen to run.
     """
-    return row.error_code == ErrorCode.UNFINISHED or (step.kind == Kind.APPROVAL and step is run.steps[-1])
+    return row.error_code == AuditErrorCode.UNFINISHED or (
+        step.kind == Kind.APPROVAL and step is run.steps[-1]
+    )
 
 
 def _mark_of(step: Step, row: AuditRow) -> _StepMark:

@@ -25,7 +25,7 @@ class AuditCheckpoint(NamedTuple):
         return f"agent-replay-checkpoint {rows.VERSION} {' '.join(map(str, self))}"
 
     @classmethod
-    def parsed(cls, text: str, origin: str) -> "AuditCheckpoint":
+    def parse(cls, text: str, origin: str) -> "AuditCheckpoint":
         """Parse a checkpoint and check its signature. `origin` names its source in the error message."""
         match = re.fullmatch(
             rf"agent-replay-checkpoint {rows.VERSION} ([0-9]{{1,18}}) (\S+) (\S+) (\S+)", text

@@ -56,7 +56,7 @@ class AuditLog:
     def hashing_key(self) -> bytes:
         """Return the secret for keyed hashes. This begins the log if the store has none yet."""
         if not self.head().public_key:
-            self.note()
+            self.append_and_commit()
         head = self.head()
         try:
             return encryption.Cipher(self.signer(head).key, _HASHING_KEY_PURPOSE).open(
@@ -87,7 +87,7 @@ class AuditLog:
             )
         return signer
 
-    def note(self, *new_rows: AuditRow) -> None:
+    def append_and_commit(self, *new_rows: AuditRow) -> None:
         """Append rows in a transaction of their own."""
         with self._db.transaction():
             self.append(new_rows)

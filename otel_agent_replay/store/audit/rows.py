@@ -74,7 +74,7 @@ class RedactionStatus(Term):
     UNKNOWN = "unknown"  # third-party tracing
 
 
-class ErrorCode(Term):
+class AuditErrorCode(Term):
     """The values of `error_code` that are not the type of an error."""
 
     UNFINISHED = "unfinished"

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 from ...model.kinds import Kind
-from ...model.run import Failure, Run, Step, StepOutcome, is_logged
+from ...model.run import Failure, Run, RunSource, Step, StepOutcome, is_logged
 from ...model.span import Span
 from ...model.verdict import VerdictKind
 from ...wire import annotations
 from ...wire.lossy_json import json_text
 from .digests import keyed_hash
-from .rows import ApprovalStatus, AuditEvent, AuditRow, ErrorCode, RedactionStatus, safe_cell, time_text
+from .rows import ApprovalStatus, AuditErrorCode, AuditEvent, AuditRow, RedactionStatus, safe_cell, time_text
 
 _EVENTS = {
     Kind.MODEL: AuditEvent.MODEL_CALL,
@@ -29,7 +29,7 @@ def template_row(run: Run, retention: str) -> AuditRow:
     """Return a row with the cells that all the rows of a run have in common, and no event."""
     if run.redactions:
         redaction = RedactionStatus.REDACTED
-    elif run.source == "recorder" or is_logged(run):
+    elif run.source == RunSource.RECORDER or is_logged(run):
         redaction = RedactionStatus.NOTHING_FOUND
     else:
         redaction = RedactionStatus.UNKNOWN
@@ -153,9 +153,9 @@ def _decision(approval: Step) -> ApprovalStatus:
 def _step_error_code(run: Run, step: Step) -> str:
     if code := _error_code(step.error):
         return code
-    if step.latency_ms is None and run.source == "recorder":
-        return ErrorCode.UNFINISHED
-    return ErrorCode.CANCELLED if step.outcome == StepOutcome.CANCELLED else ""
+    if step.latency_ms is None and run.source == RunSource.RECORDER:
+        return AuditErrorCode.UNFINISHED
+    return AuditErrorCode.CANCELLED if step.outcome == StepOutcome.CANCELLED else ""
 
 
 def _as_dict(value: Any) -> dict[str, Any]:
@@ -166,7 +166,11 @@ def _error_code(error: Failure | None) -> str:
     """Return an error's type, if it looks like one. Some tracers put a whole message there."""
     if error is None:
         return ""
-    return safe_cell(error.type) if re.fullmatch(r"[\w.]{1,200}|HTTP \d{3}", error.type) else ErrorCode.OTHER
+    return (
+        safe_cell(error.type)
+        if re.fullmatch(r"[\w.]{1,200}|HTTP \d{3}", error.type)
+        else AuditErrorCode.OTHER
+    )
 
 
 def _span_id_cell(span_id: str) -> str:

@@ -52,11 +52,11 @@ class ErasureGroups:
         while True:
             blocked = _reachable(needed, lambda trace_id: erased_along_with.get(trace_id, ()))
             to_erase = self.family(expired - blocked)
-            if not (also_needed := self.needed(to_erase, lambda _: True) - needed):
+            if not (also_needed := self.required_for_replay(to_erase, lambda _: True) - needed):
                 return to_erase
             needed |= also_needed
 
-    def needed(self, to_erase: set[str], matters: Callable[[str], bool]) -> set[str]:
+    def required_for_replay(self, to_erase: set[str], matters: Callable[[str], bool]) -> set[str]:
         """Return the traces among `to_erase` that a remaining hosted run needs for its replay.
 
         Only the remaining runs for which `matters` is true are considered.

@@ -6,7 +6,7 @@ from ... import config
 from ...errors import AgentReplayError
 from ...ingest.assemble import apply_verdict, assemble
 from ...ingest.prices import price_run
-from ...model.run import Fidelity, Run, Status, moment, replay_id
+from ...model.run import Fidelity, Run, RunSource, Status, moment, replay_id
 from ...model.span import Span
 from ...wire import attributes as names
 from . import rows, tables
@@ -96,7 +96,7 @@ def _placeholder_run(spans: list[Span]) -> Run:
         trace_id=spans[0].trace_id,
         id=replay_id(spans[0].trace_id),
         agent=str(first.attributes.get("gen_ai.agent.name", "unknown")),
-        source="recorder" if first.scope_name == names.SCOPE else "unknown",
+        source=RunSource.RECORDER if first.scope_name == names.SCOPE else RunSource.UNKNOWN,
         started_at=moment(first.start_ns),
         status=Status.UNKNOWN,
         fidelity=Fidelity.VIEW_ONLY,

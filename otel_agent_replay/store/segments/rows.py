@@ -9,7 +9,7 @@ from ...ingest import quick_json
 from ...model.diagnosis import Finding, FindingSource
 from ...model.kinds import Kind
 from ...model.message import Message
-from ...model.run import Failure, Fidelity, Run, Status
+from ...model.run import Failure, Fidelity, LogEnding, Run, RunSource, Status
 from ...model.span import Event, Link, Span, SpanKind, SpanStatus
 from ...model.terms import Term
 from ...wire.lossless_json import escape_surrogates
@@ -123,6 +123,7 @@ def run_from(row: Row) -> Run:
     """Return the run in a row of `runs`, without its steps."""
     run = Run(**row)
     run.status, run.fidelity = Status(row["status"]), Fidelity(row["fidelity"])
+    run.source, run.ending = RunSource(row["source"]), row["ending"] and LogEnding(row["ending"])
     run.error = row["error"] and Failure(**row["error"])
     run.labels = list(map(_finding_from, row["labels"]))
     run.root_cause = row["root_cause"] and _finding_from(row["root_cause"])

@@ -5,8 +5,8 @@ import struct
 import zlib
 from typing import NamedTuple
 
-from ...model.terms import Term
 from ...wire.encryption import Cipher
+from ...wire.otlp.signals import OtlpSignal
 from ...wire.store_key import key_of
 from ..errors import TooNew
 from ..layout import Layout, new_segment_name
@@ -20,14 +20,7 @@ _PLAIN_VERSION, _ENCRYPTED_VERSION = 1, 2  # the format's version says whether t
 _HEADER = struct.Struct(">8sI")
 
 
-class OtlpSignal(Term):
-    """The kinds of OTLP data that are stored. Each is also the extension of its inbox files."""
-
-    TRACES = "traces"
-    LOGS = "logs"
-
-
-_EXTENSIONS = frozenset(OtlpSignal)
+_EXTENSIONS = frozenset(OtlpSignal)  # an inbox file's extension is its signal
 
 
 class InboxRequest(NamedTuple):

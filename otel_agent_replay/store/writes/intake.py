@@ -11,6 +11,7 @@ from ...ingest.rebuilt import spans_by_trace
 from ...model.span import Span
 from ...wire.otlp import logs as otlp_logs
 from ...wire.otlp import protobuf as otlp_protobuf
+from ...wire.otlp.signals import OtlpSignal
 from ..alerts.alert_events import strip_import_marks
 from ..errors import TooNew
 from ..layout import Layout
@@ -144,7 +145,7 @@ def _decode(layout: Layout, request: inbox.InboxRequest) -> list[Span] | None:
     try:
         decode = (
             otlp_protobuf.decode_leniently
-            if request.signal == inbox.OtlpSignal.TRACES
+            if request.signal == OtlpSignal.TRACES
             else otlp_logs.decode_leniently
         )
         return decode(inbox.read(layout, request))[0]

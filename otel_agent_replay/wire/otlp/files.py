@@ -24,7 +24,7 @@ from . import logs as otlp_logs
 from . import parts as otlp_parts
 from . import protobuf as otlp_protobuf
 from .frames import MessageTooLarge, TruncatedFile
-from .json_codec import OtlpSignal
+from .signals import OtlpSignal
 
 _HEAD_BYTES = 64 * 1024
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"

@@ -18,16 +18,8 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from ...config.limits import OTLP_JSON_DEPTH
-from ...model.terms import Term
 from ..lossless_json import escape_surrogates
-
-
-class OtlpSignal(Term):
-    """The kinds of telemetry that we read."""
-
-    TRACES = "traces"
-    LOGS = "logs"
-
+from .signals import OtlpSignal
 
 MESSAGES: dict[str, Any] = {OtlpSignal.TRACES: TracesData, OtlpSignal.LOGS: LogsData}
 """The protobuf class of each signal. Its export request is encoded in the same way."""

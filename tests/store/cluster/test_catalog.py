@@ -279,7 +279,7 @@ def test_a_recording_holds_no_password_of_the_store(project, cluster):
 
 def test_a_catalog_that_hangs_closes_the_gate_until_it_answers(cluster, home, monkeypatch):
     async def ask():
-        gate = access.Gate(layout, exposed=False)
+        gate = access.TokenGate(layout, exposed=False)
         with Store(str(home)) as store, store.database.transaction():
             store.database.change("LOCK TABLE marks")
             for keys in await asyncio.gather(gate.keys(), gate.keys()):
