@@ -27,27 +27,29 @@ class RunChoice(NamedTuple):
     relation: str = ""
 
 
-def run_choices(beside: Run | None, text: str = "") -> list[RunChoice]:
-    """Return the recent runs that contain `text`. Those related to `beside` come first, however old."""
+def run_choices(compare_with: Run | None, text: str = "") -> list[RunChoice]:
+    """Return the recent runs that contain `text`. Those related to `compare_with` come first, however old."""
     from ..backend.selection import open_backend
     from ..store.query.search import Conditions
 
     recent = partial(Conditions, limit=_MAX_LISTED_RUNS, grep=text or None)
-    if beside is None:
+    if compare_with is None:
         return [RunChoice(run) for run in open_backend().list_runs(recent())]
-    own, origin = _sql_string(beside.trace_id), _sql_string(beside.origin or "")
+    own, origin = _sql_string(compare_with.trace_id), _sql_string(compare_with.origin or "")
     related = open_backend().list_runs(
         recent(replays=True, where=f"trace_id = {origin} OR origin IN ({own}, {origin})")
     )
-    found = [RunChoice(run, "its origin") for run in related if run.trace_id == beside.origin]
-    found += [RunChoice(run, "replay or fork") for run in related if run.origin == beside.trace_id]
+    found = [RunChoice(run, "its origin") for run in related if run.trace_id == compare_with.origin]
+    found += [RunChoice(run, "replay or fork") for run in related if run.origin == compare_with.trace_id]
     found += [RunChoice(run, "same origin") for run in related]
-    found += [RunChoice(run, "same agent") for run in open_backend().list_runs(recent(agent=beside.agent))]
+    found += [
+        RunChoice(run, "same agent") for run in open_backend().list_runs(recent(agent=compare_with.agent))
+    ]
     found += [RunChoice(run) for run in open_backend().list_runs(recent())]
     unique: dict[str, RunChoice] = {}
     for choice in found:
         unique.setdefault(choice.run.trace_id, choice)
-    return [choice for trace_id, choice in unique.items() if trace_id != beside.trace_id]
+    return [choice for trace_id, choice in unique.items() if trace_id != compare_with.trace_id]
 
 
 def _sql_string(text: str) -> str:
@@ -55,7 +57,7 @@ def _sql_string(text: str) -> str:
 
 
 class Picker(BaseScreen):
-    """A searchable list of runs. If `beside` is given, the chosen run is compared with it."""
+    """A searchable list of runs. If `compare_with` is given, the chosen run is compared with it."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "choose"),
@@ -78,9 +80,9 @@ class Picker(BaseScreen):
             super().__init__()
             self.picker, self.name = picker, name
 
-    def __init__(self, beside: OpenedRun | None = None, found: list[RunChoice] | None = None) -> None:
+    def __init__(self, compare_with: OpenedRun | None = None, found: list[RunChoice] | None = None) -> None:
         super().__init__()
-        self.beside, self._choices, self._search_text = beside, found, ""
+        self.compare_with, self._choices, self._search_text = compare_with, found, ""
         self._rows = Rows(self._row)
 
     def body(self) -> ComposeResult:
@@ -120,7 +122,7 @@ class Picker(BaseScreen):
     def action_reload(self) -> None:
         self.run_task(
             "Listing runs",
-            partial(run_choices, self.beside.run if self.beside else None, self._search_text),
+            partial(run_choices, self.compare_with.run if self.compare_with else None, self._search_text),
             self._set_choices,
         )
 
@@ -137,7 +139,7 @@ class Picker(BaseScreen):
         self.redraw()
 
     def _heading(self, _: int) -> Text:
-        title = f"Compare {self.beside.run.id} with…" if self.beside else "Recent runs"
+        title = f"Compare {self.compare_with.run.id} with…" if self.compare_with else "Recent runs"
         return theme.dotted(
             [
                 (title, theme.BRIGHT),
@@ -168,9 +170,9 @@ class Picker(BaseScreen):
 
     def _table_line(self, cells: list[tuple[str, str]], width: int) -> Text:
         """Lay out one line of the table. A column with a width of 0 is hidden."""
-        widths = [14 if self.beside else 0, 16, 11, 22, 7, 6, 8, 8]
+        widths = [14 if self.compare_with else 0, 16, 11, 22, 7, 6, 8, 8]
         if width < _WIDE:
-            widths[2:] = (0, 12, 7, 0, 0, 0) if self.beside else (11, 14, 7, 0, 0, 0)
+            widths[2:] = (0, 12, 7, 0, 0, 0) if self.compare_with else (11, 14, 7, 0, 0, 0)
         shown = [
             theme.fitted(theme.line(cell), size) for cell, size in zip(cells, widths, strict=False) if size
         ]

@@ -112,14 +112,14 @@ class Player(App[None]):
 
     def on_picker_picked(self, picked: Picker.Picked) -> None:
         picker = picked.picker
-        if picker.beside is None:
+        if picker.compare_with is None:
             picker.run_task(
                 "Opening", partial(open_run, picked.name), lambda run: self.push_screen(RunScreen(run))
             )
         else:
             from .diff_screen import DiffScreen, load_comparison
 
-            work = partial(load_comparison, picker.beside, picked.name)
+            work = partial(load_comparison, picker.compare_with, picked.name)
             picker.run_task("Comparing", work, lambda found: self.push_screen(DiffScreen(found)))
 
 

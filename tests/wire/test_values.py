@@ -80,7 +80,7 @@ def test_any_value_comes_back_the_same(value, trusted):
 def test_an_object_that_occurs_twice_stays_one():
     twice, aliases = [1], Aliases()
     encode([twice, Box(twice)], aliases=aliases)
-    assert aliases.settle()
+    assert aliases.end_first_pass()
     data = encode([twice, Box(twice)], aliases=aliases)
     first, box = Decoder(trusted=False).resolving(lambda _: None).decode(data)
     assert first is box.content

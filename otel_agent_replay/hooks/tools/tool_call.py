@@ -255,7 +255,7 @@ class _ToolExecution:
 
         # The first pass finds the objects that occur twice. If there are any, a second pass links them.
         first = encoded()
-        return encoded() if aliases.settle() else first
+        return encoded() if aliases.end_first_pass() else first
 
     def _changes(self, aliases: Aliases) -> list[dict[str, Any]]:
         try:

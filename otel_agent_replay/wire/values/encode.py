@@ -52,23 +52,23 @@ def safe_text(value: Any, render: Callable[[Any], str] = str) -> str:
 class Aliases:
     """Finds the mutable objects that occur more than once in some values.
 
-    Encode the values once to find them. If there are any, call `settle` and encode again to have them
+    Encode the values once to find them. If there are any, call `end_first_pass` and encode again to have them
     tagged as `shared`.
     """
 
     def __init__(self) -> None:
         self._visited: dict[int, Any] = {}  # keeps each object alive, so that its id is not reused
         self._numbers: dict[int, int] = {}
-        self._settled = False
+        self._in_second_pass = False
 
-    def settle(self) -> bool:
+    def end_first_pass(self) -> bool:
         """End the first pass. True if any object occurred more than once."""
-        self._settled = True
+        self._in_second_pass = True
         return bool(self._numbers)
 
     def number(self, value: Any) -> int | None:
         """In the first pass, note the object. In the second, return its number if it is shared."""
-        if self._settled:
+        if self._in_second_pass:
             return self._numbers.get(id(value))
         if id(value) in self._visited:
             self._numbers.setdefault(id(value), len(self._numbers))
