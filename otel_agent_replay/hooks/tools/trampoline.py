@@ -104,7 +104,7 @@ def build(code: CodeType, handler: Handler) -> CodeType:
         "  try:",
         *(f"   {line}" for line in body.splitlines()),
         f"  except BaseException as {TRAMPOLINE}:",
-        f"   {_HOOK_PLACEHOLDER!r}.hide({TRAMPOLINE})",
+        f"   {_HOOK_PLACEHOLDER!r}.hide_our_frames({TRAMPOLINE})",
         "   raise",
     ]
     built = _inner_code(_inner_code(compile("\n".join(lines), code.co_filename, "exec", dont_inherit=True)))
