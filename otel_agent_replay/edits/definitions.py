@@ -1,4 +1,7 @@
-"""Which functions and constants of a Python file an edit has changed, and so which tools have to run."""
+"""Finds the functions and constants that an edit changed in a Python file.
+
+The result decides which tools have to run again.
+"""
 
 import ast
 import os
@@ -17,7 +20,7 @@ _MUTATORS = ("add", "append", "clear", "discard", "extend", "insert", "pop", "re
 
 @lru_cache(maxsize=16)
 def statements_of(text: str) -> list[ast.stmt]:
-    """Source that Python would refuse has none. They are shared, so no caller may change them."""
+    """Parse source into statements, or none if it is invalid. The result is cached: do not modify it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text).body
@@ -25,33 +28,41 @@ def statements_of(text: str) -> list[ast.stmt]:
         return []
 
 
-def changed_definitions(path: str, before: str, today: str) -> dict[str, str]:
-    """Functions as `file:name`, constants by name, and the file as `import name`, each with today's text.
+def changed_definitions(path: str, before: str, after: str) -> dict[str, str]:
+    """Return the current text of each definition that changed.
 
-    What a class or function is given is `call name`, and a local variable is `file:function.<locals>.name`.
-    Comments do not count. A value that is made from something that differs, differs too.
+    The keys are `file:name` for a function, the bare name for a constant, `import name` for the file itself,
+    `call name` for the arguments passed to a class or function, and `file:function.<locals>.name` for a local
+    variable.
+
+    Comments are ignored. A value that is computed from something that changed counts as changed too.
     """
-    old, new = _Definitions(before), _Definitions(today)
+    old, new = _Definitions(before), _Definitions(after)
     changed = {
         name
         for name in new.parts.keys() | old.parts.keys()
-        if old.written(name) != new.written(name) and not Bindings().matches(old.text(name), new.text(name))
+        if old.source_lines(name) != new.source_lines(name)
+        and not Bindings().matches(old.text(name), new.text(name))
     }
-    words = {name: set(re.findall(r"\w+", new.written(name))) for name in new.parts.keys() - new.functions}
-    waiting = list(changed)
-    for name in waiting:
-        # A table of tools is the same table, whatever the functions in it do.
-        use = re.compile(rf"\b{re.escape(name[1:])}\b" if name.startswith("=") else rf"\b{re.escape(name)}\(")
+    words = {
+        name: set(re.findall(r"\w+", new.source_lines(name))) for name in new.parts.keys() - new.functions
+    }
+    pending = list(changed)
+    for name in pending:
+        # A function affects a value only if it is called: a table that lists tools has not changed.
+        usage = re.compile(
+            rf"\b{re.escape(name[1:])}\b" if name.startswith("=") else rf"\b{re.escape(name)}\("
+        )
         users = {other for other, used in words.items() if name.lstrip("=") in used} - changed
-        derived = {other for other in users if use.search(new.text(other))}
+        derived = {other for other in users if usage.search(new.text(other))}
         changed |= derived
-        waiting += derived
-    found = {
+        pending += derived
+    texts = {
         name.lstrip("=") if name.startswith(("=", "call ")) else f"{path}:{name}": new.text(name)
         for name in sorted(changed)
     }
     module = os.path.basename(path.removesuffix(".py").removesuffix(os.sep + "__init__"))
-    return found | {f"import {module}": "".join(found.values())} if found else {}
+    return texts | {f"import {module}": "".join(texts.values())} if texts else {}
 
 
 class _Definitions:
@@ -61,13 +72,15 @@ class _Definitions:
         self._lines = text.split("\n")
         self.parts: dict[str, list[ast.stmt | ast.expr]] = {}
         self.functions: set[str] = set()
-        self._fed: list[tuple[str, str, ast.expr | ast.stmt]] = []  # a name, the scope of a part, the part
+        self._local_parts: list[
+            tuple[str, str, ast.expr | ast.stmt]
+        ] = []  # (name, scope, node), in functions
         with suppress(RecursionError):
             self._visit(statements_of(text), "", [])
         self._add_local_sources()
 
-    def written(self, name: str) -> str:
-        """The lines that hold it. They are quick to get, and where they are the same, it is."""
+    def source_lines(self, name: str) -> str:
+        """Return a definition's source lines. This is a fast check: if they are equal, it is unchanged."""
         return "\n".join(
             f"{part.col_offset} {part.end_col_offset} "
             + "\n".join(self._lines[first_line(part) - 1 : part.end_lineno])
@@ -75,17 +88,17 @@ class _Definitions:
         )
 
     def text(self, name: str) -> str:
-        """In one spelling. Of an import, only what binds this name."""
+        """Return a definition in normalised form. An import is reduced to what binds this name."""
         try:
             return "".join(
                 _import_of(name, part) if isinstance(part, ast.Import | ast.ImportFrom) else ast.unparse(part)
                 for part in self.parts.get(name, ())
             )
         except RecursionError:
-            return self.written(name)
+            return self.source_lines(name)
 
-    def _visit(self, block: list[ast.stmt], prefix: str, tests: list[ast.expr]) -> None:
-        """`tests` are the conditions that the block lies under."""
+    def _visit(self, block: list[ast.stmt], prefix: str, conditions: list[ast.expr]) -> None:
+        """Collect the definitions in a block. `conditions` are the `if` tests that enclose it."""
         is_local = "<locals>" in prefix
         for node in block:
             if isinstance(node, FUNCTIONS):
@@ -102,84 +115,87 @@ class _Definitions:
                 )
                 self._visit(node.body, f"{prefix}{node.name}.", [])
             elif inner := [name for name in BLOCKS if name in node._fields]:
-                under = [*tests, node.test] if isinstance(node, ast.If) else tests
+                inner_conditions = [*conditions, node.test] if isinstance(node, ast.If) else conditions
                 for item in vars(node).get("items", ()):
                     self._add_calls(item, prefix)
                 for name in inner:
-                    self._visit(getattr(node, name), prefix, under)
+                    self._visit(getattr(node, name), prefix, inner_conditions)
             else:
                 self._add_calls(node, prefix)
-                for name, part in _bound(node, prefix if is_local else "="):
-                    self._add(name, prefix, [*tests, part])
+                for name, part in _bindings(node, prefix if is_local else "="):
+                    self._add(name, prefix, [*conditions, part])
 
     def _add(self, name: str, prefix: str, parts: list[ast.stmt | ast.expr]) -> None:
         self.parts.setdefault(name, []).extend(parts)
-        self._fed += [(name, prefix, part) for part in parts if "<locals>" in prefix]
+        self._local_parts += [(name, prefix, part) for part in parts if "<locals>" in prefix]
 
     def _add_calls(self, node: ast.AST, prefix: str) -> None:
+        """Record the arguments of each call in a node under `call name`."""
         for call in ast.walk(node):
             if isinstance(call, ast.Call) and (call.args or call.keywords):
-                given = ast.copy_location(ast.Call(ast.Name("_"), call.args, call.keywords), call)
-                self._add(f"call {callee(call)}", prefix, [given])
+                arguments = ast.copy_location(ast.Call(ast.Name("_"), call.args, call.keywords), call)
+                self._add(f"call {callee(call)}", prefix, [arguments])
 
     def _add_local_sources(self) -> None:
-        """A value is also made of the local variables that it reads, and of those that they read."""
-        own, reads = {name: list(parts) for name, parts in self.parts.items()}, dict[str, set[str]]()
-        for name, prefix, part in self._fed:
+        """Extend each definition with the local variables that it reads, directly or indirectly."""
+        direct_parts, reads = {name: list(parts) for name, parts in self.parts.items()}, dict[str, set[str]]()
+        for name, prefix, part in self._local_parts:
             read = {prefix + node.id for node in ast.walk(part) if isinstance(node, ast.Name)}
-            reads.setdefault(name, set()).update(each for each in read if each in own)
+            reads.setdefault(name, set()).update(each for each in read if each in direct_parts)
         for name in reads:
-            sources, waiting = {name} | self.functions, [name]
-            for source in waiting:
-                waiting += sorted(new := reads.get(source, set()) - sources)
+            sources, pending = {name} | self.functions, [name]
+            for source in pending:
+                pending += sorted(new := reads.get(source, set()) - sources)
                 sources |= new
-            self.parts[name] = [part for source in waiting for part in own[source]]
+            self.parts[name] = [part for source in pending for part in direct_parts[source]]
 
 
 def callee(call: ast.Call) -> str:
+    """Return the name of the function or method that is called, or an empty string."""
     return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
 
 
-def _bound(node: ast.stmt, scope: str) -> Iterator[tuple[str, ast.stmt | ast.expr]]:
-    """The names whose values a simple statement sets or changes, and the part of it that says how."""
+def _bindings(node: ast.stmt, scope: str) -> Iterator[tuple[str, ast.stmt | ast.expr]]:
+    """Yield each name that a simple statement sets or mutates, with the node that gives its value."""
     match node:
         case ast.Import(aliases) | ast.ImportFrom(names=aliases):
-            yield from ((scope + _name_of(alias), node) for alias in aliases)
+            yield from ((scope + _bound_name(alias), node) for alias in aliases)
             return
         case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
             yield scope + name, value
             return
         case ast.Assign(targets) | ast.Delete(targets):
-            waiting = list(targets)
+            pending = list(targets)
         case ast.AugAssign(target) | ast.AnnAssign(target, _, ast.expr()):
-            waiting = [target]
+            pending = [target]
         case ast.Expr(ast.Call(ast.Attribute(target, method))) if method in _MUTATORS:
-            waiting = [target]
+            pending = [target]
         case _:
             return
-    for target in waiting:
+    for target in pending:
         match target:
             case ast.Name(name):
                 yield scope + name, node
-            case ast.Attribute(ast.Name("sys")):  # or `sys.path` would count for every use of `os.path`
+            case ast.Attribute(ast.Name("sys")):  # or `sys.path` would be confused with `os.path`
                 continue
             case ast.Attribute(attr=name):
                 yield f"={name}", node
             case ast.Tuple(members) | ast.List(members):
-                waiting += members
-            case ast.Subscript(whole) | ast.Starred(whole):
-                waiting.append(whole)
+                pending += members
+            case ast.Subscript(container) | ast.Starred(container):
+                pending.append(container)
 
 
-def _name_of(alias: ast.alias) -> str:
+def _bound_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
 def _import_of(name: str, node: ast.Import | ast.ImportFrom) -> str:
-    named = (alias.name for alias in node.names if _name_of(alias) == re.split("[=.]", name)[-1])
+    named = (alias.name for alias in node.names if _bound_name(alias) == re.split("[=.]", name)[-1])
     return " ".join([str(getattr(node, "module", "")), *named])
 
 
 def first_line(node: ast.stmt | ast.expr) -> int:
+    """Return the line on which a node starts, counting its decorators."""
     decorators = vars(node).get("decorator_list")
     return min(node.lineno, decorators[0].lineno if decorators else node.lineno)

@@ -19,22 +19,22 @@ _TIMEOUT_SECONDS = 300
 class Git:
     """Runs git in one folder, with extra environment variables.
 
-    A call raises if git fails. The questions below it answer with nothing instead, so that they can be
-    asked of a folder that is in no repository, or on a machine that has no git.
+    Calling it raises if git fails. The query methods return an empty result instead, so that they
+    work in a folder that is in no repository, or on a machine that has no git.
     """
 
     def __init__(self, folder: str, **variables: str) -> None:
         self.folder = folder
         self._environment = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", **variables}
 
-    def __call__(self, *arguments: str, given: bytes = b"") -> str:
-        """Run a command with `given` on its stdin, and return its output without the last line end."""
-        return os.fsdecode(self._run(arguments, given)).removesuffix("\n")
+    def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
+        """Run a command with the given stdin, and return its output without the last line end."""
+        return os.fsdecode(self._run(arguments, stdin)).removesuffix("\n")
 
-    def maybe(self, *arguments: str, given: bytes = b"") -> str | None:
+    def maybe(self, *arguments: str, stdin: bytes = b"") -> str | None:
         """Run a command, and return None if it fails."""
         try:
-            return self(*arguments, given=given)
+            return self(*arguments, stdin=stdin)
         except AgentReplayError:
             return None
 
@@ -54,7 +54,7 @@ class Git:
         """Return those of the names that git ignores."""
         if not names:
             return set()
-        return set(_split(self.maybe("check-ignore", "-z", "--stdin", given=os.fsencode("\0".join(names)))))
+        return set(_split(self.maybe("check-ignore", "-z", "--stdin", stdin=os.fsencode("\0".join(names)))))
 
     def changed_since(self, commit: str) -> dict[str, bytes | None]:
         """Return each file that differs from a commit, with its content then, or None if it did not exist."""
@@ -74,13 +74,13 @@ class Git:
         """Return the relative path from our folder to the top of the repository."""
         return self.maybe("rev-parse", "--show-cdup") or os.curdir
 
-    def _run(self, arguments: tuple[str, ...], given: bytes = b"") -> bytes:
+    def _run(self, arguments: tuple[str, ...], stdin: bytes = b"") -> bytes:
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 ["git", *arguments],
                 cwd=self.folder,
                 env=self._environment,
-                input=given,
+                input=stdin,
                 capture_output=True,
                 timeout=_TIMEOUT_SECONDS,
             )
@@ -92,11 +92,11 @@ class Git:
             raise AgentReplayError(
                 f"`git {arguments[0]}` took over {_TIMEOUT_SECONDS} s. Check the remote."
             ) from None
-        if done.returncode:
+        if process.returncode:
             # A remote's URL may hold a password.
-            message = re.sub(r"://[^/\s]*@", "://", done.stderr.decode(errors="replace").strip())
+            message = re.sub(r"://[^/\s]*@", "://", process.stderr.decode(errors="replace").strip())
             raise AgentReplayError(f"`git {arguments[0]}` failed:\n{message[-1500:]}")
-        return done.stdout
+        return process.stdout
 
 
 def _split(output: str | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finds the project's modules that a fix has begun to import, which no recording can hold."""
+"""Finds the project modules that a fix newly imports. The recording cannot contain their source."""
 
 import ast
 import os
@@ -7,37 +7,49 @@ from collections.abc import Callable, Iterator
 from . import javascript
 from .statements import parse
 
-_MOST = 50
+_MAX_MODULES = 50
 
 
 def newly_imported(
     edited: dict[str, tuple[str, str]], known: set[str], text_of: Callable[[str], str | None], project: str
 ) -> dict[str, str]:
-    """`edited` has each file's earlier text and today's. Gives the text of each module, by path."""
-    found: dict[str, str] = {}
-    waiting = [
+    """Return the text of each module that the edits newly import, directly or indirectly, by path.
+
+    `edited` has each file's old and current text. Modules in `known` are left out.
+    """
+    modules: dict[str, str] = {}
+    pending = [
         (path, *texts)
         for path, texts in edited.items()
         if path.endswith(javascript.SUFFIXES) or _may_import_more(*texts)
     ]
-    for path, before, today in waiting:
+    for path, before, after in pending:
         for module in sorted(
-            set(_imported(path, today, project)) - set(_imported(path, before, project)) - known
+            set(_import_candidates(path, after, project))
+            - set(_import_candidates(path, before, project))
+            - known
         ):
-            if module not in found and len(found) < _MOST and (text := text_of(module)) is not None:
-                found[module] = text
-                waiting.append((module, "", text))
-    return found
+            if (
+                module not in modules
+                and len(modules) < _MAX_MODULES
+                and (text := text_of(module)) is not None
+            ):
+                modules[module] = text
+                pending.append((module, "", text))
+    return modules
 
 
-def _may_import_more(before: str, today: str) -> bool:
-    """Parsing is slow. A name that is added within brackets is on a line of its own."""
-    added = set(today.splitlines()) - set(before.splitlines())
+def _may_import_more(before: str, after: str) -> bool:
+    """True if an added line could be part of an import. This avoids parsing, which is slow.
+
+    A name added inside the brackets of an import is on a line of its own.
+    """
+    added = set(after.splitlines()) - set(before.splitlines())
     return any("import" in line or line.strip(" ,").isidentifier() for line in added)
 
 
-def _imported(path: str, text: str, project: str) -> Iterator[str]:
-    """Every file inside the project that an import could mean."""
+def _import_candidates(path: str, text: str, project: str) -> Iterator[str]:
+    """Yield every path in the project that one of this file's imports could refer to."""
     if path.endswith(javascript.MODULES):
         from .javascript.definitions import imported
 
@@ -46,7 +58,7 @@ def _imported(path: str, text: str, project: str) -> Iterator[str]:
     folders = [os.path.dirname(path)]
     while folders[-1].startswith(project + os.sep):
         folders.append(os.path.dirname(folders[-1]))
-    for node in (each.node for each in parse(path, text)):
+    for node in (statement.node for statement in parse(path, text)):
         match node:
             case ast.Import(aliases):
                 roots, names = folders, [alias.name for alias in aliases]

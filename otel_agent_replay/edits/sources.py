@@ -17,12 +17,14 @@ CODE = (".py", *javascript.SUFFIXES)
 
 
 def language_of(path: str) -> Language:
-    """As the redactor names it."""
+    """Return a file's language, as the redactor names it."""
     return "javascript" if path.endswith(javascript.MODULES) else "python"
 
 
 @dataclass(slots=True)
 class RecordedSource:
+    """A source file as it was recorded, and as it is on disk today."""
+
     path: str  # as recorded: relative to the run's folder, if it lies inside
     today_path: str
     recorded: str
@@ -30,18 +32,20 @@ class RecordedSource:
 
     @property
     def changed(self) -> bool:
+        """True if the file is missing, or differs in more than its redacted secrets."""
         return self.today is None or not Bindings().matches(self.recorded, self.today)
 
     def redacted_today(self) -> str:
-        """Today's text, in which each line that differs by a secret alone is as it was recorded."""
-        hidden = [line for line in self.recorded.splitlines() if has_placeholder(line)]
+        """Return today's text, redacted. A line that differs only by a secret keeps its recorded form."""
+        redacted_lines = [line for line in self.recorded.splitlines() if has_placeholder(line)]
         lines = Redactor().source(self.today or "", language_of(self.today_path)).splitlines()
         return "\n".join(
-            next((old for old in hidden if _is_same_but_for_secrets(old, line)), line) for line in lines
+            next((old for old in redacted_lines if _is_same_but_for_secrets(old, line)), line)
+            for line in lines
         )
 
     def recorded_today(self) -> str:
-        """The recorded text, in which each line that differs by a secret alone is as it is today."""
+        """Return the recorded text, with secrets filled in from the matching lines of today's file."""
         if not has_placeholder(self.recorded):
             return self.recorded
         today = (self.today or "").split("\n")
@@ -58,9 +62,10 @@ def _is_same_but_for_secrets(recorded: str, today: str) -> bool:
 
 
 def sources(spans: list[Span], root: str) -> list[RecordedSource]:
+    """Return the source files in a recording, each with its current text under `root`."""
     recorded = {
         item["path"]: item["text"]
-        for span in of_kind(spans, "source")
+        for span in of_kind(spans, names.DataKind.SOURCE)
         if (item := json_attribute(span, names.SOURCE))
     }
     paths = {path: os.path.join(root, path) for path in recorded}
@@ -70,6 +75,7 @@ def sources(spans: list[Span], root: str) -> list[RecordedSource]:
 
 
 def read_source(path: str) -> str | None:
+    """Return a source file's text, or None if it is missing, too large or unreadable."""
     try:
         if not os.path.isfile(path) or os.path.getsize(path) > 4 * SOURCE_BYTES:
             return None
@@ -80,18 +86,23 @@ def read_source(path: str) -> str | None:
 
 
 def changes_in(files: list[RecordedSource], tools: set[str]) -> dict[str, str]:
-    """What differs in any of them, by name, with today's text. The recording called the `tools`."""
-    scripts = [each for each in files if each.today_path.endswith(javascript.MODULES)]
-    changed = [each for each in files if each.changed]
-    found: dict[str, str] = {}
-    for each in changed:
-        if each not in scripts:
+    """Return the current text of each definition that changed in these files, by name.
+
+    `tools` are the names of the tools that the recording called.
+    """
+    scripts = [source for source in files if source.today_path.endswith(javascript.MODULES)]
+    changed = [source for source in files if source.changed]
+    definitions: dict[str, str] = {}
+    for source in changed:
+        if source not in scripts:
             from .definitions import changed_definitions
 
-            found |= changed_definitions(each.today_path, each.recorded_today(), each.today or "")
-    if any(each in scripts for each in changed):
+            definitions |= changed_definitions(source.today_path, source.recorded_today(), source.today or "")
+    if any(source in scripts for source in changed):
         from .javascript.definitions import changed_tools
 
-        before = {each.today_path: each.recorded_today() for each in scripts}
-        found |= changed_tools(before, {each.today_path: each.today or "" for each in scripts}, tools)
-    return found
+        before = {source.today_path: source.recorded_today() for source in scripts}
+        definitions |= changed_tools(
+            before, {source.today_path: source.today or "" for source in scripts}, tools
+        )
+    return definitions

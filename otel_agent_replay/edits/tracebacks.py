@@ -13,29 +13,34 @@ _CAUSED = "The above exception was the direct cause"
 
 
 class TracebackFrame(NamedTuple):
-    path: str  # today's
-    name: str  # from the project's folder
+    """A frame of a recorded traceback that lies in the user's code."""
+
+    path: str  # where the file is now
+    name: str  # the path relative to the project's folder
     line: int
     function: str
     text: str
 
 
 def frames_in(traceback: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
-    """The last is where things first went wrong. `locate` gives today's path of a file that is the user's."""
-    found = []
+    """Return the user's frames in a Python traceback. The last is where the error first arose.
+
+    `locate` returns the current path of a recorded file, or None if the file is not the user's.
+    """
+    frames = []
     for part in reversed(traceback.rpartition(_WHILE_HANDLING)[2].split(_CAUSED)):
         for file, line, function, text in _FRAME.findall(part):
             if path := locate(file):
                 name = os.path.relpath(path, folder)
-                found.append(TracebackFrame(path, name, int(line), function, text.strip()))
-    return found
+                frames.append(TracebackFrame(path, name, int(line), function, text.strip()))
+    return frames
 
 
 def frames_in_stack(stack: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
-    """The same for JavaScript, whose stacks do not quote the lines."""
+    """Like `frames_in`, for a JavaScript stack. Stacks do not quote source lines, so `text` is empty."""
     from ..replay.node.probes import stack_frames
 
-    frames = (each for part in stack.split("\nCaused by: ") for each in reversed([*stack_frames(part)]))
+    frames = (frame for part in stack.split("\nCaused by: ") for frame in reversed([*stack_frames(part)]))
     return [
         TracebackFrame(path, os.path.relpath(path, folder), line, function.rpartition(".")[2], "")
         for file, line, function in frames

@@ -1,1 +1,1 @@
-"""`fix`: has a model or a coding agent propose patches, until one verifies."""
+"""The `fix` command: asks a model or a coding agent for patches until one passes `verify`."""

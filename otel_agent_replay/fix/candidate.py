@@ -1,4 +1,4 @@
-"""A proposed change, and what it may not touch."""
+"""A proposed fix, how it becomes a patch, and the files that it may not change."""
 
 import os
 from dataclasses import dataclass, field
@@ -14,16 +14,19 @@ Changes = dict[str, bytes | None]
 
 
 class UnusableCandidate(Exception):
-    """A proposal that cannot be verified. The message is fed back to whoever made it."""
+    """A proposal that cannot be verified. The message is sent back to the model or coding agent."""
 
 
 @dataclass(slots=True)
 class Candidate:
+    """The file changes that a fixer proposes, with notes on any that were left out."""
+
     changes: Changes
     notes: list[str] = field(default_factory=list)
 
 
-def content(path: str) -> bytes | None:
+def read_file(path: str) -> bytes | None:
+    """Return a file's bytes, or None if there is no such file."""
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:
@@ -31,6 +34,7 @@ def content(path: str) -> bytes | None:
 
 
 def as_text(data: bytes) -> str:
+    """Decode a file so that `as_bytes` gives the same bytes back, even if they are not UTF-8."""
     return data.decode(errors="surrogateescape")
 
 
@@ -39,13 +43,16 @@ def as_bytes(text: str) -> bytes:
 
 
 def patch_of(candidate: Candidate, folder: str, run_name: str) -> str:
-    """Its paths start at the repository's top, since `git apply` skips any other in a subfolder."""
+    """Return a candidate as a patch. Raises `UnusableCandidate` if it is empty or not allowed.
+
+    Paths start at the top of the repository, because `git apply` in a subfolder skips any others.
+    """
     prefix, parts = git_prefix(folder), []
     for path, new in sorted(candidate.changes.items()):
-        name, old = os.path.relpath(path, folder), content(path)
+        name, old = os.path.relpath(path, folder), read_file(path)
         if old == new:
             continue
-        if _is_evidence(path, old, run_name):
+        if _is_part_of_test(path, old, run_name):
             raise UnusableCandidate(
                 f"It changes {name}, which is part of the test. Change the agent's code only."
             )
@@ -53,12 +60,12 @@ def patch_of(candidate: Candidate, folder: str, run_name: str) -> str:
             candidate.notes.append(f"Its change to {name} was left out, since that is not a text file.")
             continue
         before, after = (None if data is None else as_text(data) for data in (old, new))
-        if added := {
-            found[0] for found in PLACEHOLDER.finditer(after or "") if found[0] not in (before or "")
+        if new_placeholders := {
+            match[0] for match in PLACEHOLDER.finditer(after or "") if match[0] not in (before or "")
         }:
             raise UnusableCandidate(
-                f"It writes {min(added)} into {name}. That stands for a secret, and is no real value. "
-                "Leave lines that hold one as they are."
+                f"It writes {min(new_placeholders)} into {name}. That stands for a secret, "
+                "and is not a real value. Leave lines that contain one as they are."
             )
         parts.append(unified(prefix + name, before, after))
     if not parts:
@@ -66,7 +73,8 @@ def patch_of(candidate: Candidate, folder: str, run_name: str) -> str:
     return "".join(parts)
 
 
-def _is_evidence(path: str, old: bytes | None, run_name: str) -> bool:
+def _is_part_of_test(path: str, old: bytes | None, run_name: str) -> bool:
+    """True if the fix is checked against this file: a bundle, the store or an exported test."""
     real = os.path.realpath(path)
     return (
         path.lower().endswith(bundle.SUFFIX)

@@ -1,4 +1,4 @@
-"""Asks for candidates and verifies each, until the gate opens."""
+"""The loop behind `fix`: asks for a candidate, verifies it, and feeds the verdict back."""
 
 import os
 import tempfile
@@ -21,44 +21,52 @@ from ..verify.gate import CheckedRun, verify
 from ..verify.history import attempts
 from ..verify.options import AgentOutput, VerifyOptions
 from ..verify.reports import cut, markdown
-from . import brief
-from .by_command import CommandFixer
-from .by_model import ModelFixer
+from . import prompt
 from .candidate import Candidate, UnusableCandidate, patch_of
-from .evidence import Evidence
+from .command_fixer import CommandFixer
+from .model_fixer import ModelFixer
 from .publisher import Publisher
 from .shown_files import ShownFiles
+from .verdict_inputs import VerdictInputs
 
-_DESCRIPTION = 60_000  # GitHub takes 65,536 characters
+_MAX_DESCRIPTION_CHARACTERS = 60_000  # GitHub's limit is 65,536
 
 
 class Fixer(Protocol):
+    """A source of candidates: a model or a coding agent."""
+
     def propose(self) -> Candidate: ...
-    def hear(self, verdict: Verdict, patch: str) -> None: ...
+    def add_feedback(self, verdict: Verdict, patch: str) -> None: ...
 
 
 @dataclass(slots=True)
 class FixRequest:
+    """What the user asked `fix` to do. Exactly one of `model` and `command` is set."""
+
     run: str
     model: str | None
-    command: str | None  # of a coding agent
+    command: str | None  # the shell command of a coding agent
     pr: bool
     options: VerifyOptions
 
 
 @dataclass(slots=True)
 class FixAttempt:
+    """One candidate's patch and its verdict."""
+
     checked: CheckedRun
     verdict: Verdict
     patch: str  # empty if the candidate could not be used
-    shown: str = ""  # the patch without secrets
+    redacted_patch: str = ""
 
 
 class FixJob:
+    """Makes and verifies the candidate fixes for one run."""
+
     def __init__(self, request: FixRequest, warn: Callable[[str], None], confirm: Callable[[str], bool]):
         self._request = request
         self._model = connect(request.model) if request.model else None
-        self._warn, self._confirm = cache(warn), cache(confirm)  # each is said once
+        self._warn, self._confirm = cache(warn), cache(confirm)  # cached, so that attempts do not repeat them
         target = find(request.run)
         if not target.capabilities.can_replace_code:
             raise AgentReplayError(
@@ -66,30 +74,35 @@ class FixJob:
                 "can be checked. Edit it yourself, and run `agent-replay verify`."
             )
         self.run = assemble_run(target.loaded)
-        # `last` may come to mean another run.
+        # Resolve the name once, because `last` may refer to another run later.
         self._name = os.path.abspath(request.run) if is_file(request.run) else self.run.trace_id
-        here = request.options.folder
-        self._folder = here if request.options.command else target.folder(here)
-        self._budget = Budget(request.options.live.max_cost)  # for all the candidates together
+        current_folder = request.options.folder
+        self._folder = current_folder if request.options.command else target.folder(current_folder)
+        self._budget = Budget(request.options.live.max_cost)  # shared by all the candidates
         self._sources = sources(target.host, self._folder)
-        self._agent = request.options.command or command_of(target)
-        fresh = [os.path.abspath(os.path.join(here, path)) for path in request.options.fresh]
-        self._shown = ShownFiles(self._folder, self.run, self._sources, self._agent, fresh)
-        used = [source.today_path for source in self._sources]
-        used += [os.path.abspath(os.path.join(self._folder, word)) for word in self._agent[1:]]
-        used = [path for path in used if path.endswith(CODE)] + fresh
-        self._publisher = Publisher(self._folder, used) if request.pr else None
+        self._agent_command = request.options.command or command_of(target)
+        fresh = [os.path.abspath(os.path.join(current_folder, path)) for path in request.options.fresh]
+        self._shown = ShownFiles(
+            self._folder, self.run, self._sources, command=self._agent_command, fresh=fresh
+        )
+        used_files = [source.today_path for source in self._sources]
+        used_files += [os.path.abspath(os.path.join(self._folder, word)) for word in self._agent_command[1:]]
+        used_files = [path for path in used_files if path.endswith(CODE)] + fresh
+        self._publisher = Publisher(self._folder, used_files) if request.pr else None
 
-    def today(self) -> FixAttempt:
-        """The code as it is, offline. It also shows that the run can be verified, before anyone is paid."""
+    def verify_baseline(self) -> FixAttempt:
+        """Verify the unpatched code offline.
+
+        This also shows that the run can be verified at all, before any model call is paid for.
+        """
         options = self._request.options
         return self._verify(
             replace(options, go_live=False, keep=False, live=replace(options.live, allowed=[])), ""
         )
 
-    def attempts(self, today: Verdict) -> Generator[FixAttempt, None, None]:
-        """As many as are taken."""
-        failure = brief.failure(self.run, today, attempts(self.run.trace_id), self._shown)
+    def attempts(self, baseline: Verdict) -> Generator[FixAttempt, None, None]:
+        """Yield attempts for as long as the caller asks. The fixer is told each verdict before the next."""
+        failure = prompt.describe_failure(self.run, baseline, attempts(self.run.trace_id), self._shown)
         with tempfile.TemporaryDirectory(
             prefix=temporary.PREFIX, dir=temporary.parent_folder(), ignore_cleanup_errors=True
         ) as scratch:
@@ -98,32 +111,37 @@ class FixJob:
                 fixer = ModelFixer(self._model, failure, self._shown)
             else:
                 command, pr = self._request.command or "", self._request.pr
-                fixer = CommandFixer(command, failure, self._shown, self._name, self._agent, scratch, pr)
+                fixer = CommandFixer(
+                    command, failure, self._shown, self._name, self._agent_command, scratch, pr=pr
+                )
             while True:
                 attempt = self._attempt(fixer)
                 yield attempt
-                fixer.hear(attempt.verdict, attempt.shown)
+                fixer.add_feedback(attempt.verdict, attempt.redacted_patch)
 
-    def publish(self, attempt: FixAttempt, accept_cleared: bool) -> str:
-        """Gives the address of the pull request."""
+    def publish(self, attempt: FixAttempt, *, accept_cleared: bool) -> str:
+        """Open a pull request for an attempt, and return its URL."""
         assert self._publisher
         run, redact = self.run, self._shown.redactor.source
-        what = run.error.type if run.error else "a failed run"
-        title = redact(" ".join(f"Fix {what[:60]} in {run.agent[:60]} ({run.id})".split()))
+        failure_name = run.error.type if run.error else "a failed run"
+        title = redact(" ".join(f"Fix {failure_name[:60]} in {run.agent[:60]} ({run.id})".split()))
         text = (
             f"Replay id: `{run.id}` (trace `{run.trace_id}`)\n\nVerdict: **{attempt.verdict.verdict}**\n\n"
             + markdown([replace(attempt.checked, name=run.id)], accept_cleared)
             + f"\nProposed by `agent-replay fix`. To check it again: `agent-replay verify {run.id}`\n"
         )
-        return self._publisher.publish(attempt.patch, run.id, title, cut(redact(text), _DESCRIPTION))
+        return self._publisher.publish(
+            attempt.patch, run.id, title, cut(redact(text), _MAX_DESCRIPTION_CHARACTERS)
+        )
 
     def _attempt(self, fixer: Fixer) -> FixAttempt:
-        evidence = Evidence(self._name, [source.today_path for source in self._sources if source.today])
+        """Get one candidate and verify it. An unusable candidate counts as a failed attempt."""
+        inputs = VerdictInputs(self._name, [source.today_path for source in self._sources if source.today])
         try:
             try:
                 candidate = fixer.propose()
             finally:
-                evidence.check(restore=self._model is None)
+                inputs.check(restore=self._model is None)
             patch = patch_of(candidate, self._folder, self._name)
         except UnusableCandidate as reason:
             now = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
@@ -132,13 +150,13 @@ class FixJob:
             )
             return FixAttempt(CheckedRun(self._name, self.run.agent, verdict), verdict, "")
         attempt = self._verify(replace(self._request.options, patch=patch), patch)
-        attempt.shown = self._shown.diff(patch)
+        attempt.redacted_patch = self._shown.diff(patch)
         attempt.verdict.notes += candidate.notes
-        evidence.check(went_live=self._request.options.go_live)
+        inputs.check(went_live=self._request.options.go_live)
         return attempt
 
     def _verify(self, options: VerifyOptions, patch: str) -> FixAttempt:
-        held = replace(options, output=AgentOutput.HELD)
-        checked = verify(self._name, held, self._warn, self._confirm, self._budget)
+        quiet_options = replace(options, output=AgentOutput.HELD)
+        checked = verify(self._name, quiet_options, self._warn, self._confirm, self._budget)
         assert checked.verdict
         return FixAttempt(checked, checked.verdict, patch)

@@ -1,4 +1,4 @@
-"""Chooses the files that a fixer is shown, takes their secrets out, and puts them back after an edit."""
+"""Chooses the files that a fixer is shown, redacts their secrets, and restores them after an edit."""
 
 import os
 import re
@@ -20,75 +20,90 @@ from ..redact import Bindings, Redactor, has_placeholder
 from ..redact.placeholders import PLACEHOLDER
 from ..replay.node.probes import stack_frames
 from ..verify.reports import cut
-from .candidate import UnusableCandidate, as_text, content
-from .tree import own_files
+from .candidate import UnusableCandidate, as_text, read_file
+from .project_files import project_files
 
-_PAST_THE_RECORDING = 1_000_001  # so that no placeholder stands for two secrets
-_DIFF = 8000
+_FIRST_PLACEHOLDER_NUMBER = 1_000_001  # above the recording's, so none stands for two secrets
+_MAX_DIFF_CHARACTERS = 8000
 _PROMPT_FILE = re.compile(r"""["']([\w./-]{1,200}\.(?:txt|md|j2|jinja2?|prompt|tmpl|ya?ml|toml|json))["']""")
 
 
 class ShownFiles:
+    """The project's files as the prompt shows them.
+
+    `files` has the redacted text by path, and `left_out` names the files that did not fit.
+    """
+
     def __init__(
-        self, folder: str, run: Run, recorded: list[RecordedSource], named: list[str], fresh: list[str]
+        self, folder: str, run: Run, recorded: list[RecordedSource], *, command: list[str], fresh: list[str]
     ):
-        """`named` are the words of the agent's command."""
+        """`command` is the agent's command line, and `fresh` has the paths given with --fresh."""
         self.folder = folder
-        self.redactor = _redactor(folder, recorded)
+        self.redactor = _make_redactor(folder, recorded)
         self.left_out: list[str] = []
-        self._real: dict[str, str] = {}
-        self._room = PROMPT_CHARACTERS
+        self._originals: dict[str, str] = {}
+        self._characters_left = PROMPT_CHARACTERS
         traceback = (run.error and run.error.traceback) or ""
         frames = re.findall(r'File "(.+?)", line', traceback)[::-1]
         frames += [frame.file for frame in stack_frames(traceback)]
         paths = [source.today_path for source in recorded]
         failing = [each.today_path for frame in frames for each in recorded if frame.endswith(each.path)]
         if not recorded:
-            suffixes = javascript.SUFFIXES if named and starts_node(named) else (".py",)
+            suffixes = javascript.SUFFIXES if command and starts_node(command) else (".py",)
             paths = [
-                each.path for each in islice(own_files(folder), SCRATCH_FILES) if each.name.endswith(suffixes)
+                each.path
+                for each in islice(project_files(folder), SCRATCH_FILES)
+                if each.name.endswith(suffixes)
             ]
-        for path in [*failing, *named, *paths]:
+        # The files in the traceback come first, since the prompt may not have room for all.
+        for path in [*failing, *command, *paths]:
             if path.endswith(CODE):
                 self._add(path)
         for path in fresh:
             self._add(path)
         self._add_prompts(run)
-        for path, text in self._real.items():  # a later file may name a secret that an earlier one holds
+        for path, text in self._originals.items():  # a first pass, to learn the secrets in every file
             self._redacted(path, text)
-        self.files = {path: self._redacted(path, text) for path, text in self._real.items()}
+        self.files = {path: self._redacted(path, text) for path, text in self._originals.items()}
 
     def diff(self, patch: str) -> str:
-        """Made from whole files, since a hunk may hold too little of a secret to know it by."""
+        """Return a patch with its secrets redacted.
+
+        It is rebuilt from whole redacted files, because a hunk may show too little of a secret for it to be
+        recognised.
+        """
         parts = []
         for path, new in applied(patch, self.folder).items():
             texts = [
-                None if data is None else self._redacted(path, as_text(data)) for data in (content(path), new)
+                None if data is None else self._redacted(path, as_text(data))
+                for data in (read_file(path), new)
             ]
             parts.append(unified(os.path.relpath(path, self.folder), *texts))
-        return cut("".join(parts).replace("\r\n", "\n").rstrip(), _DIFF)
+        return cut("".join(parts).replace("\r\n", "\n").rstrip(), _MAX_DIFF_CHARACTERS)
 
-    def restored(self, path: str, edited: str) -> str:
-        """The edit of a redacted file, as an edit of the real one."""
-        real = self._real.get(path)
-        if real is None or real == self.files[path]:
+    def restore_secrets(self, path: str, edited: str) -> str:
+        """Return the edited text of a redacted file with its secrets put back."""
+        original = self._originals.get(path)
+        if original is None or original == self.files[path]:
             return edited
-        shown, kept = lines_of(self.files[path]), lines_of(real)
+        shown, original_lines = lines_of(self.files[path]), lines_of(original)
         lines: dict[str, str] = {}
         bindings = Bindings()
-        for tag, start, end, real_start, real_end in SequenceMatcher(None, shown, kept).get_opcodes():
-            hidden, plain = shown[start:end], kept[real_start:real_end]
+        for tag, start, end, original_start, original_end in SequenceMatcher(
+            None, shown, original_lines
+        ).get_opcodes():
+            hidden, plain = shown[start:end], original_lines[original_start:original_end]
             if tag != "equal" and len(hidden) != len(plain):
                 hidden, plain = ["".join(hidden)], ["".join(plain)]
-            for one, other in zip(hidden, plain, strict=True):
-                if one != other and has_placeholder(one):
-                    lines[one] = other
-                    bindings.matches(one, other)
+            for hidden_line, plain_line in zip(hidden, plain, strict=True):
+                if hidden_line != plain_line and has_placeholder(hidden_line):
+                    lines[hidden_line] = plain_line
+                    bindings.matches(hidden_line, plain_line)
 
         def restore(text: str) -> str:
             return bindings.restore("".join(lines.get(line, line) for line in lines_of(text)))
 
-        if restore(self.files[path]) != real:
+        if restore(self.files[path]) != original:
             name = os.path.relpath(path, self.folder)
             raise UnusableCandidate(
                 f"The secrets in {name} cannot be put back after an edit. Change another file."
@@ -98,49 +113,55 @@ class ShownFiles:
     def _redacted(self, path: str, text: str) -> str:
         return self.redactor.source(text, language_of(path))
 
-    def _add(self, name: str, seen_in: str | None = None) -> None:
+    def _add(self, name: str, quoted_in: str | None = None) -> None:
+        """Add a text file if it is in the project and fits. With `quoted_in`, that text must quote it."""
         with suppress(AgentReplayError, OSError):
             path = inside(self.folder, name)
-            if path in self._real or not os.path.isfile(path):
+            if path in self._originals or not os.path.isfile(path):
                 return
-            if os.path.getsize(path) > self._room:
+            if os.path.getsize(path) > self._characters_left:
                 self.left_out.append(os.path.relpath(path, self.folder))
                 return
-            text = as_text(content(path) or b"")
-            is_quoted = seen_in is None or any(
-                len(words) > 8 and words in seen_in for words in _phrases(text)
+            text = as_text(read_file(path) or b"")
+            is_quoted = quoted_in is None or any(
+                len(phrase) > 8 and phrase in quoted_in for phrase in _phrases(text)
             )
             if is_quoted and "\0" not in text:
-                self._real[path] = text
-                self._room -= len(text)
+                self._originals[path] = text
+                self._characters_left -= len(text)
 
     def _add_prompts(self, run: Run) -> None:
-        """A file that the code names is shown only if the run itself sent its words to a model."""
+        """Add the prompt files that the code names, but only those whose text the run sent to a model."""
         inputs = [
             step.input for step in run.steps if step.kind == Kind.MODEL and isinstance(step.input, list)
         ]
         sent = str(list({id(message): message for messages in inputs for message in messages[:2]}.values()))
-        for path, text in list(self._real.items()):
+        for path, text in list(self._originals.items()):
             for name in dict.fromkeys(_PROMPT_FILE.findall(text)):
                 self._add(name, sent)
                 self._add(os.path.join(os.path.dirname(path), name), sent)
 
 
 def _phrases(text: str) -> list[str]:
+    """Return the first fragments of a file that have several words and no template or data syntax."""
     return [phrase.strip() for phrase in re.split(r"""[\n{}"':=]""", text)[:200] if " " in phrase.strip()]
 
 
-def _redactor(folder: str, recorded: list[RecordedSource]) -> Redactor:
-    """It also knows the secrets that the recorder found in the source only by seeing them used."""
-    redactor = Redactor(config.redaction_patterns(), _PAST_THE_RECORDING)
+def _make_redactor(folder: str, recorded: list[RecordedSource]) -> Redactor:
+    """Return a redactor that knows the secrets of the environment, of `.env` and of the recorded source.
+
+    The recorder recognises some secrets in the source only by seeing them used. Those are recovered by
+    matching each redacted line with the current one.
+    """
+    redactor = Redactor(config.redaction_patterns(), _FIRST_PLACEHOLDER_NUMBER)
     redactor.learn_environment(os.environ)
     with suppress(OSError):
-        redactor.data(content(os.path.join(folder, ".env")) or b"")
+        redactor.data(read_file(os.path.join(folder, ".env")) or b"")
     for source in recorded:
         for old in filter(has_placeholder, source.recorded.splitlines()):
             start = PLACEHOLDER.split(old)[0].strip()
             for line in (source.today or "").splitlines() if start else ():
                 if start in line and (bindings := Bindings()).matches(old.strip(), line.strip()):
-                    for found in PLACEHOLDER.finditer(old):
-                        redactor.learn_environment({"SECRET": bindings.restore(found[0])})
+                    for match in PLACEHOLDER.finditer(old):
+                        redactor.learn_environment({"SECRET": bindings.restore(match[0])})
     return redactor

@@ -1,1 +1,1 @@
-"""Jobs on a Dask cluster. Its workers call the same functions as one process does."""
+"""Runs `compact` and `verify` on a Dask cluster, whose workers call the same functions as a local run."""

@@ -1,6 +1,6 @@
-"""What a worker must have in common with the command that starts a job, and what passes between them.
+"""Describes a job, checks that a worker matches the command that started it, and packs their messages.
 
-No setting and no key passes. With an encrypted store, the rest is sealed under that store's key.
+Settings and keys are never sent. With an encrypted store, what is packed is encrypted with that store's key.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from ..wire import files, store_key
 
 
 class FleetJob(TypedDict):
-    """Plain data, so that any release can read its `version`."""
+    """A job's identity. It is plain data, so that a worker with any release can read its `version`."""
 
     version: str
     name: str
@@ -29,21 +29,24 @@ class FleetJob(TypedDict):
 
 
 @contextmanager
-def announced(store: Store) -> Iterator[FleetJob]:
-    """Holds a lock of the job's name. A worker that finds it taken has this very store, and no copy."""
+def announce(store: Store) -> Iterator[FleetJob]:
+    """Start a job, and hold a lock with its name while it runs.
+
+    A worker that finds the lock taken knows that it has the same store, and not a copy.
+    """
     name = f"fleet-{os.urandom(8).hex()}"
     try:
         with store.locked(name):
-            yield FleetJob(version=__version__, name=name, rules=_rules())
+            yield FleetJob(version=__version__, name=name, rules=_setting_hashes())
     finally:
         files.remove(store.layout.lock(name))
 
 
 @contextmanager
-def joined(job: FleetJob) -> Iterator[Store]:
-    """A worker's own store, if that worker would get the same results."""
+def join(job: FleetJob) -> Iterator[Store]:
+    """Open the store on a worker. Raises if this worker could get different results from the command."""
     if job["version"] != __version__:
-        raise AgentReplayError(other_release(__version__, job))
+        raise AgentReplayError(release_mismatch_message(__version__, job))
     if config.server():
         raise AgentReplayError(f"It reads from a collector. Start it without {config.server.origin}.")
     with Store(config.home()) as store:
@@ -52,14 +55,14 @@ def joined(job: FleetJob) -> Iterator[Store]:
                 f"It has another store, {store.layout.root}, or no longer sees this job there. Start it with "
                 "this command's AGENT_REPLAY_STORE and AGENT_REPLAY_CATALOG, or else its AGENT_REPLAY_HOME."
             )
-        if other := [name for name, rule in _rules().items() if job["rules"].get(name) != rule]:
+        if differing := [name for name, rule in _setting_hashes().items() if job["rules"].get(name) != rule]:
             raise AgentReplayError(
-                f"It differs from this command in {other[0]}. Make them the same, and restart the worker."
+                f"It differs from this command in {differing[0]}. Make them the same, and restart the worker."
             )
         yield store
 
 
-def other_release(version: str, job: FleetJob) -> str:
+def release_mismatch_message(version: str, job: FleetJob) -> str:
     """Return why a worker is refused that has this version, and not the command's code."""
     build = "another build of " if version == job["version"] else ""
     return (
@@ -68,11 +71,12 @@ def other_release(version: str, job: FleetJob) -> str:
     )
 
 
-def packed(job: FleetJob, value: object) -> bytes:
+def pack(job: FleetJob, value: object) -> bytes:
+    """Pickle a value to send through the scheduler, and encrypt it if the store is encrypted."""
     return store_key.encrypt_file(config.home(), job["name"], pickle.dumps(value))
 
 
-def unpacked(job: FleetJob, data: bytes) -> Any:
+def unpack(job: FleetJob, data: bytes) -> Any:
     return pickle.loads(store_key.decrypt_file(config.home(), job["name"], data))
 
 
@@ -81,19 +85,20 @@ def digest(value: object) -> str:
 
 
 def _is_running(store: Store, job: FleetJob) -> bool:
+    """True if the job's lock is held in this store."""
     with store.locked(job["name"], shared=True, wait=False) as is_free:
         if is_free:
             files.remove(store.layout.lock(job["name"]))
         return not is_free
 
 
-def _rules() -> dict[str, str]:
-    """Whatever costs, labels and verdicts depend on, beside the spans."""
-    rules = {
+def _setting_hashes() -> dict[str, str]:
+    """Return a hash of each setting and package that costs, labels and verdicts depend on."""
+    settings = {
         config.prices.variable: sorted(parse_user_prices(config.prices()).items()),
         config.thresholds.variable: Thresholds.configured(),
         config.own_packages.variable: sorted(config.own_packages()),
         "its release of genai-prices": metadata.version("genai-prices"),
         "its installed detectors": plugins.releases(),
     }
-    return {name: digest(value) for name, value in rules.items()}
+    return {name: digest(value) for name, value in settings.items()}

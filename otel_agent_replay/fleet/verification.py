@@ -1,4 +1,4 @@
-"""`verify` over many runs, on workers that are shown to have the same code."""
+"""Runs `verify` on many runs across a fleet, on workers that are checked to have the same code."""
 
 import json
 import os
@@ -25,35 +25,39 @@ from ..verify.gate import CheckedRun
 from ..verify.options import VerifyOptions
 from .client import Fleet
 from .jobs import digest
-from .project import ProjectFingerprint, digest_of, hash_of, locate, packages
+from .project import ProjectFingerprint, digest_of, hash_of, locate_project, packages
 from .worker import without_secrets
 
-_PART_RUNS = 16
+_MAX_RUNS_PER_PART = 16
 _PARTS_PER_SLOT = 3
 _HOUR_NS = 3600 * 10**9
 
 Part = dict[str, str]
-"""The name of each run, and what its verdict rests on beside the project."""
+"""The runs in one part: each run's name, with the digest of its own source files."""
 
 
 @dataclass(slots=True)
 class VerifyRequest:
+    """What a worker needs to verify any part of the job."""
+
     project: ProjectFingerprint
     options: VerifyOptions
     actor: str
 
 
 def check(options: VerifyOptions) -> None:
-    """Refuses what cannot be repeated or shared, and secrets."""
+    """Reject options that are unsafe to repeat, cannot be shared between workers, or hold a secret."""
     live = options.live
-    for flag, given, why in (
-        ("--allow-tool", live.allowed, "A lost worker's runs are repeated, and their side effects would be"),
+    for flag, is_set, reason in (
+        ("--allow-tool", live.allowed, "A lost worker's runs are repeated, side effects included"),
         ("--max-cost", live.max_cost, "Workers cannot share one budget"),
         ("--update", options.update, "It would change the workers' files, and not yours"),
     ):
-        if given:
-            raise AgentReplayError(f"{flag} does not go with --scheduler. {why}. Leave one of them out.")
-    for what, text in (
+        if is_set:
+            raise AgentReplayError(
+                f"{flag} cannot be used with --scheduler. {reason}. Leave one of them out."
+            )
+    for label, text in (
         *((f"--env {name}", json.dumps({name: value})) for name, value in live.variables.items()),
         *((f"--stub-tool {name}", json.dumps(value)) for name, value in live.stubs.items()),
         ("The command", " ".join(options.command)),
@@ -61,7 +65,7 @@ def check(options: VerifyOptions) -> None:
     ):
         if without_secrets(text) != text:
             raise AgentReplayError(
-                f"{what} seems to hold a secret, and none is sent through a scheduler. "
+                f"{label} seems to hold a secret, and secrets are never sent through a scheduler. "
                 "Take it out: workers use their own variables and keys."
             )
 
@@ -69,59 +73,78 @@ def check(options: VerifyOptions) -> None:
 def verify_on(
     fleet: Fleet, names: list[str], options: VerifyOptions, outputs: list[str]
 ) -> Iterator[tuple[int, CheckedRun]]:
-    """As `verify_all`. `outputs` are the files that this command writes."""
-    here = options.folder
-    fresh = [os.path.relpath(os.path.join(here, path), here) for path in options.fresh]
+    """Verify runs on the fleet, and yield each one's index and result, as `verify_all` does.
+
+    `outputs` are the files that this command writes, which are left out when projects are compared.
+    """
+    folder = options.folder
+    fresh = [os.path.relpath(os.path.join(folder, path), folder) for path in options.fresh]
     options = replace(options, fresh=fresh)
     with current_store(config.home(), create=True) as store:
-        entries = [_entry(store, name) for name in names]
-        # `last` must not come to mean another run, nor a path another machine's file.
-        sent = [
-            entry.trace_id if entry else os.path.relpath(name, here) if os.path.isfile(name) else name
-            for name, entry in zip(names, entries, strict=True)
+        entries = [_find_entry(store, name) for name in names]
+        # Send trace ids and relative paths: on a worker, `last` or an absolute path could mean another run.
+        portable_names = [
+            _portable_name(name, entry, folder) for name, entry in zip(names, entries, strict=True)
         ]
-        named = [*options.fresh, *(name for name in sent if os.path.isfile(os.path.join(here, name)))]
+        extra_paths = [
+            *options.fresh,
+            *(name for name in portable_names if os.path.isfile(os.path.join(folder, name))),
+        ]
         outputs = [*outputs, "/dev/fd/1", "/dev/fd/2"]
-        written = [os.path.relpath(os.path.realpath(path), here) for path in outputs]
-        project = ProjectFingerprint(here, bool(options.command), options.base, named, written, packages())
-        project.digest = digest_of(listing := project.listing(here))
-        ground = _grounds(store, project, here)
-        places: dict[str, list[int]] = {}
-        for at in sorted(range(len(names)), key=lambda at: _order(entries[at])):
-            places.setdefault(sent[at], []).append(at)
-        ordered = list(places)
-        stride = max(1, min(_PART_RUNS, len(ordered) // (max(fleet.slots(), 1) * _PARTS_PER_SLOT)))
+        written = [os.path.relpath(os.path.realpath(path), folder) for path in outputs]
+        project = ProjectFingerprint(
+            folder,
+            runs_in_folder=bool(options.command),
+            base=options.base,
+            extra_paths=extra_paths,
+            outputs=written,
+            packages=packages(),
+        )
+        project.digest = digest_of(listing := project.listing(folder))
+        source_digest = _source_digester(store, project, folder)
+        indexes_by_name: dict[str, list[int]] = {}
+        for index in sorted(range(len(names)), key=lambda index: _storage_order(entries[index])):
+            indexes_by_name.setdefault(portable_names[index], []).append(index)
+        ordered = list(indexes_by_name)
+        part_size = max(1, min(_MAX_RUNS_PER_PART, len(ordered) // (max(fleet.slots(), 1) * _PARTS_PER_SLOT)))
         parts = [
-            {name: ground(name) for name in ordered[at : at + stride]}
-            for at in range(0, len(ordered), stride)
+            {name: source_digest(name) for name in ordered[index : index + part_size]}
+            for index in range(0, len(ordered), part_size)
         ]
         task = partial(verify_part, VerifyRequest(project, options, actor()))
-        for number, results in fleet.map(store, task, parts, "Verifying", partial(locate, project, listing)):
+        for number, results in fleet.map(
+            store, task, parts, "Verifying", partial(locate_project, project, listing)
+        ):
             for name in parts[number]:
                 checked = (
                     results[name] if isinstance(results, dict) else CheckedRun(name, problem=str(results))
                 )
-                yield from ((at, replace(checked, name=names[at])) for at in places[name])
+                yield from ((index, replace(checked, name=names[index])) for index in indexes_by_name[name])
 
 
 def verify_part(request: VerifyRequest, store: Store, part: Part) -> dict[str, CheckedRun]:
-    """On a worker. The code is compared before and after, since a checkout may change at any time."""
-    folder = locate(request.project)
-    ground = _grounds(store, request.project, folder)
-    fitting = [name for name, expected in part.items() if ground(name) == expected]
-    results = dict(zip(fitting, _in_a_process(request, folder, fitting), strict=True)) if fitting else {}
-    catch_up(store)  # the attempts are in this machine's spool
+    """Verify one part on a worker.
+
+    The code is compared both before and after, because a checkout can change at any time.
+    """
+    folder = locate_project(request.project)
+    source_digest = _source_digester(store, request.project, folder)
+    matching = [name for name, expected in part.items() if source_digest(name) == expected]
+    results = (
+        dict(zip(matching, _verify_in_subprocess(request, folder, matching), strict=True)) if matching else {}
+    )
+    catch_up(store)  # stores the attempts, which are still in this machine's spool
     alerts.send_waiting()
-    ground = _grounds(store, request.project, locate(request.project))
+    source_digest = _source_digester(store, request.project, locate_project(request.project))
     for name, expected in part.items():
-        if (found := ground(name)) != expected or name not in results:
-            results[name] = CheckedRun(name, problem=_other_ground(expected, found))
+        if (actual := source_digest(name)) != expected or name not in results:
+            results[name] = CheckedRun(name, problem=_source_mismatch_message(expected, actual))
     for checked in results.values():
         checked.output = checked.output and without_secrets(checked.output)
     return results
 
 
-def _in_a_process(request: VerifyRequest, folder: str, names: list[str]) -> list[CheckedRun]:
+def _verify_in_subprocess(request: VerifyRequest, folder: str, names: list[str]) -> list[CheckedRun]:
     """Verify in a process group that ends with this worker, so that a lost worker leaves no agent running."""
     # The name of a bundle file is a path from the project's folder.
     names = [path if os.path.isfile(path := os.path.join(folder, name)) else name for name in names]
@@ -140,23 +163,32 @@ def _in_a_process(request: VerifyRequest, folder: str, names: list[str]) -> list
     return results
 
 
-def _entry(store: Store, name: str) -> CatalogEntry | None:
-    with suppress(AgentReplayError):  # it is said again with the results
+def _portable_name(name: str, entry: CatalogEntry | None, folder: str) -> str:
+    if entry:
+        return entry.trace_id
+    return os.path.relpath(name, folder) if os.path.isfile(name) else name
+
+
+def _find_entry(store: Store, name: str) -> CatalogEntry | None:
+    with suppress(AgentReplayError):  # verifying the run reports the same error
         return stored_names.find(store.catalog, name) if stored_names.is_name(name) else None
     return None
 
 
-def _order(entry: CatalogEntry | None) -> tuple[int, str]:
-    """Neighbours lie in the same segment, and often in one row group."""
+def _storage_order(entry: CatalogEntry | None) -> tuple[int, str]:
+    """Return a sort key that groups the runs of one segment, and often of one row group."""
     return (entry.started_ns // _HOUR_NS, entry.trace_id) if entry else (0, "")
 
 
-def _grounds(store: Store, project: ProjectFingerprint, here: str) -> Callable[[str], str]:
-    """A run that this machine recorded names its own folder and source files. For any other, it is empty."""
-    tree = cache(lambda root: digest_of(project.tree(root, here)))
+def _source_digester(store: Store, project: ProjectFingerprint, folder: str) -> Callable[[str], str]:
+    """Return a function that gives the digest of a run's own folder and source files.
 
-    def ground(name: str) -> str:
-        if not ((entry := _entry(store, name)) and store.catalog.trusts(entry)):
+    Only a run recorded on this machine is trusted to name those. For any other, the digest is empty.
+    """
+    tree = cache(lambda root: digest_of(project.tree(root, folder)))
+
+    def source_digest(name: str) -> str:
+        if not ((entry := _find_entry(store, name)) and store.catalog.trusts(entry)):
             return ""
         try:
             target = find(name)
@@ -164,15 +196,16 @@ def _grounds(store: Store, project: ProjectFingerprint, here: str) -> Callable[[
             return ""
         if not target.loaded.trusted:
             return ""
-        root = here if project.is_run_in else target.folder(here)
+        root = folder if project.runs_in_folder else target.folder(folder)
         hashes = [(source.path, hash_of(source.today_path)) for source in sources(target.host, root)]
-        return digest([hashes, project.is_run_in or tree(root)])
+        return digest([hashes, project.runs_in_folder or tree(root)])
 
-    return ground
+    return source_digest
 
 
-def _other_ground(expected: str, found: str) -> str:
-    if expected and found:
+def _source_mismatch_message(expected: str, actual: str) -> str:
+    """Explain why a run's source digest on the worker differs from the command's."""
+    if expected and actual:
         return "The worker's copy of its code differs from this one, or has changed meanwhile. Try again."
     return (
         f"It was recorded on {'this' if expected else 'another'} machine, and only there can its old code "

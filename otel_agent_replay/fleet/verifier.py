@@ -1,4 +1,7 @@
-"""The process in which a worker verifies one part. It is told on stdin, and answers on stdout."""
+"""The child process in which a worker verifies one part.
+
+It reads a pickled request from stdin, and writes the pickled results to stdout.
+"""
 
 import os
 import pickle
@@ -12,17 +15,20 @@ from ..verify.suite import verify_all
 
 def main() -> None:
     names, options, actor = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_end_with_the_worker, args=[os.dup(0)], daemon=True).start()
-    with open(os.dup(1), "wb") as answer, acting_as(actor):
-        os.dup2(2, 1)
-        # Or a process that outlived this one would keep the worker waiting.
-        os.register_at_fork(after_in_child=answer.close)
-        results = dict(verify_all(names, options, 1, None))  # with nobody to approve a command
-        pickle.dump([results[at] for at in range(len(names))], answer)
+    threading.Thread(target=_exit_with_worker, args=[os.dup(0)], daemon=True).start()
+    with open(os.dup(1), "wb") as result_pipe, acting_as(actor):
+        os.dup2(2, 1)  # anything printed goes to stderr, so that it cannot corrupt the results
+        # A forked child that outlived this process would hold the pipe open and keep the worker waiting.
+        os.register_at_fork(after_in_child=result_pipe.close)
+        results = dict(verify_all(names, options, 1, None))  # None: nobody can approve a command here
+        pickle.dump([results[index] for index in range(len(names))], result_pipe)
 
 
-def _end_with_the_worker(pipe: int) -> None:
-    """Another worker repeats the part. A gentler signal would be kept as the agent's failure."""
+def _exit_with_worker(pipe: int) -> None:
+    """Kill this process group once the worker's end of the pipe closes. Another worker repeats the part.
+
+    It sends SIGKILL, because a gentler signal would be recorded as a failure of the agent.
+    """
     os.read(pipe, 1)
     os.killpg(0, signal.SIGKILL)
 

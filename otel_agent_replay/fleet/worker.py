@@ -16,39 +16,46 @@ from . import jobs
 
 
 async def admit(job: jobs.FleetJob, check: bytes) -> str | None:
-    """Why this worker cannot take part, if so. Dask calls it in the loop that must go on answering."""
+    """Return why this worker cannot take part in the job, or None if it can.
 
-    def checked() -> bytes:
+    Dask calls this on the worker's event loop, which must stay responsive, so the checks run in a thread.
+    """
+
+    def run_checks() -> bytes:
         settings.check()
-        with jobs.joined(job):
-            if further := jobs.unpacked(job, check):
-                further()
+        with jobs.join(job):
+            if extra_check := jobs.unpack(job, check):
+                extra_check()
         return b""
 
-    outcome = await asyncio.to_thread(_explained, checked)
+    outcome = await asyncio.to_thread(_result_or_message, run_checks)
     return outcome if isinstance(outcome, str) else None
 
 
 def work(part: bytes, job: jobs.FleetJob, task: bytes) -> bytes | str:
-    """The part's result, or why there is none."""
+    """Run one part, and return its packed result or an error message."""
     from distributed import get_worker
 
-    def done() -> bytes:
-        with jobs.joined(job) as store:
-            return jobs.packed(job, jobs.unpacked(job, task)(store, jobs.unpacked(job, part)))
+    def run_part() -> bytes:
+        with jobs.join(job) as store:
+            return jobs.pack(job, jobs.unpack(job, task)(store, jobs.unpack(job, part)))
 
-    outcome = _explained(done)
+    outcome = _result_or_message(run_part)
     return f"On the worker at {get_worker().address}: {outcome}" if isinstance(outcome, str) else outcome
 
 
 def without_secrets(text: str) -> str:
+    """Redact text, including the secrets in this process's environment."""
     redactor = Redactor()
     redactor.learn_environment(os.environ)
     return redactor.text(text)
 
 
-def _explained(action: Callable[[], bytes]) -> bytes | str:
-    """An exception would travel with its frames, and not all of ours can be pickled."""
+def _result_or_message(action: Callable[[], bytes]) -> bytes | str:
+    """Return the action's result, or a redacted message if it raises.
+
+    Dask would send an exception together with its frames, and not all of ours can be pickled.
+    """
     try:
         return action()
     except AgentReplayError as error:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from otel_agent_replay.edits.patches import applied, read_patch, unified
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.fix.candidate import UnusableCandidate
-from otel_agent_replay.fix.replies import edits
+from otel_agent_replay.fix.model_fixer import parse_reply
 from otel_agent_replay.model.verdict import Divergence, Verdict
 from otel_agent_replay.verify import reports
 
@@ -141,12 +141,12 @@ def test_bad_patches(tmp_path, diff, said):
 )
 def test_forms_of_a_reply(tmp_path, reply):
     files = {str(tmp_path / "x.py"): OLD, str(tmp_path / "y.py"): "other\n"}
-    assert edits(reply, str(tmp_path), files) == {str(tmp_path / "x.py"): NEW.encode()}
+    assert parse_reply(reply, str(tmp_path), files) == {str(tmp_path / "x.py"): NEW.encode()}
 
 
 def test_an_excerpt_does_not_replace_its_file(tmp_path):
     with pytest.raises(UnusableCandidate):
-        edits("In x.py:\n```python\n3\n```", str(tmp_path), {str(tmp_path / "x.py"): OLD})
+        parse_reply("In x.py:\n```python\n3\n```", str(tmp_path), {str(tmp_path / "x.py"): OLD})
 
 
 def test_reports_keep_text_as_text():

@@ -17,7 +17,7 @@ from otel_agent_replay.cli.render import progress
 from otel_agent_replay.config import limits
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.fleet import client, jobs
-from otel_agent_replay.fleet.project import ProjectFingerprint, locate
+from otel_agent_replay.fleet.project import ProjectFingerprint, locate_project
 from otel_agent_replay.store.catalog.catalog import SegmentState
 from otel_agent_replay.store.maintenance import store_rebuild
 from otel_agent_replay.store.writes.intake import store_spans
@@ -90,10 +90,8 @@ def test_workers_rebuild_a_period_of_an_encrypted_store(fleet, home, record, sto
     before, sent = store.sql(RUNS), []
     monkeypatch.setenv("AGENT_REPLAY_PRICES", PRICES)
     flag = fleet()
-    packed = jobs.packed
-    monkeypatch.setattr(
-        jobs, "packed", lambda job, value: sent.append((job, packed(job, value))) or sent[-1][1]
-    )
+    pack = jobs.pack
+    monkeypatch.setattr(jobs, "pack", lambda job, value: sent.append((job, pack(job, value))) or sent[-1][1])
     monkeypatch.setattr(store_rebuild, "rewrite_traces", None)  # this process derives nothing
     since, until = (datetime.now(UTC) - timedelta(hours=hours) for hours in (36, 12))
 
@@ -252,8 +250,8 @@ def test_a_run_from_elsewhere_needs_a_command_and_the_same_code(
     assert json.loads(cli("verify", "last", "--json", *flag, *command))[0]["verdict"] == "passed"
 
 
-def moved_away(folder, *others):
-    return ProjectFingerprint(folder + "-on-another-machine", *others)
+def moved_away(folder, **fields):
+    return ProjectFingerprint(folder + "-on-another-machine", **fields)
 
 
 def test_what_counts_as_the_projects_code(tmp_path, home):
@@ -272,7 +270,7 @@ def test_what_counts_as_the_projects_code(tmp_path, home):
     assert counted() == {"agent.py", "prompt.txt", "made.py", ".gitignore", "git's HEAD"}
     described.packages = {"duckdb": "0.1"}
     with pytest.raises(AgentReplayError, match=r"It has duckdb .*, and this command has 0\.1"):
-        locate(described)
+        locate_project(described)
 
 
 @pytest.mark.parametrize(
@@ -301,7 +299,7 @@ def test_a_fleet_that_is_not_there(started, fleet, home, record, cli, monkeypatc
     fill(home, record, 2)
     flag, outcomes = fleet(), client.Fleet._outcomes
     monkeypatch.setattr(limits, "FLEET_REJOIN_SECONDS", 0)
-    monkeypatch.setattr(client, "_LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(client, "_POLL_SECONDS", 0.05)
 
     def losing(stop):
         monkeypatch.setattr(client.Fleet, "_admit", lambda *_: stop() or 1)

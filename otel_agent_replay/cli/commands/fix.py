@@ -36,8 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
     fixer = parser.add_mutually_exclusive_group(required=True)
     fixer.add_argument("--model", metavar="M", help="ask it at an OpenAI- or Anthropic-compatible endpoint")
-    coding = "run this shell command in a copy of the project, with the failure on its stdin"
-    fixer.add_argument("--with", dest="fixer", metavar="COMMAND", help=coding)
+    with_help = "run this shell command in a copy of the project, with the failure on its stdin"
+    fixer.add_argument("--with", dest="fixer", metavar="COMMAND", help=with_help)
     parser.add_argument("--attempts", type=int, default=3, metavar="N", help="at most N (default: 3)")
     parser.add_argument("-o", "--output", metavar="PATCH", help="write the patch here, and not to stdout")
     parser.add_argument("--pr", action="store_true", help="open a pull or merge request once the gate opens")
@@ -49,46 +49,52 @@ def run(arguments: argparse.Namespace) -> int:
     from ...admin import alerts
     from ...fix.job import FixJob, FixRequest
 
-    _check(arguments)
+    _check_arguments(arguments)
     options = options_from(arguments)
     job = FixJob(
-        FixRequest(arguments.run, arguments.model, arguments.fixer, arguments.pr, options), _warn, confirm
+        FixRequest(
+            arguments.run, model=arguments.model, command=arguments.fixer, pr=arguments.pr, options=options
+        ),
+        _warn,
+        confirm,
     )
-    today = job.today()
-    made = [today] if today.verdict.verdict == VerdictKind.PASSED else []
+    baseline = job.verify_baseline()
+    results = [baseline] if baseline.verdict.verdict == VerdictKind.PASSED else []
     try:
-        if made:
-            _say(
+        if results:
+            _print_status(
                 f"agent-replay: today's code already passes {job.run.id}, so there is nothing to fix. "
                 "If the run is wrong, say what should hold with `agent-replay expect`."
             )
             return 0
-        _say(
-            f"agent-replay: {job.run.id} with today's code: {today.verdict.verdict}. {today.verdict.summary}"
+        _print_status(
+            f"agent-replay: {job.run.id} with today's code: {baseline.verdict.verdict}. "
+            f"{baseline.verdict.summary}"
         )
-        attempts = job.attempts(today.verdict)
+        attempts = job.attempts(baseline.verdict)
         try:
             for number in range(1, arguments.attempts + 1):
-                _say(f"\nagent-replay: attempt {number} of {arguments.attempts}")
-                made.append(attempt := next(attempts))
+                _print_status(f"\nagent-replay: attempt {number} of {arguments.attempts}")
+                results.append(attempt := next(attempts))
                 if attempt.patch:
-                    _say(attempt.shown)
+                    _print_status(attempt.redacted_patch)
                     print(render(attempt.checked, options), file=sys.stderr)
                 else:
-                    _say(attempt.verdict.summary)
+                    _print_status(attempt.verdict.summary)
                 if not exit_code([attempt.verdict], arguments.accept_cleared):
                     _deliver(job, attempt, arguments)
                     return 0
         finally:
             attempts.close()
-        return _give_up(job, made, arguments)
+        return _report_no_fix(job, results, arguments)
     finally:
         alerts.send_waiting()
-        if arguments.json and made:
-            write_json([attempt.verdict.to_json() | {"patch": attempt.patch} for attempt in made])
+        if arguments.json and results:
+            write_json([attempt.verdict.to_json() | {"patch": attempt.patch} for attempt in results])
 
 
-def _check(arguments: argparse.Namespace) -> None:
+def _check_arguments(arguments: argparse.Namespace) -> None:
+    """Reject bad arguments before any attempt is paid for."""
     if arguments.attempts < 1:
         raise AgentReplayError("--attempts must be 1 or more.")
     if not (arguments.model or arguments.fixer or "").strip():
@@ -104,38 +110,43 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _deliver(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace) -> None:
+    """Write the accepted patch to the -o file or to stdout, and open a pull request if asked to."""
     from ...wire.files import save_file
 
     patch = attempt.patch.encode(errors="surrogateescape")
     if arguments.output not in (None, "-"):
         save_file(arguments.output, [patch])
-        _say(f"\nWrote the patch. Next: git apply {shlex.quote(arguments.output)}")
+        _print_status(f"\nWrote the patch. Next: git apply {shlex.quote(arguments.output)}")
     elif not arguments.json:
         sys.stdout.buffer.write(patch)
         sys.stdout.flush()
     if arguments.pr:
-        _say(f"Opened {job.publish(attempt, arguments.accept_cleared)}")
+        _print_status(f"Opened {job.publish(attempt, accept_cleared=arguments.accept_cleared)}")
 
 
-def _give_up(job: "FixJob", made: "list[FixAttempt]", arguments: argparse.Namespace) -> int:
-    unopened = " No request was opened." if arguments.pr else ""
-    _say(f"\nagent-replay: no patch passed in {count(len(made), 'attempt')}.{unopened}")
-    cleared = [attempt for attempt in made if attempt.verdict.verdict == VerdictKind.CLEARED]
+def _report_no_fix(job: "FixJob", results: "list[FixAttempt]", arguments: argparse.Namespace) -> int:
+    """Report that no patch passed, suggest the next command, and return the exit code."""
+    pr_note = " No request was opened." if arguments.pr else ""
+    _print_status(f"\nagent-replay: no patch passed in {count(len(results), 'attempt')}.{pr_note}")
+    cleared = [attempt for attempt in results if attempt.verdict.verdict == VerdictKind.CLEARED]
     name = arguments.run if os.path.isfile(arguments.run) else job.run.id
     if not cleared:
-        _say(f"Next: agent-replay history {shlex.quote(name)}")
+        _print_status(f"Next: agent-replay history {shlex.quote(name)}")
         return 1
     with tempfile.NamedTemporaryFile(prefix=f"{job.run.id}-", suffix=".patch", delete=False) as file:
         file.write(cleared[-1].patch.encode(errors="surrogateescape"))
     agent = ["--", *arguments.after_dashes] if arguments.after_dashes else []
-    again = shlex.join(["agent-replay", "verify", name, "--patch", file.name, "--live", *agent])
-    _say(f"One was cleared, which the recording cannot vouch for. Read it, and finish it live:\n  {again}")
+    verify_command = shlex.join(["agent-replay", "verify", name, "--patch", file.name, "--live", *agent])
+    _print_status(
+        "One patch cleared the failure, but the recording cannot show that the rest of the run is correct. "
+        f"Review it, then verify it with live calls:\n  {verify_command}"
+    )
     return exit_code([cleared[-1].verdict], False)
 
 
-def _say(text: str) -> None:
+def _print_status(text: str) -> None:
     print(visible(text), file=sys.stderr, flush=True)
 
 
-def _warn(sentence: str) -> None:
-    _say(f"agent-replay: {sentence}")
+def _warn(message: str) -> None:
+    _print_status(f"agent-replay: {message}")
