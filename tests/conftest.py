@@ -6,6 +6,7 @@ from hypothesis import settings
 pytest.register_assert_rewrite("support.project")
 
 from support.project import Project  # noqa: E402
+from support.quick import no_process_in_a_quick_test, pytest_ignore_collect, pytest_itemcollected  # noqa: E402, F401
 from support.world import World  # noqa: E402
 
 os.environ["AGENT_REPLAY_CONFIG"] = ""  # not the developer's own

@@ -3,9 +3,6 @@
 from graphlib import TopologicalSorter
 
 import grimp
-import pytest
-
-pytestmark = pytest.mark.quick
 
 
 def test_no_module_is_in_an_import_circle():
