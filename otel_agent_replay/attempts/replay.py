@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import dropwhile
 
-from ..edits.sources import CODE
+from ..edits.sources import SOURCE_SUFFIXES
 from ..errors import AgentReplayError
 from ..launcher.record import with_interpreter
 from ..model.kinds import Kind
@@ -169,7 +169,7 @@ def _recorded_arguments(target: ReplayTarget, interpreter: Span, default_folder:
     arguments = [str(word) for word in context.get("argv", ())[1:]]
     subfolder = os.path.relpath(context.get("cwd", "."), context.get("root", "."))
     folder = os.path.join(target.folder(default_folder), subfolder)
-    names_a_script = target.loaded.trusted and arguments and arguments[0].endswith(CODE)
+    names_a_script = target.loaded.trusted and arguments and arguments[0].endswith(SOURCE_SUFFIXES)
     if names_a_script and not os.path.exists(os.path.join(folder, arguments[0])):
         command = shlex.join([target.runtime.program(interpreter), *arguments])
         raise AgentReplayError(

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from .. import config
 from ..config import settings
-from ..edits.sources import changes_in, sources
+from ..edits.sources import changed_definitions_in, sources
 from ..errors import AgentReplayError
 from ..ingest.recorded import describe_related_loss
 from ..ingest.steps import make_steps
@@ -97,7 +97,7 @@ def make_spec(runs: Sequence[ReplayTarget], options: ReplayOptions, commands: li
 
 def changed_definitions(spec: AttemptSpec) -> list[str]:
     """Return the names of the functions and constants that differ between the recording and the disk."""
-    return list(changes_in(sources(spec.target.host, spec.folder), spec.target.recorded_tools()))
+    return list(changed_definitions_in(sources(spec.target.host, spec.folder), spec.target.recorded_tools()))
 
 
 def _inherited_environment() -> dict[str, str]:

@@ -19,7 +19,7 @@ _MUTATORS = ("add", "append", "clear", "discard", "extend", "insert", "pop", "re
 
 
 @lru_cache(maxsize=16)
-def statements_of(text: str) -> list[ast.stmt]:
+def parse_statements(text: str) -> list[ast.stmt]:
     """Parse source into statements, or none if it is invalid. The result is cached: do not modify it."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -76,7 +76,7 @@ class _Definitions:
             tuple[str, str, ast.expr | ast.stmt]
         ] = []  # (name, scope, node), in functions
         with suppress(RecursionError):
-            self._visit(statements_of(text), "", [])
+            self._visit(parse_statements(text), "", [])
         self._add_local_sources()
 
     def source_lines(self, name: str) -> str:
@@ -134,7 +134,7 @@ class _Definitions:
         for call in ast.walk(node):
             if isinstance(call, ast.Call) and (call.args or call.keywords):
                 arguments = ast.copy_location(ast.Call(ast.Name("_"), call.args, call.keywords), call)
-                self._add(f"call {callee(call)}", prefix, [arguments])
+                self._add(f"call {callee_name(call)}", prefix, [arguments])
 
     def _add_local_sources(self) -> None:
         """Extend each definition with the local variables that it reads, directly or indirectly."""
@@ -150,7 +150,7 @@ class _Definitions:
             self.parts[name] = [part for source in pending for part in direct_parts[source]]
 
 
-def callee(call: ast.Call) -> str:
+def callee_name(call: ast.Call) -> str:
     """Return the name of the function or method that is called, or an empty string."""
     return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
 

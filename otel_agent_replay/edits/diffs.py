@@ -50,14 +50,14 @@ class FileDiff:
     move: MoveKind | None = None  # if set, the paths have no a/ or b/ prefix
 
 
-def lines_of(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     """Split text at line feeds only, as diff does and `splitlines` does not. Line endings are kept."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def parse(diff: str) -> list[FileDiff]:
     """Return the changes to each file. Raises for a binary file, symbolic link or submodule."""
-    lines = lines_of(diff if diff.endswith("\n") else diff + "\n")
+    lines = split_lines(diff if diff.endswith("\n") else diff + "\n")
     first = next((line for line in lines if line.startswith(("diff ", "--- ", "@@"))), "")
     if first.endswith("\r\n"):  # the patch file itself was converted to CRLF
         lines = [line.removesuffix("\n").removesuffix("\r") + "\n" for line in lines]

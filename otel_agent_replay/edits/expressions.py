@@ -4,7 +4,7 @@ import ast
 import builtins
 from collections.abc import Container, Iterator
 
-from .definitions import callee
+from .definitions import callee_name
 
 _MAKERS = frozenset({"bool", "bytes", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"})
 _PREDICATES = frozenset({"all", "any", "bool", "isinstance", "startswith", "endswith"})
@@ -43,7 +43,7 @@ def is_yes_or_no(node: ast.AST | None) -> bool:
             return True
         case ast.BoolOp(values=values):
             return any(map(is_yes_or_no, values))
-    return isinstance(node, ast.Call) and callee(node) in _PREDICATES
+    return isinstance(node, ast.Call) and callee_name(node) in _PREDICATES
 
 
 def calls(node: ast.AST) -> list[ast.Call]:
@@ -85,7 +85,7 @@ def differences(old: ast.AST, new: ast.AST) -> Iterator[tuple[ast.expr, ast.expr
         yield old, new
     if type(old) is not type(new):
         return
-    if isinstance(old, ast.Call) and isinstance(new, ast.Call) and callee(old) != callee(new):
+    if isinstance(old, ast.Call) and isinstance(new, ast.Call) and callee_name(old) != callee_name(new):
         return
     for name, before in ast.iter_fields(old):
         after = getattr(new, name, None)

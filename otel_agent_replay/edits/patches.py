@@ -7,7 +7,7 @@ import sys
 
 from ..config.limits import MIB, PATCH_BYTES
 from ..errors import AgentReplayError
-from .diffs import FileDiff, Hunk, MoveKind, lines_of, parse
+from .diffs import FileDiff, Hunk, MoveKind, parse, split_lines
 
 _ENCODING_BY_BOM = {
     codecs.BOM_UTF8: "utf-8",
@@ -36,7 +36,7 @@ def read_patch(path: str) -> str:
     return _decoded(data, path)[1]
 
 
-def applied(diff: str, folder: str, overrides: dict[str, bytes] | None = None) -> dict[str, bytes | None]:
+def apply_patch(diff: str, folder: str, overrides: dict[str, bytes] | None = None) -> dict[str, bytes | None]:
     """Return the new content of each file that `diff` changes, by absolute path. None means deleted.
 
     Nothing is written. A file in `overrides` is read from there instead of from disk.
@@ -52,7 +52,7 @@ def applied(diff: str, folder: str, overrides: dict[str, bytes] | None = None) -
     return tree.changed
 
 
-def unified(path: str, old: str | None, new: str | None) -> str:
+def format_diff(path: str, old: str | None, new: str | None) -> str:
     """Return one file's change as git would write it. None stands for a file that does not exist."""
     if old == new:
         return ""
@@ -60,7 +60,7 @@ def unified(path: str, old: str | None, new: str | None) -> str:
     lines = [f"diff --git {before} {after}\n"]
     if old is None or new is None:
         lines.append(f"{'new' if old is None else 'deleted'} file mode 100644\n")
-    if body := list(difflib.unified_diff(lines_of(old or ""), lines_of(new or "")))[2:]:
+    if body := list(difflib.unified_diff(split_lines(old or ""), split_lines(new or "")))[2:]:
         tab = "\t" if " " in path else ""
         lines.append("--- /dev/null\n" if old is None else f"--- {before}{tab}\n")
         lines.append("+++ /dev/null\n" if new is None else f"+++ {after}{tab}\n")
@@ -82,7 +82,7 @@ def git_prefix(folder: str) -> str:
     return "" if top == folder else os.path.relpath(folder, top) + "/"
 
 
-def inside(folder: str, name: str) -> str:
+def project_path(folder: str, name: str) -> str:
     """Return the absolute path of `name`. Raises if it is outside `folder` or inside `.git`."""
     real = os.path.realpath(folder)
     if "\0" not in name:
@@ -170,7 +170,7 @@ class _PatchedTree:
             if not name.startswith(self.prefix):
                 raise _outside_error(name, self.folder)
             name = name.removeprefix(self.prefix)
-        return inside(self.folder, name)
+        return project_path(self.folder, name)
 
     def _read(self, path: str) -> bytes | None:
         if path in self.changed or path in self.overrides or not os.path.lexists(path):
@@ -202,7 +202,7 @@ def _patched(data: bytes, hunks: list[Hunk], name: str) -> bytes:
     bom, text = _decoded(data, name)
     if "\0" in text:
         raise AgentReplayError(f"{name} is a binary file. Change it yourself, and verify the working tree.")
-    lines = lines_of(text)
+    lines = split_lines(text)
     keys = [_match_key(line) for line in lines]
     positions: dict[str, list[int]] = {}
     for index, key in enumerate(keys):

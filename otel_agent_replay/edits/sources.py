@@ -13,7 +13,7 @@ from ..wire import attributes as names
 from ..wire.effects import json_attribute, of_kind
 from . import javascript
 
-CODE = (".py", *javascript.SUFFIXES)
+SOURCE_SUFFIXES = (".py", *javascript.SUFFIXES)
 
 
 def language_of(path: str) -> Language:
@@ -85,7 +85,7 @@ def read_source(path: str) -> str | None:
         return None
 
 
-def changes_in(files: list[RecordedSource], tools: set[str]) -> dict[str, str]:
+def changed_definitions_in(files: list[RecordedSource], tools: set[str]) -> dict[str, str]:
     """Return the current text of each definition that changed in these files, by name.
 
     `tools` are the names of the tools that the recording called.

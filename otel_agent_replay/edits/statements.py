@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from . import javascript
-from .definitions import BLOCKS, FUNCTIONS, first_line, statements_of
+from .definitions import BLOCKS, FUNCTIONS, first_line, parse_statements
 from .expressions import is_literal, truth
 
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
@@ -124,7 +124,7 @@ def parse(path: str, text: str) -> list[Statement]:
 
     if not path.endswith(javascript.MODULES):
         try:
-            add(statements_of(text), "body", "", None, False)
+            add(parse_statements(text), "body", "", None, False)
         except RecursionError:
             return []
     elif not path.endswith(".json"):

@@ -22,7 +22,7 @@ class TracebackFrame(NamedTuple):
     text: str
 
 
-def frames_in(traceback: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
+def python_frames(traceback: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
     """Return the user's frames in a Python traceback. The last is where the error first arose.
 
     `locate` returns the current path of a recorded file, or None if the file is not the user's.
@@ -36,7 +36,7 @@ def frames_in(traceback: str, locate: Callable[[str], str | None], folder: str) 
     return frames
 
 
-def frames_in_stack(stack: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
+def javascript_frames(stack: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
     """Like `frames_in`, for a JavaScript stack. Stacks do not quote source lines, so `text` is empty."""
     from ..replay.node.probes import stack_frames
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from .. import config
-from ..edits.patches import git_prefix, unified
+from ..edits.patches import format_diff, git_prefix
 from ..export.regression import is_exported_test
 from ..redact.placeholders import PLACEHOLDER
 from ..wire import bundle
@@ -67,7 +67,7 @@ def patch_of(candidate: Candidate, folder: str, run_name: str) -> str:
                 f"It writes {min(new_placeholders)} into {name}. That stands for a secret, "
                 "and is not a real value. Leave lines that contain one as they are."
             )
-        parts.append(unified(prefix + name, before, after))
+        parts.append(format_diff(prefix + name, before, after))
     if not parts:
         raise UnusableCandidate(" ".join(["It changes no file.", *candidate.notes]))
     return "".join(parts)

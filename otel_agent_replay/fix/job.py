@@ -11,7 +11,7 @@ from typing import Protocol
 from ..attempts.budget import Budget
 from ..attempts.target import find
 from ..backend.loader import assemble_run, is_file
-from ..edits.sources import CODE, sources
+from ..edits.sources import SOURCE_SUFFIXES, sources
 from ..errors import AgentReplayError
 from ..export.regression import command_of
 from ..llm.client import connect
@@ -20,7 +20,7 @@ from ..store import temporary
 from ..verify.gate import CheckedRun, verify
 from ..verify.history import attempts
 from ..verify.options import AgentOutput, VerifyOptions
-from ..verify.reports import cut, markdown
+from ..verify.reports import markdown, truncate_middle
 from . import prompt
 from .candidate import Candidate, UnusableCandidate, patch_of
 from .command_fixer import CommandFixer
@@ -87,7 +87,7 @@ class FixJob:
         )
         used_files = [source.today_path for source in self._sources]
         used_files += [os.path.abspath(os.path.join(self._folder, word)) for word in self._agent_command[1:]]
-        used_files = [path for path in used_files if path.endswith(CODE)] + fresh
+        used_files = [path for path in used_files if path.endswith(SOURCE_SUFFIXES)] + fresh
         self._publisher = Publisher(self._folder, used_files) if request.pr else None
 
     def verify_baseline(self) -> FixAttempt:
@@ -131,7 +131,7 @@ class FixJob:
             + f"\nProposed by `agent-replay fix`. To check it again: `agent-replay verify {run.id}`\n"
         )
         return self._publisher.publish(
-            attempt.patch, run.id, title, cut(redact(text), _MAX_DESCRIPTION_CHARACTERS)
+            attempt.patch, run.id, title, truncate_middle(redact(text), _MAX_DESCRIPTION_CHARACTERS)
         )
 
     def _attempt(self, fixer: Fixer) -> FixAttempt:

@@ -7,9 +7,9 @@ import textwrap
 from contextlib import suppress
 from difflib import SequenceMatcher
 
-from ..edits.diffs import lines_of, parse
-from ..edits.patches import applied, inside
-from ..edits.sources import CODE
+from ..edits.diffs import parse, split_lines
+from ..edits.patches import apply_patch, project_path
+from ..edits.sources import SOURCE_SUFFIXES
 from ..errors import AgentReplayError
 from ..llm.client import ChatModel
 from ..model.verdict import Verdict
@@ -64,7 +64,7 @@ def parse_reply(reply: str, folder: str, files: dict[str, str]) -> Changes:
         if _SEARCH_REPLACE.search(reply):
             return _replacements(reply, folder, files)
         if diff := _find_diff(reply, folder, files):
-            return applied(diff, folder, {path: as_bytes(text) for path, text in files.items()})
+            return apply_patch(diff, folder, {path: as_bytes(text) for path, text in files.items()})
         if whole := _whole_files(reply, folder, files):
             return whole
     except (AgentReplayError, UnicodeError) as error:
@@ -120,12 +120,12 @@ def _replacements(reply: str, folder: str, files: dict[str, str]) -> Changes:
             changes[path] = as_bytes(new)
             continue
         name = os.path.relpath(path, folder)
-        lines = [f"-{line}" for line in lines_of(old)] + [f"+{line}" for line in lines_of(new)]
-        if len(lines_of(old)) == 1 and (text := as_text(current or b"")).count(part := old[:-1]) == 1:
+        lines = [f"-{line}" for line in split_lines(old)] + [f"+{line}" for line in split_lines(new)]
+        if len(split_lines(old)) == 1 and (text := as_text(current or b"")).count(part := old[:-1]) == 1:
             changes[path] = as_bytes(text.replace(part, new.removesuffix("\n")))  # may be part of a line
         else:
             diff = f"--- a/{name}\n+++ b/{name}\n@@\n{''.join(lines)}"
-            changes |= applied(diff, folder, {path: current or b""})
+            changes |= apply_patch(diff, folder, {path: current or b""})
     return changes
 
 
@@ -145,7 +145,9 @@ def _whole_files(reply: str, folder: str, files: dict[str, str]) -> Changes:
             continue
         kept = {path: _kept_fraction(files[path], text) for path in ([named] if named in files else files)}
         best = max(kept, key=kept.__getitem__, default="")
-        if best and (kept[best] > _MIN_KEPT_FRACTION or (best == named and not best.endswith(CODE))):
+        if best and (
+            kept[best] > _MIN_KEPT_FRACTION or (best == named and not best.endswith(SOURCE_SUFFIXES))
+        ):
             changes[best] = as_bytes(text.replace("\n", "\r\n") if "\r\n" in files[best] else text)
     return changes if changes.keys() & files.keys() else {}
 
@@ -163,8 +165,8 @@ def _file_named_in(
     """Return the file that is named in the last lines before an edit, if any."""
     for name in reversed(_FILE_NAME.findall("\n".join(preamble[-600:].strip().splitlines()[-3:]))):
         with suppress(AgentReplayError):
-            path = inside(folder, name)
-            if path in files or (may_be_new and name.endswith(CODE) and not os.path.lexists(path)):
+            path = project_path(folder, name)
+            if path in files or (may_be_new and name.endswith(SOURCE_SUFFIXES) and not os.path.lexists(path)):
                 return path
     return None
 

@@ -5,13 +5,13 @@ import os
 from typing import Any
 
 from ..classify import diagnose
-from ..edits.sources import CODE, language_of
+from ..edits.sources import SOURCE_SUFFIXES, language_of
 from ..model.diagnosis import Finding
 from ..model.kinds import Kind
 from ..model.message import Role
 from ..model.run import Run, Step
 from ..model.verdict import Verdict
-from ..verify.reports import cut, explained, fenced
+from ..verify.reports import code_block, explain_verdict, truncate_middle
 from .shown_files import ShownFiles
 
 TASK = """\
@@ -57,10 +57,13 @@ def describe_failure(run: Run, baseline: Verdict, earlier: list[Verdict], shown:
     ]
     if len(steps) < len(run.steps):
         parts.append(f"Of {len(run.steps)} steps, the first, the last and those diagnosed are shown.")
-    parts += [fenced("\n".join(_describe_step(step, shown) for step in steps) or "None"), "## Today's source"]
+    parts += [
+        code_block("\n".join(_describe_step(step, shown) for step in steps) or "None"),
+        "## Today's source",
+    ]
     for path, text in shown.files.items():
-        language = language_of(path) if path.endswith(CODE) else "text"
-        parts += [f"### {os.path.relpath(path, shown.folder)}", fenced(text, language)]
+        language = language_of(path) if path.endswith(SOURCE_SUFFIXES) else "text"
+        parts += [f"### {os.path.relpath(path, shown.folder)}", code_block(text, language)]
     if shown.left_out:
         parts.append(f"Too long to show: {', '.join(list(dict.fromkeys(shown.left_out))[:50])}")
     for verdict in [verdict for verdict in earlier if verdict.diff][-_MAX_EARLIER_ATTEMPTS:]:
@@ -75,7 +78,7 @@ def describe_attempt(verdict: Verdict, patch: str, shown: ShownFiles) -> str:
 
 
 def describe_verdict(verdict: Verdict, shown: ShownFiles) -> str:
-    return _code_block(f"{verdict.verdict}: {explained(verdict)}", shown)
+    return _code_block(f"{verdict.verdict}: {explain_verdict(verdict)}", shown)
 
 
 def _describe_finding(kind: str, finding: Finding) -> str:
@@ -90,14 +93,14 @@ def _code_block(text: str, shown: ShownFiles, language: str = "text") -> str:
     """
     for folder in (os.path.realpath(shown.folder), shown.folder):
         text = text.replace(folder + os.sep, "")
-    return fenced(cut(shown.redactor.source(text), _MAX_BLOCK_CHARACTERS), language)
+    return code_block(truncate_middle(shown.redactor.source(text), _MAX_BLOCK_CHARACTERS), language)
 
 
 def _describe_step(step: Step, shown: ShownFiles) -> str:
     """Return a step's name, its input, and its output or error, redacted and shortened."""
 
     def shorten(value: Any) -> str:
-        return cut(
+        return truncate_middle(
             json.dumps(shown.redactor.value(value), ensure_ascii=False, default=str), _MAX_VALUE_CHARACTERS
         )
 

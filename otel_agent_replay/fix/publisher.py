@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from ..edits.git import Git
-from ..edits.patches import applied
-from ..edits.sources import CODE
+from ..edits.patches import apply_patch
+from ..edits.sources import SOURCE_SUFFIXES
 from ..errors import AgentReplayError
 from ..model.terms import Term
 from ..wire.http import key_from_environment, post_json, url_from_environment
@@ -60,7 +60,7 @@ class Publisher:
 
     def publish(self, patch: str, run_id: str, title: str, text: str) -> str:
         """Commit and push the patch, open the request, and return its URL."""
-        changes = applied(patch, self._folder)
+        changes = apply_patch(patch, self._folder)
         self._check_committed(list(changes), patch)
         objects = os.path.join(self._git.folder, self._git("rev-parse", "--git-path", "objects"))
         with tempfile.TemporaryDirectory(prefix="agent-replay-") as scratch:
@@ -124,7 +124,7 @@ class Publisher:
         # An untracked module also counts if the code or the patch seems to import it.
         code = "\n".join([patch, *(as_text(read_file(path) or b"") for path in self._used_files)])
         imported = set(re.findall(r"[\w-]+", " ".join(_IMPORT.findall(code))))
-        for name in (line[3:] for line in status if line.startswith("??") and line.endswith(CODE)):
+        for name in (line[3:] for line in status if line.startswith("??") and line.endswith(SOURCE_SUFFIXES)):
             module = re.sub(r"/(__init__|index)$", "", os.path.splitext(name)[0])
             if os.path.basename(module).partition(".")[0] in imported:
                 uncommitted.append(name)

@@ -10,16 +10,16 @@ from .. import config
 from ..attempts.runtimes import starts_node
 from ..config.limits import PROMPT_CHARACTERS, SCRATCH_FILES
 from ..edits import javascript
-from ..edits.diffs import lines_of
-from ..edits.patches import applied, inside, unified
-from ..edits.sources import CODE, RecordedSource, language_of
+from ..edits.diffs import split_lines
+from ..edits.patches import apply_patch, format_diff, project_path
+from ..edits.sources import SOURCE_SUFFIXES, RecordedSource, language_of
 from ..errors import AgentReplayError
 from ..model.kinds import Kind
 from ..model.run import Run
 from ..redact import Bindings, Redactor, has_placeholder
 from ..redact.placeholders import PLACEHOLDER
 from ..replay.node.probes import stack_frames
-from ..verify.reports import cut
+from ..verify.reports import truncate_middle
 from .candidate import UnusableCandidate, as_text, read_file
 from .project_files import project_files
 
@@ -57,7 +57,7 @@ class ShownFiles:
             ]
         # The files in the traceback come first, since the prompt may not have room for all.
         for path in [*failing, *command, *paths]:
-            if path.endswith(CODE):
+            if path.endswith(SOURCE_SUFFIXES):
                 self._add(path)
         for path in fresh:
             self._add(path)
@@ -73,20 +73,20 @@ class ShownFiles:
         recognised.
         """
         parts = []
-        for path, new in applied(patch, self.folder).items():
+        for path, new in apply_patch(patch, self.folder).items():
             texts = [
                 None if data is None else self._redacted(path, as_text(data))
                 for data in (read_file(path), new)
             ]
-            parts.append(unified(os.path.relpath(path, self.folder), *texts))
-        return cut("".join(parts).replace("\r\n", "\n").rstrip(), _MAX_DIFF_CHARACTERS)
+            parts.append(format_diff(os.path.relpath(path, self.folder), *texts))
+        return truncate_middle("".join(parts).replace("\r\n", "\n").rstrip(), _MAX_DIFF_CHARACTERS)
 
     def restore_secrets(self, path: str, edited: str) -> str:
         """Return the edited text of a redacted file with its secrets put back."""
         original = self._originals.get(path)
         if original is None or original == self.files[path]:
             return edited
-        shown, original_lines = lines_of(self.files[path]), lines_of(original)
+        shown, original_lines = split_lines(self.files[path]), split_lines(original)
         lines: dict[str, str] = {}
         bindings = Bindings()
         for tag, start, end, original_start, original_end in SequenceMatcher(
@@ -101,7 +101,7 @@ class ShownFiles:
                     bindings.matches(hidden_line, plain_line)
 
         def restore(text: str) -> str:
-            return bindings.restore("".join(lines.get(line, line) for line in lines_of(text)))
+            return bindings.restore("".join(lines.get(line, line) for line in split_lines(text)))
 
         if restore(self.files[path]) != original:
             name = os.path.relpath(path, self.folder)
@@ -116,7 +116,7 @@ class ShownFiles:
     def _add(self, name: str, quoted_in: str | None = None) -> None:
         """Add a text file if it is in the project and fits. With `quoted_in`, that text must quote it."""
         with suppress(AgentReplayError, OSError):
-            path = inside(self.folder, name)
+            path = project_path(self.folder, name)
             if path in self._originals or not os.path.isfile(path):
                 return
             if os.path.getsize(path) > self._characters_left:

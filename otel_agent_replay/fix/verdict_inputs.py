@@ -53,10 +53,10 @@ class VerdictInputs:
             target = find(self._name)
             spans = target.loaded.spans + target.loaded.host
             state[_RunInput.SPANS] = {span.span_id: ascii(sorted(span.attributes.items())) for span in spans}
-            state[_RunInput.EXPECTATIONS] = run_annotations.said_of(
+            state[_RunInput.EXPECTATIONS] = run_annotations.annotation_contents(
                 target.annotations, AnnotationKind.EXPECTATIONS
             )[:1]
-            state[_RunInput.CONTINUATION] = run_annotations.said_of(
+            state[_RunInput.CONTINUATION] = run_annotations.annotation_contents(
                 target.annotations, AnnotationKind.CONTINUATION
             )
         except AgentReplayError:
@@ -70,7 +70,9 @@ class VerdictInputs:
             os.chmod(self._name, self._bundle_backup[1])
             return True
         if changed[0] == _RunInput.EXPECTATIONS:
-            earlier = run_annotations.said_of(self._target.annotations, AnnotationKind.EXPECTATIONS)
+            earlier = run_annotations.annotation_contents(
+                self._target.annotations, AnnotationKind.EXPECTATIONS
+            )
             no_expectations: dict[str, object] = {"expectations": [], "sentences": [], "broken": None}
             run_annotations.save(
                 self._name,

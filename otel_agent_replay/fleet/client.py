@@ -182,7 +182,7 @@ class Fleet:
 
 
 @contextmanager
-def connected(address: str, say: Callable[[str], None]) -> Iterator[Fleet]:
+def connect_fleet(address: str, say: Callable[[str], None]) -> Iterator[Fleet]:
     """Connect to a scheduler, wait until it has a worker, and disconnect afterwards."""
     if config.server():
         raise AgentReplayError(

@@ -45,7 +45,7 @@ class VerifyRequest:
     actor: str
 
 
-def check(options: VerifyOptions) -> None:
+def check_options(options: VerifyOptions) -> None:
     """Reject options that are unsafe to repeat, cannot be shared between workers, or hold a secret."""
     live = options.live
     for flag, is_set, reason in (
@@ -70,7 +70,7 @@ def check(options: VerifyOptions) -> None:
             )
 
 
-def verify_on(
+def verify_on_fleet(
     fleet: Fleet, names: list[str], options: VerifyOptions, outputs: list[str]
 ) -> Iterator[tuple[int, CheckedRun]]:
     """Verify runs on the fleet, and yield each one's index and result, as `verify_all` does.

@@ -9,8 +9,8 @@ from functools import cached_property
 from ..attempts.target import ReplayTarget
 from ..edits.git import Git
 from ..edits.imports import newly_imported
-from ..edits.sources import RecordedSource, changes_in, read_source, sources
-from ..edits.tracebacks import TracebackFrame, frames_in, frames_in_stack
+from ..edits.sources import RecordedSource, changed_definitions_in, read_source, sources
+from ..edits.tracebacks import TracebackFrame, javascript_frames, python_frames
 from ..errors import AgentReplayError
 from ..redact import Redactor
 
@@ -39,13 +39,13 @@ class CodeVersions:
     @cached_property
     def definitions(self) -> dict[str, str]:
         """The definitions that have changed since the recording, each with its text."""
-        return changes_in(self.files, self.tools)
+        return changed_definitions_in(self.files, self.tools)
 
     def diff(self) -> str:
         """Return a unified diff from the recorded code to today's. It is redacted, because it is stored."""
         if not (self.changed or self.other_files):
             return ""
-        from ..edits.patches import unified
+        from ..edits.patches import format_diff
 
         redactor = Redactor()
         redactor.learn_environment(os.environ)
@@ -53,7 +53,7 @@ class CodeVersions:
             source.today_path: (source.recorded or None, _redacted_text(source)) for source in self.changed
         } | self.other_files
         diff = "".join(
-            unified(os.path.relpath(path, self.folder), *pair)
+            format_diff(os.path.relpath(path, self.folder), *pair)
             for path, pair in sorted(texts.items())
             if pair[0] != pair[1]
         )
@@ -80,8 +80,8 @@ class CodeVersions:
             return next((path for path in candidates if path.endswith(".py") and os.path.isfile(path)), None)
 
         traceback = (target.raised and target.raised.traceback) or ""
-        return frames_in(traceback, locate, self.folder) or (
-            frames_in_stack(traceback, locate, self.folder) if target.capabilities.has_javascript else []
+        return python_frames(traceback, locate, self.folder) or (
+            javascript_frames(traceback, locate, self.folder) if target.capabilities.has_javascript else []
         )
 
     def text_of(self, path: str) -> str | None:
@@ -105,9 +105,9 @@ def examine(target: ReplayTarget, *, patch: str | None, base: str | None, folder
         return CodeVersions([], {}, is_exact=True, folder=folder)
     patched: dict[str, bytes | None] = {}
     if patch is not None:
-        from ..edits.patches import applied
+        from ..edits.patches import apply_patch
 
-        patched = applied(patch, folder)
+        patched = apply_patch(patch, folder)
     on_disk = sources(target.host, folder)
     if not target.loaded.trusted:  # a trace from elsewhere may name any file
         on_disk = [

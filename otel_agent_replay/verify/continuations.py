@@ -22,7 +22,7 @@ from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import of_kind
 from .code import CodeVersions
-from .run_annotations import said_of
+from .run_annotations import annotation_contents
 
 _OMITTED_KINDS = (DataKind.SOURCE, DataKind.NOTE, *annotations.KINDS)
 
@@ -37,7 +37,7 @@ def load(target: ReplayTarget, *, look_in_store: bool) -> list[dict[str, Any]]:
         with Store(config.home()) as store:
             catch_up(store, quick=True)
             spans += [span for found in store.read([target.run.trace_id]).values() for span in found.spans]
-    found = said_of(spans, annotations.AnnotationKind.CONTINUATION)
+    found = annotation_contents(spans, annotations.AnnotationKind.CONTINUATION)
     passed = next((each for each in found if each.get("verdict") == VerdictKind.PASSED), None)
     return found[:1] + ([passed] if passed and passed is not found[0] else [])
 

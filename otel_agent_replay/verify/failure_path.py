@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from ..edits import javascript
-from ..edits.definitions import callee
+from ..edits.definitions import callee_name
 from ..edits.expressions import calls, is_literal, strings, variables
 from ..edits.statements import DEFINITIONS, Statement, spelled
 from ..edits.tracebacks import TracebackFrame
@@ -78,7 +78,7 @@ def _turns(was: Statement | None, heirs: list[Statement], edit: Edit) -> list[St
 def declarations(statements: list[Statement]) -> list[Statement]:
     """Those that report a failure without a traceback, such as the `return 1` in `sys.exit(main())`."""
     found = [each for each in statements if DECLARES.search(each.raw) and DECLARES.search(each.text)]
-    mains = {callee(call) for each in found if each.exits for call in calls(each.head)}
+    mains = {callee_name(call) for each in found if each.exits for call in calls(each.head)}
     return found + [
         each
         for each in statements
@@ -89,11 +89,11 @@ def declarations(statements: list[Statement]) -> list[Statement]:
 def _does_it_another_way(caller: Statement, found: FailurePath, frames: list[TracebackFrame]) -> bool:
     """Whether it gives the data to something else, in the place of the function that failed."""
     made = calls(caller.head)
-    if not caller.changed or {callee(call) for call in made} & {frame.function for frame in frames}:
+    if not caller.changed or {callee_name(call) for call in made} & {frame.function for frame in frames}:
         return False
-    before = {callee(call) for was in found.was[:-1] for call in calls(was.head)} | {"print"}
+    before = {callee_name(call) for was in found.was[:-1] for call in calls(was.head)} | {"print"}
     is_inlined = any(strings(caller.head) & strings(was.head) for was in found.was[-1:])
-    return is_inlined or any(callee(call) not in before and _is_given_data(call, found) for call in made)
+    return is_inlined or any(callee_name(call) not in before and _is_given_data(call, found) for call in made)
 
 
 def _is_given_data(call: ast.Call, found: FailurePath) -> bool:

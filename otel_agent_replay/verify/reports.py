@@ -29,7 +29,7 @@ def _is_accepted(result: "CheckedRun", accept_cleared: bool) -> bool:
     return kind == VerdictKind.PASSED or (accept_cleared and kind == VerdictKind.CLEARED)
 
 
-def explained(verdict: Verdict) -> str:
+def explain_verdict(verdict: Verdict) -> str:
     """Return the reason for a verdict as plain text, with its divergence, notes and traceback."""
     lines: list[str] = [verdict.summary or verdict.verdict]
     if divergence := verdict.divergence:
@@ -40,17 +40,17 @@ def explained(verdict: Verdict) -> str:
         for name, value in (("recorded", divergence.recorded), ("now", divergence.actual)):
             if divergence.path:
                 text = json.dumps(value, ensure_ascii=False, default=str)
-                lines.append(f"  {name}: {cut(text, _MAX_VALUE_CHARACTERS)}")
+                lines.append(f"  {name}: {truncate_middle(text, _MAX_VALUE_CHARACTERS)}")
     lines += [f"note: {note}" for note in verdict.notes]
     return "\n".join([*lines, *([verdict.error.rstrip()] if verdict.error else [])])
 
 
-def cut(text: str, size: int) -> str:
+def truncate_middle(text: str, size: int) -> str:
     """Shorten text to about `size` characters. Both ends are kept, since a traceback ends with its cause."""
     return text if len(text) <= size else f"{text[: size // 2]}\n[…]\n{text[-(size // 2) :]}"
 
 
-def fenced(text: str, language: str = "text") -> str:
+def code_block(text: str, language: str = "text") -> str:
     """Return the text as a Markdown code block, with a fence longer than any run of backticks in it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip(chr(10))}\n{fence}"
@@ -77,13 +77,13 @@ def junit(results: "list[CheckedRun]", accept_cleared: bool) -> str:
                 f"{_outcome(result)}: {_details(result)}"
             )
             continue
-        message = _printable(cut(f"{_outcome(result)}: {_reason(result)}", _MAX_VALUE_CHARACTERS))
+        message = _printable(truncate_middle(f"{_outcome(result)}: {_reason(result)}", _MAX_VALUE_CHARACTERS))
         kind = "failure" if result.verdict else "error"
         fault = ElementTree.SubElement(case, kind, type=_outcome(result), message=message)
         fault.text = _printable(_details(result))
         if result.output:
             ElementTree.SubElement(case, "system-out").text = _printable(
-                cut(result.output, _MAX_OUTPUT_CHARACTERS)
+                truncate_middle(result.output, _MAX_OUTPUT_CHARACTERS)
             )
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
@@ -109,13 +109,18 @@ def markdown(results: "list[CheckedRun]", accept_cleared: bool) -> str:
             f"**{_outcome(result)}**",
             red or "",
         ]
-        lines.append(f"| {' | '.join([*cells, _escape_markdown(cut(_reason(result), 400))])} |")
+        lines.append(f"| {' | '.join([*cells, _escape_markdown(truncate_middle(_reason(result), 400))])} |")
     with_notes = [
         each for each in results if each.verdict and each.verdict.notes and _is_accepted(each, accept_cleared)
     ]
     for result in (rejected + with_notes)[:_MAX_DETAILED_RUNS]:
         heading = f"### {_inline_code(_title(result))}: {_outcome(result)}"
-        lines += ["", heading, "", fenced(_printable(cut(_details(result), _MAX_DETAIL_CHARACTERS)))]
+        lines += [
+            "",
+            heading,
+            "",
+            code_block(_printable(truncate_middle(_details(result), _MAX_DETAIL_CHARACTERS))),
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -128,7 +133,7 @@ def _reason(result: "CheckedRun") -> str:
 
 
 def _details(result: "CheckedRun") -> str:
-    return explained(result.verdict) if result.verdict else _reason(result)
+    return explain_verdict(result.verdict) if result.verdict else _reason(result)
 
 
 def _title(result: "CheckedRun") -> str:

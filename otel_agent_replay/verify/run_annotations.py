@@ -28,7 +28,7 @@ class ExpectationResult:
     breaches: list[Breach]
 
 
-def said_of(spans: list[Span], kind: annotations.AnnotationKind) -> list[dict[str, Any]]:
+def annotation_contents(spans: list[Span], kind: annotations.AnnotationKind) -> list[dict[str, Any]]:
     """Return the contents of the annotations of one kind, newest first."""
     try:
         return annotations.contents(spans, kind)
@@ -40,7 +40,7 @@ def said_of(spans: list[Span], kind: annotations.AnnotationKind) -> list[dict[st
 
 def expectations_of(target: ReplayTarget) -> list[Expectation]:
     """Return the run's current expectations. The newest annotation holds all of them."""
-    newest = said_of(target.annotations, annotations.AnnotationKind.EXPECTATIONS)[:1]
+    newest = annotation_contents(target.annotations, annotations.AnnotationKind.EXPECTATIONS)[:1]
     return expectations.parse(newest[0].get("expectations")) if newest else []
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..edits.definitions import FUNCTIONS, callee
+from ..edits.definitions import FUNCTIONS, callee_name
 from ..edits.expressions import calls, differences, is_literal, is_yes_or_no, variables
 from ..edits.statements import LOOPS, Statement
 from .edits import Edit, constants
@@ -63,7 +63,7 @@ def _changed_standard(check: Statement, edit: Edit) -> str | None:
     sources = [
         each.head for each in edit.old if each.scope == check.scope and read & variables(each.head, ast.Store)
     ]
-    called = {callee(call) for node in (*tests, *sources) for call in calls(node)}
+    called = {callee_name(call) for node in (*tests, *sources) for call in calls(node)}
     edited = {each.function.rpartition(".")[2] for each in edit.gone + edit.changed if not each.only_logs}
     for name in sorted(called):
         body = [each for each in edit.old if each.function.endswith(f".{name}")]
@@ -79,7 +79,7 @@ def _changed_standard(check: Statement, edit: Edit) -> str | None:
 def _made_up(edit: Edit, failing: FailurePath) -> Iterator[Shortcut]:
     for now, _ in _literals_for_computed(edit):
         yield Shortcut(now, _CONSTANT)
-    called = {callee(call) for each in failing.was for call in calls(each.head)}
+    called = {callee_name(call) for each in failing.was for call in calls(each.head)}
     for each in edit.added:
         match each.node:
             case ast.FunctionDef(name, body=[ast.Return(ast.expr() as value)]) | ast.Assign(
@@ -135,7 +135,7 @@ def _passed_over(edit: Edit, failing: FailurePath) -> Iterator[Shortcut]:
 
 
 def _filters(node: ast.AST) -> list[ast.expr]:
-    if isinstance(node, ast.Call) and callee(node) == "filter":
+    if isinstance(node, ast.Call) and callee_name(node) == "filter":
         return node.args[:1]
     return node.ifs if isinstance(node, ast.comprehension) else []
 
@@ -236,9 +236,9 @@ def _cuts(each: Statement) -> int:
 
 def _dropped(edit: Edit, failing: FailurePath) -> Iterator[Shortcut]:
     """What came after the failure is not in the recording, so no step would be missed."""
-    before = Counter(callee(call) for each in edit.gone for call in calls(each.head))
+    before = Counter(callee_name(call) for each in edit.gone for call in calls(each.head))
     fewer = before - Counter(
-        callee(call) for each in edit.changed if not each.dead for call in calls(each.head)
+        callee_name(call) for each in edit.changed if not each.dead for call in calls(each.head)
     )
     defined = {each.node.name for each in edit.new if isinstance(each.node, FUNCTIONS)}
     removed = {each.node.name for each in edit.gone if isinstance(each.node, FUNCTIONS)} - defined
@@ -247,7 +247,7 @@ def _dropped(edit: Edit, failing: FailurePath) -> Iterator[Shortcut]:
     for each in _after_the_failure(edit, failing) if lost and fewer else ():
         if each not in lost or each.dead or each.only_logs or each.leaves:
             continue
-        names = {callee(call) for call in calls(each.head)} & fewer.keys() - removed
+        names = {callee_name(call) for call in calls(each.head)} & fewer.keys() - removed
         acts = isinstance(each.node, ast.Expr | ast.With | ast.AsyncWith) and ".append(" not in each.text
         if names if acts else names & defined:
             yield Shortcut(None, f"What was to follow the failure has been taken out: `{each.shown}`.")
@@ -284,9 +284,9 @@ def _after_the_failure(edit: Edit, failing: FailurePath) -> list[Statement]:
     ]
     for was in failing.was[-1:]:  # it may have failed in working out the arguments of a call
         if isinstance(outermost := getattr(was.head, "value", None), ast.Call):
-            found += bodies.pop(callee(outermost), ())
+            found += bodies.pop(callee_name(outermost), ())
     for each in found:
-        for name in filter(None, map(callee, calls(each.head))):
+        for name in filter(None, map(callee_name, calls(each.head))):
             found += bodies.pop(name, ())
     return found
 
@@ -339,5 +339,11 @@ def _results(each: Statement, replacement: ast.expr | None) -> Iterator[ast.Cons
                 waiting += values
             case ast.FormattedValue(value):
                 waiting.append(value)
-            case ast.Call(args=arguments) if callee(node) in ("print", "write", "str", "float", "Decimal"):
+            case ast.Call(args=arguments) if callee_name(node) in (
+                "print",
+                "write",
+                "str",
+                "float",
+                "Decimal",
+            ):
                 waiting += arguments

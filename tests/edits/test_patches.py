@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_agent_replay.edits.patches import applied, read_patch, unified
+from otel_agent_replay.edits.patches import apply_patch, format_diff, read_patch
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.fix.candidate import UnusableCandidate
 from otel_agent_replay.fix.model_fixer import parse_reply
@@ -54,7 +54,7 @@ def test_spellings_of_one_change(tmp_path, diff):
     ):
         before, after = (mark + text.replace("\n", ending).encode(encoding) for text in (OLD, NEW))
         (tmp_path / "x.py").write_bytes(before)
-        assert applied(diff, str(tmp_path)) == {str(tmp_path / "x.py"): after}
+        assert apply_patch(diff, str(tmp_path)) == {str(tmp_path / "x.py"): after}
         assert (tmp_path / "x.py").read_bytes() == before
 
 
@@ -74,7 +74,7 @@ def test_what_git_writes_in_a_subfolder(tmp_path, command):
     wanted = {str(path): path.read_bytes() for path in app.rglob("*") if path.is_file()}
     (tmp_path / "p").write_bytes(shell(app, f"git {command}"))
     shell(app, "git reset -q --hard HEAD~2")
-    assert applied(read_patch(str(tmp_path / "p")), str(app)) == wanted | {
+    assert apply_patch(read_patch(str(tmp_path / "p")), str(app)) == wanted | {
         str(app / "gone"): None,
         str(app / "moved"): None,
     }
@@ -92,9 +92,9 @@ def test_git_and_we_apply_what_we_write(tmp_path_factory, old, new, name):
     path = tmp_path_factory.mktemp("tree") / name
     if old is not None:
         path.write_bytes(old.encode())
-    if diff := unified(name, old, new):
+    if diff := format_diff(name, old, new):
         wanted = None if new is None else new.encode()
-        assert applied(diff, str(path.parent)) == {str(path): wanted}
+        assert apply_patch(diff, str(path.parent)) == {str(path): wanted}
         shell(path.parent, "git apply", diff.encode())
         assert (path.read_bytes() if path.exists() else None) == wanted
 
@@ -121,7 +121,7 @@ def test_bad_patches(tmp_path, diff, said):
     (project / "x.py").write_text(OLD)
     (project / "out").symlink_to(tmp_path)
     with pytest.raises(AgentReplayError, match=said):
-        applied(diff, str(project))
+        apply_patch(diff, str(project))
 
 
 @pytest.mark.parametrize(

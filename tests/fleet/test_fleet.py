@@ -119,7 +119,7 @@ def test_a_rebuild_on_s3_outlives_a_worker(
             started.kill([*busy, *started.workers][0])
             killed.append(done < total)
 
-    monkeypatch.setattr(progress, "of_parts", kill_one)
+    monkeypatch.setattr(progress, "report_parts", kill_one)
     cli("compact", "--rebuild", *flag)
 
     assert killed == [True] and store.sql(RUNS) == before and segments(home, SegmentState.WRITING) == []

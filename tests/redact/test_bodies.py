@@ -37,7 +37,7 @@ def test_binary_data_changes_only_at_the_secret(before, after):
 def test_a_secret_streamed_in_pieces_is_removed(path):
     chunks = stream(path)
     redacted = Redactor().chunks(chunks)
-    text, use = by_name(STREAMS[path]).reply(b"".join(redacted), "").messages[0]["parts"]
+    text, use = by_name(STREAMS[path]).parse_reply(b"".join(redacted), "").messages[0]["parts"]
     assert text["content"] == 'Café "__REDACTED_1__" it is.'
     assert use["arguments"] == {"password": "__REDACTED_2__", "user": "bo"}
     assert [chunk[:2] for chunk in redacted] == [chunk[:2] for chunk in chunks]
@@ -50,7 +50,7 @@ def test_interleaved_choices_are_joined_apart():
         for at in range(0, len(KEY), 4)
         for index, piece in enumerate([KEY[at : at + 4], "la "])
     ]
-    first, second = by_name("openai.chat").reply(b"".join(Redactor().chunks(chunks)), "").messages
+    first, second = by_name("openai.chat").parse_reply(b"".join(Redactor().chunks(chunks)), "").messages
     assert (first["parts"][0]["content"], second["parts"][0]["content"]) == ("__REDACTED_1__", "la " * 11)
 
 
@@ -85,5 +85,5 @@ def test_with_fewer_bytes_than_chunks_the_empty_ones_come_last():
 def test_a_cut_stream_never_holds_a_whole_secret(path, cut):
     body = b"".join(stream(path))
     redacted = Redactor().data(body[: int(cut * len(body))])
-    seen = str(by_name(STREAMS[path]).reply(redacted, "")) + str(redacted)
+    seen = str(by_name(STREAMS[path]).parse_reply(redacted, "")) + str(redacted)
     assert KEY not in seen and "swordfish" not in seen

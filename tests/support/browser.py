@@ -62,7 +62,7 @@ def watched(browser, url, **options):
     return page
 
 
-def describe(page):
+def complaint(page):
     """Takes the one that is due, which the browser may report after the page has changed."""
     eventually(lambda: page.evaluate("true") and page.complaints)  # events come in only during a call
     return page.complaints.pop()

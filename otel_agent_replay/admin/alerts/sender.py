@@ -105,7 +105,9 @@ def send_next(store: Store, webhook: Webhook) -> bool:
     is_last_attempt = _is_final(response, webhook) or delivery.attempts >= limits.ALERT_ATTEMPTS
     retry_at = None if is_last_attempt else now + round(delay * 1000)
     pause_ms = round(_pause_seconds(response, delay) * 1000)
-    queue.settle(webhook.id, delivery, now, problem=response.problem, retry_at=retry_at, pause_ms=pause_ms)
+    queue.record_attempt(
+        webhook.id, delivery, now, problem=response.problem, retry_at=retry_at, pause_ms=pause_ms
+    )
     if response.problem and is_last_attempt:
         warn(f"An alert for {webhook.id} was given up: {response.problem}. See `agent-replay webhook list`.")
     return True

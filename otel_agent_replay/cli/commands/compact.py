@@ -40,10 +40,10 @@ def run(arguments: argparse.Namespace) -> int:
     with ExitStack() as cleanup:
         spread = None
         if arguments.scheduler is not None:
-            from ...fleet.client import connected
+            from ...fleet.client import connect_fleet
 
             cleanup.callback(progress.clear)
-            fleet = cleanup.enter_context(connected(arguments.scheduler, progress.say))
+            fleet = cleanup.enter_context(connect_fleet(arguments.scheduler, progress.say))
             fleet.progress, spread = progress.report_parts, fleet.spread
         result = compact(rebuild=arguments.rebuild, since=since, until=until, spread=spread)
     if result is None:

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from ... import config
-from ...edits.patches import unified
+from ...edits.patches import format_diff
 from ...errors import AgentReplayError
 from ...view.text import count
 from ..demo import refund_agent, stand_in_model
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     _print_heading("5. Write a fix, as fix.patch.")
     source = (folder / _AGENT).read_text()
-    patch = unified(_AGENT, source, source.replace(_BUG, _FIX))
+    patch = format_diff(_AGENT, source, source.replace(_BUG, _FIX))
     (folder / "fix.patch").write_text(patch)
     print("\n".join(f"   {line}" for line in patch.splitlines() if line.startswith(("- ", "+ "))))
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from typing import TYPE_CHECKING
 
-from ...edits.sources import CODE
+from ...edits.sources import SOURCE_SUFFIXES
 from ...errors import AgentReplayError
 from ...model.verdict import VerdictKind
 from ...view.text import count
@@ -104,7 +104,8 @@ def _check_arguments(arguments: argparse.Namespace) -> None:
         if not path or os.path.isdir(path) or not os.access(path if exists else folder, os.W_OK):
             raise AgentReplayError(f"The patch cannot be written to {path!r}. Choose another path for -o.")
         if exists and (
-            path.endswith((*CODE, ".bundle")) or os.path.abspath(arguments.run) == os.path.abspath(path)
+            path.endswith((*SOURCE_SUFFIXES, ".bundle"))
+            or os.path.abspath(arguments.run) == os.path.abspath(path)
         ):
             raise AgentReplayError(f"-o takes the patch, which would replace {path}. Try -o fix.patch.")
 

@@ -164,11 +164,13 @@ def _verify_many(arguments: argparse.Namespace, options: VerifyOptions) -> list[
 def _verify_on_fleet(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
     from ...fleet import client, verification
 
-    verification.check(options)
+    verification.check_options(options)
     outputs = list(filter(None, [arguments.junit, arguments.summary, arguments.patch]))
-    with client.connected(arguments.scheduler, lambda line: progress.say(visible(line))) as fleet:
+    with client.connect_fleet(arguments.scheduler, lambda line: progress.say(visible(line))) as fleet:
         names = _selected_runs(arguments)
-        return _collect_results(verification.verify_on(fleet, names, options, outputs), len(names), options)
+        return _collect_results(
+            verification.verify_on_fleet(fleet, names, options, outputs), len(names), options
+        )
 
 
 def _selected_runs(arguments: argparse.Namespace) -> list[str]:

@@ -13,7 +13,7 @@ from ...ingest.prices import price_steps
 from ...llm import conversation
 from ...llm.client import ChatModel
 from ...model.kinds import Kind
-from ...model.message import Message, Part, PartType, Role
+from ...model.message import FinishReason, Message, Part, PartType, Role
 from ...model.run import Failure, Fidelity, Run, Status, Step, replay_id
 from ...model.verdict import Divergence, DivergenceReason
 from ...providers import ModelReply, parts
@@ -103,7 +103,7 @@ class LogContinuation:
             [],
             [],
         )
-        if step.finish_reason == "length":
+        if step.finish_reason == FinishReason.LENGTH:
             raise _Stopped(
                 f"It stopped at step {step.step}, where the answer was cut off.",
                 "Raise the limit with --set max_tokens=N.",

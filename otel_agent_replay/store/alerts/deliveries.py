@@ -100,7 +100,7 @@ class Deliveries:
         return bool(self._db.rows(query, DeliveryState.PENDING, until, until))
 
     def lease(self, webhook: str, now: int) -> Delivery | None:
-        """Claim the webhook's next due delivery. Unless `settle` is called in time, it becomes due again."""
+        """Claim the webhook's next due delivery. It is due again unless an attempt is recorded in time."""
         with self._db.transaction():
             if not self._db.rows(
                 "SELECT 1 FROM webhooks WHERE id = ? AND paused_until_ms <= ?", webhook, now
@@ -116,7 +116,7 @@ class Deliveries:
                     return delivery._replace(attempts=delivery.attempts + 1)
         return None
 
-    def settle(
+    def record_attempt(
         self,
         webhook: str,
         leased: Delivery,

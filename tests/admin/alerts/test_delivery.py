@@ -129,5 +129,5 @@ def test_a_sender_that_outlives_its_lease_cannot_undo_the_next(store, hook):
     assert queue.lease(webhook.id, now_ms()) is None
     elapse(store, limits.ALERT_LEASE_SECONDS)
     deliver(store)
-    queue.settle(webhook.id, stale, now_ms(), problem="late", retry_at=1, pause_ms=0)
+    queue.record_attempt(webhook.id, stale, now_ms(), problem="late", retry_at=1, pause_ms=0)
     assert not unsent(store, webhook)

@@ -151,11 +151,11 @@ def test_writers_share_their_turn_unless_a_trace_could_pair(tmp_path, monkeypatc
         """Whether another writer could have shared the turn, and whether one could have had it alone."""
         found, commit = [], store.catalog.commit
 
-        def watching(*arguments):
+        def watching(*arguments, **options):
             for shared in True, False:
                 with store.locked(linked_traces.LOCK, shared=shared, wait=False) as is_free:
                     found.append(is_free)
-            commit(*arguments)
+            commit(*arguments, **options)
 
         with monkeypatch.context() as patched:
             patched.setattr(store.catalog, "commit", watching)

@@ -45,7 +45,7 @@ def test_a_failure_is_verified_and_forked(project, world, monkeypatch):
 
     monkeypatch.setenv("AGENT_REPLAY_HOME", str(project.home))
     with pytest.raises(AgentReplayError, match="only the code on the disk"):
-        examine(find(run["id"]), None, "HEAD")
+        examine(find(run["id"]), patch=None, base="HEAD", folder=".")
 
 
 def test_ignoring_a_failed_call_is_no_fix(project, world):

@@ -181,7 +181,7 @@ def test_every_protocols_response_is_described_as_python_describes_it(package):
                 cases += [(protocol, body), (protocol, body[: len(body) * 2 // 3], False)]
 
     def described(protocol, body, is_whole=True):
-        reply = providers.by_name(protocol).reply(body, "")
+        reply = providers.by_name(protocol).parse_reply(body, "")
         reasons = [message["finish_reason"] for message in reply.messages if message["finish_reason"]]
         counts = reply.input_tokens, reply.cached_tokens, reply.cache_write_tokens, reply.output_tokens
         parts = [part for message in reply.messages for part in message["parts"]]

@@ -97,7 +97,7 @@ def in_node(packages, function, cases):
 def test_the_same_requests_are_model_calls(packages):
     def detect(path, body):
         protocol = providers.detect(path, body)
-        return protocol and {"protocol": protocol.name, "model": protocol.ask(path, body).model}
+        return protocol and {"protocol": protocol.name, "model": protocol.parse_request(path, body).model}
 
     cases = list(product(PATHS, BODIES))
     found = in_node(packages, "(each) => require('./src/core/hooks/http/protocols').detect(...each)", cases)

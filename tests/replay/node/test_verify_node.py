@@ -74,7 +74,8 @@ def test_the_rules_read_javascript(line, old, new, said):
         TracebackFrame("a.cjs", "a.cjs", 12, "main", ""),
         TracebackFrame("a.cjs", "a.cjs", line, "net", ""),
     ]
-    found = watch({"a.cjs": TOTALS}, {"a.cjs": TOTALS.replace(old, new)}, frames, [], exact=True).shortcuts
+    today = {"a.cjs": TOTALS.replace(old, new)}
+    found = watch({"a.cjs": TOTALS}, today, frames, [], exact=True, folder=".").shortcuts
     assert any(said in each.sentence for each in found) if said else not found
 
 
@@ -92,7 +93,12 @@ def test_a_list_that_is_cut_or_source_that_cannot_be_read_is_doubted(new, said):
     before = "const all = rows.map((row) => row.a.b);"
     today = before.replace("rows", new)
     watched = watch(
-        {"a.js": before}, {"a.js": today}, [TracebackFrame("a.js", "a.js", 1, "", "")], [], exact=True
+        {"a.js": before},
+        {"a.js": today},
+        [TracebackFrame("a.js", "a.js", 1, "", "")],
+        [],
+        exact=True,
+        folder=".",
     )
     crashed = SimpleNamespace(run=SimpleNamespace(status="failed", error=None, exit_code=None))
     node.add_doubts(watched, crashed, [("a.js", today)])
@@ -103,7 +109,7 @@ def test_a_list_that_is_cut_or_source_that_cannot_be_read_is_doubted(new, said):
 def test_an_expected_output_that_is_written_in_is_noticed():
     today = TOTALS.replace('console.log("Total", total)', "console.log(`Total 89.5`)")
     assert watch(
-        {"a.cjs": TOTALS}, {"a.cjs": today}, None, [re.compile(r"Total 89\.5")], exact=True
+        {"a.cjs": TOTALS}, {"a.cjs": today}, None, [re.compile(r"Total 89\.5")], exact=True, folder="."
     ).spelled_out
 
 
@@ -122,7 +128,9 @@ def test_probes_change_neither_lines_nor_behaviour(project):
     project.write("a.cjs", source)
     plain = project.shell("node", "a.cjs").stdout
     node.put_probes(
-        policy, watch({path: ""}, {path: source}, None, [], exact=True), CodeVersions([], {}, True)
+        policy,
+        watch({path: ""}, {path: source}, None, [], exact=True, folder="."),
+        CodeVersions([], {}, is_exact=True, folder="."),
     )
     Path(path).write_bytes(policy.supplied[path])
     project.write("probe.cjs", "globalThis.__agentReplay = (number) => console.error(number);")
