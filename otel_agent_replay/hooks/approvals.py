@@ -15,10 +15,11 @@ from ..model.requests import ApprovalDetails, ApprovalRequest
 from ..wire.values import Encoder
 from . import callers, playback
 from .ambient import read, stdin
+from .containment import contained
 from .lanes import call_site
 from .patches import patch
 from .pending_calls import PendingCall
-from .session import Call, Scope, contained, current, within
+from .session import Call, Scope, current, within
 from .tools import discovery
 from .tools.stdout_log import log_tool_output
 

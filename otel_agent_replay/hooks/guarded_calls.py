@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from . import callers
+from .containment import contained
 from .patches import argument, on_import, patch
-from .session import contained, current, process_session, within
+from .session import current, process_session, within
 from .unrecorded_calls import is_infrastructure_call, warn_if_outside_tool
 
 HOST_LOOKUP_FUNCTIONS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")

@@ -17,10 +17,11 @@ from ..model.kinds import Kind
 from ..model.requests import McpDetails, McpRequest, ToolDetails, ToolRequest
 from ..wire.values import Encoder, plain
 from . import mcp_notifications, playback
+from .containment import contained
 from .lanes import call_site
 from .mcp_notifications import NotificationLog
 from .patches import argument, hide_our_frames, on_import, patch, with_argument
-from .session import Call, Scope, contained, current, within
+from .session import Call, Scope, current, within
 from .tools import discovery
 from .tools.state import is_data
 

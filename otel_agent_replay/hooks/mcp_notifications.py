@@ -10,8 +10,9 @@ from weakref import WeakKeyDictionary, ref
 
 from ..model.terms import Term
 from ..wire.values import Encoder
+from .containment import contained
 from .patches import hide_our_frames, patch
-from .session import Scope, ServedOutcome, contained, within
+from .session import Scope, ServedOutcome, within
 from .tools.state import is_data
 
 _ProgressCallback = Callable[..., Awaitable[Any]]

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from ..hooks.session import RunEntry, contained, within
+from ..hooks.containment import contained
+from ..hooks.session import RunEntry, within
 from ..wire import attributes as names
 from ..wire.lossless_json import dumps
 from . import redaction, span_log

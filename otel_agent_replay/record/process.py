@@ -15,7 +15,8 @@ from typing import Any
 from .. import config
 from ..hooks import callers, patches
 from ..hooks.ambient import variables
-from ..hooks.session import RunEntry, Scope, contained, within
+from ..hooks.containment import contained
+from ..hooks.session import RunEntry, Scope, within
 from ..redact import Redactor
 from ..wire import attributes as names
 from ..wire import spool, store_key

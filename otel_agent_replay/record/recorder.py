@@ -7,9 +7,10 @@ from collections import deque
 from typing import Any, NamedTuple, Protocol
 
 from ..config.limits import BODY_BYTES, NOTES_PER_RUN, READS_PER_RUN
+from ..hooks.containment import contained
 from ..hooks.lanes import lane
 from ..hooks.patches import hide_our_frames
-from ..hooks.session import Call, RunEntry, RunState, Scope, Session, contained, is_unguarded, within
+from ..hooks.session import Call, RunEntry, RunState, Scope, Session, is_unguarded, within
 from ..hooks.tools.state import is_data
 from ..hooks.tools.stdout_log import printed_tail
 from ..model.effect import Effect, End, Outcome, ReadKind
@@ -149,8 +150,8 @@ class Recorder(Session):
             parent_id = scope.parent.span_id if scope.parent else self.scope_id
             with span_log.lock:
                 self._reads.setdefault((parent_id, kind, key, lane().name), []).append(value)
-        elif self._reads_left == 0:
-            self._reads_left = -1  # so that the gap is added only once
+        elif self.takes_reads:
+            self.takes_reads = False
             self.gap(
                 f"After {READS_PER_RUN:,} reads of the clock, random numbers and files, later ones were not "
                 "recorded. Move the busy loop into a @tool function, or use capture() around each job."

@@ -15,9 +15,10 @@ from types import TracebackType
 from typing import Any, TypeVar, cast, overload
 
 from .. import config
+from ..hooks.containment import contained
 from ..hooks.lanes import Lane, in_lane
 from ..hooks.patches import hide_our_frames
-from ..hooks.session import RunEntry, Scope, Session, contained, current, process_session, within
+from ..hooks.session import RunEntry, Scope, Session, current, process_session, within
 from ..hooks.tools.state import is_data
 from ..model.effect import EntryKind
 from ..model.run import replay_id

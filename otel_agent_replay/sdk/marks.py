@@ -10,9 +10,10 @@ from types import FunctionType
 from typing import Any, TypeVar, overload
 
 from ..hooks import approvals, callers, playback
+from ..hooks.containment import contained
 from ..hooks.lanes import call_site
 from ..hooks.patches import hide_our_frames
-from ..hooks.session import Call, contained, current, within
+from ..hooks.session import Call, current, within
 from ..hooks.tools import discovery, trampoline
 from ..hooks.tools.invocation import Invocation, parameter_names
 from ..hooks.tools.stdout_log import log_tool_output

@@ -8,7 +8,8 @@ from typing import Any
 
 from ...model.effect import ReadKind
 from .. import callers
-from ..session import MISSING, Scope, contained, current, within
+from ..containment import contained
+from ..session import MISSING, Scope, current, within
 
 # Library functions whose reads count as the agent's own, each with its module. Pydantic AI's timestamps the
 # messages that an agent keeps, and that of smolagents runs the code that a model wrote.

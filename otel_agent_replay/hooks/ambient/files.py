@@ -11,8 +11,9 @@ from typing import Any
 from ...config.limits import BODY_BYTES, MIB
 from ...model.effect import ReadKind
 from ...wire.lossless_json import unpack_bytes
+from ..containment import contained
 from ..patches import argument, patch, replaced
-from ..session import MISSING, Scope, contained, current, within
+from ..session import MISSING, Scope, current, within
 from . import paths
 
 UNKNOWN_WRITER = object()

@@ -13,9 +13,10 @@ from ...model.effect import Effect
 from ...model.kinds import Kind
 from ...model.requests import ConnectionRequest
 from .. import playback
+from ..containment import contained
 from ..lanes import call_site
 from ..patches import patch
-from ..session import Call, Scope, contained, current, within
+from ..session import Call, Scope, current, within
 from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, warn_if_outside_tool
 
 _HARMLESS_METHODS = (

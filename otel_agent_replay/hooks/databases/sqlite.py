@@ -14,8 +14,9 @@ from ...wire import attributes as names
 from ...wire.lossless_json import unpack_bytes
 from ..ambient import paths
 from ..ambient.files import store_once
+from ..containment import contained
 from ..patches import argument, patch
-from ..session import MISSING, Scope, contained, current, within
+from ..session import MISSING, Scope, current, within
 
 _READ_VERBS = ("select", "with")
 _WRITE_VERBS = ("insert", "update", "delete", "replace", "create", "drop", "alter")

@@ -14,8 +14,9 @@ from ...model.effect import Effect, End
 from ...model.kinds import Kind
 from ...model.requests import HttpRequest
 from .. import playback
+from ..containment import contained
 from ..patches import hide_our_frames, on_import, patch
-from ..session import Scope, ServedOutcome, contained, current, within
+from ..session import Scope, ServedOutcome, current, within
 from . import http1, telemetry
 from .exchange import Exchange
 

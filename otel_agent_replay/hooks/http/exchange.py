@@ -13,8 +13,9 @@ from ...model.kinds import Kind
 from ...model.requests import HttpDetails, HttpRequest
 from ...wire.lossless_json import pack_bytes
 from .. import callers
+from ..containment import contained
 from ..lanes import call_site, lane
-from ..session import Call, FailedRequest, Scope, contained
+from ..session import Call, FailedRequest, Scope
 from . import codings, telemetry
 from .model_call import ModelCall
 

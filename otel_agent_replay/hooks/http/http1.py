@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ...config.limits import BODY_BYTES
 from ...model.effect import End, Outcome
-from ..session import contained
+from ..containment import contained
 from .exchange import Exchange, served_body
 
 _MAX_LINE_BYTES = 1 << 20

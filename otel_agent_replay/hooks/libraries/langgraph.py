@@ -11,8 +11,9 @@ from typing import Any
 
 from ...wire.values import Encoder, TooLargeError, plain
 from .. import approvals, callers
+from ..containment import contained
 from ..patches import argument, hide_our_frames, patch
-from ..session import Scope, ToolFrame, contained, current
+from ..session import Scope, ToolFrame, current
 from ..tools.state import LibraryCall, is_data
 from ..wrapt_copy import wrapt
 

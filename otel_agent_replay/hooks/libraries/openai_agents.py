@@ -8,8 +8,9 @@ import json
 from typing import Any
 
 from .. import approvals
+from ..containment import contained
 from ..patches import Wrapper, argument, patch
-from ..session import contained, current, process_session
+from ..session import current, process_session
 from ..tools import discovery, trampoline
 from ..tools.invocation import Invocation
 from ..tools.tool_call import invoke

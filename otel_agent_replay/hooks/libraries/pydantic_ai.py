@@ -3,8 +3,9 @@
 from typing import Any
 
 from .. import approvals
+from ..containment import contained
 from ..patches import patch
-from ..session import contained, current
+from ..session import current
 
 
 def _record_decisions(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -5,8 +5,9 @@ No tool call appears in such a model's response, so every call of a `Tool` is re
 
 from typing import Any
 
+from ..containment import contained
 from ..patches import patch
-from ..session import contained, current
+from ..session import current
 from ..tools import discovery
 from ..tools.invocation import Invocation
 from ..tools.tool_call import invoke

@@ -14,8 +14,9 @@ from contextlib import suppress
 from typing import Any
 
 from .. import callers
+from ..containment import contained
 from ..patches import argument, patch
-from ..session import END, contained
+from ..session import END
 from .pace import GRACE_SECONDS, PIPES
 from .watch import WATCH_ATTRIBUTE, PipeWatch, pipe_at
 

@@ -15,9 +15,10 @@ from ...model.kinds import Kind
 from ...model.requests import ProcessDetails, ProcessRequest
 from .. import callers, playback
 from ..ambient.files import UNKNOWN_WRITER
+from ..containment import contained
 from ..lanes import call_site
 from ..patches import argument, patch
-from ..session import Call, Scope, ServedOutcome, contained, current, within
+from ..session import Call, Scope, ServedOutcome, current, within
 from . import pace, stand_in
 from .redirected import RedirectedFiles, descriptor
 from .watch import WATCH_ATTRIBUTE, PipeWatch, exit_attributes

@@ -6,8 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
+from ..containment import contained
 from ..patches import hide_our_frames
-from ..session import END, Call, Scope, contained
+from ..session import END, Call, Scope
 from .pace import PIPES, ProcessPace
 from .redirected import RedirectedFiles
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
 from ...wire.lossless_json import pack_bytes
-from ..session import Scope, Session, contained
+from ..containment import contained
+from ..session import Scope, Session
 
 _MAX_RESPONSE_BYTES = MIB
 

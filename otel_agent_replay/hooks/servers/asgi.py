@@ -6,9 +6,10 @@ from typing import Any
 
 from ...model.effect import EntryKind
 from ...wire.lossless_json import unpack_bytes
+from ..containment import contained
 from ..lanes import Lane, in_lane
 from ..patches import hide_our_frames, on_import, patch
-from ..session import RunEntry, Session, contained, current, process_session, within
+from ..session import RunEntry, Session, current, process_session, within
 from . import ServerRequest, show_response
 
 # ASGI calls a request's description its scope. Here it is `connection`, since `Scope` means something else.

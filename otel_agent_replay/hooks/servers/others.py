@@ -6,8 +6,9 @@ from weakref import WeakSet
 
 from ...wire import attributes as names
 from .. import callers
+from ..containment import contained
 from ..patches import on_import, patch
-from ..session import contained, current, process_session
+from ..session import current, process_session
 
 CAPTURE_HANDLER_ADVICE = (
     "Decorate its handler with @otel_agent_replay.capture(), or serve with uvicorn, and record again."

@@ -9,9 +9,10 @@ from typing import Any
 
 from ...model.effect import EntryKind
 from ...wire.lossless_json import unpack_bytes
+from ..containment import contained
 from ..lanes import Lane, in_lane
 from ..patches import Wrapper, argument, hide_our_frames, on_import, patch, with_argument
-from ..session import RunEntry, Session, contained, current, process_session, within
+from ..session import RunEntry, Session, current, process_session, within
 from ..wrapt_copy import wrapt
 from . import ServerRequest, show_response
 

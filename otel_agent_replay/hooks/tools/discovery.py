@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 from ...model.message import Role
 from ...wire.values import fields_of
+from ..containment import contained
 from ..pending_calls import PendingCall
-from ..session import Scope, contained, current, within
+from ..session import Scope, current, within
 from . import trampoline
 from .heap import HeapSearch
 from .invocation import Invocation, parameter_names, returns_of

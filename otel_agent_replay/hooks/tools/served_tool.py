@@ -9,8 +9,9 @@ from ...model.effect import End
 from ...model.terms import OpenTerm
 from ...wire.values import plain
 from .. import playback
+from ..containment import contained
 from ..patches import hide_our_frames
-from ..session import END, Call, Scope, ServedOutcome, contained
+from ..session import END, Call, Scope, ServedOutcome
 from . import state
 from .invocation import Invocation
 

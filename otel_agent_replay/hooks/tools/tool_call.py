@@ -11,9 +11,10 @@ from ...model.requests import ToolDetails, ToolRequest
 from ...wire import attributes as names
 from ...wire.values import Aliases, Encoder, NotRebuildableError, TooLargeError, plain
 from .. import callers
+from ..containment import contained
 from ..lanes import call_site
 from ..patches import hide_our_frames
-from ..session import Call, Scope, ToolFrame, contained
+from ..session import Call, Scope, ToolFrame
 from . import state
 from .invocation import Invocation, returns_of
 from .served_tool import ResultShape, ServedTool

@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ...errors import AgentReplayError
-from ...hooks.session import Scope, Session, contained
+from ...hooks.containment import contained
+from ...hooks.session import Scope, Session
 from ...model.effect import ReadKind
 from ...wire.handover import Handover
 from ..child import PASSED_ON, ChildExit, run_child

@@ -13,7 +13,8 @@ from urllib.parse import SplitResult
 
 import h11
 
-from ...hooks.session import Session, contained
+from ...hooks.containment import contained
+from ...hooks.session import Session
 from . import http_connection, peers
 from .http_connection import ProxyConnection, header_value
 from .relay import Relay

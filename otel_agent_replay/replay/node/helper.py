@@ -6,9 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from ... import config, providers
+from ...hooks.containment import contained
 from ...hooks.http import model_call
 from ...hooks.lanes import Lane, in_lane
-from ...hooks.session import MISSING, Call, ReturnType, RunEntry, Scope, ToolFrame, contained, within
+from ...hooks.session import MISSING, Call, ReturnType, RunEntry, Scope, ToolFrame, within
 from ...model.effect import Effect, End, EntryKind, ReadKind, Site
 from ...model.kinds import Kind
 from ...model.requests import AnswerSource, Details, HttpDetails
