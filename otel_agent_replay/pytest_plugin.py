@@ -9,15 +9,23 @@ from pathlib import Path
 
 import pytest
 
-_EXIT_CLEARED = 3
+_ADVICE = {  # by the exit code of `verify`
+    2: '\nIn a test, give a flag of `verify` as options=["--FLAG"].',
+    3: "\nTo let `cleared` pass, add accept_cleared=True.",
+}
+# The flags of `verify` that pytest takes for every test, as `--agent-replay-FLAG`.
+_SHARED_FLAGS = {
+    "accept-cleared": "let a `cleared` verdict pass",
+    "unconfined": "go on where this machine cannot confine the agent",
+}
 _STORE_VARIABLES = tuple(f"AGENT_REPLAY_{name}" for name in ("SERVER", "TOKEN", "STORE", "CATALOG"))
 
 
 class ReplayVerifier:
     """The value of the `agent_replay` fixture. It runs `agent-replay verify` with a temporary store."""
 
-    def __init__(self, test_folder: Path, store: Path, accept_cleared: bool) -> None:
-        self._test_folder, self._store, self._accept_cleared = test_folder, store, accept_cleared
+    def __init__(self, test_folder: Path, store: Path, flags: Sequence[str]) -> None:
+        self._test_folder, self._store, self._flags = test_folder, store, flags
 
     def verify(
         self,
@@ -41,7 +49,7 @@ class ReplayVerifier:
                 f"There is no folder {self._test_folder / folder}. Correct `folder` in this test.",
                 pytrace=False,
             )
-        flags = ["--accept-cleared"] if accept_cleared or self._accept_cleared else []
+        flags = [*self._flags, *(["--accept-cleared"] if accept_cleared else [])]
         agent_command = [sys.executable if command[0] == "python" else command[0], *command[1:]]
         verify_command = [
             sys.executable,
@@ -66,25 +74,17 @@ class ReplayVerifier:
         )
         print(process.stdout, end="")
         if process.returncode:
-            advice = (
-                "\nTo let `cleared` pass, add accept_cleared=True."
-                if process.returncode == _EXIT_CLEARED
-                else ""
-            )
-            pytest.fail(process.stderr.strip() + advice, pytrace=False)
+            pytest.fail(process.stderr.strip() + _ADVICE.get(process.returncode, ""), pytrace=False)
         print(process.stderr, end="", file=sys.stderr)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("agent-replay").addoption(
-        "--agent-replay-accept-cleared", action="store_true", help="let a `cleared` verdict pass"
-    )
+    for flag, purpose in _SHARED_FLAGS.items():
+        parser.getgroup("agent-replay").addoption(f"--agent-replay-{flag}", action="store_true", help=purpose)
 
 
 @pytest.fixture
 def agent_replay(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> ReplayVerifier:
     """Verify today's code against a recorded run, with no need for a store or an API key."""
-    accept_cleared = bool(request.config.getoption("--agent-replay-accept-cleared"))
-    return ReplayVerifier(
-        request.path.resolve().parent, tmp_path_factory.mktemp("agent-replay"), accept_cleared
-    )
+    flags = [f"--{flag}" for flag in _SHARED_FLAGS if request.config.getoption(f"--agent-replay-{flag}")]
+    return ReplayVerifier(request.path.resolve().parent, tmp_path_factory.mktemp("agent-replay"), flags)

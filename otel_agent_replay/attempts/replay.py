@@ -31,8 +31,8 @@ def replay(
 ) -> Verdict:
     """Replay a run, and say whether it was reproduced.
 
-    `warn` is told what may go wrong, before anything runs. `confirm` is asked whether to run the command
-    of a run that was recorded elsewhere.
+    `warn` is told what may go wrong, before anything runs. `confirm` is given the questions of
+    `commands_for`.
     """
     check_replayable(target, options)
     spec = make_spec([target], options, commands_for(target, options, confirm))
@@ -135,10 +135,27 @@ def _option_disabling_hooks(command: list[str]) -> str | None:
 def commands_for(
     target: ReplayTarget, options: ReplayOptions, confirm: Callable[[str], bool], verb: str = "replay"
 ) -> list[list[str]]:
+    """Return the commands to start, once the user has agreed to whatever could do harm.
+
+    `confirm` puts a yes-or-no question to the user: whether to run the command of a run that was recorded
+    elsewhere, or an agent that cannot be confined. `verb` is the subcommand to show in an error.
+    """
+    commands = _chosen_commands(target, options, confirm, verb)
+    reason = None if options.unconfined else target.runtime.why_unconfined()
+    if reason and not confirm(f"The agent cannot be confined. {reason}\nRun it all the same?"):
+        raise AgentReplayError(
+            f"{target.run.id} was not started, since the agent cannot be confined. {reason}\n"
+            "If that can do no harm here, add --unconfined."
+        )
+    return commands
+
+
+def _chosen_commands(
+    target: ReplayTarget, options: ReplayOptions, confirm: Callable[[str], bool], verb: str
+) -> list[list[str]]:
     """Return the user's command, or else one for each recorded process.
 
     A shell script around the recorded processes is left out, since it would run for real.
-    `verb` is the subcommand to show in an error.
     """
     if options.command:
         if not target.capabilities.has_command and starts_node(options.command):
@@ -153,7 +170,8 @@ def commands_for(
     if not target.loaded.trusted:
         as_typed = [[target.runtime.program(span), *arguments] for span, arguments in processes]
         shown = " && ".join(map(shlex.join, as_typed))
-        if not confirm(shown):
+        one_line = shown.replace("\n", "\\n")
+        if not confirm(f"This run was recorded elsewhere. Its command is:\n  {one_line}\nRun it here?"):
             raise AgentReplayError(
                 f"{target.run.id} was not recorded by this store, so its command is not run unasked. "
                 f"If it is what you expect, add it to the command line:\n  -- {shown}"

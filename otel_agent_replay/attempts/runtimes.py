@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import signal
+import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -121,6 +122,10 @@ class Runtime:
 
     # The processes.
 
+    def why_unconfined(self) -> str | None:
+        """Say what a replay on this machine could do for real, and why. None means that it is confined."""
+        return None
+
     def serving(self, setup: AttemptSetup) -> AbstractContextManager[None]:
         """Return a context in which whatever the agent's processes need is running beside them."""
         return nullcontext()
@@ -217,6 +222,14 @@ class ProxyRuntime(Runtime):
         raise AgentReplayError(
             f"{run_id} was recorded through the proxy, where Python's debugger cannot stop the agent. "
             "Give a command that starts it in its own debugger, after --."
+        )
+
+    def why_unconfined(self) -> str | None:
+        if sys.platform == "linux":
+            return None
+        return (
+            "It was recorded through the proxy, and only Linux can confine such an agent. Here its tools "
+            "would run for real: they would change files, and send their requests again."
         )
 
     def launch(

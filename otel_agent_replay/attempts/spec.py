@@ -42,6 +42,7 @@ class ReplayOptions:
     folder: str = field(default_factory=os.getcwd)  # the project's, unless the recording names a usable one
     streams: Streams = field(default_factory=Streams)
     detached: bool = False  # see `AttemptSpec.detached`
+    unconfined: bool = False  # go on unasked where this machine cannot confine the agent
 
     @property
     def uses_debugger(self) -> bool:

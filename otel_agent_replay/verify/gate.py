@@ -54,8 +54,8 @@ def verify(
 ) -> CheckedRun:
     """Verify today's code against one run.
 
-    `warn` is told what may go wrong, before anything runs. `confirm` is asked whether to run an untrusted
-    command. Verifications that are given the same `budget` share one `--max-cost`.
+    `warn` is told what may go wrong, before anything runs. `confirm` is given the questions of
+    `commands_for`. Verifications that are given the same `budget` share one `--max-cost`.
     """
     started_ns, target = time.time_ns(), find(name)
     if options.update and not is_file(name):
@@ -72,6 +72,7 @@ def verify(
         folder=options.folder,
         streams=Streams(stdout=2) if options.output == AgentOutput.STDERR else Streams(),
         detached=options.detached,
+        unconfined=options.unconfined,
     )
     replay.check_replayable(target, replay_options)
     replay_options.run_tools = options.live.run_tools  # after the check: a fix may call a new tool

@@ -45,3 +45,4 @@ class VerifyOptions:
     # Where `command` and `fresh` start from. It is the project's folder, unless the recording names one.
     folder: str = field(default_factory=os.getcwd)
     detached: bool = False  # see `AttemptSpec.detached`
+    unconfined: bool = False  # see `ReplayOptions.unconfined`

@@ -46,9 +46,9 @@ def verify_all(
 ) -> Iterator[tuple[int, CheckedRun]]:
     """Yield each run's index in `names` and its result, in the order in which they finish.
 
-    `confirm` asks whether to run an untrusted command. It is None if there is nobody to ask.
+    `confirm` puts a yes-or-no question to the user. It is None if there is nobody to ask.
     """
-    approved = _confirm_commands(names, options.folder, confirm) if confirm and not options.command else set()
+    approved = _ask_up_front(names, options, confirm) if confirm else set()
     budget = Budget(options.live.max_cost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     pool = ProcessPoolExecutor(min(jobs or cores, len(names)), worker_context(), _init_worker, (budget,))
@@ -73,21 +73,22 @@ def verify_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _confirm_commands(names: list[str], folder: str, confirm: Callable[[str], bool]) -> set[str]:
-    """Return the untrusted commands that the user approves. Each is asked about once, up front."""
+def _ask_up_front(names: list[str], options: VerifyOptions, confirm: Callable[[str], bool]) -> set[str]:
+    """Ask each question that a worker would ask, once, and return those to which the user says yes."""
     answers: dict[str, bool] = {}
+    chosen = ReplayOptions(command=options.command, folder=options.folder, unconfined=options.unconfined)
 
-    def ask(command: str) -> bool:
-        if command not in answers:
-            answers[command] = confirm(command)
-        return answers[command]
+    def ask(question: str) -> bool:
+        if question not in answers:
+            answers[question] = confirm(question)
+        return answers[question]
 
     for name in names:
         try:
-            replay.commands_for(find(name), ReplayOptions(folder=folder), ask)
+            replay.commands_for(find(name), chosen, ask)
         except AgentReplayError:  # the worker hits the same error, and reports it
             continue
-    return {command for command, answer in answers.items() if answer}
+    return {question for question, answer in answers.items() if answer}
 
 
 def _init_worker(budget: Budget) -> None:

@@ -19,7 +19,7 @@ from ...wire.terminal import visible
 from ..render.output import write_json
 from ..render.verdict_view import divergence_lines
 from . import live_flags
-from .replay import confirm
+from .replay import add_unconfined_flag, confirm
 
 _EPILOG = """\
 Steps before N are replayed. From N on, models are called for real and tools are answered from the recording.
@@ -58,6 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
     )
+    add_unconfined_flag(parser)
     parser.add_argument("--json", action="store_true", help="print the forks as a JSON list of runs")
     live_flags.add_arguments(parser)
 
@@ -78,6 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
         command=arguments.after_dashes,
         with_earlier=arguments.with_earlier,
         streams=Streams(stdout=2) if arguments.json else Streams(),
+        unconfined=arguments.unconfined,
     )
     if is_log(loaded.spans):
         from ...fork.logs.log_fork import fork_log

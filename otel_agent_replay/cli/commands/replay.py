@@ -41,8 +41,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--break-at", type=int, metavar="N", help="open pdb where your code takes step N")
     parser.add_argument("--pdb", action="store_true", help="open pdb at a crash or a divergence")
+    add_unconfined_flag(parser)
     parser.add_argument(
         "--json", action="store_true", help="print the verdict as JSON; the agent's output moves to stderr"
+    )
+
+
+def add_unconfined_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--unconfined", action="store_true", help="go on unasked where this machine cannot confine the agent"
     )
 
 
@@ -54,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         break_at=arguments.break_at,
         post_mortem=arguments.pdb,
         streams=Streams(stdout=2) if arguments.json else Streams(),
+        unconfined=arguments.unconfined,
     )
     warned = []
 
@@ -83,15 +91,9 @@ def can_ask() -> bool:
     return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
-def confirm(command: str) -> bool:
-    """Ask whether to run a command from an untrusted recording. Without a terminal, the answer is no."""
+def confirm(question: str) -> bool:
+    """Ask a yes-or-no question. Without a terminal, the answer is no."""
     if not can_ask():
         return False
-    shown = visible(command).replace("\n", "\\n")
-    print(
-        f"This run was recorded elsewhere. Its command is:\n  {shown}\nRun it here? [y/N] ",
-        end="",
-        file=sys.stderr,
-        flush=True,
-    )
+    print(f"{visible(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -15,7 +15,7 @@ from ...wire.terminal import visible
 from ..render import progress
 from ..render.gate_view import GateProgress, render, tally
 from . import filter_flags, live_flags
-from .replay import can_ask, confirm
+from .replay import add_unconfined_flag, can_ask, confirm
 
 _EPILOG = """\
 Exits 0 if all passed, 1 if any failed or diverged, 3 if any is only cleared, and 2 if one cannot be verified.
@@ -65,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
     )
+    add_unconfined_flag(parser)
     live_flags.add_arguments(parser)
 
 
@@ -79,6 +80,7 @@ def options_from(arguments: argparse.Namespace) -> VerifyOptions:
         with_earlier=arguments.with_earlier,
         live=live_flags.live_options_from(arguments),
         output=AgentOutput.STDERR if getattr(arguments, "json", False) else AgentOutput.PASSED_THROUGH,
+        unconfined=arguments.unconfined,
     )
     for flag, given in ("--update", options.update), ("--samples", options.live.samples):
         if given and not options.go_live:
