@@ -17,7 +17,7 @@ from ..store import temporary
 from ..wire import attributes as names
 from .processes import run_attached, run_detached
 from .result import AttemptResult
-from .runtimes import AttemptSetup, Runtime
+from .runtimes import AttemptSetup, ProxyRuntime, Runtime
 from .spec import HOME_VARIABLE, AttemptSpec
 
 STAND_IN_KEY = "agent-replay-needs-no-key"
@@ -82,7 +82,9 @@ def _run_commands(spec: AttemptSpec, setup: AttemptSetup) -> ChildExit:
             # The user's own command may start any of the recorded processes.
             candidates = target.interpreters if spec.own_command else [interpreter]
             handover = root.handover._replace(recorded=[span.span_id for span in candidates])
-            ended = run(runtime.launch(setup, command, interpreter, handover), spec.streams, watchdog)
+            launch = runtime.launch(setup, command, interpreter, handover)
+            launch = replace(launch, ends_itself=isinstance(runtime, ProxyRuntime))
+            ended = run(launch, spec.streams, watchdog)
             report = report_file.read()
             if report.divergences or report.fault or report.timeout or ended.received:
                 break

@@ -13,7 +13,8 @@ from queue import SimpleQueue
 from typing import NamedTuple, Protocol
 
 from ..errors import AgentReplayError
-from ..launcher.child import ChildExit, cannot_run, run_in_foreground
+from ..launcher.child import PASSED_ON, ChildExit, cannot_run, run_in_foreground
+from ..launcher.signals import Child, Witness
 
 _POLL_SECONDS = 0.1
 
@@ -34,6 +35,7 @@ class ProcessLaunch:
     environment: dict[str, str]
     folder: str
     confine: Callable[[], None] | None = None  # restricts its thread, and so the process that this starts
+    ends_itself: bool = False  # it notices that the launcher was killed, so nothing else needs to kill it
 
 
 class Watchdog(Protocol):
@@ -50,13 +52,20 @@ class Watchdog(Protocol):
 
 def run_attached(launch: ProcessLaunch, streams: Streams, watchdog: Watchdog) -> ChildExit:
     """Run a process that shares our terminal and gets our signals. Only the main thread can call this."""
+
+    def check_abandoned(child: int) -> bool:
+        watchdog.end_if_abandoned(child)
+        return True
+
     interceptors = {
         signal.SIGALRM: watchdog.end_for_timeout,
-        signal.SIGURG: watchdog.end_if_abandoned,  # which a replaying process sends as it gives up
+        signal.SIGURG: check_abandoned,  # which a replaying process sends as it gives up, if it may
     }
     with _ParentThread(launch, streams, detached=False) as parent:
         ended = run_in_foreground(
-            lambda mask: parent.start(mask).pid, interceptors, alarm_after=watchdog.timeout
+            lambda mask: Child(parent.start(mask).pid, launch.command, launch.ends_itself),
+            interceptors,
+            alarm_after=watchdog.timeout,
         )
         parent.process.returncode = ended.code  # or `Popen` would try to reap it again
         return ended
@@ -70,6 +79,7 @@ def run_detached(launch: ProcessLaunch, streams: Streams, watchdog: Watchdog) ->
     deadline = time.monotonic() + (watchdog.timeout or math.inf)
     with _ParentThread(launch, streams, detached=True) as parent:
         process = parent.start(signal_mask=())
+        witness = Witness(Child(-process.pid, ends_itself=launch.ends_itself), PASSED_ON, in_our_group=False)
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
@@ -81,6 +91,7 @@ def run_detached(launch: ProcessLaunch, streams: Streams, watchdog: Watchdog) ->
         finally:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
+            witness.close()
             process.wait()
 
 

@@ -2,19 +2,16 @@
 
 import os
 import signal
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from ..errors import AgentReplayError
 from ..wire.handover import BOOT_FOLDER, Handover
 from ..wire.preload import with_preload
+from .signals import Child, SignalRelay
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _INTERPRETER_FOR = {
     **dict.fromkeys((".js", ".mjs", ".cjs"), "node"),
     **dict.fromkeys((".ts", ".mts", ".cts"), "npx tsx"),
@@ -64,32 +61,45 @@ def _is_boot_folder(entry: str) -> bool:
 
 
 def run_child(
-    command: list[str], environment: dict[str, str], *, stdout_to_stderr: bool = False
+    command: list[str],
+    environment: dict[str, str],
+    *,
+    stdout_to_stderr: bool = False,
+    ends_itself: bool = False,
 ) -> ChildExit:
-    """Run a command in the current folder, and pass our signals on to it until it ends."""
-    return run_in_foreground(partial(_spawn, command, environment, stdout_to_stderr), {})
+    """Run a command in the current folder, and pass our signals on to it until it ends.
+
+    If we are killed, so is the command, unless it `ends_itself` then.
+    """
+    return run_in_foreground(
+        lambda mask: Child(_spawn(command, environment, stdout_to_stderr, mask), command, ends_itself), {}
+    )
 
 
 def run_in_foreground(
-    spawn: Callable[[Iterable[int]], int], interceptors: Interceptors, *, alarm_after: float | None = None
+    spawn: Callable[[Iterable[int]], Child],
+    interceptors: Interceptors,
+    *,
+    alarm_after: float | None = None,
+    polls: Iterable[signal.Signals] = (),
 ) -> ChildExit:
     """Start a child, and pass our signals on to it until it ends. Only the main thread can call this.
 
-    `spawn` is given the signal mask that the child should start with, and returns its process id.
-    After `alarm_after` seconds, this process gets a SIGALRM, for an interceptor to act on.
+    `spawn` is given the signal mask that the child should start with. For the interceptors to act on, this
+    process gets a SIGALRM after `alarm_after` seconds, and the signals in `polls` several times a second.
     """
-    awaited = {number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
-    awaited |= {signal.SIGCHLD, *interceptors}
+    passed_on = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    awaited = {*passed_on, signal.SIGCHLD, *interceptors}
     old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     # The kernel may deliver a signal to a library's thread, which does not block it. Python then runs
     # the handler on this thread, where raising the signal again leaves it pending for `sigwait`.
     handlers = {each: signal.signal(each, lambda taken, _: signal.raise_signal(taken)) for each in awaited}
     try:
-        pid = spawn(old_mask)
+        child = spawn(old_mask)
         if alarm_after:
             signal.setitimer(signal.ITIMER_REAL, min(alarm_after, 1e8))
-        with _woken_regularly():
-            code, received = _wait_for(pid, awaited, interceptors)
+        with SignalRelay(child, passed_on, wake_with=[signal.SIGCHLD, *polls]) as relay:
+            code, received = _wait_for(child.pid, awaited, interceptors, relay)
             if alarm_after:
                 signal.setitimer(signal.ITIMER_REAL, 0)
             # A signal to the whole process group may have ended the child before we took our own copy.
@@ -103,19 +113,20 @@ def run_in_foreground(
         signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
 
 
-def _wait_for(pid: int, awaited: set[signal.Signals], interceptors: Interceptors) -> tuple[int, int | None]:
+def _wait_for(
+    pid: int, awaited: set[signal.Signals], interceptors: Interceptors, relay: SignalRelay
+) -> tuple[int, int | None]:
     """Pass signals on until the child ends. Return its exit code, and the first signal to ask us to end."""
     received = None
     while True:
-        number, reached_child = _next_signal(awaited)
+        number = signal.Signals(signal.sigwait(awaited))
         if number == signal.SIGCHLD:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 return os.waitstatus_to_exitcode(status), received
         elif not (number in interceptors and interceptors[number](pid)):
             received = received or (number.value if number in _ENDING else None)
-            if not reached_child:
-                os.kill(pid, number)
+            relay.pass_on(number)
 
 
 def _spawn(
@@ -140,37 +151,3 @@ def cannot_run(program: str, reason: str) -> AgentReplayError:
     if interpreter and os.path.isfile(program):
         return AgentReplayError(f"Cannot run {program!r} by itself. Put `{interpreter}` before it.")
     return AgentReplayError(f"Cannot run {program!r}: {reason}. Check the command and your PATH.")
-
-
-@contextmanager
-def _woken_regularly() -> Iterator[None]:
-    """Wake this thread now and then with a SIGCHLD, since Python's handlers run only between its waits.
-
-    `sigtimedwait` cannot do that: when Ctrl-Z outlasts its timeout, CPython returns a signal of random bytes.
-    """
-    done, waiter = threading.Event(), threading.get_ident()
-
-    def wake() -> None:
-        while not done.wait(0.1):
-            signal.pthread_kill(waiter, signal.SIGCHLD)
-
-    thread = threading.Thread(target=wake, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
-def _next_signal(awaited: set[signal.Signals]) -> tuple[signal.Signals, bool]:
-    """Wait for a signal. Return it, and whether the terminal has sent it to the child as well."""
-    if hasattr(signal, "sigwaitinfo"):
-        found = signal.sigwaitinfo(awaited)
-        # A positive `si_code` means that the kernel sent it, and not another process.
-        return signal.Signals(found.si_signo), found.si_signo in _FROM_THE_KEYBOARD and found.si_code > 0
-    # macOS does not tell the sender, so assume the keyboard if we are the terminal's foreground group.
-    if (number := signal.Signals(signal.sigwait(awaited))) in _FROM_THE_KEYBOARD:
-        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-            return number, os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return number, False

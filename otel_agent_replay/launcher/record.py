@@ -101,7 +101,7 @@ def record(
     seed = seed if seed.isdecimal() else str(int.from_bytes(os.urandom(4)) or 1)
     try:
         if proxied:
-            ended = run(proxy.host_command(command, root.handover), environment)
+            ended = run(proxy.host_command(command, root.handover), environment, ends_itself=True)
         else:
             python_path = environment.get("PYTHONPATH")
             ended = run(command, hooked_environment(root.handover, seed, python_path, environment))
