@@ -22,7 +22,7 @@ def escape_surrogates(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def pack_bytes(data: bytes, *, searchable: bool = True) -> dict[str, str]:
+def pack_bytes(data: bytes | bytearray, *, searchable: bool = True) -> dict[str, str]:
     """Return bytes as a JSON object: as `text` if they are UTF-8, and otherwise as `latin1` or `base64`.
 
     `searchable` chooses `latin1`, in which redaction can still find secrets. `base64` is smaller.
