@@ -7,10 +7,10 @@ has asked for.
 
 import inspect
 import json
-import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from itertools import islice
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from ..containment import contained
 from ..pending_calls import PendingCall
 from ..session import Scope, current, within
 from . import trampoline
+from .closures import ToolCode
 from .heap import HeapSearch
 from .invocation import Invocation, parameter_names, returns_of
 from .tool_call import invoke
@@ -27,6 +28,7 @@ from .tool_call import invoke
 # A search walks the whole heap, so each tool gets only a few.
 _SEARCHES_FOR_A_MISSING_TOOL = 2
 _SEARCHES_FOR_A_NAMESAKE = 5  # a namesake is a second function behind the same tool name
+_MAX_MEMBERS = 50  # of each container among a function's arguments, that are compared with the model's
 
 
 class _TrampolineKey(NamedTuple):
@@ -45,8 +47,11 @@ _declared: set[str] = set()
 _without_code: set[str] = set()
 _remote: set[str] = set()
 _trampolines: dict[_TrampolineKey, CodeType] = {}
-_closure_codes: dict[int, CodeType] = {}  # code that new closures may be made from
-_reference_counts_when_hooked: list[int] = []  # the reference counts of those, after the last full search
+_dispatched: set[str] = set()  # the tools for which a dispatcher has been hooked
+_last_offer = (
+    threading.local()
+)  # `hooked` has the tools that got a new function at this thread's last request
+_tool_codes: dict[int, ToolCode] = {}  # by the `id()` of the original code
 
 
 def declare(name: str) -> None:
@@ -96,8 +101,12 @@ def on_tools_offered(descriptions: dict[str, str]) -> None:
         if description not in known and len(known) < _SEARCHES_FOR_A_NAMESAKE:
             known.add(description)
             new.add(name)
+    _last_offer.hooked = set()
     if new := new - _declared - _remote - _without_code:
-        _search(new)
+        _last_offer.hooked = _search(new)
+    elif _has_new_closures():
+        # Waiting for the model would let them grow old. The agent may not have registered them all yet.
+        _last_offer.hooked = _search(young_only=True, is_early=True)
 
 
 def hook_namesake(name: str) -> bool:
@@ -105,12 +114,15 @@ def hook_namesake(name: str) -> bool:
 
     Return True if another one was found and hooked.
     """
-    if name not in _hooked_functions or _unanswered_counts[name] >= _SEARCHES_FOR_A_NAMESAKE:
+    if name not in _hooked_functions:
         return False
-    _unanswered_counts[name] += 1
-    before = len(_hooked_functions[name])
-    _search({name})
-    return len(_hooked_functions[name]) > before
+    if name in getattr(_last_offer, "hooked", ()):
+        return True
+    if _unanswered_counts[name] >= _SEARCHES_FOR_A_NAMESAKE and not _has_new_closures():
+        return False
+    was_found = name in _search({name})
+    _unanswered_counts[name] += not was_found
+    return was_found
 
 
 def on_tools_requested(names: set[str]) -> None:
@@ -119,63 +131,82 @@ def on_tools_requested(names: set[str]) -> None:
         name for name in names if not is_known(name) and _search_counts[name] < _SEARCHES_FOR_A_MISSING_TOOL
     }
     if not missing and _has_new_closures():
-        _search(set(_hooked_functions), young_only=True)  # much cheaper, and a new closure is usually young
+        _search(young_only=True)  # much cheaper, and a new closure is usually young
     if missing or _has_new_closures():
-        _search(missing | set(_hooked_functions))
+        _search(missing)
 
 
 def _has_new_closures() -> bool:
-    """True if a closure may have been made from a tool's code since the last search.
-
-    CPython's reference counts show this without a search: each function that is not yet hooked holds one more
-    reference to the original code.
-    """
+    """True if a function may have been made from a tool's code since the last search."""
     with _lock:
-        return _reference_counts() != _reference_counts_when_hooked
+        return any(code.has_new_function() for code in _tool_codes.values())
 
 
-def _reference_counts() -> list[int]:
-    return list(map(sys.getrefcount, _closure_codes.values()))
+def _search(names: Set[str] = frozenset(), *, young_only: bool = False, is_early: bool = False) -> set[str]:
+    """Hook the functions behind these tools, and any new ones behind the tools that are already hooked.
 
-
-def _search(names: set[str], *, young_only: bool = False) -> None:
+    Return the names for which a function was newly hooked. An early search draws no conclusion about the
+    functions that it leaves alone.
+    """
     with _lock, within(None):
-        _hook_all(names, young_only=young_only)
+        search = HeapSearch({*names, *_hooked_functions, *_dispatched} - _declared, young_only=young_only)
+        hooked = _hook_all(search, names)
+        files: dict[str, list[FunctionType]] = {known.code.co_filename: [] for known in _tool_codes.values()}
+        for function in [each for each in search.functions if each.__code__.co_filename in files]:
+            files[function.__code__.co_filename].append(function)
+            known = _tool_codes.get(id(trampoline.original_code(function)))
+            if known and not (is_early and function.__code__ is known.code):
+                known.note_function(function)
+        for known in _tool_codes.values():
+            if not is_early or not known.has_new_function():
+                known.update_prehook()
+            if not young_only:
+                known.note_full_search(files[known.code.co_filename])
         if not young_only:
             _search_counts.update(names)
-            _reference_counts_when_hooked[:] = _reference_counts()
+        return hooked
 
 
-def _hook_all(names: set[str], *, young_only: bool) -> None:
-    """Hook the functions behind these tools.
+def _hook_all(search: HeapSearch, wanted: Set[str]) -> set[str]:
+    """Hook the functions that a search found, and return the names for which there was a new one.
 
-    For a tool that has none, hook the functions that dispatch on it.
+    For a `wanted` tool that has none, hook the functions that dispatch on it.
     """
-    search = HeapSearch(names - _declared, young_only=young_only)
     _without_code.update(search.without_code)
-    for function, name in search.found:
-        _hook(function, name, dispatches=False)
+    new = [(function, name) for function, name in search.found if _hook(function, name, dispatches=False)]
+    hooked = {name for _, name in new}
     for name in search.names - search.without_code - {name for _, name in search.found}:
-        for function in search.dispatchers(name):
-            _hook(function, name, dispatches=True)
+        if name in wanted or name in _dispatched:
+            new += [(each, name) for each in search.dispatchers(name) if _hook(each, name, dispatches=True)]
+    for key in {id(trampoline.original_code(function)) for function, _ in new}:
+        _tool_codes[key].sightings += 1
+    return hooked
 
 
-def _hook(function: FunctionType, name: str, *, dispatches: bool) -> None:
-    """Give a function a trampoline that knows this tool name, besides any names that it already has."""
+def _hook(function: FunctionType, name: str, *, dispatches: bool) -> bool:
+    """Give a function a trampoline that knows this tool name, besides any names that it already has.
+
+    Return True if it did not know the name before.
+    """
     code, hook = trampoline.original_code(function), trampoline.hook_of(function.__code__)
+    known = _tool_codes.get(id(code)) or _tool_codes.setdefault(id(code), ToolCode(code))
+    previous = hook.handler if hook and isinstance(hook.handler, _ToolCandidate) else None
     names = frozenset({name})
     dispatched = names if dispatches else frozenset[str]()
-    if hook and isinstance(hook.handler, _ToolCandidate):
-        names, dispatched = names | hook.handler.names, dispatched | hook.handler.dispatched
+    # The names of a function that was hooked from the start were presumed, and give way to those found.
+    if previous and (name in previous.names or function.__code__ is not known.prehook):
+        names, dispatched = names | previous.names, dispatched | previous.dispatched
     key = _TrampolineKey(code, code.co_filename, names, dispatched)
     if key not in _trampolines:
         _trampolines[key] = trampoline.build(code, _ToolCandidate(function, names, dispatched))
     function.__code__ = _trampolines[key]
-    if not dispatches:
+    known.note_hooked(function)
+    if dispatches:
+        _dispatched.add(name)
+    else:
         innermost = trampoline.original_code(inspect.unwrap(function, stop=_wraps_non_function))
         _hooked_functions.setdefault(name, set()).add(f"{innermost.co_filename} {innermost.co_qualname}")
-    if "<locals>" in code.co_qualname:
-        _closure_codes[id(code)] = code
+    return previous is None or name not in previous.names
 
 
 def _wraps_non_function(function: Any) -> bool:
@@ -267,12 +298,12 @@ def _leaf_values(value: Any, depth: int = 0) -> Iterator[Any]:
                 return
     elif depth < 6:
         if isinstance(value, list | tuple | set | frozenset):
-            members = list(value)
+            members = list(islice(value, _MAX_MEMBERS))
         elif isinstance(value, dict):
-            members = list(value.values())
+            members = list(islice(value.values(), _MAX_MEMBERS))
         elif (depth < 3 and not callable(value)) or hasattr(kind, "__pydantic_fields__"):
             members = list(fields_of(value).values())
         else:
             members = [fields_of(value).get("name")]
-        for member in members[:50]:
+        for member in members[:_MAX_MEMBERS]:
             yield from _leaf_values(member, depth + 1)

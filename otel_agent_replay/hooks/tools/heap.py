@@ -63,10 +63,10 @@ class HeapSearch:
         classes = set(map(type, chain.from_iterable(map(gc.get_objects, generations))))
         tool_classes = {cls for cls in classes if _may_be_tool_class(cls)}
         objects = _objects_of_types({FunctionType, dict, tuple} | tool_classes, generations)
-        self._functions = [item for item in objects if type(item) is FunctionType]
+        self.functions = [item for item in objects if type(item) is FunctionType]
         self.found += [
             (item, item.__name__)
-            for item in self._functions
+            for item in self.functions
             if item.__name__ in names and _is_user_function(item)
         ]
         for item in objects:
@@ -81,7 +81,7 @@ class HeapSearch:
 
     def dispatchers(self, name: str) -> list[FunctionType]:
         """Return the functions that choose what to do by this name, as `match` and `if` chains do."""
-        return [function for function in self._functions if _dispatches(original_code(function), name)]
+        return [function for function in self.functions if _dispatches(original_code(function), name)]
 
     def _search_dict(self, table: dict[Any, Any]) -> None:
         """Search a dictionary that describes one tool, or that maps names to tools."""

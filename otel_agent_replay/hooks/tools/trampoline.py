@@ -6,7 +6,7 @@ A trampoline is generated code with the function's own signature, which passes e
 import inspect
 import sys
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from ...wire.values.tracebacks import TRAMPOLINE
@@ -17,6 +17,7 @@ Handler = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 
 # Source text cannot name an object, so it holds this string, which is swapped for the hook once compiled.
 _HOOK_PLACEHOLDER = "<hook>"
+_DOC_PLACEHOLDER = "<doc>"
 # There is no `yield from` for async generators, so this does the same by hand. `{v}` is a prefix that keeps
 # its variables apart from the function's parameters.
 _ASYNC_GENERATOR = """\
@@ -47,8 +48,8 @@ class TrampolineHook:
     def __init__(self, original: CodeType, handler: Handler) -> None:
         self.original, self.handler = original, handler
         # Calls run a copy, so that only a function that is not yet hooked adds a reference to the original.
-        # `discovery` counts those references to notice new closures.
-        self._runnable_copy = original.replace()
+        # `closures` counts those references to notice new closures.
+        self.runnable_copy = original.replace()
 
     def call(self, cells: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Rebuild the original function from the trampoline's globals and closure, and call the handler.
@@ -56,7 +57,7 @@ class TrampolineHook:
         `cells` is a lambda that names every free variable, so its closure is the same as the function's.
         """
         function = FunctionType(
-            self._runnable_copy, sys._getframe(1).f_globals, _HOOK_PLACEHOLDER, None, cells.__closure__
+            self.runnable_copy, sys._getframe(1).f_globals, _HOOK_PLACEHOLDER, None, cells.__closure__
         )
         return self.handler(function, args, kwargs)
 
@@ -81,6 +82,12 @@ def original_code(function: FunctionType) -> CodeType:
     return hook.original if hook else function.__code__
 
 
+def running_code(code: CodeType) -> CodeType:
+    """Return the code that a call really runs. Holding it adds no reference to a trampoline's original."""
+    hook = hook_of(code)
+    return hook.runnable_copy if hook else code
+
+
 def build(code: CodeType, handler: Handler) -> CodeType:
     """Return code with the same parameters, free variables and kind, which hands each call to `handler`.
 
@@ -98,9 +105,12 @@ def build(code: CodeType, handler: Handler) -> CodeType:
         keyword, body = "", f"return (yield from {call})"
     else:
         keyword, body = "", f"return {call}"
+    # A function that is made from the trampoline takes its docstring from there.
+    doc = FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars)).__doc__
     lines = [
         f"def outer({free}):",
         f" {keyword}def trampoline({parameters}):",
+        "" if doc is None else f"  {_DOC_PLACEHOLDER!r}",
         "  try:",
         *(f"   {line}" for line in body.splitlines()),
         f"  except BaseException as {TRAMPOLINE}:",
@@ -109,8 +119,11 @@ def build(code: CodeType, handler: Handler) -> CodeType:
     ]
     built = _inner_code(_inner_code(compile("\n".join(lines), code.co_filename, "exec", dont_inherit=True)))
     hook = TrampolineHook(code, handler)
+    meanings = {_HOOK_PLACEHOLDER: hook, _DOC_PLACEHOLDER: doc}
+    constants = [meanings.get(constant, constant) for constant in built.co_consts]
     return built.replace(
-        co_consts=tuple(hook if constant == _HOOK_PLACEHOLDER else constant for constant in built.co_consts),
+        # cloudpickle looks through the code among the constants, for the globals to send with a function.
+        co_consts=(*constants, hook.runnable_copy),
         co_name=code.co_name,
         co_qualname=code.co_qualname,
         co_firstlineno=code.co_firstlineno,

@@ -6,7 +6,7 @@ lists the tags.
 
 from .decode import Decoder, NotRebuildableError, set_field
 from .display import plain
-from .encode import Aliases, Encoder, TooLargeError, class_name, fields_of
+from .encode import Aliases, Encoder, TooLargeError, class_name, fields_of, slots_of
 
 __all__ = [
     "Aliases",
@@ -18,4 +18,5 @@ __all__ = [
     "fields_of",
     "plain",
     "set_field",
+    "slots_of",
 ]

@@ -33,12 +33,20 @@ def fields_of(value: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     with suppress(AttributeError, TypeError):
         fields.update(object.__getattribute__(value, "__dict__"))
-    for base in type(value).__mro__[:-1]:
-        for name, member in vars(base).items():
-            if type(member) is MemberDescriptorType and name not in _NOT_STATE:
-                with suppress(AttributeError):
-                    fields[name] = member.__get__(value)
+    for name, slot in slots_of(type(value)):
+        with suppress(AttributeError):
+            fields[name] = slot.__get__(value)
     return fields
+
+
+def slots_of(cls: type) -> list[tuple[str, MemberDescriptorType]]:
+    """Return the name and descriptor of each slot in which a class's objects keep their state."""
+    return [
+        (name, member)
+        for base in cls.__mro__[:-1]
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType and name not in _NOT_STATE
+    ]
 
 
 def safe_text(value: Any, render: Callable[[Any], str] = str) -> str:
