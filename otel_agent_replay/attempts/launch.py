@@ -15,9 +15,10 @@ from ..replay.overlay import clean_up
 from ..replay.report import AttemptReport, ReportEvent, ReportFile
 from ..store import temporary
 from ..wire import attributes as names
+from .backstops import asking_about_native_code, with_backstops
 from .processes import run_attached, run_detached
 from .result import AttemptResult
-from .runtimes import AttemptSetup, ProxyRuntime, Runtime
+from .runtimes import AttemptSetup, Runtime
 from .spec import HOME_VARIABLE, AttemptSpec
 
 STAND_IN_KEY = "agent-replay-needs-no-key"
@@ -47,7 +48,11 @@ def run_attempt(spec: AttemptSpec) -> AttemptResult:
             stderr=spec.streams.stderr,
             has_own_command=bool(spec.own_command),
         )
-        with spec.service(scratch) if spec.service else nullcontext(), spec.target.runtime.serving(setup):
+        with (
+            asking_about_native_code(setup, detached=spec.detached),
+            spec.service(scratch) if spec.service else nullcontext(),
+            spec.target.runtime.serving(setup),
+        ):
             ended = _run_commands(spec, setup)
         report = ReportFile(scratch).read()
     finally:
@@ -72,7 +77,7 @@ def _environment(spec: AttemptSpec) -> dict[str, str]:
 def _run_commands(spec: AttemptSpec, setup: AttemptSetup) -> ChildExit:
     """Run each command in turn, until one leaves the recording. Return how the last of them ended."""
     target, runtime, report_file = spec.target, spec.target.runtime, ReportFile(setup.scratch)
-    watchdog = _ReportWatchdog(report_file, runtime, spec.timeout, spec.detached)
+    watchdog = _ReportWatchdog(setup.scratch, report_file, runtime, spec.timeout, spec.detached)
     run = run_detached if spec.detached else run_attached
     root = _root_span(spec, setup.scratch)
     with suppress(OSError):  # a read-only store can still be replayed from
@@ -82,8 +87,7 @@ def _run_commands(spec: AttemptSpec, setup: AttemptSetup) -> ChildExit:
             # The user's own command may start any of the recorded processes.
             candidates = target.interpreters if spec.own_command else [interpreter]
             handover = root.handover._replace(recorded=[span.span_id for span in candidates])
-            launch = runtime.launch(setup, command, interpreter, handover)
-            launch = replace(launch, ends_itself=isinstance(runtime, ProxyRuntime))
+            launch = with_backstops(runtime.launch(setup, command, interpreter, handover), setup, runtime)
             ended = run(launch, spec.streams, watchdog)
             report = report_file.read()
             if report.divergences or report.fault or report.timeout or ended.received:
@@ -114,6 +118,7 @@ def _root_span(spec: AttemptSpec, scratch: str) -> RootSpan:
 class _ReportWatchdog:
     """Ends an attempt early, by killing the processes that its report lists."""
 
+    scratch: str
     report_file: ReportFile
     runtime: Runtime
     timeout: float | None
@@ -130,6 +135,8 @@ class _ReportWatchdog:
 
     def end_if_abandoned(self, child: int) -> bool:
         """Kill the first process, which may be waiting for an answer from the one that gave up."""
+        if not os.path.exists(os.path.join(self.scratch, ReportEvent.ABANDONED)):
+            return False
         if (report := self._report()).abandoned:
             self._kill(report.processes[:1], child)
         return report.abandoned

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from ..replay import landlock, seccomp
+from ..replay.native_code import Marker
 from ..replay.node.channel import ANNOUNCE_PIPE, FOLDER
 from ..replay.overlay import Overlay
 from ..replay.plan import Plan
@@ -77,13 +78,17 @@ class NodeLaunch:
         return hooked | npm | {"PATH": os.pathsep.join([folder, hooked.get("PATH", "")])}
 
     def confine(self) -> None:
-        """Have the kernel keep the calling thread, and all it starts, from the network and the user's files.
-
-        These limits cannot be lifted for one tool, so an attempt that lets a tool run for real has none.
-        """
-        if not (self._plan.policy and self._plan.policy.allowed):
-            seccomp.trap_internet_connections()
-            landlock.allow_writes_only_in(self._overlay.real_folders)
+        """Have the kernel keep this thread, and all it starts, from the network and the user's files."""
+        if self._plan.lets_tools_run:
+            return
+        temporary_folder = self._overlay.temporary_folder
+        tsx_cache = os.path.join(temporary_folder, f"tsx-{os.geteuid()}")
+        with suppress(OSError):
+            os.mkdir(tsx_cache, 0o700)  # Landlock can allow only a folder that exists
+        holds_sockets = seccomp.trap_internet_connections()
+        folders = [*self._overlay.real_folders, tsx_cache]
+        if landlock.allow_writes_only_in(folders, links_in=[temporary_folder]) and holds_sockets:
+            Marker.HELD.write(self._scratch)
 
     def _supply_source(self) -> None:
         """Put the patched or old source files in the overlay, and list them for Node's module loaders."""

@@ -35,6 +35,9 @@ class ProcessLaunch:
     environment: dict[str, str]
     folder: str
     confine: Callable[[], None] | None = None  # restricts its thread, and so the process that this starts
+    # Gives the new process its own view of the disk, before `confine`. If it raises, the process is started
+    # again without it.
+    isolate: Callable[[], None] | None = None
     ends_itself: bool = False  # it notices that the launcher was killed, so nothing else needs to kill it
 
 
@@ -59,13 +62,14 @@ def run_attached(launch: ProcessLaunch, streams: Streams, watchdog: Watchdog) ->
 
     interceptors = {
         signal.SIGALRM: watchdog.end_for_timeout,
-        signal.SIGURG: check_abandoned,  # which a replaying process sends as it gives up, if it may
+        signal.SIGURG: check_abandoned,
     }
     with _ParentThread(launch, streams, detached=False) as parent:
         ended = run_in_foreground(
             lambda mask: Child(parent.start(mask).pid, launch.command, launch.ends_itself),
             interceptors,
             alarm_after=watchdog.timeout,
+            polls=[signal.SIGURG],
         )
         parent.process.returncode = ended.code  # or `Popen` would try to reap it again
         return ended
@@ -140,8 +144,6 @@ class _ParentThread:
     def _run(self, signal_mask: Iterable[int]) -> None:
         started: subprocess.Popen[bytes] | BaseException
         try:
-            if self._launch.confine:
-                self._launch.confine()
             signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
             started = self._spawn()
         except BaseException as error:
@@ -151,11 +153,27 @@ class _ParentThread:
         self._finished.wait()
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
+        launch = self._launch
+
+        def isolate_and_confine() -> None:
+            for step in filter(None, [launch.isolate, launch.confine]):
+                step()
+
+        if launch.isolate:
+            # Only a process with one thread can have its own user namespace, so this runs after the fork.
+            with suppress(subprocess.SubprocessError):
+                return self._popen(isolate_and_confine)
+        if launch.confine:
+            launch.confine()
+        return self._popen(None)
+
+    def _popen(self, prepare: Callable[[], None] | None) -> "subprocess.Popen[bytes]":
         launch, streams = self._launch, self._streams
         try:
             return subprocess.Popen(
                 launch.command,
                 env=launch.environment,
+                preexec_fn=prepare,
                 cwd=launch.folder,
                 stdin=subprocess.DEVNULL if self._detached and streams.stdin is None else streams.stdin,
                 # None inherits a descriptor even if it is closed.

@@ -78,7 +78,7 @@ class AttemptResult:
             trace_id, divergence = self.report.divergences[0]
             return self._located(divergence, trace_id)
         if self.exit.killed_by == signal.SIGSYS:  # which the seccomp filter sends
-            summary = "Native code tried to open a network connection, and was stopped."
+            summary = "Native code tried to use the network, and was stopped."
             return Divergence(DivergenceReason.BLOCKED, summary)
         return None
 

@@ -15,7 +15,7 @@ from ..hooks.patches import patch
 from ..hooks.session import is_unguarded
 from ..hooks.unrecorded_calls import MOVE_INTO_TOOL_ADVICE
 from ..installation import MODULE_NAME
-from . import landlock, redirects, seccomp
+from . import landlock, native_code, private_folders, redirects, seccomp
 from . import overlay as overlay_module
 from .overlay import Overlay
 
@@ -60,10 +60,10 @@ class Guard:
             **dict.fromkeys(_COMMAND_POSITIONS, self._check_process),
         }
 
-    def install(self, *, in_the_kernel: bool) -> None:
+    def install(self, *, in_the_kernel: bool, stop: Callable[[str], None]) -> None:
         """Install the audit hook and, with `in_the_kernel`, the Linux backstops for native code.
 
-        The backstops cannot be lifted for one tool, so they are left out when a tool may run for real.
+        `stop` ends the replay with no verdict, if the agent comes to native code that nothing holds.
         """
         checks = self._checks
 
@@ -74,12 +74,33 @@ class Guard:
         sys.addaudithook(audit)
         for name in HOST_LOOKUP_FUNCTIONS:
             patch(socket, name, self._local_lookup)
-        if not in_the_kernel:
-            return
+        scratch = self._overlay.scratch
+        if in_the_kernel:
+            patch(os, "kill", _kill)
+            self._redirect_native_temporary_files()
+        if not ((in_the_kernel and self._install_backstops()) or native_code.Marker.HELD.is_in(scratch)):
+            checks |= dict.fromkeys(native_code.EVENTS, native_code.NativeCodeCheck(scratch, stop))
+
+    def _install_backstops(self) -> bool:
+        """Return True if the kernel now holds both sockets and files."""
+        overlay, holds_sockets = self._overlay, False
         with suppress(ValueError):  # not on the main thread
             signal.signal(signal.SIGSYS, self._on_trapped_connect)
-            seccomp.trap_internet_connections()
-        landlock.allow_writes_only_in(self._overlay.real_folders)
+            holds_sockets = seccomp.trap_internet_connections()
+        if holds_sockets:
+            patch(socket.socket, "connect", _connect)
+            patch(socket.socket, "sendmsg", _send_message)
+        holds_files = landlock.allow_writes_only_in(overlay.real_folders, links_in=[overlay.temporary_folder])
+        return holds_sockets and holds_files
+
+    def _redirect_native_temporary_files(self) -> None:
+        """If the temporary folder is the real one, name another to C libraries. Python keeps the name."""
+        overlay = self._overlay
+        if not private_folders.is_private(overlay.scratch, overlay.temporary_folder):
+            substitute = private_folders.substitute(overlay.scratch)
+            if os.environ.get("TMPDIR") == substitute:  # a worker has inherited it
+                os.environ["TMPDIR"] = overlay.temporary_folder
+            os.putenv("TMPDIR", substitute)
 
     def _local_lookup(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Look up a local name. The C library may try a connection, which is trapped and does no harm."""
@@ -92,14 +113,10 @@ class Guard:
     def _on_trapped_connect(self, *_: object) -> None:
         """Handle the SIGSYS that the seccomp filter raises."""
         if not self._lookups_in_progress:
-            self._refuse("open a network connection from native code", MOVE_INTO_TOOL_ADVICE)
+            self._refuse("use the network from native code", MOVE_INTO_TOOL_ADVICE)
 
     def _check_connect(self, event: str, args: tuple[Any, ...]) -> None:
-        family, address = args[0].family, args[1]
-        is_between_workers = family == socket.AF_UNIX and any(
-            callers.module_of(frame).startswith("multiprocessing") for frame in callers.stack()
-        )
-        if address is not None and not is_between_workers:
+        if (address := args[1]) is not None and not _is_between_workers(args[0]):
             where = ":".join(map(str, address[:2])) if isinstance(address, tuple) else repr(address)
             self._refuse(f"connect to {where}", MOVE_INTO_TOOL_ADVICE)
 
@@ -137,5 +154,33 @@ class Guard:
         is_bytecode = "__pycache__" in name or ".pyc" in os.path.basename(name)
         # With PYTHONPYCACHEPREFIX, the folders that an import makes have any name.
         is_bytecode |= "importlib._bootstrap" in caller_file
-        if not (is_bytecode or self._overlay.is_real(self._overlay.resolve(name))):
+        overlay = self._overlay
+        if not (is_bytecode or overlay.is_real(full := overlay.resolve(name)) or overlay.is_linked(full)):
             self._refuse(f"{verb} {name}", MOVE_INTO_TOOL_ADVICE)
+
+
+def _is_between_workers(sock: socket.socket) -> bool:
+    return sock.family == socket.AF_UNIX and any(
+        callers.module_of(frame).startswith("multiprocessing") for frame in callers.stack()
+    )
+
+
+# The kernel's backstops cannot tell Python's calls, which the audit hook has checked, from those of native
+# code. These wrappers get the harmless ones past them.
+
+
+def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _is_between_workers(sock):
+        return seccomp.connect_vetted(sock.fileno(), *args)
+    return wrapped(*args, **kwargs)
+
+
+def _send_message(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    ancillary, flags = (args[1] if args[1:] else ()), (args[2] if args[2:] else 0)
+    return wrapped(*args[:1], ancillary, flags | seccomp.VETTED_MESSAGE, *args[3:], **kwargs)
+
+
+def _kill(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    only_tests_existence = args[1:] == (0,)
+    with suppress(*([PermissionError] if only_tests_existence else [])):
+        return wrapped(*args, **kwargs)

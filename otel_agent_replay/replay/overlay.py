@@ -12,10 +12,12 @@ from contextlib import suppress
 
 from ..config.limits import BODY_BYTES
 from ..model.terms import Term
+from .private_folders import SHARED_FOLDERS, is_private
 
 # These are saved before the hooks and the redirects patch them.
 _lstat, _stat, _open, _mkdir, _listdir, _access = os.lstat, os.stat, os.open, os.mkdir, os.listdir, os.access
 _unlink, _rmdir, _rename, _readlink, _symlink = os.unlink, os.rmdir, os.rename, os.readlink, os.symlink
+_chmod = os.chmod
 
 _MAX_LINK_DEPTH = 40  # as in Linux
 # Writing to these changes no file.
@@ -35,7 +37,8 @@ class _Marker(Term):
     """A fact about a path. It is stored as a file in the scratch folder's subfolder of this name."""
 
     GONE = "gone"  # the real file is hidden, because the replay has removed or replaced it
-    OWNED = "owned"  # the replay has made this temporary file or folder for real
+    OWNED = "owned"  # the replay has made this name in its private copy of the temporary folder
+    LINKED = "linked"  # the replay has made this name in the real temporary folder, as a link to its shadow
 
 
 def _lstat_or_none(path: str) -> os.stat_result | None:
@@ -68,20 +71,25 @@ class Overlay:
     """
 
     def __init__(self, scratch: str, spool: str, temporary_folder: str) -> None:
-        self._scratch = os.path.realpath(scratch)
+        self.scratch = os.path.realpath(scratch)
         self._real_prefixes = (
-            self._scratch + os.sep,
+            self.scratch + os.sep,
             spool + os.sep,
             os.path.realpath(spool) + os.sep,
             *_DEVICES,
         )
-        self._temporary_folder = os.path.realpath(temporary_folder)
-        self.real_folders = [self._scratch, spool, self._temporary_folder]  # real writes happen only in these
+        self._spool, self.temporary_folder = spool, os.path.realpath(temporary_folder)
         self._is_in_use = False
+
+    @property
+    def real_folders(self) -> list[str]:
+        """The only folders in which this process may write without the overlay."""
+        temporary = (self.temporary_folder, *SHARED_FOLDERS)
+        return [self.scratch, self._spool, *(each for each in temporary if is_private(self.scratch, each))]
 
     def is_in_use(self) -> bool:
         """True once any process of the replay has changed a file. Until then, reads can skip the overlay."""
-        self._is_in_use = self._is_in_use or _access(f"{self._scratch}/used", os.F_OK)
+        self._is_in_use = self._is_in_use or _access(f"{self.scratch}/used", os.F_OK)
         return self._is_in_use
 
     def resolve(self, path: str, *, follow: bool = True, depth: int = 0) -> str:
@@ -103,22 +111,39 @@ class Overlay:
 
     def is_real(self, full: str) -> bool:
         """True if this path may be written for real, as the replay's own files and terminals may."""
-        if full.startswith(self._real_prefixes):
-            return True
-        if not full.startswith(prefix := self._temporary_folder + os.sep):
+        return full.startswith(self._real_prefixes) or self._is_adopted(_Marker.OWNED, full)
+
+    def is_linked(self, full: str) -> bool:
+        """True if a write to this path lands in the overlay even when it bypasses the overlay."""
+        return self._is_adopted(_Marker.LINKED, full)
+
+    def _is_adopted(self, kind: _Marker, full: str) -> bool:
+        if not full.startswith(prefix := self.temporary_folder + os.sep):
             return False
         top_name = full.removeprefix(prefix).partition(os.sep)[0]
-        return self._is_marked(_Marker.OWNED, os.path.join(self._temporary_folder, top_name))
+        return self._is_marked(kind, os.path.join(self.temporary_folder, top_name))
 
     def adopt(self, full: str) -> bool:
-        """If this is a new name in the temporary folder, let it be made for real, and return True.
+        """If this is a new name in the temporary folder, let C libraries, which bypass the overlay, use it.
 
-        C libraries bypass the overlay, and this lets them use the file or folder too.
+        Return True if it is to be made for real, since the folder is private. Otherwise it gets a link.
         """
-        if os.path.dirname(full) != self._temporary_folder or _lstat_or_none(full) or self.has(full):
+        if os.path.dirname(full) != self.temporary_folder or _lstat_or_none(full) or self.has(full):
             return False
-        self._mark(_Marker.OWNED, full)
-        return True
+        if is_private(self.scratch, self.temporary_folder):
+            self._mark(_Marker.OWNED, full)
+            return True
+        self._mark(_Marker.GONE, full)  # the agent sees the shadow, and never the link
+        with suppress(OSError):
+            _symlink(self._shadow_path(full), full)
+            self._mark(_Marker.LINKED, full)
+        return False
+
+    def unshadowed(self, path: str) -> str:
+        """Return the path that a shadow stands for. Any other path is returned as it is."""
+        return (
+            path.removeprefix(self._shadow_path("")) if path.startswith(self._shadow_path(os.sep)) else path
+        )
 
     def has(self, full: str) -> bool:
         """True if the replay has written or removed this path."""
@@ -192,11 +217,27 @@ class Overlay:
         folder = stat.S_ISDIR(_lstat(self.locate(source)).st_mode)
         if source != target:
             self._copy_tree(source)
-            _rename(self.writable(source), self.writable(target, keep=False))
+            self._rename(self.writable(source), self.writable(target, keep=False))
             if not self.is_real(source):
                 self._mark(_Marker.GONE, source)
             if folder and not self.is_real(target):
                 self._mark(_Marker.GONE, target)  # this hides what the real folder holds
+
+    def _rename(self, source: str, target: str) -> None:
+        """Rename for real, or copy and erase where a private temporary folder is on another mount."""
+        try:
+            _rename(source, target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            found = _lstat(source)
+            is_folder = stat.S_ISDIR(found.st_mode)
+            with suppress(FileNotFoundError):
+                (_rmdir if is_folder else _unlink)(target)
+            self._copy(source, target, found, with_content=True)
+            for name in _listdir(source) if is_folder else ():
+                self._rename(os.path.join(source, name), os.path.join(target, name))
+            _erase(source)
 
     def _copy_tree(self, full: str) -> None:
         if stat.S_ISDIR(_lstat(self.writable(full)).st_mode):
@@ -218,20 +259,20 @@ class Overlay:
             os.close(copy)
 
     def _shadow_path(self, full: str) -> str:
-        return f"{self._scratch}/files{full}"
+        return f"{self.scratch}/files{full}"
 
     def _is_gone(self, full: str) -> bool:
         return any(self._is_marked(_Marker.GONE, path) for path in _path_and_parents(full))
 
     def _marker_path(self, kind: _Marker, full: str) -> str:
-        return f"{self._scratch}/{kind}/{hashlib.sha256(os.fsencode(full)).hexdigest()}"
+        return f"{self.scratch}/{kind}/{hashlib.sha256(os.fsencode(full)).hexdigest()}"
 
     def _is_marked(self, kind: _Marker, full: str) -> bool:
         return _access(self._marker_path(kind, full), os.F_OK)
 
     def _start_using(self) -> None:
         if not self._is_in_use:
-            os.close(_open(f"{self._scratch}/used", os.O_WRONLY | os.O_CREAT, 0o600))
+            os.close(_open(f"{self.scratch}/used", os.O_WRONLY | os.O_CREAT, 0o600))
             self._is_in_use = True
 
     def _mark(self, kind: _Marker, full: str) -> None:
@@ -244,6 +285,7 @@ class Overlay:
 def _erase(path: str) -> None:
     """Really delete a file or a whole folder, if it exists."""
     if (found := _lstat_or_none(path)) and stat.S_ISDIR(found.st_mode):
+        _chmod(path, 0o700)
         for name in _listdir(path):
             _erase(os.path.join(path, name))
         _rmdir(path)
@@ -252,10 +294,11 @@ def _erase(path: str) -> None:
 
 
 def clean_up(scratch: str) -> None:
-    """Remove a finished replay's scratch folder, and the temporary files that it made for real."""
-    owned = os.path.join(scratch, _Marker.OWNED)
-    for name in _listdir(owned) if _is_folder(owned) else ():
-        with suppress(OSError), open(os.path.join(owned, name), "rb") as marker:
-            _erase(os.fsdecode(marker.read()))
+    """Remove a finished replay's scratch folder, and the links to it in the temporary folder."""
+    linked = os.path.join(scratch, _Marker.LINKED)
+    for name in _listdir(linked) if _is_folder(linked) else ():
+        with suppress(OSError), open(os.path.join(linked, name), "rb") as marker:
+            if _readlink(link := os.fsdecode(marker.read())).startswith(os.path.realpath(scratch)):
+                _unlink(link)
     with suppress(OSError):
         _erase(scratch)

@@ -11,6 +11,13 @@ from .policy import AttemptRules
 
 
 @dataclass(slots=True)
+class Consent:
+    """Whether the user has agreed to something. The copies of a plan share it, so it is asked once."""
+
+    agreed: bool = False
+
+
+@dataclass(slots=True)
 class Plan:
     """Everything that the processes of one attempt need to know."""
 
@@ -32,6 +39,12 @@ class Plan:
     rebuilt: bool = False  # `host` is a script that was made from other tracing
     # In a rebuilt run: for each tool, which of the values that its traced result could stand for to try.
     readings: dict[str, int] = field(default_factory=dict)
+    unconfined: Consent = field(default_factory=Consent)  # to run native code that the kernel does not hold
+
+    @property
+    def lets_tools_run(self) -> bool:
+        """True if a tool may run for real. The kernel's backstops cannot be lifted, so are left out."""
+        return bool(self.policy and self.policy.allowed)
 
     @property
     def is_for_host(self) -> bool:
@@ -40,7 +53,7 @@ class Plan:
 
     def save(self, scratch: str) -> None:
         """Write the plan to the scratch folder, and make the folders that a replay uses there."""
-        for folder in "claims", "files", "gone", "owned", "served":
+        for folder in "claims", "files", "gone", "linked", "owned", "private", "served", "tmp":
             os.mkdir(os.path.join(scratch, folder))
         with open(os.path.join(scratch, "plan"), "wb") as file:
             pickle.dump(self, file)

@@ -19,7 +19,7 @@ from ..hooks.session import is_unguarded, within
 from .overlay import Overlay
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_O_TMPFILE = getattr(os, "O_TMPFILE", -1)  # opens a file with no name, which changes no folder
+_O_TMPFILE = getattr(os, "O_TMPFILE", -1)  # opens a file with no name, so any folder will do
 _readlink = os.readlink
 
 Redirect = Callable[[Any, list[str], tuple[Any, ...], dict[str, Any]], Any]
@@ -84,6 +84,7 @@ class FileRedirects:
         )
         self._redirect(shutil, "rmtree", self._remove_tree, follow=False)
         self._redirect(os, "open", self._open_descriptor)
+        _patch_unless_unguarded(os, "getcwd", lambda original, *_: overlay.unshadowed(original()))
         _patch_unless_unguarded(os, "symlink", self._symlink)
         _patch_unless_unguarded(os, "listdir", self._listdir)
         _patch_unless_unguarded(os, "scandir", self._scandir)
@@ -156,7 +157,9 @@ class FileRedirects:
     ) -> Any:
         overlay, full = self._overlay, paths[0]
         flags = argument(args, kwargs, 0, "flags")
-        if not flags & WRITE_FLAGS or flags & _O_TMPFILE == _O_TMPFILE:
+        if flags & _O_TMPFILE == _O_TMPFILE and os.path.isdir(full):
+            return original(overlay.scratch, *args, **kwargs)
+        if not flags & WRITE_FLAGS:
             return original(overlay.locate(full), *args, **kwargs)
         if flags & os.O_EXCL and overlay.adopt(full):
             return original(full, *args, **kwargs)

@@ -118,7 +118,7 @@ class ReplayProcess:
             SourceSupplier(rules, self.report).install(overlay, fill_overlay=self._is_first_process)
         if rules:
             os.environ.update(rules.variables)
-        Guard(overlay, self.top.refuse).install(in_the_kernel=not (rules and rules.allowed))
+        Guard(overlay, self.top.refuse).install(in_the_kernel=not self.plan.lets_tools_run, stop=self.stop)
         self._stop_ignoring_recorded_signal()
         self.after_effect()
 
@@ -272,8 +272,8 @@ class ReplayProcess:
         launcher = self.handover.launcher
         if code and os.getppid() != launcher:  # the parent may be waiting for us, so the launcher ends it
             self.report.add(ReportEvent.ABANDONED, self.pid)
-            with suppress(OSError):
-                os.kill(launcher, signal.SIGURG)  # which a launcher that polls ignores
+            with within(None), open(os.path.join(self.context.scratch, ReportEvent.ABANDONED), "wb"):
+                pass  # the launcher looks out for this file, since the kernel's backstop would deny a signal
         _exit(code)
 
     def _at_exit(self, error: BaseException | None) -> None:

@@ -93,7 +93,13 @@ function guardProcesses(refuse) {
   replace(process, "kill", function (args, original) {
     const [pid, signal = "SIGTERM"] = args;
     if (Number(pid) !== process.pid && signal !== 0) refuse(`send ${signal} to process ${pid}`, WRAP_IN_TOOL);
-    return original.apply(this, args);
+    try {
+      return original.apply(this, args);
+    } catch (error) {
+      // The kernel's backstop denies even the test of whether a process exists.
+      if (signal === 0 && Reflect.get(Object(error), "code") === "EPERM") return true;
+      throw error;
+    }
   });
 }
 

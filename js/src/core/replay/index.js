@@ -8,6 +8,7 @@ const { withoutHooks, shared } = require("../session.js");
 const { Channel, stop } = require("./channel.js");
 const { guardConnections, guardProcesses, guardWorkers } = require("./guard.js");
 const { Jobs } = require("./jobs.js");
+const { guardAddons } = require("./native_code.js");
 const { Overlay } = require("./overlay.js");
 const { guardPorts } = require("./ports.js");
 const { ignoreProbes, installProbes } = require("./probes.js");
@@ -97,6 +98,7 @@ function isolate(scratch, refuse, files) {
   guardConnections(refuse);
   guardProcesses(refuse);
   guardWorkers();
+  guardAddons(scratch);
   new Overlay(scratch, files).install();
   syncBuiltinESMExports();
 }

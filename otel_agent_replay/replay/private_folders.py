@@ -1,0 +1,103 @@
+"""Gives an attempt temporary folders of its own, under their usual names.
+
+On Linux, each is mounted copy-on-write in a mount namespace: all code sees the paths that were recorded, and
+its changes land in the scratch folder. Where that is not allowed, the real folders are read-only, and
+`Overlay.adopt` links each new temporary name into the scratch folder.
+"""
+
+import ctypes
+import os
+from collections.abc import Iterable
+
+# These are saved before the hooks and the redirects patch them.
+_stat, _access = os.stat, os.access
+
+SHARED_FOLDERS = ("/var/tmp", "/dev/shm")
+"""The temporary folders that a program may use, besides the one that `TMPDIR` names."""
+
+# From linux/sched.h and linux/mount.h.
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+
+
+def substitute(scratch: str) -> str:
+    """Return the folder for `TMPDIR` to name where the real one cannot be made private."""
+    return os.path.join(scratch, "tmp")
+
+
+def is_private(scratch: str, folder: str) -> bool:
+    """True if this process sees the attempt's own copy of a temporary folder."""
+    try:
+        return _access(_marker(scratch, folder), os.F_OK)
+    except OSError:
+        return False
+
+
+def make_private(scratch: str, temporary_folder: str, kept_real: Iterable[str]) -> None:
+    """Mount the copies for this process, which must have only one thread, and for all that it starts.
+
+    The scratch folder and `kept_real` stay the real ones. After an `OSError`, the process is fit for nothing.
+    """
+    working_folder, has_own_users = os.getcwd(), _enter_namespace()
+    folders = _mountable({os.path.realpath(each) for each in (temporary_folder, *SHARED_FOLDERS)})
+    kept = [os.path.realpath(each) for each in (scratch, *kept_real) if os.path.isdir(each)]
+    handles = {path: _handle(path) for path in kept}
+    for folder in folders:
+        # Each command of an attempt sees what the earlier ones wrote, but needs a work folder of its own.
+        layers = f"{handles[kept[0]]}/private/{folder.encode(errors='replace').hex()[-200:]}"
+        os.makedirs(upper := f"{layers}/upper", exist_ok=True)
+        os.mkdir(work := f"{layers}/{os.getpid()}")
+        os.chmod(upper, os.stat(folder).st_mode & 0o7777 | 0o700)
+        options = f"lowerdir={_handle(folder)},upperdir={upper},workdir={work},volatile"
+        _mount("overlay", folder, "overlay", 0, options + (",userxattr" if has_own_users else ""))
+    for path, handle in handles.items():
+        if any(_is_inside(path, folder) for folder in folders):
+            _mount(handle, path, "", _BIND)
+    os.chdir(working_folder)  # which may now be in a copy
+    for folder in folders:
+        os.close(os.open(_marker(scratch, folder), os.O_WRONLY | os.O_CREAT, 0o600))
+
+
+def _marker(scratch: str, folder: str) -> str:
+    return f"{scratch}/private/device-{_stat(folder).st_dev}"
+
+
+def _enter_namespace() -> bool:
+    """Enter a new mount namespace. Return True if that took a user namespace, as it does for all but root."""
+    unshare, user, group = ctypes.CDLL(None).unshare, os.geteuid(), os.getegid()
+    if has_own_users := bool(unshare(_NEW_MOUNTS)):
+        if unshare(_NEW_USERS | _NEW_MOUNTS):
+            raise OSError("This machine allows no namespaces.")
+        maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+        for name, content in maps.items():
+            with open(f"/proc/self/{name}", "w", encoding="ascii") as file:
+                file.write(content)
+    _mount("", os.sep, "", _RECURSIVE | _SLAVE)  # so that no other process sees our mounts
+    return has_own_users
+
+
+def _mountable(folders: set[str]) -> list[str]:
+    """Leave out each folder that lies in another, or that has a mount inside it, which a copy would hide."""
+    with open("/proc/self/mountinfo", "rb") as lines:
+        mounts = [os.fsdecode(line.split()[4].replace(b"\\040", b" ")) for line in lines]
+    usable = [
+        folder
+        for folder in folders
+        if os.path.isdir(folder) and not any(_is_inside(mount, folder) for mount in mounts)
+    ]
+    return [folder for folder in usable if not any(_is_inside(folder, other) for other in usable)]
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    return path.startswith(os.path.join(folder, ""))
+
+
+def _handle(folder: str) -> str:
+    """Return a name for a folder that no later mount hides, and that has no comma to confuse the options."""
+    return f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
+
+
+def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
+    mount, names = ctypes.CDLL(None, use_errno=True).mount, map(os.fsencode, (source, target, kind))
+    if mount(*names, ctypes.c_ulong(flags), options.encode()):
+        raise OSError(code := ctypes.get_errno(), os.strerror(code), target)
