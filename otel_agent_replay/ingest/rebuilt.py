@@ -11,23 +11,14 @@ from ..wire.effects import rules_applied
 from . import advice, dialects
 from .dialects.parsed_span import ContentLoss, MissingEnd, ParsedSpan, SpanCategory, failure_of, maybe_json
 from .duplicate_calls import TOKEN_FIELDS, SpanTree, merge_duplicate_calls
+from .labels import labels_of, user_and_session
 from .steps import CONTROL_FLOW_EXCEPTIONS, sum_known
 from .tool_calls import ToolCallRequest, match_tool_calls, tool_call_requests
 
 # For each member of `Run`, the attributes that can supply it, in order of preference.
 _LABEL_ATTRIBUTES = {
-    "session_id": (
-        "session.id",
-        "gen_ai.conversation.id",
-        "traceloop.association.properties.session_id",
-        "ai.telemetry.metadata.sessionId",
-    ),
-    "user_id": (
-        "user.id",
-        "enduser.id",
-        "traceloop.association.properties.user_id",
-        "ai.telemetry.metadata.userId",
-    ),
+    "session_id": ("session.id", "gen_ai.conversation.id"),
+    "user_id": ("user.id", "enduser.id"),
     "release": ("service.version",),
     "environment": ("deployment.environment.name", "deployment.environment"),
     "prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version"),
@@ -107,7 +98,7 @@ def rebuild(spans: list[Span], parsed_spans: list[ParsedSpan] | None = None) -> 
         output_tokens=sum_known([step.output_tokens for step in models]),
         steps=steps,
     )
-    _set_labels(run, spans)
+    _set_labels(run, spans, parsed_spans)
     _set_status(run, raised)
     _set_fidelity(run, step_spans, requests)
     if root is None and any(parsed.span.parent_id for parsed in calls):
@@ -234,7 +225,7 @@ def _agent_name(parsed_spans: list[ParsedSpan], spans: list[Span]) -> str:
     return named or (spans[0].name if service.startswith("unknown_service") else service)
 
 
-def _set_labels(run: Run, spans: list[Span]) -> None:
+def _set_labels(run: Run, spans: list[Span], parsed_spans: list[ParsedSpan]) -> None:
     values: dict[str, Any] = {}
     for span in spans:
         for source in span.attributes, span.resource:
@@ -244,6 +235,12 @@ def _set_labels(run: Run, spans: list[Span]) -> None:
         setattr(
             run, member, next((str(values[key]) for key in keys if values.get(key) not in (None, "")), None)
         )
+    if not (run.user_id and run.session_id):
+        settings = {id(parsed.span): parsed.settings for parsed in parsed_spans}
+        user, session = user_and_session(
+            label for span in spans for label in labels_of(span, settings.get(id(span)))
+        )
+        run.user_id, run.session_id = run.user_id or user, run.session_id or session
 
 
 def _set_status(run: Run, raised: Failure | None) -> None:

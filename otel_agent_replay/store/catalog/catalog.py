@@ -23,7 +23,7 @@ RemovalCallback = Callable[[list[str]], None]
 """Called with the ids of stored traces, inside the transaction that removes them."""
 
 TieRow = Sequence[Any]
-"""A row of `ties`: hashes and times that link the traces of one run. See `ingest.trace_links`."""
+"""A row of `ties`: hashes and times that link the traces of one run. See `ingest.link_pairs`."""
 
 
 class SegmentState(Term):

@@ -8,7 +8,7 @@ from ...model.span import Span
 
 if TYPE_CHECKING:
     from ...ingest.dialects.parsed_span import ParsedSpan
-    from ...ingest.trace_links import TraceLink
+    from ...ingest.link_pairs import TraceLink
 
 
 @dataclass(slots=True)
