@@ -8,7 +8,7 @@ from ...errors import warn
 from ...wire import annotations
 from ..catalog.catalog import CatalogEntry
 from ..errors import Conflict, DamagedSegment
-from ..segments import parquet
+from ..segments import parquet, periods
 from ..store import Store
 
 # The names of annotation spans. They are added after a run, and do not make it younger.
@@ -34,14 +34,20 @@ def agents_of(store: Store, entries: Iterable[CatalogEntry]) -> dict[str, str | 
 
 
 def ages_of(store: Store, entries: Iterable[CatalogEntry]) -> dict[str, Age]:
-    """Return each trace's age. For one whose file is damaged, its start counts as its last activity."""
+    """Return each trace's age. For one whose file is damaged, its start counts as its last activity.
+
+    Times that are far in the future are ignored, or a wrong clock would keep a trace from ever expiring.
+    """
+    plausible_ns = periods.latest_plausible_ns()
     result: dict[str, Age] = {}
     for segment, segment_entries in _by_segment(entries).items():
         ages = {entry.trace_id: Age(entry.started_ns) for entry in segment_entries}
         columns = _read_columns(store, "spans", segment, ["trace_id", "name", "start_ns", "end_ns"])
         for trace_id, name, start_ns, end_ns in zip(*columns, strict=True):
             if (age := ages.get(trace_id)) and name not in _ANNOTATION_NAMES:
-                age.last_ns = max(age.last_ns, start_ns, end_ns or 0)
+                age.last_ns = max(
+                    [age.last_ns, *(each for each in (start_ns, end_ns or 0) if each <= plausible_ns)]
+                )
                 age.unfinished |= end_ns is None
         result |= ages
     return result

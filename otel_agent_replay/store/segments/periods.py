@@ -5,6 +5,7 @@ a request to the bucket.
 """
 
 import re
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -28,6 +29,11 @@ class SegmentPeriod(NamedTuple):
 def nanoseconds(moment: datetime) -> int:
     """Return a time as nanoseconds since the epoch."""
     return (moment - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def latest_plausible_ns() -> int:
+    """Return the latest time that a sender's clock can be believed to show: a day from now."""
+    return time.time_ns() + DAY_NS
 
 
 def name_suffix(run_starts_ns: Iterable[int], row_starts_ns: Iterable[int]) -> str:

@@ -1,5 +1,6 @@
 """Writes new versions of traces into a segment, and commits it."""
 
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -49,15 +50,13 @@ def rewrite_traces(
                 locks.enter_context(stitching_lock(store, third_party, versions, current))
                 regroup(store, parsed, versions, current)
             if versions:
-                sources = {
-                    trace_id: stored.entry.segment
-                    for trace_id, stored in current.items()
-                    if trace_id in versions
+                replaced = {
+                    trace_id: stored.entry for trace_id, stored in current.items() if trace_id in versions
                 }
                 _write(
                     store,
                     versions,
-                    sources,
+                    replaced,
                     AlertCollector(store, alertable, current),
                     Auditor(store, current),
                 )
@@ -200,12 +199,13 @@ def _same_spans(first: list[Span], second: list[Span]) -> bool:
 def _write(
     store: Store,
     versions: dict[str, TraceVersion],
-    sources: dict[str, str],
+    replaced: dict[str, CatalogEntry],
     alerts: AlertCollector,
     auditor: Auditor,
 ) -> None:
     """Write the versions to a new segment, and commit it together with its audit rows and alerts."""
-    content, traces = _build_rows(versions, alerts, auditor)
+    content, traces = _build_rows(versions, replaced, alerts, auditor)
+    sources = {trace_id: entry.segment for trace_id, entry in replaced.items()}
     suffix = _period_suffix(content, [trace.entry for trace in traces]) if store.layout.cluster else ""
     with new_segment(store, suffix) as segment:
         traces = [trace._replace(entry=trace.entry._replace(segment=segment)) for trace in traces]
@@ -222,7 +222,10 @@ def _write(
 
 
 def _build_rows(
-    versions: dict[str, TraceVersion], alerts: AlertCollector, auditor: Auditor
+    versions: dict[str, TraceVersion],
+    replaced: dict[str, CatalogEntry],
+    alerts: AlertCollector,
+    auditor: Auditor,
 ) -> tuple[dict[str, list[rows.Row]], list[TraceRecords]]:
     """Return the rows of each table, and the catalog's records, which do not name their segment yet."""
     content: dict[str, list[rows.Row]] = {table: [] for table in tables.TABLES}
@@ -249,7 +252,7 @@ def _build_rows(
         entry = CatalogEntry(
             trace_id=trace_id,
             segment="",
-            started_ns=min(row["start_ns"] for row in run_span_rows),
+            started_ns=_catalog_start(min(row["start_ns"] for row in run_span_rows), replaced.get(trace_id)),
             is_run=int(run is not None),
             origin=run_row["origin"] if run else _origin_of(version.spans),
             host=run_row.get("host"),
@@ -263,6 +266,13 @@ def _build_rows(
         )
         traces.append(TraceRecords(entry, [name.lower() for name in names if name], version.ties))
     return content, traces
+
+
+def _catalog_start(start_ns: int, replaced: CatalogEntry | None) -> int:
+    """Return a trace's start, or if that is far in the future, its arrival. Retention counts from this."""
+    if start_ns <= periods.latest_plausible_ns():
+        return start_ns
+    return min(time.time_ns(), replaced.started_ns if replaced else start_ns)
 
 
 def _period_suffix(content: dict[str, list[rows.Row]], entries: list[CatalogEntry]) -> str:
