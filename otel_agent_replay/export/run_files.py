@@ -22,7 +22,7 @@ class ExportResult:
     """What was written to the file."""
 
     trace_id: str
-    traces: int  # how many the file holds, the run's own included
+    traces: dict[str, list[Span]]  # all that the file holds, the run's own included
     size: int  # in bytes
     live: bool  # the run is still being recorded
 
@@ -49,7 +49,7 @@ def export(
     build_content = builders[export_format]
     audit_export(name, loaded.trace_id, export_format)
     size = save_file(path, build_content(loaded, traces, path))
-    return ExportResult(loaded.trace_id, traces=len(traces), size=size, live=loaded.live)
+    return ExportResult(loaded.trace_id, traces=traces, size=size, live=loaded.live)
 
 
 def _bundle_content(

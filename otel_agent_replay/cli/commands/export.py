@@ -3,12 +3,16 @@
 import argparse
 import shlex
 import sys
+from typing import TYPE_CHECKING
 
 from ...errors import AgentReplayError
 from ...export.qa.formats import FORMATS
 from ...model.run import Run, Status, replay_id
 from ...view.text import count, size
 from ...wire.terminal import visible
+
+if TYPE_CHECKING:
+    from ...wire.bundle import Bundle
 
 # The file endings that imply each format. `FORMATS` has the formats for QA.
 _ENDINGS = {
@@ -132,6 +136,7 @@ def _report_redacted_export(
 
 def _export_data(arguments: argparse.Namespace, export_format: str) -> int:
     from ...export.run_files import export
+    from ...wire.bundle import Bundle
 
     result = export(
         arguments.run,
@@ -140,23 +145,38 @@ def _export_data(arguments: argparse.Namespace, export_format: str) -> int:
         with_earlier=arguments.with_earlier,
         encrypt=arguments.encrypt,
     )
-    others = f" and {count(result.traces - 1, 'related trace')}" if result.traces > 1 else ""
+    related = len(result.traces) - 1
+    others = f" and {count(related, 'related trace')}" if related else ""
     lines = [
         f"Wrote {replay_id(result.trace_id)}{others} to {visible(arguments.output)} ({size(result.size)})."
     ]
+    if export_format == "bundle":
+        lines += _contents(Bundle(result.trace_id, result.traces))
     if result.live:
         lines.append(_STILL_RUNNING)
     print("\n".join(lines), file=sys.stderr)
     return 0
 
 
+def _contents(written: "Bundle") -> list[str]:
+    from ...export.inventory import describe
+
+    return [
+        "The bundle holds:",
+        *describe(written),
+        "Redaction does not catch everything, so check these before you commit or share it.",
+    ]
+
+
 def _export_test(arguments: argparse.Namespace) -> int:
     from ...export.regression import export_test
+    from ...wire import bundle
 
     path = arguments.output
     result = export_test(arguments.run, path, arguments.after_dashes, with_earlier=arguments.with_earlier)
     lines = [
         f"Wrote {result.run_id} to {path} and {result.bundle}. Commit both.",
+        *_contents(bundle.read(result.bundle)),
         f"The test runs: {shlex.join(result.command)}",
         f"Next: pytest {shlex.quote(path)}",
     ]
