@@ -1,15 +1,17 @@
 """Middleware that authorises every HTTP request from its headers alone, before its body is read."""
 
+import asyncio
 import ipaddress
 
+from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from otel_agent_replay.store.access.tokens import TokenRole
 from otel_agent_replay.wire.otlp.signals import OtlpSignal
 
-from . import access, api_audit, otlp_http
+from . import access, api_audit, local_users, otlp_http
 from .access import TokenGate, TokenSnapshot
 from .api_errors import ApiError, ErrorCode
 from .dashboard import pages, sessions
@@ -45,7 +47,8 @@ def role_for(method: str, path: str) -> TokenRole | None:
 class RouteGuard:
     """Refuses requests that are not allowed.
 
-    It sets `request.state.token` to the caller's `Token`, or to None.
+    It sets `request.state.token` to the caller's `Token`, or to None. No cache may keep a response, unless
+    its route says so.
     """
 
     def __init__(
@@ -62,15 +65,22 @@ class RouteGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, keys = HTTPConnection(scope), await self._gate.keys()
         request.state.token = None
+
+        async def send_uncached(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).setdefault("cache-control", "no-store")
+            await send(message)
+
         try:
             if not keys.required:
                 self._check_local(request)
+                await _check_user(scope)
             elif role := role_for(scope["method"], scope["path"]):
                 await self._check_token(request, keys, role)
         except Refusal as refusal:
-            await self._refuse(refusal, scope, receive, send)
+            await self._refuse(refusal, scope, receive, send_uncached)
         else:
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, send_uncached)
 
     async def _check_token(self, request: HTTPConnection, keys: TokenSnapshot, role: TokenRole) -> None:
         """Authenticate by dashboard sign-in or bearer token, and check the role."""
@@ -123,6 +133,22 @@ class RouteGuard:
             await exchange.refuse(
                 refusal, JSONResponse(ApiError(_ERROR_CODES[status], str(refusal)).to_json())
             )
+
+
+async def _check_user(scope: Scope) -> None:
+    """Keep the runs of a collector without tokens from the machine's other users, as the store's files are.
+
+    They may still send spans and scrape the metrics, which hold no content.
+    """
+    if role_for(scope["method"], scope["path"]) in (None, TokenRole.INGEST) or scope["path"] == "/metrics":
+        return
+    client, server = scope.get("client"), scope.get("server")
+    if not (client and server and await asyncio.to_thread(local_users.is_own_user, client, server)):
+        raise Refusal(
+            FORBIDDEN,
+            "A collector with no tokens shows its runs only to the user who started it. "
+            "That user can make you a token: agent-replay token create --role read",
+        )
 
 
 def _is_page(scope: Scope) -> bool:

@@ -39,6 +39,7 @@ def serve(
     http_port: int,
     *,
     tls_files: tuple[str, str] | None,
+    allow_plaintext: bool,
     first_token: bool,
 ) -> None:
     """Run until SIGTERM or SIGINT. `agent-replay serve` finds this through an entry point."""
@@ -57,6 +58,11 @@ def serve(
         raise AgentReplayError(
             f"Serving on {host} with no token would let anyone there read every run. "
             "Make one first: agent-replay token create --role admin"
+        )
+    if exposed and not (tls_config or allow_plaintext):
+        raise AgentReplayError(
+            f"Serving on {host} with no TLS would send tokens and runs in clear text. Give --tls-cert and "
+            "--tls-key, or if a proxy or a private network protects these ports, --allow-plaintext."
         )
     # Raise the limit on open files, so that connections cannot use up those that the store needs.
     with suppress(ValueError, OSError):

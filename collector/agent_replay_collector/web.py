@@ -18,8 +18,7 @@ from . import api, metrics, otlp_http
 from .access import TokenGate
 from .access_log import AccessLog
 from .api_reader import ApiReader
-from .dashboard import data, pages
-from .dashboard.sessions import Sessions
+from .dashboard import data, pages, sessions
 from .guard import RouteGuard
 from .receiver import Receiver
 
@@ -44,18 +43,18 @@ def application(
         return Response(text, media_type=metrics.CONTENT_TYPE)
 
     collector_routes = [*otlp_http.routes(receiver), Route("/healthz", health), Route("/metrics", scrape)]
-    reader, sessions = ApiReader(home), Sessions(home)
+    reader, signed_in = ApiReader(home), sessions.Sessions(home)
     app = Starlette(
         routes=[
             *collector_routes,
             *api.routes(reader),
             *pages.routes(),
             *data.routes(reader),
-            *sessions.routes(),
+            *signed_in.routes(),
         ],
         middleware=[
-            Middleware(RouteGuard, gate, sessions, receiver, host),
-            Middleware(AccessLog, home, pages.ASSET_PATHS),
+            Middleware(RouteGuard, gate, signed_in, receiver, host),
+            Middleware(AccessLog, home, [*pages.ASSET_PATHS, sessions.PATH]),
         ],
     )
     app.router.default = otlp_http.not_found

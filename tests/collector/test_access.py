@@ -216,7 +216,7 @@ def test_a_local_collector_refuses_other_sites_and_stays_closed_once_it_had_a_to
 def test_beyond_loopback_it_never_opens(project, command, monkeypatch, caplog):
     everywhere = "serve", "--host", "0.0.0.0", "--http-port", 0, "--grpc-port", 0
     assert "token create" in command(*everywhere, code=2).err
-    with serving(project, "--host", "0.0.0.0", "--first-token") as exposed:
+    with serving(project, "--host", "0.0.0.0", "--first-token", "--allow-plaintext") as exposed:
         [secret] = re.findall(r"arp_\w+", exposed.log.read_text())
         assert exposed.ask(READ, secret, headers={"host": "collector.example"}).status == 200
         for file in list(project.home.glob("catalog.sqlite*")):

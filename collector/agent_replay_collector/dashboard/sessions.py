@@ -41,6 +41,7 @@ class Sessions:
 
     def routes(self) -> list[BaseRoute]:
         return [
+            Route(PATH, _confirm, methods=["GET"]),
             Route(PATH, with_error_responses(self._sign_in), methods=["POST"]),
             Route(PATH, with_error_responses(self._sign_out), methods=["DELETE"]),
         ]
@@ -71,16 +72,23 @@ class Sessions:
         await asyncio.to_thread(
             self._sign_ins.add, hash_of(cookie), SignIn(token.hash, hash_of(proof), ends_ms)
         )
-        return _cookie_response(request, {"name": token.name, "proof": proof}, cookie)
+        return _cookie_response(
+            request, {"name": token.name, "proof": proof, "seconds": limits.SIGN_IN_SECONDS}, cookie
+        )
 
     async def _sign_out(self, request: Request) -> Response:
         await asyncio.to_thread(self._sign_ins.remove, _cookie_hash(request))
         return _cookie_response(request, {}, "")
 
 
-def _cookie_response(request: Request, body: dict[str, str], cookie: str) -> Response:
+async def _confirm(_: Request) -> Response:
+    """Tell an open page that it may still read. If it may not, the guard has already refused."""
+    return JSONResponse({})
+
+
+def _cookie_response(request: Request, body: dict[str, str | int], cookie: str) -> Response:
     """Return a JSON response that sets the cookie, or deletes it if `cookie` is empty."""
-    response = JSONResponse(body, headers={"cache-control": "no-store"})
+    response = JSONResponse(body)
     # Behind a proxy that terminates TLS, only the Origin header shows that the browser uses https.
     is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     seconds = limits.SIGN_IN_SECONDS if cookie else 0

@@ -25,6 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--tls-cert", metavar="FILE", help="serve TLS on both ports with this PEM certificate"
     )
     parser.add_argument("--tls-key", metavar="FILE", help="the certificate's private key")
+    plaintext_help = (
+        "serve beyond loopback with no TLS, where a proxy or a private network protects the ports"
+    )
+    parser.add_argument("--allow-plaintext", action="store_true", help=plaintext_help)
     first_token_help = "if the store has never had a token, make an admin token and print it"
     parser.add_argument("--first-token", action="store_true", help=first_token_help)
 
@@ -55,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         grpc_port,
         http_port,
         tls_files=tls if all(tls) else None,
+        allow_plaintext=arguments.allow_plaintext,
         first_token=arguments.first_token,
     )
     return 0

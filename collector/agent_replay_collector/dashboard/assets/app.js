@@ -13,22 +13,25 @@ const SCREENS = [
 const SECTIONS = { "": "Overview", runs: "Runs", sql: "SQL" };
 const frame = { main: null, signOut: null, links: {}, shown: null, leaving: new AbortController() };
 
-function start() {
+async function start() {
+  claimHistoryEntry();
+  watchSignIn();
   for (const [path, title] of Object.entries(SECTIONS)) frame.links[path] = link(address(path), {}, title);
   const icon = el("img", { src: address("ui/icon.svg"), alt: "" });
   const brand = link(address(""), { class: "d-brand", "aria-label": "agent-replay" }, icon, el("span", {}, "agent-replay"));
   frame.main = el("main", { class: "d-main" });
   const nav = el("nav", {}, ...Object.values(frame.links));
   frame.signOut = button("Sign out", signOut, { class: "d-sign-out" });
+  frame.signOut.hidden = true;
   document.body.append(el("header", { class: "d-top" }, brand, nav, frame.signOut, AgentReplay.themeButton()), frame.main);
   // A relative URL would break when the address changes.
   document.querySelector("link[rel=icon]").href = icon.src;
   history.scrollRestoration = "manual";
   // The run viewer handles a change of only the hash.
-  addEventListener("popstate", () => frame.shown === currentAddress() || render());
+  addEventListener("popstate", () => (frame.shown === currentAddress() ? claimHistoryEntry() : render()));
   // A page served with a 401 may still be signed in, because a link from another site sends no cookie.
-  const wasRefused = performance.getEntriesByType("navigation")[0]?.responseStatus === 401;
-  draw(wasRefused && !session() ? signInScreen : null);
+  await confirmSignIn();
+  if (!signedIn.isNeeded) render();
 }
 
 function currentAddress() {
@@ -37,7 +40,7 @@ function currentAddress() {
 
 function navigate(href) {
   if (href !== currentAddress()) {
-    history.replaceState({ scrolled: scrollY }, "");
+    history.replaceState({ ...history.state, scrolled: scrollY }, "");
     history.pushState(null, "", href);
   }
   render();
@@ -59,12 +62,12 @@ function link(href, attributes, ...children) {
   return el("a", { href, onclick, ...attributes }, children);
 }
 
-function render() {
-  return draw(null);
-}
-
-/** Draws the screen for the current address, or the screen `instead` if it is given. */
-async function draw(instead) {
+/** Draws the screen for the current address, or the sign-in screen if that is needed first. */
+async function render() {
+  if (signedIn.ending.signal.aborted) return;
+  const instead = signedIn.isNeeded ? signInScreen : null;
+  if (!instead) signedIn.id ||= signInId();
+  claimHistoryEntry();
   frame.leaving.abort();
   const { signal } = (frame.leaving = new AbortController());
   frame.shown = currentAddress();

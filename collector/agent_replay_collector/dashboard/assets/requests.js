@@ -11,15 +11,17 @@ function address(path, parameters = {}) {
   return url.pathname + url.search;
 }
 
-/** Fetches from the collector, and throws its error message on failure. A 401 shows the sign-in screen. */
+/** Fetches from the collector, and throws its error message on failure. A 401 ends the sign-in. */
 async function request(path, { parameters, body, signal, method = body ? "POST" : "GET", headers = {}, signingIn } = {}) {
+  const sentAs = signInId();
   const ownHeaders = { ...(body && { "content-type": "application/json" }), "agent-replay-proof": session()?.proof ?? "" };
   const sent = { method, headers: { ...ownHeaders, ...headers }, body: body && JSON.stringify(body) };
+  signal = AbortSignal.any([signal, signedIn.ending.signal].filter(Boolean));
   const response = await fetch(address(path, parameters), { signal, ...sent }).catch((error) => {
-    throw signal?.aborted ? error : new Error("The collector does not answer. Check that `agent-replay serve` is running.");
+    throw signal.aborted ? error : new Error("The collector does not answer. Check that `agent-replay serve` is running.");
   });
   if (response.ok) return response;
-  if (response.status === 401 && !signingIn && !signal?.aborted) draw(signInScreen);
+  if (response.status === 401 && !signingIn && !signal.aborted) onRefused(sentAs);
   const failure = await response.json().catch(() => null);
   throw new Error(failure?.error?.message ?? `The collector answered with HTTP ${response.status}.`);
 }

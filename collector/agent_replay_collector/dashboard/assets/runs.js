@@ -39,7 +39,7 @@ function filterForm(filters, addressWith) {
     return el("select", { name, "aria-label": titles[""] }, ...options);
   });
   for (const field of [search, agent, ...selects]) field.value = filters[field.name] ?? "";
-  const form = el("form", { class: "d-filters", role: "search" }, search, agent, ...selects, el("button", { type: "submit" }, "Search"));
+  const form = el("form", { class: "d-filters", role: "search", autocomplete: "off" }, search, agent, ...selects, el("button", { type: "submit" }, "Search"));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     navigate(addressWith(Object.fromEntries(new FormData(form))));

@@ -2,12 +2,76 @@
 
 const SESSION_KEY = `agent-replay-session ${new URL("..", document.currentScript.src).pathname}`;
 
+const CONFIRM_MILLISECONDS = 5000;
+const LEAVING_MILLISECONDS = 2000;
+// `id` is the sign-in under which this page has shown something, "" if none was needed, and null until then.
+const signedIn = { id: null, isNeeded: false, ending: new AbortController() };
+
 function session() {
   try {
     return JSON.parse(localStorage.getItem(SESSION_KEY));
   } catch {
     return null;
   }
+}
+
+/** Returns what tells the stored sign-in from any other, or "" if there is none. */
+function signInId() {
+  return session()?.proof?.slice(0, 8) ?? "";
+}
+
+/** Clears the page as soon as its sign-in ends: in another tab, by its age, or with its token. */
+function watchSignIn() {
+  function check() {
+    if (signedIn.id && (signedIn.id !== signInId() || session().ends < Date.now())) onRefused(signedIn.id);
+    else if (signedIn.id) confirmSignIn();
+  }
+  addEventListener("storage", ({ key }) => [SESSION_KEY, null].includes(key) && check());
+  document.addEventListener("visibilitychange", () => document.hidden || check());
+  setInterval(check, CONFIRM_MILLISECONDS);
+  // A page in the back-forward cache hears no events, so it goes in empty and is loaded again.
+  addEventListener("pagehide", () => signedIn.id && document.body.replaceChildren());
+  addEventListener("pageshow", ({ persisted }) => persisted && signedIn.id && location.reload());
+}
+
+/** Asks the collector whether this page may read. `request` acts on a refusal. */
+function confirmSignIn() {
+  return request("ui/session").catch(() => null);
+}
+
+/** Marks the current history entry as this sign-in's. If it is an earlier one's, its address is dropped. */
+function claimHistoryEntry() {
+  if (history.state?.signIn && history.state.signIn !== signInId()) history.replaceState(null, "", address(""));
+  if (signedIn.id) history.replaceState({ ...history.state, signIn: signedIn.id }, "");
+}
+
+/** Ends the sign-in `id`, which no longer works. A link that was only just opened keeps its address. */
+function onRefused(id) {
+  if (id && id === signInId()) localStorage.removeItem(SESSION_KEY);
+  signedIn.isNeeded = true;
+  if (signedIn.id !== null || history.state?.signIn) clearPage();
+  else render();
+}
+
+/** Drops all that the page has shown or asked for, and its history. It loads afresh once `pending` is done. */
+async function clearPage(pending) {
+  if (signedIn.ending.signal.aborted) return;
+  signedIn.ending.abort();
+  frame.leaving.abort();
+  document.body.replaceChildren();
+  document.title = "agent-replay";
+  history.replaceState(null, "", address(""));
+  const briefly = (promise) => Promise.race([promise, new Promise((done) => setTimeout(done, LEAVING_MILLISECONDS))]).catch(() => null);
+  // Entries cannot be deleted, but a new one replaces all that follow the current one. `claimHistoryEntry`
+  // deals with those that this misses.
+  const first = window.navigation?.entries().find((entry) => entry.sameDocument);
+  if (first && navigation.entries().length > 1) {
+    await briefly(navigation.traverseTo(first.key).finished);
+    history.replaceState(null, "", address(""));
+    history.pushState(null, "", address(""));
+  }
+  await briefly(pending);
+  location.reload();
 }
 
 function signInScreen({ show }) {
@@ -19,10 +83,11 @@ function signInScreen({ show }) {
       const token = field.value.trim();
       if (!/^[!-~]+$/.test(token)) throw new Error("That holds a character that no token has. Copy it again.");
       const signed = await getJson("ui/session", { method: "POST", headers: { authorization: `Bearer ${token}` }, signingIn: true });
-      localStorage.setItem(SESSION_KEY, JSON.stringify(signed));
+      localStorage.setItem(SESSION_KEY, JSON.stringify({ ...signed, ends: Date.now() + signed.seconds * 1000 }));
       await request("api/v1/openapi.json", { signingIn: true }).catch(() => {
         throw new Error("The browser did not keep the sign-in. Allow cookies for this address.");
       });
+      signedIn.isNeeded = false;
       render();
     } catch (error) {
       notice.replaceChildren(errorBox(error));
@@ -39,9 +104,10 @@ function signInScreen({ show }) {
   field.focus();
 }
 
-async function signOut() {
+function signOut() {
   // If this fails, the cookie is still useless without its proof.
-  await request("ui/session", { method: "DELETE" }).catch(() => null);
+  const headers = { "agent-replay-proof": session()?.proof ?? "" };
+  const ended = fetch(address("ui/session"), { method: "DELETE", headers, keepalive: true }).catch(() => null);
   localStorage.removeItem(SESSION_KEY);
-  draw(signInScreen);
+  clearPage(ended);
 }

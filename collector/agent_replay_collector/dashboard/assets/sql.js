@@ -25,7 +25,7 @@ order by "time" desc limit 20`,
 const lastResult = { text: null, result: null };
 
 async function sqlScreen({ query, signal, show }) {
-  const box = el("textarea", { class: "d-sql", rows: "7", spellcheck: "false", autocapitalize: "off", "aria-label": "SQL" });
+  const box = el("textarea", { class: "d-sql", rows: "7", spellcheck: "false", autocomplete: "off", autocapitalize: "off", "aria-label": "SQL" });
   box.value = query.q ?? Object.values(EXAMPLES)[0];
   const output = el("div", { "aria-live": "polite" }, lastResult.text === box.value ? lastResult.result : "");
   let running = new AbortController();
