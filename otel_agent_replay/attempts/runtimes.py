@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import signal
-import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -204,7 +203,7 @@ class NodeRuntime(Runtime):
 
 
 class ProxyRuntime(Runtime):
-    """A program with no hooks, of which only the model calls were recorded."""
+    """A program with no hooks, of which only the model calls and plain HTTP were recorded."""
 
     capabilities = Capabilities(
         has_source=False, has_packages=False, can_replace_code=False, can_use_pdb=False
@@ -218,6 +217,11 @@ class ProxyRuntime(Runtime):
     def executable(self, interpreter: Span, *, trusted: bool) -> str:
         return self.program(interpreter)
 
+    def portable_command(self, context: dict[str, Any]) -> list[str]:
+        inside = str(context.get("root", ".")) + os.sep
+        words = map(str, context.get("argv", ()))
+        return [f"./{word.removeprefix(inside)}" if word.startswith(inside) else word for word in words]
+
     def check_debugger(self, run_id: str, command: list[str]) -> None:
         raise AgentReplayError(
             f"{run_id} was recorded through the proxy, where Python's debugger cannot stop the agent. "
@@ -225,11 +229,12 @@ class ProxyRuntime(Runtime):
         )
 
     def why_unconfined(self) -> str | None:
-        if sys.platform == "linux":
+        if proxy.can_confine():
             return None
         return (
-            "It was recorded through the proxy, and only Linux can confine such an agent. Here its tools "
-            "would run for real: they would change files, and send their requests again."
+            "It was recorded through the proxy, so confining it takes Linux 5.13 or later, with Landlock or "
+            "user namespaces. Here its tools would run for real: they would change files, and could send "
+            "their requests again."
         )
 
     def launch(
@@ -237,7 +242,8 @@ class ProxyRuntime(Runtime):
     ) -> ProcessLaunch:
         folder = _working_folder(setup, context_of(interpreter))
         # `hosting` checks the program from our own folder, but the agent must see its command unchanged.
-        *host, _ = proxy.host_command([_located(command[0], folder, setup.environment)], handover)
+        program = _located(command[0], folder, setup.environment)
+        *host, _ = proxy.host_command([program], handover, confined=proxy.can_confine())
         return ProcessLaunch([*host, *command], dict(setup.environment), folder)
 
     def end_descendants(self, child: int) -> None:

@@ -8,6 +8,7 @@ from ..backend.loaded_run import LoadedRun
 from ..backend.loader import load_to_replay
 from ..errors import AgentReplayError
 from ..ingest.assemble import assemble, is_log, is_own_format
+from ..launcher import proxy
 from ..model.effect import EntryKind
 from ..model.kinds import Kind
 from ..model.run import Failure, Run
@@ -110,7 +111,8 @@ class ReplayTarget:
         """Return a sentence for each thing that was not recorded, in the run or the process around it."""
         notes = of_kind(self.host, DataKind.NOTE) if self.is_hosted else []
         in_host = [str(note.attributes[names.GAP]) for note in notes if names.GAP in note.attributes]
-        return list(dict.fromkeys([*self.run.gaps, *in_host]))
+        own = [proxy.PROXIED_GAP if gap == proxy.OUTDATED_GAP else gap for gap in self.run.gaps]
+        return list(dict.fromkeys([*own, *in_host]))
 
     def folder(self, default: str) -> str:
         """Return the project's folder: the recorded one, if this machine recorded it and it still exists."""

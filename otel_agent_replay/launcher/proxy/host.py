@@ -4,29 +4,45 @@ import json
 import os
 import resource
 import signal
+import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
 
 from ...errors import AgentReplayError
 from ...hooks.containment import contained
 from ...hooks.session import Scope, Session
 from ...model.effect import ReadKind
 from ...wire.handover import Handover
-from ..child import PASSED_ON, ChildExit, run_child
-from . import NO_CALL_GAP, UNGUARDED_GAP, http_connection, process_tree, routes
-from .server import ProxyServer
+from ..child import PASSED_ON, ChildExit, run_child, run_in_foreground
+from . import NO_CALL_GAP, PROXIED_GAP, http_connection, leftovers, process_tree, routes
+from .forwarding import Forwarding
+from .server import LOCAL_PORT, ProxyServer
 from .sessions import ProxiedProcess, ProxiedReplay
 
+if TYPE_CHECKING:
+    from .confinement.sandbox import Sandbox
+
 _LAUNCHER_POLL_SECONDS = 0.1
+_FOREIGN_PROXY_GAP = (
+    "Only model calls were recorded, since other requests go through your own proxy, which is not an HTTP "
+    "one. A replay stops at the first of them."
+)
+_LEFTOVERS_GAP = "The command left a process running. What that did afterwards is not recorded."
 
 
 def main() -> NoReturn:
-    handover, command = Handover(**json.loads(sys.argv[1])), sys.argv[2:]
+    settings, command = json.loads(sys.argv[1]), sys.argv[2:]
+    handover = Handover(**settings["handover"])
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    child_exit = _replay(handover, command) if handover.scratch else _record(handover, command)
+    if handover.scratch:
+        child_exit = _replay(handover, command, confined=settings["confined"])
+    else:
+        child_exit = _record(handover, command)
     if child_exit.killed_by:  # die by the same signal, but leave no core dump
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):  # SIGKILL has no handler
@@ -36,7 +52,7 @@ def main() -> NoReturn:
 
 
 def _record(handover: Handover, command: list[str]) -> ChildExit:
-    """Run the command and record its model calls. It runs even if the proxy fails to start."""
+    """Run the command and record its requests. It runs even if the proxy fails to start."""
     process, server = ProxiedProcess(handover, command), None
     session, environment = process.recorder, dict(os.environ)
     with contained(session, "starting the proxy"):
@@ -46,11 +62,15 @@ def _record(handover: Handover, command: list[str]) -> ChildExit:
             session.gap(sentence)
         server = _start_server(session, addresses, environment)
     try:
-        child_exit = _run_command(command, environment, handover.launcher)
+        child_exit = _run_command(partial(run_child, command, environment), handover.launcher)
     except AgentReplayError as error:
         _warn(str(error))
         child_exit = ChildExit(126)  # as a shell gives for a command that it cannot run
     if server:
+        with contained(session, "serving what the command left running"):
+            if leftovers.wait_briefly(server.forwarding.password):
+                session.gap(_LEFTOVERS_GAP)
+                leftovers.hand_over(server)
         server.stop()
     if not (server and server.call_count):
         session.gap(NO_CALL_GAP, blocks_replay=True)
@@ -58,12 +78,17 @@ def _record(handover: Handover, command: list[str]) -> ChildExit:
     return child_exit
 
 
-def _replay(handover: Handover, command: list[str]) -> ChildExit:
-    """Run the command and answer its model calls from the recording.
+def _replay(handover: Handover, command: list[str], *, confined: bool) -> ChildExit:
+    """Run the command and answer its requests from the recording.
 
     The routes use the recorded addresses, so that requests match. This process sends nothing to them.
     """
-    replay = ProxiedReplay(handover, command)
+    sandbox = _set_up_sandbox(handover) if confined else None
+    replay = ProxiedReplay(handover, command, sandbox.project if sandbox else handover.root)
+    if confined and not sandbox:
+        replay.stop(
+            f"The agent cannot be confined in {handover.root}. Replay a copy of it in another folder."
+        )
     session, scope, rules = replay.top, Scope(replay.top), replay.plan.policy
     environment = dict(os.environ) | (rules.variables if rules else {})
     addresses = {
@@ -79,36 +104,57 @@ def _replay(handover: Handover, command: list[str]) -> ChildExit:
             environment[name] = key
     with contained(session, "starting the proxy"):
         server = _start_server(session, addresses, environment)
+        server.block = replay.block
+        server.other_ports = replay.recorded_ports("server.port")
+        server.local_ports = replay.recorded_ports(LOCAL_PORT)
+    run = partial(run_child, command, environment)
+    if sandbox:
+        with contained(session, "confining the agent"):
+            sandbox.supervise(replay, session, server.socket.getsockname()[1])
+        run = partial(run_in_foreground, partial(sandbox.spawn, command, environment), {})
     server.loop.call_soon_threadsafe(replay.after_effect)
     try:
-        child_exit = _run_command(command, environment, handover.launcher)
+        child_exit = _run_command(run, handover.launcher)
     except AgentReplayError as error:
         replay.stop(str(error))
+    leftovers.wait_briefly(server.forwarding.password)
     replay.finish(server.stop)
     return child_exit
 
 
+def _set_up_sandbox(handover: Handover) -> "Sandbox | None":
+    """Return the sandbox for a replay, or None if none works in this project. Call this before any thread."""
+    from .confinement.sandbox import choose_sandbox
+
+    with suppress(OSError):
+        if sandbox := choose_sandbox(handover.root, handover.scratch):
+            sandbox.set_up()
+        return sandbox
+    return None
+
+
 def _start_server(session: Session, addresses: dict[str, str], environment: dict[str, str]) -> ProxyServer:
     """Start the proxy server, and change `environment` to point at it."""
-    session.gap(UNGUARDED_GAP)
+    session.gap(PROXIED_GAP)
     keys = {name: environment[name] for name in routes.KEY_VARIABLES if name in environment}
     for name, value in (addresses | keys).items():
         session.record_read(Scope(session), ReadKind.VARIABLE, name, value)
-    server = ProxyServer(session, addresses)
+    listening = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    port, forwarding = listening.getsockname()[1], Forwarding(environment)
+    server = ProxyServer(session, listening, routes.Routes(addresses, port), forwarding)
     server.start()
     if session.is_live:
         http_connection.tls_context()  # it is slow to load, and the first call should not wait for it
     environment |= server.routes.variables
-    if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
-        # A forward proxy could not reach this server, so the agent must connect to it directly.
-        no_proxy = environment.get("no_proxy") or environment.get("NO_PROXY")
-        if no_proxy != "*":
-            no_proxy = f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1"
-        environment["no_proxy"] = environment["NO_PROXY"] = no_proxy
+    if forwarding.can_obey_user or not session.is_live:
+        forwarding.take_over(environment, port)
+    else:
+        forwarding.leave_alone(environment)
+        session.gap(_FOREIGN_PROXY_GAP)
     return server
 
 
-def _run_command(command: list[str], environment: dict[str, str], launcher: int) -> ChildExit:
+def _run_command(run: Callable[[], ChildExit], launcher: int) -> ChildExit:
     def watch_launcher() -> None:
         """Kill the command if the launcher dies, since the launcher cannot pass on a SIGKILL."""
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -122,7 +168,7 @@ def _run_command(command: list[str], environment: dict[str, str], launcher: int)
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     try:
-        return run_child(command, environment)
+        return run()
     finally:
         command_ended.set()
 

@@ -103,7 +103,7 @@ def tls_context() -> ssl.SSLContext:
 
 @cache
 def forward_proxy(scheme: str, host: str) -> SplitResult | None:
-    """Return the proxy that HTTPS_PROXY or HTTP_PROXY sets for this host, if any."""
+    """Return the proxy that HTTPS_PROXY or HTTP_PROXY sets for a model's host, if any."""
     address = getproxies().get(scheme)
     if (
         not address
@@ -120,15 +120,19 @@ def proxy_authorization(proxy: SplitResult) -> Headers:
     return [["Proxy-Authorization", f"Basic {base64.b64encode(pair).decode()}"]] if proxy.username else []
 
 
-async def connect(url: SplitResult) -> ProxyConnection:
-    """Open a connection for requests to `url`, through the forward proxy if one is set."""
-    proxy = forward_proxy(url.scheme, url.netloc)
+async def connect(url: SplitResult, proxy: SplitResult | None, *, raw: bool = False) -> ProxyConnection:
+    """Open a connection for requests to `url`, through the user's forward proxy if there is one.
+
+    A `raw` connection to an https URL is for the agent's own TLS.
+    """
     first_hop = proxy or url
     if first_hop.scheme not in ("http", "https"):
         raise ConnectionError(f"a {first_hop.scheme} proxy is not supported")
     secure = first_hop.scheme == "https"
     streams = await asyncio.open_connection(
-        first_hop.hostname, first_hop.port or (443 if secure else 80), ssl=tls_context() if secure else None
+        first_hop.hostname,
+        first_hop.port or (443 if secure else 80),
+        ssl=tls_context() if secure and (proxy or not raw) else None,
     )
     if proxy and url.scheme == "https":
         tunnel = ProxyConnection(h11.CLIENT, *streams)
@@ -137,5 +141,7 @@ async def connect(url: SplitResult) -> ProxyConnection:
         tunnel.send(h11.Request(method="CONNECT", target=target, headers=headers), h11.EndOfMessage())
         if (status := (await tunnel.next_event()).status_code) != 200:
             raise ConnectionError(f"the proxy at {proxy.hostname} answered {status}")
+        if raw:
+            return tunnel
         await tunnel.writer.start_tls(tls_context(), server_hostname=url.hostname)
     return ProxyConnection(h11.CLIENT, *streams)

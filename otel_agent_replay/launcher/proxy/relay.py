@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from urllib.parse import SplitResult, urljoin, urlsplit
 
 import h11
@@ -34,26 +34,53 @@ class _ProxiedModelCall(ModelCall):
         return attributes_of(self._protocol.parse_reply(body, content_type))
 
 
+class Destination(NamedTuple):
+    """Where a request is going."""
+
+    url: str
+    proxy: SplitResult | None  # the user's own, through which it goes
+    is_forwarded: bool  # it came by `http_proxy`, and not under a base URL
+
+
+class _NoExchange:
+    """Takes the place of an `Exchange` for a request that is neither recorded nor replayed."""
+
+    is_telemetry = False
+
+    def _ignore(self, *_: object, **__: object) -> Any: ...
+
+    sent = begin = opened = received = finish = _ignore
+
+
 class Relay:
-    """One request and its response, between the agent and either the provider or the recording."""
+    """One request and its response, between the agent and either the provider or the recording.
+
+    With no session, it only passes them on.
+    """
 
     def __init__(
         self,
-        session: Session,
+        session: Session | None,
         routes: Routes,
         agent: ProxyConnection,
         method: str,
-        url: str,
+        destination: Destination,
         headers: Headers,
         body: bytes,
     ) -> None:
         self._session, self._routes, self._agent = session, routes, agent
-        self._method, self._url, self._headers, self._body = method, url, headers, body
+        self._method, self._url, self._headers, self._body = method, destination.url, headers, body
+        self._destination = destination
         self._has_head = False
+        self.was_sent = asyncio.Event()
         pairs = [(name, value) for name, value in end_to_end(headers, "expect")]
-        self.exchange = Exchange(Scope(session), method, url, pairs, model_call=_ProxiedModelCall)
+        self.exchange = (
+            Exchange(Scope(session), method, self._url, pairs, model_call=_ProxiedModelCall)
+            if session
+            else _NoExchange()
+        )
 
-    async def run(self, connect: Callable[[SplitResult], Awaitable[ProxyConnection]]) -> None:
+    async def run(self, connect: Callable[[Destination], Awaitable[ProxyConnection]]) -> None:
         """Send the agent its response. The caller cancels this if the agent hangs up.
 
         If the provider fails, the response is left without its end, so that the agent sees the failure too.
@@ -61,10 +88,11 @@ class Relay:
         exchange = self.exchange
         try:
             exchange.sent(self._body)
-            if self._session.is_live:
+            if not self._session or self._session.is_live:
                 try:
-                    connection = await connect(urlsplit(self._url))
+                    connection = await connect(self._destination)
                     connection.send(self._upstream_request(), h11.Data(self._body), h11.EndOfMessage())
+                    self.was_sent.set()
                 finally:
                     exchange.begin()  # after sending, so that recording overlaps with the model's work
                 await self._forward(connection)
@@ -84,8 +112,9 @@ class Relay:
             cause = str(error) if isinstance(error, OSError) else "its answer was cut short, or was not HTTP"
             failure = ConnectionError(f"The call to {host} failed: {cause or type(error).__name__}")
             exchange.finish(failure)
-            with suppress(OSError):
-                print(f"agent-replay: {failure}", file=sys.stderr)
+            if not self._destination.is_forwarded:
+                with suppress(OSError):
+                    print(f"agent-replay: {failure}", file=sys.stderr)
 
     async def _match(self) -> ServedOutcome | None:
         """Return the answer to the request, which is matched even if the agent hangs up meanwhile.
@@ -137,9 +166,9 @@ class Relay:
         self._agent.send(*held_back, h11.EndOfMessage())
 
     def _upstream_request(self) -> h11.Request:
-        url = urlsplit(self._url)
+        url, (_, proxy, is_forwarded) = urlsplit(self._url), self._destination
         headers = [
-            ["Host", url.netloc],
+            ["Host", (is_forwarded and header_value(self._headers, "host")) or url.netloc],
             *end_to_end(self._headers, "host", "expect", "accept-encoding", *_FRAMING_HEADERS),
         ]
         if any(header_value(self._headers, name) for name in _FRAMING_HEADERS):
@@ -153,7 +182,7 @@ class Relay:
         if header_value(self._headers, "upgrade").lower() == "websocket":
             headers += [["Connection", "Upgrade"], ["Upgrade", "websocket"]]
         target = self._url.removeprefix(f"{url.scheme}://{url.netloc}")
-        if url.scheme == "http" and (proxy := http_connection.forward_proxy(url.scheme, url.netloc)):
+        if url.scheme == "http" and proxy:
             target, headers = self._url, headers + http_connection.proxy_authorization(proxy)
         return h11.Request(method=self._method, target=target, headers=encoded(headers))
 
@@ -210,16 +239,18 @@ class Relay:
     def _rewrite_location(self, location: str, status: int) -> str:
         """Return the `Location` to give the agent.
 
-        The proxy follows no redirect, but the agent may. One that stays under a proxied address is pointed
-        back at the proxy.
+        The proxy follows no redirect, but the agent may. One that stays under a base URL is pointed back at
+        the proxy.
         """
+        if self._destination.is_forwarded:
+            return location
         with suppress(ValueError):
             if local := self._routes.proxied_url(self._url, location):
                 return local
             location = urljoin(self._url, location)
-            if 300 <= status < 400:
+            if self._session and 300 <= status < 400:
                 self._session.gap(
-                    f"A call was redirected to {urlsplit(location).hostname}, past the proxy. If the agent "
-                    "follows, that call is not recorded, and a replay makes it for real."
+                    f"A call was redirected to {urlsplit(location).hostname}, outside the base URLs. If the "
+                    "agent follows by anything but plain HTTP through the proxy, a replay stops there."
                 )
         return location

@@ -1,4 +1,4 @@
-"""Which variables are pointed at the proxy, and the only addresses that it forwards to."""
+"""Which base URL variables are pointed at the proxy, and the addresses that they lead to."""
 
 import os
 import re
@@ -110,7 +110,7 @@ def _variables_in_dotenv() -> list[str]:
 class Routes:
     """Maps between the real addresses and the proxy's.
 
-    Each address gets a random path prefix that nobody can guess, and nothing else is served.
+    Each address gets a random path prefix that nobody can guess.
     """
 
     def __init__(self, by_variable: dict[str, str], port: int) -> None:
@@ -127,12 +127,17 @@ class Routes:
 
     def upstream(self, target: str) -> str | None:
         """Return the provider's URL for a request's target, or None if it is under none of the addresses."""
+        target = target.removeprefix(f"http://{self._host}")  # as a client that obeys `http_proxy` sends it
         prefix, slash, rest = target.removeprefix("/").partition("/")
         base = self._bases.get(prefix) if target.startswith("/") else None
         path = (slash + rest).partition("?")[0]
         if base is None or "#" in target or _PARENT_SEGMENT.search(unquote(unquote(path))):
             return None
         return f"{_origin(base)}/{rest}" if f"{path}/".startswith(base.path.rstrip("/") + "/") else None
+
+    def is_own(self, url: SplitResult) -> bool:
+        """True if a URL leads to the proxy itself."""
+        return url.netloc == self._host
 
     def proxied_url(self, url: str, location: str) -> str | None:
         """Return the proxy's URL for a redirect from `url` to `location`, or None if it leads elsewhere."""

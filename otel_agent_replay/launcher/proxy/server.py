@@ -5,40 +5,52 @@ import json
 import signal
 import socket
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, urlsplit
 
 import h11
 
 from ...hooks.containment import contained
 from ...hooks.session import Session
-from . import http_connection, peers
+from . import forwarding, http_connection, listeners, peers
+from .forwarding import Forwarding
 from .http_connection import ProxyConnection, header_value
-from .relay import Relay
+from .listeners import Owner
+from .relay import Destination, Relay
 from .routes import Routes
 
+LOCAL_PORT = "agent_replay.proxy.local_port"
+"""A note's attribute: a loopback port that was closed, or on which the command itself listened."""
+
+_TUNNEL_ADVICE = "The proxy cannot record HTTPS, except to a model's address that it is given in a variable."
+_NO_PASSWORD_MESSAGE = "The proxy needs the user name and password that `http_proxy` holds."
 _UNKNOWN_PATH_MESSAGE = "The proxy serves only what lies under the base URLs that it gave the agent."
 _OTHER_USER_MESSAGE = "The proxy serves only the user who started it."
 _SIGNED_CALL_MESSAGE = "A signed call to AWS cannot pass through the proxy. Send a Bedrock API key instead."
 
 
 class ProxyServer:
-    """Listens on a free loopback port, and hands each request to a `Relay`."""
+    """Serves a loopback socket, and hands each request to a `Relay`. With no session, it records nothing."""
 
-    def __init__(self, session: Session, addresses: dict[str, str]) -> None:
-        self.session = session
+    block: Callable[[str, str], None]  # ends a replay, given what the agent tried to do and some advice
+
+    def __init__(
+        self, session: Session | None, listening: socket.socket, routes: Routes, forwarding: Forwarding
+    ) -> None:
+        self.session, self.socket, self.routes, self.forwarding = session, listening, routes, forwarding
+        self.is_live = session is None or session.is_live
         self.call_count = 0  # of requests other than telemetry
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
-        self.routes = Routes(addresses, self._socket.getsockname()[1])
+        self.other_ports: set[int] = set()  # the loopback ports of servers that are not the command's
+        self.local_ports: set[int] = set()  # in a replay, those that the recording notes as `LOCAL_PORT`
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._connection_tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
-        listening = asyncio.start_server(self._accept, sock=self._socket, backlog=1024)
+        listening = asyncio.start_server(self._accept, sock=self.socket, backlog=1024)
         self._listener = self.loop.run_until_complete(listening)
         # The thread inherits this mask, which leaves every signal to the main thread.
         previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -51,6 +63,14 @@ class ProxyServer:
         self.loop.call_soon_threadsafe(self.loop.stop)
         self._thread.join()
         self.loop.close()
+
+    def gap(self, sentence: str) -> None:
+        if self.session:
+            self.session.gap(sentence)
+
+    def fault(self, doing: str, error: Exception) -> None:
+        if self.session:
+            self.session.fault(doing, error)
 
     async def _stop(self) -> None:
         self._listener.close()
@@ -71,14 +91,14 @@ class _AgentConnection:
 
     def __init__(self, server: ProxyServer, agent: ProxyConnection) -> None:
         self._server, self._agent = server, agent
-        self._providers: dict[tuple[str, str], ProxyConnection] = {}  # by scheme and host
+        self._providers: dict[tuple[str, str], ProxyConnection] = {}  # by host and scheme
         self._last_provider: ProxyConnection | None = None
 
     async def serve(self) -> None:
         """Handle requests one after another, until the connection can carry no more."""
         writer = self._agent.writer
         try:
-            with contained(self._server.session, "passing a call on"), suppress(OSError):
+            with contained(self._server, "passing a call on"), suppress(OSError):
                 writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 peer = writer.get_extra_info("peername")
                 is_another_user = not peer or peers.is_another_user(peer, writer.get_extra_info("sockname"))
@@ -94,36 +114,105 @@ class _AgentConnection:
                 each.writer.close()
 
     async def _handle(self, request: h11.Request, *, is_another_user: bool) -> None:
+        server, headers = self._server, http_connection.headers_of(request)
+        target, is_tunnel = request.target.decode("latin-1"), request.method == b"CONNECT"
+        if is_another_user:
+            return self._refuse(403, _OTHER_USER_MESSAGE)
+        if not is_tunnel and (model_url := server.routes.upstream(target)):
+            if header_value(headers, "authorization").startswith("AWS4"):
+                server.gap(_SIGNED_CALL_MESSAGE)
+                return self._refuse(400, _SIGNED_CALL_MESSAGE)
+            proxy = http_connection.forward_proxy(*urlsplit(model_url)[:2])
+            return await self._relay(request, Destination(model_url, proxy, False), server.session)
+        url = forwarding.web_address(f"https://{target}" if is_tunnel else target)
+        if url is None or (server.routes.is_own(url) and not is_tunnel):
+            return self._refuse(403, _UNKNOWN_PATH_MESSAGE)
+        if not server.forwarding.admits(header_value(headers, "proxy-authorization")):
+            return self._refuse(407, _NO_PASSWORD_MESSAGE)
+        proxy = (
+            server.forwarding.next_proxy(url) if server.is_live and not server.routes.is_own(url) else None
+        )
+        owner = await self._owner(url) if forwarding.is_loopback(url) and not proxy else Owner.OTHER
+        if is_tunnel:
+            return await self._tunnel(url, proxy, owner)
+        if owner == Owner.NOBODY:
+            return None  # hang up, which is the nearest thing to a refused connection
+        path = target.partition(url.netloc)[2].removeprefix("/")
+        destination = Destination(f"{url.scheme}://{url.netloc.rpartition('@')[2]}/{path}", proxy, True)
+        return await self._relay(request, destination, server.session if owner == Owner.OTHER else None)
+
+    async def _owner(self, url: SplitResult) -> Owner:
+        """Say who answers at a loopback address, or did so in the recording.
+
+        Requests to the command's own servers are no steps, since a replay starts those again. Nor are
+        those to a closed port: how often a script polls for its server differs each time.
+        """
+        server, port = self._server, forwarding.port_of(url)
+        if port in server.other_ports:
+            return Owner.OTHER
+        owner = listeners.owner(port)
+        if not server.is_live and owner != Owner.COMMAND:
+            return Owner.NOBODY if port in server.local_ports else Owner.OTHER
+        if owner == Owner.NOBODY:  # a firewall rule can still lead somewhere, as to a container
+            with suppress(OSError):
+                (await http_connection.connect(url, None, raw=True)).writer.close()
+                owner = Owner.COMMAND if listeners.owner(port) == Owner.COMMAND else Owner.OTHER
+        if owner == Owner.OTHER:
+            server.other_ports.add(port)
+        elif server.session and server.is_live and not server.routes.is_own(url):
+            server.session.note({LOCAL_PORT: port})
+        return owner
+
+    async def _relay(self, request: h11.Request, destination: Destination, session: Session | None) -> None:
         server, agent, headers = self._server, self._agent, http_connection.headers_of(request)
-        url = server.routes.upstream(request.target.decode("latin-1"))
-        if is_another_user or url is None or request.method == b"CONNECT":
-            return self._refuse(403, _OTHER_USER_MESSAGE if is_another_user else _UNKNOWN_PATH_MESSAGE)
-        if header_value(headers, "authorization").startswith("AWS4"):
-            server.session.gap(_SIGNED_CALL_MESSAGE)
-            return self._refuse(400, _SIGNED_CALL_MESSAGE)
         if agent.http.they_are_waiting_for_100_continue:
             agent.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
         body = []
         while isinstance(event := await agent.next_event(), h11.Data):
             body.append(event.data)
         relay = Relay(
-            server.session, server.routes, agent, request.method.decode(), url, headers, b"".join(body)
+            session, server.routes, agent, request.method.decode(), destination, headers, b"".join(body)
         )
-        if not relay.exchange.is_telemetry:
+        if session and not relay.exchange.is_telemetry:
             server.call_count += 1
-        await _race(relay.run(self._provider_connection), self._wait_for_hang_up())
+
+        async def wait_for_hang_up() -> None:
+            with suppress(OSError):
+                while await agent.receive():  # a pipelined request waits in the parser
+                    pass
+            if destination.is_forwarded and server.is_live:  # an agent need not wait for the response
+                await relay.was_sent.wait()
+
+        await _race(relay.run(self._provider_connection), wait_for_hang_up())
         if agent.http.our_state is h11.SWITCHED_PROTOCOL and self._last_provider:
             await _race(agent.pipe_to(self._last_provider), self._last_provider.pipe_to(agent))
-        return None
 
-    async def _wait_for_hang_up(self) -> None:
-        with suppress(OSError):
-            while await self._agent.receive():  # a pipelined request waits in the parser
-                pass
+    async def _tunnel(self, url: SplitResult, proxy: SplitResult | None, owner: Owner) -> None:
+        """Answer a CONNECT, and copy bytes both ways. A replay does so only for the command's own servers."""
+        server, agent = self._server, self._agent
+        await agent.next_event()  # the end of the request
+        if not server.is_live and owner != Owner.COMMAND:
+            if owner == Owner.OTHER:
+                await asyncio.to_thread(server.block, f"connect to {url.netloc}", _TUNNEL_ADVICE)
+            return self._refuse(502, f"Nothing answers at {url.netloc}.")
+        if owner == Owner.OTHER:
+            server.gap(
+                f"A connection to {url.netloc} was only tunnelled, as HTTPS is, and is not recorded. "
+                "A replay stops there."
+            )
+        try:
+            other = self._providers[url.netloc, "tunnel"] = await http_connection.connect(
+                url, proxy, raw=True
+            )
+        except (OSError, h11.RemoteProtocolError) as error:
+            return self._refuse(502, f"The connection to {url.netloc} failed: {error}")
+        agent.send(h11.Response(status_code=200, reason="Connection established", headers=[]))
+        return await _race(agent.pipe_to(other), other.pipe_to(agent))
 
-    async def _provider_connection(self, url: SplitResult) -> ProxyConnection:
-        """Return a connection to the URL's host, reusing the previous one if it is still open."""
-        connection = self._providers.get((url.scheme, url.netloc))
+    async def _provider_connection(self, destination: Destination) -> ProxyConnection:
+        """Return a connection to a request's host, reusing the previous one if it is still open."""
+        url = urlsplit(destination.url)
+        connection = self._providers.get(key := (url.netloc, url.scheme))
         if (
             not (connection and connection.start_next())
             or connection.reader.at_eof()
@@ -131,7 +220,7 @@ class _AgentConnection:
         ):
             if connection:
                 connection.writer.close()
-            connection = self._providers[url.scheme, url.netloc] = await http_connection.connect(url)
+            connection = self._providers[key] = await http_connection.connect(url, destination.proxy)
         self._last_provider = connection
         return connection
 
@@ -142,6 +231,7 @@ class _AgentConnection:
             ("Content-Type", "application/json"),
             ("Content-Length", str(len(body))),
             ("Connection", "close"),
+            *([("Proxy-Authenticate", 'Basic realm="agent-replay"')] if status == 407 else []),
         ]
         with suppress(h11.LocalProtocolError):  # a response has begun, or may have no body
             self._agent.send(

@@ -21,7 +21,8 @@ from ...wire.handover import Handover
 from ..root_span import signal_name
 from . import CODE_SUFFIXES, LANGUAGE, process_tree, routes
 
-_LIMITED_VERDICT_NOTE = "Through the proxy, only the agent's model calls and its exit code are judged."
+_LIMITED_VERDICT_NOTE = "Through the proxy, only the agent's requests and its exit code are judged."
+_MAX_BLOCKED_NOTES = 3
 _GENERATED_FOLDERS = ("node_modules", "vendor", "target", "build", "obj", "venv", "__pycache__")
 _MAX_FINGERPRINT_PATHS, _MAX_FINGERPRINT_BYTES = 3000, 64 * MIB
 
@@ -51,13 +52,15 @@ class ProxiedProcess(RecordedProcess):
 
 
 class ProxiedReplay(ReplayProcess):
-    """A replay with no guard, whose signals and exit apply to all the processes of the command."""
+    """A replay whose signals and exit apply to all the processes of the command."""
 
     process: ProxiedProcess
 
-    def __init__(self, handover: Handover, command: list[str]) -> None:
-        self._command = command
-        super().__init__(handover)
+    def __init__(self, handover: Handover, command: list[str], project: str) -> None:
+        """`project` is the project's folder as the command sees it, which may be a copy."""
+        self._command, self._real_project = command, handover.root
+        self._suspects: dict[str, str] = {}  # what was blocked while the agent went on, with the advice
+        super().__init__(handover._replace(root=project))
         self._stop_ignoring_recorded_signal()
         if (rules := self.plan.policy) and not rules.fork:
             self.context.note(_LIMITED_VERDICT_NOTE)
@@ -66,6 +69,7 @@ class ProxiedReplay(ReplayProcess):
                 self.report.add(ReportEvent.FRESH, "code")
 
     def _start_own_recording(self, handover: Handover) -> RecordedProcess:
+        handover = handover._replace(root=self._real_project)
         return ProxiedProcess(handover, self._command, first_placeholder=self.plan.first_placeholder)
 
     def address_variables(self) -> list[str]:
@@ -86,6 +90,23 @@ class ProxiedReplay(ReplayProcess):
             )
         return variables
 
+    def recorded_ports(self, attribute: str) -> set[int]:
+        """Return the ports that the recording's spans have in an attribute."""
+        values = (span.attributes.get(attribute) for span in self.plan.host)
+        return {value for value in values if isinstance(value, int)}
+
+    def block(self, action: str, advice: str) -> None:
+        """End the replay, because the agent tried to do something that the recording cannot answer."""
+        self.acquit(action)
+        self.top.refuse(action, advice)
+
+    def suspect(self, action: str, advice: str) -> None:
+        """Let the agent go on after something was blocked. The replay diverges when it ends."""
+        self._suspects.setdefault(action, advice)
+
+    def acquit(self, action: str) -> None:
+        self._suspects.pop(action, None)
+
     def _send_recorded_signal(self, number: int) -> None:
         """Signal every descendant, since a shell does not pass a signal on to a program that it waits for."""
         self.context.note(
@@ -95,17 +116,22 @@ class ProxiedReplay(ReplayProcess):
 
     def finish(self, stop_serving: Callable[[], None]) -> None:
         """Finish the replay, once the agent has exited."""
+        for action, advice in self._suspects.copy().items():
+            self.block(action, advice)
         # Stopping the server judges the requests that are still open. After the signal, those do not count.
         if not self._was_interrupted:
             stop_serving()
         # Another thread may have killed the agent at a divergence. Then this blocks until that one exits.
         self._exit_lock.acquire()
+        process_tree.end_descendants(os.getpid())
         self.process.finish()
 
     def exit(self, code: int = 0) -> NoReturn:
         """Kill the agent too, which must not run on with nothing to answer it."""
         with self._exit_lock:
             process_tree.end_descendants(os.getpid())
+            for action, advice in islice(self._suspects.copy().items(), _MAX_BLOCKED_NOTES):
+                self.context.note(f"The agent was not allowed to {action}. {advice}")
             super().exit(code)
 
 

@@ -36,7 +36,7 @@ def test_a_failure_is_verified_and_forked(project, world, monkeypatch):
     assert "may only be hidden" in verdict["summary"]
 
     project.cli("fork", run["id"], "--at", 1, "--model", "gpt-4o")
-    assert world.requests[-1].body["model"] == "gpt-4o" and "gpt-4o" in project.read("answer.json")
+    assert world.requests[-1].body["model"] == "gpt-4o" and '"gpt-4o"' not in project.read("answer.json")
     assert world.requests[-1].headers["authorization"] == f"Bearer {API_KEY}"
 
     project.write("ask.sh", ASK.replace("Hello", "Goodbye"), "touch went-on\n")

@@ -129,7 +129,7 @@ def test_tls_goes_through_the_companys_proxy(recorded):
 
 def test_nothing_leads_anywhere_else(recorded):
     project, _, seen, other = recorded
-    assert (seen["tricks"], seen["signed"], seen["host"]) == ([403] * 9, 400, 200)
+    assert (seen["tricks"], seen["signed"], seen["host"]) == ([403] * 7 + [407] * 2, 400, 200)
     assert seen["garbage"].startswith("HTTP/1.1 400")
     assert seen["redirects"] == ["BASE/models?a=1", f"{other.url}/v1"]
     assert other.requests == []
@@ -144,5 +144,5 @@ def test_it_replays_without_keys_or_addresses_and_says_what_is_real(recorded):
         ["A", "signed", "call"],
     ]
     said = project.reproduces(run, stdin="typed", env={"OPENAI_BASE_URL": other.url}).stderr
-    assert "its tools and all its other effects run for real" in said.splitlines()[0]
+    assert "A replay runs its tools again" in said.splitlines()[0]
     assert other.requests == []
