@@ -33,8 +33,9 @@ services:
     build:
       context: .
       dockerfile: collector/Dockerfile
+    command: [agent-replay, serve, --host, 0.0.0.0, --first-token, --allow-plaintext]
     # Its first start prints an admin token: `docker compose logs collector`.
-    # Before you publish these ports to a network, turn on TLS as docs/access.md describes.
+    # Before you publish these ports to a network, turn on TLS as docs/access.md describes, and drop --allow-plaintext.
     ports:
       - "127.0.0.1:4317:4317" # OTLP/gRPC
       - "127.0.0.1:4318:4318" # OTLP/HTTP, the API, /healthz and /metrics
@@ -62,6 +63,7 @@ services:
 
   collectors:
     <<: *member
+    command: [agent-replay, serve, --host, 0.0.0.0, --first-token, --allow-plaintext]
     deploy: { replicas: 3 }
 
   scheduler:

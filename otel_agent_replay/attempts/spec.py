@@ -16,7 +16,7 @@ from ..ingest.recorded import describe_related_loss
 from ..ingest.steps import make_steps
 from ..model.span import Span
 from ..redact import highest_placeholder
-from ..replay.plan import Plan
+from ..replay.plan import Consent, Plan
 from ..wire import attributes as names
 from ..wire import encryption
 from ..wire.attributes import DataKind
@@ -147,6 +147,7 @@ def _make_plan(runs: Sequence[ReplayTarget], options: ReplayOptions, folder: str
         break_at=options.break_at,
         post_mortem=options.post_mortem,
         rebuilt=target.rebuilt is not None,
+        unconfined=Consent(options.unconfined),
     )
 
 

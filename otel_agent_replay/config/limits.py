@@ -8,6 +8,18 @@ MIB = 1024 * 1024
 BODY_BYTES = 64 * MIB
 """A request, response, file or process output that is recorded, after decompression."""
 
+HELD_BYTES = 8 * MIB
+"""The content that all the runs of one process hold in memory before they write it to the spool."""
+
+REMEMBERED_BYTES = 64 * MIB
+"""The earlier requests that all the runs of one process remember, so as to store a conversation once."""
+
+WHOLE_BYTES = 1 * MIB
+"""A body, file or process output that is redacted in one piece."""
+
+REDACTION_OVERLAP_BYTES = 16 * 1024
+"""What is searched on each side of a piece of larger content."""
+
 DATABASE_BYTES = 1 * MIB
 """A SQLite file that is copied into a run."""
 

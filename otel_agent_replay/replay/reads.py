@@ -13,6 +13,7 @@ from ..model.span import Span
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
+from ..wire.file_contents import FileContents
 from .report import SkippedWrite
 
 _monotonic_ns = time.monotonic_ns  # saved before the hooks patch it
@@ -80,7 +81,7 @@ class RecordedReads:
         self._last_file_reads: dict[_QueueKey, Any] = {}
         self._repeated_changes: set[tuple[ReadKind, str]] = set()  # those that this replay has made too
         self._keys_before_edit: dict[_QueueKey, _QueueKey] = {}
-        self._contents: dict[str, Any] = {}  # by reference, since a file's content is stored only once
+        self._contents = FileContents()
         self._clocks: dict[ReadKind, tuple[int, int]] = {}  # the last value served, and when it was served
         for span in of_kind(spans, DataKind.READS):
             for scope, stored_kind, key, lane, values in json_attribute(span, names.READS, []):
@@ -89,7 +90,7 @@ class RecordedReads:
                 if kind in CLOCK_READS:
                     self._clocks.setdefault(kind, (values[0], _monotonic_ns()))
                 elif kind in _READS_WITH_CONTENT:
-                    self._contents |= {each["ref"]: each["content"] for each in values if "content" in each}
+                    self._contents.add(values)
         if roots := of_kind(spans, DataKind.RUN):
             self._clocks.setdefault(ReadKind.TIME, (roots[0].start_ns, _monotonic_ns()))
 
@@ -99,7 +100,7 @@ class RecordedReads:
         What that run read in `their_scope` is queued in `scope`.
         """
         longer = RecordedReads(spans, self._edits)
-        self._contents |= longer._contents
+        self._contents.add(longer._contents.values.values())
         for (read_in, kind, key), their_lanes in longer._queues.items():
             if kind in VARIABLE_READS or kind == ReadKind.WRITE:
                 continue
@@ -147,9 +148,9 @@ class RecordedReads:
         if kind in CLOCK_READS:
             self._clocks[kind] = value, _monotonic_ns()
         elif isinstance(value, dict) and "ref" in value:
-            if value["ref"] not in self._contents:
+            if (content := self._contents.packed(value["ref"])) is None:
                 return MISSING
-            value = value | {"content": self._contents[value["ref"]]}
+            value = {name: value[name] for name in ("ref", "foreign") if name in value} | {"content": content}
         if kind in FILE_READS:
             self._last_file_reads[queue_key] = value
         return value

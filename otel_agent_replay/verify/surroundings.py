@@ -15,6 +15,7 @@ from ..redact import Bindings
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
+from ..wire.file_contents import FileContents
 from ..wire.lossless_json import unpack_bytes
 
 
@@ -39,13 +40,8 @@ def compare(
     """
     rows = [row for span in of_kind(spans, DataKind.READS) for row in json_attribute(span, names.READS, [])]
     written = {key for _, kind, key, _, _ in rows if kind == ReadKind.WRITE}
-    contents = {
-        value["ref"]: value["content"]
-        for _, kind, _, _, values in rows
-        if kind == ReadKind.FILE
-        for value in values
-        if "content" in value
-    }
+    contents = FileContents()
+    contents.add(value for _, kind, _, _, values in rows if kind == ReadKind.FILE for value in values)
     differing: dict[str, tuple[bytes | None, bytes | None]] = {}
     created_or_deleted = []
     for _, kind, key, _, values in rows:
@@ -53,7 +49,7 @@ def compare(
         if key in written or key in differing or not isinstance(first, dict):
             continue
         if kind == ReadKind.FILE and not first.get("large"):
-            recorded = unpack_bytes(contents[first["ref"]]) if first.get("ref") in contents else None
+            recorded = unpack_bytes(packed) if (packed := contents.packed(first.get("ref"))) else None
             current = patched[path] if path in patched else _read_file(path)
             # The recorded text is redacted, so its placeholders may stand for any secret in the file.
             if (recorded is None) != (current is None) or (

@@ -9,11 +9,13 @@ const names = require("../../core/record/names.js");
 const { decrypt, encrypt } = require("../../core/record/encryption.js");
 const { COUNTS, SHIPPED_BY_NODE, TENTATIVE } = require("../../core/record/spool.js");
 const { childSpan, digest } = require("./manifests.js");
+const { addPiece, expand } = require("./spills.js");
 
 /**
  * @typedef {import("../../core/record/spool.js").SpoolRecord &
  *   {span: string, name: string, start: bigint, attributes: Record<string, any>}} Span
- * @typedef {{offset: number, open: Map<string, Span>, root?: Span, resource: Record<string, any>}} Progress
+ * @typedef {{offset: number, open: Map<string, Span>, root?: Span, resource: Record<string, any>,
+ *   spills: import("./spills.js").Spills}} Progress
  * @typedef {import("../../core/record/encryption.js").Key} Key
  */
 
@@ -29,7 +31,7 @@ const DAMAGED_GAP =
 /** One spool file, and how much of it has been sent. */
 class Outbox {
   /** How much of the file the collector has received. @type {Progress} */
-  progress = { offset: 0, open: new Map(), resource: {} };
+  progress = { offset: 0, open: new Map(), resource: {}, spills: new Map() };
   /** When the file was last sent, or else first seen. */
   sentAt = Date.now();
   refusedAt = 0;
@@ -82,7 +84,8 @@ class Outbox {
    *   incomplete.
    */
   next(size, isLive) {
-    const after = { ...this.progress, open: new Map(this.progress.open) };
+    const { open, spills } = this.progress;
+    const after = { ...this.progress, open: new Map(open), spills: new Map(spills) };
     const data = this.#lines(after.offset, size, isLive);
     /** @type {Map<string, Span>} */
     const changed = new Map();
@@ -179,7 +182,9 @@ class Outbox {
  */
 function apply(record, progress) {
   if (record.resource) progress.resource = record.resource;
+  if (record.spill) addPiece(progress.spills, record);
   if (!record.span) return undefined;
+  expand(progress.spills, record.attributes);
   const before = record.start ? undefined : progress.open.get(record.span);
   if (!(record.start || before)) throw new Error("the span's start is lost");
   /** @type {Span} */
