@@ -67,9 +67,12 @@ class Setting(Generic[T]):
 
 def check() -> None:
     """Raise `AgentReplayError` for the first invalid setting, even a key that a variable overrides."""
+    values = config_file().values
     for setting in ALL.values():
-        setting.in_file()
-        setting()
+        if setting.key in values:
+            setting.in_file()
+        if setting.variable in os.environ:
+            setting()
 
 
 def file_path() -> str:

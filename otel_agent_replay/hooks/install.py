@@ -6,10 +6,10 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from . import approvals, callers, guarded_calls, lanes, mcp, patches, processes
+from . import approvals, callers, guarded_calls, lanes, patches, processes
 from .ambient import clock, files, folders, literals, randomness, stdin, variables
 from .http import aiohttp, client, httpx, telemetry
-from .servers import asgi, others, wsgi
+from .servers import others
 from .session import within
 from .tools import state
 from .tools.stdout_log import watch_stdout
@@ -17,7 +17,7 @@ from .tools.stdout_log import watch_stdout
 # Every recorded process imports these modules, and calls their `install()` in this order.
 _CORE_HOOKS = (
     *(literals, lanes, clock, randomness, variables, files, folders, stdin, approvals, processes),
-    *(httpx, client, aiohttp, telemetry, mcp, asgi, wsgi, others, guarded_calls),
+    *(httpx, client, aiohttp, telemetry, others, guarded_calls),
 )
 
 LIBRARY_HOOKS = {
@@ -32,6 +32,21 @@ LIBRARY_HOOKS = {
     "pydantic_ai.agent": "libraries.pydantic_ai:install",
     "smolagents.tools": "libraries.smolagents:install",
     "uvloop": "libraries.uvloop:install",
+    "mcp.client._memory": "mcp:install_memory_transport",
+    "mcp.client.session": "mcp:install_session",
+    "mcp.client.sse": "mcp:install_transport",
+    "mcp.client.stdio": "mcp:install_transport",
+    "mcp.client.streamable_http": "mcp:install_transport",
+    "mcp.client.websocket": "mcp:install_transport",
+    "mcp.shared.direct_dispatcher": "mcp:install_direct_dispatcher",
+    "mcp.shared.jsonrpc_dispatcher": "mcp:install_jsonrpc_dispatcher",
+    "django.core.handlers.exception": "servers.wsgi:install_django",
+    "flask.app": "servers.wsgi:install_flask",
+    "gunicorn.app.base": "servers.wsgi:install_gunicorn",
+    "uvicorn": "servers.asgi:install",
+    "waitress": "servers.wsgi:install_waitress",
+    "werkzeug.serving": "servers.wsgi:install_werkzeug",
+    "wsgiref.simple_server": "servers.wsgi:install_wsgiref",
     "asyncpg.connection": "databases.drivers:install_connect",
     "asyncpg.pool": "databases.asyncpg:install_pool",
     "duckdb": "databases.duckdb:install",

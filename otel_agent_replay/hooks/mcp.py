@@ -20,7 +20,7 @@ from . import mcp_notifications, playback
 from .containment import contained
 from .lanes import call_site
 from .mcp_notifications import NotificationLog
-from .patches import argument, hide_our_frames, on_import, patch, with_argument
+from .patches import argument, hide_our_frames, patch, with_argument
 from .session import Call, Scope, current, within
 from .tools import discovery
 from .tools.state import is_data
@@ -323,7 +323,7 @@ async def _handle_server_message(wrapped: Any, _: Any, args: tuple[Any, ...], kw
         return await wrapped(*args, **kwargs)
 
 
-def _install_session(module: Any) -> None:
+def install_session(module: Any) -> None:
     if _is_release_1():
         patch(module.ClientSession, "send_request", _send_typed_request)
         callbacks = _CALLBACKS_OF_RELEASE_1
@@ -334,7 +334,7 @@ def _install_session(module: Any) -> None:
         patch(module.ClientSession, name, _handle_server_message)
 
 
-def _install_transport(module: Any) -> None:
+def install_transport(module: Any) -> None:
     """Hook a module's transport.
 
     Where it has two names, the older only calls the newer, and is left alone.
@@ -343,18 +343,13 @@ def _install_transport(module: Any) -> None:
     patch(module, next(filter(vars(module).get, names), names[0]), _open_transport)
 
 
-def install() -> None:
-    on_import("mcp.client.session", _install_session)
-    on_import(
-        "mcp.shared.direct_dispatcher",
-        lambda module: patch(module.DirectDispatcher, "send_raw_request", _send_raw_request),
-    )
-    on_import(
-        "mcp.shared.jsonrpc_dispatcher",
-        lambda module: patch(module.JSONRPCDispatcher, "send_raw_request", _send_raw_request),
-    )
-    on_import(
-        "mcp.client._memory", lambda module: patch(module.InMemoryTransport, "_connect", _open_transport)
-    )
-    for name in _TRANSPORTS:
-        on_import(name, _install_transport)
+def install_direct_dispatcher(module: Any) -> None:
+    patch(module.DirectDispatcher, "send_raw_request", _send_raw_request)
+
+
+def install_jsonrpc_dispatcher(module: Any) -> None:
+    patch(module.JSONRPCDispatcher, "send_raw_request", _send_raw_request)
+
+
+def install_memory_transport(module: Any) -> None:
+    patch(module.InMemoryTransport, "_connect", _open_transport)

@@ -1,6 +1,8 @@
 """Finds the first difference between a recorded request and today's."""
 
 from collections.abc import Iterable
+from itertools import compress, count
+from operator import is_not
 from typing import Any, NamedTuple
 
 from ..redact import Bindings, has_placeholder
@@ -8,6 +10,8 @@ from ..redact import Bindings, has_placeholder
 ABSENT = "(absent)"
 # In a request, the depth of the list `json.messages`.
 _MESSAGES_DEPTH = 2
+
+_Lists = tuple[list[Any], list[Any]]
 
 
 class MovedRoot(NamedTuple):
@@ -50,6 +54,8 @@ class Comparer:
         # For the id of a recorded message, the object that matched it. Each request of a conversation
         # repeats the earlier messages, and this saves comparing them again.
         self._equal_messages: dict[int, Any] = {}
+        # The recorded and actual messages of the last match, which the next request usually starts with.
+        self._last_messages: _Lists = [], []
 
     def difference(self, recorded: Any, actual: Any, *, commit: bool = True) -> Difference | None:
         """Return the first difference, or None.
@@ -57,10 +63,12 @@ class Comparer:
         Placeholders are bound only with `commit`, and only if everything matches.
         """
         self._trial_bindings, self._trial_messages = self.bindings.copy(), dict[int, Any]()
+        self._trial_last = self._last_messages
         found = self._compare(recorded, actual, 0)
         if found is None and commit:
             self.bindings.update(self._trial_bindings)
             self._equal_messages |= self._trial_messages
+            self._last_messages = self._trial_last
         return found
 
     def _compare(self, recorded: Any, actual: Any, depth: int) -> Difference | None:
@@ -85,8 +93,12 @@ class Comparer:
         )
 
     def _compare_lists(self, recorded: list[Any], actual: list[Any], depth: int) -> Difference | None:
-        matched_before = self._equal_messages.get
-        for index, (old, new) in enumerate(zip(recorded, actual, strict=False)):
+        matched_before, start = self._equal_messages.get, 0
+        if depth == _MESSAGES_DEPTH and recorded and type(recorded[0]) is dict:
+            start = min(map(_shared_length, self._last_messages, (recorded, actual)))
+            if len(recorded) >= len(self._trial_last[0]) or start:
+                self._trial_last = recorded.copy(), actual.copy()
+        for index, (old, new) in enumerate(zip(recorded[start:], actual[start:], strict=False), start):
             if matched_before(id(old), ABSENT) is new and new is not ABSENT:
                 continue
             if found := self._compare(old, new, depth + 1):
@@ -117,6 +129,11 @@ class Comparer:
         if equivalent is not None:
             extra_keys.remove(equivalent)
         return equivalent
+
+
+def _shared_length(first: list[Any], second: list[Any]) -> int:
+    """Return how many of the very same objects two lists start with."""
+    return next(compress(count(), map(is_not, first, second)), min(len(first), len(second)))
 
 
 def _item_or_absent(items: list[Any], index: int) -> Any:

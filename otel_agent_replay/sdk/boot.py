@@ -1,5 +1,6 @@
 """Starts recording or replaying inside the agent's process."""
 
+import gc
 import os
 import sys
 import threading
@@ -44,6 +45,10 @@ def boot() -> None:
     os.environ.update(process.handover.variables())
     with within(None):
         install()
+    if not gc.get_freeze_count():
+        # This pair moves all that has been imported to the oldest generation, which saves two collections.
+        gc.freeze()
+        gc.unfreeze()
 
 
 def start_alone(*, everywhere: bool) -> Session:

@@ -8,7 +8,7 @@ from ...model.effect import EntryKind
 from ...wire.lossless_json import unpack_bytes
 from ..containment import contained
 from ..lanes import Lane, in_lane
-from ..patches import hide_our_frames, on_import, patch
+from ..patches import hide_our_frames, patch
 from ..session import RunEntry, Session, current, process_session, within
 from . import ServerRequest, show_response
 
@@ -150,11 +150,7 @@ def _load(wrapped: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, An
         config.loaded_app = _RecordedAsgiApp(config.loaded_app)
 
 
-def _install(uvicorn: Any) -> None:
+def install(uvicorn: Any) -> None:
     patch(uvicorn.Config, "__init__", _configure)
     patch(uvicorn.Config, "load", _load)
     patch(uvicorn.Server, "serve", _serve)
-
-
-def install() -> None:
-    on_import("uvicorn", _install)

@@ -11,7 +11,7 @@ from ...model.effect import EntryKind
 from ...wire.lossless_json import unpack_bytes
 from ..containment import contained
 from ..lanes import Lane, in_lane
-from ..patches import Wrapper, argument, hide_our_frames, on_import, patch, with_argument
+from ..patches import Wrapper, argument, hide_our_frames, patch, with_argument
 from ..session import RunEntry, Session, current, process_session, within
 from ..wrapt_copy import wrapt
 from . import ServerRequest, show_response
@@ -240,7 +240,7 @@ def _note_error(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, A
     return wrapped(*args, **kwargs)
 
 
-def _install_wsgiref(module: Any) -> None:
+def install_wsgiref(module: Any) -> None:
     server = module.WSGIServer
     patch(server, "get_app", _get_app)
     # `server_bind` also sets `server_port`, which the program may go on to read.
@@ -271,20 +271,22 @@ def _replay_gunicorn(session: Session, server: Any) -> None:
         _replay(session, server.wsgi())
 
 
-def _install_gunicorn(module: Any) -> None:
+def install_gunicorn(module: Any) -> None:
     patch(module.BaseApplication, "wsgi", _gunicorn_app)
     patch(module.BaseApplication, "run", _replaced_in_replay(_replay_gunicorn))
 
 
-def install() -> None:
-    on_import("wsgiref.simple_server", _install_wsgiref)
-    on_import("gunicorn.app.base", _install_gunicorn)
-    on_import(
-        "werkzeug.serving", lambda module: patch(module, "run_simple", _serve_wrapper(2, "application"))
-    )
-    on_import("waitress", lambda module: patch(module, "serve", _serve_wrapper(0, "app")))
-    on_import("flask.app", lambda module: patch(module.Flask, "handle_exception", _note_error))
-    on_import(
-        "django.core.handlers.exception",
-        lambda module: patch(module, "handle_uncaught_exception", _note_error),
-    )
+def install_werkzeug(module: Any) -> None:
+    patch(module, "run_simple", _serve_wrapper(2, "application"))
+
+
+def install_waitress(module: Any) -> None:
+    patch(module, "serve", _serve_wrapper(0, "app"))
+
+
+def install_flask(module: Any) -> None:
+    patch(module.Flask, "handle_exception", _note_error)
+
+
+def install_django(module: Any) -> None:
+    patch(module, "handle_uncaught_exception", _note_error)
