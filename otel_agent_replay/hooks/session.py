@@ -5,16 +5,16 @@ effect, and writes it down. The replayer answers it from a recording.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
-from ..model.requests import EffectRequest
 from ..wire.pieces import PieceParser
 from ..wire.values import Decoder
+from .buffers import ByteBuffer
 from .pending_calls import PendingCalls
 
 MISSING: Any = object()
@@ -129,8 +129,17 @@ class RunEntry:
 class FailedRequest(NamedTuple):
     """An HTTP request that failed in a way that a client may retry."""
 
-    request: EffectRequest
+    request: Mapping[str, Any]
     first_span_id: str  # of the first attempt, if this was itself a retry
+
+
+class FileVersion(NamedTuple):
+    """A file as it was last stored: a stem, and then any white space and closing brackets."""
+
+    ref: str
+    stem_size: int
+    stem_digest: bytes
+    closing: bytes
 
 
 @dataclass(slots=True)
@@ -146,6 +155,7 @@ class RunState:
     last_failure: dict[str, FailedRequest] = field(default_factory=dict)
     # By digest, the reference under which a file's content has been stored.
     content_refs: dict[bytes, str] = field(default_factory=dict)
+    file_versions: dict[str, FileVersion] = field(default_factory=dict)  # by path
     # By path, who last replaced the file: a tool's `Call`, None for the agent, or `files.UNKNOWN_WRITER`.
     file_writers: dict[str, object] = field(default_factory=dict)
     # By path, the span ids of the tools that have written to a SQLite database.
@@ -217,6 +227,10 @@ class Session(ABC):
     @abstractmethod
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
         """End a run that `enter` started."""
+
+    def buffer(self) -> ByteBuffer:
+        """Return a place to gather bytes that may become large."""
+        return ByteBuffer()
 
     # The methods below are for a replay. A recording has no answers, and so keeps these defaults.
 

@@ -12,6 +12,7 @@ from ..config.limits import MIB, SOURCE_BYTES
 from ..hooks import callers
 from ..hooks.session import process_session
 from ..redact import Redactor
+from ..wire.spool.shared_writer import spare_descriptor
 from .commands import redact_command
 from .packages import installed
 
@@ -62,8 +63,9 @@ class SourceTracker:
                 self._seen_paths.add(path)
                 with suppress(OSError, SyntaxError, ValueError):
                     if os.path.getsize(path) <= SOURCE_BYTES:
-                        with tokenize.open(path) as file:
-                            yield os.path.abspath(path), file.read()
+                        with spare_descriptor(), tokenize.open(path) as file:
+                            text = file.read()
+                        yield os.path.abspath(path), text
                     elif session := process_session():
                         session.gap(
                             f"{callers.relative(os.path.abspath(path), session.root)} is larger than "

@@ -7,9 +7,13 @@ from typing import Any, Protocol
 from ..hooks.containment import contained
 from ..hooks.session import RunEntry, within
 from ..wire import attributes as names
-from ..wire.lossless_json import dumps
+from ..wire.lossless_json import dumps, pack_bytes
+from ..wire.spool.spills import SpillForm
 from . import redaction, span_log
 from .recorder import Recorder, RecorderOwner
+from .spilling import SpillingBytes
+
+_MAX_REUSED_BODY_BYTES = 4096
 
 
 class HostingProcess(RecorderOwner, Protocol):
@@ -29,7 +33,7 @@ class HostedRecorder(Recorder):
     """The recorder of one request or job.
 
     A job is written from its start. A web request is held in memory until it takes a step or crashes, so
-    that one which does neither never touches the disk.
+    that one which does neither never touches the disk unless memory is short.
     """
 
     process: HostingProcess
@@ -45,6 +49,8 @@ class HostedRecorder(Recorder):
     ) -> None:
         super().__init__(process, log, process.recorder.redactor.child())
         self._entry, self._failures_only = entry, failures_only
+        self._written_data: tuple[dict[str, Any], Any] | None = None  # the entry's, and its redacted form
+        self._is_run = False  # it is a job, or has taken a step or crashed
         is_request = entry.kind.is_request
         self._agent = process.handover.agent if is_request else entry.name
         attributes = {
@@ -67,19 +73,30 @@ class HostedRecorder(Recorder):
             else:
                 self.on_step()
 
+    def start_writing(self) -> None:
+        """Write a request that is still held, but hide it, since it may yet end without a step."""
+        if self.log.is_held and not self.ended:
+            with suppress(OSError):
+                self.log.writer.mark_tentative()
+            self._start_entry({})
+
     def on_step(self) -> None:
-        """Start writing the run to the disk, if it is still held in memory."""
-        if self.log.is_held:
-            if self._failures_only:
-                with suppress(OSError):
+        """Make this a run, and start writing it to the disk if it is still held in memory."""
+        if not self._is_run:
+            self._is_run = True
+            with suppress(OSError):
+                if self._failures_only:
                     self.log.writer.mark_tentative()
-            else:
-                self.process.keep()
+                else:
+                    self.process.keep()
+                    self.log.writer.keep()
             self.process.flush()
-            self.log.release()
-            self.log.update(
-                self._span, {names.ORDINAL: next(self.process.ordinals), names.ENTRY: self._entry_json(None)}
-            )
+            self._start_entry({names.ORDINAL: next(self.process.ordinals)})
+
+    def _start_entry(self, attributes: dict[str, Any]) -> None:
+        """Write how the run began, after whatever is held in memory."""
+        self.log.release()
+        self.log.update(self._span, attributes | {names.ENTRY: self._entry_json()})
 
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
         if self.ended:
@@ -92,12 +109,12 @@ class HostedRecorder(Recorder):
             # every second.
             if self.declared_failure or isinstance(error, Exception) or status == 500:
                 self.on_step()
-            if not self.log.is_held:
+            if self._is_run:
                 self.process.flush()
                 is_server_error = status >= 500
                 failed = error is not None or is_server_error or self.declared_failure
                 attributes = {
-                    names.ENTRY: self._entry_json(result),
+                    names.ENTRY: self._entry_json(result, is_last=True),
                     "http.response.status_code": status or None,
                     "error.type": f"HTTP {status}" if is_server_error else None,
                 }
@@ -105,6 +122,11 @@ class HostedRecorder(Recorder):
                 self.close(self._span, error, attributes, failure=failure)
                 with suppress(OSError):
                     self._keep_or_discard(keep=failed or not self._failures_only)
+            else:
+                self.drop_reads()
+                if not self.log.is_held:
+                    with suppress(OSError):
+                        self.log.writer.erase()
         self.ended = True
 
     def _keep_or_discard(self, *, keep: bool) -> None:
@@ -117,13 +139,39 @@ class HostedRecorder(Recorder):
         else:
             writer.discard(self.trace_id, self.scope_id, self._agent, span.start_ns, span_log.now())
 
-    def _entry_json(self, result: dict[str, Any] | None) -> str:
+    def _entry_json(self, result: dict[str, Any] | None = None, *, is_last: bool = False) -> str:
         """Return the redacted JSON that says how the run began and what its result was."""
-        entry = self._entry
-        for name, value in entry.data.get("headers", ()):
+        entry, redactor = self._entry, self.redactor
+        if result and isinstance(body := result.get("body"), SpillingBytes):
+            if (whole := body.whole()) is None:
+                result = redactor.value(result | {"body": None}) | {"body": body.stored(SpillForm.SEARCHABLE)}
+            else:
+                result = redactor.value(result | {"body": pack_bytes(whole)})
+        else:
+            result = redactor.value(result)
+        data = self._entry_data(is_last=is_last)
+        return dumps({"kind": entry.kind, "name": redactor.text(entry.name), "data": data, "result": result})
+
+    def _entry_data(self, *, is_last: bool) -> Any:
+        """Return the redacted request or arguments. A body may grow until the run ends."""
+        data, body = dict(self._entry.data), self._entry.data.get("body")
+        if isinstance(body, SpillingBytes) and body.is_spilled:
+            self._learn_headers()
+            return self.payload(data | {"body": None}) | {"body": body.stored() if is_last else body.so_far()}
+        if isinstance(body, SpillingBytes):
+            data["body"] = body = body.whole() if is_last else body.so_far()
+        elif isinstance(body, bytearray):
+            data["body"] = body = bytes(body)
+        written, clean = self._written_data or (None, None)
+        if written == data and not self.redactor.recognises(dumps(clean)):  # no secret was learned since
+            return clean
+        self._learn_headers()
+        clean = self.payload(data)
+        # Other bytes are packed in a form that cannot be searched again.
+        if not body or (isinstance(body, bytes) and len(body) <= _MAX_REUSED_BODY_BYTES and body.isascii()):
+            self._written_data = data, clean
+        return clean
+
+    def _learn_headers(self) -> None:
+        for name, value in self._entry.data.get("headers", ()):
             self.redactor.learn_header(name, value)
-        described = {"kind": entry.kind, "name": self.redactor.text(entry.name)}
-        return dumps(
-            described
-            | {"data": redaction.payload(self.redactor, entry.data), "result": self.redactor.value(result)}
-        )

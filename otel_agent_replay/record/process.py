@@ -16,14 +16,16 @@ from .. import config
 from ..hooks import callers, patches
 from ..hooks.ambient import variables
 from ..hooks.containment import contained
-from ..hooks.session import RunEntry, Scope, within
+from ..hooks.session import RunEntry, Scope, current, within
 from ..redact import Redactor
 from ..wire import attributes as names
 from ..wire import spool, store_key
 from ..wire.handover import Handover
 from ..wire.lossless_json import dumps
+from ..wire.spool import shared_writer
 from . import context, resource, span_log
 from .commands import redact_command
+from .hosted import HostedRecorder
 from .recorder import STRICT_EXIT_CODE, Recorder
 from .span_log import OpenSpan
 
@@ -52,7 +54,7 @@ class RecordedProcess:
         self.command = redact_command(redactor, sys.orig_argv)
         self.resource = resource.describe(handover.agent, handover.root, redactor)
         path = spool.path_for(handover.home, handover.trace_id, replay=bool(handover.scratch))
-        log = span_log.SpanLog(handover.trace_id, path)
+        log = span_log.SpanLog(handover.trace_id, spool.SpoolWriter(path))
         self.recorder = Recorder(self, log, redactor)
         # A tentative trace is discarded unless something fails, or a run that it hosts is kept.
         self._context_only, self._tentative = context_only, handover.failures_only or context_only
@@ -61,7 +63,31 @@ class RecordedProcess:
         self._span = self._start_interpreter()
         atexit.register(self.finish)
         patches.patch(os, "_exit", self._exit)  # `os._exit` skips the `atexit` handlers
-        os.register_at_fork(after_in_child=self.recorder.reset_after_fork)
+        shared_writer.reserve_descriptor()
+        self._forking: spool.SpoolWriter | None = None  # the file of the hosted run that is forking
+        os.register_at_fork(
+            before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._reset_after_fork
+        )
+
+    def _before_fork(self) -> None:
+        span_log.lock.acquire()
+        session, self._forking = scope.session if (scope := current()) else None, None
+        if isinstance(session, Recorder) and isinstance(session.log.writer, shared_writer.SharedWriter):
+            self._forking = session.log.writer
+            with suppress(OSError), within(None):
+                session.log.writer.lock_for_fork()
+
+    def _after_fork(self) -> None:
+        try:
+            with within(None):
+                shared_writer.after_fork_in_parent()
+        finally:
+            span_log.lock.release()
+
+    def _reset_after_fork(self) -> None:
+        self.recorder.reset_after_fork()
+        with within(None):
+            shared_writer.after_fork_in_child(self._forking)
 
     def _start_root(self) -> OpenSpan:
         """Start the run's root span, which the launcher writes when there is one."""
@@ -130,10 +156,10 @@ class RecordedProcess:
         self, entry: RunEntry, labels: dict[str, Any], trace_id: str, *, failures_only: bool
     ) -> Recorder:
         """Start the run of one request or job, in a spool file of its own."""
-        from .hosted import HostedRecorder  # most processes host no run
-
         path = spool.path_for(self.handover.home, trace_id, replay=bool(self.handover.scratch))
-        log = span_log.SpanLog(trace_id, path, held=True)
+        log = span_log.SpanLog(
+            trace_id, shared_writer.SharedWriter(path, self.recorder.log.writer.path), held=True
+        )
         return HostedRecorder(self, log, entry, labels, failures_only=failures_only)
 
     def snapshot_sources(self) -> None:
@@ -178,6 +204,7 @@ class RecordedProcess:
         if before_exit and owns_span:
             before_exit(error)
         with contained(recorder, "ending the recording"), within(None), span_log.lock:
+            shared_writer.write_waiting()
             span, self._span = self._span, None
             if span is None or not owns_span:
                 for finish in list(recorder.state.unfinished.values()):

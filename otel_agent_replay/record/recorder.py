@@ -3,10 +3,14 @@
 import os
 import sys
 import traceback
+import weakref
+from array import array
 from collections import deque
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from ..config.limits import BODY_BYTES, NOTES_PER_RUN, READS_PER_RUN
+from ..config.limits import BODY_BYTES, NOTES_PER_RUN, READS_PER_RUN, WHOLE_BYTES
+from ..hooks.buffers import ByteBuffer
 from ..hooks.containment import contained
 from ..hooks.lanes import lane
 from ..hooks.patches import hide_our_frames
@@ -21,10 +25,13 @@ from ..wire.attributes import DataKind
 from ..wire.effects import outcome_to_json
 from ..wire.handover import VARIABLE, Handover
 from ..wire.lossless_json import dumps
-from ..wire.pieces import PieceWriter
+from ..wire.pieces import PieceParser, PieceWriter
+from ..wire.spool.spills import SpillForm
 from ..wire.values import Encoder
-from . import redaction, span_log
+from . import budget, redaction, span_log, spilling
+from .chunks import BodyChunks, ItemChunks
 from .ids import new_trace_id
+from .reads import ReadBuffer
 from .span_log import OpenSpan
 
 STRICT_EXIT_CODE = 70
@@ -88,8 +95,8 @@ class Recorder(Session):
         self.declared_failure = False  # the run was marked as failed without an exception, as by `fail()`
         self._strict_mode = _StrictMode(enabled=process.strict)
         self._pieces = PieceWriter()
-        # The values read since the last flush, by parent span, kind, key and lane.
-        self._reads: dict[tuple[str, ReadKind, str, str], list[Any]] = {}
+        self._remembered_bytes = 0  # of the requests that `_pieces` and the parser may still hold
+        self._reads = ReadBuffer(weakref.proxy(self))  # with no cycle, a run is freed as soon as it ends
         self._reads_left = READS_PER_RUN
         self._noted: set[str] = set()
         self._rules_noted = 0
@@ -101,7 +108,7 @@ class Recorder(Session):
             self.process.snapshot_sources()
             self.flush()
             self._note_app_trace()
-            return RecordedCall(self, self._start_span(scope, effect, start_ns or 0))
+            return RecordedCall(self, self._start_span(scope, effect, start_ns or 0), effect.kind)
         return Call()
 
     def on_step(self) -> None:
@@ -115,12 +122,16 @@ class Recorder(Session):
         if (document := request.pop("json", None)) is not None:
             new, shared = self._pieces.split(document)
             request["json"] = new
-        request = self.redactor.value(request)
-        name = self.redactor.text(effect.name)
+        if isinstance(upload := request.get("body"), spilling.SpillingBytes):
+            request = self.redactor.value(request | {"body": None})
+            request["body"] = upload.stored(SpillForm.SEARCHABLE)
+        else:
+            request = self.redactor.value(request)
+        name, request_json = self.redactor.text(effect.name), dumps(request)
         attributes = redaction.attributes(self.redactor, effect.attributes) | {
             names.KIND: effect.kind,
             names.NAME: name,
-            names.REQUEST: dumps(request),
+            names.REQUEST: request_json,
             names.SHARED: dumps(shared) if shared else None,
             names.DETAILS: dumps(self.redactor.value(effect.details)) if effect.details else None,
             names.LANE: lane().name or None,
@@ -142,14 +153,27 @@ class Recorder(Session):
         # A later request may refer to this one only if it reached the disk.
         if document is not None and self.log.write_error is None:
             self._pieces.written(span.span_id, document)
+            self._remembered_bytes += len(request_json)
+            budget.remembered.charge(self, len(request_json))
         return span
+
+    def buffer(self) -> ByteBuffer:
+        return spilling.SpillingBytes(weakref.proxy(self))
+
+    def start_writing(self) -> None:
+        """Do nothing. A subclass whose log is held in memory learns here that memory is short."""
+
+    def payload(self, value: Any) -> Any:
+        """Return redacted JSON data. Large bytes and buffers at its top level are written ahead of it."""
+        value = spilling.buffered(self, value, over=WHOLE_BYTES)
+        return spilling.redacted(value, partial(redaction.payload, self.redactor))
 
     def record_read(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
         if self._reads_left > 0:
             self._reads_left -= 1
             parent_id = scope.parent.span_id if scope.parent else self.scope_id
             with span_log.lock:
-                self._reads.setdefault((parent_id, kind, key, lane().name), []).append(value)
+                self._reads.add((parent_id, kind, key, lane().name), value)
         elif self.takes_reads:
             self.takes_reads = False
             self.gap(
@@ -159,21 +183,7 @@ class Recorder(Session):
 
     def flush(self) -> None:
         """Write the reads that have gathered since the last effect, and note any new loss of data."""
-        if self._reads and not self.log.is_held:
-            reads, self._reads = self._reads, {}
-            variable = ReadKind.VARIABLE
-            # Variables come first, so that a secret among them is known when it appears elsewhere.
-            ordered = sorted(reads.items(), key=lambda item: item[0][1] != variable)
-            rows = [
-                [
-                    parent_id,
-                    kind,
-                    self.redactor.text(key),
-                    lane_name,
-                    redaction.read(self.redactor, kind, key, values),
-                ]
-                for (parent_id, kind, key, lane_name), values in ordered
-            ]
+        if not self.log.is_held and (rows := self._reads.take_rows()):
             self.log.instant(
                 DataKind.READS, self.scope_id, {names.READS: dumps(rows)} | self.process.worker_attributes()
             )
@@ -194,9 +204,19 @@ class Recorder(Session):
             )
             self.log.instant(DataKind.NOTE, self.scope_id, {names.GAP: sentence, names.BLOCKS_REPLAY: True})
 
+    def drop_reads(self) -> None:
+        self._reads.clear()
+
+    def held_bytes(self) -> int:
+        return self._remembered_bytes
+
+    def free_memory(self) -> None:
+        """Forget the earlier requests, so that the next is written whole."""
+        self._pieces, self.state.parser, self._remembered_bytes = PieceWriter(), PieceParser(), 0
+
     def reset_after_fork(self) -> None:
         """In a forked child, drop the buffered reads and open effects, which the parent writes itself."""
-        self._reads = {}
+        self.drop_reads()
         self.state.unfinished.clear()
 
     def note(self, attributes: dict[str, Any]) -> None:
@@ -300,31 +320,39 @@ class Recorder(Session):
 
 
 class RecordedCall(Call):
-    """An effect in progress, whose outcome is gathered in memory and written when it finishes."""
+    """An effect in progress, whose outcome is written when it finishes."""
 
-    def __init__(self, recorder: Recorder, span: OpenSpan) -> None:
+    def __init__(self, recorder: Recorder, span: OpenSpan, kind: Kind) -> None:
         super().__init__()
         self.span_id = span.span_id
-        self._recorder, self._span = recorder, span
+        self._recorder, self._span, self._kind = recorder, span, kind
         self._start_ns = span.start_ns
         self._outcome: Outcome | None = Outcome()  # None once it has finished
+        self._chunks: BodyChunks | ItemChunks | None = None
+        self._times = array("q")
 
     def opened(self, value: Any) -> None:
         if self._outcome is not None:
             self._outcome.value = value
-            self._outcome.times.append((span_log.now() - self._start_ns) // 1000)
+            self._times.append((span_log.now() - self._start_ns) // 1000)
 
     def chunk(self, item: Any) -> None:
-        outcome = self._outcome
+        outcome, recorder = self._outcome, self._recorder
         if outcome is None:
             return
-        if len(outcome.chunks) < _MAX_CHUNKS:
-            outcome.chunks.append(item)
-            outcome.times.append((span_log.now() - self._start_ns) // 1000)
+        if len(self._times) <= _MAX_CHUNKS:
+            if self._chunks is None:
+                self._chunks = (
+                    BodyChunks(recorder, item, is_model=self._kind == Kind.MODEL)
+                    if isinstance(item, bytes)
+                    else ItemChunks(recorder)
+                )
+            self._times.append((span_log.now() - self._start_ns) // 1000)
+            self._chunks.add(item)
         elif outcome.end != End.LOST:
             outcome.end = End.LOST
             sentence = f"A stream of more than {_MAX_CHUNKS:,} pieces passed through unrecorded."
-            self._recorder.gap(sentence, blocks_replay=True)
+            recorder.gap(sentence, blocks_replay=True)
 
     def finish(
         self,
@@ -340,14 +368,13 @@ class RecordedCall(Call):
         end_ns, recorder = span_log.now(), self._recorder
         with contained(recorder, "recording an outcome"), within(None), span_log.lock:
             redactor = recorder.redactor
-            outcome.value = redaction.payload(redactor, outcome.value if value is None else value)
+            outcome.value = recorder.payload(outcome.value if value is None else value)
             outcome.end = End.LOST if outcome.end == End.LOST else end
-            if outcome.end == End.LOST:
-                outcome.chunks = []
-            elif outcome.chunks and isinstance(outcome.chunks[0], bytes):
-                outcome.chunks = redactor.chunks(outcome.chunks)
-            else:
-                outcome.chunks = redactor.value(outcome.chunks)
+            outcome.times = list(self._times)
+            chunks, self._chunks = self._chunks, None
+            if chunks and outcome.end == End.LOST:
+                chunks.discard()
+            stored_chunks = chunks.stored() if chunks and outcome.end != End.LOST else {}
             clean = redaction.attributes(redactor, attributes or {})
             message, events = clean.pop("error.message", ""), []
             if error is not None:
@@ -357,7 +384,7 @@ class RecordedCall(Call):
                 events.append(("exception", event := redaction.exception(redactor, error)))
                 clean["error.type"], message = event["exception.type"], event["exception.message"]
                 recorder.raised_errors.append(_EffectError(id(error), type(error), self.span_id))
-            clean[names.OUTCOME] = dumps(outcome_to_json(outcome))
+            clean[names.OUTCOME] = dumps(outcome_to_json(outcome) | stored_chunks)
             recorder.flush()
             failure = message if "error.type" in clean else None
             recorder.log.end(self._span, clean, error=failure, events=events, time_ns=end_ns)

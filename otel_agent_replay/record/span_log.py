@@ -43,10 +43,10 @@ class SpanLog:
     A span's start is written at once, so that a step in progress still shows after a crash.
     """
 
-    def __init__(self, trace_id: str, path: str, *, held: bool = False) -> None:
+    def __init__(self, trace_id: str, writer: SpoolWriter, *, held: bool = False) -> None:
         """Open the log. If it is `held`, it keeps its records in memory until `release` is called."""
         self.trace_id = trace_id
-        self.writer = SpoolWriter(path)
+        self.writer = writer
         self.write_error: OSError | None = None  # the last failure to write, until the recorder reports it
         self._held: list[SpoolRecord] | None = [] if held else None
         self._last_start = 0
@@ -58,8 +58,8 @@ class SpanLog:
     def release(self) -> None:
         """Write the records that were held in memory, and write later ones at once."""
         held, self._held = self._held or [], None
-        for record in held:
-            self.write(record)
+        if held:
+            self.write(*held)
 
     def start(
         self,
@@ -109,13 +109,13 @@ class SpanLog:
             record["error"] = escape_surrogates(error)
         self.write(record)
 
-    def write(self, record: SpoolRecord) -> None:
-        """Write one record. A failure is kept in `write_error`, and is not raised."""
+    def write(self, *records: SpoolRecord) -> None:
+        """Write records. A failure is kept in `write_error`, and is not raised."""
         if self._held is not None:
-            self._held.append(record)
+            self._held += records
             return
         try:
-            self.writer.write(record)
+            self.writer.write(*records)
         except OSError as error:  # a full disk or a read-only store is no fault of ours, or the agent's
             self.write_error = error
 

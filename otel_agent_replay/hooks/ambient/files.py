@@ -14,7 +14,7 @@ from ...wire.lossless_json import unpack_bytes
 from ..containment import contained
 from ..patches import argument, patch, replaced
 from ..session import MISSING, Scope, current, within
-from . import paths
+from . import file_content, paths
 
 UNKNOWN_WRITER = object()
 """Takes the place of a file's last writer when someone else may also have written to the file."""
@@ -86,7 +86,7 @@ def _open_as_recorded(
 def _remember_content(scope: Scope, absolute: str, fd: int, *, written_by_other: bool) -> None:
     """Record the content of an open regular file, without moving its position."""
     status, key = os.fstat(fd), paths.key(scope, absolute)
-    if not stat.S_ISREG(status.st_mode):
+    if not (stat.S_ISREG(status.st_mode) and scope.session.takes_reads):
         return
     if status.st_size > BODY_BYTES:
         scope.session.record_read(scope, ReadKind.FILE, key, {"large": True})
@@ -94,7 +94,7 @@ def _remember_content(scope: Scope, absolute: str, fd: int, *, written_by_other:
             f"{key} is larger than {BODY_BYTES // MIB} MiB, so a replay reads it from the disk."
         )
         return
-    value = store_once(scope, os.pread(fd, status.st_size, 0))
+    value = file_content.read_value(scope.session, absolute, fd, status)
     scope.session.record_read(
         scope, ReadKind.FILE, key, value | ({"foreign": True} if written_by_other else {})
     )
@@ -105,9 +105,7 @@ def store_once(scope: Scope, content: bytes) -> dict[str, Any]:
     refs, digest = scope.session.state.content_refs, hashlib.sha256(content).digest()
     if digest in refs:
         return {"ref": refs[digest]}
-    # The reference is random. The digest would let someone test guesses at a redacted secret.
-    with within(None):
-        refs[digest] = os.urandom(6).hex()
+    refs[digest] = file_content.new_ref()
     return {"ref": refs[digest], "content": content}
 
 

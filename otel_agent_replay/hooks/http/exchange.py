@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 from urllib.parse import SplitResult, urlsplit
 
 from ... import providers
@@ -13,14 +13,15 @@ from ...model.kinds import Kind
 from ...model.requests import HttpDetails, HttpRequest
 from ...wire.lossless_json import pack_bytes
 from .. import callers
+from ..buffers import ByteBuffer, CompressedBytes
 from ..containment import contained
 from ..lanes import call_site, lane
 from ..session import Call, FailedRequest, Scope
 from . import codings, telemetry
 from .model_call import ModelCall
+from .request_body import RequestBody
 
 _now = time.time_ns  # bound before the hooks replace it
-_BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _ATTEMPT = re.compile(r"attempt=(\d+)")
 _RETRIED_STATUSES = (408, 409, 429)  # statuses below 500 that SDKs retry
 
@@ -47,24 +48,24 @@ class Exchange:
         self._start_ns = _now()
         self._headers = {name.lower(): value for name, value in headers}
         self.is_telemetry = telemetry.is_upload(method, url, self._headers)
-        self._sent: list[bytes] = []
-        self._sent_size = self._received_size = 0
+        self._body = RequestBody(scope.session, self._headers)
+        self._received_size = 0
         self._effect = Effect(Kind.HTTP, "", HttpRequest(method=method, url=url))
+        self._request: dict[str, Any] = {}  # what a retry has in common with this request
         self._lane = lane().name
         self._model: ModelCall | None = None
         self._status = 0
         self._content_type = ""
         self._decode: Callable[[bytes], bytes] | None = None
-        self._received: list[bytes] = []
+        self._model_response = CompressedBytes()
         self._is_lost = False
 
     def sent(self, data: object) -> None:
         """Add a piece of the request's body."""
         if self.begun or self.is_telemetry or not isinstance(data, bytes | bytearray | memoryview):
             return
-        self._sent_size += len(data)
-        if self._sent_size <= BODY_BYTES:
-            self._sent.append(bytes(data))
+        with contained(self.scope.session, "reading a request"):
+            self._body.add(data)
 
     def begin(self, *, whole: bool = True) -> Call:
         """Hand the request to the session, once. `whole` is False if only part of it has been sent."""
@@ -76,7 +77,6 @@ class Exchange:
                 session.learn_secret(name, value)
             self._describe(whole=whole)
             self.call = session.begin(self.scope, self._effect, self._start_ns)
-        self._sent = []
         return self.call
 
     def opened(self, status: int, reason: str, version: str, headers: list[list[str]]) -> None:
@@ -114,7 +114,8 @@ class Exchange:
             if self._received_size > BODY_BYTES:
                 self._stop_recording(f"is larger than {BODY_BYTES // MIB} MiB")
             elif data:
-                self._received.append(data)
+                if self._model:
+                    self._model_response.add(data)
                 self.call.chunk(data)
 
     def finish(self, error: BaseException | None = None, end: End = End.COMPLETE) -> None:
@@ -132,15 +133,15 @@ class Exchange:
                 attributes["error.type"] = f"HTTP {self._status}"
             if error or end == End.CUT or self._status in _RETRIED_STATUSES or self._status >= 500:
                 first_span_id = self._effect.retry_of or self.call.span_id
-                state.last_failure[self._lane] = FailedRequest(self._effect.request, first_span_id)
-        self._received = []
+                state.last_failure[self._lane] = FailedRequest(self._request, first_span_id)
+        self._model_response = CompressedBytes()
         self.call.finish(error=error, end=End.LOST if self._is_lost else end, attributes=attributes)
 
     def _parse_model_response(self) -> dict[str, Any]:
         """Parse as much of a model's response as has arrived, and return its span attributes."""
-        if self._model is None or not self._received:
+        if self._model is None or not self._model_response.size:
             return {}
-        return self._model.read(b"".join(self._received), self._content_type, self.call.span_id)
+        return self._model.read(b"".join(self._model_response), self._content_type, self.call.span_id)
 
     def _describe(self, *, whole: bool) -> None:
         """Fill in the effect from the request, and recognise a model call or a retry."""
@@ -155,35 +156,27 @@ class Exchange:
             "server.port": _port(url),
         }
         request, details = effect.request_as(HttpRequest), effect.details_as(HttpDetails)
-        body = self._plain_body() if whole else b""
+        body = self._body.plain() if whole else b""
         if not whole:
             details["partial"] = True
+            self._body.discard()
         elif body is None:
             details["partial"] = True
             self._gap(f"request is larger than {BODY_BYTES // MIB} MiB")
+        elif not isinstance(body, bytes):
+            request["body"] = cast(Any, body)  # the recorder's own buffer, which it packs
         elif (document := self._parse(body)) is not None:
             request["json"] = document
             if self.method == "POST" and (protocol := providers.detect(url.path, document)):
                 self._model = self._model_call_class(session, protocol, effect)
                 effect.sent = None if session.is_live else (self._headers, body)
         elif body:
-            # A multipart boundary is random, and would keep a replayed request from matching.
-            if boundary := _BOUNDARY.search(self._headers.get("content-type", "")):
-                body = body.replace(boundary[1].encode("latin-1"), b"BOUNDARY")
-            request["body"] = pack_bytes(body)
+            request["body"] = pack_bytes(self._body.without_boundary(body))
+        upload = {"body": body.fingerprint()} if isinstance(body, ByteBuffer) else {}
+        self._request = {**request, **upload}
         failed = session.state.last_failure.pop(self._lane, None)
-        if failed and failed.request == effect.request and self._attempt_number() != 0:
+        if failed and failed.request == self._request and self._attempt_number() != 0:
             effect.retry_of = failed.first_span_id
-
-    def _plain_body(self) -> bytes | None:
-        """Return the request's body, decompressed if possible, or None if it is too large."""
-        body = b"".join(self._sent)
-        if decode := codings.decoder(self._headers.get("content-encoding", "").lower()):
-            try:
-                body = decode(body)
-            except Exception:
-                return body
-        return body if max(self._sent_size, len(body)) <= BODY_BYTES else None
 
     def _parse(self, body: bytes) -> dict[str, Any] | None:
         try:
@@ -204,7 +197,7 @@ class Exchange:
 
     def _stop_recording(self, problem: str) -> None:
         """Stop recording the response, and add a gap that says why."""
-        self._decode, self._received, self._is_lost = None, [], True
+        self._decode, self._model_response, self._is_lost = None, CompressedBytes(), True
         self._gap(f"response {problem}")
 
     def _gap(self, problem: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
+from ..buffers import ByteBuffer
 from ..containment import contained
 from ..patches import hide_our_frames
 from ..session import END, Call, Scope
@@ -43,11 +44,11 @@ class PipeWatch:
         self.exit_is_ordered = False  # in a replay, the exit has already waited for its turn
         self._finished = self._has_closed_output = False
         self._start = _now()
-        self._data = {name: bytearray() for name in PIPES if getattr(process, name) is not None}
+        self._data = {name: scope.session.buffer() for name in PIPES if getattr(process, name) is not None}
         self._open_outputs = set(self._data) - {"stdin"}
         self._size = 0
         self._exit_code: int | None = None
-        # By pipe, the bytes of `communicate` that are already recorded.
+        # By pipe, how many pieces of `communicate` are already recorded.
         self._communicated: dict[str, int] = {}
         scope.session.state.unfinished[id(self)] = self.finish
         for name in self._data:
@@ -96,7 +97,7 @@ class PipeWatch:
             last_turn = self.pace.turns[-1] if self.pace.turns else [0, 0, 0]
             if sizes[1:] != last_turn[1:]:
                 self.pace.turns.append(sizes)
-        self._data[name] += data
+        self._data[name].add(data)
 
     def on_pipe_closed(self, name: str) -> None:
         if name != "stdin":
@@ -116,14 +117,15 @@ class PipeWatch:
         # `communicate` uses the descriptors directly. So that it can resume after a timeout, it keeps all
         # output in the private `_fileobj2output`, and its input in `_input`.
         outputs = vars(process).get("_fileobj2output", {})
-        totals = {name: b"".join(outputs.get(getattr(process, name), ())) for name in PIPES[1:]}
-        for name, data in (totals | {"stdin": bytes(vars(process).get("_input") or b"")}).items():
-            self.on_data(name, data[self._communicated.get(name, 0) :])
-            self._communicated[name] = len(data)
+        totals = {name: outputs.get(getattr(process, name), ()) for name in PIPES[1:]}
+        for name, pieces in (totals | {"stdin": [bytes(vars(process).get("_input") or b"")]}).items():
+            for piece in pieces[self._communicated.get(name, 0) :]:
+                self.on_data(name, piece)
+            self._communicated[name] = len(pieces) if any(pieces) else 0
         self._finish_if_done()
 
     def _sizes(self) -> list[int]:
-        return [len(self._data.get(name, b"")) for name in PIPES]
+        return [self._data[name].size if name in self._data else 0 for name in PIPES]
 
     def _finish_if_done(self) -> None:
         if self._exit_code is not None and not (self._open_outputs or self.is_communicating):
@@ -138,7 +140,7 @@ class PipeWatch:
         value: dict[str, Any] = {"exit_code": self._exit_code}
         with contained(session, "recording a process"):
             value |= self._streams()
-            self.pace.turns.append([len(value.get(name, b"")) for name in PIPES])
+            self.pace.turns.append([_size(value.get(name, b"")) for name in PIPES])
             self.pace.seconds = round(_now() - self._start, 3)
             value["pace"] = asdict(self.pace)
             self._call.confirm("stdin", value.get("stdin", b""))
@@ -146,17 +148,23 @@ class PipeWatch:
                 self.answer.wait_for_turn(END)
         self._call.finish(value, attributes=exit_attributes(self._exit_code))
 
-    def _streams(self) -> dict[str, bytes]:
+    def _streams(self) -> dict[str, bytes | ByteBuffer]:
         """Return the content of each stream, or nothing and a gap if they are too large."""
         piped, self._data, files = self._data, {}, self._files.contents()
         if self._size + sum(map(len, files.values())) <= BODY_BYTES:
-            return {name: bytes(data) for name, data in piped.items()} | files
+            return {name: data.value() for name, data in piped.items()} | files
+        for data in piped.values():
+            data.discard()
         self.session.gap(
             f"A process's input and output were larger than {BODY_BYTES // MIB} MiB and were not recorded. "
             "Start it inside a @tool function that returns only what the agent needs.",
             blocks_replay=self._scope.tool is None,
         )
         return {}
+
+
+def _size(stream: bytes | ByteBuffer) -> int:
+    return len(stream) if isinstance(stream, bytes) else stream.size
 
 
 def exit_attributes(exit_code: int | None) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """The spool: append-only files of span records that survive `kill -9`.
 
 Each record is one `os.write`, so the processes of one run can share a file. Writers hold a shared lock for
-as long as they live, so a reader that gets the exclusive lock knows that the file is final. Node has no
-`flock`: a file that it creates names the writing process in its header, and ends with a record that says it
-is closed. `docs/store-format.md` specifies the records.
+as long as they live, or else name themselves in the file's header (see `liveness`). So a reader can tell when
+a file is final. `docs/store-format.md` specifies the records.
 """
 
 import fcntl
@@ -16,20 +15,19 @@ from functools import cache
 from typing import NamedTuple
 
 from ... import config
-from ...config.limits import WRITER_SILENCE_SECONDS
 from ...errors import AgentReplayError
 from .. import attributes as names
 from ..attributes import DataKind
 from ..files import make_private_folder
-from .lines import LineCodec, SpanRecord, SpoolRecord
+from .lines import HEADER_BYTES, LineCodec, SpanRecord, SpoolRecord, WriterProcess
+from .liveness import has_live_writer
 
 SUFFIX = ".jsonl"
 REPLAY_SUFFIX = ".replay.jsonl"
 _TENTATIVE_SUFFIX = ".tentative"  # of an empty file that marks a run which may yet be discarded
 _COUNTS_NAME = "discarded"
-_HEADER_BYTES = 256
-_NODE_CLOSED_RECORD_END = b',"closed":true}\n'
 _real_time_ns = time.time_ns  # bound before any hook, so that it is not recorded as a read by the agent
+_real_write = os.write
 
 
 def folder(home: str) -> str:
@@ -60,18 +58,39 @@ def is_shipping() -> bool:
     return bool(config.server())
 
 
+class Descriptor:
+    """An open file of ours. An agent that closes every descriptor may give its number to another file."""
+
+    def __init__(self, fd: int = -1) -> None:
+        self.fd = fd
+        self.status = os.fstat(fd) if fd >= 0 else None
+
+    def is_open(self) -> bool:
+        try:
+            return (
+                self.fd >= 0 and self.status is not None and os.path.samestat(os.fstat(self.fd), self.status)
+            )
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        fd, self.fd = self.fd if self.is_open() else -1, -1
+        if fd >= 0:
+            os.close(fd)
+
+
 class SpoolWriter:
     """Appends records to one file, which it opens on first use. Any method may raise `OSError`."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._fd = -1
-        self._identity = (0, 0)  # the device and inode of the open file
+        self._file = Descriptor()
+        self._has_spills = False
 
-    def write(self, record: SpoolRecord) -> None:
-        if not self._is_open():
-            self._open()
-        self._append(self._codec.line(record))
+    def write(self, *records: SpoolRecord) -> None:
+        if not self._file.is_open():
+            self._file = self._open()
+        self._append(self._file, records)
 
     def mark_tentative(self) -> None:
         """Hide the run from readers until it ends, because it may yet be discarded."""
@@ -105,24 +124,17 @@ class SpoolWriter:
             "start": start_ns,
             "end": end_ns,
         }
+        self._count(placeholder)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _count(self, placeholder: SpoolRecord) -> None:
         counts = SpoolWriter(os.path.join(os.path.dirname(self.path), _COUNTS_NAME + SUFFIX))
         try:
             counts.write(placeholder)
         finally:
             counts.close()
-
-    def close(self) -> None:
-        if self._is_open():
-            os.close(self._fd)
-        self._fd = -1
-
-    def _is_open(self) -> bool:
-        # An agent that closes every descriptor may have given our number to a file of its own.
-        try:
-            status = os.fstat(self._fd)
-        except OSError:
-            return False
-        return (status.st_dev, status.st_ino) == self._identity
 
     def _prepare(self) -> None:
         """Check the store's key, and create the spool's folder."""
@@ -132,27 +144,40 @@ class SpoolWriter:
             raise OSError(str(error)) from None
         make_private_folder(os.path.dirname(self.path))
 
-    def _open(self) -> None:
+    def _open(self, writer: WriterProcess | None = None) -> Descriptor:
+        """Open and lock the file, and write a header, which names the `writer` if one is given."""
         self._prepare()
+        ship = _new_shipping_name() if is_shipping() else None
+        self._header, self._has_spills = _framed(self._codec.header(ship=ship, writer=writer)), False
         while True:
             fd = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(fd, fcntl.LOCK_SH)
-                status = os.fstat(fd)
+                file = Descriptor(fd)
+                if file.status and file.status.st_nlink:
+                    _write_whole(fd, self._header)
+                    return file
             except OSError:
                 os.close(fd)
                 raise
-            if status.st_nlink:
-                break
             os.close(fd)  # a reader stored and deleted the file while we waited for the lock
-        self._fd, self._identity = fd, (status.st_dev, status.st_ino)
-        self._append(self._codec.header(ship=_new_shipping_name() if is_shipping() else None))
 
-    def _append(self, record: bytes) -> None:
-        # The leading newline ends any partial line that an interrupted write left behind.
-        line = b"\n" + record + b"\n"
-        if os.write(self._fd, line) != len(line):
-            raise OSError("the disk took only part of a record")
+    def _append(self, file: Descriptor, records: tuple[SpoolRecord, ...]) -> None:
+        if not self._has_spills and any("spill" in record for record in records):
+            # An older release refuses the file at this header, and does not take what follows for damage.
+            _write_whole(file.fd, _framed(self._codec.header(has_spills=True)))
+            self._has_spills = True
+        _write_whole(file.fd, b"".join([_framed(self._codec.line(record)) for record in records]))
+
+
+def _framed(line: bytes) -> bytes:
+    # The leading newline ends any partial line that an interrupted write left behind.
+    return b"\n%b\n" % line
+
+
+def _write_whole(fd: int, data: bytes) -> None:
+    if _real_write(fd, data) != len(data):
+        raise OSError("the disk took only part of a record")
 
 
 def _new_shipping_name() -> str:
@@ -163,7 +188,7 @@ def _new_shipping_name() -> str:
 def shipping_name(path: str) -> str | None:
     """Return the name that a file is shipped under, or None if it is gone or not meant for a collector."""
     with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
-        return str(json.loads(file.read(_HEADER_BYTES).split(b"\n", 2)[1])["ship"])
+        return str(json.loads(file.read(HEADER_BYTES).split(b"\n", 2)[1])["ship"])
     return None
 
 
@@ -191,7 +216,7 @@ class SpoolFile(NamedTuple):
 
     path: str
     size: int
-    live: bool  # a writer still has it open
+    live: bool  # a writer may still add to it
 
     def remove(self) -> None:
         """Delete a final file, once its spans are safe elsewhere."""
@@ -215,7 +240,8 @@ def claim(path: str) -> Iterator[SpoolFile | None]:
     try:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            live = _has_live_node_writer(fd)
+            if live := has_live_writer(fd, os.path.dirname(path)):
+                fcntl.flock(fd, fcntl.LOCK_UN)  # a child process that joins the run must not wait for us
         except BlockingIOError:
             live = True
         status = os.fstat(fd)
@@ -223,44 +249,3 @@ def claim(path: str) -> Iterator[SpoolFile | None]:
         yield None if hidden else SpoolFile(path, status.st_size, live)
     finally:
         os.close(fd)
-
-
-def _has_live_node_writer(fd: int) -> bool:
-    """True if the file's header names a Node process that may still add to it."""
-    try:
-        writer = json.loads(os.pread(fd, _HEADER_BYTES, 0).split(b"\n", 2)[1])["writer"]
-        pid, start_time, namespace = int(writer["pid"]), writer["started"], writer["place"]
-    except (ValueError, LookupError, TypeError, OverflowError):
-        return False
-    status = os.fstat(fd)
-    tail_size = len(_NODE_CLOSED_RECORD_END)
-    if os.pread(fd, tail_size, max(0, status.st_size - tail_size)) == _NODE_CLOSED_RECORD_END:
-        return False
-    if namespace != _pid_namespace():
-        # Its process id means nothing here, but a live writer renews the file's modification time.
-        return time.time() - status.st_mtime < WRITER_SILENCE_SECONDS
-    return _process_start_time(pid) == start_time if start_time else _process_exists(pid)
-
-
-@cache
-def _pid_namespace() -> str:
-    """Name the scope in which process ids are unique: one boot of one container, or else one machine."""
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
-        return f"{file.read(8)} {os.readlink('/proc/self/ns/pid')}"
-    return os.uname().nodename[:40]
-
-
-def _process_start_time(pid: int) -> str | None:
-    """Return the start time that tells a process from a later one with its id, or None if it has ended."""
-    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", encoding="latin-1") as file:
-        fields = file.read().rpartition(")")[2].split()  # those after the command, which may hold spaces
-        return None if fields[0] == "Z" else fields[19]  # Z is the state of a zombie
-    return None
-
-
-def _process_exists(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except (OSError, OverflowError) as error:
-        return isinstance(error, PermissionError)
-    return True

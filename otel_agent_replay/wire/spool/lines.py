@@ -13,9 +13,23 @@ from ..encryption import Cipher
 from ..store_key import key_of
 
 # The versions of the spool format.
-_PLAIN_VERSION, _ENCRYPTED_VERSION = 1, 2
+_PLAIN_VERSION, _ENCRYPTED_VERSION, _SPILLS_VERSION = 1, 2, 3
+
+HEADER_BYTES = 512
+"""The first header of a file lies within this many bytes."""
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_ESCAPES = ((b"\\", b"\\\\"), (b'"', b'\\"'), (b"\n", b"\\n"), (b"\r", b"\\r"), (b"\t", b"\\t"))
+_OTHER_CONTROLS = bytes(set(range(32)) - set(b"\n\r\t"))
+
+
+class WriterProcess(TypedDict):
+    """A process that writes a file without holding a lock on it."""
+
+    pid: int
+    started: str  # its start time, where the system tells it
+    place: str  # the scope in which `pid` is unique
+    host: str  # the name of the spool file that it does hold a lock on
 
 
 class HeaderRecord(TypedDict, total=False):
@@ -24,6 +38,7 @@ class HeaderRecord(TypedDict, total=False):
     spool: Required[int]  # the format's version
     check: str  # identifies the key of an encrypted file
     ship: str  # the name that the file is shipped under, if it is meant for a collector
+    writer: WriterProcess
 
 
 class ResourceRecord(TypedDict):
@@ -48,7 +63,16 @@ class SpanRecord(TypedDict, total=False):
     error: str  # the message of an error status
 
 
-SpoolRecord = HeaderRecord | ResourceRecord | SpanRecord
+class SpillRecord(TypedDict):
+    """One piece of the content that a later record refers to. See `spills`."""
+
+    trace: str
+    spill: str  # the content's id
+    at: int  # the offset from which this piece replaces the content
+    bytes: bytes | dict[str, str]  # packed when the record is written
+
+
+SpoolRecord = HeaderRecord | ResourceRecord | SpanRecord | SpillRecord
 
 
 class LineCodec:
@@ -65,16 +89,26 @@ class LineCodec:
             {"spool": _ENCRYPTED_VERSION, "check": key.check} if key else {"spool": _PLAIN_VERSION}
         )
 
-    def header(self, *, ship: str | None = None) -> bytes:
+    def header(
+        self, *, ship: str | None = None, writer: WriterProcess | None = None, has_spills: bool = False
+    ) -> bytes:
         """Return the header line. `ship` is the file's shipping name, if it has one."""
         header = self._header.copy()
         if ship is not None:
             header["ship"] = ship
+        if writer is not None:
+            header["writer"] = writer
+        if has_spills:
+            header["spool"] = _SPILLS_VERSION
         return _encode(header).encode()
 
     def line(self, record: SpoolRecord) -> bytes:
         """Return the line for a record, without a line break."""
-        text = _encode(record).encode("utf-8", "backslashreplace")
+        if isinstance(data := record.get("bytes"), bytes):
+            head = _encode({name: value for name, value in record.items() if name != "bytes"})
+            text = b'%b,"bytes":{"%b":"%b"}}' % (head[:-1].encode(), *_packed(data))
+        else:
+            text = _encode(record).encode("utf-8", "backslashreplace")
         return b2a_base64(self._cipher.seal(text), newline=False) if self._cipher else text
 
     def text(self, line: bytes) -> bytes:
@@ -95,7 +129,7 @@ class LineCodec:
 
         The error is not a `ValueError`, because readers would take that for damage and delete the file.
         """
-        if header["spool"] > _ENCRYPTED_VERSION:
+        if header["spool"] > _SPILLS_VERSION:
             raise AgentReplayError(
                 f"{self._path} was written by a newer release (spool format {header['spool']}). "
                 "Upgrade otel-agent-replay to read it."
@@ -105,3 +139,19 @@ class LineCodec:
             raise AgentReplayError(
                 f"{self._path} was recorded {how}, or is damaged. Move it to the store that it belongs to."
             )
+
+
+def _packed(data: bytes) -> tuple[bytes, bytes]:
+    """Return the name and escaped text of packed bytes. `json` takes several times as long."""
+    try:
+        is_text = not any(control in data for control in _OTHER_CONTROLS) and (
+            data.isascii() or data.decode()
+        )
+    except UnicodeDecodeError:
+        is_text = False
+    if not is_text:
+        return b"base64", b2a_base64(data, newline=False)
+    for character, escape in _ESCAPES:
+        if character in data:
+            data = data.replace(character, escape)
+    return b"text", data

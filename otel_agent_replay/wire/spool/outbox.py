@@ -8,6 +8,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from ...config.limits import MIB
 from ...model.span import Attributes, Span
@@ -16,6 +17,7 @@ from .. import store_key
 from ..attributes import DataKind
 from . import reader as spool_reader
 from .lines import LineCodec
+from .spills import Spills
 
 VERSION = 1
 SUFFIX = ".sent"
@@ -33,7 +35,8 @@ class ShipmentProgress:
     lines: int = 0  # the lines that were sent
     last: bool = False  # the collector has been told that the run is over
     # The offsets of the records that the next shipment must read again, by span id: those of the root and
-    # of unfinished spans, and under "" those of the resource.
+    # of unfinished spans, and under "" those of the resource. Those of a spill are under its own id until
+    # a span refers to it.
     kept: dict[str, list[int]] = field(default_factory=dict)
 
 
@@ -88,27 +91,33 @@ def next_shipment(path: str, before: ShipmentProgress, size: int, *, live: bool,
     changed: dict[tuple[str, str], None] = {}  # an ordered set of keys of `spans`
     damaged_lines: list[int] = []
     offset, line_number, at_end = before.offset, before.lines, True
-    codec = LineCodec(path)
+    codec, spills, shipment_bytes = LineCodec(path), Spills(), 0
     with open(path, "rb") as file:
         # A new record may add to a span that started in an earlier shipment, so rebuild those first.
         for earlier in sorted(start for offsets in kept.values() for start in offsets):
             file.seek(earlier)
             with suppress(*spool_reader.DAMAGE_ERRORS):
-                spool_reader.apply_record(codec.record(file.readline()), spans, resources)
+                spool_reader.apply_record(codec.record(file.readline()), spans, resources, spills)
         file.seek(offset)
+        spills.used, spills.used_bytes = [], 0
         while offset < size and (line := file.readline()) and (line.endswith(b"\n") or not live):
-            if offset - before.offset >= _MAX_SHIPMENT_BYTES or len(changed) >= _MAX_SHIPMENT_SPANS:
+            if (
+                shipment_bytes + spills.used_bytes >= _MAX_SHIPMENT_BYTES
+                or len(changed) >= _MAX_SHIPMENT_SPANS
+            ):
                 at_end = False
                 break
             line_number += 1
             try:
                 if not line.isspace():
                     record = codec.record(line)
-                    spool_reader.apply_record(record, spans, resources)
+                    spool_reader.apply_record(record, spans, resources, spills)
                     if "span" in record:
                         changed[record["trace"], record["span"]] = None
+                    if "spill" not in record:  # a spill counts once a span refers to it
+                        shipment_bytes += len(line)
                     if "trace" in record:
-                        kept.setdefault(record.get("span", ""), []).append(offset)
+                        _keep_offset(kept, record, offset, spills)
             except spool_reader.DAMAGE_ERRORS:
                 damaged_lines.append(line_number)
             offset += len(line)
@@ -126,3 +135,14 @@ def next_shipment(path: str, before: ShipmentProgress, size: int, *, live: bool,
     last = at_end and (has_ended or not live)
     after = replace(before, offset=offset, lines=line_number, last=last, kept=kept if one_trace else {})
     return Shipment(to_send, root, after, at_end=at_end)
+
+
+def _keep_offset(kept: dict[str, list[int]], record: dict[str, Any], offset: int, spills: Spills) -> None:
+    """Note where a record lies, and hand the offsets of the spills that it refers to over to its span."""
+    key = record.get("span") or record.get("spill", "")
+    offsets = kept.setdefault(key, [])
+    offsets.append(offset)
+    while spills.used:
+        offsets += kept.pop(spills.used.pop(), [])
+    if "spill" in record and key not in spills.contents:  # it was discarded
+        del kept[key]

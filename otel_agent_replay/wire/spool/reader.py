@@ -10,7 +10,8 @@ from ...model.span import Attributes, Event, Span, SpanKind, SpanStatus
 from .. import attributes as names
 from ..attributes import DataKind
 from . import holds_counts
-from .lines import LineCodec, ResourceRecord, SpanRecord, SpoolRecord
+from .lines import LineCodec, ResourceRecord, SpanRecord, SpillRecord, SpoolRecord
+from .spills import Spills
 
 DAMAGE_ERRORS = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 """The errors that reading a damaged record can raise."""
@@ -29,13 +30,13 @@ def read(path: str, *, live: bool = False, on_damage: Callable[[str], None] | No
     """
     spans: SpansById = {}
     resources: dict[str, Attributes] = {}
-    damaged_lines, codec = [], LineCodec(path)
+    damaged_lines, codec, spills = [], LineCodec(path), Spills()
     with open(path, "rb") as lines:
         for number, line in enumerate(lines, 1):
             if line.isspace() or (live and not line.endswith(b"\n")):
                 continue
             try:
-                apply_record(codec.record(line), spans, resources)
+                apply_record(codec.record(line), spans, resources, spills)
             except DAMAGE_ERRORS:
                 damaged_lines.append(number)
     result = list(spans.values())
@@ -59,20 +60,25 @@ def first_span(path: str) -> Span | None:
         codec = LineCodec(path)
         for line in lines:
             if not line.isspace():
-                apply_record(codec.record(line), spans, {})
+                apply_record(codec.record(line), spans, {}, Spills())
             if spans:
                 break
     return next((span for span in spans.values() if span.attributes.get(names.KIND) == DataKind.RUN), None)
 
 
-def apply_record(record: SpoolRecord, spans: SpansById, resources: dict[str, Attributes]) -> None:
+def apply_record(
+    record: SpoolRecord, spans: SpansById, resources: dict[str, Attributes], spills: Spills
+) -> None:
     """Add one record to the spans and resources read so far. Raises one of `DAMAGE` if it is damaged."""
     if "spool" in record:
         return
     if "resource" in record:
         described = cast(ResourceRecord, record)
         resources.setdefault(described["trace"], dict(described["resource"]))
+    elif "spill" in record:
+        spills.add(cast(SpillRecord, record))
     else:
+        spills.expand(record.get("attributes", {}))
         _apply_span_record(record, spans)
 
 

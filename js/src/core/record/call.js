@@ -3,20 +3,27 @@
 
 const { BODY_BYTES } = require("../config/limits.js");
 const { hideOurFrames } = require("../errors.js");
+const { startsFrame } = require("../redact/eventstream.js");
 const { Call, contained } = require("../session.js");
 const { encodeError, pack } = require("../values.js");
 const { now } = require("./ids_and_time.js");
 const { readResponse } = require("./models/index.js");
 const names = require("./names.js");
 const redaction = require("./redaction.js");
+const { SpillingBytes, redacted } = require("./spilling.js");
 
 const MAX_CHUNKS = BODY_BYTES / 64;
 
-/** An effect that is being recorded. Chunks are held until it ends, so that redaction sees the whole body. */
+/** An effect that is being recorded. */
 class RecordedCall extends Call {
   #recorder;
   #span;
   #model;
+  /**
+   * A body that may be written ahead. The outcome's chunks are then only their sizes.
+   * @type {SpillingBytes | undefined}
+   */
+  #body;
   /** @type {{value: any, chunks: any[], times: number[], isLost?: boolean} | null} */
   #outcome = { value: null, chunks: [], times: [] };
 
@@ -44,7 +51,13 @@ class RecordedCall extends Call {
     const outcome = this.#outcome;
     if (!outcome || outcome.isLost) return;
     outcome.isLost = outcome.chunks.length >= MAX_CHUNKS;
-    outcome.chunks.push(item);
+    // A model may spread a secret over any number of events, and AWS's binary frames cannot be read from the
+    // middle, so those are held and redacted whole.
+    if (!(outcome.chunks.length || this.#model) && Buffer.isBuffer(item) && !startsFrame(item)) {
+      this.#body = new SpillingBytes(this.#recorder);
+    }
+    outcome.chunks.push(this.#body ? item.length : item);
+    if (this.#body) contained(this.#recorder, "recording a response", () => this.#body?.add(item));
     outcome.times.push(this.#microseconds());
     if (outcome.isLost) {
       const most = MAX_CHUNKS.toLocaleString("en-US");
@@ -62,12 +75,18 @@ class RecordedCall extends Call {
     contained(recorder, "recording an outcome", () => {
       const { redactor } = recorder;
       const end = outcome.isLost ? "lost" : (ending.end ?? "complete");
-      const chunks = end === "lost" ? [] : outcome.chunks;
+      let chunks = end === "lost" ? [] : outcome.chunks;
+      if (end === "lost") this.#body?.discard();
+      const whole = this.#body?.whole();
+      if (whole) chunks = split(whole, chunks);
       /** @type {Record<string, any>} */
-      const stored = { value: redaction.payload(redactor, value ?? outcome.value ?? null), end };
+      const stored = { value: redacted(recorder, value ?? outcome.value ?? null), end };
       if (outcome.times.length) stored.times = outcome.times;
       let read;
-      if (chunks[0] instanceof Uint8Array) {
+      if (this.#body && !whole && chunks.length) {
+        stored.body = this.#body.stored();
+        stored.sizes = fitted(chunks, this.#body.storedSize);
+      } else if (chunks[0] instanceof Uint8Array) {
         const clean = redactor.chunks(chunks);
         const body = Buffer.concat(clean);
         stored.body = pack(body, { searchable: false });
@@ -117,6 +136,31 @@ class RecordedCall extends Call {
   #microseconds() {
     return Math.max(0, Number((now() - this.#span.start) / 1000n));
   }
+}
+
+/** @param {Buffer} body @param {number[]} sizes */
+function split(body, sizes) {
+  let end = 0;
+  return sizes.map((size) => {
+    end += size;
+    return body.subarray(end - size, end);
+  });
+}
+
+/**
+ * Changes the last sizes so that they add up to the total after redaction, leaving none empty.
+ * @param {number[]} sizes @param {number} total
+ */
+function fitted(sizes, total) {
+  let excess = sizes.reduce((sum, size) => sum + size, 0) - total;
+  for (const floor of [1, 0]) {
+    for (let index = sizes.length - 1; index >= 0 && excess; index -= 1) {
+      const taken = Math.min(excess, Math.max(0, sizes[index] - floor));
+      sizes[index] -= taken;
+      excess -= taken;
+    }
+  }
+  return sizes;
 }
 
 module.exports = { RecordedCall };

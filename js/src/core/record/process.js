@@ -49,6 +49,7 @@ class Process {
     this.#listener = listener;
     this.command = context.command(redactor);
     this.resource = context.resource(handover.agent, handover.root, redactor);
+    spool.reserve();
     const writer = new SpoolWriter(spool, handover.trace_id, { joins: !this.isStandalone });
     const log = new SpanLog(handover.trace_id, writer, tracer);
     this.recorder = new Recorder(this, log, redactor);
@@ -96,7 +97,7 @@ class Process {
       this.beforeEffect();
       this.recorder.flush();
       const traceId = newTraceId();
-      const log = new SpanLog(traceId, new SpoolWriter(this.#spool, traceId), this.#tracer);
+      const log = new SpanLog(traceId, new SpoolWriter(this.#spool, traceId, { shares: true }), this.#tracer);
       this.#startedRuns += 1;
       const only = failuresOnly || Boolean(this.handover.failures_only);
       return new HostedRecorder(this, log, { entry, labels, failuresOnly: only, ordinal: this.#startedRuns });

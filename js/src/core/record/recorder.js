@@ -3,16 +3,18 @@
 
 const { writeSync } = require("node:fs");
 const { causeOf } = require("../config/errors.js");
-const { PRINTED_CHARACTERS, READS_PER_RUN } = require("../config/limits.js");
+const { PRINTED_CHARACTERS, READS_PER_RUN, WHOLE_BYTES } = require("../config/limits.js");
 const { describeError, hideOurFrames } = require("../errors.js");
 const { Call, Session, contained } = require("../session.js");
 const { appTraceNotes } = require("./app_trace.js");
 const { RecordedCall } = require("./call.js");
 const { PendingCalls } = require("./models/pending_calls.js");
 const { requestAttributes } = require("./models/index.js");
+const { FileVersions } = require("./file_versions.js");
 const names = require("./names.js");
 const { PieceWriter } = require("./pieces.js");
 const redaction = require("./redaction.js");
+const { SpillingBytes, redacted } = require("./spilling.js");
 
 /** @typedef {import("../session.js").Attributes} Attributes */
 /** @typedef {import("../session.js").Effect} Effect */
@@ -34,6 +36,7 @@ class Recorder extends Session {
   #pieces = new PieceWriter();
   /** @type {Map<string, [string, string, string, any[]]>} */
   #reads = new Map();
+  #files = new FileVersions();
   #readsLeft = READS_PER_RUN;
   #noted = new Set();
   #rulesNoted = 0;
@@ -114,8 +117,12 @@ class Recorder extends Session {
       const parentId = scope.parent?.spanId || this.scopeId;
       const id = `${parentId} ${kind}\n${key}`;
       const row = this.#reads.get(id);
-      if (row) row[3].push(value ?? null);
-      else this.#reads.set(id, [parentId, kind, key, [value ?? null]]);
+      const hasContent = kind === "file" && Buffer.isBuffer(value.content);
+      const kept = hasContent
+        ? contained(this, "recording a file", () => this.#files.buffered(this, key, value))
+        : value;
+      if (row) row[3].push(kept ?? null);
+      else this.#reads.set(id, [parentId, kind, key, [kept ?? null]]);
     } else if (this.#readsLeft === -1) {
       this.gap(
         `After ${READS_PER_RUN.toLocaleString("en-US")} reads of the clock and random numbers, later ones ` +
@@ -128,11 +135,28 @@ class Recorder extends Session {
   flush() {
     const { redactor, log } = this;
     if (this.#reads.size) {
+      let inlineBytes = 0;
+      /**
+       * Redacts a file's content, and spills it if the rows have their fill.
+       * @param {string} key @param {any} value
+       */
+      const file = (key, value) => {
+        const buffer = value?.content ?? value?.added;
+        if (buffer instanceof SpillingBytes) {
+          inlineBytes += buffer.heldBytes();
+          if (inlineBytes > WHOLE_BYTES) buffer.freeMemory();
+        }
+        return redacted(this, value, (small) => redaction.read(redactor, "file", key, [small])[0]);
+      };
       // Variables come first, so that a secret among them is known when it appears elsewhere.
       const rows = [...this.#reads.values()]
         .sort((one, other) => Number(other[1] === "variable") - Number(one[1] === "variable"))
         .map(([parentId, kind, key, values]) => {
-          return [parentId, kind, redactor.text(key), NO_LANE, redaction.read(redactor, kind, key, values)];
+          const clean =
+            kind === "file"
+              ? values.map((value) => file(key, value))
+              : redaction.read(redactor, kind, key, values);
+          return [parentId, kind, redactor.text(key), NO_LANE, clean];
         });
       this.#reads.clear();
       log.instant("reads", this.scopeId, { [names.READS]: JSON.stringify(rows) });

@@ -11,16 +11,17 @@ const names = require("./names.js");
 const { checkStore, encrypt } = require("./encryption.js");
 const { thisWriter } = require("./writers.js");
 
-const { closeSync, fstatSync, futimesSync, openSync, readSync, writeSync } = fs;
+const { closeSync, fstatSync, openSync, readSync, utimesSync, writeSync } = fs;
 const SUFFIX = ".jsonl";
 const TENTATIVE = ".tentative";
 const COUNTS = "discarded";
 /** The suffix of a file's shipping name when the npm package sends it, and not a launcher. */
 const SHIPPED_BY_NODE = "-node";
 const COUNTS_PER_FILE = 1000;
+const SPILLS_VERSION = 3;
 
 /**
- * One line of a spool file: a span's start or end, or the trace's resource.
+ * One line of a spool file: a span's start or end, a piece of a spill, or the trace's resource.
  * @typedef {object} SpoolRecord
  * @property {string} trace
  * @property {string} [span]
@@ -33,6 +34,9 @@ const COUNTS_PER_FILE = 1000;
  * @property {Record<string, any>} [resource]
  * @property {Record<string, any>} [exception] The attributes of an `exception` event at its end.
  * @property {string} [error]
+ * @property {string} [spill] The id of content that is written ahead of its attribute.
+ * @property {number} [at] The offset of this piece of it.
+ * @property {object} [bytes]
  */
 
 /**
@@ -48,8 +52,12 @@ function recordText({ start, end, exception, ...rest }) {
 
 /** One process's access to a store's spool folder. */
 class Spool {
-  /** @type {Set<number>} The descriptors of the files that name this process as their writer. */
+  /** @type {Set<string>} The paths of the files that name this process as their writer. */
   owned = new Set();
+  /** @type {SpoolWriter | undefined} The writer that has the one descriptor which all hosted runs share. */
+  #user;
+  /** That descriptor while no writer has it, so that an app which uses up all the others is still recorded. */
+  #spare = -1;
   /** @type {NodeJS.Timeout | undefined} */
   #heartbeat;
   /** @type {SpoolWriter | undefined} */
@@ -79,17 +87,33 @@ class Spool {
   /**
    * Touches the file regularly. A reader in another container cannot see this process, so it judges by the
    * file's modification time.
-   * @param {number} fd
+   * @param {string} file
    */
-  own(fd) {
-    this.owned.add(fd);
+  own(file) {
+    this.owned.add(file);
     const touch = () => {
       const seconds = Number(now()) / 1e9;
-      for (const each of this.owned) ignoreErrors(() => futimesSync(each, seconds, seconds));
+      for (const each of this.owned) ignoreErrors(() => utimesSync(each, seconds, seconds));
     };
     this.#heartbeat ??= within(null, () =>
       setInterval(() => withoutHooks(touch), (WRITER_SILENCE_SECONDS * 1000) / 6).unref(),
     );
+  }
+
+  /** Closes the shared descriptor, so that this writer can open its file. @param {SpoolWriter} writer */
+  handOver(writer) {
+    this.#user?.closeDescriptor();
+    if (this.#spare >= 0) closeSync(this.#spare);
+    [this.#user, this.#spare] = [writer, -1];
+  }
+
+  /** Holds on to a descriptor, unless another writer than this has it. @param {SpoolWriter} [finished] */
+  reserve(finished) {
+    if (this.#user !== finished || this.#spare >= 0) return;
+    this.#user = undefined;
+    ignoreErrors(() => {
+      this.#spare = openSync("/dev/null", "r");
+    });
   }
 
   /**
@@ -97,7 +121,7 @@ class Spool {
    * @param {SpoolRecord} record
    */
   count(record) {
-    this.#counts ??= new SpoolWriter(this, `${COUNTS}-${newSpanId()}`);
+    this.#counts ??= new SpoolWriter(this, `${COUNTS}-${newSpanId()}`, { shares: true });
     this.#counts.write(record);
     this.#counted += 1;
     if (this.#counted % COUNTS_PER_FILE === 0) this.closeCounts();
@@ -114,15 +138,18 @@ class SpoolWriter {
   #fd = -1;
   #isClosed = false;
   #isTentative = false;
+  #exists = false;
+  #hasSpills = false;
 
   /**
    * @param {Spool} spool @param {string} name
-   * @param {{joins?: boolean}} [options] With `joins`, it appends to a file that the launcher created and
-   *   holds.
+   * @param {{joins?: boolean, shares?: boolean}} [options] With `joins`, it appends to a file that the launcher
+   *   created and holds. With `shares`, it keeps its file open only until another such writer writes.
    */
-  constructor(spool, name, { joins = false } = {}) {
+  constructor(spool, name, { joins = false, shares = false } = {}) {
     this.spool = spool;
     this.joins = joins;
+    this.shares = shares;
     this.path = path.join(spool.folder, name + SUFFIX);
     this.key = spool.key?.derived(`spool/${name}${SUFFIX}`);
     this.format = spool.key ? { spool: 2, check: spool.key.check } : { spool: 1 };
@@ -131,7 +158,13 @@ class SpoolWriter {
   /** @param {SpoolRecord} record */
   write(record) {
     if (this.#isClosed) return;
+    if (this.#fd < 0 && this.#exists) this.#reopen();
     if (this.#fd < 0 || fstatSync(this.#fd).nlink === 0) this.#open();
+    if (record.spill && !this.#hasSpills) {
+      // An older release refuses the file at this header, and does not take what follows for damage.
+      append(this.#fd, JSON.stringify({ ...this.format, spool: SPILLS_VERSION }));
+      this.#hasSpills = true;
+    }
     const text = recordText(record);
     append(this.#fd, this.key ? encrypt(this.key, text).toString("base64") : text);
   }
@@ -171,46 +204,67 @@ class SpoolWriter {
   }
 
   close() {
-    if (this.#fd >= 0 && !this.joins) {
-      ignoreErrors(() => append(this.#fd, JSON.stringify({ ...this.format, closed: true })));
-    }
+    ignoreErrors(() => {
+      if (!this.#exists || this.#isClosed || (this.#fd < 0 && !this.#reopen())) return;
+      append(this.#fd, JSON.stringify({ ...this.format, closed: true }));
+    });
     this.#release();
     this.#isClosed = true;
   }
 
-  #release() {
-    this.spool.owned.delete(this.#fd);
+  closeDescriptor() {
     if (this.#fd >= 0) closeSync(this.#fd);
     this.#fd = -1;
+  }
+
+  #release() {
+    this.spool.owned.delete(this.path);
+    this.closeDescriptor();
+    if (this.shares) this.spool.reserve(this);
+  }
+
+  /** Takes the shared descriptor for a file that it has made. Returns false if the file was deleted. */
+  #reopen() {
+    this.spool.handOver(this);
+    try {
+      this.#fd = openSync(this.path, fs.constants.O_RDWR | fs.constants.O_APPEND);
+      return true;
+    } catch (error) {
+      this.spool.reserve(this);
+      if (Reflect.get(Object(error), "code") === "ENOENT") return false;
+      throw error;
+    }
   }
 
   #open() {
     const { shipper } = this.spool;
     const ship = shipper ? newSpanId() + (shipper === "node" ? SHIPPED_BY_NODE : "") : undefined;
+    if (this.shares && this.#fd < 0) this.spool.handOver(this);
     this.spool.prepare();
     if (this.joins) {
-      this.#release();
+      this.closeDescriptor();
       this.#fd = openSync(this.path, "a", 0o600);
       append(this.#fd, JSON.stringify({ ...this.format, ship }));
       return;
     }
+    const writer = thisWriter();
+    if (this.#isTentative) closeSync(openSync(this.path + TENTATIVE, "w", 0o600));
     // Write the header under another name, so that no reader sees the file before it names its writer.
     const draft = `${this.path}.partial`;
     const fd = openSync(draft, "a+", 0o600);
     try {
       // If a reader took this process for dead and deleted the file, restore it from the open descriptor.
       if (this.#fd >= 0) copy(this.#fd, fd);
-      else append(fd, JSON.stringify({ ...this.format, ship, writer: thisWriter() }));
-      if (this.#isTentative) closeSync(openSync(this.path + TENTATIVE, "w", 0o600));
+      else append(fd, JSON.stringify({ ...this.format, ship, writer }));
       fs.renameSync(draft, this.path);
     } catch (error) {
       closeSync(fd);
       fs.rmSync(draft, { force: true });
       throw error;
     }
-    this.#release();
-    this.#fd = fd;
-    this.spool.own(fd);
+    this.closeDescriptor();
+    [this.#fd, this.#exists] = [fd, true];
+    this.spool.own(this.path);
   }
 }
 
