@@ -70,8 +70,8 @@ def _enter_namespace() -> bool:
             raise OSError("This machine allows no namespaces.")
         maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
         for name, content in maps.items():
-            with open(f"/proc/self/{name}", "w", encoding="ascii") as file:
-                file.write(content)
+            with open(f"/proc/self/{name}", "wb") as file:  # a codec's import could deadlock after a fork
+                file.write(content.encode())
     _mount("", os.sep, "", _RECURSIVE | _SLAVE)  # so that no other process sees our mounts
     return has_own_users
 
