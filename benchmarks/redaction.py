@@ -13,6 +13,16 @@ UNITS = (
     *("token:", "token=", "key", "password='", 'password=\\"', 'secret="""', "?key=", "cookie: a"),
     *("token=a.", "secret:a_", "eyJ-", "eyJaaaaaaaaa.", "sk-", "Bearer ", "://a:", "@://a:b"),
     *('"', "\\", "[", '{"token":', "data: ", "'\\", "pwd=a{n}b1234 ", "secret ", "{{}}\n", "token=$"),
+    *(
+        "<password>",
+        "<password><![CDATA[</",
+        '<a "password" </',
+        '{"name":"pin","value":',
+        "('pin',",
+        "curl ",
+        "Basic ",
+    ),
+    *('{"pin":1{n}234}', '"pin" a=1 b{n}=2 ', '{"name":"pin",' + '"te_xt":"a",'),
     "-----BEGIN " + "PRIVATE KEY-----",
 )
 

@@ -13,7 +13,7 @@ from typing import Any
 from .. import config
 from ..ingest.logs.spans import READING
 from ..model.span import Span
-from ..redact.scrubber import NamedText, Scrubber
+from ..redact.scrubber import Digits, NamedText, Scrubber, is_in_pair
 from ..store.catalog import shared_flags
 from ..store.layout import Layout
 from ..wire import attributes as names
@@ -81,11 +81,11 @@ def _scrub_message(
             _collect_strings(pair.key, pair.value, named_strings, places)
     if body is not None:
         _collect_strings("", body, named_strings, places)
-    return _note_rules(owner, _replace_secrets(scrubber, named_strings, places, setattr))
+    return _note_rules(owner, _replace_secrets(scrubber, named_strings, places, getattr, setattr))
 
 
 def _collect_strings(name: str, value: Any, named_strings: list[NamedText], places: list[_Place]) -> None:
-    """Append each string in a protobuf `AnyValue` to `named_strings`, and its location to `places`.
+    """Append each text in a protobuf `AnyValue` to `named_strings`, and its location to `places`.
 
     It recurses depth first, so that only strings are kept in memory, and not each number of a long list.
     """
@@ -96,8 +96,30 @@ def _collect_strings(name: str, value: Any, named_strings: list[NamedText], plac
         for item in value.array_value.values:
             _collect_strings(name, item, named_strings, places)
     elif kind == "kvlist_value":
+        owner = len(places)
         for pair in value.kvlist_value.values:
-            _collect_strings(pair.key, pair.value, named_strings, places)
+            _collect_strings(_within(owner, pair.key), pair.value, named_strings, places)
+    elif kind == "bytes_value" or (kind == "int_value" and is_in_pair(name)):
+        named_strings.append((name, _as_text(getattr(value, kind))))
+        places.append((value, kind))
+
+
+def _within(owner: int, key: str) -> str:
+    """Return the name for a member of the object with this number, so that only its own members pair up."""
+    return f"{owner}.{key}" if is_in_pair(key) and "." not in key else key
+
+
+def _as_text(value: str | bytes | int) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return value if isinstance(value, str) else Digits(value)
+
+
+def _like(before: str | bytes | int, text: str) -> str | bytes | int:
+    """Undo `_as_text`, for a value of the same type as `before`."""
+    if isinstance(before, bytes):
+        return text.encode(errors="surrogateescape")
+    return text if isinstance(before, str) else int(text)
 
 
 def _note_rules(owner: Any, rules: list[str]) -> bool:
@@ -132,21 +154,21 @@ def _scrub_json(scrubber: Scrubber, attributes: dict[str, Any], data: list[Any])
     If any rule matched, name it in `attributes` and return True.
     """
     located = list(_strings_in(data))
-    named_strings = [(name, owner[key]) for name, owner, key in located]
+    named_strings = [(name, _as_text(owner[key])) for name, owner, key in located]
     places = [(owner, key) for _, owner, key in located]
-    if rules := _replace_secrets(scrubber, named_strings, places, operator.setitem):
+    if rules := _replace_secrets(scrubber, named_strings, places, operator.getitem, operator.setitem):
         attributes[names.REDACTED] = rules
     return bool(rules)
 
 
 def _strings_in(data: list[Any]) -> Iterator[tuple[str, Any, Any]]:
-    """Yield each string's nearest key, its container, and its key or index in that container."""
+    """Yield each text's nearest key, its container, and its key or index in that container."""
     pending: list[tuple[str, Any]] = [("", data)]
-    for name, owner in pending:  # the list grows as it is walked, which avoids recursion
+    for number, (name, owner) in enumerate(pending):  # the list grows as it is walked, which avoids recursion
         items: Iterable[tuple[Any, Any]] = owner.items() if isinstance(owner, dict) else enumerate(owner)
         for key, item in items:
-            item_name = key if isinstance(key, str) else name
-            if isinstance(item, str):
+            item_name = _within(number, key) if isinstance(key, str) else name
+            if isinstance(item, str | bytes) or (type(item) is int and is_in_pair(item_name)):
                 yield item_name, owner, key
             elif isinstance(item, dict | list):
                 pending.append((item_name, item))
@@ -156,11 +178,12 @@ def _replace_secrets(
     scrubber: Scrubber,
     named_strings: list[NamedText],
     places: list[_Place],
-    store: Callable[[Any, Any, str], None],
+    load: Callable[[Any, Any], Any],
+    store: Callable[[Any, Any, Any], None],
 ) -> list[str]:
     """Write each redacted string back with `store`, and return the names of the rules that matched."""
     texts, rules = scrubber.texts(named_strings) or ([], [])
     for place, (_, before), text in zip(places, named_strings, texts, strict=False):
         if text != before:
-            store(*place, text)
+            store(*place, _like(load(*place), text))
     return rules

@@ -125,6 +125,8 @@ def _input(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         else:
             with within(None):
                 value = {"answer": wrapped(*args, **kwargs), "actor": actor()}
+            if pending is None or pending.name not in prompt:  # otherwise it may only quote the arguments
+                stdin.learn_if_secret(scope, prompt, str(value["answer"]))
     except BaseException as error:
         call.finish(error=error)
         raise
@@ -136,9 +138,9 @@ def _plain_input(scope: Scope, prompt: str, ask: Callable[[], object]) -> str:
     """Record or replay an `input()` that is not an approval, as a read of one line from stdin."""
     reads_stdin = scope.session.is_live or scope.session.reads_stdin
 
-    def read_line() -> str | None:
+    def read_line() -> str | dict[str, str] | None:
         try:
-            return str(ask()) + "\n" if reads_stdin else None
+            return stdin.stored_line(scope, prompt, str(ask()) + "\n") if reads_stdin else None
         except EOFError:
             return None
 
@@ -147,7 +149,7 @@ def _plain_input(scope: Scope, prompt: str, ask: Callable[[], object]) -> str:
     typed = read(scope, ReadKind.STDIN, "", read_line)
     if not typed:
         raise EOFError("EOF when reading a line")
-    return str(typed).removesuffix("\n")
+    return str(typed["password"] if isinstance(typed, dict) else typed).removesuffix("\n")
 
 
 def echo(prompt: str) -> None:

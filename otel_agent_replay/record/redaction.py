@@ -80,9 +80,11 @@ def exception(redactor: Redactor, error: BaseException) -> dict[str, str]:
         return {name: redactor.text(text) for name, text in error.described.items()}
     kind = type(error)
     module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
-    message = redactor.text(safe_text(error))
+    message = redactor.text(original := safe_text(error))
+    # Source keeps short secrets, so the message in the traceback is replaced first.
+    trace = "".join(traceback.format_exception(error)).replace(f": {original}\n", f": {message}\n")
     return {
         "exception.type": module + kind.__qualname__,
         "exception.message": message,
-        "exception.stacktrace": redactor.source("".join(traceback.format_exception(error))),
+        "exception.stacktrace": redactor.source(trace),
     }

@@ -9,13 +9,15 @@ from urllib.parse import unquote
 from ..config.redaction import PATTERNS
 from .fields import RULE, find_cookies, find_in_field
 from .findings import SecretMatch
-from .names import KEYWORDS, is_ambiguous, is_secret_name, is_secret_parameter
+from .names import KEYWORDS, LABEL_KEYWORDS, is_ambiguous, is_secret_name, is_secret_parameter
 from .shapes import compiled
 from .vault import is_dummy, is_wordy
 
 Language = Literal["python", "javascript"]
 
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+_ALL_KEYWORDS = (*KEYWORDS, *LABEL_KEYWORDS)
+_BEFORE_A_PASSWORD = ("with ", "and ", "using ", "with the ", "and the ")
 _REST_OF_NAME = re.compile(PATTERNS["rest_of_name"], re.ASCII)
 _QUOTED = PATTERNS["quoted"]
 _WORD = PATTERNS["word"]
@@ -38,18 +40,32 @@ class Assignment(NamedTuple):
     in_query: bool
 
 
-def assignments(text: str) -> list[Assignment]:
-    """Return each secret name that is followed by something like an assignment, in order."""
+class Scan(NamedTuple):
+    """What a search of a text for keywords found."""
+
+    assignments: list[Assignment]  # each secret name before something like an assignment, in order
+    hits: list[int]  # the offset of each keyword
+
+
+def scan(text: str) -> Scan:
     lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").lower().decode()
-    found = set()
-    for keyword in KEYWORDS:
-        at = lowered.find(keyword)
+    found, hits = set(), []
+    for keyword in filter(lowered.__contains__, _ALL_KEYWORDS):
+        at, read_to = lowered.find(keyword), 0
         while at >= 0:
-            rest = _REST_OF_NAME.match(text, at)
-            if rest and (assignment := _assignment(text, rest)):
-                found.add(assignment)
-            at = lowered.find(keyword, rest.end(1) if rest else at + 1)
-    return sorted(found)
+            hits.append(at)
+            if at >= read_to and keyword in KEYWORDS and (rest := _REST_OF_NAME.match(text, at)):
+                read_to = rest.end(1)
+                # The commonest hits are counts of tokens, and words in a sentence.
+                is_prose = (
+                    rest[2] == " "
+                    and rest[1].lower() != "password"
+                    and text.find("--", max(0, at - 64), at) < 0
+                )
+                if not is_prose and rest[1] != "tokens" and (assignment := _assignment(text, rest)):
+                    found.add(assignment)
+            at = lowered.find(keyword, at + 1)
+    return Scan(sorted(found), hits)
 
 
 def _assignment(text: str, rest: re.Match[str]) -> Assignment | None:
@@ -61,7 +77,9 @@ def _assignment(text: str, rest: re.Match[str]) -> Assignment | None:
         name = name[1:]
     operator = rest[2]
     if operator == " " and not name.startswith("--"):
-        return None
+        if name.lower() != "password" or not lead.endswith(_BEFORE_A_PASSWORD):
+            return None
+        operator = " is "  # "sign in with password hunter22" is judged as "the password is hunter22"
     start = rest.end(1) - len(name)
     if name.lower() == "key" and lead.lower().endswith(("api ", "access ", "secret ", "private ")):
         name = "api key"
@@ -70,10 +88,10 @@ def _assignment(text: str, rest: re.Match[str]) -> Assignment | None:
     return Assignment(start, name, operator, rest.end(), in_query) if secret else None
 
 
-def find_assigned(text: str) -> Iterator[SecretMatch]:
+def find_assigned(text: str, candidates: list[Assignment]) -> Iterator[SecretMatch]:
     """Yield the secret values that are assigned in a text."""
     read_to = 0
-    for assignment in assignments(text):
+    for assignment in candidates:
         if assignment.start < read_to:
             continue
         at = assignment.value_start
@@ -89,12 +107,14 @@ def find_assigned(text: str) -> Iterator[SecretMatch]:
         yield from findings
 
 
-def find_assigned_in_source(source: str, language: Language) -> Iterator[SecretMatch]:
+def find_assigned_in_source(
+    source: str, language: Language, candidates: list[Assignment]
+) -> Iterator[SecretMatch]:
     """Yield the secret values in source code.
 
     Each lies within one string literal or comment, so that the code stays valid after redaction.
     """
-    if not (candidates := assignments(source)):
+    if not candidates:
         return
     extents = [token.span() for token in compiled(PATTERNS[f"{language}_text"]).finditer(source)]
     read_to = 0

@@ -2,7 +2,7 @@
 
 from urllib.parse import unquote, unquote_plus
 
-from .placeholders import PLACEHOLDER, WHITESPACE, has_placeholder
+from .placeholders import ANY_PLACEHOLDER, UNUSED, WHITESPACE, as_digits, as_text, has_placeholder
 from .shapes import PRIVATE_KEY, compiled
 from .spellings import spellings, unescaped
 
@@ -21,7 +21,7 @@ class Bindings:
 
     def bind(self, placeholder: str, value: str) -> None:
         if value and value != placeholder:
-            self._values[placeholder] = value
+            self._values[as_text(placeholder)] = value
 
     def copy(self) -> "Bindings":
         duplicate = Bindings()
@@ -35,26 +35,36 @@ class Bindings:
         """Return the text with each bound placeholder replaced by its value."""
         if not self._values:
             return text
-        return PLACEHOLDER.sub(lambda found: self._values.get(found[0], found[0]), text)
+        return ANY_PLACEHOLDER.sub(lambda found: self._values.get(as_text(found[0]), found[0]), text)
+
+    def restore_number(self, number: int) -> int:
+        """Return the value of a number that is a bound placeholder, and any other number as it is."""
+        value = self._values.get(as_text(str(number)), "") if self._values and abs(number) < 10**15 else ""
+        return int(value) if value.isdecimal() else number
 
     def matches(self, recorded: str, actual: str) -> bool:
         """True if the texts differ only where `recorded` has placeholders. A match binds those."""
         if recorded == actual:
             return True
-        slots = list(PLACEHOLDER.finditer(recorded))
+        slots = list(ANY_PLACEHOLDER.finditer(recorded))
         if not slots or not actual.startswith(recorded[: slots[0].start()]):
             return False
         values = self._values.copy()
         taken = set(values.values())
         at = slots[0].start()
         for slot, following in zip(slots, [*slots[1:], None], strict=True):
-            name = slot[0]
+            name = as_text(slot[0])
             after = recorded[slot.end() : following.start() if following else None]
-            known = [name, *_encodings(values[name])] if name in values else [name]
+            known = [name, as_digits(name), *(_encodings(values[name]) if name in values else ())]
             value = next((form for form in known if actual.startswith(form + after, at)), None)
             if value is None:
                 value = _value_before(actual, at, after, following[0] if following else None)
-                if name in values:
+                if name == UNUSED:  # it stands for another value on each line
+                    if "\n" in value and value[0] not in "\"'`":
+                        return False
+                elif slot[0].isdigit() and not value.isdigit():
+                    return False
+                elif name in values:
                     if _decodings(value).isdisjoint(_decodings(values[name])):
                         return False
                 elif value in taken or not _could_be_secret(value, recorded, *slot.span()):

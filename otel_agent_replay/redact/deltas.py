@@ -46,6 +46,11 @@ def find_in_deltas(stream: str, find: Callable[[str], list[SecretMatch]]) -> Ite
             yield from in_document(StringLiteral(*fragments[index]), findings)
 
 
+def fragment_starts(stream: str) -> set[int]:
+    """Return the offsets of the strings that `find_in_deltas` joins."""
+    return {start for fragments in _channels(stream) if len(fragments) > 1 for start, _ in fragments}
+
+
 def _channels(stream: str) -> list[list[tuple[int, str]]]:
     """Group the fragments, with their offsets, by field and by the choice, block or call they extend."""
     channels: dict[tuple[str, ...], list[tuple[int, str]]] = {}

@@ -2,23 +2,28 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 
 from ..config import personal
 from ..config.limits import REDACTED_DEPTH
 from ..config.redaction import PATTERNS
-from .assignments import Language, assignments, find_assigned, find_assigned_in_source
-from .deltas import find_in_deltas, is_stream
+from .assignments import Language, find_assigned, find_assigned_in_source, scan
+from .deltas import find_in_deltas, fragment_starts, is_stream
 from .fields import find_in_field
-from .findings import SecretMatch, merge_overlaps
+from .findings import NUMBER, SecretMatch, merge_overlaps
 from .literals import StringLiteral, decode, in_document, is_document, literals, opens_as_document
+from .members import find_members, has_label
 from .names import is_secret_name
-from .placeholders import PLACEHOLDER, has_placeholder
+from .pairs import SecretField
+from .placeholders import ANY_PLACEHOLDER, has_placeholder
 from .shapes import compiled, find_shapes
 from .spellings import unescaped
 from .vault import Vault
+from .xml import find_in_elements
 
 _MIN_LENGTH = 5  # no built-in rule matches anything shorter than `pwd=x`
+_MAX_REPEATED = 120  # names, headers and keys, which recur in every request, are shorter than this
 _LOGPROB_AFTER = PATTERNS["logprob_after"]
 _LOGPROB_BEFORE = PATTERNS["logprob_before"]
 
@@ -35,7 +40,10 @@ class SecretFinder:
         if self._patterns:
             return True
         for _ in range(REDACTED_DEPTH):
-            if assignments(text) or any(find_shapes(text)) or any(self._vault.find(text)):
+            candidates, hits = scan(text)
+            if candidates or self._may_hold_pair(text, hits):
+                return True
+            if any(find_shapes(text)) or any(self._vault.find(text)):
                 return True
             if "\\" not in text:
                 return False
@@ -47,33 +55,82 @@ class SecretFinder:
     def in_text(self, text: str, depth: int = 0) -> list[SecretMatch]:
         """Return the secrets in any text. JSON is searched one decoded string at a time."""
         if len(text) < _MIN_LENGTH and not self._patterns:
-            return []
+            return merge_overlaps(self._vault.find(text), text) if self._vault.has_words() else []
+        if len(text) < _MAX_REPEATED and not self._patterns and _is_plain(text):
+            return merge_overlaps(self._in_plain(text, ()), text) if any(self._vault.find(text)) else []
         streamed = depth < REDACTED_DEPTH and is_stream(text)
         findings = (
-            list(find_in_deltas(text, lambda joined: self.in_text(joined, depth + 1))) if streamed else []
+            list(find_in_deltas(text, lambda joined: self._in_joined(joined, depth + 1))) if streamed else []
         )
         # For plain text, the quick test would cost as much as the search.
         if not opens_as_document(text) or self.may_hold_secret(text):
             if depth < REDACTED_DEPTH and is_document(text):
                 findings += self._in_literals(text, depth + 1, streamed)
+                numbers = self._vault.numbers()
+                if self._may_hold_pair(text, scan(text).hits) or any(each in text for each in numbers):
+                    findings += find_members(text, numbers, self._vault.password_fields, None)
             else:
-                findings += self._in_plain(text, find_assigned(text))
+                findings += self._in_prose(text, depth)
         return merge_overlaps(findings, text) if findings else findings
 
     def in_source(self, source: str, language: Language) -> list[SecretMatch]:
-        return merge_overlaps(self._in_plain(source, find_assigned_in_source(source, language)), source)
+        candidates, hits = scan(source)
+        assigned = list(find_assigned_in_source(source, language, candidates))
+        if hits and has_label(source, hits):
+            assigned += [*find_members(source, (), (), None), *find_in_elements(source)]
+        return merge_overlaps(self.without_words(self._in_plain(source, assigned), keep=assigned), source)
+
+    def in_member(self, field: SecretField, value: str) -> list[SecretMatch]:
+        if field.rule == NUMBER:
+            return field.find(value)
+        return merge_overlaps([*field.find(value), *self.in_text(value)], value)
+
+    def without_words(
+        self, findings: list[SecretMatch], keep: Iterable[SecretMatch] = ()
+    ) -> list[SecretMatch]:
+        """Drop the short secrets, which in code, a key or a piece of a word are there by chance."""
+        if not findings or not self._vault.has_words():
+            return findings
+        kept = set(keep)
+        return [found for found in findings if found in kept or not self._vault.is_word(found.secret)]
 
     def in_field(self, name: str, value: str, depth: int = 0) -> list[SecretMatch]:
         if is_secret_name(name) and (findings := find_in_field(name, value)):
             return merge_overlaps([*findings, *self.in_text(value, depth)], value)
         return self.in_text(value, depth)
 
+    def _may_hold_pair(self, text: str, hits: list[int]) -> bool:
+        references = self._vault.password_fields
+        return bool(hits and has_label(text, hits)) or bool(
+            references and any(f'"{each}"' in text for each in tuple(references))
+        )
+
+    def _in_joined(self, text: str, depth: int) -> list[SecretMatch]:
+        """Search what a stream spelled out, which may stop in the middle of a secret."""
+        return merge_overlaps([*self.in_text(text, depth), *self._vault.find_start(text)], text)
+
+    def _in_prose(self, text: str, depth: int) -> list[SecretMatch]:
+        """Search text that is not JSON, though it may quote some."""
+        candidates, hits = scan(text)
+        assigned = list(find_assigned(text, candidates)) if candidates else []
+        if self._may_hold_pair(text, hits):
+            assigned += self._in_pairs(text, depth)
+            assigned += find_in_elements(text) if "</" in text else ()
+        return self._in_plain(text, assigned)
+
+    def _in_pairs(self, text: str, depth: int) -> list[SecretMatch]:
+        def find_inside(string: str) -> list[SecretMatch]:
+            return self._in_pairs(string, depth + 1) if "{" in string and depth < REDACTED_DEPTH else []
+
+        return list(find_members(text, (), self._vault.password_fields, find_inside))
+
     def _in_literals(self, document: str, depth: int, streamed: bool) -> Iterator[SecretMatch]:
         # A cache, since the events of a stream repeat most of their strings.
         seen: dict[tuple[str, str], list[SecretMatch]] = {}
+        fragments = fragment_starts(document) if streamed and self._vault.has_words() else ()
         for literal in literals(document):
             if not literal.escaped:
-                plain = self._in_plain(literal.raw, find_assigned(literal.raw))
+                plain = self._in_prose(literal.raw, depth)
                 yield from (finding.shifted(literal.start) for finding in plain)
                 continue
             field = literal.field
@@ -81,13 +138,15 @@ class SecretFinder:
                 field = ""
             if (findings := seen.get((field, literal.raw))) is None:
                 findings = seen[field, literal.raw] = self.in_field(field, decode(literal.raw), depth)
+            if findings and (literal.is_key or literal.start in fragments):
+                findings = self.without_words(findings)
             yield from in_document(literal, findings)
 
     def _in_plain(self, text: str, assigned: Iterable[SecretMatch]) -> list[SecretMatch]:
         """Search text that needs no decoding. Nothing that overlaps a placeholder is a match."""
         known = list(self._vault.find(text))
         findings = [*find_shapes(text, {found.end for found in known}), *known, *assigned]
-        taken = [found.span() for found in PLACEHOLDER.finditer(text)] if has_placeholder(text) else []
+        taken = [found.span() for found in ANY_PLACEHOLDER.finditer(text)] if has_placeholder(text) else []
         if taken:
             covered = bytearray(len(text))
             for start, end in taken:
@@ -98,6 +157,15 @@ class SecretFinder:
             for start, end in zip(edges[::2], edges[1::2], strict=True):
                 findings += _matches(pattern, text, start, end)
         return findings
+
+
+@lru_cache(maxsize=4096)
+def _is_plain(text: str) -> bool:
+    """True if only a known secret can be found in the text, so that every run can share the answer."""
+    if opens_as_document(text) or '"' in text or any(find_shapes(text)):
+        return False
+    candidates, hits = scan(text)
+    return not (candidates or has_label(text, hits))
 
 
 def _matches(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iterator[SecretMatch]:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+# The rules whose secrets the vault treats in a way of their own.
+PAIR, NUMBER, TYPED = "secret-named pair", "secret-named number", "typed at a prompt"
+
 
 class SecretMatch(NamedTuple):
     """One secret, its range in the text, and the name of the rule that found it."""

@@ -23,6 +23,7 @@ class StringLiteral(NamedTuple):
     raw: str
     field: str = ""  # the key of this value, or of the list of strings that holds it
     escaped: bool = True  # False for a line of an event stream that is not JSON
+    is_key: bool = False
 
 
 def opens_as_document(text: str) -> bool:
@@ -40,7 +41,7 @@ def literals(document: str) -> Iterator[StringLiteral]:
         if token[1] is None:
             yield StringLiteral(token.start(), token[0], escaped=False)
         elif token[2]:
-            yield StringLiteral(token.start(1), token[1])
+            yield StringLiteral(token.start(1), token[1], is_key=True)
             field, separator = decode(token[1]), ""
         else:
             gap = "".join(document[previous_end : token.start()].split())

@@ -4,12 +4,18 @@ import re
 from functools import lru_cache
 from itertools import pairwise
 
+from ..config.redaction import PATTERNS
 from ..config.redaction import words as word_set
 
 KEYWORDS = word_set("keywords")
 """Every secret name contains one of these, so a search of a text can start from them."""
 
+LABEL_KEYWORDS = word_set("label_keywords")
+"""A secret label contains one of these, or one of `KEYWORDS`."""
+
 _MAX_LENGTH = 128
+_MAX_LABEL = 200
+_WORD_BREAK = r"(?<=[a-z])(?=[A-Z])|[_-]"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _QUALIFIERS = word_set("qualifiers")
 _ALWAYS = word_set("always")
@@ -29,6 +35,14 @@ def is_secret_name(name: str) -> bool:
     return len(name) <= _MAX_LENGTH and _classify(name)
 
 
+def is_secret_label(label: str) -> bool:
+    """True if a prompt, or a form field's label or selector, asks for a secret.
+
+    `New password:` and `#login-pin` do. `Password hint` and `Show password` do not.
+    """
+    return len(label) <= _MAX_LABEL and _classify_label(label)
+
+
 def is_secret_parameter(name: str) -> bool:
     """True if a URL parameter holds a secret. There, a plain `key` or a signature also grants access."""
     return name.lower() in _SIGNATURES or is_secret_name(name)
@@ -38,6 +52,18 @@ def is_ambiguous(name: str) -> bool:
     """True if a secret name is also common for other things, as in `MEMORY_KEY = "chat_history"`."""
     words = [word.lower() for word in _WORD.findall(name)]
     return words in (["token"], ["auth"]) or (words[-1:] == ["key"] and _SECRET_KEYS.isdisjoint(words))
+
+
+@lru_cache(maxsize=4096)
+def _classify_label(label: str) -> bool:
+    lowered = label.lower()
+    if not any(keyword in lowered for keyword in (*KEYWORDS, *LABEL_KEYWORDS)):
+        return False
+    phrase = re.sub(_WORD_BREAK, " ", label).lower()
+    return any(
+        not found[1] or phrase[: found.start()].rstrip(" ").rpartition(" ")[2] not in _OPEN_TOKENS
+        for found in re.finditer(PATTERNS["secret_label"], phrase, re.ASCII)
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -3,8 +3,14 @@
 import re
 
 _MARK = "__REDACTED_"
+_NUMBER_MARK = "9090909"
 PLACEHOLDER = re.compile(r"__REDACTED_(?:TEXT_)?([0-9]{1,18})__")
+_NUMERIC = re.compile(rf"{_NUMBER_MARK}(?<![0-9]{{8}})([0-9]{{7}})(?![0-9])")
+ANY_PLACEHOLDER = re.compile(f"{PLACEHOLDER.pattern}|{_NUMERIC.pattern}")
 WHITESPACE = re.compile(r"\s")
+
+UNUSED = "__REDACTED_0__"
+"""Takes the place of every value in a `.env` file that the agent did not use."""
 
 
 def placeholder(number: int, secret: str) -> str:
@@ -12,10 +18,22 @@ def placeholder(number: int, secret: str) -> str:
     return f"{_MARK}TEXT_{number}__" if WHITESPACE.search(secret) else f"{_MARK}{number}__"
 
 
+def as_digits(name: str) -> str:
+    """Return the spelling of a placeholder that is a valid number, small enough for JavaScript."""
+    found = PLACEHOLDER.fullmatch(name)
+    return f"{_NUMBER_MARK}{found[1]:0>7}" if found else name
+
+
+def as_text(name: str) -> str:
+    """Undo `as_digits`."""
+    found = _NUMERIC.fullmatch(name)
+    return placeholder(int(found[1]), "") if found else name
+
+
 def has_placeholder(text: str) -> bool:
-    return _MARK in text and PLACEHOLDER.search(text) is not None
+    return (_MARK in text or _NUMBER_MARK in text) and ANY_PLACEHOLDER.search(text) is not None
 
 
 def highest_placeholder(text: str) -> int:
     """Return the highest number of any placeholder in the text, or 0."""
-    return max(map(int, PLACEHOLDER.findall(text)), default=0)
+    return max(map(int, PLACEHOLDER.findall(text) + _NUMERIC.findall(text)), default=0)

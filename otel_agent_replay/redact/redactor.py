@@ -1,7 +1,7 @@
 """Removes secrets from everything that a recording holds."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, count
 from typing import Any
@@ -11,12 +11,12 @@ from .bodies import Edit, body_edits, edited, rechunked
 from .deltas import is_stream
 from .fields import find_in_field
 from .finder import SecretFinder
-from .findings import SecretMatch
+from .findings import NUMBER, TYPED, SecretMatch
 from .names import is_secret_name
-from .placeholders import WHITESPACE
+from .pairs import SecretField, is_telling, listed_pair, note_password_fields, secret_fields
+from .placeholders import WHITESPACE, as_digits
 from .vault import Vault
 
-_LOGPROB_FIELDS = ("logprob", "logProbability", "log_probability")
 _LISTS = (list, tuple)
 _SHORT_TEXT = 200
 _MAX_CACHED = 1000
@@ -61,8 +61,13 @@ class Redactor:
                     self._vault.learn(finding.secret, "secret-named variable")
 
     def learn_header(self, name: str, value: str) -> None:
-        """Remove the credential of an authentication header wherever it appears from now on."""
-        if is_secret_name(name):
+        """Remove the credential of an authentication header wherever it appears from now on.
+
+        With the name `TYPED`, the value is a secret that someone typed, and is removed however short it is.
+        """
+        if name == TYPED:
+            self._vault.learn(value.strip(), TYPED)
+        elif is_secret_name(name):
             for finding in find_in_field(name, value):
                 # A value with spaces is a signature of this one request. Remembering it would waste memory.
                 if finding.contextual and not WHITESPACE.search(finding.secret):
@@ -84,6 +89,10 @@ class Redactor:
             self._clean[name, value] = known
         return edited(value, edits)
 
+    def member(self, field: SecretField, value: str) -> str:
+        """Redact a value that `secret_fields` has picked. The digits of a number stay digits."""
+        return edited(value, self._edits(partial(self._finder.in_member, field), value))
+
     def text(self, text: str) -> str:
         """Redact any text. JSON, JSON lines and server-sent events stay valid, and keep their formatting."""
         return self.field("", text)
@@ -94,21 +103,22 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         """Redact JSON data, without changing it in place."""
-        strings, fields = strings_of(value)
-        if not (fields or self._finder.may_hold_secret("\n".join(strings)) or any(map(is_stream, strings))):
+        references = self._vault.password_fields
+        strings, fields = strings_of(value, self._vault.numbers(), references)
+        if 'textbox "' in (joined := "\n".join(strings)):
+            note_password_fields(joined, references)
+        if not (
+            fields or self._finder.may_hold_secret(joined) or ("{" in joined and any(map(is_stream, strings)))
+        ):
             return value
         # Learn from every string before changing any, as the one that names a secret may come last.
         found = {text: self._finder.in_text(text) for text in dict.fromkeys(strings)}
-        named = [self._finder.in_field(name, text) for name, text in fields]
+        named = [self._finder.in_member(field, text) for field, text in fields]
         if self._learn(chain(*named, *found.values())):
             found = {text: self._finder.in_text(text) for text in found}
         if not any(named) and not any(found.values()):
             return value
-
-        def redact(name: str, text: str) -> str:
-            return self.field(name, text) if name else edited(text, self._replace(found[text]))
-
-        return _rebuilt(value, "", redact)
+        return self._rebuilt(value, None, found)
 
     def data(self, data: bytes) -> bytes:
         """Redact a file or a whole body, read as UTF-8, UTF-16 with a byte order mark, or else Latin-1."""
@@ -118,6 +128,35 @@ class Redactor:
         """Redact a decompressed body, and return it in the same number of chunks."""
         edits = body_edits(b"".join(chunks), self._text_edits)
         return rechunked(chunks, edits) if edits else chunks
+
+    def _rebuilt(self, value: Any, field: SecretField | None, found: dict[str, list[SecretMatch]]) -> Any:
+        """Return a redacted copy of the data. `found` has the matches in each of its strings."""
+        if field and _is_in(field, value):
+            text = self.member(field, str(value))
+            return text if isinstance(value, str) else int(text)
+        if isinstance(value, str):
+            return edited(value, self._replace(found[value]))
+        if isinstance(value, dict):
+            fields = secret_fields(value, self._vault.numbers(), self._vault.password_fields)
+            return {
+                self._key(key, found): self._rebuilt(member, fields.get(key), found)
+                for key, member in value.items()
+            }
+        if not isinstance(value, _LISTS):
+            return value
+        items = []
+        for item in value:
+            if isinstance(item, _LISTS) and isinstance(value[0], _LISTS) and (pair := listed_pair(item)):
+                both = [self._rebuilt(item[0], None, found), self._rebuilt(item[1], pair, found)]
+                items.append(both if isinstance(item, list) else tuple(both))
+            else:
+                items.append(self._rebuilt(item, field if isinstance(item, str) else None, found))
+        return items if isinstance(value, list) else tuple(items)
+
+    def _key(self, key: Any, found: dict[str, list[SecretMatch]]) -> Any:
+        if not isinstance(key, str):
+            return self._rebuilt(key, None, found)
+        return edited(key, self._replace(self._finder.without_words(found[key])))
 
     def _text_edits(self, text: str) -> list[Edit[str]]:
         return self._edits(self._finder.in_text, text)
@@ -134,49 +173,39 @@ class Redactor:
 
     def _replace(self, findings: list[SecretMatch]) -> list[Edit[str]]:
         self.rules.update([found.rule for found in findings])
+        edits = []
         for found in findings:
-            if found.secret:
-                self.removed.setdefault(self._vault.placeholder(found.secret), found.rule)
-        return [
-            (found.start, found.end, found.secret and self._vault.placeholder(found.secret))
-            for found in findings
-        ]
+            if name := found.secret and self._vault.placeholder(found.secret):
+                self.removed.setdefault(name, found.rule)
+            edits.append((found.start, found.end, as_digits(name) if found.rule == NUMBER else name))
+        return edits
 
 
-def _secret_field(key: Any, owner: dict[Any, Any]) -> str:
-    """Return the key if it names a secret in this object, and otherwise an empty string."""
-    if not isinstance(key, str) or not is_secret_name(key):
-        return ""
-    return "" if key == "token" and any(field in owner for field in _LOGPROB_FIELDS) else key
-
-
-def strings_of(value: Any) -> tuple[list[str], list[tuple[str, str]]]:
-    """Return every string in the data, keys included, and the name and text of each secret-named field."""
-    strings, fields, pending = [], [], [value]
+def strings_of(
+    value: Any, numbers: Collection[str] = (), references: Collection[str] = ()
+) -> tuple[list[str], list[tuple[SecretField, str]]]:
+    """Return every string in the data, keys included, and the field and text of each secret member."""
+    strings: list[str] = []
+    fields: list[tuple[SecretField, str]] = []
+    pending = [value]
     for item in pending:
         if isinstance(item, str):
             strings.append(item)
         elif isinstance(item, dict):
             pending += item
             pending += item.values()
-            for key in item:
-                if isinstance(key, str) and is_secret_name(key) and _secret_field(key, item):
+            if numbers or any(map(is_telling, item)):
+                for key, field in secret_fields(item, numbers, references).items():
                     members = item[key] if isinstance(item[key], _LISTS) else [item[key]]
-                    fields += [(key, text) for text in members if isinstance(text, str)]
+                    fields += [(field, str(each)) for each in members if _is_in(field, each)]
         elif isinstance(item, _LISTS):
             pending += item
+            if item and isinstance(item[0], _LISTS):
+                pairs = ((listed_pair(each), each) for each in item if isinstance(each, _LISTS))
+                fields += [(pair, str(each[1])) for pair, each in pairs if pair]
     return strings, fields
 
 
-def _rebuilt(value: Any, name: str, redact: Callable[[str, str], str]) -> Any:
-    if isinstance(value, str):
-        return redact(name, value)
-    if isinstance(value, dict):
-        return {
-            _rebuilt(key, "", redact): _rebuilt(member, _secret_field(key, value), redact)
-            for key, member in value.items()
-        }
-    if isinstance(value, list | tuple):
-        items = [_rebuilt(item, name if isinstance(item, str) else "", redact) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return value
+def _is_in(field: SecretField, value: Any) -> bool:
+    """True if the value is of the type that the field's rule removes."""
+    return type(value) is int if field.rule == NUMBER else isinstance(value, str)

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
 from .deltas import is_stream
+from .fields import RULE
 from .finder import SecretFinder
 from .names import is_secret_name
+from .pairs import LABEL_KEYS, VALUE_KEYS, SecretField, names_secret, plain_key, secret_fields
 from .redactor import Redactor, strings_of
 from .vault import Vault
 
@@ -21,6 +24,12 @@ _decode = json.JSONDecoder().raw_decode
 _MAX_CACHED = 100_000
 # Small enough that a placeholder reveals little of its secret, and large enough that two seldom collide.
 _NUMBERS = 1_000_000
+
+
+class Digits(str):
+    """The text of an attribute that is an integer, and must stay one."""
+
+    __slots__ = ()
 
 
 class ScrubbedTexts(NamedTuple):
@@ -46,21 +55,26 @@ class Scrubber:
     def texts(self, named: list[NamedText]) -> ScrubbedTexts | None:
         """Redact one span's texts. Return None if they hold no secret."""
         cached = self._clean_by_hash.get
+        fields = _paired_attributes(named)
         suspect = [
             at
             for at, (name, text) in enumerate(named)
             if is_secret_name(name)
             or not ((text[:1] not in "[{" and cached(hash(text))) or self._is_clean(text))
         ]
-        if not suspect:
+        if not suspect and not fields:
             return None
         redactor = Redactor.with_numbering(self._patterns, self._number)
-        for at in suspect:  # the text that names a secret may come last
-            self._redacted(redactor, *named[at])
-        texts = [self._redacted(redactor, name, text) for name, text in named]
+        for at in (*fields, *suspect):  # the text that names a secret may come last
+            self._redacted(redactor, *named[at], fields.get(at))
+        texts = [self._redacted(redactor, *each, fields.get(at)) for at, each in enumerate(named)]
         return ScrubbedTexts(texts, sorted(redactor.rules)) if redactor.rules else None
 
-    def _redacted(self, redactor: Redactor, name: str, text: str) -> str:
+    def _redacted(self, redactor: Redactor, name: str, text: str, field: SecretField | None) -> str:
+        if field:
+            return redactor.member(field, text)
+        if isinstance(text, Digits):
+            return text
         if is_secret_name(name):
             return redactor.field(name, text)
         return "".join(
@@ -113,6 +127,30 @@ class Scrubber:
     def _number(self, secret: str) -> int:
         digest = blake2b(secret.encode(errors="surrogatepass"), digest_size=8, key=self._salt).digest()
         return _NUMBERS + int.from_bytes(digest) % _NUMBERS
+
+
+@lru_cache(maxsize=4096)
+def is_in_pair(name: str) -> bool:
+    """True if an attribute's name may make it half of a pair, or a secret number."""
+    key = name.rpartition(".")[2]
+    return plain_key(key) in LABEL_KEYS or plain_key(key) in VALUE_KEYS or names_secret(key)
+
+
+def _paired_attributes(named: list[NamedText]) -> dict[int, SecretField]:
+    """Return the secret pairs and numbers by index. Names with the same dotted prefix are one object."""
+    candidates = [at for at, (name, _) in enumerate(named) if is_in_pair(name)]
+    if not any(named[at][1].isdigit() or names_secret(named[at][1]) for at in candidates):
+        return {}
+    objects: dict[str, dict[str, int]] = {}
+    for at in candidates:
+        prefix, _, key = named[at][0].rpartition(".")
+        objects.setdefault(prefix, {})[key] = at
+    fields: dict[int, SecretField] = {}
+    for indexes in objects.values():
+        texts = {key: named[at][1] for key, at in indexes.items()}
+        values = {key: int(text) if isinstance(text, Digits) else text for key, text in texts.items()}
+        fields |= {indexes[key]: field for key, field in secret_fields(values).items() if field.rule != RULE}
+    return fields
 
 
 def _split_messages(text: str) -> list[str]:

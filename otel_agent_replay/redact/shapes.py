@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from ..config.redaction import PATTERNS, SHAPES
 from .findings import SecretMatch
+from .spellings import basic_password
 
 PRIVATE_KEY: str = next(shape["pattern"] for shape in SHAPES if shape["rule"] == "private key")
 
@@ -23,6 +24,7 @@ class _PrefixedShape(NamedTuple):
 _STARTS = tuple(
     _PrefixedShape(start, shape["rule"], shape["pattern"]) for shape in SHAPES for start in shape["starts"]
 )
+_BASIC = "Basic credentials"  # only decoding tells these from the next word of a sentence
 _MARKS = ("_", "-")
 _BY_FREQUENCY = " etaoinsrhldcu.-mfpgwyb/"
 # Searching for one character is many times quicker than for several, so each prefix's rarest is tried first.
@@ -76,7 +78,8 @@ def find_shapes(text: str, breaks: Container[int] = ()) -> Iterator[SecretMatch]
             midword = pattern is not PRIVATE_KEY and at not in breaks and compiled(_MIDWORD).match(text, at)
             if not midword and (found := compiled(pattern).match(text, at)):
                 group = found.lastindex or 0
-                yield SecretMatch(*found.span(group), found[group], rule, contextual=group > 0)
+                if rule != _BASIC or basic_password(found[group]):
+                    yield SecretMatch(*found.span(group), found[group], rule, contextual=group > 0)
                 at = found.end() - 1
             at = text.find(start, at + 1)
     if "@" in text:

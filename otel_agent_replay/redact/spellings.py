@@ -1,13 +1,18 @@
-"""The ways in which one value can be encoded in URLs and in JSON."""
+"""The ways in which one value can be encoded in URLs, JSON, XML and base64."""
 
+import binascii
 import json
+import re
 from urllib.parse import quote, quote_plus
 
+from ..config.redaction import PATTERNS
+
+_MIN_BASE64 = 8
 _decode = json.JSONDecoder(strict=False).decode
 
 
 def spellings(value: str) -> set[str]:
-    """Return the value itself, and its URL and JSON encodings."""
+    """Return the value itself, and its URL, JSON and XML encodings."""
     raw = value.encode("utf-8", "surrogatepass")
     return {
         value,
@@ -16,7 +21,32 @@ def spellings(value: str) -> set[str]:
         quote_plus(raw),
         json.dumps(value)[1:-1],
         json.dumps(value, ensure_ascii=False)[1:-1],
+        value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
     }
+
+
+def base64_cores(value: str) -> list[str]:
+    """Return the characters that any base64 which holds the value has, for each of its three alignments."""
+    raw = value.encode("utf-8", "replace")
+    cores = (
+        binascii.b2a_base64(bytes(shift) + raw).decode()[(shift * 4 + 2) // 3 : (shift + len(raw)) * 4 // 3]
+        for shift in range(3)
+    )
+    return [core for core in cores if len(core) >= _MIN_BASE64]
+
+
+def basic_password(token: str) -> str | None:
+    """Return the password in the base64 of `user:password`, or else the user, which is then a key.
+
+    Return None if the token is anything else.
+    """
+    if not re.fullmatch(PATTERNS["base64"], token):
+        return None
+    try:
+        user, colon, password = binascii.a2b_base64(token + "==").decode().partition(":")
+    except ValueError:
+        return None
+    return (password or user) if colon and (user + password).isprintable() else None
 
 
 def unescaped(text: str) -> str | None:

@@ -1,19 +1,25 @@
 """Hooks for standard input, and for passwords that are typed at the terminal."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
 from ...model.effect import ReadKind
+from ...redact import TYPED, is_secret_label
 from ...wire.lossless_json import pack_bytes, unpack_bytes
 from .. import callers
 from ..patches import hide_our_frames, on_import, patch
-from ..session import current
+from ..session import Scope, current
 from ..wrapt_copy import wrapt
 from . import read
 
 _DEBUGGERS = ("pdb", "bdb", "ipdb", "pudb", "debugpy", "_pydevd", "IPython")
+_YES_OR_NO = r"(?i)\by(es)?\W{1,3}no?\b"
+_DECISIONS = ("", "y", "n", "yes", "no", "ok")
+
+_answered: tuple[int, list[str]] = (0, [])  # the size and the end of what had been printed at the last read
 
 
 def in_debugger() -> bool:
@@ -28,6 +34,31 @@ def in_debugger() -> bool:
     return False
 
 
+def learn_if_secret(scope: Scope, prompt: str, typed: str) -> bool:
+    """If a line answers a request for a secret, have redaction remove it everywhere, and return True.
+
+    If the prompt has no words, the request is the line that was just printed, should it end with a colon.
+    """
+    global _answered
+    state = scope.session.state
+    printed = state.printed_size, state.printed[-4:]
+    is_new, _answered = printed != _answered, printed
+    has_words = any(map(str.isalpha, prompt))
+    shown = prompt if has_words else "".join(printed[1]) if is_new else ""
+    question = shown.rstrip().rpartition("\n")[2]
+    if not (has_words or question.endswith(":")) or not is_secret_label(question.rstrip(". ")):
+        return False
+    if re.search(_YES_OR_NO, question) or typed.strip().lower() in _DECISIONS or "\n" in typed.rstrip():
+        return False
+    scope.session.learn_secret(TYPED, typed)
+    return True
+
+
+def stored_line(scope: Scope, prompt: str, typed: str) -> str | dict[str, str]:
+    """Return the value to record for a line. A secret goes under a key by which redaction knows it."""
+    return {"password": typed} if learn_if_secret(scope, prompt, typed) else typed
+
+
 def _read_stdin(produce: Callable[[], Any], empty: Any) -> Any:
     """Record or replay one read of stdin. Past the end of the recording, return `empty`, the end of input."""
     scope = current()
@@ -36,7 +67,7 @@ def _read_stdin(produce: Callable[[], Any], empty: Any) -> Any:
 
     def fresh() -> Any:
         data = produce() if scope.session.is_live or scope.session.reads_stdin else empty
-        return {"bytes": pack_bytes(data)} if isinstance(data, bytes) else data
+        return {"bytes": pack_bytes(data)} if isinstance(data, bytes) else stored_line(scope, "", data)
 
     try:
         value = read(scope, ReadKind.STDIN_BYTES if isinstance(empty, bytes) else ReadKind.STDIN, "", fresh)
@@ -44,7 +75,7 @@ def _read_stdin(produce: Callable[[], Any], empty: Any) -> Any:
         hide_our_frames(error)
         raise
     if isinstance(value, dict):
-        return unpack_bytes(value["bytes"])
+        return value["password"] if "password" in value else unpack_bytes(value["bytes"])
     return empty if value is None else value
 
 
@@ -112,7 +143,10 @@ def _getpass(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
     def ask() -> dict[str, str]:
         with suppress(EOFError):
-            return {"password": wrapped(*args, **kwargs)} if scope.session.is_live else {}
+            if scope.session.is_live:
+                typed = wrapped(*args, **kwargs)
+                scope.session.learn_secret(TYPED, typed)
+                return {"password": typed}
         return {}
 
     if "password" not in (value := read(scope, ReadKind.PASSWORD, "", ask)):

@@ -8,8 +8,8 @@ from itertools import pairwise
 from support.answers import STREAMS, answer
 from support.redacting import FOLDER, run, shared_cases
 
-NAMES = "password token Token api_key apiKey DB_PASS key sig auth Cookie Set-Cookie Authorization MEMORY_KEY --password max_tokens secret name"
-VALUES = "hunter22 p@ss/w0rd a%20b%C3%A9x1 chat_history abc postgres SecretStr ${X} os.env.KEY sésame-ouvre 😀😀😀😀1a sid=a1b2c3d4; 415-555-0132 bo@example.com 4111111111111111 __REDACTED_9__"
+NAMES = "password token Token api_key apiKey DB_PASS key sig auth Cookie Set-Cookie Authorization MEMORY_KEY --password max_tokens secret name pin value text element"
+VALUES = "hunter22 p@ss/w0rd a%20b%C3%A9x1 chat_history abc postgres SecretStr ${X} os.env.KEY sésame-ouvre 😀😀😀😀1a sid=a1b2c3d4; 415-555-0132 bo@example.com 4111111111111111 __REDACTED_9__ Password #pin 4821 Ym86aHVudGVyMjI="
 JOINERS = [
     "=",
     ": ",
@@ -44,7 +44,7 @@ def corpus(seed, size):
     def data(depth=0):
         kind = dice.randrange(6) if depth < 3 else 0
         if kind < 2:
-            return pick([text(), pick(VALUES.split()), None, 4])
+            return pick([text(), pick(VALUES.split()), None, 4, 4821])
         if kind == 2:
             return [data(depth + 1) for _ in range(dice.randrange(3))]
         return document(depth + 1) if kind == 3 else {pick(NAMES.split()): data(depth + 1) for _ in range(2)}

@@ -4,7 +4,7 @@
 
 const { RULE, findCookies, findInField } = require("./fields.js");
 const { finding, shifted } = require("./findings.js");
-const { KEYWORDS, isAmbiguous, isSecretName, isSecretParameter } = require("./names.js");
+const { KEYWORDS, LABEL_KEYWORDS, isAmbiguous, isSecretName, isSecretParameter } = require("./names.js");
 const { rule, whole } = require("./patterns.js");
 const { unquote } = require("./spellings.js");
 const { countUpTo, hasDigit, isLower, isPrintable, isUpper, size, stripEnd } = require("./strings.js");
@@ -18,7 +18,8 @@ const { isDummy, isWordy } = require("./vault.js");
  * @typedef {"python" | "javascript"} Language
  */
 
-const KEYWORD = new RegExp(KEYWORDS, "gi");
+const KEYWORD = new RegExp(`(${KEYWORDS})|${LABEL_KEYWORDS}`, "gi");
+const BEFORE_A_PASSWORD = /(?:with|and|using|with the|and the) $/;
 const REST_OF_NAME = rule("rest_of_name");
 const QUOTED = rule("quoted");
 const WORD = rule("word");
@@ -32,10 +33,12 @@ const IDENTIFIER = whole("identifier");
 const TEXT_IN = { python: rule("python_text"), javascript: rule("javascript_text") };
 
 /**
- * Returns each secret name that is followed by something like an assignment, in order.
+ * Returns each secret name that is followed by something like an assignment, in order, and the offset of
+ * each keyword.
  * @param {string} text
  */
-function assignments(text) {
+function scan(text) {
+  const hits = [];
   /** @type {Map<string, Assignment>} */
   const found = new Map();
   /** @type {Record<string, number>} */
@@ -43,14 +46,16 @@ function assignments(text) {
   KEYWORD.lastIndex = 0;
   for (let hit = KEYWORD.exec(text); hit; hit = KEYWORD.exec(text)) {
     KEYWORD.lastIndex = hit.index + 1;
+    hits.push(hit.index);
     const keyword = hit[0].toLowerCase();
-    const rest = hit.index < readTo[keyword] ? null : REST_OF_NAME.match(text, hit.index);
+    const rest = !hit[1] || hit.index < readTo[keyword] ? null : REST_OF_NAME.match(text, hit.index);
     if (!rest) continue;
     readTo[keyword] = rest.start + (rest.group(1) ?? "").length;
-    const made = assignmentAt(text, rest, readTo[keyword]);
+    const made = rest.group(1) !== "tokens" && assignmentAt(text, rest, readTo[keyword]);
     if (made) found.set(`${made.start} ${made.name}`, made);
   }
-  return [...found.values()].sort((a, b) => a.start - b.start || (a.name < b.name ? -1 : 1));
+  const assignments = [...found.values()].sort((a, b) => a.start - b.start || (a.name < b.name ? -1 : 1));
+  return { assignments, hits };
 }
 
 /**
@@ -58,12 +63,15 @@ function assignments(text) {
  * @param {string} text @param {Match} rest @param {number} end of the name @returns {Assignment | undefined}
  */
 function assignmentAt(text, rest, end) {
-  const operator = rest.group(2) ?? "";
+  let operator = rest.group(2) ?? "";
   const before = text.slice(Math.max(0, rest.start - 64), rest.start);
   const lead = stripEnd(before, /[\w-]/);
   let name = before.slice(lead.length) + rest.group(1);
   if (lead.endsWith("\\") && "nrt".includes(name[0])) name = name.slice(1);
-  if (operator === " " && !name.startsWith("--")) return undefined;
+  if (operator === " " && !name.startsWith("--")) {
+    if (name.toLowerCase() !== "password" || !BEFORE_A_PASSWORD.test(lead)) return undefined;
+    operator = " is "; // "sign in with password hunter22" is judged as "the password is hunter22".
+  }
   const start = end - name.length;
   if (name.toLowerCase() === "key" && /(?:api|access|secret|private) $/i.test(lead)) name = "api key";
   const inQuery = operator === "=" && /(?:[?&]|&amp;)$/.test(lead);
@@ -71,10 +79,10 @@ function assignmentAt(text, rest, end) {
   return secret ? { start, name, operator, valueStart: rest.end, inQuery } : undefined;
 }
 
-/** Returns the secret values that are assigned in a text. @param {string} text */
-function findAssigned(text) {
+/** Returns the secret values that are assigned in a text. @param {string} text @param {Assignment[]} candidates */
+function findAssigned(text, candidates) {
   let readTo = 0;
-  return assignments(text).flatMap((assignment) => {
+  return candidates.flatMap((assignment) => {
     if (assignment.start < readTo) return [];
     const reading = read(assignment, text);
     readTo = reading[1];
@@ -101,10 +109,9 @@ function read(assignment, text) {
 /**
  * Returns the secret values in source code. Each lies within one string literal or comment, so that the code
  * stays valid after redaction.
- * @param {string} source @param {Language} language
+ * @param {string} source @param {Language} language @param {Assignment[]} candidates
  */
-function findAssignedInSource(source, language) {
-  const candidates = assignments(source);
+function findAssignedInSource(source, language, candidates) {
   const extents = candidates.length ? [...TEXT_IN[language].all(source, 0, "g")] : [];
   const starts = extents.map((extent) => extent.start);
   const textEnd = (/** @type {number} */ at) => extents[countUpTo(starts, at) - 1]?.end ?? -1;
@@ -212,4 +219,4 @@ function isParserTerm(assignment, value) {
   return isAmbiguous(assignment.name) && (size(value) < 6 || isWordy(value));
 }
 
-module.exports = { assignments, findAssigned, findAssignedInSource };
+module.exports = { findAssigned, findAssignedInSource, scan };

@@ -43,6 +43,11 @@ function findInDeltas(stream, find) {
   });
 }
 
+/** Returns the offsets of the strings that `findInDeltas` joins. @param {string} stream */
+function fragmentStarts(stream) {
+  return new Set(channels(stream).flatMap((each) => (each.length > 1 ? each.map(({ start }) => start) : [])));
+}
+
 /**
  * Groups the fragments by field, and by the choice, block or tool call that they extend.
  * @param {string} stream
@@ -88,4 +93,4 @@ function listAt(lists, key) {
   return list;
 }
 
-module.exports = { findInDeltas, isStream };
+module.exports = { findInDeltas, fragmentStarts, isStream };

@@ -13,7 +13,15 @@ const { hasSpace } = require("./strings.js");
  * @property {boolean} contextual Only its context shows that it is secret, so it must be remembered.
  */
 
-const PLACEHOLDERS = /__REDACTED_(?:TEXT_)?[0-9]{1,18}__/g;
+const PLACEHOLDERS = /__REDACTED_(?:TEXT_)?[0-9]{1,18}__|9090909(?<![0-9]{8})[0-9]{7}(?![0-9])/g;
+/** Takes the place of every value in a `.env` file that the agent did not use. */
+const UNUSED = "__REDACTED_0__";
+/** The rules whose secrets the vault treats in a way of their own. */
+const [PAIR, NUMBER, TYPED] = ["secret-named pair", "secret-named number", "typed at a prompt"];
+
+/** Returns the spelling of a placeholder that is a valid number. @param {string} name */
+const asDigits = (name) =>
+  name.replace(/^__REDACTED_(?:TEXT_)?([0-9]+)__$/, (_, number) => `9090909${number.padStart(7, "0")}`);
 
 /** @param {number} number @param {string} secret */
 const placeholder = (number, secret) => `__REDACTED_${hasSpace(secret) ? "TEXT_" : ""}${number}__`;
@@ -51,4 +59,16 @@ function mergeOverlaps(findings, text) {
   return settled;
 }
 
-module.exports = { PLACEHOLDERS, finding, hasPlaceholder, placeholder, mergeOverlaps, shifted };
+module.exports = {
+  NUMBER,
+  PAIR,
+  PLACEHOLDERS,
+  TYPED,
+  UNUSED,
+  asDigits,
+  finding,
+  hasPlaceholder,
+  placeholder,
+  mergeOverlaps,
+  shifted,
+};

@@ -6,14 +6,16 @@ const { patternsIn, personalPatterns, searchFor } = require("./user_patterns.js"
 const { isStream } = require("./deltas.js");
 const { findInField } = require("./fields.js");
 const { Finder } = require("./finder.js");
-const { hasPlaceholder } = require("./findings.js");
+const { NUMBER, TYPED, asDigits, hasPlaceholder } = require("./findings.js");
 const { isSecretName } = require("./names.js");
-const { hasSpace } = require("./strings.js");
+const { listedPair, notePasswordFields, secretFields } = require("./pairs.js");
+const { hasSpace, strip } = require("./strings.js");
 const { Vault } = require("./vault.js");
 
 /**
  * @typedef {import("./findings.js").Finding} Finding
  * @typedef {import("./bodies.js").Edit<string>} Edit
+ * @typedef {import("./pairs.js").SecretField} SecretField
  * @typedef {Record<string, string | undefined>} Environment
  * @typedef {object} Options
  * @property {string[]} [patterns] In Python's syntax. The default is those that `env` configures.
@@ -21,7 +23,6 @@ const { Vault } = require("./vault.js");
  * @property {number} [firstNumber] The number of the first placeholder.
  */
 
-const LOGPROB_FIELDS = ["logprob", "logProbability", "log_probability"];
 const [SHORT_TEXT, MAX_CACHED] = [200, 1000];
 
 /**
@@ -72,11 +73,13 @@ class Redactor {
   }
 
   /**
-   * Removes the credential of an authentication header wherever it appears from now on.
+   * Removes the credential of an authentication header wherever it appears from now on. With the name `TYPED`,
+   * the value is a secret that someone typed, and is removed however short it is.
    * @param {string} name
    * @param {string} value
    */
   learnHeader(name, value) {
+    if (name === TYPED) this.#vault.learn(strip(value), TYPED);
     for (const found of isSecretName(name) ? findInField(name, value) : []) {
       // A value with spaces is a signature of this one request, and remembering it would only fill memory.
       if (found.contextual && !hasSpace(found.secret)) this.#vault.learn(found.secret, "auth header");
@@ -117,15 +120,15 @@ class Redactor {
 
   /** Redacts JSON data, without changing it in place. @template T @param {T} value @returns {T} */
   value(value) {
-    const { strings, fields } = stringsOf(value);
+    const { strings, fields } = stringsOf(value, this.#known());
+    for (const text of strings)
+      if (text.includes('textbox "')) notePasswordFields(text, this.#vault.passwordFields);
     // Learn from every string before changing any, as the one that names a secret may come last.
     let found = this.#search(strings);
-    const named = fields.flatMap(([name, text]) => this.#finder.inField(name, text));
+    const named = fields.flatMap(([field, text]) => this.#finder.inMember(field, text));
     if (this.#learn(named.concat([...found.values()].flat()))) found = this.#search(strings);
     if (!named.length && !found.size) return value;
-    return rebuilt(value, "", (name, text) =>
-      name ? this.field(name, text) : editedText(text, this.#replace(found.get(text) ?? [])),
-    );
+    return this.#rebuilt(value, null, found);
   }
 
   /**
@@ -163,6 +166,42 @@ class Redactor {
     return found;
   }
 
+  #known() {
+    return { numbers: this.#vault.numbers(), references: this.#vault.passwordFields };
+  }
+
+  /**
+   * Returns a redacted copy of the data.
+   * @param {any} value @param {SecretField | null | undefined} field
+   * @param {Map<string, Finding[]>} found The findings in each of its strings.
+   * @returns {any}
+   */
+  #rebuilt(value, field, found) {
+    if (field && isIn(field, value)) {
+      const text = editedText(
+        String(value),
+        this.#edits((each) => this.#finder.inMember(field, each), String(value)),
+      );
+      return typeof value === "string" ? text : Number(text);
+    }
+    if (typeof value === "string") return editedText(value, this.#replace(found.get(value) ?? []));
+    if (Array.isArray(value)) {
+      return value.map((item) => {
+        const pair = Array.isArray(value[0]) && listedPair(item);
+        if (pair) return [this.#rebuilt(item[0], null, found), this.#rebuilt(item[1], pair, found)];
+        return this.#rebuilt(item, typeof item === "string" ? field : null, found);
+      });
+    }
+    if (!isRecord(value)) return value;
+    const fields = secretFields(value, this.#known());
+    return Object.fromEntries(
+      Object.keys(value).map((key) => [
+        editedText(key, this.#replace(this.#finder.withoutWords(found.get(key) ?? []))),
+        this.#rebuilt(value[key], fields.get(key), found),
+      ]),
+    );
+  }
+
   /** @param {Buffer} body */
   #bodyEdits(body) {
     return bodyEdits(body, (whole) => this.#edits((text) => this.#finder.inText(text), whole));
@@ -187,66 +226,45 @@ class Redactor {
   /** @param {Finding[]} findings @returns {Edit[]} */
   #replace(findings) {
     for (const found of findings) this.rules.add(found.rule);
-    return findings.map((found) => [
-      found.start,
-      found.end,
-      found.secret && this.#vault.placeholder(found.secret),
-    ]);
+    return findings.map((found) => {
+      const name = found.secret && this.#vault.placeholder(found.secret);
+      return [found.start, found.end, found.rule === NUMBER ? asDigits(name) : name];
+    });
   }
-}
-
-/**
- * Returns the key if it names a secret in this object, and otherwise "".
- * @param {string} key @param {object} owner
- */
-function secretField(key, owner) {
-  if (!isSecretName(key)) return "";
-  return key === "token" && LOGPROB_FIELDS.some((field) => field in owner) ? "" : key;
 }
 
 /** @param {unknown} value @returns {value is Record<string, unknown>} */
 const isRecord = (value) => typeof value === "object" && value !== null && !ArrayBuffer.isView(value);
 
+/** True if the value is of the type that the field's rule removes. @param {SecretField} field @param {unknown} value */
+const isIn = (field, value) => typeof value === (field.rule === NUMBER ? "number" : "string");
+
 /**
- * Returns every string in the data, keys included, and separately the name and text of each secret-named
- * field.
- * @param {unknown} value
+ * Returns every string in the data, keys included, and the field and text of each secret member.
+ * @param {unknown} value @param {import("./pairs.js").Known} known
  */
-function stringsOf(value) {
+function stringsOf(value, known = { numbers: [], references: new Set() }) {
   const strings = [];
-  /** @type {[string, string][]} */
+  /** @type {[SecretField, string][]} */
   const fields = [];
   const pending = [value];
   for (const item of pending) {
     if (typeof item === "string") strings.push(item);
-    else if (Array.isArray(item)) for (const member of item) pending.push(member);
-    else if (isRecord(item)) {
+    else if (Array.isArray(item)) {
+      for (const member of item) {
+        pending.push(member);
+        const pair = Array.isArray(item[0]) && listedPair(member);
+        if (pair) fields.push([pair, String(member[1])]);
+      }
+    } else if (isRecord(item)) {
       const keys = Object.keys(item);
       for (const key of keys) pending.push(key);
-      for (const key of keys) {
-        pending.push(item[key]);
-        if (!secretField(key, item)) continue;
-        for (const text of [item[key]].flat()) if (typeof text === "string") fields.push([key, text]);
-      }
+      for (const key of keys) pending.push(item[key]);
+      for (const [key, field] of secretFields(item, known))
+        for (const each of [item[key]].flat()) if (isIn(field, each)) fields.push([field, String(each)]);
     }
   }
   return { strings, fields };
 }
 
-/**
- * @param {any} value
- * @param {string} name
- * @param {(name: string, text: string) => string} redact
- * @returns {any}
- */
-function rebuilt(value, name, redact) {
-  if (typeof value === "string") return redact(name, value);
-  if (Array.isArray(value))
-    return value.map((item) => rebuilt(item, typeof item === "string" ? name : "", redact));
-  if (!isRecord(value)) return value;
-  return Object.fromEntries(
-    Object.keys(value).map((key) => [redact("", key), rebuilt(value[key], secretField(key, value), redact)]),
-  );
-}
-
-module.exports = { Redactor, hasPlaceholder, isSecretName, patternsIn, personalPatterns };
+module.exports = { Redactor, hasPlaceholder, isSecretName, patternsIn, personalPatterns, stringsOf };

@@ -13,6 +13,7 @@ const { countUpTo } = require("./strings.js");
  * @property {string} raw
  * @property {string} field The key of this value, or of the list of strings that holds it.
  * @property {boolean} escaped False for a line of an event stream that is not JSON.
+ * @property {boolean} [isKey]
  */
 
 const OPENING = rule("opening", false);
@@ -40,7 +41,7 @@ function* literals(document) {
     const [raw, start] = [token.group(1), token.start + 1];
     if (raw === undefined) yield { start: token.start, raw: token.text, field: "", escaped: false };
     else if (token.group(2)) {
-      yield { start, raw, field: "", escaped: true };
+      yield { start, raw, field: "", escaped: true, isKey: true };
       [field, separator] = [decode(raw), ""];
     } else {
       const gap = document.slice(previousEnd, token.start).replace(/[\t-\r ]+/g, "");

@@ -1,12 +1,17 @@
 "use strict";
 // Decides which names of variables, fields, headers and query parameters hold secrets.
 
-const { words: wordSet } = require("./patterns.js");
-const { isUpper, size } = require("./strings.js");
+const { rule, words: wordSet } = require("./patterns.js");
+const { isUpper, size, stripEnd } = require("./strings.js");
 
 /** Every secret name contains one of these, so a search of a text can start from them. */
 const KEYWORDS = [...wordSet("keywords")].join("|");
 const KEYWORD = new RegExp(KEYWORDS, "i");
+/** A secret label contains one of these, or one of `KEYWORDS`. */
+const LABEL_KEYWORDS = [...wordSet("label_keywords")].join("|");
+const ANY_KEYWORD = new RegExp(`${KEYWORDS}|${LABEL_KEYWORDS}`, "i");
+const SECRET_LABEL = rule("secret_label");
+const MAX_LABEL = 200;
 const MAX_LENGTH = 128;
 const MAX_CACHED = 4096;
 const QUALIFIERS = wordSet("qualifiers");
@@ -41,6 +46,21 @@ function isSecretName(name) {
     verdicts.set(name, secret);
   }
   return secret;
+}
+
+/**
+ * True if a prompt, or a form field's label or selector, asks for a secret. `New password:` and `#login-pin`
+ * do. `Password hint` and `Show password` do not.
+ * @param {string} label
+ */
+function isSecretLabel(label) {
+  if (label.length > 2 * MAX_LABEL || !ANY_KEYWORD.test(label) || size(label) > MAX_LABEL) return false;
+  const phrase = label.replace(/(?<=[a-z])(?=[A-Z])|[_-]/g, " ").toLowerCase();
+  return [...SECRET_LABEL.all(phrase, 0, "g")].some(
+    (found) =>
+      !found.group(1) ||
+      !OPEN_TOKENS.has(stripEnd(phrase.slice(0, found.start), / /).split(" ").at(-1) ?? ""),
+  );
 }
 
 /**
@@ -85,4 +105,4 @@ function classify(name) {
   return last === "pwd" && name !== "PWD" && before !== "old";
 }
 
-module.exports = { KEYWORDS, isAmbiguous, isSecretName, isSecretParameter };
+module.exports = { KEYWORDS, LABEL_KEYWORDS, isAmbiguous, isSecretLabel, isSecretName, isSecretParameter };

@@ -4,7 +4,7 @@
 const { finding } = require("./findings.js");
 const { Pattern, rule } = require("./patterns.js");
 const { shapes } = require("./rules.json");
-const { unquote } = require("./spellings.js");
+const { basicPassword, unquote } = require("./spellings.js");
 
 const STARTS = shapes.flatMap((shape) => {
   const pattern = new Pattern(shape.pattern);
@@ -31,7 +31,10 @@ function findShapes(text, breaks) {
       const found = midword ? null : pattern.matchWithOffsets(text, at);
       if (found) {
         const group = found.lastGroup();
-        findings.push(finding(found.startOf(group), found.group(group) ?? "", name, group > 0));
+        const written = found.group(group) ?? "";
+        // Only decoding tells Basic credentials from the next word of a sentence.
+        if (name !== "Basic credentials" || basicPassword(written))
+          findings.push(finding(found.startOf(group), written, name, group > 0));
         at = found.end - 1;
       }
     }

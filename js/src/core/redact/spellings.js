@@ -1,11 +1,17 @@
 "use strict";
-// The ways in which one value can be encoded in URLs and in JSON.
+// The ways in which one value can be encoded in URLs, JSON, XML and base64.
 
+const { isUtf8 } = require("node:buffer");
+const { whole } = require("./patterns.js");
+const { isPrintable } = require("./strings.js");
+
+const BASE64 = whole("base64");
+const MIN_BASE64 = 8;
 const ESCAPES = /\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])/g;
 /** @type {Record<string, string>} */
 const ESCAPED = { '"': '"', "\\": "\\", "/": "/", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" };
 
-/** Returns the value itself, and its URL and JSON encodings. @param {string} value */
+/** Returns the value itself, and its URL, JSON and XML encodings. @param {string} value */
 function spellings(value) {
   const inUrl = value.replace(/[^\w.~-]/gu, percentEncoded);
   const inJson = value.replace(/["\\]|[^ -\uffff]/g, (character) => JSON.stringify(character).slice(1, -1));
@@ -13,7 +19,43 @@ function spellings(value) {
     /[^ -~]/g,
     (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
-  return new Set([inUrl.replaceAll("%2F", "/"), inUrl, inUrl.replaceAll("%20", "+"), inAscii, inJson, value]);
+  const inXml = value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+  return new Set([
+    inUrl.replaceAll("%2F", "/"),
+    inUrl,
+    inUrl.replaceAll("%20", "+"),
+    inAscii,
+    inJson,
+    inXml,
+    value,
+  ]);
+}
+
+/**
+ * Returns the characters that any base64 which holds the value has, for each of its three alignments.
+ * @param {string} value
+ */
+function base64Cores(value) {
+  const raw = Buffer.from(value.replace(/\p{Cs}/gu, "?"));
+  return [0, 1, 2]
+    .map((shift) =>
+      Buffer.concat([Buffer.alloc(shift), raw])
+        .toString("base64")
+        .slice(Math.ceil((shift * 4) / 3), Math.floor(((shift + raw.length) * 4) / 3)),
+    )
+    .filter((core) => core.length >= MIN_BASE64);
+}
+
+/**
+ * Returns the password in the base64 of `user:password`, or else the user, which is then a key. Returns "" if
+ * the token is anything else.
+ * @param {string} token
+ */
+function basicPassword(token) {
+  const raw = Buffer.from(BASE64.match(token) ? token : "", "base64");
+  const text = isUtf8(raw) ? raw.toString() : "";
+  const colon = text.indexOf(":");
+  return colon >= 0 && isPrintable(text) ? text.slice(colon + 1) || text.slice(0, colon) : "";
 }
 
 /** @param {string} character */
@@ -48,4 +90,4 @@ function unescaped(raw) {
   return { text: text + raw.slice(read), valid };
 }
 
-module.exports = { ESCAPES, spellings, unescaped, unquote };
+module.exports = { ESCAPES, base64Cores, basicPassword, spellings, unescaped, unquote };

@@ -1,10 +1,10 @@
 "use strict";
 // Remembers the secrets found so far, and the placeholder of each.
 
-const { finding, hasPlaceholder, placeholder } = require("./findings.js");
+const { NUMBER, PAIR, TYPED, asDigits, finding, hasPlaceholder, placeholder } = require("./findings.js");
 const { rule, whole, words } = require("./patterns.js");
-const { spellings } = require("./spellings.js");
-const { hasDigit, size } = require("./strings.js");
+const { base64Cores, basicPassword, spellings } = require("./spellings.js");
+const { hasDigit, size, stripEnd } = require("./strings.js");
 
 /** @typedef {import("./findings.js").Finding} Finding */
 
@@ -13,6 +13,13 @@ const MAX_SEPARATE_SEARCHES = 256; // With more spellings than this, one pass ov
 const PATH = rule("path", false);
 const WORDY = whole("wordy", false);
 const DUMMIES = words("dummies");
+const STRUCTURAL = words("structural"); // Removing these would damage every message.
+const [WORD_START, WORD_END] = [rule("word_start"), rule("word_end")];
+/** By rule, the shortest secret that is removed as a whole word. @type {Record<string, number>} */
+const MIN_WORD = { [TYPED]: 1, [PAIR]: 2, [NUMBER]: 4 };
+const MIN_NUMBER = 4;
+const MIN_START = 8; // The shortest start of a secret that is removed from the end of a stream.
+const MAX_BASE64 = 1024; // A longer run is a file, which a replay must be able to decode.
 
 /** True for a word that stands in for a secret or describes one, such as "changeme". @param {string} value */
 const isDummy = (value) => DUMMIES.has(value.toLowerCase());
@@ -40,6 +47,14 @@ class Vault {
    * @type {Map<string, number[]>}
    */
   #lengths = new Map();
+  /** The spellings that are a part of some base64. @type {Set<string>} */
+  #cores = new Set();
+  /** Like `#learned`, for those that count only as words. @type {Map<string, {secret: string, rule: string}>} */
+  #words = new Map();
+  /** The secrets whose placeholder is a number. @type {Set<string>} */
+  #numbers = new Set();
+  /** The references of the password fields in a browser's latest snapshots. @type {Set<string>} */
+  passwordFields = new Set();
   /** This vault and its ancestors. @type {Vault[]} */
   #chain;
   #number;
@@ -64,16 +79,31 @@ class Vault {
     for (const vault of this.#chain) {
       const known = vault.#placeholders.get(secret);
       if (known) return known;
-      if (vault.#learned.has(secret)) owner = vault;
+      if (vault.#learned.has(secret) || vault.#words.has(secret)) owner = vault;
     }
-    const made = placeholder(this.#number(), secret);
+    const name = placeholder(this.#number(), secret);
+    const made = owner.#numbers.has(secret) ? asDigits(name) : name;
     owner.#placeholders.set(secret, made);
     return made;
   }
 
   /** Returns a number that grows whenever a secret is learned, for use in cache keys. */
   size() {
-    return this.#chain.reduce((sum, vault) => sum + vault.#learned.size, 0);
+    return this.#chain.reduce((sum, vault) => sum + vault.#learned.size + vault.#words.size, 0);
+  }
+
+  /** Returns the secrets that are also removed where they are a JSON number. */
+  numbers() {
+    return this.#chain.flatMap((vault) => [...vault.#numbers]).filter(({ length }) => length >= MIN_NUMBER);
+  }
+
+  hasWords() {
+    return this.#chain.some((vault) => vault.#words.size);
+  }
+
+  /** True for a secret so short or so common that it is removed only as a whole word. @param {string} secret */
+  isWord(secret) {
+    return this.#chain.some((vault) => vault.#words.has(secret));
   }
 
   /**
@@ -81,8 +111,14 @@ class Vault {
    * @param {string} secret @param {string} rule
    */
   learn(secret, rule) {
-    if (this.#chain.some((vault) => vault.#learned.has(secret)) || !isDistinctive(secret)) return false;
-    for (const spelling of spellings(secret)) {
+    if (this.#chain.some((vault) => vault.#learned.has(secret)) || hasPlaceholder(secret)) return false;
+    if ([NUMBER, TYPED].includes(rule) && /^[0-9]+$/.test(secret) && !this.isWord(secret))
+      this.#numbers.add(secret);
+    if (!isDistinctive(secret)) return this.#learnWord(secret, rule);
+    const [password, cores] = [basicPassword(secret), base64Cores(secret)];
+    if (password) this.learn(password, rule);
+    for (const core of cores) this.#cores.add(core);
+    for (const spelling of [...cores, ...spellings(secret)]) {
       const start = spelling.slice(0, MIN_LENGTH);
       const lengths = new Set(this.#lengths.get(start)).add(spelling.length);
       this.#lengths.set(
@@ -94,6 +130,25 @@ class Vault {
     return true;
   }
 
+  /** @param {string} secret @param {string} rule */
+  #learnWord(secret, rule) {
+    if (!(size(secret) >= MIN_WORD[rule]) || this.isWord(secret)) return false;
+    if (STRUCTURAL.has(secret.toLowerCase()) || (rule !== TYPED && isDummy(secret))) return false;
+    for (const spelling of spellings(secret)) this.#words.set(spelling, { secret, rule });
+    return true;
+  }
+
+  /** Matches the start of a known secret at the very end of a text that was cut short. @param {string} text */
+  findStart(text) {
+    for (const [spelling, { secret, rule }] of this.#chain.flatMap((vault) => [...vault.#learned])) {
+      const start = [...spelling.slice(0, 2 * MIN_START)].slice(0, MIN_START).join("");
+      const at = text.indexOf(start, text.length - spelling.length + 1);
+      if (at >= 0 && spelling === secret && spelling.startsWith(text.slice(at)))
+        return [finding(at, text.slice(at), rule)];
+    }
+    return [];
+  }
+
   /** Returns every occurrence of a known secret. @param {string} text */
   find(text) {
     /** @type {Finding[]} */
@@ -101,15 +156,33 @@ class Vault {
     for (const vault of this.#chain) {
       if (vault.#learned.size <= MAX_SEPARATE_SEARCHES) vault.#searchForEach(text, findings);
       else vault.#searchOnce(text, findings);
+      vault.#searchForWords(text, findings);
     }
     return findings;
+  }
+
+  /** @param {string} text @param {Finding[]} findings */
+  #searchForWords(text, findings) {
+    for (const [spelling, { secret, rule }] of this.#words) {
+      for (let at = text.indexOf(spelling); at >= 0; at = text.indexOf(spelling, at + spelling.length)) {
+        // A form's plain word may be in any sentence too, so it must stand by itself.
+        const stands =
+          rule === PAIR && (size(secret) < 3 || /^[A-Za-z]+$/.test(secret)) ? isAlone : isWholeWord;
+        if (stands(text, at, at + spelling.length)) findings.push(finding(at, spelling, rule, false, secret));
+      }
+    }
+  }
+
+  /** @param {string} text @param {Finding} found */
+  #widened(text, found) {
+    return this.#cores.has(text.slice(found.start, found.end)) ? wholeBase64(text, found) : [found];
   }
 
   /** @param {string} text @param {Finding[]} findings */
   #searchForEach(text, findings) {
     for (const [spelling, { secret, rule }] of this.#learned) {
       for (let at = text.indexOf(spelling); at >= 0; at = text.indexOf(spelling, at + spelling.length)) {
-        findings.push(finding(at, spelling, rule, false, secret));
+        findings.push(...this.#widened(text, finding(at, spelling, rule, false, secret)));
       }
     }
   }
@@ -121,7 +194,7 @@ class Vault {
         const spelling = text.slice(at, at + length);
         const known = this.#learned.get(spelling);
         if (known) {
-          findings.push(finding(at, spelling, known.rule, false, known.secret));
+          findings.push(...this.#widened(text, finding(at, spelling, known.rule, false, known.secret)));
           at += length - 1;
           break;
         }
@@ -130,4 +203,28 @@ class Vault {
   }
 }
 
-module.exports = { Vault, isDummy, isWordy };
+/** @param {string} text @param {number} start @param {number} end */
+const isWholeWord = (text, start, end) => Boolean(WORD_START.match(text, start) && WORD_END.match(text, end));
+
+/**
+ * True for a whole text, a quoted value, or a field's content in a browser's snapshot.
+ * @param {string} text @param {number} start @param {number} end
+ */
+function isAlone(text, start, end) {
+  const opens = !start || ['"', "'", "]: "].some((mark) => text.endsWith(mark, start));
+  return opens && ["", '"', "'", "\\", "\n"].includes(text.charAt(end));
+}
+
+/**
+ * Widens a match to the base64 around it, all of which differs when the secret does.
+ * @param {string} text @param {Finding} core
+ */
+function wholeBase64(text, core) {
+  const before = text.slice(Math.max(0, core.start - MAX_BASE64), core.start);
+  const start = core.start - before.length + stripEnd(before, /[A-Za-z0-9+/]/).length;
+  const end =
+    core.end + (/^[A-Za-z0-9+/]*={0,2}/.exec(text.slice(core.end, core.end + MAX_BASE64))?.[0].length ?? 0);
+  return end - start < MAX_BASE64 ? [finding(start, text.slice(start, end), core.rule)] : [];
+}
+
+module.exports = { Vault, isDummy, isWholeWord, isWordy };

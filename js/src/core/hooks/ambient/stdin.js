@@ -3,7 +3,9 @@
 // not recorded: nothing says which reader each line was for, and single key presses would escape redaction.
 
 const { BODY_BYTES } = require("../../config/limits.js");
-const { MISSING, contained, shared } = require("../../session.js");
+const { TYPED } = require("../../redact/findings.js");
+const { isSecretLabel } = require("../../redact/names.js");
+const { MISSING, contained, current, shared } = require("../../session.js");
 const { unpack } = require("../../values.js");
 const { onFirstUse, patch } = require("../patches.js");
 const { noteUnrecorded } = require("../unrecorded.js");
@@ -12,6 +14,7 @@ const { encodingOf } = require("./file_calls.js");
 /** @typedef {import("../../session.js").Scope} Scope */
 
 const [KIND, WHOLE, STREAM] = ["stdin bytes", "", "stream"];
+const YES_OR_NO = /\by(es)?\W{1,3}no?\b/i;
 const UNRECORDED_GAP =
   "The agent read its standard input from a terminal, after its first step, or at great length. " +
   "That was not recorded, so give a replay the same.";
@@ -91,8 +94,40 @@ function standIn({ bytes, sizes, open }) {
   return Object.assign(stream, { fd: 0, ref: () => stream, unref: () => stream });
 }
 
+/**
+ * If a line answers a request for a secret, has redaction remove it everywhere. Returns the line.
+ * @param {Scope | null | undefined} scope @param {unknown} prompt @param {any} typed
+ */
+function learnIfSecret(scope, prompt, typed) {
+  if (!scope || typeof prompt !== "string" || typeof typed !== "string") return typed;
+  contained(scope.session, "recording an answer", () => {
+    const question = prompt.trimEnd().split("\n").at(-1) ?? "";
+    if (isSecretLabel(question.replace(/[. ]+$/, "")) && !YES_OR_NO.test(question))
+      scope.session.learnHeader(TYPED, typed);
+  });
+  return typed;
+}
+
+function hookQuestions() {
+  const readline = require("node:readline");
+  patch(readline.Interface.prototype, "question", (question, self, args) => {
+    const [scope, last] = [current(), args.at(-1)];
+    if (typeof last !== "function") return question.apply(self, args);
+    return question.call(self, ...args.slice(0, -1), (/** @type {string} */ typed) =>
+      last(learnIfSecret(scope, args[0], typed)),
+    );
+  });
+  patch(readline.promises.Interface.prototype, "question", (question, self, args) => {
+    const scope = current();
+    return question
+      .apply(self, args)
+      .then((/** @type {string} */ typed) => learnIfSecret(scope, args[0], typed));
+  });
+}
+
 function install() {
   onFirstUse(process, "stdin", (stream) => {
+    hookQuestions();
     const scope = shared.process;
     const recorded = scope ? scope.session.recall(scope, KIND, STREAM) : MISSING;
     if (!scope || recorded === MISSING) return follow(stream, scope);

@@ -1,10 +1,13 @@
 "use strict";
 // Hooks `process.env`, to record the variables that the user's code reads, and SDKs' settings and keys.
 
+const { UNUSED } = require("../../redact/findings.js");
 const { isSecretName } = require("../../redact/names.js");
 const { MISSING, contained, current } = require("../../session.js");
 const callers = require("../callers.js");
 const { patch } = require("../patches.js");
+const { heldBy, recordedNames, remember, visibleTo } = require("./held_variables.js");
+const { sourceNames } = require("./variable_mentions.js");
 
 /** @typedef {import("../../session.js").Scope} Scope */
 
@@ -23,6 +26,14 @@ const assigned = new Set();
  * @type {WeakMap<object, Map<string, any>>}
  */
 const recalled = new WeakMap();
+/** The names that a replay has listed from the recording. @type {Set<string>} */
+const servedNames = new Set();
+/**
+ * The latest listing, until the program next awaits. The first read of each name by the same file is part of a
+ * copy or a walk, and so are reads that repeat it at once.
+ * @type {{file: string | null | undefined, unread: Set<string>, last: string} | undefined}
+ */
+let walk;
 
 /** True if the variable is recorded even when only a library reads it. @param {string} name */
 function isSdkVariable(name) {
@@ -47,16 +58,6 @@ function recall(scope, kind, name) {
 }
 
 /**
- * Records a variable's value, the first time it is read.
- * @param {Scope} scope @param {string} name @param {any} value
- */
-function remember({ session }, name, value, kind = "variable") {
-  if (session.state.variables.has(name)) return;
-  session.state.variables.add(name);
-  session.remember({ session }, kind, name, value ?? null);
-}
-
-/**
  * Returns the value that the agent should see, and records it if needed.
  * @param {Function} hook The proxy trap that was called. @param {string | symbol} name
  * @param {boolean} [isListing] The caller may only be checking that the variable exists.
@@ -65,37 +66,67 @@ function remember({ session }, name, value, kind = "variable") {
 function lookUp(hook, name, isListing = false) {
   const scope = current();
   const actual = Reflect.get(realEnv, name);
-  if (!scope || !isRecordable(name) || assigned.has(name)) return actual;
+  if (!scope || !isRecordable(name)) return actual;
   const { session } = scope;
-  if (session.state.variables.has(name)) {
+  if (!assigned.has(name) && session.state.variables.has(name)) {
     const recorded = recall(scope, "variable", name);
     return recorded === MISSING ? actual : (recorded ?? undefined);
   }
+  if (assigned.has(name) && session.live && !visibleTo(session).length) return actual;
   const found = contained(session, "recording a variable", () => {
     const [reader] = callers.readers(hook);
     if (reader && callers.originOf(reader).kind === "node") return { value: actual };
-    const isListed = isListing && session.state.variables.has("");
-    const isRecorded = !isListed && (callers.isUser(reader) || isSdkVariable(name));
-    const recorded = recall(scope, isRecorded ? "variable" : "library variable", name);
-    const names = isListed ? recall(scope, "variable names", "") : MISSING;
-    const fallback = names !== MISSING && names.includes(name) ? (actual ?? "") : actual;
-    const value = recorded === MISSING ? fallback : (recorded ?? undefined);
+    const isListed = walk?.file === reader?.getFileName() && (walk?.unread.has(name) || walk?.last === name);
+    if (walk) walk.last = isListed ? name : "";
+    if (isListed && !isListing) walk?.unread.delete(name);
+    const isRecorded = !assigned.has(name) && (callers.isUser(reader) || isSdkVariable(name));
+    const recorded = assigned.has(name)
+      ? MISSING
+      : recall(scope, isRecorded ? "variable" : "library variable", name);
+    // Of a variable that was only listed, the recording has only the name.
+    const today = actual ?? (servedNames.has(name) && !assigned.has(name) ? "" : undefined);
+    const value = recorded === MISSING ? today : (recorded ?? undefined);
+    if (isListed) {
+      if (isRecorded && !isListing && value !== undefined) heldBy(session).addValue(name, value);
+      return { value };
+    }
+    if (value === UNUSED && !session.live) return {}; // A recorded `.env` file has set it.
     if (isRecorded) remember(scope, name, value);
+    // Before it sets a variable from a file, dotenv checks whether there is one.
+    if (value !== undefined && !isListing && (isRecorded || assigned.has(name)))
+      for (const held of visibleTo(session)) held.use(name);
     return { value };
   });
   return found ? found.value : actual;
 }
 
 /**
- * Records the list of variable names. In a replay, returns the recorded names and those that the program set.
- * @param {Scope} scope @param {string[]} actual
+ * Notes the start of a copy or a walk. In a replay, returns the recorded names, and then those of today that
+ * the recording cannot have depended on.
+ * @param {Scope} scope @param {string[]} actual @param {NodeJS.CallSite | undefined} reader
  */
-function listNames(scope, actual) {
-  const recorded = recall(scope, "variable names", "");
-  remember(scope, "", recorded === MISSING ? actual.filter(isRecordable) : recorded, "variable names");
-  if (recorded === MISSING) return actual;
-  const own = actual.filter((name) => assigned.has(name) || !isRecordable(name));
-  return [...new Set([...recorded.filter((/** @type {string} */ name) => !assigned.has(name)), ...own])];
+function listNames(scope, actual, reader) {
+  let listed = actual;
+  if (reader && callers.isUser(reader)) {
+    const held = heldBy(scope.session);
+    sourceNames.addFile(callers.originOf(reader).file);
+    const { names, isWhole } = recordedNames((kind, key) => recall(scope, kind, key));
+    if (names) {
+      const others = actual.filter(
+        (name) => assigned.has(name) || !isRecordable(name) || !(isWhole || sourceNames.has(name)),
+      );
+      for (const name of names) servedNames.add(name);
+      listed = [...new Set([...names.filter((name) => !assigned.has(name)), ...others])];
+    }
+    held.addNames(listed.filter((name) => isRecordable(name) && !assigned.has(name)));
+  }
+  if (!walk) queueMicrotask(endWalk);
+  walk = { file: reader?.getFileName(), unread: new Set(listed), last: "" };
+  return listed;
+}
+
+function endWalk() {
+  walk = undefined;
 }
 
 /** @param {string | symbol} name @param {unknown} value */
@@ -120,8 +151,11 @@ const traps = {
   ownKeys() {
     const scope = current();
     const actual = Object.keys(realEnv);
-    if (!scope || !callers.isUser(callers.readers(traps.ownKeys)[0])) return actual;
-    return contained(scope.session, "listing the variables", () => listNames(scope, actual)) ?? actual;
+    if (!scope) return actual;
+    const [reader] = callers.readers(traps.ownKeys);
+    return (
+      contained(scope.session, "listing the variables", () => listNames(scope, actual, reader)) ?? actual
+    );
   },
   set(_, name, value) {
     noteAssignment(name, value);
