@@ -6,25 +6,29 @@ The process writes its question to a file, and sends the path down a FIFO. The a
 import json
 import os
 import pickle
-import re
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
 from .. import providers
 from ..errors import AgentReplayError
-from ..ingest.prices import price_steps
-from ..model.kinds import Kind
-from ..model.run import Step
+from ..llm.client import RequestRejected
 from ..providers import writers
-from ..replay.broker_client import PIPE
+from ..providers.live import replies
+from ..providers.live.history import Exchange, HeldHistory
+from ..providers.live.resources import check_managed_prompt, check_resources
+from ..providers.live.size import measure
+from ..providers.loose_json import JsonObject, as_object, as_text, without
+from ..providers.openai_chat import OpenAIChat
+from ..providers.openai_responses import OpenAIResponses
+from ..replay.broker_client import PIPE, LiveCallRequest, LiveCallResult
 from ..replay.plan import load_pickle
 from ..wire import http
 from .budget import Budget
+from .cost_limit import CostLimit, CostLimitReached, PlannedCall, cost_of
 from .live_address import LiveAddresser
 from .spec import AttemptSpec
 
@@ -38,8 +42,6 @@ _NOT_PASSED_ON = (
     "connection",
 )
 _SILENCE_SECONDS = 600
-_OUTPUT_LIMIT = re.compile(rb'"max_?\w*?[tT]okens": ?(\d{1,9})')
-_BYTES_PER_TOKEN = 3  # fewer than is usual, so that an estimate errs on the high side
 
 
 class Broker:
@@ -50,8 +52,10 @@ class Broker:
         self.calls, self.cost = 0, 0.0
         self.is_priced = True  # False once a call's cost is unknown
         self._addresser, self._budget = LiveAddresser(spec, sources), budget
-        self._answers: dict[bytes, list[dict[str, Any]]] = {}  # all so far, by the request's body
-        self._unused: dict[bytes, list[dict[str, Any]]] = {}  # those that this attempt has not had yet
+        self._limit = CostLimit(budget)
+        self._answers: dict[bytes, list[LiveCallResult]] = {}  # all so far, by the request's body
+        self._unused: dict[bytes, list[LiveCallResult]] = {}  # those that this attempt has not had yet
+        self._live_bodies: list[bytes] = []
 
     @contextmanager
     def serving(self, scratch: str) -> Iterator[None]:
@@ -69,66 +73,126 @@ class Broker:
             os.write(pipe, b"null\n")  # which ends the listener
 
     def _listen(self, pipe: int) -> None:
+        history = HeldHistory()
         with open(pipe, "rb") as lines:
             while path := json.loads(lines.readline()):
-                threading.Thread(target=self._answer, args=[path], daemon=True).start()
+                # The attempt may be over, and its folder gone.
+                with suppress(OSError), open(path, "rb") as file:
+                    message = load_pickle(file)
+                    os.unlink(path)
+                    if isinstance(message, Exchange):  # taken in here, before any later question is read
+                        history.observe(message)
+                    else:
+                        threading.Thread(
+                            target=self._answer, args=[path, message, history], daemon=True
+                        ).start()
 
-    def _answer(self, path: str) -> None:
+    def _answer(self, path: str, question: LiveCallRequest, history: HeldHistory) -> None:
+        try:
+            unused = self._unused.get(question["body"])
+            answer = unused.pop(0) if unused else self._call(question, history)
+        except CostLimitReached as limit:
+            answer = {"halt": limit.summary}
+        except AgentReplayError as error:
+            answer = {"problem": str(error)}
+        except Exception as error:
+            answer = {"problem": f"The live call failed in agent-replay ({error!r}). Please report this."}
         with suppress(OSError):  # the attempt is over, and its folder is gone
-            with open(path, "rb") as file:
-                question = load_pickle(file)
-            try:
-                unused = self._unused.get(question["body"])
-                answer = unused.pop(0) if unused else self._call(**question)
-            except AgentReplayError as error:
-                answer = {"problem": str(error)}
-            except Exception as error:
-                answer = {"problem": f"The live call failed in agent-replay ({error!r}). Please report this."}
             with open(path + ".partial", "wb") as file:
                 pickle.dump(answer, file)
             os.replace(path + ".partial", path + ".answer")
 
-    def _call(
-        self, url: str, headers: dict[str, str], body: bytes, changes: dict[str, Any], protocol: str
-    ) -> dict[str, Any]:
-        """Call the model, with a fork's `changes`. Return the response, or why the attempt has to halt."""
-        original_body, request = body, json.loads(body)
-        if changes:
-            if headers.get("authorization", "").startswith("AWS4"):
-                raise AgentReplayError(
-                    "A request that AWS credentials have signed cannot be changed. Use a Bedrock API key."
-                )
-            url, request = writers.changed(protocol, url, request, **changes)
-            body = json.dumps(request).encode()
-        reader = providers.by_name(protocol)
-        assert reader is not None
-        model = reader.parse_request(urlsplit(url).path, request).model
-        provider = providers.provider_name(reader, urlsplit(url).hostname or "")
-        url, headers = self._addresser.addressed(
-            url, {name: value for name, value in headers.items() if name not in _NOT_PASSED_ON}
+    def _call(self, question: LiveCallRequest, history: HeldHistory) -> LiveCallResult:
+        """Call the model, and return its response as the agent expects it."""
+        asked = json.loads(question["body"])
+        call, notes = self._plan(question, asked, history)
+        answer: LiveCallResult = {"notes": notes}
+        # A Chat Completions stream gives its usage only on request, and the budget needs it.
+        options = as_object(asked.get("stream_options"))
+        adds_usage = (
+            self._budget.limit is not None
+            and isinstance(call.protocol, OpenAIChat)
+            and bool(call.request.get("stream"))
+            and not options.get("include_usage")
         )
-        reserved = 0.0
-        if self._budget.limit is not None:
-            reserved = _estimated_cost(model, provider, body)
-            if not self._budget.add(reserved, if_it_fits=True):
-                return {"halt": f"The next call to {model} could take the cost past ${self._budget.limit:g}."}
-        head, content = _send(url, headers, body)
-        if head["status"] in (401, 403):
-            reason = reader.parse_reply(content, "").error or head["reason"]
+        if adds_usage:
+            call = call._replace(request=call.request | {"stream_options": options | {"include_usage": True}})
+        url, headers = self._addresser.addressed(call.url, without(question["headers"], *_NOT_PASSED_ON))
+
+        def send(request: JsonObject) -> providers.ModelReply:
+            if request != asked:
+                _check_unsigned(headers)
+            body = question["body"] if request == asked else json.dumps(request).encode()
+            answer["head"], content = _send(url, headers, body)
+            answer["chunks"] = [content] if content else []
+            return self._account_for(call, url, answer["head"], content)
+
+        with suppress(RequestRejected):  # the agent gets the error, as it would from the provider
+            self._limit.send(call, send)
+        content = b"".join(answer["chunks"])
+        if adds_usage:
+            content = replies.without_usage_chunk(content)
+        if isinstance(call.protocol, OpenAIResponses):
+            content = replies.with_links(content, asked)
+            if (response := replies.final_response(content)) and (name := as_text(response.get("id"))):
+                answer["retrievable"] = name, json.dumps(response).encode()
+        answer["chunks"] = [content] if content else []
+        self._answers.setdefault(question["body"], []).append(answer)
+        return answer
+
+    def _plan(
+        self, question: LiveCallRequest, asked: JsonObject, history: HeldHistory
+    ) -> tuple[PlannedCall, list[str]]:
+        """Return the call to make, with a fork's changes and all of its history, and notes for the user."""
+        protocol, changes = providers.by_name(question["protocol"]), question["changes"]
+        assert protocol is not None
+        if changes:
+            _check_unsigned(question["headers"])
+        asked_model = protocol.parse_request(urlsplit(question["url"]).path, asked).model
+        notes = check_managed_prompt(asked_model, changes)
+        # Settings come first, since one may remove a link. The system prompt may be in the history.
+        url, changed = writers.changed(protocol.name, question["url"], asked, **without(changes, "system"))
+        system = changes.get("system")
+        stateless = history.stateless(protocol, changed, replaces_system=system is not None)
+        _, request = writers.changed(protocol.name, url, stateless.body, system=system)
+        notes += [*stateless.notes, *check_resources(request, question["allowed"], self._is_from_live_answer)]
+        known_input, known_output = question["recorded_tokens"]
+        self._limit.learn(asked_model, asked, known_input)
+        if stateless.held_tokens:
+            known_input = max(known_input, stateless.held_tokens + measure(changed).text_tokens)
+        provider = providers.provider_name(protocol, urlsplit(url).hostname or "")
+        return PlannedCall(protocol, provider, url, request, known_input, known_output), notes
+
+    def _is_from_live_answer(self, name: str) -> bool:
+        return any(json.dumps(name).encode() in body for body in self._live_bodies)
+
+    def _account_for(
+        self, call: PlannedCall, url: str, head: dict[str, Any], content: bytes
+    ) -> providers.ModelReply:
+        """Count a call that was made, and return its reply. Raise if that has an error status."""
+        reply, status = call.protocol.parse_reply(content, ""), head["status"]
+        reason = f"{status}: {(reply.error or head['reason'])[:200]}"
+        if status in (401, 403):
             raise AgentReplayError(
-                f"{urlsplit(url).hostname} refused the live call ({head['status']}: {reason[:200]}). "
-                "Check its API key."
+                f"{urlsplit(url).hostname} refused the live call ({reason}). Check its API key."
             )
-        cost = _cost(model, provider, reader.parse_reply(content, "")) if head["status"] < 400 else 0.0
         self.calls += 1
-        if cost is None:
+        if status >= 400:
+            raise RequestRejected(reason, status)
+        self._live_bodies.append(content)
+        if (cost := cost_of(call.model, call.provider, reply)) is None:
             self.is_priced = False
         else:
             self.cost += cost
-            self._budget.add(cost - reserved)
-        answer = {"head": head, "chunks": [content] if content else []}
-        self._answers.setdefault(original_body, []).append(answer)
-        return answer
+        return reply
+
+
+def _check_unsigned(headers: dict[str, str]) -> None:
+    if headers.get("authorization", "").startswith("AWS4"):
+        raise AgentReplayError(
+            "A request that AWS credentials have signed cannot be changed, by a fork or to limit its output "
+            "for --max-cost. Use a Bedrock API key."
+        )
 
 
 def _send(url: str, headers: dict[str, str], body: bytes) -> tuple[dict[str, Any], bytes]:
@@ -142,35 +206,3 @@ def _send(url: str, headers: dict[str, str], body: bytes) -> tuple[dict[str, Any
     kept = [[name, value] for name, value in response.headers.items() if name.lower() not in _NOT_PASSED_ON]
     head = {"status": response.status, "reason": response.reason, "version": "HTTP/1.1", "headers": kept}
     return head, response.body
-
-
-def _estimated_cost(model: str, provider: str, body: bytes) -> float:
-    """Return the cost of a request's input, and of as much output as it allows if it sets a limit."""
-    limit = _OUTPUT_LIMIT.search(body)
-    usage = providers.ModelReply(
-        input_tokens=len(body) // _BYTES_PER_TOKEN, output_tokens=int(limit[1]) if limit else 0
-    )
-    if (estimate := _cost(model, provider, usage)) is None:
-        raise AgentReplayError(
-            f"The price of {model} is unknown, so --max-cost cannot hold. Give it in AGENT_REPLAY_PRICES."
-        )
-    return estimate
-
-
-def _cost(model: str, provider: str, reply: providers.ModelReply) -> float | None:
-    step = Step(
-        step=1,
-        kind=Kind.MODEL,
-        name=model,
-        span_id="",
-        started_at=datetime.now(UTC),
-        provider=provider,
-        response_model=reply.model,
-        input_tokens=reply.input_tokens,
-        cached_tokens=reply.cached_tokens,
-        cache_write_tokens=reply.cache_write_tokens,
-        output_tokens=reply.output_tokens,
-    )
-    if step.input_tokens is not None or step.output_tokens is not None:
-        price_steps([step])
-    return step.cost_usd

@@ -74,13 +74,14 @@ def measure_fill(steps: list[Step]) -> None:
         if step.kind == Kind.MODEL and step.input_tokens is not None and step.input_tokens >= 0:
             by_model.setdefault(step.response_model or step.name, []).append(step)
     for model, calls in by_model.items():
-        if (window := _listed_window(model)) and all((call.input_tokens or 0) <= window for call in calls):
+        if (window := listed_window(model)) and all((call.input_tokens or 0) <= window for call in calls):
             for call in calls:
                 call.context_fill = (call.input_tokens or 0) / window
 
 
 @lru_cache(maxsize=256)
-def _listed_window(model: str) -> int | None:
+def listed_window(model: str) -> int | None:
+    """Return the size of a model's context window in tokens, or None if it is not listed."""
     from genai_prices import Usage, calc_price
 
     try:

@@ -38,7 +38,15 @@ _TOO_LONG = re.compile(
 )
 
 
-class RequestTooLong(AgentReplayError):
+class RequestRejected(AgentReplayError):
+    """The endpoint answered with an error status, so the call cost nothing."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class RequestTooLong(RequestRejected):
     """The request does not fit the model's context window."""
 
 
@@ -113,7 +121,9 @@ class ChatModel:
             advice = f"Check {_KEY_VARIABLES[self.protocol][0]}."
         elif reply.status in _TRANSIENT_STATUSES:
             advice = "Try again later."
-        raise AgentReplayError(f"{self.name} at {self.url} did not answer ({reply.describe()}). {advice}")
+        raise RequestRejected(
+            f"{self.name} at {self.url} did not answer ({reply.describe()}). {advice}", reply.status
+        )
 
 
 def connect(model: str) -> ChatModel:

@@ -10,6 +10,7 @@ from ..providers.parts import parts_of, tool_response
 from ..providers.parts import text as text_parts
 from ..providers.writers import changed
 from ..providers.writers.complete_reply import arguments_text
+from ..wire.http import JsonReply
 from ..wire.lossless_json import dumps
 from .client import MAX_OUTPUT_TOKENS, ChatApi, ChatModel
 
@@ -33,20 +34,24 @@ def request(
     messages = _pair_tool_calls(messages)
     build_body = _anthropic_body if model.protocol == ChatApi.ANTHROPIC else _openai_body
     body = {"model": model.name} | build_body(messages, tools)
-    body = changed(_protocol(model, body).name, model.url, body, settings=settings)[1]
+    body = changed(protocol_of(model, body).name, model.url, body, settings=settings)[1]
     return without(body, "stream")
 
 
 def send(model: ChatModel, body: JsonObject) -> providers.ModelReply:
     """Send a body that `request` built, and return the parsed reply."""
     http_reply = model.post(body)
-    reply = _protocol(model, body).parse_reply(dumps(http_reply.body).encode(), "application/json")
+    reply = parse_reply(model, body, http_reply)
     if reply.error or not reply.messages:
         raise model.invalid_reply_error(http_reply)
     return reply
 
 
-def _protocol(model: ChatModel, body: JsonObject) -> providers.WireProtocol:
+def parse_reply(model: ChatModel, body: JsonObject, http_reply: JsonReply) -> providers.ModelReply:
+    return protocol_of(model, body).parse_reply(dumps(http_reply.body).encode(), "application/json")
+
+
+def protocol_of(model: ChatModel, body: JsonObject) -> providers.WireProtocol:
     protocol = providers.detect(_API_PATHS[model.protocol], body)
     assert protocol
     return protocol

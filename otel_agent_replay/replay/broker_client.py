@@ -1,16 +1,25 @@
 """Asks the launcher to call a real model, so that the replaying process can stay behind its guard.
 
 A request is a pickled file in the scratch folder, whose path is written to a named pipe. The launcher's
-broker writes the result beside it. This works whichever HTTP client the agent uses.
+broker writes the result beside it. This works whichever HTTP client the agent uses. The broker is also told
+of the exchanges that the agent has had, in the same way, so that it can rebuild what a provider would hold.
 """
 
 import json
 import os
 import pickle
 import time
+from contextlib import suppress
 from typing import Any, TypedDict
 
+from .. import providers
 from ..hooks.session import within
+from ..model.effect import Effect, Outcome
+from ..model.kinds import Kind
+from ..model.requests import HttpDetails, HttpRequest
+from ..providers.live.history import Exchange, may_be_held
+from ..providers.loose_json import as_count, as_object
+from ..wire.effects import RecordedEffect
 from .plan import load_pickle
 
 PIPE = "asks"
@@ -27,6 +36,8 @@ class LiveCallRequest(TypedDict):
     body: bytes
     changes: dict[str, Any]  # what a fork changes in it
     protocol: str
+    allowed: list[str]  # from `--allow-tool`
+    recorded_tokens: tuple[int, int]  # the input and output of the same call in the recording, or else 0
 
 
 class LiveCallResult(TypedDict, total=False):
@@ -34,21 +45,54 @@ class LiveCallResult(TypedDict, total=False):
 
     head: dict[str, Any]
     chunks: list[bytes]
+    notes: list[str]
+    retrievable: tuple[str, bytes]  # the id and JSON of a response that the agent takes to be stored
     problem: str  # why the call failed, which leaves the replay with no verdict
     halt: str  # why the call was not made: it could have gone over `--max-cost`
 
 
 def call_model(scratch: str, request: LiveCallRequest) -> LiveCallResult:
     """Send the request to the broker, and block until it replies."""
-    path = os.path.join(scratch, "served", _urandom(8).hex())
     with within(None):
-        with open(path, "wb") as file:
-            pickle.dump(request, file)
-        pipe = _open(os.path.join(scratch, PIPE), os.O_WRONLY)
-        os.write(pipe, json.dumps(path).encode() + b"\n")
-        os.close(pipe)
+        path = _send(scratch, request)
         while not os.access(path + ".answer", os.F_OK):
             _sleep(_POLL_SECONDS)
         with open(path + ".answer", "rb") as file:
             result: LiveCallResult = load_pickle(file)
     return result
+
+
+def report_exchange(scratch: str, effect: Effect, outcome: Outcome | None) -> None:
+    """Tell the broker of an answered request, if it bears on history that a provider holds."""
+    if effect.kind not in (Kind.MODEL, Kind.HTTP) or "url" not in effect.request or outcome is None:
+        return
+    request, status = effect.request_as(HttpRequest), as_count(as_object(outcome.value).get("status"))
+    body = as_object(request.get("json"))
+    if status and status < 300 and may_be_held(request["url"], body):
+        exchange = Exchange(request["method"], request["url"], body, b"".join(outcome.chunks))
+        with within(None), suppress(FileNotFoundError):  # an attempt with the old code has no broker
+            _send(scratch, exchange)
+
+
+def recorded_tokens(recorded: RecordedEffect | None) -> tuple[int, int]:
+    """Return the input and output tokens of a recorded model call, with 0 for what is not known."""
+    if recorded is None:
+        return 0, 0
+    reply = providers.ModelReply(**recorded.effect.details.get("traced", {}).get("reply", {}))
+    protocol = providers.by_name(recorded.effect.details_as(HttpDetails).get("protocol", ""))
+    if protocol and recorded.outcome:
+        reply = protocol.parse_reply(b"".join(recorded.outcome.chunks), "")
+    return reply.input_tokens or 0, reply.output_tokens or 0
+
+
+def _send(scratch: str, message: LiveCallRequest | Exchange) -> str:
+    """Write a message for the broker, and return the path of its file."""
+    path = os.path.join(scratch, "served", _urandom(8).hex())
+    pipe = _open(os.path.join(scratch, PIPE), os.O_WRONLY)
+    try:
+        with open(path, "wb") as file:
+            pickle.dump(message, file)
+        os.write(pipe, json.dumps(path).encode() + b"\n")
+    finally:
+        os.close(pipe)
+    return path

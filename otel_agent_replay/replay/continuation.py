@@ -10,10 +10,11 @@ somewhere else. From then on it has "left the recording". Each answer from elsew
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..model.effect import Effect
 from ..model.kinds import Kind
-from ..model.requests import AnswerSource
+from ..model.requests import AnswerSource, HttpRequest
 from ..wire.effects import RecordedEffect, read_effects
 from .matcher import Matcher
 from .policy import AttemptRules, Continuation
@@ -105,6 +106,8 @@ class ContinuationPolicy:
         self._rules, self._recording, self._spare = rules, recording, spare
         self._root_scope, self._run_tools = root_scope, run_tools
         self._optional_calls: set[str] = set()  # by recorded span
+        # Live answers by id. The provider has not stored them, so a request for one is answered from here.
+        self.retrievable: dict[str, RecordedEffect] = {}
         self.has_left_recording = False
 
     def decide(
@@ -137,6 +140,8 @@ class ContinuationPolicy:
             return FollowRecording()
         if recorded is None and (spare := self._take_spare(effect, scope, lane)):
             return ServeAnswer(AnswerSource.STORED, spare, is_spare=True)
+        if retrieved := self._retrieved_answer(effect):
+            return ServeAnswer(AnswerSource.AGAIN, retrieved)
         if rules.live and traits.may_go_live:
             self.has_left_recording = True
             if effect.kind == Kind.MODEL:
@@ -149,6 +154,15 @@ class ContinuationPolicy:
         if traits.is_repeatable and (identical := self._recording.last_identical(effect)):
             return ServeAnswer(AnswerSource.AGAIN, identical)
         return HaltAttempt()
+
+    def _retrieved_answer(self, effect: Effect) -> RecordedEffect | None:
+        if effect.kind != Kind.HTTP or not self.retrievable:
+            return None
+        request = effect.request_as(HttpRequest)
+        url = urlsplit(request["url"])
+        if request["method"] != "GET" or "stream=true" in url.query:
+            return None
+        return self.retrievable.get(url.path.rpartition("/responses/")[2])
 
     def _decide_tool(
         self, effect: Effect, recorded: RecordedEffect | None, scope: str, lane: str

@@ -131,10 +131,19 @@ class Replayer(Session):
             self.context.order.expect(self._effects_by_parent[scope_id])
         self.continuation = self._continuation_policy(plan.policy) if plan.policy and is_target else None
         self._has_reported_leaving = False
+        self._being_served: set[RecordedEffect] = set()  # kept only if the attempt may go live
 
     # Effects that follow the recording.
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
+        call = self._begin(scope, effect, start_ns)
+        rules = self.context.plan.policy
+        if rules and rules.live and isinstance(call, MatchedCall) and call.answer:
+            self._report_exchange(effect, call.answer.outcome)
+            self._being_served.add(call.recorded)
+        return call
+
+    def _begin(self, scope: Scope, effect: Effect, start_ns: int | None) -> Call:
         scope_id, lane_name = self.scope_id_of(scope), lane().name
         recorded = self.matcher.take(scope_id, effect, lane_name)
         if recorded:
@@ -269,6 +278,7 @@ class Replayer(Session):
 
     def run_tool(self, recorded: RecordedEffect, reason: str | None) -> None:
         """Expect the effects inside a tool that is about to run. The user is told the `reason`, if any."""
+        self._being_served.discard(recorded)
         self.context.report.add(ReportEvent.RAN, recorded.span.span_id)
         self.context.order.expect(self._effects_by_parent[recorded.span.span_id])
         if reason:
@@ -276,6 +286,9 @@ class Replayer(Session):
 
     def effect_finished(self, recorded: RecordedEffect) -> None:
         """Release the answers that waited for this one, and skip the back-off if a retry comes next."""
+        if recorded in self._being_served:  # only now is it certain that a tool did not run instead
+            self._being_served.discard(recorded)
+            self._report_exchanges_inside(recorded)
         self.context.order.done(recorded)
         was_retried = (recorded.effect.retry_of or recorded.span.span_id) in self._retried_spans
         if was_retried and (
@@ -403,7 +416,7 @@ class Replayer(Session):
             case continuation.CallModel(changes):
                 _show_changes(effect, changes)
                 call = begin(AnswerSource.MODEL)
-                call.recorded.outcome = self._call_model(effect, changes)
+                call.recorded.outcome = self._call_model(effect, changes, recorded)
                 call.answer = RecordedAnswer(call)
                 call.answer.is_final = True
                 return call
@@ -429,10 +442,29 @@ class Replayer(Session):
             span = Span(self.recorded_id, new_span_id(), None, effect.name, 0)
         return RecordedEffect(span, effect, Outcome(), lane().name)
 
-    def _call_model(self, effect: Effect, changes: dict[str, Any]) -> Outcome:
+    def _report_exchange(self, effect: Effect, outcome: Outcome | None) -> None:
+        """Tell the broker of an answered effect, from which it rebuilds the history that a provider holds."""
+        from . import broker_client
+
+        plan = self.context.plan
+        # A conversation that start-up began may have grown in requests or jobs that are not replayed.
+        if effect.kind == Kind.MODEL or plan.is_for_host or self._spans is not plan.host:
+            broker_client.report_exchange(self.context.scratch, effect, outcome)
+
+    def _report_exchanges_inside(self, served: RecordedEffect) -> None:
+        for parent in served.span.span_id, *self._interpreters_under(served):
+            for inner in self._effects_by_parent.get(parent, ()):
+                self._report_exchange(inner.effect, inner.outcome)
+                self._report_exchanges_inside(inner)
+
+    def _call_model(
+        self, effect: Effect, changes: dict[str, Any], recorded: RecordedEffect | None
+    ) -> Outcome:
         """Have the launcher call the real model, and return its response."""
         from . import broker_client
 
+        rules = self.context.plan.policy
+        assert rules and self.continuation
         headers, body = effect.sent or ({}, b"")
         request = broker_client.LiveCallRequest(
             url=effect.request_as(HttpRequest)["url"],
@@ -440,6 +472,8 @@ class Replayer(Session):
             body=body,
             changes=changes,
             protocol=effect.details_as(HttpDetails)["protocol"],
+            allowed=rules.allowed,
+            recorded_tokens=broker_client.recorded_tokens(recorded),
         )
         result = broker_client.call_model(self.context.scratch, request)
         if "problem" in result:
@@ -449,6 +483,13 @@ class Replayer(Session):
             self._process.halt(
                 Divergence(DivergenceReason.UNANSWERED, result["halt"], advice=advice, kind=effect.kind)
             )
+        for note in result["notes"]:
+            self.context.note(note)
+        if "retrievable" in result:
+            name, content = result["retrievable"]
+            self.continuation.retrievable[name] = kept = self._blank_match(effect)
+            head = result["head"] | {"headers": [["content-type", "application/json"]]}
+            kept.outcome = Outcome(head, chunks=[content], times=[0, 0])
         return Outcome(result["head"], chunks=result["chunks"], times=[0] * (len(result["chunks"]) + 1))
 
     # Divergences.

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ...attempts.budget import Budget
+from ...attempts.cost_limit import CostLimitReached, within_budget
 from ...config.limits import FORK_EXTRA_CALLS
 from ...diagnose.excerpt import outgoing_redactor
 from ...errors import AgentReplayError
@@ -17,7 +18,7 @@ from ...model.message import FinishReason, Message, Part, PartType, Role
 from ...model.run import Failure, Fidelity, Run, Status, Step, replay_id
 from ...model.verdict import Divergence, DivergenceReason
 from ...providers import ModelReply, parts
-from ...providers.loose_json import as_count, sum_counts
+from ...providers.loose_json import sum_counts
 from ...record.ids import new_span_id, new_trace_id
 from ...replay.policy import Fork, raised_by
 from ...verify.options import LiveOptions
@@ -42,7 +43,7 @@ class LogContinuation:
         self, checkpoint: LogCheckpoint, change: Fork, live: LiveOptions, model: ChatModel, budget: Budget
     ) -> None:
         self._checkpoint, self._change, self._live = checkpoint, change, live
-        self._model, self._budget = model, budget
+        self._model = within_budget(model, budget)
         self._logged_results = LoggedToolResults(checkpoint.run, checkpoint.at, checkpoint.parent)
         self._steps = list(checkpoint.steps)
         self._sent = checkpoint.messages[: len(checkpoint.messages) - len(checkpoint.unsent)]
@@ -76,23 +77,19 @@ class LogContinuation:
         settings = self._change.request.get("settings") or {}
         messages = self._redactor.value([*self._sent, *self._unsent])
         body = conversation.request(self._model, messages, self._checkpoint.tools, settings)
-        max_output = sum_counts(
-            *(as_count(body.get(name)) for name in ("max_tokens", "max_completion_tokens"))
-        )
-        # The input is estimated at three characters for each token.
-        reserved = self._reserve(
-            ModelReply(input_tokens=len(dumps(body)) // 3, output_tokens=max_output or 0)
-        )
         started_at, started = datetime.now(UTC), time.monotonic()
         try:
             reply = conversation.send(self._model, body)
+        except CostLimitReached as limit:
+            raise _Stopped(
+                f"It stopped after step {len(self._steps)}. {limit.summary}", "Raise --max-cost."
+            ) from None
         except AgentReplayError as error:
             if not self._model_calls:
                 raise
             raise _Stopped(f"It stopped after step {len(self._steps)}.", str(error)) from None
         self._model_calls += 1
         step = self._priced_step(reply)
-        self._budget.add(0 if step.cost_usd is None else step.cost_usd - reserved)
         step.started_at, step.latency_ms = started_at, (time.monotonic() - started) * 1000
         step.input, step.output = [*self._new_system_messages, *self._unsent], reply.messages[:1]
         step.settings, step.tools = settings or None, self._checkpoint.tools or None
@@ -123,23 +120,6 @@ class LogContinuation:
                 f"{where}, having made {FORK_EXTRA_CALLS} more model calls than the log.",
                 "It may be in a loop.",
             )
-
-    def _reserve(self, expected_usage: ModelReply) -> float:
-        """Reserve the next call's estimated cost in the budget and return it. Stop if it does not fit."""
-        if self._budget.limit is None:
-            return 0.0
-        if (estimate := self._priced_step(expected_usage).cost_usd) is None:
-            raise AgentReplayError(
-                f"The price of {self._model.name} is unknown, so --max-cost cannot be enforced. "
-                "Give it in AGENT_REPLAY_PRICES."
-            )
-        if not self._budget.add(estimate, if_it_fits=True):
-            raise _Stopped(
-                f"It stopped after step {len(self._steps)}: the next call to {self._model.name} could take "
-                f"the cost past ${self._budget.limit:g}.",
-                "Raise --max-cost.",
-            )
-        return estimate
 
     def _priced_step(self, reply: ModelReply) -> Step:
         """Return a model step with the reply's token usage and its cost."""
