@@ -23,13 +23,13 @@ def ours(project, bare):
         shutil.rmtree(project.home, ignore_errors=True)
 
     start_again(), record(), replay()  # compiles bytecode
-    missed = report("agent-replay: record", ratio(record, bare, ROUNDS, start_again), target=1.25)
+    missed = report("agent-replay: record", ratio(record, bare, ROUNDS, start_again), target=1.2)
     report("agent-replay: spool, before any reader", megabytes(project.home), " MB")
-    missed |= report("agent-replay: replay, just after recording", ratio(replay, bare, ROUNDS), target=1.2)
+    missed |= report("agent-replay: replay, just after recording", ratio(replay, bare, ROUNDS), target=1.1)
     start_again(), record(), project.cli("compact")
     missed |= report("agent-replay: stored", megabytes(project.home), " MB", 1.5)
     return missed | report(
-        "agent-replay: replay, from the compacted store", ratio(replay, bare, ROUNDS), target=1.2
+        "agent-replay: replay, from the compacted store", ratio(replay, bare, ROUNDS), target=1.1
     )
 
 
