@@ -81,11 +81,12 @@ def machine(request):
 
 def test_it_reads_back_its_own_files_and_reaches_its_own_servers(machine):
     machine.project.write("servers.py", OWN_SERVERS)
+    machine.project.shell(*machine.prefix, "mkdir", ".git")
     script = """
         set -e
         mkdir -p out/deep "${XDG_CACHE_HOME:-$HOME/.cache}/build"
         echo written > out/deep/file; mv out/deep/file .; chmod 600 file; cat file ../diary; rm agent.sh
-        python -S servers.py
+        python -S servers.py; touch .git/index
     """
     assert "written\nmineserved" in machine.replay(script, 0)["printed"]
     assert not (machine.root / ".cache/build").exists()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import deque
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,7 @@ from ....config.limits import MIB
 
 _MAX_FILES, _MAX_BYTES = 5000, 256 * MIB
 _MAX_NEIGHBOURS = 200  # of each folder above the project
-_SELDOM_WRITTEN = (".git", "node_modules", "vendor", "venv", ".venv")
+_SELDOM_WRITTEN = ("node_modules", "vendor", "venv", ".venv")
 
 
 def copy_project(project: str, into: str) -> str:
@@ -25,8 +26,10 @@ def copy_project(project: str, into: str) -> str:
             for entry in islice(entries, _MAX_NEIGHBOURS):
                 with suppress(FileExistsError):
                     os.symlink(entry.path, into + entry.path)
-    files_left, bytes_left, folders = _MAX_FILES, _MAX_BYTES, [project]
-    for folder in folders:
+    files_left, bytes_left = _MAX_FILES, _MAX_BYTES
+    folders, history = deque([project]), deque[str]()  # git's files come last, since they can be many
+    while folders or history:
+        folder = (folders or history).popleft()
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 copy, files_left = into + entry.path, files_left - 1
@@ -36,7 +39,7 @@ def copy_project(project: str, into: str) -> str:
                         os.symlink(os.readlink(entry.path), copy)
                     elif is_wanted and entry.is_dir() and not Path(into).is_relative_to(entry.path):
                         os.mkdir(copy)
-                        folders.append(entry.path)
+                        (history if "/.git/" in f"{entry.path}/" else folders).append(entry.path)
                     elif is_wanted and entry.is_file() and entry.stat().st_size <= bytes_left:
                         bytes_left -= entry.stat().st_size
                         shutil.copy2(entry.path, copy)
