@@ -27,8 +27,10 @@ _DNS_PORT = 53
 _MESSAGE_BYTES, _MAX_MESSAGES, _MAX_ADDRESS_BYTES = 64, 1024, 128  # of `mmsghdr`, UIO_MAXIOV and `sockaddr`
 # The C library tries these by itself, for users, names and logs, and does without them.
 _SYSTEM_SOCKET = re.compile(r"(/var)?/(run/(nscd|systemd/(userdb|resolve|journal))|lib/sss)/.*|/dev/log")
-# Interpreters and shells write these by themselves, and do without them.
-_BOOKKEEPING = re.compile(r"/(__pycache__|hsperfdata_[^/]*|\.cache|\.npm|\.config/go|\.wget-hsts)(/|$)")
+# Interpreters and build tools write these by themselves, and do without them.
+_BOOKKEEPING = re.compile(
+    r"/(__pycache__|hsperfdata_[^/]*|\.cache|\.npm|\.config$|\.config/go|\.wget-hsts)(/|$)"
+)
 
 _NETWORK_ADVICE = (
     "Only model calls and plain HTTP that pass through the proxy are recorded. "
