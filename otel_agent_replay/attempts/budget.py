@@ -1,6 +1,11 @@
 """The limit that `--max-cost` puts on live calls."""
 
+import time
+
 from ..backend.workers import worker_context
+
+_POLL_SECONDS = 0.01
+_LONGEST_WAIT_SECONDS = 3600  # in case the process that made a reservation has died
 
 
 class Budget:
@@ -9,13 +14,29 @@ class Budget:
     def __init__(self, limit: float | None) -> None:
         self.limit = limit
         self._spent = None if limit is None else worker_context().Value("d", 0.0)
+        self._calls_in_flight = None if limit is None else worker_context().RawValue("i", 0)
 
-    def add(self, dollars: float, *, if_it_fits: bool = False) -> bool:
-        """Count a cost. With `if_it_fits`, refuse one that would pass the limit, and return False."""
-        if self._spent is None or self.limit is None:
-            return True
+    def reserve(self, least: float, most: float) -> float | None:
+        """Set aside what is left, up to `most`, and return it. Return None if that is less than `least`.
+
+        If `most` does not fit, first wait for the calls in flight, which give back what they do not spend.
+        """
+        assert self.limit is not None and self._spent is not None and self._calls_in_flight is not None
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while True:
+            with self._spent.get_lock():
+                dollars: float = min(most, self.limit - self._spent.value)
+                if dollars == most or not self._calls_in_flight.value or time.monotonic() > deadline:
+                    if dollars < least:
+                        return None
+                    self._spent.value += dollars
+                    self._calls_in_flight.value += 1
+                    return dollars
+            time.sleep(_POLL_SECONDS)
+
+    def settle(self, reserved: float, spent: float) -> None:
+        """Replace a reservation with what its call cost."""
+        assert self._spent is not None and self._calls_in_flight is not None
         with self._spent.get_lock():
-            if if_it_fits and self._spent.value + dollars > self.limit:
-                return False
-            self._spent.value += dollars
-        return True
+            self._spent.value += spent - reserved
+            self._calls_in_flight.value -= 1

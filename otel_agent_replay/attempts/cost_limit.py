@@ -89,7 +89,7 @@ class CostLimit:
         most = worst_cost(size.max_output or window)
         least = most if size.max_output else worst_cost(max(_SMALLEST_CAP, call.known_output // size.answers))
         while True:
-            if (reserved := _reserve(self._budget, min(least, most), most)) is None:
+            if (reserved := self._budget.reserve(min(least, most), most)) is None:
                 raise CostLimitReached(
                     f"The next call to {model} could take the cost past ${self._budget.limit:g}."
                 )
@@ -116,7 +116,7 @@ class CostLimit:
                     ) from None
                 self._largest_caps[model] = max(cap // 2, _CAP_THAT_ALL_TAKE)  # no list has its own maximum
             finally:
-                self._budget.add(spent - reserved)
+                self._budget.settle(reserved, spent)
         self.learn(model, request, reply.input_tokens)
         if cap and any(message.get("finish_reason") == FinishReason.LENGTH for message in reply.messages):
             raise CostLimitReached(
@@ -132,15 +132,6 @@ class CostLimit:
             attached += min(most, self._media_tokens.get((model, digest), most))
         # The text is not cut to the listed window, which a provider may extend on request.
         return max(size.text_tokens + min(attached, window), call.known_input)
-
-
-def _reserve(budget: Budget, least: float, most: float) -> float | None:
-    """Set aside about as much as is left, from `least` to `most`. Return None if `least` does not fit."""
-    while not budget.add(most, if_it_fits=True):
-        if most <= least:
-            return None
-        most = max(least, most * 0.99)
-    return most
 
 
 def _worst_cost(call: PlannedCall, size: RequestSize, input_tokens: int, output_tokens: int) -> float:

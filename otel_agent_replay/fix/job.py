@@ -9,6 +9,7 @@ from functools import cache
 from typing import Protocol
 
 from ..attempts.budget import Budget
+from ..attempts.cost_limit import within_budget
 from ..attempts.target import find
 from ..backend.loader import assemble_run, is_file
 from ..edits.sources import SOURCE_SUFFIXES, sources
@@ -108,7 +109,7 @@ class FixJob:
         ) as scratch:
             fixer: Fixer
             if self._model:
-                fixer = ModelFixer(self._model, failure, self._shown)
+                fixer = ModelFixer(within_budget(self._model, self._budget), failure, self._shown)
             else:
                 command, pr = self._request.command or "", self._request.pr
                 fixer = CommandFixer(

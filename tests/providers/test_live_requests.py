@@ -257,7 +257,7 @@ def test_unlimited_output_is_capped_at_what_the_budget_and_the_model_allow():
     assert [cap > 16384 for cap in caps] == [True, True, False, False]
 
 
-@pytest.mark.parametrize(("output_tokens", "made"), [(1000, 2)])
+@pytest.mark.parametrize(("output_tokens", "made"), [(1000, 2), (1, 6)])
 def test_concurrent_calls_share_the_limit_and_wait_for_what_others_give_back(output_tokens, made):
     limit, start = CostLimit(Budget(0.025)), threading.Barrier(6)
 

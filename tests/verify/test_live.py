@@ -70,6 +70,14 @@ def test_samples_a_ceiling_and_a_missing_key(project, world, fixed):
     assert project.json("verify", fixed["id"], code=1)[0]["verdict"] == "failed"
 
 
+def test_max_cost_limits_the_model_that_proposes_a_fix(project, world):
+    run = record_shop(project, None)
+    fix = "fix", run["id"], "--model", "gpt-4o", "--attempts", 1, "--live", "--max-cost"
+    assert "cost past" in project.cli(*fix, 0.0001, code=2).stderr and world.requests == []
+    project.cli(*fix, 0.05, code=1)
+    assert 16 < world.requests[0].body["max_tokens"] < 5000
+
+
 def test_a_bundle_is_updated_only_when_asked_and_names_no_address_for_a_key(project, world, fixed, tmp_path):
     project.cli("export", fixed["id"], "-o", "shop.bundle")
     before = (project.dir / "shop.bundle").read_bytes()

@@ -20,14 +20,13 @@ class ServerRequest:
 
     def __init__(self, session: Session, data: dict[str, Any]) -> None:
         self.scope = Scope(session)
-        self._received = bytearray()
-        self._sent = bytearray()
+        self._received, self._sent = session.buffer(), session.buffer()
         self.status: int | None = None
-        data["body"] = self._received  # the run's entry shares the buffer, and so grows with it
+        data["body"] = self._received.growing()  # the run's entry shares the buffer, and so grows with it
 
     def received(self, data: bytes) -> None:
-        if len(self._received) + len(data) <= BODY_BYTES:
-            self._received += data
+        if self._received.size + len(data) <= BODY_BYTES:
+            self._received.add(data)
         else:
             self.scope.session.gap(
                 f"The request's body is larger than {BODY_BYTES // MIB} MiB and was not recorded.",
@@ -35,13 +34,14 @@ class ServerRequest:
             )
 
     def sent(self, data: bytes) -> None:
-        self._sent += data[: _MAX_RESPONSE_BYTES - len(self._sent)]
+        self._sent.add(data[: _MAX_RESPONSE_BYTES - self._sent.size])
 
     def end(self, error: BaseException | None) -> None:
         """End the request's run, with the exception that the app raised or its framework caught."""
         session = self.scope.session
         with contained(session, "ending a request"):
-            result = {"status": self.status, "body": pack_bytes(bytes(self._sent))}
+            body = self._sent.value()  # a recorder packs its own buffer
+            result = {"status": self.status, "body": pack_bytes(body) if isinstance(body, bytes) else body}
             session.end(error or session.state.error, result)
 
 
