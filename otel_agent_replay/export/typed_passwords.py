@@ -31,13 +31,16 @@ def _redacted(redactor: Redactor, span: Span) -> Span:
     def attributes(given: Attributes) -> Attributes:
         return {name: _attribute(redactor, span, name, value) for name, value in given.items()}
 
-    return replace(
+    clean = replace(
         span,
         name=redactor.text(span.name),
         status_message=redactor.text(span.status_message),
         attributes=attributes(span.attributes),
         events=[replace(event, attributes=attributes(event.attributes)) for event in span.events],
     )
+    if clean != span:
+        clean.attributes[names.REDACTED] = sorted({*span.attributes.get(names.REDACTED, ()), PAIR})
+    return clean
 
 
 def _attribute(redactor: Redactor, span: Span, name: str, value: Any) -> Any:

@@ -50,7 +50,7 @@ class Scan(NamedTuple):
 def scan(text: str) -> Scan:
     lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").lower().decode()
     found, hits = set(), []
-    for keyword in filter(lowered.__contains__, _ALL_KEYWORDS):
+    for keyword in [each for each in _ALL_KEYWORDS if each in lowered]:
         at, read_to = lowered.find(keyword), 0
         while at >= 0:
             hits.append(at)

@@ -19,6 +19,8 @@ _read_value = json.JSONDecoder(strict=False, parse_int=str).raw_decode
 
 def is_stream(text: str) -> bool:
     """True for server-sent events, JSON lines, or an array of events."""
+    if "{" not in text and ":" not in text:
+        return False
     if text.startswith("{"):
         return "\n" in text and ("}\n{" in text or "}\r\n{" in text)
     return bool(_EVENTS.match(text) or _ARRAY.match(text))

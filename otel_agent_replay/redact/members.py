@@ -40,8 +40,10 @@ def _is_in_label(text: str, word: re.Match[str]) -> bool:
     if rest[1]:
         return is_secret_label(text[max(0, at - _NAME_LENGTH) : rest.end(1) - 1])
     start = max([text.rfind(mark, max(0, at - _LOOK_BACK), at) for mark in "\"'<>"])
-    label = text[start + 1 : rest.end()] if start >= 0 else ""
-    if not label or not names_secret(label.partition(" ")[0] if text[start] == "<" else label):
+    if start < 0:
+        return False
+    label = text[start + 1 : rest.end()]
+    if "\n" in label or not names_secret(label.partition(" ")[0] if text[start] == "<" else label):
         return False
     # A word that a model streams is a short string too, but its key is not a label's.
     key = compiled(PATTERNS["label_key"]).search(text, max(0, start - 2 * _NAME_LENGTH), start + 1)

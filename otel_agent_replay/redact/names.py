@@ -14,7 +14,7 @@ LABEL_KEYWORDS = word_set("label_keywords")
 """A secret label contains one of these, or one of `KEYWORDS`."""
 
 _MAX_LENGTH = 128
-_MAX_LABEL = 200
+MAX_LABEL = 200
 _WORD_BREAK = r"(?<=[a-z])(?=[A-Z])|[_-]"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _QUALIFIERS = word_set("qualifiers")
@@ -30,6 +30,7 @@ _PAT_ISSUERS = word_set("pat_issuers")
 _SIGNATURES = word_set("signatures")
 
 
+@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """True if a variable, field, header or query parameter with this name holds a secret."""
     return len(name) <= _MAX_LENGTH and _classify(name)
@@ -40,7 +41,7 @@ def is_secret_label(label: str) -> bool:
 
     `New password:` and `#login-pin` do. `Password hint` and `Show password` do not.
     """
-    return len(label) <= _MAX_LABEL and _classify_label(label)
+    return len(label) <= MAX_LABEL and _classify_label(label)
 
 
 def is_secret_parameter(name: str) -> bool:
@@ -66,7 +67,6 @@ def _classify_label(label: str) -> bool:
     )
 
 
-@lru_cache(maxsize=4096)
 def _classify(name: str) -> bool:
     """Decide mainly by the name's last word, after dropping qualifiers such as `prod` or `value`."""
     lowered = name.lower()

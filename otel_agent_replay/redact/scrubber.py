@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .deltas import is_stream
 from .fields import RULE
 from .finder import SecretFinder
-from .names import is_secret_name
+from .names import MAX_LABEL, is_secret_name
 from .pairs import LABEL_KEYS, VALUE_KEYS, SecretField, names_secret, plain_key, secret_fields
 from .redactor import Redactor, strings_of
 from .vault import Vault
@@ -136,15 +136,22 @@ def is_in_pair(name: str) -> bool:
     return plain_key(key) in LABEL_KEYS or plain_key(key) in VALUE_KEYS or names_secret(key)
 
 
+@lru_cache(maxsize=4096)
+def _is_telling(text: str) -> bool:
+    return text.isdigit() or names_secret(text)
+
+
 def _paired_attributes(named: list[NamedText]) -> dict[int, SecretField]:
     """Return the secret pairs and numbers by index. Names with the same dotted prefix are one object."""
-    candidates = [at for at, (name, _) in enumerate(named) if is_in_pair(name)]
-    if not any(named[at][1].isdigit() or names_secret(named[at][1]) for at in candidates):
+    if not [
+        name for name, text in named if is_in_pair(name) and len(text) <= MAX_LABEL and _is_telling(text)
+    ]:
         return {}
     objects: dict[str, dict[str, int]] = {}
-    for at in candidates:
-        prefix, _, key = named[at][0].rpartition(".")
-        objects.setdefault(prefix, {})[key] = at
+    for at, (name, _) in enumerate(named):
+        if is_in_pair(name):
+            prefix, _, key = name.rpartition(".")
+            objects.setdefault(prefix, {})[key] = at
     fields: dict[int, SecretField] = {}
     for indexes in objects.values():
         texts = {key: named[at][1] for key, at in indexes.items()}

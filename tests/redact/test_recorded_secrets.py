@@ -2,6 +2,8 @@
 
 import pytest
 
+from otel_agent_replay.wire import bundle
+
 ASK = """
 import json, os, urllib.request
 
@@ -117,3 +119,31 @@ def test_a_secret_number_that_the_agent_holds_matches_its_placeholder(project):
         """
     run = project.round_trip(source)
     assert run["stdout"] == "True\n" and ":7391" not in kept(project, run)
+
+
+def test_a_bundle_loses_the_typed_password_that_a_stored_run_has(project):
+    project.write(
+        "agent.py",
+        ASK,
+        """
+        import otel_agent_replay
+
+        @otel_agent_replay.tool
+        def browser_type(element, text):
+            return f"typed {text}"
+
+        ask(browser_type("Box 1", "Tr0ub4" + "dor"))
+        """,
+    )
+    project.record("agent.py")
+    project.cli("export", "last", "-o", "old.bundle")
+    # With the field renamed afterwards, this is a run that was stored with its password.
+    old = bundle.read(str(project.dir / "old.bundle"))
+    for span in old.traces[old.trace_id]:
+        texts = {name: text for name, text in span.attributes.items() if isinstance(text, str)}
+        span.attributes |= {name: text.replace("Box 1", "Password") for name, text in texts.items()}
+    (project.dir / "old.bundle").write_bytes(bundle.encode(old))
+    project.edit("agent.py", "Box 1", "Password")
+    project.cli("export", "old.bundle", "-o", "new.bundle")
+    assert "Tr0ub4dor" not in repr(bundle.read(str(project.dir / "new.bundle")).traces)
+    project.offline("replay", "new.bundle", "--", "python", "agent.py")

@@ -36,7 +36,7 @@ function hasLabel(text, hits) {
     while (start >= Math.max(0, at - LOOK_BACK) && !`"'<>`.includes(text[start])) start--;
     if (start < Math.max(0, at - LOOK_BACK)) return false;
     const label = text.slice(start + 1, rest.end);
-    if (!namesSecret(text[start] === "<" ? label.split(" ")[0] : label)) return false;
+    if (label.includes("\n") || !namesSecret(text[start] === "<" ? label.split(" ")[0] : label)) return false;
     // A word that a model streams is a short string too, but its key is not a label's.
     const key = KEY.search(text.slice(Math.max(0, start - 2 * NAME_LENGTH), start + 1))?.group(1);
     return !key || isLabelKey(key);
