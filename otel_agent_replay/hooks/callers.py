@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 
 from ..model.effect import Site
 from ..wire.values.tracebacks import PACKAGE, TRAMPOLINE
@@ -33,17 +33,23 @@ _HELPERS = frozenset(
         *("functools", "genericpath", "glob", "gzip", "lzma", "os", "pathlib", "posixpath", "random"),
         *("secrets", "shutil", "tarfile", "tempfile", "uuid", "zipfile"),
         *("arrow", "decouple", "environs", "pendulum", "pydantic", "pydantic_settings", "wrapt"),
+        *("freezegun", "mock", "time_machine"),
     }
 )
 _STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
+_MOCK_FILE = os.path.join(_STDLIB_FOLDER, "unittest", "mock.py")
 _SCRIPTS_FOLDER = sysconfig.get_path("scripts") + os.sep
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+_CACHE_SIZE = 8192
+# Keys by the two instructions that they stand for. Each keeps its code alive, so that no `id()` is reused.
+_read_keys: dict[tuple[int, int, int, int, str], tuple[str, CodeType, CodeType]] = {}
 
 own_packages: set[str] = set()
 """Installed packages that count as the user's code."""
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_CACHE_SIZE)
 def classify(file: str) -> CodeOwner:
     """Return whose code a file holds. `file` is a path, or a code object's name such as `<string>`."""
     if file.startswith(PACKAGE):  # a hook reads for its caller; the rest of this package, for itself
@@ -54,6 +60,8 @@ def classify(file: str) -> CodeOwner:
         return HELPER if file[8:-1] in _HELPERS else LIBRARY
     if file.startswith("<"):
         return USER if file == "<stdin>" else LIBRARY
+    if file == _MOCK_FILE:  # a mock may wrap the real function
+        return HELPER
     for marker in (*_PACKAGE_FOLDERS, _STDLIB_FOLDER):
         if marker in file:
             package = file.rpartition(marker)[2].partition(os.sep)[0].removesuffix(".py")
@@ -133,18 +141,27 @@ def read_key(frame: FrameType, root: str) -> str:
 
     Lines are identified by their text and not their number, so the key survives edits elsewhere in the file.
     """
-    outer = frame.f_back if frame.f_back and is_user(frame.f_back) else None
-    key = _line_key(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 0, root)
-    if outer is None:
-        return key
-    return f"{key}\n{_line_key(outer.f_code.co_filename, outer.f_code.co_name, outer.f_lineno or 0, root)}"
+    outer = frame.f_back or frame
+    place = id(frame.f_code), frame.f_lasti, id(outer.f_code), outer.f_lasti, root
+    if known := _read_keys.get(place):
+        return known[0]
+    readers = (frame, outer) if outer is not frame and is_user(outer) else (frame,)
+    key = "\n".join(
+        _line_key(each.f_code.co_filename, each.f_code.co_name, each.f_lineno or 0, root) for each in readers
+    )
+    if len(_read_keys) >= _CACHE_SIZE:
+        _read_keys.clear()
+    _read_keys[place] = key, frame.f_code, outer.f_code
+    return key
 
 
 def line_hash(text: str) -> str:
     return f"{zlib.crc32(text.strip().encode('utf-8', 'replace')):08x}"
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_CACHE_SIZE)
 def _line_key(file: str, function: str, line: int, root: str) -> str:
     with within(None):
-        return f"{relative(file, root)}\t{function}\t{line_hash(linecache.getline(file, line))}"
+        # `linecache` takes a signal handler's `TimeoutError` for a failure to read the file.
+        text = linecache.getline(file, line) or linecache.getline(file, line)
+        return f"{relative(file, root)}\t{function}\t{line_hash(text)}"

@@ -1,13 +1,14 @@
 """Replaces functions and methods with hooks, using wrapt, at once or when their module is imported."""
 
-import gc
 import inspect
+import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..wire.values.tracebacks import without_our_frames
-from .session import process_session
+from .interruptions import is_interruption, raise_if_swallowed, raised
+from .session import Scope, current, process_session, within
 from .wrapt_copy import wrapt
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -26,14 +27,41 @@ def hide_our_frames(error: BaseException) -> None:
     BaseException.with_traceback(error, without_our_frames(error.__traceback__))
 
 
+def restore_scope(scope: Scope | None) -> None:
+    """Undo a `within(None)` that was interrupted as it began or ended, and would hide the rest of the run."""
+    if scope is not None and current() is None:
+        within(scope).__enter__()
+
+
 def patch(owner: Any, name: str, wrapper: Wrapper) -> None:
     """Wrap a module's function or a class's method, and keep our frames out of what it raises."""
     original = getattr(owner, name)
+    if isinstance(owner, type):
+        wrapt.wrap_function_wrapper(owner, name, _at_boundary(wrapper))
+    else:
+        replaced[id(original)] = replacement = wrap_function(original, wrapper)
+        setattr(owner, name, replacement)
+
+
+def wrap_function(original: Any, wrapper: Wrapper) -> Any:
+    """Return what `patch` puts in the place of a module's function."""
+    never_binds = isinstance(original, BuiltinFunctionType | MethodType)
+    return (_BuiltinWrapper if never_binds else _FunctionWrapper)(original, _at_boundary(wrapper))
+
+
+def _at_boundary(wrapper: Wrapper) -> Wrapper:
+    """Add what every hook does as it returns to the agent."""
 
     def call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        scope = None
         try:
-            return wrapper(wrapped, instance, args, kwargs)
+            scope = current()
+            result = wrapper(wrapped, instance, args, kwargs)
+            if raised:
+                raise_if_swallowed(sys._getframe(), is_contained=False)
+            return result
         except BaseException as error:
+            restore_scope(scope)
             hide_our_frames(error)
             raise
 
@@ -44,14 +72,7 @@ def patch(owner: Any, name: str, wrapper: Wrapper) -> None:
             hide_our_frames(error)
             raise
 
-    outer_wrapper = async_call if inspect.iscoroutinefunction(wrapper) else call
-    if isinstance(owner, type):
-        wrapt.wrap_function_wrapper(owner, name, outer_wrapper)
-        return
-    never_binds = isinstance(original, BuiltinFunctionType | MethodType)
-    replacement = (_BuiltinWrapper if never_binds else _FunctionWrapper)(original, outer_wrapper)
-    replaced[id(original)] = replacement
-    setattr(owner, name, replacement)
+    return async_call if inspect.iscoroutinefunction(wrapper) else call
 
 
 class _FunctionWrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
@@ -61,9 +82,7 @@ class _FunctionWrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
         wrapped = self.__wrapped__
         while isinstance(wrapped, _FunctionWrapper):
             wrapped = wrapped.__wrapped__
-        if isinstance(getattr(wrapped, "__self__", None), ModuleType | None):
-            return _import_function, (wrapped.__module__, wrapped.__qualname__)
-        return wrapped.__reduce_ex__(protocol)
+        return reduce_function(self, wrapped, protocol)
 
     def __copy__(self) -> Any:
         return self
@@ -82,22 +101,18 @@ class _BuiltinWrapper(_FunctionWrapper):
         return self
 
 
-def _import_function(module: str, name: str) -> Any:
-    """Unpickle a wrapped function.
+def reduce_function(hook: Any, original: Any, protocol: int) -> Any:
+    """Tell pickle how to store a hooked function, in a way that also loads without this package."""
+    if not isinstance(getattr(original, "__self__", None), ModuleType | None):
+        return original.__reduce_ex__(protocol)
+    module, name = original.__module__, original.__qualname__
+    if getattr(sys.modules.get(module), name, None) is hook:
+        return name
+    from pkgutil import resolve_name
 
-    One from a C module is looked up in the public module that has the hook.
-    """
-    return getattr(__import__({"posix": "os", "_io": "io"}.get(module, module), fromlist=[name]), name)
-
-
-def patch_builtin_type(cls: type, name: str, member: Any) -> None:
-    """Replace a member of a type that is written in C. A subclass would break `isinstance` and pydantic."""
-    import ctypes
-
-    # CPython refuses `setattr` on such a type, and `vars` gives a read-only proxy. The garbage collector
-    # reveals the real dictionary behind the proxy, and `PyType_Modified` clears the cached lookups.
-    gc.get_referents(vars(cls))[0][name] = member
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))
+    # One from a C module is looked up in the public module that has the hook.
+    public_module = {"posix": "os", "_io": "io"}.get(module, module)
+    return resolve_name, (f"{public_module}:{name}",)
 
 
 def on_import(module: str, install: Callable[[Any], None]) -> None:
@@ -110,6 +125,8 @@ def on_import(module: str, install: Callable[[Any], None]) -> None:
         try:
             install(imported)
         except Exception as error:
+            if is_interruption(error):
+                raise
             sentence = (
                 f"The hook for {module} does not fit the installed release ({error!r}), so its calls were "
                 "not recorded. Upgrade otel-agent-replay, or move those calls into a @tool function."

@@ -2,11 +2,12 @@
 
 import linecache
 import os
-import time
 from collections import defaultdict, deque
 from typing import Any
 
+from ..hooks.ambient.clock import nanoseconds
 from ..hooks.callers import line_hash
+from ..hooks.real_clock import monotonic_ns
 from ..hooks.session import MISSING
 from ..model.effect import ReadKind
 from ..model.span import Span
@@ -15,8 +16,6 @@ from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from ..wire.file_contents import FileContents
 from .report import SkippedWrite
-
-_monotonic_ns = time.monotonic_ns  # saved before the hooks patch it
 
 CLOCK_READS = frozenset({ReadKind.TIME, ReadKind.MONOTONIC, ReadKind.PERF_COUNTER})
 FILE_READS = frozenset(
@@ -82,17 +81,17 @@ class RecordedReads:
         self._repeated_changes: set[tuple[ReadKind, str]] = set()  # those that this replay has made too
         self._keys_before_edit: dict[_QueueKey, _QueueKey] = {}
         self._contents = FileContents()
-        self._clocks: dict[ReadKind, tuple[int, int]] = {}  # the last value served, and when it was served
+        self._clocks: dict[ReadKind, tuple[float, int]] = {}  # the last value served, and when it was served
         for span in of_kind(spans, DataKind.READS):
             for scope, stored_kind, key, lane, values in json_attribute(span, names.READS, []):
                 kind = ReadKind(stored_kind)
                 self._queues[scope, kind, key].setdefault(lane, deque()).extend(values)
                 if kind in CLOCK_READS:
-                    self._clocks.setdefault(kind, (values[0], _monotonic_ns()))
+                    self._clocks.setdefault(kind, (values[0], monotonic_ns()))
                 elif kind in _READS_WITH_CONTENT:
                     self._contents.add(values)
         if roots := of_kind(spans, DataKind.RUN):
-            self._clocks.setdefault(ReadKind.TIME, (roots[0].start_ns, _monotonic_ns()))
+            self._clocks.setdefault(ReadKind.TIME, (roots[0].start_ns, monotonic_ns()))
 
     def extend(self, spans: list[Span], *, their_scope: str, scope: str) -> None:
         """Add what a longer run of the same agent read after these reads ran out.
@@ -146,7 +145,7 @@ class RecordedReads:
         except IndexError:  # another thread took the last one
             return MISSING
         if kind in CLOCK_READS:
-            self._clocks[kind] = value, _monotonic_ns()
+            self._clocks[kind] = value, monotonic_ns()
         elif isinstance(value, dict) and "ref" in value:
             if (content := self._contents.packed(value["ref"])) is None:
                 return MISSING
@@ -162,7 +161,7 @@ class RecordedReads:
         """
         if kind in self._clocks:
             served, served_at = self._clocks[kind]
-            return served + _monotonic_ns() - served_at
+            return nanoseconds(served) + monotonic_ns() - served_at
         return self._last_file_reads.get((scope, kind, key), MISSING)
 
     def _key_before_edit(self, scope: str, kind: ReadKind, stack: str) -> _QueueKey:

@@ -4,50 +4,67 @@ Each draw is recorded, and not just the seed, so that skipping a tool in a repla
 """
 
 import os
+import posix
 import random
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ...config.limits import RANDOM_BYTES
 from ...model.effect import ReadKind
 from .. import callers
-from ..patches import Wrapper, argument, on_import, patch
-from ..session import MISSING, current, within
-from . import read, read_here
+from ..builtin_hooks import BuiltinHook
+from ..patches import argument, on_import, patch, wrap_function
+from ..session import MISSING, Scope, current, within
+from . import mocks, read, read_here, reader_key, result_hook, settle
 
-_urandom = os.urandom  # bound before the hook replaces it
+_urandom = posix.urandom  # the function behind `os.urandom`, which may be hooked or mocked
 # The UUIDs that these packages make identify their own telemetry, and are not recorded.
 _TELEMETRY_PACKAGES = ("opentelemetry", "sentry_sdk", "langsmith")
 # These are bound once, because looking up an enum member would slow every draw.
 _RANDOM, _UUID = ReadKind.RANDOM, ReadKind.UUID
 
 
-def _random_float(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    value = MISSING if args or kwargs else read_here(_RANDOM, wrapped)
-    return wrapped(*args, **kwargs) if value is MISSING else value
+def _on_float(scope: Scope, key: str, value: float, _: object) -> Any:
+    return settle(scope, _RANDOM, key, value)
 
 
-def _sized_draw_wrapper(
+def _on_sized_draw(
     unit: str, to_text: Callable[[Any], str], from_text: Callable[[str], Any], *, max_size: int
-) -> Wrapper:
-    """Return a wrapper for a function that draws a given number of bits or bytes."""
+) -> Any:
+    """Return what handles the result of a function that draws a given number of bits or bytes."""
 
     @lru_cache(maxsize=1024)
     def kind_of(size: int) -> ReadKind:
         return ReadKind(f"{unit} {size}")
 
-    def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if len(args) == 1 and not kwargs and type(args[0]) is int and 0 < args[0] <= max_size:
-            value = read_here(kind_of(args[0]), lambda: to_text(wrapped(*args)))
-            if value is not MISSING:
-                return from_text(value)
-        return wrapped(*args, **kwargs)
+    def on_result(scope: Scope, key: str, value: Any, args: tuple[Any, ...]) -> Any:
+        if args and type(args[0]) is int and 0 < args[0] <= max_size:
+            return from_text(settle(scope, kind_of(args[0]), key, to_text(value)))
+        return value
 
-    return wrapper
+    return on_result
+
+
+def _draw_hook(on_result: Any, original: Any) -> Any:
+    return BuiltinHook.of(original, result_hook(original, on_result))
+
+
+def _shadow_method(generator: random.Random, name: str, on_result: Any) -> None:
+    """Hook a method of one generator. A mock of that method in its class still takes precedence."""
+    cls = type(generator)
+    members, hook = vars(cls), result_hook(getattr(super(cls, generator), name), on_result)
+
+    def method(*args: Any) -> Any:
+        if name not in members:  # `Random` inherits it from a class in C
+            return hook(*args)
+        mock = members[name]
+        return (mock.__get__(generator, cls) if hasattr(type(mock), "__get__") else mock)(*args)
+
+    vars(generator).setdefault(name, method)
 
 
 def _seed(wrapped: Any, generator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -62,16 +79,21 @@ def _seed(wrapped: Any, generator: Any, args: tuple[Any, ...], kwargs: dict[str,
 def _uuid(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Record a UUID. Those of libraries count too, since frameworks put them in messages as tool call ids."""
     scope, frame = current(), callers.caller()
-    if scope is None or frame is None or callers.module_of(frame).startswith(_TELEMETRY_PACKAGES):
+    if scope is None or not scope.session.takes_reads or frame is None:
         return wrapped(*args, **kwargs)
+    module, function = callers.module_of(frame), frame.f_code.co_name
     # SDKs such as OpenAI's make one in this method for every request, and it only ever goes in a header.
-    if frame.f_code.co_name == "_idempotency_key":
+    if module.startswith(_TELEMETRY_PACKAGES) or function == "_idempotency_key":
         return wrapped(*args, **kwargs)
-    value = read_here(_UUID, lambda: wrapped(*args, **kwargs).hex)
-    if value is MISSING:
-        key = f"{callers.module_of(frame)}.{frame.f_code.co_name}"
-        value = read(scope, ReadKind.LIBRARY_UUID, key, lambda: wrapped(*args, **kwargs).hex)
-    return uuid.UUID(value)
+    with within(None):  # a replay makes one too, since a mock of `os.urandom` may count its calls
+        fresh = wrapped(*args, **kwargs)
+    if not isinstance(digits := getattr(fresh, "hex", None), str):  # the class is mocked
+        return fresh
+    if (key := reader_key(scope)) is not None:
+        value = settle(scope, _UUID, key, digits)
+    else:
+        value = settle(scope, ReadKind.LIBRARY_UUID, f"{module}.{function}", digits)
+    return fresh if value == digits else uuid.UUID(value)
 
 
 def _temporary_name(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -96,17 +118,18 @@ def install() -> None:
     # The functions of `random` are bound methods of this private instance. `choice`, `randint` and the rest
     # get their randomness from its `random` and `getrandbits`.
     shared = vars(random)["_inst"]
-    random_bits = _sized_draw_wrapper("bits", hex, lambda text: int(text, 16), max_size=RANDOM_BYTES * 8)
-    random_bytes = _sized_draw_wrapper("bytes", bytes.hex, bytes.fromhex, max_size=RANDOM_BYTES)
-    for owner in shared, random:
-        patch(owner, "random", _random_float)
-        patch(owner, "getrandbits", random_bits)
-    patch(os, "urandom", random_bytes)
-    patch(random, "_urandom", random_bytes)  # its own reference, used by `SystemRandom` and `secrets`
+    on_bits = _on_sized_draw("bits", hex, partial(int, base=16), max_size=RANDOM_BYTES * 8)
+    on_bytes = _on_sized_draw("bytes", bytes.hex, bytes.fromhex, max_size=RANDOM_BYTES)
+    for name, on_result in ("random", _on_float), ("getrandbits", on_bits):
+        _shadow_method(shared, name, on_result)
+        mocks.hook(random, name, partial(_draw_hook, on_result), home=shared)
+    mocks.hook(os, "urandom", partial(_draw_hook, on_bytes), home=posix)
+    # Its own reference, used by `SystemRandom` and `secrets`.
+    mocks.hook(random, "_urandom", partial(_draw_hook, on_bytes), home=posix)
     patch(random.Random, "seed", _seed)
     for name in "uuid1", "uuid4", "uuid6", "uuid7":
         if hasattr(uuid, name):
-            patch(uuid, name, _uuid)
+            mocks.hook(uuid, name, partial(wrap_function, wrapper=_uuid))
     for module in "uuid_utils.compat", "pydantic_ai._uuid":  # LangChain's and Pydantic AI's ids
         on_import(module, _install_uuid7)
     # Every name that `tempfile` makes comes from this private iterator.

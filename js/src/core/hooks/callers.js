@@ -32,11 +32,15 @@ const HELPERS = new Set([
   "fs-extra",
   "graceful-fs",
   "jsonfile",
+  "@sinonjs/fake-timers",
+  "sinon",
+  "jest-mock",
+  "tinyspy",
 ]);
 /** Packages that compile the agent as it loads, with processes, threads and sockets of their own. */
 const COMPILERS = new Set(["tsx", "esbuild", "jiti", "ts-node", "@swc/core", "@babel/register"]);
 /** Node's own modules that, like the helper packages, act for their caller. */
-const NODE_HELPERS = /^node:(internal\/util$|internal\/crypto\/)/;
+const NODE_HELPERS = /^node:(internal\/util$|internal\/crypto\/|internal\/test_runner\/mock\/)/;
 
 /** @type {Set<string>} Installed packages that count as the user's code. */
 const ownPackages = new Set();

@@ -1,17 +1,16 @@
 "use strict";
 // Hooks the wall clock and the monotonic clocks, and shortens the waits between retries in a replay.
 
+const { RealDate, isNative, realNow } = require("../../real_date.js");
 const { current, processSession } = require("../../session.js");
 const callers = require("../callers.js");
 const { patch } = require("../patches.js");
+const { isMock, patchReal, whenReal } = require("./mocks.js");
 const { readHere } = require("./reads.js");
 
-const RealDate = Date;
-const realNow = Date.now;
-
 /** Returns the time in milliseconds. It is recorded in nanoseconds. @param {Function} hook */
-function now(hook) {
-  return Math.round(readHere(hook, "time", realNow() * 1e6) / 1e6);
+function now(hook, fresh = realNow()) {
+  return Math.round(readHere(hook, "time", fresh * 1e6) / 1e6);
 }
 
 /**
@@ -27,17 +26,19 @@ function hookDate() {
     return new RealDate(now(apply)).toString();
   }
   const hooked = new Proxy(RealDate, { construct, apply });
-  const hook = patch(RealDate, "now", () => now(hook));
   RealDate.prototype.constructor = hooked;
   globalThis.Date = hooked;
 }
 
-function hookTimers() {
-  const performanceHook = patch(Object.getPrototypeOf(performance), "now", (real, self) => {
-    const milliseconds = real.call(self);
-    const fresh = Math.round(milliseconds * 1e6);
-    return readHere(performanceHook, "perf_counter", fresh) / 1e6;
+function hookPerformance() {
+  // Fake timers replace the global, but not this module's export.
+  const { performance } = require("node:perf_hooks");
+  patchReal(Object.getPrototypeOf(performance), "now", (hook, real, self) => {
+    return readHere(hook, "perf_counter", Math.round(real.call(self) * 1e6)) / 1e6;
   });
+}
+
+function hookHrtime() {
   const realBigint = process.hrtime.bigint;
   /** @param {Function} hook */
   const monotonic = (hook) => BigInt(readHere(hook, "monotonic", Number(realBigint())));
@@ -64,9 +65,10 @@ function shortenSleeps() {
 }
 
 function install() {
-  // Leave a test's fake clock alone.
-  if (Function.prototype.toString.call(RealDate).includes("[native code]")) hookDate();
-  hookTimers();
+  patchReal(RealDate, "now", (hook, real) => now(hook, real()), isNative);
+  whenReal(() => globalThis.Date === RealDate, hookDate);
+  hookPerformance();
+  whenReal(() => [process.hrtime, process.hrtime.bigint].every((each) => each && !isMock(each)), hookHrtime);
   if (processSession()?.live === false) shortenSleeps();
 }
 
