@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from ..config.limits import BODY_BYTES, NOTES_PER_RUN, READS_PER_RUN, WHOLE_BYTES
+from ..hooks.ambient import held_variables
 from ..hooks.buffers import ByteBuffer
 from ..hooks.containment import contained
 from ..hooks.lanes import lane
@@ -28,6 +29,7 @@ from ..wire.lossless_json import dumps
 from ..wire.pieces import PieceParser, PieceWriter
 from ..wire.spool.spills import SpillForm
 from ..wire.values import Encoder
+from ..wire.values.encode import safe_text
 from . import budget, redaction, span_log, spilling
 from .chunks import BodyChunks, ItemChunks
 from .ids import new_trace_id
@@ -122,6 +124,7 @@ class Recorder(Session):
         if (document := request.pop("json", None)) is not None:
             new, shared = self._pieces.split(document)
             request["json"] = new
+        held_variables.notice(self, request)
         if isinstance(upload := request.get("body"), spilling.SpillingBytes):
             request = self.redactor.value(request | {"body": None})
             request["body"] = upload.stored(SpillForm.SEARCHABLE)
@@ -276,6 +279,8 @@ class Recorder(Session):
 
         `failure` is the message for a run that failed without an exception.
         """
+        if error is not None:
+            held_variables.notice(self, safe_text(error))
         for finish in list(self.state.unfinished.values()):
             finish()
         events = []

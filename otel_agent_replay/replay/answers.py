@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol
 
 from ..hooks.session import Call, Scope, ServedOutcome, Session, unguarded, within
 from ..model.effect import End, Outcome
-from ..redact import Bindings
+from ..redact import Bindings, has_placeholder
 from ..wire import attributes as names
 from ..wire.effects import RecordedEffect
 from .context import ReplayContext
@@ -99,7 +99,7 @@ class RecordedAnswer(ServedOutcome):
         self._context = context = call.run.context
         self.decoder = context.decoder
         self.outcome = call.recorded.outcome or Outcome(end=End.UNFINISHED)
-        if context.has_secrets and "__REDACTED_" in call.recorded.span.attributes.get(names.OUTCOME, ""):
+        if context.has_secrets and has_placeholder(call.recorded.span.attributes.get(names.OUTCOME, "")):
             self.outcome = replace(
                 self.outcome,
                 value=restore_secrets(self.outcome.value, context.bindings),
@@ -197,6 +197,8 @@ def restore_secrets(value: Any, bindings: Bindings) -> Any:
     """Return `value` with each placeholder replaced by its secret, where today's run has shown it."""
     if isinstance(value, str):
         return bindings.restore(value)
+    if type(value) is int:
+        return bindings.restore_number(value)
     if isinstance(value, bytes):
         original = value.decode("latin-1")
         text = bindings.restore(original)

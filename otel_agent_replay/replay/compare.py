@@ -81,6 +81,8 @@ class Comparer:
             return self._compare_lists(recorded, actual, depth)
         elif recorded_type is str:
             is_same = self._is_same_text(recorded, actual)
+        elif recorded_type is int:  # a secret number has a placeholder that is a number
+            is_same = recorded == actual or self._trial_bindings.matches(str(recorded), str(actual))
         else:
             is_same = recorded == actual or (recorded != recorded and actual != actual)  # NaN
         return None if is_same else Difference((), recorded, actual)

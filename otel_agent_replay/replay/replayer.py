@@ -27,6 +27,7 @@ from . import debugger
 from .answers import MatchedCall, ParkedCall, RecordedAnswer, UnguardedCall, restore_secrets
 from .compare import Difference
 from .context import ReplayContext
+from .env_files import with_todays_values
 from .hosted_runs import HostedRuns
 from .matcher import Matcher
 from .policy import AttemptRules
@@ -608,6 +609,8 @@ class Replayer(Session):
             value = self.reads.take(scope_id, kind, key, lane().name)
             if value is MISSING:
                 return self._unrecorded_read(scope_id, kind, key)
+        if kind == ReadKind.FILE:
+            value = with_todays_values(value, os.path.join(self.root, key))
         if context.has_secrets and kind != ReadKind.DATABASE:
             return restore_secrets(value, context.bindings)
         return value

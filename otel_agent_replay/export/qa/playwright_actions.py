@@ -9,6 +9,7 @@ from ...model.kinds import Kind
 from ...model.message import PartType
 from ...model.run import Run, Step
 from ...model.terms import Term
+from ...redact import has_placeholder
 from ...view.content import objects_in
 from .mcp_results import error_of, never_ran, object_of, result_text
 
@@ -167,7 +168,7 @@ def passwords(actions: list[BrowserAction]) -> list[str]:
             f"{action.element} {action.first('element', 'name', 'selector', 'xpath', 'target')}"
         )
     )
-    return list(dict.fromkeys(each for each in found if each.strip() and "__REDACTED_" not in each))
+    return list(dict.fromkeys(each for each in found if each.strip() and not has_placeholder(each)))
 
 
 def _candidates(run: Run) -> Iterator[tuple[BrowserAction, bool]]:

@@ -10,11 +10,13 @@ from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
 from ...model.effect import ReadKind
+from ...redact.env_files import is_env_file
 from ...wire.lossless_json import unpack_bytes
 from ..containment import contained
 from ..patches import argument, patch, replaced
 from ..session import MISSING, Scope, current, within
 from . import file_content, paths
+from .held_variables import record_env_file
 
 UNKNOWN_WRITER = object()
 """Takes the place of a file's last writer when someone else may also have written to the file."""
@@ -87,6 +89,9 @@ def _remember_content(scope: Scope, absolute: str, fd: int, *, written_by_other:
     """Record the content of an open regular file, without moving its position."""
     status, key = os.fstat(fd), paths.key(scope, absolute)
     if not (stat.S_ISREG(status.st_mode) and scope.session.takes_reads):
+        return
+    if is_env_file(key) and status.st_size <= MIB:
+        record_env_file(scope, key, os.pread(fd, status.st_size, 0), is_foreign=written_by_other)
         return
     if status.st_size > BODY_BYTES:
         scope.session.record_read(scope, ReadKind.FILE, key, {"large": True})

@@ -4,6 +4,7 @@
 const { writeSync } = require("node:fs");
 const { causeOf } = require("../config/errors.js");
 const { PRINTED_CHARACTERS, READS_PER_RUN, WHOLE_BYTES } = require("../config/limits.js");
+const { notice } = require("../hooks/ambient/held_variables.js");
 const { describeError, hideOurFrames } = require("../errors.js");
 const { Call, Session, contained } = require("../session.js");
 const { appTraceNotes } = require("./app_trace.js");
@@ -88,6 +89,7 @@ class Recorder extends Session {
     const { kind, details = {}, site } = effect;
     const pieces = effect.request.json && this.#pieces.split(effect.request.json);
     const request = JSON.stringify(redactor.value({ ...effect.request, json: pieces?.fresh }));
+    notice(this, { ...effect.request, json: pieces?.fresh });
     const name = redactor.text(effect.name);
     const standard = { ...(kind === "model" && requestAttributes(effect)), ...effect.attributes };
     const attributes = {
@@ -245,6 +247,7 @@ class Recorder extends Session {
    * @param {string} [failure]
    */
   close(span, error, given, failure) {
+    if (error instanceof Error) notice(this, error.message);
     const { printed } = this.state;
     // Cut at a line break, since redaction could miss a secret that was cut in half.
     const tail =

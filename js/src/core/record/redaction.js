@@ -66,7 +66,8 @@ function exception(redactor, error) {
   return {
     "exception.type": type,
     "exception.message": redactor.text(message),
-    "exception.stacktrace": redactor.source(stacktrace),
+    // Source keeps short secrets, so the message in the stack trace is replaced first.
+    "exception.stacktrace": redactor.source(stacktrace.replace(message, (said) => redactor.text(said))),
   };
 }
 

@@ -7,10 +7,12 @@ const fs = require("node:fs");
 const { fileURLToPath } = require("node:url");
 const { getSystemErrorMap } = require("node:util");
 const { BODY_BYTES, MIB } = require("../../config/limits.js");
+const { isEnvFile } = require("../../redact/env_files.js");
 const { MISSING, withoutHooks } = require("../../session.js");
 const { unpack } = require("../../values.js");
 const callers = require("../callers.js");
 const { MIXED, STDIN, encodingOf, hook, hookEachForm, isWriting } = require("./file_calls.js");
+const { heldBy } = require("./held_variables.js");
 const { readWhole } = require("./stdin.js");
 
 /** @typedef {import("../../session.js").Scope} Scope */
@@ -73,6 +75,10 @@ function readFile(scope, file, [given, options]) {
       typeof result === "string"
         ? Buffer.from(result, encoding)
         : Buffer.from(/** @type {Buffer} */ (result));
+    if (isEnvFile(file)) {
+      const value = heldBy(session).addFile(callers.relative(file, session.root), content);
+      return { ...value, ...(foreign && { foreign }) };
+    }
     const digest = createHash("sha256").update(content).digest("hex");
     const isNew = !contents.has(digest);
     // The reference is random, because a digest would let someone test guesses at a redacted secret.
