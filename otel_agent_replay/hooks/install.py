@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from . import approvals, callers, guarded_calls, lanes, patches, processes
+from . import approvals, callers, guarded_calls, lanes, patches, processes, signals
 from .ambient import clock, files, folders, literals, randomness, stdin, variables
 from .http import aiohttp, client, httpx, telemetry
 from .servers import others
@@ -17,7 +17,7 @@ from .tools.stdout_log import watch_stdout
 # Every recorded process imports these modules, and calls their `install()` in this order.
 _CORE_HOOKS = (
     *(literals, lanes, clock, randomness, variables, files, folders, stdin, approvals, processes),
-    *(httpx, client, aiohttp, telemetry, others, guarded_calls),
+    *(httpx, client, aiohttp, telemetry, others, guarded_calls, signals),
 )
 
 LIBRARY_HOOKS = {

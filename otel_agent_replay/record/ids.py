@@ -1,8 +1,8 @@
 """Makes trace and span ids from the operating system, so that they do not repeat after `random.seed`."""
 
-import os
+import posix
 
-_urandom = os.urandom  # bound before the hooks replace it, so that ids are never recorded or replayed
+_urandom = posix.urandom  # the function behind `os.urandom`, which may be hooked or mocked
 
 
 def new_trace_id() -> str:

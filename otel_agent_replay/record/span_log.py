@@ -6,17 +6,18 @@ recording, and the agent's environment needs no OpenTelemetry package. The shipp
 
 import os
 import threading
-import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ..hooks import real_clock
+from ..hooks.interruptions import is_interruption
 from ..wire import attributes as names
 from ..wire.lossless_json import escape_surrogates
 from ..wire.spool import SpoolWriter
 from ..wire.spool.lines import SpanRecord, SpoolRecord
 from .ids import new_span_id
 
-now = time.time_ns  # bound before the hooks replace it, so that spans carry the real time
+now = real_clock.time_ns
 
 lock = threading.RLock()
 """Held for all that a process writes. It is re-entrant, since a finalizer may end a span at any time."""
@@ -117,6 +118,8 @@ class SpanLog:
         try:
             self.writer.write(*records)
         except OSError as error:  # a full disk or a read-only store is no fault of ours, or the agent's
+            if is_interruption(error):  # such as an alarm's `TimeoutError`
+                raise
             self.write_error = error
 
     def _start(

@@ -9,13 +9,14 @@ import inspect
 import logging
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, TypeVar, cast, overload
 
 from .. import config
 from ..hooks.containment import contained
+from ..hooks.interruptions import is_interruption
 from ..hooks.lanes import Lane, in_lane
 from ..hooks.patches import hide_our_frames
 from ..hooks.session import RunEntry, Scope, Session, current, process_session, within
@@ -191,15 +192,18 @@ def _host_session() -> Session | None:
     try:
         return None if config.disabled() else start_alone(everywhere=False)
     except Exception as error:
-        if config.strict():
+        if config.strict() or is_interruption(error):
             raise
         logging.getLogger("otel_agent_replay").warning("agent-replay is not recording: %s", error)
         return None
 
 
 def _encode_argument(value: Any) -> Any:
-    with suppress(Exception):
+    try:
         return Encoder(is_data).encode(value)
+    except Exception as error:
+        if is_interruption(error):
+            raise
     return {"$": "opaque", "class": "argument"}
 
 

@@ -4,6 +4,7 @@
 """
 
 import os
+import posix
 import re
 import sys
 from functools import lru_cache
@@ -18,7 +19,7 @@ SET_KEY_ADVICE = "Set AGENT_REPLAY_KEY to it, or AGENT_REPLAY_KEY_FILE to a file
 
 _NONCE_BYTES = 12
 _KEY_FILE_BYTES = 1024
-_real_urandom = os.urandom  # bound before any hook, so that nonces are neither recorded nor replayed
+_real_urandom = posix.urandom  # the function behind `os.urandom`, which may be hooked or mocked
 
 
 class Key:

@@ -43,6 +43,7 @@ function begin(name, args, options) {
   if (!host) return null;
   const scope = current();
   return contained(host, "starting a run", () => {
+    require("../core/hooks/ambient/mocks.js").hookRestored();
     const labels = labelsOf(options);
     if (scope && (scope.session !== host || scope.tool)) {
       if (Object.keys(labels).length) scope.session.note(labels); // The call is part of the run around it.

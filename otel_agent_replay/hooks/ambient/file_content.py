@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import posix
 from collections.abc import Iterator
 from typing import Any
 
 from ...config.limits import WHOLE_BYTES
-from ..session import FileVersion, Session, within
+from ..session import FileVersion, Session
 
 _MIN_SHARED_BYTES = 1024
 _CLOSING = b" \t\r\n]}"  # what a JSON file ends with, and so loses when it grows
@@ -41,8 +42,7 @@ class _Content:
 
 def new_ref() -> str:
     """Return a random reference. A digest would let someone test guesses at a redacted secret."""
-    with within(None):
-        return os.urandom(6).hex()
+    return posix.urandom(6).hex()  # the agent may have mocked `os.urandom`
 
 
 def read_value(session: Session, path: str, fd: int, status: os.stat_result) -> dict[str, Any]:

@@ -5,7 +5,7 @@ that it is used: the source names it, it is read by name, or it appears in a req
 A replay finds a variable wherever in the run it was recorded, so it can be recorded late.
 """
 
-import os
+import posix
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -69,7 +69,7 @@ class HeldVariables:
             return {"ref": known.ref}
         source_names.update()
         with within(None):
-            file = self._files[key, content] = _EnvFile(os.urandom(6).hex(), env_files.entries(content))
+            file = self._files[key, content] = _EnvFile(posix.urandom(6).hex(), env_files.entries(content))
         for entry in file.unused:
             self._session.learn_secret(entry.name, entry.value)
         self._keep(file, lambda entry: not entry.is_comment and self._is_used(entry.name))

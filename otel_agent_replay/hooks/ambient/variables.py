@@ -77,6 +77,8 @@ def _get(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if value is None:
         if is_listed and name in _served_names:
             return ""  # the recording has only its name
+        if environ.encodekey(name) not in vars(environ)["_data"]:  # raise it with its usual traceback
+            return wrapped(name)
         raise KeyError(name) from None
     return value
 

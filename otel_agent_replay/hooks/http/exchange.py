@@ -1,7 +1,6 @@
 """Turns one HTTP request and its response into an effect, whichever client library makes it."""
 
 import re
-import time
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 from urllib.parse import SplitResult, urlsplit
@@ -12,16 +11,17 @@ from ...model.effect import Effect, End, Outcome
 from ...model.kinds import Kind
 from ...model.requests import HttpDetails, HttpRequest
 from ...wire.lossless_json import pack_bytes
-from .. import callers
+from .. import callers, real_clock
 from ..buffers import ByteBuffer, CompressedBytes
 from ..containment import contained
+from ..interruptions import is_interruption
 from ..lanes import call_site, lane
 from ..session import Call, FailedRequest, Scope
 from . import codings, telemetry
 from .model_call import ModelCall
 from .request_body import RequestBody
 
-_now = time.time_ns  # bound before the hooks replace it
+_now = real_clock.time_ns
 _ATTEMPT = re.compile(r"attempt=(\d+)")
 _RETRIED_STATUSES = (408, 409, 429)  # statuses below 500 that SDKs retry
 
@@ -107,7 +107,9 @@ class Exchange:
         with contained(self.scope.session, "reading a response"):
             try:
                 data = self._decode(data)
-            except Exception:
+            except Exception as error:
+                if is_interruption(error):
+                    raise
                 self._stop_recording("could not be decompressed")
                 return
             self._received_size += len(data)

@@ -1,11 +1,11 @@
 """Records what passes through a subprocess's pipes, without changing their types or their timing."""
 
-import time
 import weakref
 from dataclasses import asdict
 from typing import Any
 
 from ...config.limits import BODY_BYTES, MIB
+from .. import real_clock
 from ..buffers import ByteBuffer
 from ..containment import contained
 from ..patches import hide_our_frames
@@ -16,7 +16,7 @@ from .redirected import RedirectedFiles
 WATCH_ATTRIBUTE = "_agent_replay_watch"
 """The attribute of a `Popen` that holds its `PipeWatch`."""
 
-_now = time.monotonic  # bound before the hooks replace it
+_now = real_clock.monotonic
 _pipes_by_descriptor: dict[int, tuple[weakref.ref[Any], "PipeWatch", str]] = {}
 
 

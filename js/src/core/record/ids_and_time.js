@@ -2,8 +2,8 @@
 // Ids and timestamps. The real functions are saved at load time, before any hook or fake timer replaces them.
 
 const { randomFillSync } = require("node:crypto");
+const { realNow: wallClock } = require("../real_date.js");
 
-const wallClock = Date.now;
 const monotonicClock = process.hrtime.bigint;
 const MAX_DRIFT_NS = 5_000_000n;
 const pool = Buffer.alloc(1024);

@@ -3,6 +3,7 @@
 
 const fs = require("node:fs");
 const path = require("node:path");
+const { setImmediate } = require("node:timers");
 const { fileURLToPath } = require("node:url");
 const { rethrow, withDeeperStack } = require("../../errors.js");
 const { withoutHooks, contained, current } = require("../../session.js");

@@ -4,6 +4,7 @@
 
 const { createHash, randomBytes } = require("node:crypto");
 const fs = require("node:fs");
+const { setImmediate } = require("node:timers");
 const { fileURLToPath } = require("node:url");
 const { getSystemErrorMap } = require("node:util");
 const { BODY_BYTES, MIB } = require("../../config/limits.js");

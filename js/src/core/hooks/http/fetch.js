@@ -1,6 +1,7 @@
 "use strict";
 // Hooks the global fetch. A request is one effect, together with any redirects that fetch follows.
 
+const { scheduler } = require("node:timers/promises");
 const { BODY_BYTES } = require("../../config/limits.js");
 const { hideOurFrames } = require("../../errors.js");
 const { HEAD, withoutHooks, contained, current, processSession, within } = require("../../session.js");
@@ -149,7 +150,7 @@ function perform(real, { exchange, args, signal, copied }) {
   const started = Promise.resolve(isPlain ? within(null, start) : start());
   // The request may fail before a body in memory is copied, so wait for that, but only for one turn of the
   // event loop: an endless body must not delay the response.
-  const waitForCopy = () => Promise.race([copied, new Promise(setImmediate)]);
+  const waitForCopy = () => Promise.race([copied, scheduler.yield()]); // Fake timers leave it alone.
   return (copied ? started.finally(waitForCopy) : started).then(opened, failed);
 }
 

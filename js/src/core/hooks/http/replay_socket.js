@@ -3,6 +3,7 @@
 
 const { Agent } = require("node:http");
 const { Duplex } = require("node:stream");
+const { setImmediate } = require("node:timers");
 const { END, HEAD } = require("../../session.js");
 const { decode } = require("../../values.js");
 const { patch } = require("../patches.js");

@@ -3,6 +3,7 @@
 // once the agent has written the input that preceded it.
 
 const { Readable, Writable } = require("node:stream");
+const { setImmediate } = require("node:timers");
 const { END } = require("../../session.js");
 const { decode, unpack } = require("../../values.js");
 const { codeAndSignal } = require("./effect.js");
