@@ -116,7 +116,14 @@ def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
 
 def user_frame(start: FrameType | None = None) -> FrameType | None:
     """Return the nearest frame of the user's code, however many library frames lie between."""
-    return next(filter(is_user, stack(start)), None)
+    frame: FrameType | None = start or sys._getframe(1)
+    while frame is not None:
+        outer = frame.f_back
+        # Most frames are a library's, and are passed over without a call.
+        if (outer is None or classify(frame.f_code.co_filename) is USER) and is_user(frame):
+            break
+        frame = outer
+    return frame
 
 
 def module_of(frame: FrameType | None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..hooks.containment import contained
 from ..hooks.session import RunEntry, within
@@ -23,10 +23,19 @@ class HostingProcess(RecorderOwner, Protocol):
     command: list[str]
     resource: dict[str, str]
     ordinals: Iterator[int]
+    serves: bool
 
     def keep(self) -> None: ...
 
     def flush(self) -> None: ...
+
+
+class _WrittenEntry(NamedTuple):
+    """A request or a job's arguments, kept so that the end of the run need not redact them again."""
+
+    data: dict[str, Any]
+    clean: Any
+    knowledge: int  # the redactor's, before it made `clean`
 
 
 class HostedRecorder(Recorder):
@@ -49,7 +58,7 @@ class HostedRecorder(Recorder):
     ) -> None:
         super().__init__(process, log, process.recorder.redactor.child())
         self._entry, self._failures_only = entry, failures_only
-        self._written_data: tuple[dict[str, Any], Any] | None = None  # the entry's, and its redacted form
+        self._written: _WrittenEntry | None = None
         self._is_run = False  # it is a job, or has taken a step or crashed
         is_request = entry.kind.is_request
         self._agent = process.handover.agent if is_request else entry.name
@@ -68,10 +77,11 @@ class HostedRecorder(Recorder):
                 f"invoke_agent {self._agent}", None, attributes | redaction.attributes(self.redactor, labels)
             )
             self.scope_id = self._span.span_id
-            if is_request:
-                process.recorder.note({names.SERVES: True})
-            else:
+            if not is_request:
                 self.on_step()
+            elif not process.serves:
+                process.recorder.note({names.SERVES: True})
+                process.serves = True
 
     def start_writing(self) -> None:
         """Write a request that is still held, but hide it, since it may yet end without a step."""
@@ -162,14 +172,19 @@ class HostedRecorder(Recorder):
             data["body"] = body = body.whole() if is_last else body.so_far()
         elif isinstance(body, bytearray):
             data["body"] = body = bytes(body)
-        written, clean = self._written_data or (None, None)
-        if written == data and not self.redactor.recognises(dumps(clean)):  # no secret was learned since
-            return clean
+        written, redactor = self._written, self.redactor
+        if (
+            written
+            and written.data == data
+            and (written.knowledge == redactor.knowledge() or not redactor.recognises(dumps(written.clean)))
+        ):
+            return written.clean
         self._learn_headers()
+        knowledge = redactor.knowledge()
         clean = self.payload(data)
         # Other bytes are packed in a form that cannot be searched again.
         if not body or (isinstance(body, bytes) and len(body) <= _MAX_REUSED_BODY_BYTES and body.isascii()):
-            self._written_data = data, clean
+            self._written = _WrittenEntry(data, clean, knowledge)
         return clean
 
     def _learn_headers(self) -> None:

@@ -47,6 +47,7 @@ class RecordedProcess:
         self.handover, self.strict = handover, config.strict()
         store_key.fix_key(handover.home)
         self.ordinals: Iterator[int] = itertools.count(1)  # numbers the hosted runs in order
+        self.serves = False  # it has had a web request, and its trace says so
         self.before_exit: Callable[[BaseException | None], None] | None = None  # is given the uncaught error
         self.after_exit: Callable[[], None] | None = None  # is called once the recording is complete
         redactor = Redactor(config.redaction_patterns(), first_placeholder)

@@ -148,7 +148,11 @@ class SpanLog:
 
 def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes in a form that OTLP can carry, without those that are None."""
-    return {name: _valid_value(value) for name, value in attributes.items() if value is not None}
+    return {
+        name: value if type(value) is str and value.isascii() else _valid_value(value)
+        for name, value in attributes.items()
+        if value is not None
+    }
 
 
 def _valid_value(value: Any) -> Any:

@@ -48,7 +48,8 @@ class Scan(NamedTuple):
 
 
 def scan(text: str) -> Scan:
-    lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").lower().decode()
+    # Lowering bytes changes only ASCII letters, so every offset stays. Binary data is Latin-1 already.
+    lowered = text.lower() if text.isascii() else text.encode("latin-1", "replace").lower().decode("latin-1")
     found, hits = set(), []
     for keyword in [each for each in _ALL_KEYWORDS if each in lowered]:
         at, read_to = lowered.find(keyword), 0

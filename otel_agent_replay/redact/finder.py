@@ -35,15 +35,26 @@ class SecretFinder:
         self._vault = vault
         self._patterns = patterns
 
+    def is_plainly_clean(self, text: str) -> bool:
+        """A quick test for a short text. If it is true, `in_text` finds nothing."""
+        return (
+            len(text) < _MAX_REPEATED
+            and not self._patterns
+            and _is_plain(text)
+            and not self._vault.occurs_in(text)
+        )
+
     def may_hold_secret(self, text: str) -> bool:
         """A quick test. If it is false, `in_text` can find only a secret that is split across events."""
         if self._patterns:
             return True
+        if len(text) < _MAX_REPEATED and "\\" not in text and _is_plain(text):
+            return self._vault.occurs_in(text)
         for _ in range(REDACTED_DEPTH):
             candidates, hits = scan(text)
             if candidates or self._may_hold_pair(text, hits):
                 return True
-            if any(find_shapes(text)) or any(self._vault.find(text)):
+            if any(find_shapes(text)) or self._vault.occurs_in(text):
                 return True
             if "\\" not in text:
                 return False
@@ -57,7 +68,7 @@ class SecretFinder:
         if len(text) < _MIN_LENGTH and not self._patterns:
             return merge_overlaps(self._vault.find(text), text) if self._vault.has_words() else []
         if len(text) < _MAX_REPEATED and not self._patterns and _is_plain(text):
-            return merge_overlaps(self._in_plain(text, ()), text) if any(self._vault.find(text)) else []
+            return merge_overlaps(self._in_plain(text, ()), text) if self._vault.occurs_in(text) else []
         streamed = depth < REDACTED_DEPTH and is_stream(text)
         findings = (
             list(find_in_deltas(text, lambda joined: self._in_joined(joined, depth + 1))) if streamed else []

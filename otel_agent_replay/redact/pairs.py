@@ -52,6 +52,14 @@ def is_telling(key: Any) -> bool:
     return (plain in LABEL_KEYS and plain != "type") or plain in _VALUES or names_secret(key)
 
 
+@lru_cache(maxsize=4096)
+def _may_be_secret(key: Any) -> bool:
+    """A quick test. Under any other key, only a number that is a known secret is a secret member."""
+    return isinstance(key, str) and (
+        is_secret_name(key) or is_secret_label(key) or plain_key(key) in VALUE_KEYS
+    )
+
+
 def names_secret(name: str) -> bool:
     """True for a secret label, or for the secret name of a variable or header."""
     return is_secret_label(name) or (is_secret_name(name) and bool(re.fullmatch(r"[\w.-]+", name, re.ASCII)))
@@ -71,6 +79,8 @@ def secret_fields(
     """
     found = {}
     for key, value in owner.items():
+        if not (numbers or _may_be_secret(key)):
+            continue
         if not isinstance(key, str) or (key == "token" and any(each in owner for each in _LOGPROB_FIELDS)):
             continue
         if digits := digits_of(value):

@@ -75,10 +75,16 @@ class Redactor:
 
     def recognises(self, text: str) -> bool:
         """True if the text holds a secret that this redactor has already learned."""
-        return any(self._vault.find(text))
+        return self._vault.occurs_in(text)
+
+    def knowledge(self) -> int:
+        """Return a number that grows whenever a secret is learned."""
+        return self._vault.size()
 
     def field(self, name: str, value: str) -> str:
         """Redact the value of one variable or header."""
+        if not is_secret_name(name) and self._finder.is_plainly_clean(value):
+            return value
         known = self._vault.size()
         if self._clean.get((name, value)) == known:
             return value
@@ -103,6 +109,8 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         """Redact JSON data, without changing it in place."""
+        if value is None:
+            return None
         references = self._vault.password_fields
         strings, fields = strings_of(value, self._vault.numbers(), references)
         if 'textbox "' in (joined := "\n".join(strings)):
@@ -122,7 +130,7 @@ class Redactor:
 
     def data(self, data: bytes) -> bytes:
         """Redact a file or a whole body, read as UTF-8, UTF-16 with a byte order mark, or else Latin-1."""
-        return edited(data, body_edits(data, self._text_edits))
+        return data and edited(data, body_edits(data, self._text_edits))
 
     def chunks(self, chunks: list[bytes]) -> list[bytes]:
         """Redact a decompressed body, and return it in the same number of chunks."""
@@ -162,7 +170,8 @@ class Redactor:
         return self._edits(self._finder.in_text, text)
 
     def _edits(self, find: Callable[[str], list[SecretMatch]], text: str) -> list[Edit[str]]:
-        findings = find(text)
+        if not (findings := find(text)):
+            return []
         if self._learn(findings):
             findings = find(text)
         return self._replace(findings)

@@ -8,11 +8,14 @@ from urllib.parse import quote, quote_plus
 from ..config.redaction import PATTERNS
 
 _MIN_BASE64 = 8
+_NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 _decode = json.JSONDecoder(strict=False).decode
 
 
 def spellings(value: str) -> set[str]:
     """Return the value itself, and its URL, JSON and XML encodings."""
+    if _NEVER_ESCAPED.fullmatch(value):
+        return {value}
     raw = value.encode("utf-8", "surrogatepass")
     return {
         value,

@@ -73,13 +73,17 @@ class Vault:
 
     def size(self) -> int:
         """Return a number that grows whenever a secret is learned, for use in cache keys."""
-        return sum([len(vault._learned) + len(vault._words) for vault in (self, *self._ancestors)])
+        size = len(self._learned) + len(self._words)
+        for vault in self._ancestors:
+            size += len(vault._learned) + len(vault._words)
+        return size
 
     def numbers(self) -> set[str]:
         """Return the secrets that are also removed where they are a JSON number."""
-        numbers = self._ancestors[0].numbers() if self._ancestors else set()
-        if self._numbers:
-            numbers.update(each for each in tuple(self._numbers) if len(each) >= _MIN_NUMBER)
+        numbers: set[str] = set()
+        for vault in (self, *self._ancestors):
+            if vault._numbers:
+                numbers.update(each for each in tuple(vault._numbers) if len(each) >= _MIN_NUMBER)
         return numbers
 
     def has_words(self) -> bool:
@@ -125,6 +129,16 @@ class Vault:
                 if at >= 0 and spelling == secret and spelling.startswith(text[at:]):
                     return [SecretMatch(at, len(text), text[at:], rule)]
         return []
+
+    def occurs_in(self, text: str) -> bool:
+        """True if `find` would yield anything. It is several times quicker where nothing is found."""
+        for vault in (self, *self._ancestors):
+            if vault._words or len(vault._learned) > _MAX_SEPARATE_SEARCHES:
+                return any(self.find(text))
+            for spelling in tuple(vault._learned):
+                if spelling in text:
+                    return any(self.find(text))
+        return False
 
     def find(self, text: str) -> Iterator[SecretMatch]:
         """Yield every occurrence of a known secret."""

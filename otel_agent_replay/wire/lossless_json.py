@@ -9,12 +9,22 @@ import re
 from typing import Any
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+# `JSONEncoder.encode` builds CPython's encoder anew for each value, which takes longer than encoding a small
+# one. The arguments are the table of cycles, `default`, the encoder of strings, the indent, both separators,
+# `sort_keys`, `skipkeys` and `allow_nan`. Without that table it has no state, so threads can share it.
+_encode = vars(json.encoder)["c_make_encoder"](
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, True
+)
 
 
 def dumps(value: Any) -> str:
     """Return compact JSON. Lone surrogates, which UTF-8 cannot hold, are written as JSON escapes."""
-    return escape_surrogates(_encode(value))
+    return escape_surrogates("".join(_encode(value, 0)))
+
+
+def dump_bytes(value: Any) -> bytes:
+    """Return what `dumps` does, in UTF-8."""
+    return "".join(_encode(value, 0)).encode("utf-8", "backslashreplace")
 
 
 def escape_surrogates(text: str) -> str:

@@ -61,6 +61,8 @@ def _get(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, An
         try:
             value = wrapped(name)
         except KeyError:
+            if not (is_recorded or is_listed):
+                raise
             value = None
     if is_listed and value is not None:
         if is_recorded:

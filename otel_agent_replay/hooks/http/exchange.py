@@ -10,6 +10,7 @@ from ...config.limits import BODY_BYTES, MIB
 from ...model.effect import Effect, End, Outcome
 from ...model.kinds import Kind
 from ...model.requests import HttpDetails, HttpRequest
+from ...redact import is_secret_name
 from ...wire.lossless_json import pack_bytes
 from .. import callers, real_clock
 from ..buffers import ByteBuffer, CompressedBytes
@@ -73,8 +74,8 @@ class Exchange:
             return self.call
         self.begun, session = True, self.scope.session
         with contained(session, "describing an HTTP request"):
-            for name, value in self._headers.items():
-                session.learn_secret(name, value)
+            for name in filter(is_secret_name, self._headers):
+                session.learn_secret(name, self._headers[name])
             self._describe(whole=whole)
             self.call = session.begin(self.scope, self._effect, self._start_ns)
         return self.call

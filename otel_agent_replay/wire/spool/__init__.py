@@ -163,11 +163,14 @@ class SpoolWriter:
             os.close(fd)  # a reader stored and deleted the file while we waited for the lock
 
     def _append(self, file: Descriptor, records: tuple[SpoolRecord, ...]) -> None:
-        if not self._has_spills and any("spill" in record for record in records):
-            # An older release refuses the file at this header, and does not take what follows for damage.
-            _write_whole(file.fd, _framed(self._codec.header(has_spills=True)))
-            self._has_spills = True
-        _write_whole(file.fd, b"".join([_framed(self._codec.line(record)) for record in records]))
+        lines = []
+        for record in records:
+            if "spill" in record and not self._has_spills:
+                # An older release refuses the file at this header, and does not take what follows for damage.
+                _write_whole(file.fd, _framed(self._codec.header(has_spills=True)))
+                self._has_spills = True
+            lines.append(_framed(self._codec.line(record)))
+        _write_whole(file.fd, b"".join(lines))
 
 
 def _framed(line: bytes) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any, Required, TypedDict
 
 from ...errors import AgentReplayError
 from ..encryption import Cipher
+from ..lossless_json import dump_bytes
 from ..store_key import key_of
 
 # The versions of the spool format.
@@ -18,7 +19,6 @@ _PLAIN_VERSION, _ENCRYPTED_VERSION, _SPILLS_VERSION = 1, 2, 3
 HEADER_BYTES = 512
 """The first header of a file lies within this many bytes."""
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _ESCAPES = ((b"\\", b"\\\\"), (b'"', b'\\"'), (b"\n", b"\\n"), (b"\r", b"\\r"), (b"\t", b"\\t"))
 _OTHER_CONTROLS = bytes(set(range(32)) - set(b"\n\r\t"))
 
@@ -100,15 +100,15 @@ class LineCodec:
             header["writer"] = writer
         if has_spills:
             header["spool"] = _SPILLS_VERSION
-        return _encode(header).encode()
+        return dump_bytes(header)
 
     def line(self, record: SpoolRecord) -> bytes:
         """Return the line for a record, without a line break."""
         if isinstance(data := record.get("bytes"), bytes):
-            head = _encode({name: value for name, value in record.items() if name != "bytes"})
-            text = b'%b,"bytes":{"%b":"%b"}}' % (head[:-1].encode(), *_packed(data))
+            head = dump_bytes({name: value for name, value in record.items() if name != "bytes"})
+            text = b'%b,"bytes":{"%b":"%b"}}' % (head[:-1], *_packed(data))
         else:
-            text = _encode(record).encode("utf-8", "backslashreplace")
+            text = dump_bytes(record)
         return b2a_base64(self._cipher.seal(text), newline=False) if self._cipher else text
 
     def text(self, line: bytes) -> bytes:
