@@ -3,14 +3,16 @@
 Outside a few folders, changing a file fails with EACCES. A signal to an unrelated process fails with EPERM.
 """
 
-import ctypes
 import os
+import stat
 import struct
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import IntFlag
 
 from ..hooks.unrecorded_calls import MOVE_INTO_TOOL_ADVICE
+from .linux import call, forbid_new_privileges
 
 DENIED_WRITE_NOTE = (
     "Native code cannot write files or use Unix sockets in a replay, which may be behind this error. "
@@ -21,20 +23,25 @@ _DENIED_PHRASES = ("permission denied", "unable to open")
 
 _open = os.open  # saved before the hooks patch it
 
-# From linux/landlock.h and linux/prctl.h. The system call numbers are the same on both machines.
+# From linux/landlock.h. The system call numbers are the same on both machines.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _MACHINES = ("x86_64", "aarch64")
 _GET_VERSION = _PATH_BENEATH = 1
 _WRITE, _TRUNCATE = 1 << 1, 1 << 14
-_REMOVE_MAKE_AND_MOVE, _MAKE_LINK = 0x3FF0, 1 << 12
-_SCOPE_SIGNALS = 1 << 1
-_PR_SET_NO_NEW_PRIVS = 38
+_REMOVE_AND_MAKE, _MAKE_LINK, _MOVE = 0x1FF0, 1 << 12, 1 << 13
 # These stay writable, for terminals, semaphores and thread names.
 _SYSTEM_FOLDERS = ("/dev", "/proc")
 # Standard output may be a file anywhere, which a program can open again under these names.
 _OUTPUTS = ("/proc/self/fd/1", "/proc/self/fd/2")
 
 _is_on = False
+
+
+class Scope(IntFlag):
+    """What a restricted process can reach only in processes that share its restriction, from Linux 6.12."""
+
+    ABSTRACT_SOCKETS = 1
+    SIGNALS = 2
 
 
 def allow_writes_only_in(folders: list[str], *, links_in: Sequence[str] = ()) -> bool:
@@ -46,28 +53,36 @@ def allow_writes_only_in(folders: list[str], *, links_in: Sequence[str] = ()) ->
     global _is_on
     if sys.platform != "linux" or os.uname().machine not in _MACHINES:
         return False
-    version = _syscall(_CREATE_RULESET, 0, 0, _GET_VERSION)
-    if version < 2:  # version 1 forbids every move between folders
-        return False
+    with suppress(OSError):
+        if _version() >= 2:  # version 1 forbids every move between folders
+            restrict_writes([*folders, *_SYSTEM_FOLDERS], Scope.SIGNALS, links_in=links_in)
+            _is_on = True
+            return True
+    return False
+
+
+def restrict_writes(paths: Sequence[str], scope: Scope, *, links_in: Sequence[str] = ()) -> None:
+    """Let this thread and its children write only at or under `paths`, or raise `OSError`."""
+    version = _version()
     file_rights = _WRITE | (_TRUNCATE if version >= 3 else 0)
-    rights = file_rights | _REMOVE_MAKE_AND_MOVE
-    handled = struct.pack("QQQ", rights, 0, _SCOPE_SIGNALS if version >= 6 else 0)
-    if (ruleset := _syscall(_CREATE_RULESET, handled, len(handled), 0)) < 0:
-        return False
-    for paths, allowed in (
-        ((*folders, *_SYSTEM_FOLDERS), rights),
-        (_OUTPUTS, file_rights),
-        (links_in, _MAKE_LINK),
-    ):
-        for path in paths:
-            with suppress(OSError):
-                fd = _open(path, os.O_PATH)
-                _syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, fd), 0)
-                os.close(fd)
-    ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    _is_on = _syscall(_RESTRICT_SELF, ruleset, 0) == 0
-    os.close(ruleset)
-    return _is_on
+    rights = file_rights | _REMOVE_AND_MAKE | (_MOVE if version >= 2 else 0)
+    handled = struct.pack("QQQ", rights, 0, scope if version >= 6 else 0)
+    ruleset = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
+    try:
+        for group, allowed in (paths, rights), (_OUTPUTS, file_rights), (links_in, _MAKE_LINK):
+            for path in group:
+                with suppress(OSError):  # it is missing, or is a pipe
+                    fd = _open(path, os.O_PATH)
+                    try:
+                        is_folder = stat.S_ISDIR(os.fstat(fd).st_mode)
+                        rule = struct.pack("=Qi", allowed if is_folder else allowed & file_rights, fd)
+                        call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+                    finally:
+                        os.close(fd)
+        forbid_new_privileges()
+        call("syscall", _RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
 
 
 def may_have_caused(agent_data: object) -> bool:
@@ -75,6 +90,5 @@ def may_have_caused(agent_data: object) -> bool:
     return _is_on and any(phrase in str(agent_data).lower() for phrase in _DENIED_PHRASES)
 
 
-def _syscall(*arguments: int | bytes) -> int:
-    c_arguments = (each if isinstance(each, bytes) else ctypes.c_long(each) for each in arguments)
-    return int(ctypes.CDLL(None).syscall(*c_arguments))
+def _version() -> int:
+    return call("syscall", _CREATE_RULESET, 0, 0, _GET_VERSION)

@@ -5,9 +5,10 @@ its changes land in the scratch folder. Where that is not allowed, the real fold
 `Overlay.adopt` links each new temporary name into the scratch folder.
 """
 
-import ctypes
 import os
 from collections.abc import Iterable
+
+from . import linux
 
 # These are saved before the hooks and the redirects patch them.
 _stat, _access = os.stat, os.access
@@ -15,8 +16,7 @@ _stat, _access = os.stat, os.access
 SHARED_FOLDERS = ("/var/tmp", "/dev/shm")
 """The temporary folders that a program may use, besides the one that `TMPDIR` names."""
 
-# From linux/sched.h and linux/mount.h.
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+# From linux/mount.h.
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 
 
@@ -38,7 +38,8 @@ def make_private(scratch: str, temporary_folder: str, kept_real: Iterable[str]) 
 
     The scratch folder and `kept_real` stay the real ones. After an `OSError`, the process is fit for nothing.
     """
-    working_folder, has_own_users = os.getcwd(), _enter_namespace()
+    working_folder, has_own_users = os.getcwd(), linux.enter_namespaces(linux.NEW_MOUNTS)
+    linux.mount("", os.sep, flags=_RECURSIVE | _SLAVE)  # so that no other process sees our mounts
     folders = _mountable({os.path.realpath(each) for each in (temporary_folder, *SHARED_FOLDERS)})
     kept = [os.path.realpath(each) for each in (scratch, *kept_real) if os.path.isdir(each)]
     handles = {path: _handle(path) for path in kept}
@@ -49,10 +50,10 @@ def make_private(scratch: str, temporary_folder: str, kept_real: Iterable[str]) 
         os.mkdir(work := f"{layers}/{os.getpid()}")
         os.chmod(upper, os.stat(folder).st_mode & 0o7777 | 0o700)
         options = f"lowerdir={_handle(folder)},upperdir={upper},workdir={work},volatile"
-        _mount("overlay", folder, "overlay", 0, options + (",userxattr" if has_own_users else ""))
+        linux.mount("overlay", folder, "overlay", 0, options + (",userxattr" if has_own_users else ""))
     for path, handle in handles.items():
         if any(_is_inside(path, folder) for folder in folders):
-            _mount(handle, path, "", _BIND)
+            linux.mount(handle, path, flags=_BIND)
     os.chdir(working_folder)  # which may now be in a copy
     for folder in folders:
         os.close(os.open(_marker(scratch, folder), os.O_WRONLY | os.O_CREAT, 0o600))
@@ -62,24 +63,9 @@ def _marker(scratch: str, folder: str) -> str:
     return f"{scratch}/private/device-{_stat(folder).st_dev}"
 
 
-def _enter_namespace() -> bool:
-    """Enter a new mount namespace. Return True if that took a user namespace, as it does for all but root."""
-    unshare, user, group = ctypes.CDLL(None).unshare, os.geteuid(), os.getegid()
-    if has_own_users := bool(unshare(_NEW_MOUNTS)):
-        if unshare(_NEW_USERS | _NEW_MOUNTS):
-            raise OSError("This machine allows no namespaces.")
-        maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
-        for name, content in maps.items():
-            with open(f"/proc/self/{name}", "wb") as file:  # a codec's import could deadlock after a fork
-                file.write(content.encode())
-    _mount("", os.sep, "", _RECURSIVE | _SLAVE)  # so that no other process sees our mounts
-    return has_own_users
-
-
 def _mountable(folders: set[str]) -> list[str]:
     """Leave out each folder that lies in another, or that has a mount inside it, which a copy would hide."""
-    with open("/proc/self/mountinfo", "rb") as lines:
-        mounts = [os.fsdecode(line.split()[4].replace(b"\\040", b" ")) for line in lines]
+    mounts = linux.mount_points()
     usable = [
         folder
         for folder in folders
@@ -95,9 +81,3 @@ def _is_inside(path: str, folder: str) -> bool:
 def _handle(folder: str) -> str:
     """Return a name for a folder that no later mount hides, and that has no comma to confuse the options."""
     return f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
-
-
-def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    mount, names = ctypes.CDLL(None, use_errno=True).mount, map(os.fsencode, (source, target, kind))
-    if mount(*names, ctypes.c_ulong(flags), options.encode()):
-        raise OSError(code := ctypes.get_errno(), os.strerror(code), target)

@@ -2,17 +2,15 @@
 
 import fcntl
 import os
-import re
 import socket
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .kernel import call
+from ....replay import linux
 
-# From linux/sched.h, linux/mount.h, linux/fcntl.h, linux/sockios.h and linux/if.h.
-_NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
+# From linux/mount.h, linux/fcntl.h, linux/sockios.h and linux/if.h.
 _MOUNT_SETATTR, _READ_ONLY, _PRIVATE = 442, 1, 1 << 18
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -21,19 +19,8 @@ _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
 def enter_private_network() -> bool:
-    """Move this process, which must have one thread, into a new network.
-
-    Return True if that took a user namespace. Root does without, since in one it could not read other
-    users' files.
-    """
-    uid, gid, is_unprivileged = os.geteuid(), os.getegid(), False
-    try:
-        call("unshare", _NEW_NETWORK | _NEW_IPC)
-    except PermissionError:
-        is_unprivileged = True
-        call("unshare", _NEW_USER | _NEW_NETWORK | _NEW_IPC)
-        for name, text in ("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1"):
-            Path("/proc/self", name).write_text(text)
+    """Move this process into a new network, and return True if that took a user namespace."""
+    is_unprivileged = linux.enter_namespaces(linux.NEW_NETWORK | linux.NEW_IPC)
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     return is_unprivileged
@@ -46,10 +33,10 @@ def overlay_files(wanted: Iterable[str], layers: str, *, is_unprivileged: bool) 
     system that is mounted at the empty folder `layers`.
     """
     folders = _folders_to_overlay(wanted, is_unprivileged=is_unprivileged)
-    call("unshare", _NEW_MOUNTS)
+    linux.call("unshare", linux.NEW_MOUNTS)
     attributes = struct.pack("QQQQ", _READ_ONLY, 0, _PRIVATE, 0)
-    call("syscall", _MOUNT_SETATTR, _AT_FDCWD, b"/", _AT_RECURSIVE, attributes, len(attributes))
-    call("mount", b"tmpfs", os.fsencode(layers), b"tmpfs", 0, b"mode=700")
+    linux.call("syscall", _MOUNT_SETATTR, _AT_FDCWD, b"/", _AT_RECURSIVE, attributes, len(attributes))
+    linux.mount("tmpfs", layers, "tmpfs", options="mode=700")
     # An overlay hides the folders below it, so all are opened before the first is mounted.
     opened = {path: os.open(path, os.O_PATH) for path in (layers, *folders)}
     overlaid, option = [], "userxattr" if is_unprivileged else "redirect_dir=on"
@@ -63,7 +50,7 @@ def overlay_files(wanted: Iterable[str], layers: str, *, is_unprivileged: bool) 
             if not is_unprivileged:
                 os.chown(f"{layer}/upper", status.st_uid, status.st_gid)
             options = f"lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work,{option}"
-            call("mount", b"overlay", os.fsencode(folder), b"overlay", 0, options.encode())
+            linux.mount("overlay", folder, "overlay", options=options)
             overlaid.append(folder)
     for fd in opened.values():
         os.close(fd)
@@ -72,13 +59,8 @@ def overlay_files(wanted: Iterable[str], layers: str, *, is_unprivileged: bool) 
 
 def _folders_to_overlay(wanted: Iterable[str], *, is_unprivileged: bool) -> list[str]:
     """Return the folders that get an overlay, with parents first."""
-    with open("/proc/self/mountinfo", "rb") as file:  # it writes a space in a path as \040
-        escaped = [line.split()[4] for line in file]
-    mounts = {
-        os.fsdecode(re.sub(rb"\\(\d{3})", lambda found: bytes([int(found[1], 8)]), path)) for path in escaped
-    }
     # A layer cannot have a mount below it, so a folder with one gives way to its subfolders.
-    above_mounts = {str(parent) for mount in mounts for parent in Path(mount).parents}
+    above_mounts = {str(parent) for mount in linux.mount_points() for parent in Path(mount).parents}
     whole, pending = {"/dev/shm"}, ["/"]
     for folder in pending:
         if folder not in above_mounts:
