@@ -1,16 +1,20 @@
 """What the processes of a replay tell the launcher: the file that they append to, and its parsed form."""
 
+import errno
 import json
 import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..hooks.session import within
 from ..model.effect import EntryKind
 from ..model.terms import Term
 from ..model.verdict import Divergence
+from ..record import span_log
+from ..wire.spool.shared_writer import spare_descriptor
 
-# The replay redirects these two functions to its overlay, which the report must bypass.
-_open, _write = os.open, os.write
+# The replay redirects these functions to its overlay, which the report must bypass.
+_open, _write, _mkdir = os.open, os.write, os.mkdir
 
 
 class ReportEvent(Term):
@@ -205,9 +209,20 @@ class ReportFile:
 
     def add(self, event: ReportEvent, data: Any = None) -> None:
         """Append a line with one `write`, so that the lines of different processes never mix."""
+        line = json.dumps([event, data], default=repr).encode() + b"\n"
+        try:
+            self._append(line)
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+            # The app has used up its descriptors. Holding one more would leave it fewer than when recorded.
+            with within(None), span_log.lock, spare_descriptor():
+                self._append(line)
+
+    def _append(self, line: bytes) -> None:
         fd = _open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
-            _write(fd, json.dumps([event, data], default=repr).encode() + b"\n")
+            _write(fd, line)
         finally:
             os.close(fd)
 
@@ -226,7 +241,7 @@ class ReportFile:
         is_new = span_id not in self._own
         self._own.add(span_id)  # first, so that no other thread sees it as another process's claim
         try:
-            os.close(_open(self._claim_path(span_id), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+            _mkdir(self._claim_path(span_id), 0o700)  # unlike a new file, this takes no descriptor
         except FileExistsError:
             if is_new:
                 self._own.discard(span_id)
