@@ -11,6 +11,7 @@ from otel_agent_replay import __version__
 from otel_agent_replay.backend import loader
 from otel_agent_replay.backend.collector_client import LIVE_HEADER
 from otel_agent_replay.export.qa.formats import FORMATS
+from otel_agent_replay.export.remaining_secrets import without_remaining_secrets
 from otel_agent_replay.model.run import Run, replay_id
 from otel_agent_replay.model.verdict import Verdict
 from otel_agent_replay.verify import history
@@ -71,6 +72,7 @@ class _RunHandlers:
         def build() -> Response:
             loaded = self._reader.load(request.path_params["id"])
             packed = loaded.bundle(with_earlier=with_earlier, with_hosted=with_hosted)
+            packed.traces = without_remaining_secrets(packed.traces)
             return Response(
                 bundle.encode(packed, f"otel-agent-replay {__version__}"),
                 headers={"content-disposition": f'attachment; filename="{replay_id(packed.trace_id)}.bundle"'}

@@ -23,6 +23,7 @@ from ..redact.placeholders import PLACEHOLDER, highest_placeholder, placeholder
 from ..view.repeats import repeated_from
 from ..view.text import count
 from ..wire.lossy_json import json_text
+from .early_secrets import early_secrets
 from .qa.playwright_actions import actions_of, passwords
 
 _Record = TypeVar("_Record", Run, Step, Failure)
@@ -115,8 +116,9 @@ def redacted(*runs: Run, extra_json: Any = None, noun: str = "page") -> Redacted
     redactor = Redactor(config.redaction_patterns(), first_number)
     redactor.learn_environment(os.environ)
     typed = [each for run in runs for each in passwords(actions_of(run))]
+    typed += [each for run in runs for each in early_secrets(run)]
     for each in typed:
-        redactor.learn_environment({"PASSWORD": each})  # only the form field showed that it is a password
+        redactor.learn_environment({"PASSWORD": each})  # only its form field or a later step gave it away
     commands = [command for run in runs for step in run.steps for command in _joined_arguments(step)]
     try:
         cleaned = redactor.value([values, commands])[0]

@@ -13,7 +13,7 @@ from ..errors import AgentReplayError
 from ..model.span import Span
 from ..wire import bundle, encryption
 from ..wire.files import save_file
-from .typed_passwords import without_typed_passwords
+from .remaining_secrets import without_remaining_secrets
 
 _ContentBuilder = Callable[[LoadedRun, dict[str, list[Span]], str], Iterable[bytes]]
 
@@ -41,7 +41,7 @@ def export(
             f"--encrypt needs a key, which `agent-replay keygen` makes. {encryption.SET_KEY_ADVICE}"
         )
     loaded = load(name)
-    traces = without_typed_passwords(loaded.bundle(with_earlier=with_earlier, with_hosted=True).traces)
+    traces = without_remaining_secrets(loaded.bundle(with_earlier=with_earlier, with_hosted=True).traces)
     builders: dict[str, _ContentBuilder] = {
         "bundle": functools.partial(_bundle_content, key=key),
         "otlp": _otlp_content,
