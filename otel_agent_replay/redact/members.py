@@ -75,7 +75,9 @@ def find_members(
             if find_inside and isinstance(value, str):
                 yield from in_document(literal, find_inside(value))
         elif len(stack) > 1:
-            yield from _in_bracket(stack.pop(), stack[-1].opener, numbers, references)
+            closed = stack.pop()
+            if closed.members or closed.items:  # most brackets in binary data have neither
+                yield from _in_bracket(closed, stack[-1].opener, numbers, references)
     for bracket in stack:
         yield from _in_bracket(bracket, "", numbers, references)
 
