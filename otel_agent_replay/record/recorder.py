@@ -80,6 +80,12 @@ class _StrictMode:
             os._exit(STRICT_EXIT_CODE)
 
 
+def _has_more_of(placeholders: list[str], whole: Any, part: Any) -> bool:
+    """True if any of the placeholders is in a request more often than in its new part."""
+    whole_text, part_text = dumps(whole), dumps(part)
+    return any(whole_text.count(each) > part_text.count(each) for each in placeholders)
+
+
 class Recorder(Session):
     """A session that lets every effect happen, and writes it as a span.
 
@@ -97,6 +103,7 @@ class Recorder(Session):
         self.declared_failure = False  # the run was marked as failed without an exception, as by `fail()`
         self._strict_mode = _StrictMode(enabled=process.strict)
         self._pieces = PieceWriter()
+        self._secrets_checked = 0  # how many of the removed secrets were looked for in a conversation
         self._remembered_bytes = 0  # of the requests that `_pieces` and the parser may still hold
         self._reads = ReadBuffer(weakref.proxy(self))  # with no cycle, a run is freed as soon as it ends
         self._reads_left = READS_PER_RUN
@@ -130,6 +137,12 @@ class Recorder(Session):
             request["body"] = upload.stored(SpillForm.SEARCHABLE)
         else:
             request = self.redactor.value(request)
+        if effect.kind == Kind.MODEL and len(self.redactor.removed) > self._secrets_checked:
+            secrets = list(self.redactor.removed)[self._secrets_checked :]
+            self._secrets_checked += len(secrets)
+            # If earlier messages hold a new secret, write them again. An export compares the two copies.
+            if shared and _has_more_of(secrets, whole := self.redactor.value(document), request["json"]):
+                request["json"], shared, self._pieces = whole, {}, PieceWriter()
         name, request_json = self.redactor.text(effect.name), dumps(request)
         attributes = redaction.attributes(self.redactor, effect.attributes) | {
             names.KIND: effect.kind,

@@ -41,6 +41,7 @@ class Recorder extends Session {
   #readsLeft = READS_PER_RUN;
   #noted = new Set();
   #rulesNoted = 0;
+  #secretsChecked = 0;
   #isWritingNote = false;
   /** Maps each error to the span id of the innermost effect that threw it. @type {WeakMap<object, string>} */
   #thrownBy = new WeakMap();
@@ -87,8 +88,18 @@ class Recorder extends Session {
   #start(effect, parent) {
     const { redactor, log } = this;
     const { kind, details = {}, site } = effect;
-    const pieces = effect.request.json && this.#pieces.split(effect.request.json);
-    const request = JSON.stringify(redactor.value({ ...effect.request, json: pieces?.fresh }));
+    let pieces = effect.request.json && this.#pieces.split(effect.request.json);
+    let request = JSON.stringify(redactor.value({ ...effect.request, json: pieces?.fresh }));
+    if (kind === "model" && pieces && redactor.removed.size > this.#secretsChecked) {
+      const secrets = [...redactor.removed].slice(this.#secretsChecked);
+      this.#secretsChecked += secrets.length;
+      // If earlier messages hold a new secret, write them again. An export compares the two copies.
+      const whole = JSON.stringify(redactor.value(effect.request));
+      if (secrets.some((each) => whole.split(each).length > request.split(each).length)) {
+        this.#pieces = new PieceWriter();
+        [pieces, request] = [this.#pieces.split(effect.request.json), whole];
+      }
+    }
     notice(this, { ...effect.request, json: pieces?.fresh });
     const name = redactor.text(effect.name);
     const standard = { ...(kind === "model" && requestAttributes(effect)), ...effect.attributes };

@@ -32,6 +32,8 @@ const [SHORT_TEXT, MAX_CACHED] = [200, 1000];
 class Redactor {
   /** The names of the rules that have removed something. @type {Set<string>} */
   rules = new Set();
+  /** The placeholders of the secrets that have been removed. @type {Set<string>} */
+  removed = new Set();
   /**
    * Maps a field's name and text to the vault's size when that field was found to be clean.
    * @type {Map<string, number>}
@@ -228,6 +230,7 @@ class Redactor {
     for (const found of findings) this.rules.add(found.rule);
     return findings.map((found) => {
       const name = found.secret && this.#vault.placeholder(found.secret);
+      if (name) this.removed.add(name);
       return [found.start, found.end, found.rule === NUMBER ? asDigits(name) : name];
     });
   }
