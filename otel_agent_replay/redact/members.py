@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
 
 from ..config.redaction import PATTERNS
 from .fields import RULE
@@ -17,14 +16,15 @@ _LOOK_BACK, _NAME_LENGTH = 120, 20
 _Member = tuple[StringLiteral, str | int]  # where a value is, and what it decodes to
 
 
-@dataclass(slots=True)
 class _Bracket:
     """An open bracket, and the strings and numbers directly inside it."""
 
-    opener: str
-    members: dict[str, _Member] = field(default_factory=dict)
-    items: list[_Member] = field(default_factory=list)  # those without a key
-    is_flat: bool = True
+    __slots__ = ("is_flat", "items", "members", "opener")  # no dataclass, which `run` would have to import
+
+    def __init__(self, opener: str) -> None:
+        self.opener, self.is_flat = opener, True
+        self.members: dict[str, _Member] = {}
+        self.items: list[_Member] = []  # those without a key
 
 
 def has_label(text: str, hits: list[int]) -> bool:

@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from ..hooks import callers, processes
@@ -131,7 +132,8 @@ class Guard:
             self._refuse(f"run {shlex.join(map(os.fsdecode, words))}", MOVE_INTO_TOOL_ADVICE)
 
     def _check_signal(self, event: str, args: tuple[Any, ...]) -> None:
-        caller = sys._getframe(2)  # past this check and the audit hook
+        frames = callers.stack(sys._getframe(2))  # past this check and the audit hook
+        caller = next((frame for frame in frames if not _wraps_kill(frame)), None)
         if not callers.module_of(caller).startswith(_PROCESS_MANAGERS) and signals_unrelated_process(*args):
             self._refuse(f"send signal {int(args[1])} to process {args[0]}", MOVE_INTO_TOOL_ADVICE)
 
@@ -178,6 +180,12 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
 def _send_message(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     ancillary, flags = (args[1] if args[1:] else ()), (args[2] if args[2:] else 0)
     return wrapped(*args[:1], ancillary, flags | seccomp.VETTED_MESSAGE, *args[3:], **kwargs)
+
+
+def _wraps_kill(frame: FrameType) -> bool:
+    """True for the frames that our hooks put between `os.kill` and its real caller."""
+    is_hook = callers.module_of(frame).startswith((f"{MODULE_NAME}.hooks.", "wrapt."))
+    return is_hook or frame.f_code is _kill.__code__
 
 
 def _kill(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

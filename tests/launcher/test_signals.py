@@ -5,8 +5,10 @@ import pty
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 
 import pytest
 from support.project import eventually
@@ -51,22 +53,29 @@ def counting(project, command, **options):
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's `&` ignores it
         **options,
     ) as launcher:
         agent = int(launcher.stdout.readline())
-        try:
-            yield launcher
-        finally:
+
+        def kill():
             for pid in agent, launcher.pid:
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
+
+        (deadline := threading.Timer(project.timeout, kill)).start()  # or a lost signal would hang the test
+        try:
+            yield launcher
+        finally:
+            deadline.cancel()
+            kill()
 
 
 def delivered(launcher):
     """Return the next signal, and all that come before a last one, which is passed on in its turn."""
     first = launcher.stdout.readline().strip()
     launcher.send_signal(signal.SIGUSR2)
-    return [first, *iter(lambda: launcher.stdout.readline().strip(), "SIGUSR2")]
+    return [first, *takewhile("SIGUSR2".__ne__, map(str.strip, launcher.stdout))]
 
 
 @pytest.mark.parametrize("name", LAUNCHERS)

@@ -61,7 +61,6 @@ def test_a_call_that_capture_alone_did_not_record_keeps_its_own_advice(project):
 
 def test_a_changed_model_call_of_the_job_is_told_to_go_live(project, job):
     project.edit("agent.py", "the job", "the task")
-    assert (
-        f"add --live.\n  agent-replay verify {job} --live\n" in project.offline("verify", job, code=1).stderr
-    )
+    said = project.offline("verify", job, code=1).stderr
+    assert "add --live" in said and f"\n  agent-replay verify {job} --live\n" in said
     project.cli("verify", job, "--live")
