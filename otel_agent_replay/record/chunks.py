@@ -7,7 +7,7 @@ from typing import Any
 from ..hooks.buffers import CompressedBytes
 from ..redact.eventstream import is_event_stream
 from ..wire.lossless_json import pack_bytes
-from .spilling import SpillingBytes, SpillingItems, SpillingRun
+from .spill_buffers import SpillingBytes, SpillingItems, SpillingRun
 
 
 class BodyChunks:

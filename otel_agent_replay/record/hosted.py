@@ -11,7 +11,7 @@ from ..wire.lossless_json import dumps, pack_bytes
 from ..wire.spool.spills import SpillForm
 from . import redaction, span_log
 from .recorder import Recorder, RecorderOwner
-from .spilling import SpillingBytes
+from .spill_buffers import SpillingBytes
 
 _MAX_REUSED_BODY_BYTES = 4096
 

@@ -7,7 +7,7 @@ from ..config.limits import WHOLE_BYTES
 from ..hooks.containment import contained
 from ..hooks.session import within
 from ..model.effect import ReadKind
-from . import budget, redaction, spilling
+from . import budget, redaction, spill_buffers
 
 _ReadKey = tuple[str, ReadKind, str, str]
 """A parent span, a kind, a key and a lane."""
@@ -17,7 +17,7 @@ _ROW_BYTES = 256
 _CHARGED_BYTES = 4096  # reads are charged in batches, because a clock may be read in a tight loop
 
 
-class ReadingRun(spilling.SpillingRun, Protocol):
+class ReadingRun(spill_buffers.SpillingRun, Protocol):
     def flush(self) -> None: ...
 
 
@@ -37,8 +37,10 @@ class ReadBuffer:
         if type(value) in (int, float):
             size = _NUMBER_BYTES
         else:
-            value = spilling.buffered(self._run, value)  # content is held, and written, by its own buffer
-            size = spilling.size_of(value)
+            value = spill_buffers.buffered(
+                self._run, value
+            )  # content is held, and written, by its own buffer
+            size = spill_buffers.size_of(value)
         if (values := self._values.get(key)) is None:
             values = self._values[key] = []
             size += _ROW_BYTES
@@ -74,12 +76,14 @@ class ReadBuffer:
         redact = partial(redaction.read, self._run.redactor, kind, key)
         if dict not in map(type, values):
             return redact(values)
-        return [spilling.redacted(self._limited(value), lambda each: redact([each])[0]) for value in values]
+        return [
+            spill_buffers.redacted(self._limited(value), lambda each: redact([each])[0]) for value in values
+        ]
 
     def _limited(self, value: Any) -> Any:
         """Spill a value's content if the rows have their fill, since a record is copied several times."""
         for item in value.values() if isinstance(value, dict) else ():
-            if isinstance(item, spilling.SpillingBytes):
+            if isinstance(item, spill_buffers.SpillingBytes):
                 self._inline_bytes += item.held_bytes()
                 if self._inline_bytes > WHOLE_BYTES:
                     item.free_memory()

@@ -30,7 +30,7 @@ from ..wire.pieces import PieceParser, PieceWriter
 from ..wire.spool.spills import SpillForm
 from ..wire.values import Encoder
 from ..wire.values.encode import safe_text
-from . import budget, redaction, span_log, spilling
+from . import budget, redaction, span_log, spill_buffers
 from .chunks import BodyChunks, ItemChunks
 from .ids import new_trace_id
 from .reads import ReadBuffer
@@ -132,7 +132,7 @@ class Recorder(Session):
             new, shared = self._pieces.split(document)
             request["json"] = new
         held_variables.notice(self, request)
-        if isinstance(upload := request.get("body"), spilling.SpillingBytes):
+        if isinstance(upload := request.get("body"), spill_buffers.SpillingBytes):
             request = self.redactor.value(request | {"body": None})
             request["body"] = upload.stored(SpillForm.SEARCHABLE)
         else:
@@ -174,15 +174,15 @@ class Recorder(Session):
         return span
 
     def buffer(self) -> ByteBuffer:
-        return spilling.SpillingBytes(weakref.proxy(self))
+        return spill_buffers.SpillingBytes(weakref.proxy(self))
 
     def start_writing(self) -> None:
         """Do nothing. A subclass whose log is held in memory learns here that memory is short."""
 
     def payload(self, value: Any) -> Any:
         """Return redacted JSON data. Large bytes and buffers at its top level are written ahead of it."""
-        value = spilling.buffered(self, value, over=WHOLE_BYTES)
-        return spilling.redacted(value, partial(redaction.payload, self.redactor))
+        value = spill_buffers.buffered(self, value, over=WHOLE_BYTES)
+        return spill_buffers.redacted(value, partial(redaction.payload, self.redactor))
 
     def record_read(self, scope: Scope, kind: ReadKind, key: str, value: Any) -> None:
         if self._reads_left > 0:

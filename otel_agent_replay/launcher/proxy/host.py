@@ -19,7 +19,7 @@ from ...model.effect import ReadKind
 from ...wire.handover import Handover
 from ..child import PASSED_ON, ChildExit, run_child, run_in_foreground
 from . import NO_CALL_GAP, PROXIED_GAP, http_connection, leftovers, process_tree, routes
-from .forwarding import Forwarding
+from .forward_proxy import ForwardProxy
 from .server import LOCAL_PORT, ProxyServer
 from .sessions import ProxiedProcess, ProxiedReplay
 
@@ -140,7 +140,7 @@ def _start_server(session: Session, addresses: dict[str, str], environment: dict
     for name, value in (addresses | keys).items():
         session.record_read(Scope(session), ReadKind.VARIABLE, name, value)
     listening = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    port, forwarding = listening.getsockname()[1], Forwarding(environment)
+    port, forwarding = listening.getsockname()[1], ForwardProxy(environment)
     server = ProxyServer(session, listening, routes.Routes(addresses, port), forwarding)
     server.start()
     if session.is_live:

@@ -15,8 +15,8 @@ import h11
 
 from ...hooks.containment import contained
 from ...hooks.session import Session
-from . import forwarding, http_connection, listeners, peers
-from .forwarding import Forwarding
+from . import forward_proxy, http_connection, listeners, peers
+from .forward_proxy import ForwardProxy
 from .http_connection import ProxyConnection, header_value
 from .listeners import Owner
 from .relay import Destination, Relay
@@ -38,7 +38,7 @@ class ProxyServer:
     block: Callable[[str, str], None]  # ends a replay, given what the agent tried to do and some advice
 
     def __init__(
-        self, session: Session | None, listening: socket.socket, routes: Routes, forwarding: Forwarding
+        self, session: Session | None, listening: socket.socket, routes: Routes, forwarding: ForwardProxy
     ) -> None:
         self.session, self.socket, self.routes, self.forwarding = session, listening, routes, forwarding
         self.is_live = session is None or session.is_live
@@ -124,7 +124,7 @@ class _AgentConnection:
                 return self._refuse(400, _SIGNED_CALL_MESSAGE)
             proxy = http_connection.forward_proxy(*urlsplit(model_url)[:2])
             return await self._relay(request, Destination(model_url, proxy, False), server.session)
-        url = forwarding.web_address(f"https://{target}" if is_tunnel else target)
+        url = forward_proxy.web_address(f"https://{target}" if is_tunnel else target)
         if url is None or (server.routes.is_own(url) and not is_tunnel):
             return self._refuse(403, _UNKNOWN_PATH_MESSAGE)
         if not server.forwarding.admits(header_value(headers, "proxy-authorization")):
@@ -132,7 +132,7 @@ class _AgentConnection:
         proxy = (
             server.forwarding.next_proxy(url) if server.is_live and not server.routes.is_own(url) else None
         )
-        owner = await self._owner(url) if forwarding.is_loopback(url) and not proxy else Owner.OTHER
+        owner = await self._owner(url) if forward_proxy.is_loopback(url) and not proxy else Owner.OTHER
         if is_tunnel:
             return await self._tunnel(url, proxy, owner)
         if owner == Owner.NOBODY:
@@ -147,7 +147,7 @@ class _AgentConnection:
         Requests to the command's own servers are no steps, since a replay starts those again. Nor are
         those to a closed port: how often a script polls for its server differs each time.
         """
-        server, port = self._server, forwarding.port_of(url)
+        server, port = self._server, forward_proxy.port_of(url)
         if port in server.other_ports:
             return Owner.OTHER
         owner = listeners.owner(port)

@@ -10,7 +10,7 @@ const { now } = require("./ids_and_time.js");
 const { readResponse } = require("./models/index.js");
 const names = require("./names.js");
 const redaction = require("./redaction.js");
-const { SpillingBytes, redacted } = require("./spilling.js");
+const { SpillingBytes, redacted } = require("./spill_buffers.js");
 
 const MAX_CHUNKS = BODY_BYTES / 64;
 

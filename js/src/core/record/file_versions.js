@@ -2,7 +2,7 @@
 // Stores a file that has grown since it was last read as only what was added to it.
 
 const { createHash } = require("node:crypto");
-const { SpillingBytes } = require("./spilling.js");
+const { SpillingBytes } = require("./spill_buffers.js");
 
 const MIN_SHARED_BYTES = 1024;
 const MAX_CLOSING_BYTES = 64;

@@ -15,7 +15,7 @@ const { FileVersions } = require("./file_versions.js");
 const names = require("./names.js");
 const { PieceWriter } = require("./pieces.js");
 const redaction = require("./redaction.js");
-const { SpillingBytes, redacted } = require("./spilling.js");
+const { SpillingBytes, redacted } = require("./spill_buffers.js");
 
 /** @typedef {import("../session.js").Attributes} Attributes */
 /** @typedef {import("../session.js").Effect} Effect */

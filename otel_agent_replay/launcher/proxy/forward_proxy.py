@@ -11,7 +11,7 @@ _USER = "agent-replay"
 _SCHEMES = ("http", "https")
 
 
-class Forwarding:
+class ForwardProxy:
     """Who may send requests for any address through the proxy, and where those go next."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:

@@ -11,7 +11,7 @@ import trustme
 from support.world import World
 
 from otel_agent_replay.launcher.proxy import can_confine
-from otel_agent_replay.launcher.proxy.forwarding import Forwarding
+from otel_agent_replay.launcher.proxy.forward_proxy import ForwardProxy
 
 pytestmark = pytest.mark.skipif(not (shutil.which("curl") and can_confine()), reason="needs curl, and Linux")
 
@@ -103,9 +103,9 @@ def test_a_process_that_outlives_the_command_keeps_its_network(project, world):
     ],
 )
 def test_which_hosts_pass_the_users_proxy_by(entry, url, is_direct):
-    forwarding = Forwarding({"ALL_PROXY": "proxy.test:3128", "NO_PROXY": entry})
+    forwarding = ForwardProxy({"ALL_PROXY": "proxy.test:3128", "NO_PROXY": entry})
     assert (forwarding.next_proxy(urlsplit(url)) is None) == is_direct
 
 
 def test_a_socks_proxy_is_left_alone():
-    assert not Forwarding({"all_proxy": "socks5://proxy.test"}).can_obey_user
+    assert not ForwardProxy({"all_proxy": "socks5://proxy.test"}).can_obey_user
