@@ -112,7 +112,7 @@ def describe(bundle: Bundle) -> list[str]:
 
 
 def _sections(found: _Inventory, bundle: Bundle) -> Iterator[tuple[str, str]]:
-    yield "Variables, with their values", _listed(sorted(found.variables), _SHOWN_NAMES)
+    yield "Variables, with any value that was not redacted", _listed(sorted(found.variables), _SHOWN_NAMES)
     only_named = found.listed_variables - found.variables
     yield "Other variables, by name only", f"{len(only_named):,}" if only_named else ""
     yield "Files", _by_size(found.files)

@@ -34,7 +34,9 @@ def test_a_bundle_and_a_test_list_what_they_hold(project):
         lines = dict(
             line.strip().split(": ", 1) for line in listed.stderr.splitlines() if line.startswith("  ")
         )
-        assert {"REGION", "SHOP_API_KEY"} <= set(lines["Variables, with their values"].split(", "))
+        assert {"REGION", "SHOP_API_KEY"} <= set(
+            lines["Variables, with any value that was not redacted"].split(", ")
+        )
         assert lines["Files"] == "customers.csv (3.0 kB)"
         assert lines["Source files"].startswith("agent.py (")
         assert lines["Database snapshots, with every row"] == "shop.db (8.2 kB)"
