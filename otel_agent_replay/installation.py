@@ -5,6 +5,8 @@
 
 import os
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 
 from .errors import AgentReplayError
 
@@ -35,8 +37,8 @@ def require_tools(feature: str) -> None:
             f"{feature} needs the full tool, and this environment has only {_RECORDER}. "
             f"{_INSTALL_APART} Call that copy by its path if this one comes first on PATH."
         )
-    versions = _installed_versions()
-    if len(set(versions.values())) > 1:
+    versions = installed([os.path.dirname(FOLDER)])
+    if _FULL in versions and _RECORDER in versions and versions[_FULL] != versions[_RECORDER]:
         raise AgentReplayError(
             f"{_FULL} {versions[_FULL]} and {_RECORDER} {versions[_RECORDER]} are both installed, and have "
             f"overwritten each other's files. Uninstall both, then install {_FULL}, which has the recorder."
@@ -64,10 +66,16 @@ def agent_python() -> str:
     return which("python") or which("python3") or sys.executable
 
 
-def _installed_versions() -> dict[str, str]:
-    """Read the versions from folder names, since `importlib.metadata` is slow to import."""
-    suffix = ".dist-info"
-    entries = (entry for entry in os.listdir(os.path.dirname(FOLDER)) if entry.endswith(suffix))
-    pairs = (entry.removesuffix(suffix).partition("-")[::2] for entry in entries)
-    found = {name.replace("_", "-"): version for name, version in pairs}
-    return {name: found[name] for name in (_FULL, _RECORDER) if name in found}
+def installed(folders: Iterable[str]) -> dict[str, str]:
+    """Return the version of each distribution in these folders, by name.
+
+    It reads only folder names, since `importlib.metadata` opens a file for each. The first folder wins.
+    """
+    found: dict[str, str] = {}
+    for folder in folders:
+        with suppress(OSError):
+            for entry in sorted(os.listdir(folder)):
+                if entry.endswith(".dist-info"):
+                    name, _, version = entry.removesuffix(".dist-info").partition("-")
+                    found.setdefault(name.lower().replace("_", "-"), version)
+    return found

@@ -9,10 +9,10 @@ from difflib import unified_diff
 from typing import Any, NamedTuple
 
 from ..edits.sources import RecordedSource, sources
+from ..installation import installed
 from ..model.effect import ReadKind
 from ..model.kinds import Kind
 from ..model.run import Fidelity, is_logged
-from ..record.packages import installed
 from ..record.resource import git_commit
 from ..wire import attributes as names
 from ..wire.attributes import DataKind

@@ -4,9 +4,10 @@ import json
 import os
 from typing import Any, TypedDict
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_IN_A_WHEEL = os.path.join(_PACKAGE, "node")
-_IN_A_CHECKOUT = os.path.join(os.path.dirname(_PACKAGE), "js", "src", "core")
+from ..installation import FOLDER
+
+_IN_A_WHEEL = os.path.join(FOLDER, "node")
+_IN_A_CHECKOUT = os.path.join(os.path.dirname(FOLDER), "js", "src", "core")
 
 
 class SecretShape(TypedDict):

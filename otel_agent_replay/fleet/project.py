@@ -14,7 +14,7 @@ from ..config import limits
 from ..edits import javascript
 from ..edits.git import Git
 from ..errors import AgentReplayError
-from ..record.packages import installed
+from ..installation import installed
 from .jobs import digest
 
 Listing = dict[str, str]

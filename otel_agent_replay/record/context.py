@@ -11,10 +11,10 @@ from typing import Any
 from ..config.limits import MIB, SOURCE_BYTES
 from ..hooks import callers
 from ..hooks.session import process_session
+from ..installation import installed
 from ..redact import Redactor
 from ..wire.spool.shared_writer import spare_descriptor
 from .commands import redact_command
-from .packages import installed
 
 
 def describe(root: str, redactor: Redactor) -> dict[str, Any]:

@@ -1,26 +1,10 @@
-"""Finds installed packages from folder names alone, since `importlib.metadata` opens a file for each."""
+"""Finds the installed package that the recorded command starts, which counts as the user's own code."""
 
 import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable
 from contextlib import suppress
-
-
-def installed(folders: Iterable[str]) -> dict[str, str]:
-    """Return the version of each distribution in these folders, by name.
-
-    The first folder to have one wins.
-    """
-    found: dict[str, str] = {}
-    for folder in folders:
-        with suppress(OSError):
-            for entry in sorted(os.listdir(folder)):
-                if entry.endswith(".dist-info"):
-                    name, _, version = entry.removesuffix(".dist-info").partition("-")
-                    found.setdefault(name.lower().replace("_", "-"), version)
-    return found
 
 
 def own_entry_point(argv: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from ..config import limits
+from ..installation import FOLDER
 from ..wire import encryption, spool
 from . import address
 
@@ -62,9 +63,7 @@ class Shipper:
             map(os.path.abspath, sys.path),
             key=lambda entry: not entry.startswith(installed) or entry == os.getcwd(),
         )
-        self._import_path.append(
-            os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
-        )  # holds our package
+        self._import_path.append(os.path.dirname(FOLDER))  # holds our package
         self._fd, self._identity = -1, (0, 0)  # our end of the socket, and its device and inode
         with suppress(OSError):
             self._start()

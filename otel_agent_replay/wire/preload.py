@@ -3,13 +3,14 @@
 import os
 import re
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+from ..installation import FOLDER
+
 _OURS = re.compile(r'--require "(?:[^"\\]|\\.)*/(?:otel_agent_replay/node|js/src/core)/preload\.js" ?')
 
 
 def with_preload(options: str) -> str:
     """Return NODE_OPTIONS with our hooks first, before any modules that the user's options load."""
-    folders = os.path.join(_PACKAGE, "node"), os.path.join(os.path.dirname(_PACKAGE), "js", "src", "core")
+    folders = os.path.join(FOLDER, "node"), os.path.join(os.path.dirname(FOLDER), "js", "src", "core")
     for folder in folders:  # in a wheel, then in a checkout
         if os.path.isfile(path := os.path.join(folder, "preload.js")):
             quoted = path.replace("\\", "\\\\").replace('"', '\\"')

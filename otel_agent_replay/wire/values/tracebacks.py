@@ -7,8 +7,9 @@ from types import TracebackType
 from typing import Any
 
 from ...config.limits import TRACEBACK_FRAMES
+from ...installation import FOLDER
 
-PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
+PACKAGE = FOLDER + os.sep
 """The folder of our own code, with a separator at its end."""
 TRAMPOLINE = "__agent_replay_error__"
 """The name of a local variable that identifies the frame of a tool's trampoline."""

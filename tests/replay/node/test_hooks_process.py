@@ -198,7 +198,7 @@ def test_the_preload_is_found_under_any_folder_name_and_is_given_once(tmp_path, 
     package = tmp_path / 'a "b" \\ c' / "otel_agent_replay"
     (package / "node").mkdir(parents=True)
     (package / "node" / "preload.js").write_text("console.log('loaded')")
-    monkeypatch.setattr(preload, "_PACKAGE", str(package))
+    monkeypatch.setattr(preload, "FOLDER", str(package))
     options = preload.with_preload("--no-warnings")
     assert preload.with_preload(options) == options
     environment = {"PATH": os.environ["PATH"], "NODE_OPTIONS": options}
