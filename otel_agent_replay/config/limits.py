@@ -23,6 +23,9 @@ REDACTION_OVERLAP_BYTES = 16 * 1024
 DATABASE_BYTES = 1 * MIB
 """A SQLite file that is copied into a run."""
 
+QUERY_ANSWER_BYTES = 8 * MIB
+"""The result of one database query that is recorded."""
+
 SOURCE_BYTES = 1 * MIB
 """A source file that is copied into a run."""
 

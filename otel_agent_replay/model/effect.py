@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .kinds import Kind, WriteRule
-from .requests import Details, EffectDetails, EffectRequest, HttpRequest, ProcessRequest
+from .requests import Details, EffectDetails, EffectRequest, HttpRequest, ProcessRequest, QueryRequest
 from .terms import OpenTerm
 
 _Request = TypeVar("_Request", bound=EffectRequest)
@@ -60,6 +60,8 @@ class Effect:
         rule = WriteRule.NEVER if self.background else self.kind.traits.writes
         if rule is WriteRule.BY_HTTP_METHOD:
             return self.request_as(HttpRequest).get("method") not in READING_METHODS
+        if rule is WriteRule.BY_DETAILS:
+            return bool(self.details.get("writes"))
         return rule is WriteRule.ALWAYS
 
     def described(self) -> str:
@@ -69,6 +71,9 @@ class Effect:
             request = self.request_as(ProcessRequest)
             join = " ".join if request.get("shell") else shlex.join
             name = join(request.get("command", []))[:_COMMAND_WIDTH]
+        elif self.kind == Kind.QUERY:
+            statement = self.request_as(QueryRequest).get("statement", name)
+            name = f"`{' '.join(statement.split())[:_COMMAND_WIDTH]}`"
         return self.kind.traits.phrase.replace("{}", name).strip()
 
 

@@ -18,6 +18,10 @@ class Kind(OpenTerm):
     VERIFICATION = "verification"
     MCP = "mcp"  # an MCP request other than a tool call
     CONNECTION = "connection"  # a database driver opening a connection
+    QUERY = "query"  # a statement or command that is sent to a database
+    SOCKET = "socket"  # a turn on any other connection: a WebSocket's message, or bytes
+    RPC = "rpc"  # a gRPC call
+    MAIL = "mail"  # a message that is sent over SMTP
     COMPACTION = "compaction"
 
     @property
@@ -38,6 +42,7 @@ class WriteRule(Enum):
 
     ALWAYS = auto()
     BY_HTTP_METHOD = auto()
+    BY_DETAILS = auto()  # its hook says so, in `writes`
     NEVER = auto()
 
 
@@ -51,6 +56,7 @@ class KindTraits(NamedTuple):
     is_repeatable: bool = False  # past the recording, an earlier identical request's answer may be reused
     needs_answer: bool = True  # False if the agent only reports it, and waits for nothing
     is_client: bool = False  # its span has the OpenTelemetry span kind CLIENT
+    is_folded: bool = False  # a run has many, so viewers group them, and they alone make no request a run
     is_effect: bool = True  # False if it is only read from logs, and no hook records it
 
 
@@ -73,6 +79,27 @@ _TRAITS = {
     Kind.MCP: KindTraits("the MCP request {}", step=StepRule.NEVER, is_repeatable=True, is_client=True),
     Kind.CONNECTION: KindTraits(
         "a connection through {}", step=StepRule.NEVER, writes=WriteRule.ALWAYS, is_client=True
+    ),
+    Kind.QUERY: KindTraits(
+        "the query {}",
+        step=StepRule.NEVER,
+        writes=WriteRule.BY_DETAILS,
+        is_repeatable=True,
+        is_client=True,
+        is_folded=True,
+    ),
+    Kind.SOCKET: KindTraits(
+        "an exchange with {}", step=StepRule.NEVER, writes=WriteRule.ALWAYS, is_client=True, is_folded=True
+    ),
+    Kind.RPC: KindTraits(
+        "the gRPC call {}",
+        step=StepRule.OUTSIDE_TOOLS,
+        writes=WriteRule.ALWAYS,
+        is_repeatable=True,
+        is_client=True,
+    ),
+    Kind.MAIL: KindTraits(
+        "the mail to {}", step=StepRule.OUTSIDE_TOOLS, writes=WriteRule.ALWAYS, is_client=True
     ),
     Kind.COMPACTION: KindTraits("the compaction {}", is_effect=False),
 }

@@ -72,6 +72,45 @@ class ConnectionRequest(TypedDict):
     driver: str  # the function that opens it, such as `psycopg.connect`
 
 
+class QueryRequest(TypedDict):
+    system: str  # OpenTelemetry's `db.system.name`, such as `postgresql` or `redis`
+    statement: str  # the SQL, or a command's name
+    parameters: NotRequired[Any]
+
+
+class QueryError(TypedDict):
+    type: str  # the server's name or code for it
+    message: str
+
+
+class QueryResult(TypedDict, total=False):
+    """The value of a query's outcome. Viewers show every member but `native`."""
+
+    columns: list[str]
+    rows: list[list[Any]]
+    count: int  # of the rows that it changed
+    reply: Any  # an answer that is no table
+    error: QueryError
+    native: dict[str, Any]  # what else its driver needs back, such as the columns' types
+
+
+class SocketRequest(TypedDict):
+    protocol: str  # `websocket`, or `bytes` for one that is not known
+    address: str
+    sent: NotRequired[Any]  # absent if the other side speaks first
+
+
+class RpcRequest(TypedDict):
+    method: str  # such as `/shop.Orders/Get`
+    messages: list[Any]
+
+
+class MailRequest(TypedDict):
+    sender: str
+    recipients: list[str]
+    message: Any
+
+
 EffectRequest = (
     HttpRequest
     | TracedModelRequest
@@ -82,6 +121,10 @@ EffectRequest = (
     | RetrievalRequest
     | VerificationRequest
     | ConnectionRequest
+    | QueryRequest
+    | SocketRequest
+    | RpcRequest
+    | MailRequest
 )
 
 
@@ -136,4 +179,11 @@ class ApprovalDetails(Details, total=False):
     watched: bool  # a run of that tool would be seen
 
 
-EffectDetails = Details | HttpDetails | McpDetails | ToolDetails | ProcessDetails | ApprovalDetails
+class QueryDetails(Details, total=False):
+    writes: bool  # it may change the database
+    setup: bool  # it prepares or tests a connection, is kept with the process, and may be answered again
+
+
+EffectDetails = (
+    Details | HttpDetails | McpDetails | ToolDetails | ProcessDetails | ApprovalDetails | QueryDetails
+)

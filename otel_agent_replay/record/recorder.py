@@ -112,7 +112,7 @@ class Recorder(Session):
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
         with contained(self, "recording a request"), within(None), span_log.lock:
-            if not effect.background:
+            if not (effect.background or effect.kind.traits.is_folded):
                 self.on_step()
             self.process.snapshot_sources()
             self.flush()

@@ -145,6 +145,8 @@ class Replayer(Session):
         return call
 
     def _begin(self, scope: Scope, effect: Effect, start_ns: int | None) -> Call:
+        if effect.details.get("setup") and (setup := self.matcher.last_identical(effect)):
+            return self._begin_recorded(scope, effect, setup, start_ns)
         scope_id, lane_name = self.scope_id_of(scope), lane().name
         recorded = self.matcher.take(scope_id, effect, lane_name)
         if recorded:

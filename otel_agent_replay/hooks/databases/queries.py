@@ -1,0 +1,119 @@
+"""Makes one effect of a database query, whichever driver sent it. Every driver's hook goes through here."""
+
+import re
+from typing import Any
+
+from ...config.limits import MIB, QUERY_ANSWER_BYTES
+from ...model.effect import Effect, End
+from ...model.kinds import Kind
+from ...model.requests import QueryDetails, QueryRequest, QueryResult
+from ...wire.lossless_json import pack_bytes, unpack_bytes
+from ..containment import contained
+from ..lanes import call_site
+from ..session import Call, Scope, ServedOutcome, process_session
+
+_FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*|/\*.*?\*/)*+(\w+)", re.DOTALL)
+_READING_VERBS = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "DESCRIBE", "EXPLAIN", "FETCH"})
+_WRITING_WORD = re.compile(r"\b(?:insert|(?<!for )update|delete|merge|into)\b", re.IGNORECASE)
+
+
+class Query:
+    """One query in progress. A hook sends it to the server only if it has no `answer`."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        request: QueryRequest,
+        *,
+        operation: str | None = None,
+        writes: bool | None = None,
+        is_setup: bool = False,
+        attributes: dict[str, Any] | None = None,
+        start_ns: int | None = None,
+    ) -> None:
+        """Begin the effect. `operation` and `writes` are read from the statement if that is SQL.
+
+        A query that only prepares or tests a connection `is_setup`. Whichever request opens a pooled
+        connection sends these, so they are kept once, with the process, and a replay answers them any number
+        of times. `attributes` are more of OpenTelemetry's, such as `db.namespace` and `server.address`.
+        """
+        self._call, self._setup_key = Call(), ""
+        if is_setup and (host := process_session()):
+            scope, self._setup_key = Scope(host), repr(request)
+        self._session = session = scope.session
+        if session.is_live and self._setup_key in session.state.recorded_setup:
+            return
+        with contained(session, "describing a query"):
+            statement = request["statement"]
+            operation = operation or sql_verb(statement)
+            details = QueryDetails(writes=sql_writes(statement) if writes is None else writes)
+            if is_setup:
+                details["setup"] = True
+            standard = {"db.system.name": request["system"], "db.operation.name": operation}
+            effect = Effect(
+                Kind.QUERY,
+                operation,
+                request,
+                site=call_site(scope),
+                details=details,
+                attributes=standard | {"db.query.text": statement} | (attributes or {}),
+                background=is_setup,
+            )
+            self._call = session.begin(scope, effect, start_ns)
+
+    @property
+    def answer(self) -> ServedOutcome | None:
+        """In a replay, the recorded outcome. `playback.result` waits for its turn and returns the result."""
+        return self._call.answer
+
+    def finish(self, result: QueryResult, *, size: int = 0) -> None:
+        """Report the server's answer, which may be an error. A replay reports the one that it served.
+
+        `size` is the bytes of the answer. Past `QUERY_ANSWER_BYTES` it is not kept, so a hook may stop
+        gathering it there.
+        """
+        if size > QUERY_ANSWER_BYTES:
+            self._session.gap(
+                f"A query's result was larger than {QUERY_ANSWER_BYTES // MIB} MiB, and was not recorded. "
+                "A replay stops there. Fetch less at a time, or move the query into a @tool function."
+            )
+            self._call.finish(end=End.LOST)
+            return
+        attributes: dict[str, Any] = {}
+        if "rows" in result:
+            attributes["db.response.returned_rows"] = len(result["rows"])
+        if error := result.get("error"):
+            attributes |= {"error.type": error["type"], "error.message": error["message"]}
+        elif self._setup_key:
+            self._session.state.recorded_setup.add(self._setup_key)
+        self._call.finish(result, attributes=attributes)
+
+    def fail(self, error: BaseException) -> None:
+        """Report that no answer came: the connection broke, or the caller stopped waiting."""
+        self._call.finish(error=error)
+
+
+def sql_verb(statement: str) -> str:
+    """Return the first word of an SQL statement, in capitals."""
+    found = _FIRST_WORD.match(statement)
+    return found[1].upper() if found else ""
+
+
+def sql_writes(statement: str) -> bool:
+    """True unless the statement looks as if it only reads. A function that it calls may still write."""
+    return sql_verb(statement) not in _READING_VERBS or bool(_WRITING_WORD.search(statement))
+
+
+def stored_cell(raw: bytes | None) -> Any:
+    """Return a cell or parameter as JSON that redaction can search: text, or else packed bytes."""
+    if raw is None:
+        return None
+    packed = pack_bytes(raw)
+    return packed.get("text", packed)
+
+
+def raw_cell(stored: Any) -> bytes | None:
+    """Return the bytes that `stored_cell` was given, as redaction left them."""
+    if stored is None:
+        return None
+    return unpack_bytes({"text": stored} if isinstance(stored, str) else stored)
