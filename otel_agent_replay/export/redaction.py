@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import config
 from ..config.limits import VALUE_DEPTH
+from ..ingest.early_secrets import early_secrets
 from ..model.kinds import Kind
 from ..model.run import Failure, Run, Step
 from ..redact import Redactor
@@ -23,7 +24,6 @@ from ..redact.placeholders import PLACEHOLDER, highest_placeholder, placeholder
 from ..view.repeats import repeated_from
 from ..view.text import count
 from ..wire.lossy_json import json_text
-from .early_secrets import early_secrets
 from .qa.playwright_actions import actions_of, passwords
 
 _Record = TypeVar("_Record", Run, Step, Failure)

@@ -1,87 +1,16 @@
-"""Removes the secrets that only a whole run gives away, and keeps the run replayable."""
+"""Removes from an export the secrets that its stored runs still hold."""
 
-from dataclasses import replace
-from itertools import count
-from typing import Any
-
-from ..model.span import Attributes, Span
-from ..redact import Redactor, highest_placeholder
-from ..redact.assignments import Language
-from ..redact.findings import NUMBER, PAIR
-from ..redact.pairs import SecretField
+from ..model.span import Span
 from ..store.segments.derive import run_of
-from ..wire import attributes as names
-from ..wire.effects import json_attribute, outcome_from_json, outcome_to_json
-from ..wire.lossless_json import dumps
-from ..wire.manifests import SpoolPosition, arrival, manifest, was_shipped
-from .early_secrets import early_secrets
+from ..store.writes.late_redaction import without_secrets
 from .qa.playwright_actions import actions_of, passwords
 
 
 def without_remaining_secrets(traces: dict[str, list[Span]]) -> dict[str, list[Span]]:
-    """Return the traces without the passwords that a browser tool typed, and without `early_secrets`."""
-    runs = [run for spans in traces.values() if (run := run_of(spans, live=False))]
-    typed = [each for run in runs for each in passwords(actions_of(run))]
-    early = {secret: name for run in runs for secret, name in early_secrets(run).items()}
-    if not (typed or early):
-        return traces
-    values = (value for spans in traces.values() for span in spans for value in span.attributes.values())
-    unused = count(max(highest_placeholder(str(value)) for value in values) + 1)
-    # A replay lets no two placeholders stand for one value, so a secret keeps the number that it has.
-    redactor = Redactor.with_numbering(
-        (), lambda secret: highest_placeholder(early.get(secret, "")) or next(unused)
-    )
-    for secret in *early, *typed:
-        redactor.member(SecretField("password", NUMBER if early.get(secret, "").isdigit() else PAIR), secret)
-    return {key: _redacted_trace(redactor, spans) for key, spans in traces.items()}
+    """Return the traces without the passwords that a browser tool typed, and without their early secrets.
 
-
-def _redacted_trace(redactor: Redactor, spans: list[Span]) -> list[Span]:
-    """Redact a trace. One that was shipped intact gets new manifests, or it would count as damaged."""
-    manifests = [span for span in spans if names.MANIFEST in span.attributes]
-    content = [span for span in spans if names.MANIFEST not in span.attributes]
-    if (clean := [_redacted(redactor, span) for span in content]) == content:
-        return spans
-    if (arrived := arrival(spans)).is_intact and manifests:
-        shipped, like = [span for span in clean if was_shipped([span])], manifests[0]
-        like = replace(like, span_id=like.parent_id or like.span_id)
-        manifests = [
-            manifest(
-                shipped, SpoolPosition(file, 0), stop, last=arrived.finished, host=arrived.host, like=like
-            )
-            for file, stop in arrived.reached.items()
-        ]
-    return clean + manifests
-
-
-def _redacted(redactor: Redactor, span: Span) -> Span:
-    def attributes(given: Attributes) -> Attributes:
-        return {name: _attribute(redactor, span, name, value) for name, value in given.items()}
-
-    clean = replace(
-        span,
-        name=redactor.text(span.name),
-        status_message=redactor.text(span.status_message),
-        attributes=attributes(span.attributes),
-        events=[replace(event, attributes=attributes(event.attributes)) for event in span.events],
-    )
-    if clean != span:
-        clean.attributes[names.REDACTED] = sorted({*span.attributes.get(names.REDACTED, ()), PAIR})
-    return clean
-
-
-def _attribute(redactor: Redactor, span: Span, name: str, value: Any) -> Any:
-    if name == names.SOURCE:
-        source = json_attribute(span, name)
-        language: Language = "python" if source["path"].endswith(".py") else "javascript"
-        return dumps(source | {"text": redactor.source(source["text"], language)})
-    if name == names.OUTCOME and "sizes" in (stored := json_attribute(span, name)):
-        # The sizes of a body's chunks change with its content.
-        outcome = outcome_from_json(stored)
-        outcome.value, outcome.chunks = redactor.value(outcome.value), redactor.chunks(outcome.chunks)
-        return dumps(
-            stored
-            | outcome_to_json(outcome)
-            | redactor.value({"error": outcome.error} if outcome.error else {})
-        )
-    return redactor.value(value)
+    The store removes the latter only when a run ends, and only from runs that it writes itself.
+    """
+    runs = {key: run for key, spans in traces.items() if (run := run_of(spans, live=False))}
+    typed = [each for run in runs.values() for each in passwords(actions_of(run))]
+    return without_secrets(traces, runs, typed)

@@ -6,7 +6,6 @@ There it looks like a fault of ours, or like a failed system call, since `Timeou
 
 import ctypes
 import inspect
-import opcode
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -14,15 +13,14 @@ from importlib import import_module
 from types import FrameType, TracebackType
 from typing import Any
 
+from ..wire.own_errors import was_thrown_in
 from ..wire.values.tracebacks import PACKAGE, without_our_frames
 from . import callers
 from .session import current
 
 _signal: Any = import_module("_signal")  # the C module that `signal` calls
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
-_RAISE = opcode.opmap["RAISE_VARARGS"]
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_GREENLET_PACKAGES = ("gevent.", "eventlet.")
 _WEAK_MODULES = ("weakref", "_weakrefset")
 # Standard modules that catch errors on our behalf, besides the helpers that `callers` knows.
 _CATCHING_MODULES = ("linecache", "tokenize", "importlib", "_frozen_importlib", *_WEAK_MODULES)
@@ -81,16 +79,8 @@ def is_interruption(error: BaseException) -> bool:
     """True if an exception that we have caught was raised from outside our code."""
     if not isinstance(error, Exception) or raised.get(threading.get_ident()) is error:
         return True
-    entries = list(_entries(error.__traceback__))
-    if not entries:
-        return False
-    last = entries[-1]
-    if callers.module_of(last.tb_frame).startswith(_GREENLET_PACKAGES):  # thrown in while we waited
-        return True
-    if any(_is_signal_handler(entry.tb_frame) for entry in entries[1:]):
-        return True
-    # `PyThreadState_SetAsyncExc` takes a class, and Python raises it bare where no `raise` statement is.
-    return last.tb_frame.f_code.co_code[last.tb_lasti] != _RAISE and _had_no_arguments(error)
+    inner_entries = list(_entries(error.__traceback__))[1:]
+    return was_thrown_in(error) or any(_is_signal_handler(entry.tb_frame) for entry in inner_entries)
 
 
 def raise_if_swallowed(frame: FrameType, *, is_contained: bool) -> None:
@@ -127,16 +117,6 @@ def _is_signal_handler(frame: FrameType) -> bool:
     values = list(frame.f_locals.values())
     values += [item for value in values if type(value) is tuple for item in value]
     return not _is_ours(frame) and frame.f_back is not None and any(value is frame.f_back for value in values)
-
-
-def _had_no_arguments(error: Exception) -> bool:
-    if isinstance(error, MemoryError | StopIteration):  # which C code raises in the same way
-        return False
-    initializer = type(error).__init__
-    if inspect.isfunction(initializer):  # it may make up a message
-        return initializer.__code__.co_argcount - len(initializer.__defaults__ or ()) <= 1
-    # The exceptions of an extension, such as pydantic's, have a `__new__` of their own and may hide `args`.
-    return not error.args and (type(error).__module__ == "builtins" or "__new__" not in vars(type(error)))
 
 
 def _is_ours(frame: FrameType) -> bool:

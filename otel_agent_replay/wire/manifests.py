@@ -52,6 +52,7 @@ class _Manifest:
     last: bool  # the run was over, so no shipment follows
     host: SpoolPosition | None
     spans: dict[str, _ListedSpan]
+    remade: bool  # it was made after secrets were removed, and so overrules a shipment that is sent again
 
 
 @dataclass(slots=True)
@@ -71,7 +72,14 @@ class Arrival:
 
 
 def manifest(
-    spans: list[Span], start: SpoolPosition, stop: int, *, last: bool, host: SpoolPosition | None, like: Span
+    spans: list[Span],
+    start: SpoolPosition,
+    stop: int,
+    *,
+    last: bool,
+    host: SpoolPosition | None,
+    like: Span,
+    remade: bool = False,
 ) -> Span:
     """Return the manifest span for the `spans` that lie between `start` and `stop` in a spool file.
 
@@ -96,6 +104,7 @@ def manifest(
             "keys": list(key_lists),
             "spans": listed,
         }
+        | ({"remade": True} if remade else {})
     )
     return Span(
         like.trace_id,
@@ -120,7 +129,7 @@ def arrival(spans: list[Span]) -> Arrival:
     if not was_shipped(spans):
         return Arrival(altered=sum(names.PARTS in span.attributes for span in spans))
     parsed = filter(None, map(_parse_manifest, of_kind(spans, _MANIFEST)))
-    manifests = sorted(parsed, key=lambda each: each.stop)
+    manifests = sorted(parsed, key=lambda each: (each.stop, each.remade))
     # A span can be in several shipments, and its latest entry counts.
     listed = {span_id: entry for each in manifests for span_id, entry in each.spans.items()}
     present = {span.span_id: span for span in spans if span.attributes.get(names.KIND) != _MANIFEST}
@@ -167,7 +176,8 @@ def _parse_manifest(span: Span) -> _Manifest | None:
             host = data["host"] and SpoolPosition(str(data["host"][0]), int(data["host"][1]))
             listed = {key: _ListedSpan(row[0], keys[row[1]], row[2]) for key, row in data["spans"].items()}
             start, stop = map(int, data["range"])
-            return _Manifest(str(data["file"]), start, stop, bool(data["last"]), host or None, listed)
+            last, remade = bool(data["last"]), "remade" in data
+            return _Manifest(str(data["file"]), start, stop, last, host or None, listed, remade)
     return None
 
 

@@ -18,6 +18,7 @@ from ..segments import derive, parquet, periods, rows, tables
 from ..segments.trace_version import TraceVersion as TraceVersion
 from ..store import Store, StoredTrace
 from . import manifest
+from .late_redaction import without_early_secrets
 
 Reviser = Callable[[str, StoredTrace | None], TraceVersion | None]
 """Takes a trace id and its stored version, and returns the next version, or None to leave it as it is."""
@@ -40,6 +41,9 @@ def rewrite_traces(
         proposed = {trace_id: reviser(trace_id, current.get(trace_id)) for trace_id in sorted(trace_ids)}
         versions = {trace_id: version for trace_id, version in proposed.items() if version}
         _drop_erased(store, versions, current)
+        for version in versions.values():
+            if version.spool_file is None:
+                version.spans = without_early_secrets(version.spans)
         with ExitStack() as locks:
             if third_party := [
                 trace_id for trace_id, version in versions.items() if not is_own_format(version.spans)

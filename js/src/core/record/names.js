@@ -27,6 +27,7 @@ module.exports = Object.freeze({
   RETRY_OF: "agent_replay.retry_of",
   PRINTED: "agent_replay.printed",
   READS: "agent_replay.reads",
+  REDACTED_BODY: "agent_replay.redacted.body",
   SOURCE: "agent_replay.source",
   GAP: "agent_replay.gap",
   BLOCKS_REPLAY: "agent_replay.gap.blocks_replay",

@@ -42,6 +42,8 @@ class Recorder extends Session {
   #noted = new Set();
   #rulesNoted = 0;
   #secretsChecked = 0;
+  /** The latest model call's span and body. @type {[string, unknown] | undefined} */
+  #lastConversation;
   #isWritingNote = false;
   /** Maps each error to the span id of the innermost effect that threw it. @type {WeakMap<object, string>} */
   #thrownBy = new WeakMap();
@@ -93,7 +95,7 @@ class Recorder extends Session {
     if (kind === "model" && pieces && redactor.removed.size > this.#secretsChecked) {
       const secrets = [...redactor.removed].slice(this.#secretsChecked);
       this.#secretsChecked += secrets.length;
-      // If earlier messages hold a new secret, write them again. An export compares the two copies.
+      // If earlier messages hold a new secret, write them again. The store compares the two copies.
       const whole = JSON.stringify(redactor.value(effect.request));
       if (secrets.some((each) => whole.split(each).length > request.split(each).length)) {
         this.#pieces = new PieceWriter();
@@ -120,6 +122,7 @@ class Recorder extends Session {
     const spanKind = CLIENT_KINDS.includes(kind) ? "client" : "internal";
     const span = log.start(`${operation} ${name}`.trim(), parent, attributes, spanKind);
     if (!log.lost) pieces?.written(span.id);
+    if (kind === "model" && pieces) this.#lastConversation = [span.id, effect.request.json];
     return span;
   }
 
@@ -274,7 +277,18 @@ class Recorder extends Session {
       attributes[names.FAILED_AT] = this.#findThrower(error);
     }
     this.settle();
+    this.#redactLastConversation();
     this.log.end(span, attributes, { error: exception?.["exception.message"] ?? failure, exception });
+  }
+
+  /** Writes the last model call's body again, if a later step gave away a secret that it holds. */
+  #redactLastConversation() {
+    const secrets = [...this.redactor.removed].slice(this.#secretsChecked);
+    if (!this.#lastConversation || !secrets.length) return;
+    const [spanId, body] = this.#lastConversation;
+    const copy = JSON.stringify([spanId, this.redactor.value(body)]);
+    if (secrets.some((each) => copy.includes(each)))
+      this.log.instant("note", this.scopeId, { [names.REDACTED_BODY]: copy });
   }
 
   /**

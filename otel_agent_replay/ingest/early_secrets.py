@@ -1,7 +1,8 @@
 """Finds the secrets that a run stored before a later step gave them away.
 
 The run has no list of its secrets. But a conversation is sent again with each model call, so a message that
-was stored with a secret is stored again with its placeholder, and the two differ only there.
+was stored with a secret is stored again with its placeholder, and the two differ only there. If no call
+follows, the recorder writes the last one again as the run ends.
 """
 
 from collections.abc import Iterator
@@ -9,8 +10,11 @@ from typing import Any
 
 from ..model.kinds import Kind
 from ..model.run import Run, Step
+from ..model.span import Span
 from ..redact import Bindings, has_placeholder
 from ..redact.placeholders import ANY_PLACEHOLDER, UNUSED
+from ..wire import attributes as names
+from ..wire.effects import json_attribute, read_effects
 
 
 def early_secrets(run: Run) -> dict[str, str]:
@@ -29,6 +33,21 @@ def early_secrets(run: Run) -> dict[str, str]:
     return found
 
 
+def secrets_in_last_call(spans: list[Span]) -> dict[str, str]:
+    """Return, in the same form, the secrets that a run gave away after its last model call."""
+    copies = dict(
+        json_attribute(span, names.REDACTED_BODY) for span in spans if names.REDACTED_BODY in span.attributes
+    )
+    found: dict[str, str] = {}
+    for recorded in read_effects(spans) if copies else ():
+        if copy := copies.get(recorded.span.span_id):
+            bindings, changed = Bindings(), _changed_texts(recorded.effect.request.get("json"), copy)
+            found |= _bound_secrets(
+                bindings, [after for before, after in changed if bindings.matches(after, before)]
+            )
+    return found
+
+
 def _if_continued(earlier: Step, later: Step) -> dict[str, str] | None:
     """Return the secrets that only the earlier call holds, or None if the later one does not continue it."""
     if len(later.input) <= len(earlier.input):
@@ -42,6 +61,11 @@ def _if_continued(earlier: Step, later: Step) -> dict[str, str] | None:
     for before, after in _changed_texts(earlier.output, later.input[len(earlier.input) :]):
         if has_placeholder(after) and bindings.matches(after, before):
             texts.append(after)
+    return _bound_secrets(bindings, texts)
+
+
+def _bound_secrets(bindings: Bindings, texts: list[str]) -> dict[str, str]:
+    """Return the secret behind each placeholder in these texts, with that placeholder."""
     placeholders = {each[0] for text in texts for each in ANY_PLACEHOLDER.finditer(text)} - {UNUSED}
     return {secret: each for each in placeholders if (secret := bindings.restore(each)) != each}
 
