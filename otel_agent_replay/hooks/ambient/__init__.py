@@ -14,6 +14,7 @@ from ..containment import contained
 from ..interruptions import raise_if_swallowed, raised
 from ..patches import hide_our_frames, restore_scope
 from ..session import MISSING, Scope, current, within
+from .library_reads import library_key
 
 # Library functions whose reads count as the agent's own, each with its module. Pydantic AI's timestamps the
 # messages that an agent keeps, and that of smolagents runs the code that a model wrote.
@@ -30,10 +31,10 @@ def read(scope: Scope, kind: ReadKind, key: str, produce: Callable[[], Any]) -> 
     return value
 
 
-def read_here(kind: ReadKind, produce: Callable[[], Any]) -> Any:
+def read_here(kind: ReadKind, produce: Callable[[], Any], *, libraries_too: bool = False) -> Any:
     """Do as `read` does, with the calling line as the key. Return `MISSING` if it is not to be recorded."""
     scope = current()
-    if scope is None or not scope.session.takes_reads or (key := reader_key(scope)) is None:
+    if scope is None or not scope.session.takes_reads or (key := reader_key(scope, libraries_too)) is None:
         return MISSING
     return read(scope, kind, key, produce)
 
@@ -47,7 +48,9 @@ def settle(scope: Scope, kind: ReadKind, key: str, fresh: Any) -> Any:
     return value
 
 
-def result_hook(original: Any, on_result: Callable[[Scope, str, Any, tuple[Any, ...]], Any]) -> Any:
+def result_hook(
+    original: Any, on_result: Callable[[Scope, str, Any, tuple[Any, ...]], Any], *, libraries_too: bool = True
+) -> Any:
     """Return a hook for a function that is often called in a loop, and does no harm in a replay.
 
     It always calls `original`, once. If the read is to be recorded, it returns
@@ -59,7 +62,11 @@ def result_hook(original: Any, on_result: Callable[[Scope, str, Any, tuple[Any, 
         try:
             result = original(*args, **kwargs) if args or kwargs else original()
             scope = current()
-            if scope is None or not scope.session.takes_reads or (key := reader_key(scope)) is None:
+            if (
+                scope is None
+                or not scope.session.takes_reads
+                or (key := reader_key(scope, libraries_too)) is None
+            ):
                 return result
             result = on_result(scope, key, result, args)
             if raised:
@@ -73,8 +80,11 @@ def result_hook(original: Any, on_result: Callable[[Scope, str, Any, tuple[Any, 
     return hook
 
 
-def reader_key(scope: Scope) -> str | None:
-    """Return the key of the read that the calling hook handles, or None if a library is the reader."""
+def reader_key(scope: Scope, libraries_too: bool = False) -> str | None:
+    """Return the key of the read that the calling hook handles, or None if it is not to be recorded.
+
+    A library's read has a key only with `libraries_too`, and if `library_reads` gives it one.
+    """
     try:
         frame = sys._getframe(2)
     except ValueError:  # called straight from C, as by `atexit`
@@ -85,7 +95,9 @@ def reader_key(scope: Scope) -> str | None:
     function = frame.f_code.co_name
     if function in _LIBRARY_READERS and callers.module_of(frame) == _LIBRARY_READERS[function]:
         return f"{_LIBRARY_READERS[function]}.{function}"
-    if owner is LIBRARY or not callers.is_user(frame):
+    if owner is LIBRARY:
+        return library_key(scope.session, frame) if libraries_too else None
+    if not callers.is_user(frame):
         return None
     try:
         return callers.read_key(frame, scope.session.root)

@@ -38,14 +38,14 @@ def _seconds_hook(kind: ReadKind, original: Any) -> Any:
         reading = settle(scope, kind, key, whole if whole / 1e9 == seconds else seconds)
         return reading if isinstance(reading, float) else reading / 1e9
 
-    return BuiltinHook.of(original, result_hook(original, on_result))
+    return BuiltinHook.of(original, result_hook(original, on_result, libraries_too=kind is _TIME))
 
 
 def _nanoseconds_hook(kind: ReadKind, original: Any) -> Any:
     def on_result(scope: Scope, key: str, now: int, _: object) -> int:
         return nanoseconds(settle(scope, kind, key, now))
 
-    return BuiltinHook.of(original, result_hook(original, on_result))
+    return BuiltinHook.of(original, result_hook(original, on_result, libraries_too=kind is _TIME))
 
 
 def _implicit_read_hook(
@@ -64,7 +64,7 @@ def _implicit_read_hook(
         scope = None
         try:
             scope = current()
-            key = reader_key(scope) if scope and scope.session.takes_reads else None
+            key = reader_key(scope, libraries_too=True) if scope and scope.session.takes_reads else None
             if scope is None or key is None or not reads_clock(args, kwargs):
                 return original(*args, **kwargs)
             return result_at(nanoseconds(settle(scope, _TIME, key, clock())), *args, **kwargs)

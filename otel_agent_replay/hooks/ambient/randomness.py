@@ -24,6 +24,14 @@ from . import mocks, read, read_here, reader_key, result_hook, settle
 _urandom = posix.urandom  # the function behind `os.urandom`, which may be hooked or mocked
 # The UUIDs that these packages make identify their own telemetry, and are not recorded.
 _TELEMETRY_PACKAGES = ("opentelemetry", "sentry_sdk", "langsmith")
+# The results of these are recorded whole. Each draws in native code, or keeps its last timestamp, which an
+# earlier request may have left.
+_UUID_MAKERS = {
+    "langgraph.checkpoint.base.id": ("uuid6",),
+    "pydantic_ai._uuid": ("uuid7",),
+    "uuid6": ("uuid6", "uuid7", "uuid8"),
+    "uuid_utils.compat": ("uuid7",),  # LangChain's ids
+}
 # These are bound once, because looking up an enum member would slow every draw.
 _RANDOM, _UUID = ReadKind.RANDOM, ReadKind.UUID
 
@@ -68,9 +76,9 @@ def _shadow_method(generator: random.Random, name: str, on_result: Any) -> None:
 
 
 def _seed(wrapped: Any, generator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Record the seed of a `Random` of the agent's own that would seed itself from the system."""
+    """Record the seed of a `Random` that would seed itself from the system."""
     if argument(args, kwargs, 0, "a") is None:
-        seed = read_here(ReadKind.SEED, lambda: _urandom(32).hex())
+        seed = read_here(ReadKind.SEED, lambda: _urandom(32).hex(), libraries_too=True)
         if seed is not MISSING:
             return wrapped(int(seed, 16))
     return wrapped(*args, **kwargs)
@@ -93,7 +101,18 @@ def _uuid(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         value = settle(scope, _UUID, key, digits)
     else:
         value = settle(scope, ReadKind.LIBRARY_UUID, f"{module}.{function}", digits)
-    return fresh if value == digits else uuid.UUID(value)
+    return fresh if value == digits else type(fresh)(value)
+
+
+def _object_id(wrapped: Any, made: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Record a new MongoDB id as a whole, since it holds a counter that earlier requests have advanced."""
+    scope = current()
+    if scope is None or not scope.session.takes_reads or argument(args, kwargs, 0, "oid") is not None:
+        wrapped(*args, **kwargs)
+        return
+    with within(None):
+        wrapped(*args, **kwargs)
+    wrapped(settle(scope, ReadKind.LIBRARY_UUID, "bson.ObjectId", str(made)))
 
 
 def _temporary_name(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -109,9 +128,10 @@ def _seed_numpy(numpy_random: Any) -> None:
         numpy_random.seed(read(scope, ReadKind.SEED, "numpy", lambda: list(_urandom(32))))
 
 
-def _install_uuid7(module: Any) -> None:
-    if hasattr(module, "uuid7"):
-        patch(module, "uuid7", _uuid)
+def _install_uuids(names: tuple[str, ...], module: Any) -> None:
+    for name in names:
+        if hasattr(module, name):
+            patch(module, name, _uuid)
 
 
 def install() -> None:
@@ -130,8 +150,9 @@ def install() -> None:
     for name in "uuid1", "uuid4", "uuid6", "uuid7":
         if hasattr(uuid, name):
             mocks.hook(uuid, name, partial(wrap_function, wrapper=_uuid))
-    for module in "uuid_utils.compat", "pydantic_ai._uuid":  # LangChain's and Pydantic AI's ids
-        on_import(module, _install_uuid7)
+    for module, names in _UUID_MAKERS.items():
+        on_import(module, partial(_install_uuids, names))
+    on_import("bson.objectid", lambda module: patch(module.ObjectId, "__init__", _object_id))
     # Every name that `tempfile` makes comes from this private iterator.
     patch(vars(tempfile)["_RandomNameSequence"], "__next__", _temporary_name)
     if "numpy.random" not in sys.modules:  # or the agent may have seeded it already
