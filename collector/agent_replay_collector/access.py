@@ -53,6 +53,12 @@ class TokenSnapshot:
         raise Refusal(UNAUTHENTICATED, f"The token is unknown to this collector, or revoked. {_advice(role)}")
 
 
+def owner_snapshot(secret: str) -> TokenSnapshot:
+    """Return a state whose only token is an admin's, with this secret."""
+    token = Token("owner", TokenRole.ADMIN, tokens.hash_of(secret), 0)
+    return TokenSnapshot(required=True, by_hash={token.hash: token})
+
+
 class TokenGate:
     """Keeps the collector's view of the store's tokens up to date.
 
@@ -60,7 +66,9 @@ class TokenGate:
     `exposed` collector, one that listens beyond loopback, always requires one.
     """
 
-    def __init__(self, layout: Layout, *, exposed: bool) -> None:
+    def __init__(self, layout: Layout, *, exposed: bool, owner_secret: str = "") -> None:
+        """`owner_secret` stands for the collector's own user, for as long as no token is required."""
+        self.owner_secret = owner_secret
         self._layout, self._lookup_lock = layout, asyncio.Lock()
         # What was last read from the catalog, with the flag's value then.
         self._cached = TokenSnapshot(required=exposed, by_hash={})

@@ -27,6 +27,14 @@ _READ_ONLY = {
     ("POST", sessions.PATH),
     ("DELETE", sessions.PATH),
 }
+_OTHER_USER_MESSAGE = (
+    "A collector with no tokens shows its runs only to the user who started it. "
+    "That user can make you a token: agent-replay token create --role read"
+)
+_NO_OWNER_SECRET_MESSAGE = (
+    f"{_OTHER_USER_MESSAGE}\nIf you are that user, unset AGENT_REPLAY_TOKEN, or open the link that "
+    "`agent-replay serve` printed."
+)
 
 
 def role_for(method: str, path: str) -> TokenRole | None:
@@ -74,7 +82,7 @@ class RouteGuard:
         try:
             if not keys.required:
                 self._check_local(request)
-                await _check_user(scope)
+                await self._check_user(request)
             elif role := role_for(scope["method"], scope["path"]):
                 await self._check_token(request, keys, role)
         except Refusal as refusal:
@@ -94,6 +102,27 @@ class RouteGuard:
                 request.state.token = keys.find(session.token_hash)
         request.state.token = request.state.token or keys.bearer(authorization, role)
         access.require_role(request.state.token, role)
+
+    async def _check_user(self, request: HTTPConnection) -> None:
+        """Keep the runs of a collector without tokens from other users, as the store's files are.
+
+        They may still send spans and scrape the metrics, which hold no content.
+        """
+        scope = request.scope
+        role = role_for(scope["method"], scope["path"])
+        if role is None or role == TokenRole.INGEST or scope["path"] == "/metrics":
+            return
+        if secret := self._gate.owner_secret:
+            try:
+                await self._check_token(request, access.owner_snapshot(secret), role)
+            except Refusal as refusal:
+                if refusal.reason is UNAUTHENTICATED:
+                    raise Refusal(UNAUTHENTICATED, _NO_OWNER_SECRET_MESSAGE) from None
+                raise
+            return
+        client, server = scope.get("client"), scope.get("server")
+        if not (client and server and await asyncio.to_thread(local_users.is_own_user, client, server)):
+            raise Refusal(FORBIDDEN, _OTHER_USER_MESSAGE)
 
     def _check_local(self, request: HTTPConnection) -> None:
         """Protect a collector without tokens from web pages.
@@ -133,22 +162,6 @@ class RouteGuard:
             await exchange.refuse(
                 refusal, JSONResponse(ApiError(_ERROR_CODES[status], str(refusal)).to_json())
             )
-
-
-async def _check_user(scope: Scope) -> None:
-    """Keep the runs of a collector without tokens from the machine's other users, as the store's files are.
-
-    They may still send spans and scrape the metrics, which hold no content.
-    """
-    if role_for(scope["method"], scope["path"]) in (None, TokenRole.INGEST) or scope["path"] == "/metrics":
-        return
-    client, server = scope.get("client"), scope.get("server")
-    if not (client and server and await asyncio.to_thread(local_users.is_own_user, client, server)):
-        raise Refusal(
-            FORBIDDEN,
-            "A collector with no tokens shows its runs only to the user who started it. "
-            "That user can make you a token: agent-replay token create --role read",
-        )
 
 
 def _is_page(scope: Scope) -> bool:

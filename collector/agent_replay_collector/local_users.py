@@ -11,13 +11,16 @@ _ATTEMPTS = 3  # the kernel may skip a row while other sockets come and go
 _Endpoint = tuple[str, int]
 
 
+def can_tell_users() -> bool:
+    """True if this system lists its sockets. Call this while listening, so that the list has one."""
+    return bool(_socket_rows())
+
+
 def is_own_user(client: _Endpoint, server: _Endpoint) -> bool:
-    """True if the client's socket is this user's or root's, or if this system does not list its sockets."""
+    """True if the client's socket is this user's or root's."""
     ends = set(zip(_spellings(client), _spellings(server), strict=False))
     for _ in range(_ATTEMPTS):
-        if not (rows := _socket_rows()):  # where the tables work, they have at least our own listener
-            return True
-        for row in rows:
+        for row in _socket_rows():
             # A socket that was closed has no inode, and is listed as root's whoever opened it.
             if (row[1], row[2]) in ends and row[9] != "0":
                 return int(row[7]) in (os.geteuid(), 0)

@@ -10,13 +10,14 @@ import sys
 from contextlib import suppress
 
 from otel_agent_replay.admin import tokens
+from otel_agent_replay.backend import owner_token
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.access.tokens import TokenRole, read_tokens_flag
 from otel_agent_replay.store.audit.log import AuditLog
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.store import Store
 
-from . import otlp_grpc, ports, tls, web
+from . import local_users, otlp_grpc, ports, tls, web
 from .access import TokenGate
 from .alerter import Alerter
 from .assembler import Assembler
@@ -72,7 +73,14 @@ def serve(
             (10_240 if hard_limit == resource.RLIM_INFINITY else hard_limit, hard_limit),
         )
     warm_up(layout)
-    asyncio.run(_run(layout, grpc, http, TokenGate(layout, exposed=exposed), tls_config, host))
+    port = http[0].getsockname()[1]
+    knows_users = exposed or local_users.can_tell_users() or read_tokens_flag(layout) is not None
+    gate = TokenGate(layout, exposed=exposed, owner_secret="" if knows_users else owner_token.create(port))
+    try:
+        asyncio.run(_run(layout, grpc, http, gate, tls_config, host))
+    finally:
+        if gate.owner_secret:
+            owner_token.remove(port)
 
 
 def _make_first_token(layout: Layout) -> None:
@@ -107,7 +115,10 @@ async def _run(
     web_server = web.WebServer(app, stopping, _GRACE_SECONDS, tls_config.context if tls_config else None)
     grpc_server = otlp_grpc.server_for(receiver, gate)
     scheme = "https" if tls_config else "http"
-    banner = _startup_banner(layout.root, grpc[0], http[0], scheme, needs_token=(await gate.keys()).required)
+    needs_token = (await gate.keys()).required
+    banner = _startup_banner(
+        layout.root, grpc[0], http[0], scheme, gate.owner_secret, needs_token=needs_token
+    )
     ports.hand_to_grpc(grpc, grpc_server, tls_config)
     await grpc_server.start()
     assembler.start()
@@ -135,13 +146,14 @@ async def _run(
 
 
 def _startup_banner(
-    home: str, grpc: socket.socket, http: socket.socket, scheme: str, *, needs_token: bool
+    home: str, grpc: socket.socket, http: socket.socket, scheme: str, owner_secret: str, *, needs_token: bool
 ) -> str:
+    sign_in = f"#token={owner_secret}" if owner_secret and not needs_token else ""
     lines = [
         f"Collecting into {home}",
         f"  OTLP/gRPC  {scheme}://{ports.address_of(grpc)}",
         f"  OTLP/HTTP  {scheme}://{ports.address_of(http)}  (also /healthz, /metrics and /api/v1)",
-        f"  Dashboard  {scheme}://{ports.address_of(http)}/",
+        f"  Dashboard  {scheme}://{ports.address_of(http)}/{sign_in}",
     ]
     if ports.is_loopback(http):
         lines += [

@@ -5,7 +5,7 @@ import json
 import os
 import ssl
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import datetime
 from http.client import HTTPMessage
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -21,6 +21,7 @@ from ..store.query.results import MALFORMED, Parameters, QueryResult, from_cell,
 from ..wire import http
 from ..wire.lossless_json import escape_surrogates
 from ..wire.terminal import visible
+from . import owner_token
 from .errors import NoSuchRun, ProtectedRun
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class CollectorClient:
     """Makes requests to one collector, and turns each failure into an error that says what to check."""
 
     def __init__(self, server: CollectorAddress) -> None:
+        server = replace(server, token=server.token or owner_token.find(server.url))
         self._server, self.timeout = server, _TIMEOUT_SECONDS
         self._tls = ssl.create_default_context(cafile=server.authority) if server.authority else None
 

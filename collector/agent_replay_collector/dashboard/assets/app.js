@@ -29,6 +29,7 @@ async function start() {
   history.scrollRestoration = "manual";
   // The run viewer handles a change of only the hash.
   addEventListener("popstate", () => (frame.shown === currentAddress() ? claimHistoryEntry() : render()));
+  await signInFromLink();
   // A page served with a 401 may still be signed in, because a link from another site sends no cookie.
   await confirmSignIn();
   if (!signedIn.isNeeded) render();

@@ -74,20 +74,31 @@ async function clearPage(pending) {
   location.reload();
 }
 
+async function signIn(token) {
+  if (!/^[!-~]+$/.test(token)) throw new Error("That holds a character that no token has. Copy it again.");
+  const signed = await getJson("ui/session", { method: "POST", headers: { authorization: `Bearer ${token}` }, signingIn: true });
+  localStorage.setItem(SESSION_KEY, JSON.stringify({ ...signed, ends: Date.now() + signed.seconds * 1000 }));
+  await request("api/v1/openapi.json", { signingIn: true }).catch(() => {
+    throw new Error("The browser did not keep the sign-in. Allow cookies for this address.");
+  });
+  signedIn.isNeeded = false;
+}
+
+/** Signs in with the secret in the link that `serve` printed, if this is that link, and drops it from the address. */
+async function signInFromLink() {
+  const token = /^#token=(\w+)$/.exec(location.hash)?.[1];
+  if (!token) return;
+  history.replaceState(null, "", currentAddress());
+  await signIn(token).catch(() => null); // the sign-in screen follows
+}
+
 function signInScreen({ show }) {
   const field = el("input", { id: "d-token", type: "password", required: true, autocomplete: "current-password", placeholder: "arp_…" });
   const notice = el("div", { class: "d-said" });
   async function onsubmit(event) {
     event.preventDefault();
     try {
-      const token = field.value.trim();
-      if (!/^[!-~]+$/.test(token)) throw new Error("That holds a character that no token has. Copy it again.");
-      const signed = await getJson("ui/session", { method: "POST", headers: { authorization: `Bearer ${token}` }, signingIn: true });
-      localStorage.setItem(SESSION_KEY, JSON.stringify({ ...signed, ends: Date.now() + signed.seconds * 1000 }));
-      await request("api/v1/openapi.json", { signingIn: true }).catch(() => {
-        throw new Error("The browser did not keep the sign-in. Allow cookies for this address.");
-      });
-      signedIn.isNeeded = false;
+      await signIn(field.value.trim());
       render();
     } catch (error) {
       notice.replaceChildren(errorBox(error));
@@ -96,7 +107,7 @@ function signInScreen({ show }) {
   }
   show("Sign in", page(el("div", { class: "d-welcome d-sign-in" },
     el("h1", {}, "Sign in"),
-    el("p", { class: "muted" }, "Use a token with the role read or admin."),
+    el("p", { class: "muted" }, "Use a token with the role read or admin. If the collector has none, open the link that it printed."),
     el("form", { class: "d-card d-body", onsubmit },
       el("label", { for: field.id }, "Token"), field, notice, el("button", { class: "primary" }, "Sign in")),
     el("p", { class: "muted" }, "To make one, run this on the collector's machine:"),
