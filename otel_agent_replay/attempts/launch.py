@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from .. import config
 from ..errors import AgentReplayError
 from ..launcher.child import ChildExit
+from ..launcher.proxy.confinement import shared_memory
 from ..launcher.root_span import RootSpan, signal_name
 from ..record.ids import new_trace_id
 from ..replay.overlay import clean_up
@@ -56,6 +57,7 @@ def run_attempt(spec: AttemptSpec) -> AttemptResult:
             ended = _run_commands(spec, setup)
         report = ReportFile(scratch).read()
     finally:
+        shared_memory.remove_own(scratch)
         clean_up(scratch)
     _check_took_place(spec, report, ended)
     if rebuilt := spec.target.rebuilt:
@@ -167,4 +169,5 @@ def _check_took_place(spec: AttemptSpec, report: AttemptReport, ended: ChildExit
         raise AgentReplayError(
             "The command started no Python process with the hooks, nor a Node one, so nothing was replayed. "
             "It needs Python 3.11 or later with otel-agent-replay installed, or Node 20 or later."
+            + "".join(f"\n  {note}" for note in report.notes)
         )

@@ -85,9 +85,11 @@ class NodeLaunch:
         tsx_cache = os.path.join(temporary_folder, f"tsx-{os.geteuid()}")
         with suppress(OSError):
             os.mkdir(tsx_cache, 0o700)  # Landlock can allow only a folder that exists
-        holds_sockets = seccomp.trap_internet_connections()
+        # Under a wrapper, the launcher stops each connection itself, so that it can say whose it was.
+        holds_sockets = Marker.WRAPPED.is_in(self._scratch) or seccomp.trap_internet_connections()
         folders = [*self._overlay.real_folders, tsx_cache]
-        if landlock.allow_writes_only_in(folders, links_in=[temporary_folder]) and holds_sockets:
+        holds_files = landlock.allow_writes_only_in(folders, links_in=[temporary_folder])
+        if holds_sockets and holds_files and Marker.SUPERVISED.is_in(self._scratch):
             Marker.HELD.write(self._scratch)
 
     def _supply_source(self) -> None:

@@ -35,9 +35,9 @@ class ProcessLaunch:
     environment: dict[str, str]
     folder: str
     confine: Callable[[], None] | None = None  # restricts its thread, and so the process that this starts
-    # Gives the new process its own view of the disk, before `confine`. If it raises, the process is started
-    # again without it.
-    isolate: Callable[[], None] | None = None
+    supervise: Callable[[], None] | None = None  # has the system calls of that thread and process held
+    isolate: Callable[[], None] | None = None  # gives the new process its own view of the disk, first of all
+    fallback: "ProcessLaunch | None" = None  # what is started instead if `isolate` raises
     ends_itself: bool = False  # it notices that the launcher was killed, so nothing else needs to kill it
 
 
@@ -136,7 +136,11 @@ class _ParentThread:
 
     def start(self, signal_mask: Iterable[int]) -> "subprocess.Popen[bytes]":
         threading.Thread(target=self._run, args=[signal_mask], daemon=True).start()
-        if isinstance(started := self._started.get(), BaseException):
+        started = self._started.get()
+        if isinstance(started, subprocess.SubprocessError) and self._launch.fallback:
+            self._launch = self._launch.fallback
+            return self.start(signal_mask)  # on a new thread, since a filter cannot be taken off
+        if isinstance(started, BaseException):
             raise started
         self.process = started
         return started
@@ -159,10 +163,11 @@ class _ParentThread:
             for step in filter(None, [launch.isolate, launch.confine]):
                 step()
 
+        if launch.supervise:
+            launch.supervise()
         if launch.isolate:
             # Only a process with one thread can have its own user namespace, so this runs after the fork.
-            with suppress(subprocess.SubprocessError):
-                return self._popen(isolate_and_confine)
+            return self._popen(isolate_and_confine)
         if launch.confine:
             launch.confine()
         return self._popen(None)

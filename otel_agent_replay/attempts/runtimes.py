@@ -196,7 +196,7 @@ class NodeRuntime(Runtime):
         return replace(
             launch,
             # The new PATH has our wrapper for `node`, which the first process does not need.
-            command=[_located(command[0], launch.folder, environment), *command[1:]],
+            command=[located(command[0], launch.folder, environment), *command[1:]],
             environment=node.environment(environment),
             confine=node.confine,
         )
@@ -242,7 +242,7 @@ class ProxyRuntime(Runtime):
     ) -> ProcessLaunch:
         folder = _working_folder(setup, context_of(interpreter))
         # `hosting` checks the program from our own folder, but the agent must see its command unchanged.
-        program = _located(command[0], folder, setup.environment)
+        program = located(command[0], folder, setup.environment)
         *host, _ = proxy.host_command([program], handover, confined=proxy.can_confine())
         return ProcessLaunch([*host, *command], dict(setup.environment), folder)
 
@@ -270,7 +270,7 @@ def _working_folder(setup: AttemptSetup, context: dict[str, Any]) -> str:
     return str(recorded) if setup.restores_context and os.path.isdir(recorded) else setup.folder
 
 
-def _located(program: str, folder: str, environment: Mapping[str, str]) -> str:
+def located(program: str, folder: str, environment: Mapping[str, str]) -> str:
     """Return the path that a shell in `folder` would run for `program`, or the name if it finds none."""
     if os.sep in program:
         return shutil.which(os.path.join(folder, program)) or program

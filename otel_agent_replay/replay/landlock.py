@@ -29,7 +29,7 @@ _MACHINES = ("x86_64", "aarch64")
 _GET_VERSION = _PATH_BENEATH = 1
 _WRITE, _TRUNCATE = 1 << 1, 1 << 14
 _REMOVE_AND_MAKE, _MAKE_LINK, _MOVE = 0x1FF0, 1 << 12, 1 << 13
-# These stay writable, for terminals, semaphores and thread names.
+# These stay writable, for terminals, semaphores and thread names. The launcher guards /dev/shm.
 _SYSTEM_FOLDERS = ("/dev", "/proc")
 # Standard output may be a file anywhere, which a program can open again under these names.
 _OUTPUTS = ("/proc/self/fd/1", "/proc/self/fd/2")
@@ -51,14 +51,23 @@ def allow_writes_only_in(folders: list[str], *, links_in: Sequence[str] = ()) ->
     This cannot be undone, and threads and children that are started later inherit it.
     """
     global _is_on
-    if sys.platform != "linux" or os.uname().machine not in _MACHINES:
-        return False
     with suppress(OSError):
-        if _version() >= 2:  # version 1 forbids every move between folders
+        if is_available():
             restrict_writes([*folders, *_SYSTEM_FOLDERS], Scope.SIGNALS, links_in=links_in)
             _is_on = True
             return True
     return False
+
+
+def is_available() -> bool:
+    if sys.platform == "linux" and os.uname().machine in _MACHINES:
+        with suppress(OSError):
+            return _version() >= 2  # version 1 forbids every move between folders
+    return False
+
+
+def confines_signals() -> bool:
+    return _version() >= 6
 
 
 def restrict_writes(paths: Sequence[str], scope: Scope, *, links_in: Sequence[str] = ()) -> None:
@@ -66,7 +75,7 @@ def restrict_writes(paths: Sequence[str], scope: Scope, *, links_in: Sequence[st
     version = _version()
     file_rights = _WRITE | (_TRUNCATE if version >= 3 else 0)
     rights = file_rights | _REMOVE_AND_MAKE | (_MOVE if version >= 2 else 0)
-    handled = struct.pack("QQQ", rights, 0, scope if version >= 6 else 0)
+    handled = struct.pack("QQQ", rights, 0, scope if confines_signals() else 0)
     ruleset = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
     try:
         for group, allowed in (paths, rights), (_OUTPUTS, file_rights), (links_in, _MAKE_LINK):

@@ -42,6 +42,8 @@ class Marker(Term):
     """A file in the scratch folder that tells an attempt's processes what to do about native code."""
 
     HELD = "held"  # the kernel was told to hold the process before it started
+    SUPERVISED = "supervised"  # the launcher decides on the changes that Landlock cannot judge
+    WRAPPED = "wrapped"  # and on connections too, since the command is a wrapper
     AGREED = "agreed"  # the user has agreed to go on without that
     TERMINAL = "terminal"  # it holds the name of the terminal at which to ask
     REASON = "reason"  # it holds a phrase that says why nothing would hold native code
@@ -82,15 +84,21 @@ class NativeCodeCheck:
             f"The agent uses native code ({name}), which could change files or use the network for real, "
             f"since {Marker.REASON.read(self._scratch)}."
         )
-        answer = b""
-        with suppress(OSError):
-            terminal = _open(Marker.TERMINAL.read(self._scratch), os.O_RDWR | os.O_NOCTTY)
-            os.write(terminal, f"{warning}\nGo on all the same? [y/N] ".encode())
-            answer = os.read(terminal, 1024)
-            os.close(terminal)
-        if answer.strip().lower() not in (b"y", b"yes"):
+        if not user_agrees(self._scratch, warning):
             self._stop(f"{warning} The replay was stopped.\nIf that can do no harm here, add --unconfined.")
-        Marker.AGREED.write(self._scratch)
+
+
+def user_agrees(scratch: str, warning: str) -> bool:
+    """Ask at the terminal whether to go on, and remember a yes. Without a terminal, the answer is no."""
+    answer = b""
+    with suppress(OSError):
+        terminal = _open(Marker.TERMINAL.read(scratch), os.O_RDWR | os.O_NOCTTY)
+        os.write(terminal, f"{warning}\nGo on all the same? [y/N] ".encode())
+        answer = os.read(terminal, 1024)
+        os.close(terminal)
+    if agrees := answer.strip().lower() in (b"y", b"yes"):
+        Marker.AGREED.write(scratch)
+    return agrees
 
 
 def _user_of_foreign_functions() -> str:

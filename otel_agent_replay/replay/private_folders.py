@@ -6,7 +6,8 @@ its changes land in the scratch folder. Where that is not allowed, the real fold
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from . import linux
 
@@ -33,27 +34,38 @@ def is_private(scratch: str, folder: str) -> bool:
         return False
 
 
-def make_private(scratch: str, temporary_folder: str, kept_real: Iterable[str]) -> None:
+def make_private(
+    scratch: str, temporary_folder: str, kept_real: Iterable[str], copies: Mapping[str, str]
+) -> None:
     """Mount the copies for this process, which must have only one thread, and for all that it starts.
 
     The scratch folder and `kept_real` stay the real ones. After an `OSError`, the process is fit for nothing.
+    `copies` maps other folders to the places in the scratch folder where a copy of each is wanted.
     """
     working_folder, has_own_users = os.getcwd(), linux.enter_namespaces(linux.NEW_MOUNTS)
     linux.mount("", os.sep, flags=_RECURSIVE | _SLAVE)  # so that no other process sees our mounts
     folders = _mountable({os.path.realpath(each) for each in (temporary_folder, *SHARED_FOLDERS)})
     kept = [os.path.realpath(each) for each in (scratch, *kept_real) if os.path.isdir(each)]
     handles = {path: _handle(path) for path in kept}
-    for folder in folders:
+
+    def mount_copy(folder: str, target: str) -> None:
         # Each command of an attempt sees what the earlier ones wrote, but needs a work folder of its own.
         layers = f"{handles[kept[0]]}/private/{folder.encode(errors='replace').hex()[-200:]}"
         os.makedirs(upper := f"{layers}/upper", exist_ok=True)
         os.mkdir(work := f"{layers}/{os.getpid()}")
         os.chmod(upper, os.stat(folder).st_mode & 0o7777 | 0o700)
         options = f"lowerdir={_handle(folder)},upperdir={upper},workdir={work},volatile"
-        linux.mount("overlay", folder, "overlay", 0, options + (",userxattr" if has_own_users else ""))
+        linux.mount("overlay", target, "overlay", 0, options + (",userxattr" if has_own_users else ""))
+
+    for folder in folders:
+        mount_copy(folder, folder)
     for path, handle in handles.items():
         if any(_is_inside(path, folder) for folder in folders):
             linux.mount(handle, path, flags=_BIND)
+    for folder, target in copies.items():
+        with suppress(OSError):  # it is missing, or cannot be a layer
+            os.makedirs(target, exist_ok=True)
+            mount_copy(folder, target)
     os.chdir(working_folder)  # which may now be in a copy
     for folder in folders:
         os.close(os.open(_marker(scratch, folder), os.O_WRONLY | os.O_CREAT, 0o600))

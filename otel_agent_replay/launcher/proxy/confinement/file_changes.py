@@ -4,12 +4,17 @@ Landlock denies a write without a word, and does not cover a file's mode, owner 
 """
 
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from .syscalls import HeldCall
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _PATH_MAX = -100, 0x100, 4096
+_KERNEL_FILE = re.compile(r"/proc/(?!sys/)|/dev/(?!shm/)")
+_BOOKKEEPING = re.compile(
+    r"/(__pycache__|hsperfdata_[^/]*|\.cache|\.npm|\.config$|\.config/go|\.wget-hsts|\.lock$)(/|$)"
+)
 
 
 class _Operand(NamedTuple):
@@ -45,6 +50,13 @@ _OPERANDS = {
     for name in names.split()
 }
 CALLS = tuple(_OPERANDS)
+METADATA_CALLS = tuple(name for name in CALLS if re.search("chmod|chown|utime|xattr|truncate", name))
+"""The calls that Landlock does not cover. It covers `truncate` only from Linux 6.2."""
+
+
+def is_bookkeeping(path: str) -> bool:
+    """True if interpreters and build tools write this file by themselves, and do without it."""
+    return bool(_BOOKKEEPING.search(path))
 
 
 def changed_paths(held: HeldCall) -> Iterator[str]:
@@ -54,7 +66,7 @@ def changed_paths(held: HeldCall) -> Iterator[str]:
         name = os.fsdecode(held.read(address, _PATH_MAX).partition(b"\0")[0]) if address else ""
         if name.startswith(("/proc/self/fd/", "/dev/fd/")):  # the C library's way to name a descriptor
             name = f"/proc/{held.pid}/fd/{name.partition('/fd/')[2]}"
-        elif name.startswith(("/proc/", "/dev/")):  # these mean another file in each process
+        elif _KERNEL_FILE.match(name):  # these mean another file in each process
             continue
         descriptor = _AT_FDCWD if operand.descriptor is None else held.integer(operand.descriptor)
         start = f"/proc/{held.pid}/" + ("cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}")
@@ -65,5 +77,5 @@ def changed_paths(held: HeldCall) -> Iterator[str]:
         else:
             path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         is_possible = operand.must_exist in (None, os.path.lexists(path))
-        if is_possible and os.path.isdir(os.path.dirname(path)) and not path.startswith(("/proc/", "/dev/")):
+        if is_possible and os.path.isdir(os.path.dirname(path)) and not _KERNEL_FILE.match(path):
             yield os.path.normpath(path)

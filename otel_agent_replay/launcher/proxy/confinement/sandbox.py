@@ -17,7 +17,7 @@ from pathlib import Path
 from ....hooks.containment import FaultHandler, contained
 from ...child import cannot_run
 from ...signals import Child
-from . import file_changes, kernel, namespaces, supervisor
+from . import file_changes, kernel, namespaces, shared_memory, supervisor
 from .project_copy import copy_project
 from .supervisor import BlockReport, Supervisor
 from .syscalls import SyscallFilter
@@ -38,7 +38,7 @@ class Sandbox:
         self._own_folder = os.path.join(self._scratch, "sandbox")
         self._folder = os.getcwd()
         self._variables: dict[str, str] = {}
-        self._writable = [self._own_folder, "/dev/shm"]  # the second is for semaphores
+        self._writable = [self._own_folder]
         os.makedirs(self._own_folder, exist_ok=True)
 
     def _enter(self) -> None:
@@ -60,7 +60,7 @@ class Sandbox:
 
     def _restrict_files(self) -> None:
         kernel.drop_privileges()
-        kernel.landlock(self._writable)
+        kernel.landlock([*self._writable, shared_memory.FOLDER])
 
     def _restrict_thread(self) -> SyscallFilter:
         """Restrict this thread for good. The processes that it starts inherit that."""
@@ -104,7 +104,7 @@ class Sandbox:
         try:
             self._restricted = ThreadPoolExecutor(1)
             calls = self._restricted.submit(self._restrict_thread).result()
-            self._supervisor = Supervisor(calls, report, proxy_port, self._writable)
+            self._supervisor = Supervisor(calls, report, proxy_port, self._writable, self._scratch)
             threading.Thread(target=answer_calls, daemon=True).start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)

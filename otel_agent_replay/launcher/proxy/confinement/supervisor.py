@@ -2,35 +2,25 @@
 
 import errno
 import os
-import re
 import select
 import socket
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from ipaddress import IPv6Address, ip_address
 from pathlib import Path
 from typing import Protocol
 
 from .. import listeners, process_tree
 from ..listeners import Owner
-from . import file_changes
+from . import file_changes, shared_memory, socket_addresses
 from .syscalls import HeldCall, SyscallFilter
 
-CALLS = ("connect", "sendto", "sendmsg", "sendmmsg", "kill")
+CALLS = (*socket_addresses.CALLS, "kill")
 
 _ALLOW = 0
 _POLL_SECONDS = 0.05
 _SERVER_START_SECONDS = 15  # for the command to start a server of its own on a port that it has tried
-_DNS_PORT = 53
-_MESSAGE_BYTES, _MAX_MESSAGES, _MAX_ADDRESS_BYTES = 64, 1024, 128  # of `mmsghdr`, UIO_MAXIOV and `sockaddr`
-# The C library tries these by itself, for users, names and logs, and does without them.
-_SYSTEM_SOCKET = re.compile(r"(/var)?/(run/(nscd|systemd/(userdb|resolve|journal))|lib/sss)/.*|/dev/log")
-# Interpreters and build tools write these by themselves, and do without them.
-_BOOKKEEPING = re.compile(
-    r"/(__pycache__|hsperfdata_[^/]*|\.cache|\.npm|\.config$|\.config/go|\.wget-hsts)(/|$)"
-)
 
 _NETWORK_ADVICE = (
     "Only model calls and plain HTTP that pass through the proxy are recorded. "
@@ -58,8 +48,14 @@ class Supervisor:
     """Lets the command reach the proxy, its own servers and its own processes, and nothing else."""
 
     def __init__(
-        self, calls: SyscallFilter, report: BlockReport, proxy_port: int, writable: Sequence[str]
+        self,
+        calls: SyscallFilter,
+        report: BlockReport,
+        proxy_port: int,
+        writable: Sequence[str],
+        scratch: str,
     ) -> None:
+        self._scratch = scratch
         self._calls, self._report, self._proxy_port, self._writable = calls, report, proxy_port, writable
         self._awaited_ports: dict[int, tuple[str, float]] = {}  # each with its action and its deadline
         self.agent_pid = 0
@@ -81,21 +77,19 @@ class Supervisor:
                 return self._decide_signal(held.integer(0), held.integer(1))
             if held.name in file_changes.CALLS:
                 return self._decide_change(held)
-            return next(filter(None, (self._decide_address(held, each) for each in _addresses(held))), _ALLOW)
+            errors = (self._decide_address(held, each) for each in socket_addresses.named_by(held))
+            return next(filter(None, errors), _ALLOW)
         except (OSError, ValueError, OverflowError, struct.error):  # it has gone, or hides its memory
             if self._calls.is_waiting(held):
                 self._report.suspect(f"make a call of {held.name} that could not be read", _NETWORK_ADVICE)
             return errno.EACCES
 
     def _decide_address(self, held: HeldCall, address: bytes) -> int:
-        family = int.from_bytes(address[:2], "little")
-        if family == socket.AF_UNIX:
+        if socket_addresses.family(address) == socket.AF_UNIX:
             return self._decide_unix_socket(held, address[2:])
-        if family not in (socket.AF_INET, socket.AF_INET6):
+        if not (endpoint := socket_addresses.endpoint(address)):
             return _ALLOW  # the kernel's own, or a request to disconnect
-        host = ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
-        host = (isinstance(host, IPv6Address) and host.ipv4_mapped) or host
-        port = int.from_bytes(address[2:4])
+        host, port = endpoint
         is_tcp = os.getxattr(f"/proc/{held.pid}/fd/{held.integer(0)}", "system.sockprotoname")[:3] == b"TCP"
         if is_tcp and (str(host), port) == ("127.0.0.1", self._proxy_port):
             return _ALLOW
@@ -103,10 +97,9 @@ class Supervisor:
         if is_local and listeners.owner(port, "tcp" if is_tcp else "udp") == Owner.COMMAND:
             self._stop_awaiting(port)
             return _ALLOW
-        shown = f"[{host}]:{port}" if host.version == 6 else f"{host}:{port}"
-        action = f"connect to {shown}" if is_tcp else f"send a datagram to {shown}"
-        if port == _DNS_PORT:
-            self._report.block(f"look up a host's name at {shown}", _NETWORK_ADVICE)
+        action = f"connect to {endpoint}" if is_tcp else f"send a datagram to {endpoint}"
+        if port == socket_addresses.DNS_PORT:
+            self._report.block(f"look up a host's name at {endpoint}", _NETWORK_ADVICE)
         elif not is_local:
             self._report.block(action, _NETWORK_ADVICE)
         # To sort a name's addresses, the C library connects a UDP socket to each, and sends nothing.
@@ -126,7 +119,7 @@ class Supervisor:
             path = os.path.realpath(path)
         if path in listeners.own_unix_sockets():
             return _ALLOW
-        if not _SYSTEM_SOCKET.fullmatch(shown):
+        if not socket_addresses.is_system_socket(shown):
             self._report.block(f"connect to the socket {shown}", _NETWORK_ADVICE)
         return errno.ECONNREFUSED
 
@@ -148,8 +141,9 @@ class Supervisor:
 
     def _decide_change(self, held: HeldCall) -> int:
         for path in file_changes.changed_paths(held):
-            if not any(map(Path(path).is_relative_to, self._writable)):
-                if not _BOOKKEEPING.search(path):
+            is_writable = any(map(Path(path).is_relative_to, self._writable))
+            if not (is_writable or shared_memory.admit(self._scratch, path)):
+                if not file_changes.is_bookkeeping(path):
                     self._report.suspect(f"change {path}", _FILE_ADVICE)
                 return errno.EACCES
         return _ALLOW
@@ -179,17 +173,3 @@ def _exists(target: int) -> bool:
         os.kill(target, 0)
         return True
     return False
-
-
-def _addresses(held: HeldCall) -> Iterator[bytes]:
-    """Yield each `sockaddr` that a call names."""
-    if held.name in ("connect", "sendto"):
-        index = 1 if held.name == "connect" else 4
-        places = [(held.arguments[index], held.integer(index + 1))]
-    else:  # each message begins with the place and the length of its address
-        count = min(held.integer(2), _MAX_MESSAGES) if held.name == "sendmmsg" else 1
-        messages = held.read(held.arguments[1], count * _MESSAGE_BYTES)
-        places = [struct.unpack_from("Qi", messages, index * _MESSAGE_BYTES) for index in range(count)]
-    for address, size in places:
-        if address and size:
-            yield held.read(address, min(size, _MAX_ADDRESS_BYTES))
