@@ -71,6 +71,7 @@ def _record(handover: Handover, command: list[str]) -> ChildExit:
             if leftovers.wait_briefly(server.forwarding.password):
                 session.gap(_LEFTOVERS_GAP)
                 leftovers.hand_over(server)
+                leftovers.wait_for_open_requests(server, _warn)
         server.stop()
     if not (server and server.call_count):
         session.gap(NO_CALL_GAP, blocks_replay=True)

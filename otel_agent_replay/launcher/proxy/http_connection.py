@@ -2,8 +2,11 @@
 
 import asyncio
 import base64
+import socket
 import ssl
+import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypedDict
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -31,6 +34,14 @@ _HOP_BY_HOP = frozenset(
 )
 
 
+class TunnelRefused(ConnectionError):
+    """The user's own proxy has answered a CONNECT with an error."""
+
+    def __init__(self, proxy: SplitResult, status: int) -> None:
+        super().__init__(f"the proxy at {proxy.hostname} answered {status}")
+        self.status = status
+
+
 class ProxyConnection:
     """An asyncio stream with its h11 parser. `role` is `h11.SERVER` or `h11.CLIENT`."""
 
@@ -51,6 +62,13 @@ class ProxyConnection:
 
     def send(self, *events: Any) -> None:
         self.writer.write(b"".join(self.http.send(event) or b"" for event in events))
+
+    def reset(self) -> None:
+        """End the connection with a TCP reset, which the other end sees as a network error."""
+        with suppress(OSError):
+            no_linger = struct.pack("ii", 1, 0)
+            self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+        self.writer.transport.abort()
 
     def start_next(self) -> bool:
         """Prepare for another request, and return False if the connection cannot carry one."""
@@ -140,7 +158,7 @@ async def connect(url: SplitResult, proxy: SplitResult | None, *, raw: bool = Fa
         headers = encoded([["Host", target], *proxy_authorization(proxy)])
         tunnel.send(h11.Request(method="CONNECT", target=target, headers=headers), h11.EndOfMessage())
         if (status := (await tunnel.next_event()).status_code) != 200:
-            raise ConnectionError(f"the proxy at {proxy.hostname} answered {status}")
+            raise TunnelRefused(proxy, status)
         if raw:
             return tunnel
         await tunnel.writer.start_tls(tls_context(), server_hostname=url.hostname)

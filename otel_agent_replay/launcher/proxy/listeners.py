@@ -32,6 +32,14 @@ def owner(port: int, protocol: str = "tcp") -> Owner:
     return Owner.COMMAND if inodes <= _own_sockets().keys() else Owner.OTHER
 
 
+def user_of_connection(port: int, to_port: int) -> int | None:
+    """Return the user who holds an open TCP connection between two ports, or None if it is not listed."""
+    for row in (*_table("tcp"), *_table("tcp6")):
+        if row[1].endswith(f":{port:04X}") and row[2].endswith(f":{to_port:04X}") and row[9] != "0":
+            return int(row[7])
+    return None
+
+
 def own_unix_sockets() -> set[str]:
     """Return the real paths of the command's Unix sockets. An abstract name has `@` for each zero byte."""
     own, found = _own_sockets(), set()

@@ -21,6 +21,8 @@ from .http_connection import Headers, HttpResponseHead, ProxyConnection, encoded
 from .routes import Routes
 
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
+# A request that is no larger, and takes no longer to arrive, is sent on and recorded in one piece.
+_WHOLE_BYTES, _WHOLE_SECONDS = 1024 * 1024, 0.05
 
 
 class _ProxiedModelCall(ModelCall):
@@ -66,13 +68,12 @@ class Relay:
         method: str,
         destination: Destination,
         headers: Headers,
-        body: bytes,
     ) -> None:
         self._session, self._routes, self._agent = session, routes, agent
-        self._method, self._url, self._headers, self._body = method, destination.url, headers, body
+        self._method, self._url, self._headers = method, destination.url, headers
         self._destination = destination
         self._has_head = False
-        self.was_sent = asyncio.Event()
+        self.was_read, self.was_sent = asyncio.Event(), asyncio.Event()  # the request, as far as it will be
         pairs = [(name, value) for name, value in end_to_end(headers, "expect")]
         self.exchange = (
             Exchange(Scope(session), method, self._url, pairs, model_call=_ProxiedModelCall)
@@ -87,16 +88,11 @@ class Relay:
         """
         exchange = self.exchange
         try:
-            exchange.sent(self._body)
             if not self._session or self._session.is_live:
-                try:
-                    connection = await connect(self._destination)
-                    connection.send(self._upstream_request(), h11.Data(self._body), h11.EndOfMessage())
-                    self.was_sent.set()
-                finally:
-                    exchange.begin()  # after sending, so that recording overlaps with the model's work
-                await self._forward(connection)
-            elif exchange.is_telemetry:
+                await self._pass_on(connect)
+                return
+            await self._read_rest()
+            if exchange.is_telemetry:
                 self._send_head(cast(HttpResponseHead, telemetry.ACCEPTED | {"headers": []}))
                 self._agent.send(h11.EndOfMessage())
             elif answer := await self._match():
@@ -110,11 +106,87 @@ class Relay:
                 return
             host = urlsplit(self._url).netloc
             cause = str(error) if isinstance(error, OSError) else "its answer was cut short, or was not HTTP"
-            failure = ConnectionError(f"The call to {host} failed: {cause or type(error).__name__}")
-            exchange.finish(failure)
+            kind = ConnectionResetError if isinstance(error, OSError) else ConnectionError
+            failure = kind(f"The call to {host} failed: {cause or type(error).__name__}")
+            exchange.begin()
+            self._fail(failure)
             if not self._destination.is_forwarded:
                 with suppress(OSError):
                     print(f"agent-replay: {failure}", file=sys.stderr)
+
+    async def _pass_on(self, connect: Callable[[Destination], Awaitable[ProxyConnection]]) -> None:
+        """Send the request on, and its response back. The provider may answer before the upload ends."""
+        start = bytearray()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WHOLE_SECONDS):
+                while len(start) < _WHOLE_BYTES and (piece := await self._read_piece()):
+                    start += piece
+        is_whole = self._is_whole
+        try:
+            provider = await connect(self._destination)
+        except (OSError, h11.RemoteProtocolError):
+            await self._read_rest()  # which a replay compares
+            raise
+        provider.send(self._upstream_request(len(start) if is_whole else None), h11.Data(bytes(start)))
+        upload = asyncio.create_task(self._upload(provider))
+        try:
+            if is_whole:
+                await upload
+            try:
+                await self._forward(provider)
+            except (OSError, h11.RemoteProtocolError):
+                provider.writer.transport.abort()
+                await upload
+                raise
+            await upload
+        finally:
+            upload.cancel()
+
+    async def _upload(self, provider: ProxyConnection) -> None:
+        """Send the rest of the request, no faster than the provider takes it."""
+        while piece := await self._read_piece():
+            if not provider.writer.is_closing():
+                provider.send(h11.Data(piece))
+                with suppress(OSError):  # its response, or the lack of one, says what went wrong
+                    await provider.writer.drain()
+        if self._agent.writer.is_closing():
+            provider.writer.close()
+        else:
+            provider.send(h11.EndOfMessage())
+            self.exchange.begin()  # after sending, so that recording overlaps with the model's work
+        self.was_sent.set()
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._agent.http.their_state not in (h11.SEND_BODY, h11.ERROR)
+
+    async def _read_rest(self) -> None:
+        while await self._read_piece():
+            pass
+        if self._agent.writer.is_closing():
+            raise ConnectionAbortedError
+
+    async def _read_piece(self) -> bytes:
+        """Read and record a piece of the request's body, or return no bytes at its end.
+
+        If the agent breaks off, its connection is closed.
+        """
+        try:
+            while not self.was_read.is_set() and isinstance(
+                event := await self._agent.next_event(), h11.Data
+            ):
+                if piece := bytes(event.data):
+                    self.exchange.sent(piece)
+                    return piece
+        except (OSError, h11.RemoteProtocolError):
+            self._agent.writer.close()
+        self.was_read.set()
+        return b""
+
+    def _fail(self, error: BaseException) -> None:
+        self.exchange.finish(error)
+        if isinstance(error, ConnectionResetError) and not self._has_head:
+            self._agent.reset()
 
     async def _match(self) -> ServedOutcome | None:
         """Return the answer to the request, which is matched even if the agent hangs up meanwhile.
@@ -128,6 +200,7 @@ class Relay:
             await matching
 
     def _record_hang_up(self) -> None:
+        self.exchange.begin(whole=self._is_whole)
         self.exchange.finish(end=End.CLOSED if self._has_head else End.UNFINISHED)
 
     async def _forward(self, provider: ProxyConnection) -> None:
@@ -165,14 +238,18 @@ class Relay:
         self.exchange.finish()
         self._agent.send(*held_back, h11.EndOfMessage())
 
-    def _upstream_request(self) -> h11.Request:
+    def _upstream_request(self, length: int | None) -> h11.Request:
+        """`length` is the body's, if all of it has come."""
         url, (_, proxy, is_forwarded) = urlsplit(self._url), self._destination
         headers = [
             ["Host", (is_forwarded and header_value(self._headers, "host")) or url.netloc],
             *end_to_end(self._headers, "host", "expect", "accept-encoding", *_FRAMING_HEADERS),
         ]
-        if any(header_value(self._headers, name) for name in _FRAMING_HEADERS):
-            headers.append(["Content-Length", str(len(self._body))])
+        is_chunked, declared = (header_value(self._headers, name) for name in _FRAMING_HEADERS[::-1])
+        if is_chunked and length is None:
+            headers.append(["Transfer-Encoding", "chunked"])
+        elif is_chunked or declared:
+            headers.append(["Content-Length", str(length) if is_chunked else declared])
         if accepted := header_value(self._headers, "accept-encoding"):
             # Offer only the codings that redaction can read.
             readable = [
@@ -213,7 +290,7 @@ class Relay:
             await answer.async_stall()
         await answer.async_wait_for_turn(END)
         if outcome.error:
-            self.exchange.finish(answer.decoder.decode(outcome.error))
+            self._fail(answer.decoder.decode(outcome.error))
         else:
             self.exchange.finish()
             self._agent.send(h11.EndOfMessage())

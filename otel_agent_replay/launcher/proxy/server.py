@@ -7,8 +7,8 @@ import socket
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from http import HTTPStatus
-from typing import Any
+from http.client import responses
+from typing import Any, cast
 from urllib.parse import SplitResult, urlsplit
 
 import h11
@@ -17,14 +17,16 @@ from ...hooks.containment import contained
 from ...hooks.session import Session
 from . import forward_proxy, http_connection, listeners, peers
 from .forward_proxy import ForwardProxy
-from .http_connection import ProxyConnection, header_value
+from .http_connection import ProxyConnection, TunnelRefused, header_value
 from .listeners import Owner
 from .relay import Destination, Relay
 from .routes import Routes
+from .tunnels import Tunnel
 
 LOCAL_PORT = "agent_replay.proxy.local_port"
 """A note's attribute: a loopback port that was closed, or on which the command itself listened."""
 
+_DETACH_SECONDS = 2
 _TUNNEL_ADVICE = "The proxy cannot record HTTPS, except to a model's address that it is given in a variable."
 _NO_PASSWORD_MESSAGE = "The proxy needs the user name and password that `http_proxy` holds."
 _UNKNOWN_PATH_MESSAGE = "The proxy serves only what lies under the base URLs that it gave the agent."
@@ -47,7 +49,8 @@ class ProxyServer:
         self.local_ports: set[int] = set()  # in a replay, those that the recording notes as `LOCAL_PORT`
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
-        self._connection_tasks: set[asyncio.Task[None]] = set()
+        self._connections: dict[asyncio.Task[None], _AgentConnection] = {}
+        self.is_draining = False
 
     def start(self) -> None:
         listening = asyncio.start_server(self._accept, sock=self.socket, backlog=1024)
@@ -64,6 +67,31 @@ class ProxyServer:
         self._thread.join()
         self.loop.close()
 
+    def detach_tunnels(self) -> list[socket.socket]:
+        """Take no new request, and return each tunnel's two sockets, for another process to go on with."""
+        return asyncio.run_coroutine_threadsafe(self._detach_tunnels(), self.loop).result()
+
+    async def _detach_tunnels(self) -> list[socket.socket]:
+        self.is_draining = True
+        self._listener.close()
+        sockets: list[socket.socket] = []
+
+        async def detach(task: asyncio.Task[None], tunnel: Tunnel) -> None:
+            with suppress(TimeoutError):  # an end has stopped reading, so the tunnel stays here
+                sockets.extend(await asyncio.wait_for(tunnel.detach(), _DETACH_SECONDS))
+                task.cancel()
+                return
+            for end in tunnel:
+                cast(asyncio.Transport, end.writer.transport).resume_reading()
+
+        tunnels = {task: each.tunnel for task, each in self._connections.items() if each.tunnel}
+        await asyncio.gather(*(detach(task, each) for task, each in tunnels.items() if each.is_movable))
+        return sockets
+
+    def open_requests(self) -> int:
+        """Return how many requests and tunnels are being served."""
+        return sum(each.is_busy for each in list(self._connections.values()))
+
     def gap(self, sentence: str) -> None:
         if self.session:
             self.session.gap(sentence)
@@ -74,16 +102,14 @@ class ProxyServer:
 
     async def _stop(self) -> None:
         self._listener.close()
-        for task in self._connection_tasks:
+        for task in self._connections:
             task.cancel()
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = asyncio.create_task(
-            _AgentConnection(self, ProxyConnection(h11.SERVER, reader, writer)).serve()
-        )
-        self._connection_tasks.add(task)
-        task.add_done_callback(self._connection_tasks.discard)
+        connection = _AgentConnection(self, ProxyConnection(h11.SERVER, reader, writer))
+        self._connections[task := asyncio.create_task(connection.serve())] = connection
+        task.add_done_callback(self._connections.pop)
 
 
 class _AgentConnection:
@@ -93,6 +119,9 @@ class _AgentConnection:
         self._server, self._agent = server, agent
         self._providers: dict[tuple[str, str], ProxyConnection] = {}  # by host and scheme
         self._last_provider: ProxyConnection | None = None
+        self._is_own_user: bool | None = None  # None until that is known
+        self.is_busy = False
+        self.tunnel: Tunnel | None = None
 
     async def serve(self) -> None:
         """Handle requests one after another, until the connection can carry no more."""
@@ -100,12 +129,15 @@ class _AgentConnection:
         try:
             with contained(self._server, "passing a call on"), suppress(OSError):
                 writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                peer = writer.get_extra_info("peername")
-                is_another_user = not peer or peers.is_another_user(peer, writer.get_extra_info("sockname"))
+                self._ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
+                if (is_foreign := not self._ends[0] or peers.is_another_user(*self._ends)) is not None:
+                    self._is_own_user = not is_foreign
                 try:
                     while isinstance(request := await self._agent.next_event(), h11.Request):
-                        await self._handle(request, is_another_user=is_another_user)
-                        if not self._agent.start_next():
+                        self.is_busy = True
+                        await self._handle(request)
+                        self.is_busy = False
+                        if self._server.is_draining or not self._agent.start_next():
                             break
                 except h11.RemoteProtocolError as error:
                     self._refuse(error.error_status_hint, "The proxy could not read this as HTTP/1.1.")
@@ -113,10 +145,21 @@ class _AgentConnection:
             for each in self._agent, *self._providers.values():
                 each.writer.close()
 
-    async def _handle(self, request: h11.Request, *, is_another_user: bool) -> None:
+    async def _admits(self, authorization: str) -> bool:
+        """True if the connection is from the proxy's own user.
+
+        Where the kernel does not say, the password shows it: `ps` shows others a URL, but no variable.
+        """
+        if self._is_own_user is None:
+            self._is_own_user = self._server.forwarding.admits(authorization) or await asyncio.to_thread(
+                peers.is_held_by_own_process, *self._ends
+            )
+        return self._is_own_user
+
+    async def _handle(self, request: h11.Request) -> None:
         server, headers = self._server, http_connection.headers_of(request)
         target, is_tunnel = request.target.decode("latin-1"), request.method == b"CONNECT"
-        if is_another_user:
+        if not await self._admits(header_value(headers, "proxy-authorization")):
             return self._refuse(403, _OTHER_USER_MESSAGE)
         if not is_tunnel and (model_url := server.routes.upstream(target)):
             if header_value(headers, "authorization").startswith("AWS4"):
@@ -136,7 +179,7 @@ class _AgentConnection:
         if is_tunnel:
             return await self._tunnel(url, proxy, owner)
         if owner == Owner.NOBODY:
-            return None  # hang up, which is the nearest thing to a refused connection
+            return self._agent.reset()  # the nearest thing to a refused connection
         path = target.partition(url.netloc)[2].removeprefix("/")
         destination = Destination(f"{url.scheme}://{url.netloc.rpartition('@')[2]}/{path}", proxy, True)
         return await self._relay(request, destination, server.session if owner == Owner.OTHER else None)
@@ -167,16 +210,12 @@ class _AgentConnection:
         server, agent, headers = self._server, self._agent, http_connection.headers_of(request)
         if agent.http.they_are_waiting_for_100_continue:
             agent.send(h11.InformationalResponse(status_code=100, reason="Continue", headers=[]))
-        body = []
-        while isinstance(event := await agent.next_event(), h11.Data):
-            body.append(event.data)
-        relay = Relay(
-            session, server.routes, agent, request.method.decode(), destination, headers, b"".join(body)
-        )
+        relay = Relay(session, server.routes, agent, request.method.decode(), destination, headers)
         if session and not relay.exchange.is_telemetry:
             server.call_count += 1
 
         async def wait_for_hang_up() -> None:
+            await relay.was_read.wait()
             with suppress(OSError):
                 while await agent.receive():  # a pipelined request waits in the parser
                     pass
@@ -185,7 +224,11 @@ class _AgentConnection:
 
         await _race(relay.run(self._provider_connection), wait_for_hang_up())
         if agent.http.our_state is h11.SWITCHED_PROTOCOL and self._last_provider:
-            await _race(agent.pipe_to(self._last_provider), self._last_provider.pipe_to(agent))
+            await self._copy_both_ways(self._last_provider)
+
+    async def _copy_both_ways(self, other: ProxyConnection) -> None:
+        self.tunnel = Tunnel(self._agent, other)
+        await _race(self._agent.pipe_to(other), other.pipe_to(self._agent))
 
     async def _tunnel(self, url: SplitResult, proxy: SplitResult | None, owner: Owner) -> None:
         """Answer a CONNECT, and copy bytes both ways. A replay does so only for the command's own servers."""
@@ -194,7 +237,7 @@ class _AgentConnection:
         if not server.is_live and owner != Owner.COMMAND:
             if owner == Owner.OTHER:
                 await asyncio.to_thread(server.block, f"connect to {url.netloc}", _TUNNEL_ADVICE)
-            return self._refuse(502, f"Nothing answers at {url.netloc}.")
+            return agent.reset()
         if owner == Owner.OTHER:
             server.gap(
                 f"A connection to {url.netloc} was only tunnelled, as HTTPS is, and is not recorded. "
@@ -204,10 +247,12 @@ class _AgentConnection:
             other = self._providers[url.netloc, "tunnel"] = await http_connection.connect(
                 url, proxy, raw=True
             )
-        except (OSError, h11.RemoteProtocolError) as error:
-            return self._refuse(502, f"The connection to {url.netloc} failed: {error}")
+        except TunnelRefused as error:
+            return self._refuse(error.status, f"The connection to {url.netloc} failed: {error}")
+        except (OSError, h11.RemoteProtocolError):
+            return agent.reset()  # a 502 would be an answer, where the agent would have had none
         agent.send(h11.Response(status_code=200, reason="Connection established", headers=[]))
-        return await _race(agent.pipe_to(other), other.pipe_to(agent))
+        return await self._copy_both_ways(other)
 
     async def _provider_connection(self, destination: Destination) -> ProxyConnection:
         """Return a connection to a request's host, reusing the previous one if it is still open."""
@@ -235,7 +280,7 @@ class _AgentConnection:
         ]
         with suppress(h11.LocalProtocolError):  # a response has begun, or may have no body
             self._agent.send(
-                h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=headers)
+                h11.Response(status_code=status, reason=responses.get(status, ""), headers=headers)
             )
             self._agent.send(h11.Data(body), h11.EndOfMessage())
 
