@@ -1,6 +1,6 @@
 """Lists what a bundle holds, so that someone can check it before they commit or share it.
 
-The values of variables, files and requests stay out of the list, since it may reach a log.
+The values of variables, files, requests and queries stay out of the list, since it may reach a log.
 """
 
 from collections import Counter
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..hooks.databases.sql_secrets import without_literals
 from ..model.effect import ReadKind
 from ..model.kinds import Kind
 from ..model.run import replay_id
@@ -62,7 +63,8 @@ class _Inventory:
             self.steps.setdefault(kind, Counter())[str(attributes.get(names.NAME, ""))] += 1
         if entry := json_attribute(span, names.ENTRY):
             self.entries[str(entry["name"])] += 1
-        self.queries.update([str(attributes[name]) for name in _QUERY_ATTRIBUTES if name in attributes][:1])
+        if statement := next(filter(None, map(attributes.get, _QUERY_ATTRIBUTES)), None):
+            self.queries[" ".join(without_literals(str(statement)).split())] += 1
         self.printed_bytes += _text_bytes(attributes.get(names.PRINTED, ""))
         if host := _host_of(span):
             self.hosts[host] += 1

@@ -75,7 +75,11 @@ class ConnectionRequest(TypedDict):
 class QueryRequest(TypedDict):
     system: str  # OpenTelemetry's `db.system.name`, such as `postgresql` or `redis`
     statement: str  # the SQL, or a command's name
-    parameters: NotRequired[Any]
+    parameters: NotRequired[Any]  # a list, or an object by name
+    batch: NotRequired[list[Any]]  # the parameters of each execution, if there are many
+    literals: NotRequired[list[Any]]  # the secret and binary ones, each of which is a `?` in `statement`
+    options: NotRequired[dict[str, Any]]  # the connection's settings that change what the answer holds
+    offset: NotRequired[int]  # for a later fetch from a lazy cursor, the rows that were read before it
 
 
 class QueryError(TypedDict):

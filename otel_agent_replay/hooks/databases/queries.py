@@ -1,17 +1,25 @@
 """Makes one effect of a database query, whichever driver sent it. Every driver's hook goes through here."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from ...config.limits import MIB, QUERY_ANSWER_BYTES
 from ...model.effect import Effect, End
 from ...model.kinds import Kind
 from ...model.requests import QueryDetails, QueryRequest, QueryResult
-from ...wire.lossless_json import pack_bytes, unpack_bytes
+from ...redact import TYPED
+from ...redact.redactor import strings_of
 from ..containment import contained
 from ..lanes import call_site
 from ..session import Call, Scope, ServedOutcome, process_session
+from .cells import raw_cell, stored_cell
+from .query_secrets import QuerySecrets
+from .secret_marks import unmarked
 
+__all__ = ["Query", "raw_cell", "sql_verb", "sql_writes", "stored_cell"]
+
+_MAX_QUERY_TEXT = 1000  # characters of `db.query.text`
 _FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*|/\*.*?\*/)*+(\w+)", re.DOTALL)
 _READING_VERBS = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "DESCRIBE", "EXPLAIN", "FETCH"})
 _WRITING_WORD = re.compile(r"\b(?:insert|(?<!for )update|delete|merge|into)\b", re.IGNORECASE)
@@ -38,12 +46,15 @@ class Query:
         of times. `attributes` are more of OpenTelemetry's, such as `db.namespace` and `server.address`.
         """
         self._call, self._setup_key = Call(), ""
+        self._secrets: QuerySecrets | None = None
         if is_setup and (host := process_session()):
             scope, self._setup_key = Scope(host), repr(request)
         self._session = session = scope.session
         if session.is_live and self._setup_key in session.state.recorded_setup:
             return
         with contained(session, "describing a query"):
+            self._secrets = QuerySecrets(request)
+            request = self._secrets.request
             statement = request["statement"]
             operation = operation or sql_verb(statement)
             details = QueryDetails(writes=sql_writes(statement) if writes is None else writes)
@@ -56,15 +67,24 @@ class Query:
                 request,
                 site=call_site(scope),
                 details=details,
-                attributes=standard | {"db.query.text": statement} | (attributes or {}),
+                attributes=standard | {"db.query.text": _shortened(statement)} | (attributes or {}),
                 background=is_setup,
             )
             self._call = session.begin(scope, effect, start_ns)
+            if answer := self._call.answer:
+                answer.outcome = replace(answer.outcome, value=unmarked(answer.outcome.value))
 
     @property
     def answer(self) -> ServedOutcome | None:
         """In a replay, the recorded outcome. `playback.result` waits for its turn and returns the result."""
         return self._call.answer
+
+    def opened(self) -> None:
+        """Report that the answer has begun, if the rest comes only as the app reads it.
+
+        A replay can then wait for that moment's turn, with `playback.head`.
+        """
+        self._call.opened(None)
 
     def finish(self, result: QueryResult, *, size: int = 0) -> None:
         """Report the server's answer, which may be an error. A replay reports the one that it served.
@@ -86,7 +106,16 @@ class Query:
             attributes |= {"error.type": error["type"], "error.message": error["message"]}
         elif self._setup_key:
             self._session.state.recorded_setup.add(self._setup_key)
-        self._call.finish(result, attributes=attributes)
+        with contained(self._session, "redacting a query"):
+            if self._secrets:
+                if error:
+                    for secret in self._secrets.quoted_in(
+                        "\n".join(strings_of([error, result.get("native")])[0])
+                    ):
+                        self._session.learn_secret(TYPED, secret)
+                self._call.finish(self._secrets.marked(result), attributes=attributes)
+            return
+        self._call.finish(end=End.LOST)  # the result could not be redacted
 
     def fail(self, error: BaseException) -> None:
         """Report that no answer came: the connection broke, or the caller stopped waiting."""
@@ -104,16 +133,9 @@ def sql_writes(statement: str) -> bool:
     return sql_verb(statement) not in _READING_VERBS or bool(_WRITING_WORD.search(statement))
 
 
-def stored_cell(raw: bytes | None) -> Any:
-    """Return a cell or parameter as JSON that redaction can search: text, or else packed bytes."""
-    if raw is None:
-        return None
-    packed = pack_bytes(raw)
-    return packed.get("text", packed)
-
-
-def raw_cell(stored: Any) -> bytes | None:
-    """Return the bytes that `stored_cell` was given, as redaction left them."""
-    if stored is None:
-        return None
-    return unpack_bytes({"text": stored} if isinstance(stored, str) else stored)
+def _shortened(statement: str) -> str:
+    """Return the start of a long statement, which the request holds whole. No value is cut in two."""
+    if len(statement) <= _MAX_QUERY_TEXT:
+        return statement
+    start = re.split(r"'|\$\w*\$", statement[:_MAX_QUERY_TEXT])[0]
+    return start.rpartition(" ")[0] + " …"
