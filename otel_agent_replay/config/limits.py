@@ -26,6 +26,9 @@ DATABASE_BYTES = 1 * MIB
 QUERY_ANSWER_BYTES = 8 * MIB
 """The result of one database query that is recorded."""
 
+SOCKET_TURN_BYTES = 8 * MIB
+"""What is recorded of one turn on a socket, in each direction."""
+
 SOURCE_BYTES = 1 * MIB
 """A source file that is copied into a run."""
 

@@ -59,6 +59,10 @@ LIBRARY_HOOKS = {
     "psycopg2": "databases.drivers:install_connect",
     "pymysql": "databases.drivers:install_connect",
     "pyodbc": "databases.drivers:install_connect",
+    "redis.asyncio.connection": "databases.redis:install_async",
+    "redis.connection": "databases.redis:install_sync",
+    "valkey.asyncio.connection": "databases.redis:install_async",
+    "valkey.connection": "databases.redis:install_sync",
     "sqlite3": "databases.sqlite:install",
     "sqlite3.dbapi2": "databases.sqlite:install",
 }

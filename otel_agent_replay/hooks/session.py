@@ -107,6 +107,10 @@ class ServedOutcome(ABC):
     def overrun(self) -> NoReturn:
         """Stop the replay, because the agent reads further in a stream than it did in the recording."""
 
+    def pause_before(self, position: int) -> float:
+        """Return the seconds for which nothing arrived in the recording before this position did."""
+        return 0
+
     def adapt_to(self, returns: ReturnType) -> None:
         """Adapt an outcome of unknown type to the return type of the function that it answers."""
         return
@@ -239,6 +243,10 @@ class Session(ABC):
         """True if this effect is the next one that was recorded for its address."""
         return False
 
+    def next_recorded(self, scope: "Scope", is_wanted: Callable[[Effect], bool]) -> Effect | None:
+        """Return the first wanted effect that is still unmatched, preferably of this lane. It stays so."""
+        return None
+
     def recorded_read(self, scope: "Scope", kind: ReadKind, key: str) -> Any:
         """Return the value that this read had in the recording, or `MISSING`."""
         return MISSING
@@ -250,6 +258,10 @@ class Session(ABC):
     def register_job(self, name: str, start: Callable[[], None]) -> None:
         """Register a way to start a recorded job directly, in case the program never gets to it."""
         return
+
+    def holds_back_job(self, name: str) -> bool:
+        """True while a job that is not being replayed should wait, so that it cannot disturb one that is."""
+        return False
 
     def sleep_duration(self, seconds: float, *, by_user: bool) -> float:
         """Return the number of seconds that a sleep should really last."""

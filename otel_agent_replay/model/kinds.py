@@ -22,6 +22,7 @@ class Kind(OpenTerm):
     SOCKET = "socket"  # a turn on any other connection: a WebSocket's message, or bytes
     RPC = "rpc"  # a gRPC call
     MAIL = "mail"  # a message that is sent over SMTP
+    ENQUEUE = "enqueue"  # a task that is sent to a queue of Celery or RQ
     COMPACTION = "compaction"
 
     @property
@@ -100,6 +101,9 @@ _TRAITS = {
     ),
     Kind.MAIL: KindTraits(
         "the mail to {}", step=StepRule.OUTSIDE_TOOLS, writes=WriteRule.ALWAYS, is_client=True
+    ),
+    Kind.ENQUEUE: KindTraits(
+        "the queuing of {}", step=StepRule.OUTSIDE_TOOLS, writes=WriteRule.ALWAYS, is_client=True
     ),
     Kind.COMPACTION: KindTraits("the compaction {}", is_effect=False),
 }

@@ -102,6 +102,7 @@ class SocketRequest(TypedDict):
     protocol: str  # `websocket`, or `bytes` for one that is not known
     address: str
     sent: NotRequired[Any]  # absent if the other side speaks first
+    url: NotRequired[str]  # `websocket:client`, for a message that a server waits for
 
 
 class RpcRequest(TypedDict):
@@ -113,6 +114,13 @@ class MailRequest(TypedDict):
     sender: str
     recipients: list[str]
     message: Any
+
+
+class EnqueueRequest(TypedDict):
+    system: str  # `celery` or `rq`
+    task: str
+    args: list[Any]  # tagged values
+    kwargs: dict[str, Any]
 
 
 EffectRequest = (
@@ -129,6 +137,7 @@ EffectRequest = (
     | SocketRequest
     | RpcRequest
     | MailRequest
+    | EnqueueRequest
 )
 
 

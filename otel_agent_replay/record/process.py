@@ -72,6 +72,9 @@ class RecordedProcess:
 
     def _before_fork(self) -> None:
         span_log.lock.acquire()
+        # A worker's jobs depend on what this process has read, and it may now stay idle for days.
+        with contained(self.recorder, "preparing for a fork"), within(None):
+            self.flush()
         session, self._forking = scope.session if (scope := current()) else None, None
         if isinstance(session, Recorder) and isinstance(session.log.writer, shared_writer.SharedWriter):
             self._forking = session.log.writer

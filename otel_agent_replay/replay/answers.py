@@ -127,6 +127,9 @@ class RecordedAnswer(ServedOutcome):
             await _async_sleep(_STALL_POLL_SECONDS)
         self.stall_timed_out()
 
+    def pause_before(self, position: int) -> float:
+        return self._context.order.pause_before(self._recorded, position)
+
     def start_stalling(self) -> float:
         """Let later answers go ahead, and return the seconds within which this call must be interrupted."""
         self._context.order.done(self._recorded)

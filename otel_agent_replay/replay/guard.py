@@ -92,7 +92,7 @@ class Guard:
             patch(socket.socket, "connect", _connect)
             patch(socket.socket, "sendmsg", _send_message)
         holds_files = landlock.allow_writes_only_in(overlay.real_folders, links_in=[overlay.temporary_folder])
-        return holds_sockets and holds_files
+        return holds_sockets and holds_files and native_code.Marker.SUPERVISED.is_in(overlay.scratch)
 
     def _redirect_native_temporary_files(self) -> None:
         """If the temporary folder is the real one, name another to C libraries. Python keeps the name."""

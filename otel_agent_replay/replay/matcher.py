@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple, Protocol
 
@@ -78,6 +78,15 @@ class Matcher:
         for recorded in claimed:
             del self._by_scope[scope][recorded], self._by_lane[scope, recorded.lane][recorded]
         return match
+
+    def peek(self, scope: str, is_wanted: Callable[[Effect], bool], lane: str) -> Effect | None:
+        """Return the first unmatched effect that is wanted, without claiming it."""
+        with self._lock:
+            for queue in self._by_lane[scope, lane], self._by_scope[scope]:
+                for recorded in queue:
+                    if is_wanted(recorded.effect) and not self._report.is_claimed(recorded.span.span_id):
+                        return recorded.effect
+        return None
 
     def has_match(self, scope: str, effect: Effect) -> bool:
         """True if `take` would find a match."""

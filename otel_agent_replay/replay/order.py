@@ -5,6 +5,7 @@ been idle for as long as that answer took in the recording, so changed code cann
 """
 
 import asyncio
+import bisect
 import heapq
 import itertools
 import math
@@ -72,6 +73,7 @@ class AnswerOrder:
         self._times: dict[RecordedEffect, list[int]] = {}
         self._passed: dict[RecordedEffect, float] = {}  # how many of its arrivals are over
         self._waiters: dict[RecordedEffect, Callable[[], object]] = {}  # how to wake each blocked effect
+        self._all_times: list[int] = []  # of every arrival, sorted when first needed
         self._last_lane = ""
         self._progress = 0  # the number of releases so far
         self._polled: tuple[tuple[RecordedEffect, int], _IdleTimeout] | None = None  # what `poll` waits for
@@ -88,6 +90,18 @@ class AnswerOrder:
                     self._times[recorded] = times = _arrival_times(recorded)
                     for index, time_ns in enumerate(times):
                         heapq.heappush(self._heap, (time_ns, next(self._serial), recorded, index))
+            self._all_times = []
+
+    def pause_before(self, recorded: RecordedEffect, position: int) -> float:
+        """Return the seconds between this part of an outcome and whatever arrived last before it."""
+        with self._lock:
+            if not self._all_times:
+                self._all_times = sorted(itertools.chain.from_iterable(self._times.values()))
+            times = self._times.get(recorded) or _arrival_times(recorded)
+            index = len(times) - 1 if position == END else min(position, len(times) - 1)
+            earlier = bisect.bisect_left(self._all_times, times[index])
+            previous = times[index - 1] if index else recorded.span.start_ns
+            return (times[index] - max(previous, self._all_times[earlier - 1] if earlier else 0)) / 1e9
 
     def done(self, recorded: RecordedEffect) -> None:
         """Let nothing wait for this effect any more."""

@@ -251,6 +251,9 @@ class Replayer(Session):
     def expects(self, scope: Scope, effect: Effect) -> bool:
         return self.matcher.is_next_for_its_address(self.scope_id_of(scope), effect, lane().name)
 
+    def next_recorded(self, scope: Scope, is_wanted: Callable[[Effect], bool]) -> Effect | None:
+        return self.matcher.peek(self.scope_id_of(scope), is_wanted, lane().name)
+
     def scope_id_of(self, scope: Scope) -> str:
         """Return the recorded span whose children are the candidates for an effect in this scope."""
         tool = _enclosing_tool(scope)
@@ -682,6 +685,9 @@ class Replayer(Session):
 
     def register_job(self, name: str, start: Callable[[], None]) -> None:
         self._process.hosted_runs.job_starters[name] = start
+
+    def holds_back_job(self, name: str) -> bool:
+        return self._process.hosted_runs.holds_back(name)
 
     def enter(self, entry: RunEntry, labels: dict[str, Any], *, failures_only: bool | None = None) -> Session:
         return self._process.start_hosted_run(entry, labels)
