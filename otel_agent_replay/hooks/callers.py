@@ -81,7 +81,14 @@ def is_user_class(kind: type) -> bool:
 
 
 def user_modules() -> list[ModuleType]:
-    return [module for module in list(sys.modules.values()) if is_user_module(module)]
+    found = []
+    for module in list(sys.modules.values()):
+        # There are thousands, and nearly all are a library's, which are passed over without a call.
+        if type(module) is ModuleType:
+            file = module.__dict__.get("__file__")
+            if classify(file) is USER if type(file) is str else is_user_module(module):
+                found.append(module)
+    return found
 
 
 def is_user(frame: FrameType) -> bool:

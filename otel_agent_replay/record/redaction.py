@@ -24,6 +24,8 @@ _READS_WITHOUT_TEXT = frozenset(
         "bytes",
     }
 )
+# `isinstance` takes a tuple, since a union would be built anew for every value.
+BYTES, _STRUCTURES = (bytes, bytearray), (dict, list)
 
 
 class ForeignError(Exception):
@@ -46,22 +48,26 @@ def payload(redactor: Redactor, value: Any) -> Any:
         return redactor.value(value)
     clean: dict[str, Any] = {}
     for name, item in value.items():
-        if isinstance(item, bytes | bytearray):
+        if isinstance(item, BYTES):
             clean[name] = pack_bytes(redactor.data(bytes(item)), searchable=False)
         elif name == "headers" and isinstance(item, list):
-            clean[name] = [[header, redactor.field(header, text)] for header, text in item]
+            clean[name] = [[header, text] for (header, _), text in zip(item, redactor.fields(item), strict=True)]
     # Starting from `value` keeps the keys in their original order.
     return value | clean | redactor.value({name: item for name, item in value.items() if name not in clean})
 
 
 def attributes(redactor: Redactor, raw: dict[str, Any]) -> dict[str, Any]:
     """Return redacted span attributes, with structured values and a tool's result as JSON text."""
-    clean = {}
+    clean, texts = raw.copy(), {}
     for name, value in raw.items():
-        if isinstance(value, dict | list) or (name.startswith("gen_ai.tool.call.r") and value is not None):
+        if value is None:
+            continue
+        if isinstance(value, _STRUCTURES) or name.startswith("gen_ai.tool.call.r"):
             clean[name] = dumps(redactor.value(value))
-        else:
-            clean[name] = redactor.text(value) if isinstance(value, str) else value
+        elif isinstance(value, str):
+            texts[name] = "", value
+    if texts:
+        clean.update(zip(texts, redactor.fields(list(texts.values())), strict=True))
     return clean
 
 

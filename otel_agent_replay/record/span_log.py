@@ -50,6 +50,7 @@ class SpanLog:
         self.writer = writer
         self.write_error: OSError | None = None  # the last failure to write, until the recorder reports it
         self._held: list[SpoolRecord] | None = [] if held else None
+        self._released: list[SpoolRecord] = []
         self._last_start = 0
 
     @property
@@ -57,10 +58,9 @@ class SpanLog:
         return self._held is not None
 
     def release(self) -> None:
-        """Write the records that were held in memory, and write later ones at once."""
-        held, self._held = self._held or [], None
-        if held:
-            self.write(*held)
+        """Stop holding records. Those that were held go to the disk with the next, in one write."""
+        if self._held is not None:
+            self._released, self._held = self._held, None
 
     def start(
         self,
@@ -115,6 +115,8 @@ class SpanLog:
         if self._held is not None:
             self._held += records
             return
+        if self._released:
+            records, self._released = (*self._released, *records), []
         try:
             self.writer.write(*records)
         except OSError as error:  # a full disk or a read-only store is no fault of ours, or the agent's
@@ -149,7 +151,7 @@ class SpanLog:
 def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes in a form that OTLP can carry, without those that are None."""
     return {
-        name: value if type(value) is str and value.isascii() else _valid_value(value)
+        name: value if isinstance(value, str) and value.isascii() else _valid_value(value)
         for name, value in attributes.items()
         if value is not None
     }

@@ -13,6 +13,7 @@ from ..wire.lossless_json import dumps, pack_bytes
 from ..wire.spool.spills import SpillForm, reference
 from . import budget, span_log
 from .ids import new_span_id
+from .redaction import BYTES
 from .stream_redaction import StreamRedactor
 
 _WINDOW_BYTES = WHOLE_BYTES // 2
@@ -222,7 +223,7 @@ def buffered(run: SpillingRun, value: Any, *, over: int = 0) -> Any:
     """Return a value with those bytes at its top level that are longer than `over` moved into buffers."""
     if isinstance(value, dict):
         for name, item in value.items():
-            if isinstance(item, bytes | bytearray) and len(item) > over:
+            if isinstance(item, BYTES) and len(item) > over:
                 buffer = SpillingBytes(run)
                 buffer.add(memoryview(item))
                 value = value | {name: buffer.value()}

@@ -11,6 +11,7 @@ from .fields import RULE, find_cookies, find_in_field
 from .findings import SecretMatch
 from .names import KEYWORDS, LABEL_KEYWORDS, is_ambiguous, is_secret_name, is_secret_parameter
 from .shapes import compiled
+from .substrings import occurring
 from .vault import is_dummy, is_wordy
 
 Language = Literal["python", "javascript"]
@@ -51,9 +52,11 @@ def scan(text: str) -> Scan:
     # Lowering bytes changes only ASCII letters, so every offset stays. Binary data is Latin-1 already.
     lowered = text.lower() if text.isascii() else text.encode("latin-1", "replace").lower().decode("latin-1")
     found, hits = set(), []
-    for keyword in [each for each in _ALL_KEYWORDS if each in lowered]:
-        at, read_to = lowered.find(keyword), 0
-        while at >= 0:
+    for keyword in occurring(_ALL_KEYWORDS, lowered):
+        at, read_to = -1, 0
+        while (at := lowered.find(keyword, at + 1)) >= 0:
+            if text.startswith('tokens"', at):  # a count, as in every reply of a model
+                continue
             hits.append(at)
             if at >= read_to and keyword in KEYWORDS and (rest := _REST_OF_NAME.match(text, at)):
                 read_to = rest.end(1)
@@ -65,7 +68,6 @@ def scan(text: str) -> Scan:
                 )
                 if not is_prose and rest[1] != "tokens" and (assignment := _assignment(text, rest)):
                     found.add(assignment)
-            at = lowered.find(keyword, at + 1)
     return Scan(sorted(found), hits)
 
 

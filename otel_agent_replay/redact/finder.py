@@ -35,26 +35,21 @@ class SecretFinder:
         self._vault = vault
         self._patterns = patterns
 
-    def is_plainly_clean(self, text: str) -> bool:
-        """A quick test for a short text. If it is true, `in_text` finds nothing."""
-        return (
-            len(text) < _MAX_REPEATED
-            and not self._patterns
-            and _is_plain(text)
-            and not self._vault.occurs_in(text)
-        )
+    def is_plain(self, text: str) -> bool:
+        """A quick test for a short text. If it is true, `in_text` can find only a known secret."""
+        return len(text) < _MAX_REPEATED and not self._patterns and _is_plain(text)
 
     def may_hold_secret(self, text: str) -> bool:
         """A quick test. If it is false, `in_text` can find only a secret that is split across events."""
         if self._patterns:
             return True
         if len(text) < _MAX_REPEATED and "\\" not in text and _is_plain(text):
-            return self._vault.occurs_in(text)
+            return self._vault.may_occur_in(text)
         for _ in range(REDACTED_DEPTH):
             candidates, hits = scan(text)
             if candidates or self._may_hold_pair(text, hits):
                 return True
-            if any(find_shapes(text)) or self._vault.occurs_in(text):
+            if any(find_shapes(text)) or self._vault.may_occur_in(text):
                 return True
             if "\\" not in text:
                 return False
@@ -67,7 +62,7 @@ class SecretFinder:
         """Return the secrets in any text. JSON is searched one decoded string at a time."""
         if len(text) < _MIN_LENGTH and not self._patterns:
             return merge_overlaps(self._vault.find(text), text) if self._vault.has_words() else []
-        if len(text) < _MAX_REPEATED and not self._patterns and _is_plain(text):
+        if self.is_plain(text):
             return merge_overlaps(self._in_plain(text, ()), text) if self._vault.occurs_in(text) else []
         streamed = depth < REDACTED_DEPTH and is_stream(text)
         findings = (
@@ -157,6 +152,8 @@ class SecretFinder:
         """Search text that needs no decoding. Nothing that overlaps a placeholder is a match."""
         known = list(self._vault.find(text))
         findings = [*find_shapes(text, {found.end for found in known}), *known, *assigned]
+        if not findings and not self._patterns:
+            return findings
         taken = [found.span() for found in ANY_PLACEHOLDER.finditer(text)] if has_placeholder(text) else []
         if taken:
             covered = bytearray(len(text))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, count
 from typing import Any
 
@@ -68,10 +68,9 @@ class Redactor:
         if name == TYPED:
             self._vault.learn(value.strip(), TYPED)
         elif is_secret_name(name):
-            for finding in find_in_field(name, value):
-                # A value with spaces is a signature of this one request. Remembering it would waste memory.
-                if finding.contextual and not WHITESPACE.search(finding.secret):
-                    self._vault.learn(finding.secret, "auth header")
+            find = _repeated_credentials if len(value) < _SHORT_TEXT else _credentials
+            for secret in find(name, value):
+                self._vault.learn(secret, "auth header")
 
     def recognises(self, text: str) -> bool:
         """True if the text holds a secret that this redactor has already learned."""
@@ -83,7 +82,7 @@ class Redactor:
 
     def field(self, name: str, value: str) -> str:
         """Redact the value of one variable or header."""
-        if not is_secret_name(name) and self._finder.is_plainly_clean(value):
+        if not is_secret_name(name) and self._finder.is_plain(value) and not self._vault.may_occur_in(value):
             return value
         known = self._vault.size()
         if self._clean.get((name, value)) == known:
@@ -94,6 +93,17 @@ class Redactor:
                 self._clean.clear()
             self._clean[name, value] = known
         return edited(value, edits)
+
+    def fields(self, named: Sequence[Sequence[str]]) -> list[str]:
+        """Redact the values in pairs of name and value. The plain ones share one search for known secrets."""
+        is_plain = self._finder.is_plain
+        values = [
+            value if is_plain(value) and not is_secret_name(name) else self.field(name, value)
+            for name, value in named
+        ]
+        if self._vault.may_occur_in("\n".join(values)):
+            return [self.field(name, value) for name, value in named]
+        return values
 
     def member(self, field: SecretField, value: str) -> str:
         """Redact a value that `secret_fields` has picked. The digits of a number stay digits."""
@@ -188,6 +198,16 @@ class Redactor:
                 self.removed.setdefault(name, found.rule)
             edits.append((found.start, found.end, as_digits(name) if found.rule == NUMBER else name))
         return edits
+
+
+def _credentials(name: str, value: str) -> tuple[str, ...]:
+    """Return the secrets of a header that are worth remembering."""
+    # A value with spaces is a signature of this one request. Remembering it would waste memory.
+    found = find_in_field(name, value)
+    return tuple(each.secret for each in found if each.contextual and not WHITESPACE.search(each.secret))
+
+
+_repeated_credentials = lru_cache(maxsize=16)(_credentials)  # a client sends the same key with every request
 
 
 def strings_of(

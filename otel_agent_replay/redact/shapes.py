@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from ..config.redaction import PATTERNS, SHAPES
 from .findings import SecretMatch
 from .spellings import basic_password
+from .substrings import LONG_TEXT, occurring
 
 PRIVATE_KEY: str = next(shape["pattern"] for shape in SHAPES if shape["rule"] == "private key")
 
@@ -58,6 +59,11 @@ def _ending_with(mark: str) -> tuple[re.Pattern[str], list[_PrefixedShape]]:
 
 def _starting_in(text: str) -> list[_PrefixedShape]:
     """Return the formats whose prefix occurs in the text."""
+    if len(text) >= LONG_TEXT:
+        possible = {start for rare, start, _ in _UNMARKED if rare in text}
+        possible.update(shape.prefix for mark in _MARKS if mark in text for shape in _ending_with(mark)[1])
+        starts = occurring(possible, text)
+        return [shape for shape in _STARTS if shape.prefix in starts]
     found = [shape for rare, start, shape in _UNMARKED if rare in text and start in text]
     for mark in _MARKS:
         if mark in text:
@@ -82,6 +88,6 @@ def find_shapes(text: str, breaks: Container[int] = ()) -> Iterator[SecretMatch]
                     yield SecretMatch(*found.span(group), found[group], rule, contextual=group > 0)
                 at = found.end() - 1
             at = text.find(start, at + 1)
-    if "@" in text:
+    if "@" in text and occurring(("://",), text):
         for found in compiled(_URL_PASSWORD).finditer(text):
             yield SecretMatch(*found.span(1), unquote(found[1]), "URL password", contextual=True)

@@ -12,6 +12,7 @@ from .findings import NUMBER, PAIR, TYPED, SecretMatch
 from .placeholders import as_digits, has_placeholder, placeholder
 from .shapes import compiled
 from .spellings import base64_cores, basic_password, spellings
+from .substrings import LONG_TEXT, occurring
 
 _MIN_LENGTH = 6
 _MAX_SEPARATE_SEARCHES = 256  # with more spellings, one pass over the text beats a search for each
@@ -132,12 +133,23 @@ class Vault:
 
     def occurs_in(self, text: str) -> bool:
         """True if `find` would yield anything. It is several times quicker where nothing is found."""
+        return self.may_occur_in(text) and any(self.find(text))
+
+    def may_occur_in(self, text: str) -> bool:
+        """A quick test. If it is false, `find` yields nothing for the text, or for any part of it."""
         for vault in (self, *self._ancestors):
-            if vault._words or len(vault._learned) > _MAX_SEPARATE_SEARCHES:
-                return any(self.find(text))
-            for spelling in tuple(vault._learned):
-                if spelling in text:
-                    return any(self.find(text))
+            if vault._words and occurring(tuple(vault._words), text):
+                return True
+            if len(vault._learned) > _MAX_SEPARATE_SEARCHES:
+                if any(vault._search_once(text)):
+                    return True
+            elif len(text) >= LONG_TEXT:
+                if occurring(tuple(vault._learned), text):
+                    return True
+            else:
+                for spelling in tuple(vault._learned):
+                    if spelling in text:
+                        return True
         return False
 
     def find(self, text: str) -> Iterator[SecretMatch]:
@@ -169,7 +181,7 @@ class Vault:
                 at = text.find(spelling, end)
 
     def _search_for_each(self, text: str) -> Iterator[tuple[int, str]]:
-        for spelling in filter(text.__contains__, tuple(self._learned)):
+        for spelling in occurring(tuple(self._learned), text):
             at = text.find(spelling)
             while at >= 0:
                 yield at, spelling

@@ -19,7 +19,8 @@ _encode = vars(json.encoder)["c_make_encoder"](
 
 def dumps(value: Any) -> str:
     """Return compact JSON. Lone surrogates, which UTF-8 cannot hold, are written as JSON escapes."""
-    return escape_surrogates("".join(_encode(value, 0)))
+    text = "".join(_encode(value, 0))
+    return text if text.isascii() else escape_surrogates(text)
 
 
 def dump_bytes(value: Any) -> bytes:

@@ -1,7 +1,9 @@
 """Turns one HTTP request and its response into an effect, whichever client library makes it."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any, cast
 from urllib.parse import SplitResult, urlsplit
 
@@ -234,9 +236,9 @@ def _port(url: SplitResult) -> int | None:
 
 def _is_during_import() -> bool:
     """True if a library is fetching something for itself, such as a price list, while it is imported."""
-    for frame in callers.stack():
-        if callers.classify(frame.f_code.co_filename) is callers.USER:
-            return False
-        if frame.f_code.co_name == "_find_and_load":  # importlib's private entry point for every import
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and callers.classify((code := frame.f_code).co_filename) is not callers.USER:
+        if code.co_name == "_find_and_load":  # importlib's private entry point for every import
             return True
+        frame = frame.f_back
     return False

@@ -66,12 +66,13 @@ class Descriptor:
         self.status = os.fstat(fd) if fd >= 0 else None
 
     def is_open(self) -> bool:
+        if self.fd < 0 or self.status is None:
+            return False
         try:
-            return (
-                self.fd >= 0 and self.status is not None and os.path.samestat(os.fstat(self.fd), self.status)
-            )
+            status = os.fstat(self.fd)
         except OSError:
             return False
+        return status.st_ino == self.status.st_ino and status.st_dev == self.status.st_dev
 
     def close(self) -> None:
         fd, self.fd = self.fd if self.is_open() else -1, -1

@@ -9,7 +9,7 @@ from binascii import a2b_base64, b2a_base64
 from typing import Any, Required, TypedDict
 
 from ...errors import AgentReplayError
-from ..encryption import Cipher
+from ..encryption import Cipher, Key
 from ..lossless_json import dump_bytes
 from ..store_key import key_of
 
@@ -81,8 +81,16 @@ class LineCodec:
     def __init__(self, path: str, *, create: bool = False) -> None:
         """With `create`, a new store is marked with the configured key, as it must be before any write."""
         home = os.path.dirname(os.path.dirname(path))
-        key = key_of(home, create=create)
-        self._path = path
+        self._use(path, key_of(home, create=create))
+
+    def for_sibling(self, path: str) -> "LineCodec":
+        """Return the codec of another file in the same store, without checking the store's key again."""
+        codec = LineCodec.__new__(LineCodec)
+        codec._use(path, self._key)
+        return codec
+
+    def _use(self, path: str, key: Key | None) -> None:
+        self._path, self._key = path, key
         self._cipher = Cipher(key, f"spool/{os.path.basename(path)}") if key else None
         self.is_encrypted = key is not None
         self._header: HeaderRecord = (

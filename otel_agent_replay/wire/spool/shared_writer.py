@@ -7,19 +7,33 @@ Callers must hold one lock around every call into this module.
 import errno
 import fcntl
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import ClassVar, NamedTuple
 
 from ...config.limits import HELD_BYTES
 from . import Descriptor, SpoolWriter, liveness
-from .lines import SpoolRecord
+from .lines import LineCodec, SpoolRecord
 
 _NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 _MAX_WAITING_RECORDS = HELD_BYTES // 1024
 # The member of a header that names its writer, and a name of the same length that replaces it at the end.
 _WRITER, _FORMER_WRITER = b'"writer":', b'"former":'
+_SETTLED_NS = 2 * 10**9  # a later change to a folder this old gets another time, on any file system
+_real_stat, _real_time_ns = os.stat, time.time_ns  # bound before any hook
+
+
+class _CheckedStore(NamedTuple):
+    """A store whose key has been checked, and which has a spool folder.
+
+    Both stay true while its own folder gains and loses no entry, which would change its time.
+    """
+
+    version: tuple[str, int, int]  # the folder's path, inode and time of change
+    codec: LineCodec
 
 
 class _Slot:
@@ -78,6 +92,8 @@ def spare_descriptor() -> Iterator[None]:
 class SharedWriter(SpoolWriter):
     """Appends records to the file of one request or job, without keeping it open."""
 
+    _checked: ClassVar[_CheckedStore | None] = None
+
     def __init__(self, path: str, host_path: str) -> None:
         super().__init__(path)
         self.error: OSError | None = None  # of an operation that has failed since the last call
@@ -115,6 +131,22 @@ class SharedWriter(SpoolWriter):
         """Lock the file through a descriptor that a child inherits, since the child may outlive the run."""
         if self._mark_at is not None:
             self._run(self._reopen, lambda: fcntl.flock(_slot.file.fd, fcntl.LOCK_SH))
+
+    def _prepare(self) -> None:
+        """Skip the checks that an earlier run has made, if the store has not changed since."""
+        home = self.path.rsplit(os.sep, 2)[0]
+        try:
+            status = _real_stat(home)
+        except OSError:
+            super()._prepare()
+            return
+        version, checked = (home, status.st_ino, status.st_mtime_ns), self._checked
+        if checked and checked.version == version:
+            self._codec = checked.codec.for_sibling(self.path)
+            return
+        is_settled = _real_time_ns() - status.st_mtime_ns > _SETTLED_NS
+        super()._prepare()
+        SharedWriter._checked = _CheckedStore(version, self._codec) if is_settled else None
 
     def _count(self, placeholder: SpoolRecord) -> None:
         self._run(_slot.vacate, partial(super()._count, placeholder))
