@@ -4,10 +4,13 @@ from array import array
 from itertools import accumulate, pairwise
 from typing import Any
 
+from ..config.limits import WHOLE_BYTES
 from ..hooks.buffers import CompressedBytes
 from ..redact.eventstream import is_event_stream
 from ..wire.lossless_json import pack_bytes
-from .spill_buffers import SpillingBytes, SpillingItems, SpillingRun
+from ..wire.spool.spills import SpillForm
+from .large_bodies import spilled_reply
+from .spill_buffers import SpillingBytes, SpillingRun
 
 
 class BodyChunks:
@@ -17,7 +20,7 @@ class BodyChunks:
         self._run = run
         self._sizes = array("q")
         # A model may spread a secret over any number of events, and binary frames cannot be read from the
-        # middle, so those are redacted whole.
+        # middle, so those are kept, compressed, until they end.
         is_whole = is_model or is_event_stream(first)
         self._body = CompressedBytes() if is_whole else SpillingBytes(run)
 
@@ -29,9 +32,12 @@ class BodyChunks:
         if isinstance(self._body, SpillingBytes):
             self._body.discard()
 
-    def stored(self) -> dict[str, Any]:
-        """Return the outcome's `body` and `sizes`, redacted."""
+    def stored(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Return the outcome's `body` and `sizes`, redacted. `attributes` are what was parsed from it."""
         if isinstance(self._body, CompressedBytes):
+            if self._body.size > WHOLE_BYTES and (spill := spilled_reply(self._run, self._body, attributes)):
+                sizes = _fitted(list(self._sizes), spill.size)
+                return {"body": spill.reference(SpillForm.BYTES), "sizes": sizes}
             whole = b"".join(self._body)
         elif (taken := self._body.whole()) is not None:
             whole = taken
@@ -41,13 +47,6 @@ class BodyChunks:
         chunks = [whole[start:end] for start, end in pairwise(accumulate(self._sizes, initial=0))]
         chunks = self._run.redactor.chunks(chunks)
         return {"body": pack_bytes(b"".join(chunks), searchable=False), "sizes": list(map(len, chunks))}
-
-
-class ItemChunks(SpillingItems):
-    """The items of a generator."""
-
-    def stored(self) -> dict[str, Any]:
-        return {"items": super().stored()}
 
 
 def _fitted(sizes: list[int], total: int) -> list[int]:

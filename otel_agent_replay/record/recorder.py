@@ -30,8 +30,8 @@ from ..wire.pieces import PieceParser, PieceWriter
 from ..wire.spool.spills import SpillForm
 from ..wire.values import Encoder
 from ..wire.values.encode import safe_text
-from . import budget, redaction, span_log, spill_buffers
-from .chunks import BodyChunks, ItemChunks
+from . import budget, large_bodies, redaction, span_log, spill_buffers
+from .chunks import BodyChunks
 from .ids import new_trace_id
 from .reads import ReadBuffer
 from .span_log import OpenSpan
@@ -135,6 +135,10 @@ class Recorder(Session):
         if isinstance(upload := request.get("body"), spill_buffers.SpillingBytes):
             request = self.redactor.value(request | {"body": None})
             request["body"] = upload.stored(SpillForm.SEARCHABLE)
+        elif effect.kind == Kind.HTTP and isinstance(upload, bytes):
+            del request["body"]
+            large_bodies.notice_variables(self, upload)
+            request = self.redactor.value(request) | large_bodies.stored_request(self, upload)
         else:
             request = self.redactor.value(request)
         if effect.kind == Kind.MODEL and len(self.redactor.removed) > self._secrets_checked:
@@ -174,7 +178,7 @@ class Recorder(Session):
         return span
 
     def buffer(self) -> ByteBuffer:
-        return spill_buffers.SpillingBytes(weakref.proxy(self))
+        return spill_buffers.SpillingBytes(weakref.proxy(self), has_fingerprint=True)
 
     def start_writing(self) -> None:
         """Do nothing. A subclass whose log is held in memory learns here that memory is short."""
@@ -346,7 +350,7 @@ class RecordedCall(Call):
         self._recorder, self._span, self._kind = recorder, span, kind
         self._start_ns = span.start_ns
         self._outcome: Outcome | None = Outcome()  # None once it has finished
-        self._chunks: BodyChunks | ItemChunks | None = None
+        self._chunks: BodyChunks | spill_buffers.SpillingItems | None = None
         self._times = array("q")
 
     def opened(self, value: Any) -> None:
@@ -363,7 +367,7 @@ class RecordedCall(Call):
                 self._chunks = (
                     BodyChunks(recorder, item, is_model=self._kind == Kind.MODEL)
                     if isinstance(item, bytes)
-                    else ItemChunks(recorder)
+                    else spill_buffers.SpillingItems(recorder)
                 )
             self._times.append((span_log.now() - self._start_ns) // 1000)
             self._chunks.add(item)
@@ -389,10 +393,7 @@ class RecordedCall(Call):
             outcome.value = recorder.payload(outcome.value if value is None else value)
             outcome.end = End.LOST if outcome.end == End.LOST else end
             outcome.times = list(self._times)
-            chunks, self._chunks = self._chunks, None
-            if chunks and outcome.end == End.LOST:
-                chunks.discard()
-            stored_chunks = chunks.stored() if chunks and outcome.end != End.LOST else {}
+            stored_chunks = self._take_chunks(outcome.end, attributes or {})
             clean = redaction.attributes(redactor, attributes or {})
             message, events = clean.pop("error.message", ""), []
             if error is not None:
@@ -406,6 +407,16 @@ class RecordedCall(Call):
             recorder.flush()
             failure = message if "error.type" in clean else None
             recorder.log.end(self._span, clean, error=failure, events=events, time_ns=end_ns)
+
+    def _take_chunks(self, end: End, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Return the members of the outcome that hold the stream, redacted."""
+        chunks, self._chunks = self._chunks, None
+        if chunks is None:
+            return {}
+        if end == End.LOST:
+            chunks.discard()
+            return {}
+        return chunks.stored(attributes) if isinstance(chunks, BodyChunks) else {"items": chunks.stored()}
 
     def child_environment(self) -> dict[str, str]:
         if is_unguarded():  # the child of a tool that runs for real is no part of the replay

@@ -51,7 +51,9 @@ def payload(redactor: Redactor, value: Any) -> Any:
         if isinstance(item, BYTES):
             clean[name] = pack_bytes(redactor.data(bytes(item)), searchable=False)
         elif name == "headers" and isinstance(item, list):
-            clean[name] = [[header, text] for (header, _), text in zip(item, redactor.fields(item), strict=True)]
+            clean[name] = [
+                [header, text] for (header, _), text in zip(item, redactor.fields(item), strict=True)
+            ]
     # Starting from `value` keeps the keys in their original order.
     return value | clean | redactor.value({name: item for name, item in value.items() if name not in clean})
 

@@ -9,12 +9,14 @@ import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ..config.limits import WHOLE_BYTES
 from ..hooks import real_clock
 from ..hooks.interruptions import is_interruption
 from ..wire import attributes as names
-from ..wire.lossless_json import escape_surrogates
+from ..wire.lossless_json import dumps, escape_surrogates
 from ..wire.spool import SpoolWriter
 from ..wire.spool.lines import SpanRecord, SpoolRecord
+from ..wire.spool.spills import SpillForm, reference
 from .ids import new_span_id
 
 now = real_clock.time_ns
@@ -83,9 +85,7 @@ class SpanLog:
 
     def update(self, span: OpenSpan, attributes: dict[str, Any]) -> None:
         """Add attributes to a span that has started."""
-        self.write(
-            {"trace": self.trace_id, "span": span.span_id, "attributes": _valid_attributes(attributes)}
-        )
+        self.write({"trace": self.trace_id, "span": span.span_id, "attributes": self._stored(attributes)})
 
     def end(
         self,
@@ -102,9 +102,12 @@ class SpanLog:
             "trace": self.trace_id,
             "span": span.span_id,
             "end": end_ns,
-            "attributes": _valid_attributes(attributes),
+            "attributes": self._stored(attributes),
         }
-        if rows := [(name, end_ns, _valid_attributes(details)) for name, details in events]:
+        if rows := [
+            (name, end_ns, {key: _valid_value(value) for key, value in details.items()})
+            for name, details in events
+        ]:
             record["events"] = rows
         if error is not None:
             record["error"] = escape_surrogates(error)
@@ -144,17 +147,28 @@ class SpanLog:
             "name": escape_surrogates(name),
             "kind": "client" if client else "internal",
             "start": span.start_ns,
-            "attributes": _valid_attributes(attributes),
+            "attributes": self._stored(attributes),
         }
 
+    def _stored(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Return the attributes in a form that OTLP can carry, without those that are None."""
+        stored = {}
+        for name, value in attributes.items():
+            if isinstance(value, str):
+                text = value if value.isascii() else escape_surrogates(value)
+                stored[name] = text if len(text) <= WHOLE_BYTES else self._spill(text)
+            elif value is not None:
+                stored[name] = _valid_value(value)
+        return stored
 
-def _valid_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Return the attributes in a form that OTLP can carry, without those that are None."""
-    return {
-        name: value if isinstance(value, str) and value.isascii() else _valid_value(value)
-        for name, value in attributes.items()
-        if value is not None
-    }
+    def _spill(self, text: str) -> str:
+        """Write a long attribute ahead in pieces, since a record is copied several times on its way."""
+        spill_id, size = new_span_id(), 0
+        for at in range(0, len(text), WHOLE_BYTES // 2):
+            piece = text[at : at + WHOLE_BYTES // 2].encode()
+            self.write({"trace": self.trace_id, "spill": spill_id, "at": size, "bytes": piece})
+            size += len(piece)
+        return dumps(reference(spill_id, size, SpillForm.TEXT))
 
 
 def _valid_value(value: Any) -> Any:

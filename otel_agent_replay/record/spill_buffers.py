@@ -14,9 +14,9 @@ from ..wire.spool.spills import SpillForm, reference
 from . import budget, span_log
 from .ids import new_span_id
 from .redaction import BYTES
-from .stream_redaction import StreamRedactor
+from .stream_redaction import StreamRedactor, window_size
 
-_WINDOW_BYTES = WHOLE_BYTES // 2
+WINDOW_BYTES = WHOLE_BYTES // 2
 _OVERHEAD_BYTES = 64  # an estimate of the memory that a small Python object takes
 
 
@@ -31,7 +31,7 @@ class SpillingRun(Protocol):
     def fault(self, doing: str, error: Exception) -> None: ...
 
 
-class _Spill:
+class Spill:
     """Content that is written to the spool ahead of the attribute that it belongs to."""
 
     def __init__(self, run: SpillingRun) -> None:
@@ -60,20 +60,21 @@ class _Spill:
 class SpillingBytes(ByteBuffer):
     """A body, a file's content or a process's output."""
 
-    def __init__(self, run: SpillingRun) -> None:
+    def __init__(self, run: SpillingRun, *, has_fingerprint: bool = False) -> None:
         super().__init__()
+        self._has_fingerprint = has_fingerprint
         self._run = run
         self._stream: StreamRedactor | None = None  # None while the content can be redacted whole
-        self._spill: _Spill | None = None
+        self._spill: Spill | None = None
         self._checksum = 0  # of the bytes that have left `_data`
         self._is_complete = False
 
     def add(self, data: bytes | memoryview) -> None:
         with span_log.lock:
             self.size += len(data)
-            for at in range(0, len(data), _WINDOW_BYTES):
-                self._data += data[at : at + _WINDOW_BYTES]
-                if len(self._data) > (_WINDOW_BYTES if self._spill else WHOLE_BYTES):
+            for at in range(0, len(data), WINDOW_BYTES):
+                self._data += data[at : at + WINDOW_BYTES]
+                if len(self._data) > (WINDOW_BYTES if self._spill else WHOLE_BYTES):
                     self.free_memory()
             if held := self.held_bytes():
                 budget.unwritten.charge(self, min(len(data), held))
@@ -118,17 +119,14 @@ class SpillingBytes(ByteBuffer):
         with contained(self._run, "writing large content"), within(None):
             self._run.start_writing()
             stream = self._stream = self._stream or StreamRedactor(self._run.redactor)
-            size = len(self._data)
-            if not self._is_complete:
-                size -= REDACTION_OVERLAP_BYTES
-                for _ in range(3):  # text stays readable in the spool if no UTF-8 character is cut
-                    size -= self._data[size] & 0xC0 == 0x80
+            size = len(self._data) if self._is_complete else window_size(self._data)
             window = bytes(self._data[:size])
             clean = stream.redact(window, bytes(self._data[size:]))
-            self._spill = self._spill or _Spill(self._run)
+            self._spill = self._spill or Spill(self._run)
             self._spill.write(clean)
             del self._data[:size]
-            self._checksum = zlib.crc32(window, self._checksum)
+            if self._has_fingerprint:
+                self._checksum = zlib.crc32(window, self._checksum)
             stream.advance(window)
             if self._is_complete:
                 self._stream = None
@@ -167,7 +165,7 @@ class SpillingItems:
         self._run = run
         self._items: list[Any] = []
         self._size = 0
-        self._spill: _Spill | None = None
+        self._spill: Spill | None = None
 
     def add(self, item: Any) -> None:
         size = size_of(item)
@@ -186,7 +184,7 @@ class SpillingItems:
             self._run.start_writing()
             if items := self._items[:]:
                 text = dumps(self._run.redactor.value(items))[1:-1]
-                spill = self._spill = self._spill or _Spill(self._run)
+                spill = self._spill = self._spill or Spill(self._run)
                 spill.write(("," + text if spill.size else text).encode())
                 del self._items[: len(items)]
                 self._size = 0

@@ -7,6 +7,14 @@ _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _BOUNDARIES = (b"\n\n", b"\n", b",", b" ")  # where a window's context is best cut, in order
 
 
+def window_size(data: bytes | bytearray) -> int:
+    """Return how much of some unfinished content can be redacted, with the rest as what follows it."""
+    size = len(data) - REDACTION_OVERLAP_BYTES
+    for _ in range(3):  # text stays readable in the spool if no UTF-8 character is cut
+        size -= data[size] & 0xC0 == 0x80
+    return size
+
+
 class StreamRedactor:
     """Redacts consecutive windows of one body or file.
 

@@ -34,6 +34,10 @@ def has_placeholder(text: str) -> bool:
     return (_MARK in text or _NUMBER_MARK in text) and ANY_PLACEHOLDER.search(text) is not None
 
 
+def count_placeholders(text: str) -> int:
+    return len(ANY_PLACEHOLDER.findall(text))
+
+
 def highest_placeholder(text: str) -> int:
     """Return the highest number of any placeholder in the text, or 0."""
     return max(map(int, PLACEHOLDER.findall(text) + _NUMERIC.findall(text)), default=0)

@@ -8,13 +8,18 @@ LONG_TEXT = 4096
 """From this length on, a search is worth a call into the C library."""
 
 _MAX_NEEDLE = 32  # keeps the search linear whichever algorithm the library chooses
+_SLICE = 96 * 1024  # fits in the processor's cache, and is too small for `malloc` to map afresh each time
 
 
 def occurring(needles: Iterable[str], text: str) -> list[str]:
-    """Return the needles that occur in the text, in their order."""
+    """Return those of the distinct needles that occur in the text, in their order."""
     if len(text) >= LONG_TEXT and (search := _vector_search()):
-        haystack = _c_string(text)
-        needles = [needle for needle in needles if search(haystack, _c_string(needle[:_MAX_NEEDLE]))]
+        starts = {needle: _c_string(needle[:_MAX_NEEDLE]) for needle in needles}
+        absent = set(starts.values())
+        for at in range(0, len(text), _SLICE) if absent else ():
+            haystack = _c_string(text[at : at + _SLICE + _MAX_NEEDLE])
+            absent = {start for start in absent if not search(haystack, start)}
+        needles = [needle for needle, start in starts.items() if start not in absent]
     return [needle for needle in needles if needle in text]
 
 

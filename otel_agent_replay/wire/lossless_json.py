@@ -28,6 +28,15 @@ def dump_bytes(value: Any) -> bytes:
     return "".join(_encode(value, 0)).encode("utf-8", "backslashreplace")
 
 
+def parse_object(data: bytes | bytearray) -> dict[str, Any] | None:
+    """Return the JSON object that UTF-8 bytes hold, or None if they hold anything else."""
+    try:
+        value = json.loads(data.decode())
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def escape_surrogates(text: str) -> str:
     """Return the text with each lone surrogate spelled out as `\\uXXXX`, so that it is valid UTF-8."""
     return text if text.isascii() else _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

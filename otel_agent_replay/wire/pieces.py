@@ -14,7 +14,7 @@ from itertools import repeat
 from operator import is_
 from typing import Any
 
-from ..config.limits import MIB
+from ..config.limits import MIB, WHOLE_BYTES
 
 Document = dict[str, Any]
 
@@ -122,7 +122,8 @@ class PieceParser:
                 continue
             after = _expect(_DELIMITER, text, at)
             if after[1] == "]":
-                if len(self._latest_arrays) < _REMEMBERED_ARRAYS or name in self._latest_arrays:
+                has_room = len(self._latest_arrays) < _REMEMBERED_ARRAYS or name in self._latest_arrays
+                if has_room and at - array_start <= WHOLE_BYTES:  # this is a second copy of its text
                     self._latest_arrays[name] = text[array_start:at], values, previous
                 return values, after.end()
             if after[1] != ",":

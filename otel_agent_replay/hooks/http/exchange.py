@@ -2,13 +2,14 @@
 
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, cast
 from urllib.parse import SplitResult, urlsplit
 
 from ... import providers
-from ...config.limits import BODY_BYTES, MIB
+from ...config.limits import BODY_BYTES, MIB, WHOLE_BYTES
 from ...model.effect import Effect, End, Outcome
 from ...model.kinds import Kind
 from ...model.requests import HttpDetails, HttpRequest
@@ -21,7 +22,7 @@ from ..interruptions import is_interruption
 from ..lanes import call_site, lane
 from ..session import Call, FailedRequest, Scope
 from . import codings, telemetry
-from .model_call import ModelCall
+from .model_call import ModelCall, may_be_model_call
 from .request_body import RequestBody
 
 _now = real_clock.time_ns
@@ -170,6 +171,9 @@ class Exchange:
             self._gap(f"request is larger than {BODY_BYTES // MIB} MiB")
         elif not isinstance(body, bytes):
             request["body"] = cast(Any, body)  # the recorder's own buffer, which it packs
+        elif session.is_live and len(body) > WHOLE_BYTES and not may_be_model_call(url.path):
+            body = self._body.without_boundary(body)
+            request["body"] = cast(Any, body)  # the recorder writes it in pieces, and a reader parses it
         elif (document := self._parse(body)) is not None:
             request["json"] = document
             if self.method == "POST" and (protocol := providers.detect(url.path, document)):
@@ -178,6 +182,8 @@ class Exchange:
         elif body:
             request["body"] = pack_bytes(self._body.without_boundary(body))
         upload = {"body": body.fingerprint()} if isinstance(body, ByteBuffer) else {}
+        if isinstance(unparsed := request.get("body"), bytes):
+            upload = {"body": (len(unparsed), zlib.crc32(unparsed))}
         self._request = {**request, **upload}
         failed = session.state.last_failure.pop(self._lane, None)
         if failed and failed.request == self._request and self._attempt_number() != 0:

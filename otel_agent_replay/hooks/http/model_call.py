@@ -14,6 +14,9 @@ from ..pending_calls import PendingCall
 from ..session import Session, current
 from ..tools import discovery
 
+# A body that every protocol accepts, so that the path alone decides.
+_ANY_REQUEST = {"model": "", "messages": [], "contents": [], "input": [], "anthropic_version": ""}
+
 
 class ModelCall:
     """Follows one model call, and keeps the run's pending tool calls up to date with it."""
@@ -70,6 +73,11 @@ class ModelCall:
         if call.has_run or self._tool_frame is not None or not discovery.was_offered(call.name):
             return False
         return not discovery.is_known(call.name) or discovery.hook_namesake(call.name)
+
+
+def may_be_model_call(path: str) -> bool:
+    """True if a request to this URL path is a model call, given a suitable body."""
+    return providers.detect(path, _ANY_REQUEST) is not None
 
 
 def describe(protocol: providers.WireProtocol, effect: Effect) -> providers.ModelRequest:

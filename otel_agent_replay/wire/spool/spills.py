@@ -8,11 +8,11 @@ import re
 from enum import StrEnum
 from typing import Any, cast
 
-from ..lossless_json import dumps, pack_bytes, unpack_bytes
+from ..lossless_json import dumps, pack_bytes, parse_object, unpack_bytes
 from .lines import SpillRecord
 
 _REFERENCE_START = '{"$spill":"'
-_REFERENCE = r'\{"\$spill":"([0-9a-f]{16})/(\d+)/(\w+)(/more)?"\}'
+_REFERENCE = r'("body":)?\{"\$spill":"([0-9a-f]{16})/(\d+)/(\w+)(/more)?"\}'
 
 
 class SpillForm(StrEnum):
@@ -21,6 +21,8 @@ class SpillForm(StrEnum):
     BYTES = "bytes"  # packed bytes, as `text` or `base64`
     SEARCHABLE = "searchable"  # packed bytes, as `text` or `latin1`
     ITEMS = "items"  # an array, whose elements the spill holds as JSON with commas between
+    REQUEST = "request"  # a request's `body`, which becomes its `json` if it is an object
+    TEXT = "text"  # the text of a whole attribute, which may have references of its own
 
 
 def reference(spill_id: str, size: int, form: SpillForm, *, is_last: bool = True) -> dict[str, str]:
@@ -52,14 +54,19 @@ class Spills:
                 attributes[name] = re.sub(_REFERENCE, self._json, value)
 
     def _json(self, found: re.Match[str]) -> str:
-        if (content := self.contents.get(found[1])) is None:
+        key, spill_id, size, form, has_more = found.groups("")
+        if (content := self.contents.get(spill_id)) is None:
             return found[0]  # the app's own data, or a loss that the run already has a gap for
-        if len(content) != int(found[2]):
+        if len(content) != int(size):
             raise ValueError("a piece is missing")
-        if not found[4]:
-            del self.contents[found[1]]
-            self.used.append(found[1])
+        if not has_more:
+            del self.contents[spill_id]
+            self.used.append(spill_id)
         self.used_bytes += len(content)
-        if (form := SpillForm(found[3])) == SpillForm.ITEMS:
-            return f"[{content.decode()}]"
-        return dumps(pack_bytes(content, searchable=form == SpillForm.SEARCHABLE))
+        if SpillForm(form) == SpillForm.TEXT:
+            return re.sub(_REFERENCE, self._json, content.decode())
+        if form == SpillForm.ITEMS:
+            return f"{key}[{content.decode()}]"
+        if form == SpillForm.REQUEST and (document := parse_object(content)) is not None:
+            return f'"json":{dumps(document)}'
+        return key + dumps(pack_bytes(content, searchable=form != SpillForm.BYTES))
