@@ -30,6 +30,7 @@ from ..wire import http
 from .budget import Budget
 from .cost_limit import CostLimit, CostLimitReached, PlannedCall, cost_of
 from .live_address import LiveAddresser
+from .live_sign_in import LiveSignIn
 from .spec import AttemptSpec
 
 # These headers describe one connection or one encoding of the body, and do not hold for the next hop.
@@ -52,7 +53,7 @@ class Broker:
         self.calls, self.cost = 0, 0.0
         self.is_priced = True  # False once a call's cost is unknown
         self._addresser, self._budget = LiveAddresser(spec, sources), budget
-        self._limit = CostLimit(budget)
+        self._limit, self._sign_in = CostLimit(budget), LiveSignIn(spec)
         self._answers: dict[bytes, list[LiveCallResult]] = {}  # all so far, by the request's body
         self._unused: dict[bytes, list[LiveCallResult]] = {}  # those that this attempt has not had yet
         self._live_bodies: list[bytes] = []
@@ -120,10 +121,10 @@ class Broker:
         url, headers = self._addresser.addressed(call.url, without(question["headers"], *_NOT_PASSED_ON))
 
         def send(request: JsonObject) -> providers.ModelReply:
-            if request != asked:
-                _check_unsigned(headers)
             body = question["body"] if request == asked else json.dumps(request).encode()
-            answer["head"], content = _send(url, headers, body)
+            is_changed = request != asked or url != question["url"]
+            signed = self._sign_in.signed(url, headers, body, is_changed=is_changed)
+            answer["head"], content = _send(url, signed, body)
             answer["chunks"] = [content] if content else []
             return self._account_for(call, url, answer["head"], content)
 
@@ -146,8 +147,6 @@ class Broker:
         """Return the call to make, with a fork's changes and all of its history, and notes for the user."""
         protocol, changes = providers.by_name(question["protocol"]), question["changes"]
         assert protocol is not None
-        if changes:
-            _check_unsigned(question["headers"])
         asked_model = protocol.parse_request(urlsplit(question["url"]).path, asked).model
         notes = check_managed_prompt(asked_model, changes)
         # Settings come first, since one may remove a link. The system prompt may be in the history.
@@ -174,7 +173,7 @@ class Broker:
         reason = f"{status}: {(reply.error or head['reason'])[:200]}"
         if status in (401, 403):
             raise AgentReplayError(
-                f"{urlsplit(url).hostname} refused the live call ({reason}). Check its API key."
+                f"{urlsplit(url).hostname} refused the live call ({reason}). Check its API key or sign-in."
             )
         self.calls += 1
         if status >= 400:
@@ -185,14 +184,6 @@ class Broker:
         else:
             self.cost += cost
         return reply
-
-
-def _check_unsigned(headers: dict[str, str]) -> None:
-    if headers.get("authorization", "").startswith("AWS4"):
-        raise AgentReplayError(
-            "A request that AWS credentials have signed cannot be changed, by a fork or to limit its output "
-            "for --max-cost. Use a Bedrock API key."
-        )
 
 
 def _send(url: str, headers: dict[str, str], body: bytes) -> tuple[dict[str, Any], bytes]:

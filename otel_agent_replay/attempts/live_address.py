@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from ..config.dotenv import from_dotenv
 from ..errors import AgentReplayError
 from ..model.effect import ReadKind
+from ..providers.live import aws_signature
 from ..providers.registry import is_provider
 from ..redact.placeholders import PLACEHOLDER
 from ..wire import attributes as names
@@ -16,7 +17,11 @@ from .spec import AttemptSpec
 
 # A line such as `NAME=secret` in a recorded file, as it looks in JSON after redaction.
 _ASSIGNED_SECRET = re.compile(r"""(\w+) ?= ?\\?["']?(__REDACTED_(?:TEXT_)?\d+__)""")
-_ADDRESS_SUFFIXES = ("BASE_URL", "API_BASE", "ENDPOINT")
+_ADDRESS_SUFFIXES = ("BASE_URL", "API_BASE", "ENDPOINT", "ENDPOINT_URL", "ENDPOINT_URL_BEDROCK_RUNTIME")
+# The hosts of Bedrock and Vertex AI. The region's form is strict, since `NAME.s3.amazonaws.com` is a bucket.
+_CLOUD_HOSTS = re.compile(
+    r"bedrock-runtime(-fips)?\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com|([a-z]+-[a-z]+\d+-)?aiplatform\.googleapis\.com"
+)
 _MODEL_KEY_NAMES = re.compile(r"API_KEY$|AUTH_TOKEN$|^AWS_BEARER_TOKEN_BEDROCK$")
 
 
@@ -45,11 +50,15 @@ class LiveAddresser:
         """Return the URL and headers to send for real. Raise if a key is missing or the URL is not safe."""
         url = self._with_todays_base(url)
         self._check_destination(url)
-        if any(STAND_IN_KEY in value for value in (url, *headers.values())):
+        # An AWS signature is made again later, with today's keys.
+        open_headers = aws_signature.unsigned(headers) if aws_signature.is_signed(headers) else headers
+        if any(STAND_IN_KEY in value for value in (url, *open_headers.values())):
             raise AgentReplayError(
                 "A live call needs the model's API key. Set its variable, such as OPENAI_API_KEY."
             )
-        return self._with_keys(url), {name: self._with_keys(value) for name, value in headers.items()}
+        return self._with_keys(url), headers | {
+            name: self._with_keys(value) for name, value in open_headers.items()
+        }
 
     def _with_todays_base(self, url: str) -> str:
         for name, value in self._recorded_variables.items():
@@ -68,7 +77,8 @@ class LiveAddresser:
         if self._spec.plan.trusted or not self._spec.target.capabilities.has_surroundings:
             return  # the address is our own recording's, or today's code chose it
         parts = urlsplit(url)
-        if parts.scheme == "https" and is_provider(parts.hostname or ""):
+        host = parts.hostname or ""
+        if parts.scheme == "https" and (is_provider(host) or _CLOUD_HOSTS.fullmatch(host)):
             return
         origin = re.compile(re.escape(f"{parts.scheme}://{parts.netloc}") + r"(?![\w.:@-])")
         if any(map(origin.search, [*self._spec.environment.values(), *self._sources])):

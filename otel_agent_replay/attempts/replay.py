@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import dropwhile
+from typing import NamedTuple
 
 from ..edits.sources import SOURCE_SUFFIXES
 from ..errors import AgentReplayError
@@ -15,6 +16,7 @@ from ..model.run import Fidelity, Status
 from ..model.span import Span
 from ..model.verdict import Verdict, VerdictKind
 from ..wire.effects import read_effects
+from .moved_command import in_todays_project, installed_command, locate
 from .result import AttemptResult
 from .result_guesses import run_with_best_guess
 from .runtimes import NODE, context_of, starts_node
@@ -166,9 +168,9 @@ def _chosen_commands(
             f"{target.run.id} was rebuilt from tracing, which does not say how to start the agent. "
             f"Give the command, as in:\n  agent-replay {verb} {target.run.id} -- python agent.py"
         )
-    processes = [(span, _recorded_arguments(target, span, options.folder)) for span in target.interpreters]
+    processes = [_recorded_command(target, span, options.folder) for span in target.interpreters]
     if not target.loaded.trusted:
-        as_typed = [[target.runtime.program(span), *arguments] for span, arguments in processes]
+        as_typed = [[program.typed, *arguments] for program, arguments in processes]
         shown = " && ".join(map(shlex.join, as_typed))
         one_line = shown.replace("\n", "\\n")
         if not confirm(f"This run was recorded elsewhere. Its command is:\n  {one_line}\nRun it here?"):
@@ -178,13 +180,31 @@ def _chosen_commands(
             )
         for command in as_typed:
             check_replayable(target, replace(options, run_tools=[], command=command))
-    return [[target.executable(span), *arguments] for span, arguments in processes]
+    return [[program.path or locate(program.typed, target.run.id), *words] for program, words in processes]
+
+
+class _Program(NamedTuple):
+    typed: str  # as a person would name it
+    path: str | None  # None for an installed command, which has to be found here
+
+
+def _recorded_command(
+    target: ReplayTarget, interpreter: Span, default_folder: str
+) -> tuple[_Program, list[str]]:
+    """Return the program and the arguments that start a recorded process on this machine."""
+    context, arguments = context_of(interpreter), _recorded_arguments(target, interpreter, default_folder)
+    program = _Program(target.runtime.program(interpreter), target.executable(interpreter))
+    name = installed_command(context) if program.typed == "python" else None
+    if name and not (target.loaded.trusted and os.path.exists(context["argv"][1])):
+        return _Program(name, None), arguments[1:]
+    return program, arguments
 
 
 def _recorded_arguments(target: ReplayTarget, interpreter: Span, default_folder: str) -> list[str]:
     """Return the arguments of a recorded process. Raise if the script that they name has gone."""
     context = context_of(interpreter)
     arguments = [str(word) for word in context.get("argv", ())[1:]]
+    arguments = in_todays_project(arguments, str(context.get("root")), target.folder(default_folder))
     subfolder = os.path.relpath(context.get("cwd", "."), context.get("root", "."))
     folder = os.path.join(target.folder(default_folder), subfolder)
     names_a_script = target.loaded.trusted and arguments and arguments[0].endswith(SOURCE_SUFFIXES)

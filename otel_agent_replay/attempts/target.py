@@ -19,6 +19,7 @@ from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from ..wire.shapes import check_shapes
 from .runtimes import Capabilities, Runtime, context_of, runtime_for
+from .worker_trace import trace_of_worker
 
 if TYPE_CHECKING:
     from ..ingest.rebuilt import RebuiltRun
@@ -172,11 +173,7 @@ def _recorded_target(loaded: LoadedRun, name: str) -> ReplayTarget:
     if not run.host:
         return ReplayTarget(loaded, run, root, loaded.spans, _top_interpreters(loaded.spans, root))
     interpreters = of_kind(loaded.host, DataKind.INTERPRETER)
-    # Leave out what the process's other workers read and did.
-    own_pids = (None, root.attributes.get("process.pid"))
-    host = [
-        span for span in loaded.host if span in interpreters or span.attributes.get("process.pid") in own_pids
-    ]
+    host = trace_of_worker(loaded.host, root.attributes.get("process.pid"))
     serving = [span for span in interpreters if span.span_id == root.attributes.get(names.HOST_SCOPE)]
     return ReplayTarget(loaded, run, root, host, serving)
 

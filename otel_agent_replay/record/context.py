@@ -30,6 +30,7 @@ def describe(root: str, redactor: Redactor) -> dict[str, Any]:
         "time_zone": _time_zone(),
         "python_path": os.environ.get("PYTHONPATH"),
         "own_packages": sorted(callers.own_packages),
+        "hides_sign_ins": True,
         "packages": installed(sys.path),
     }
 

@@ -69,12 +69,24 @@ class RecordedProcess:
         os.register_at_fork(
             before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._reset_after_fork
         )
+        patches.on_import(
+            "multiprocessing.popen_spawn_posix",
+            lambda module: patches.patch(module.Popen, "__init__", self._spawn),
+        )
+
+    def _flush_for_worker(self) -> None:
+        """Write what has been read so far. A worker's requests need it, and its parent may write no more."""
+        if self._span is not None:
+            with contained(self.recorder, "starting a worker"), within(None), span_log.lock:
+                self.flush()
+
+    def _spawn(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._flush_for_worker()
+        return wrapped(*args, **kwargs)
 
     def _before_fork(self) -> None:
         span_log.lock.acquire()
-        # A worker's jobs depend on what this process has read, and it may now stay idle for days.
-        with contained(self.recorder, "preparing for a fork"), within(None):
-            self.flush()
+        self._flush_for_worker()
         session, self._forking = scope.session if (scope := current()) else None, None
         if isinstance(session, Recorder) and isinstance(session.log.writer, shared_writer.SharedWriter):
             self._forking = session.log.writer

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from functools import cached_property
 
 from ..hooks.session import within
 from ..redact import Bindings
@@ -14,6 +15,7 @@ from .order import AnswerOrder
 from .overlay import Overlay
 from .plan import Plan
 from .report import ReportEvent, ReportFile
+from .sign_ins import RecordedSignIns
 
 _MAX_NOTES = 50
 
@@ -37,6 +39,10 @@ class ReplayContext:
         self.overlay = Overlay(handover.scratch, spool.folder(handover.home), plan.temporary_folder)
         self._file_numbers = itertools.count()
         self._notes: set[str] = set()
+
+    @cached_property
+    def sign_ins(self) -> RecordedSignIns:
+        return RecordedSignIns(self.plan)
 
     def note(self, sentence: str) -> None:
         """Add a sentence to the verdict's notes, unless it is a repeat or there are already too many."""

@@ -15,6 +15,7 @@ from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from ..wire.file_contents import FileContents
+from .moved_files import MovedFiles
 from .report import SkippedWrite
 
 CLOCK_READS = frozenset({ReadKind.TIME, ReadKind.MONOTONIC, ReadKind.PERF_COUNTER})
@@ -24,6 +25,7 @@ FILE_READS = frozenset(
 STDIN_READS = frozenset({ReadKind.STDIN, ReadKind.STDIN_BYTES})
 VARIABLE_READS = frozenset({ReadKind.VARIABLE, ReadKind.LIBRARY_VARIABLE, ReadKind.VARIABLE_NAMES})
 _FILE_CHANGES = frozenset({ReadKind.WRITE, ReadKind.CHANGE})
+_READS_OF_PATHS = FILE_READS | {ReadKind.DATABASE}
 _READS_WITH_CONTENT = frozenset({ReadKind.FILE, ReadKind.DATABASE})
 
 # For each action in the key of a `change`, the verb that tells the user about it.
@@ -49,21 +51,33 @@ class EditedLines:
 
     def __init__(self, spans: list[Span], root: str) -> None:
         self._spans, self._root = spans, root
+        self.moved = MovedFiles(spans, root)
         self._replacements: dict[tuple[str, str], str | None] = {}
 
-    def replacement(self, file: str, recorded_hash: str) -> str | None:
+    def is_same_line(self, recorded: list[str], today: list[str]) -> bool:
+        """True if two frames of a read's key stand for one line, though it was edited or its file moved."""
+        if not (len(recorded) == len(today) == 3 and recorded[1] == today[1]):
+            return False
+        return self.moved.is_same(recorded[0], today[0]) and (
+            recorded[2] == today[2] or self._replacement(recorded[0], recorded[2], today[0]) == today[2]
+        )
+
+    def _replacement(self, file: str, recorded_hash: str, todays_file: str) -> str | None:
         """Return the hash of the added line that is most like a removed one, or None."""
         if (file, recorded_hash) not in self._replacements:
-            self._replacements[file, recorded_hash] = self._find_replacement(file, recorded_hash)
+            self._replacements[file, recorded_hash] = self._find_replacement(file, recorded_hash, todays_file)
         return self._replacements[file, recorded_hash]
 
-    def _find_replacement(self, file: str, recorded_hash: str) -> str | None:
+    def _find_replacement(self, file: str, recorded_hash: str, todays_file: str) -> str | None:
         from difflib import get_close_matches
 
         sources = (json_attribute(span, names.SOURCE) for span in of_kind(self._spans, DataKind.SOURCE))
         recorded_text = next((source["text"] for source in sources if source["path"] == file), "")
         before = {line_hash(line): line.strip() for line in recorded_text.split("\n")}
-        today = {line_hash(line): line.strip() for line in linecache.getlines(os.path.join(self._root, file))}
+        today = {
+            line_hash(line): line.strip()
+            for line in linecache.getlines(os.path.join(self._root, todays_file))
+        }
         if recorded_hash in today or recorded_hash not in before:
             return None
         added = [line for key, line in today.items() if key not in before]
@@ -79,7 +93,7 @@ class RecordedReads:
         self._queues: dict[_QueueKey, dict[str, deque[Any]]] = defaultdict(dict)  # the inner key is the lane
         self._last_file_reads: dict[_QueueKey, Any] = {}
         self._repeated_changes: set[tuple[ReadKind, str]] = set()  # those that this replay has made too
-        self._keys_before_edit: dict[_QueueKey, _QueueKey] = {}
+        self._recorded_keys: dict[_QueueKey, _QueueKey] = {}  # by today's, where the recording lacks that
         self._contents = FileContents()
         self._clocks: dict[ReadKind, tuple[float, int]] = {}  # the last value served, and when it was served
         for span in of_kind(spans, DataKind.READS):
@@ -132,10 +146,10 @@ class RecordedReads:
         queue_key = scope, kind, key
         if kind in _FILE_CHANGES:
             self._repeated_changes.add((kind, key))
-        if queue_key not in self._queues and "\t" in key:
-            if queue_key not in self._keys_before_edit:
-                self._keys_before_edit[queue_key] = self._key_before_edit(scope, kind, key)
-            queue_key = self._keys_before_edit[queue_key]
+        if queue_key not in self._queues and ("\t" in key or kind in _READS_OF_PATHS):
+            if queue_key not in self._recorded_keys:
+                self._recorded_keys[queue_key] = scope, kind, self._recorded_key(scope, kind, key)
+            queue_key = self._recorded_keys[queue_key]
         lanes = self._queues.get(queue_key, {})
         queue = lanes[lane] if lane in lanes else next(filter(None, lanes.values()), None)
         if not queue:
@@ -151,7 +165,7 @@ class RecordedReads:
                 return MISSING
             value = {name: value[name] for name in ("ref", "foreign") if name in value} | {"content": content}
         if kind in FILE_READS:
-            self._last_file_reads[queue_key] = value
+            self._last_file_reads[scope, kind, key] = value
         return value
 
     def substitute(self, scope: str, kind: ReadKind, key: str) -> Any:
@@ -164,21 +178,20 @@ class RecordedReads:
             return nanoseconds(served) + monotonic_ns() - served_at
         return self._last_file_reads.get((scope, kind, key), MISSING)
 
-    def _key_before_edit(self, scope: str, kind: ReadKind, stack: str) -> _QueueKey:
-        """Return the key that this call stack had before its lines were edited, in the same functions."""
-        frames = _frames(stack)
-        for candidate in self._queues:
-            if candidate[:2] != (scope, kind):
-                continue
-            old_frames = _frames(candidate[2])
-            in_same_functions = [frame[:2] for frame in old_frames] == [frame[:2] for frame in frames]
-            if in_same_functions and all(
-                old == new or self._edits.replacement(old[0], old[-1]) == new[-1]
-                for old, new in zip(old_frames, frames, strict=True)
-            ):
+    def _recorded_key(self, scope: str, kind: ReadKind, key: str) -> str:
+        """Return the key that a path or call stack had before its files were moved or its lines edited."""
+        candidates = [each[2] for each in list(self._queues) if each[:2] == (scope, kind)]
+        if kind in _READS_OF_PATHS:
+            return next((each for each in candidates if self._edits.moved.is_same(each, key)), key)
+        frames = _frames(key)
+        for candidate in candidates:
+            old_frames = _frames(candidate)
+            if len(old_frames) == len(frames) and all(map(self._edits.is_same_line, old_frames, frames)):
                 return candidate
-        return scope, kind, stack
+        return key
 
 
 def _frames(stack: str) -> list[list[str]]:
-    return [line.split("\t") for line in stack.split("\n")]
+    """Split a call stack. An installed command that calls the agent is left out, as each has its own."""
+    reader, *callers = (line.split("\t") for line in stack.split("\n"))
+    return [reader, *(each for each in callers if not os.path.isabs(each[0]) or each[0].endswith(".py"))]

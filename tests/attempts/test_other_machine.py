@@ -1,0 +1,89 @@
+"""A run from production replays on a machine where everything is in another folder."""
+
+import shutil
+import sys
+
+import pytest
+from support.project import BIN, eventually, free_port, http
+
+SETTINGS = """
+    import os, pathlib, time, uuid
+    BOOT = f"{uuid.uuid4()} {os.environ['FLAVOUR']} {(pathlib.Path(__file__).parent / 'motto.txt').read_text()}"
+
+    def stamp():
+        return f"{BOOT} {time.time()}"
+"""
+SERVICE = """
+    import json, os, urllib.request
+    import shop.settings
+
+    async def app(connection, receive, send):
+        if connection["type"] != "http":
+            return
+        if connection["path"] != "/":
+            body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": shop.settings.stamp()}]}
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+            urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode())).read()
+        assert connection["path"] != "/boom"
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body"})
+
+    if __name__ == "__main__":
+        import uvicorn
+        uvicorn.run("service:app", port=int(os.environ["SERVICE_PORT"]), workers=2)
+"""
+GUNICORN = "gunicorn service:app -k uvicorn.workers.UvicornWorker -w 2 -b 127.0.0.1:PORT --chdir ROOT"
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        "python ROOT/service.py",
+        f"{GUNICORN} --preload --max-requests 2",
+        pytest.param(GUNICORN, marks=pytest.mark.thorough),
+        pytest.param(
+            "uvicorn service:app --workers 2 --limit-max-requests 2 --port PORT", marks=pytest.mark.thorough
+        ),
+    ],
+)
+def test_a_workers_request_replays_from_the_collector_while_the_server_runs(project, tmp_path, server):
+    port = free_port()
+    image, laptop = tmp_path / "image", tmp_path / "laptop"
+    for packages, motto in (image / "lib/site-packages", "recorded"), (laptop / "other", "of today"):
+        project.write(packages / "shop/settings.py", SETTINGS)
+        project.write(packages / "shop/motto.txt", motto)
+    project.write("service.py", SERVICE)
+    program, *words = server.replace("PORT", str(port)).replace("ROOT", str(project.dir)).split()
+    if program != "python":  # a console script that the laptop has in another place
+        (image / "bin").mkdir()
+        program = shutil.copy(BIN / program, image / "bin")
+    url = f"http://127.0.0.1:{port}"
+    with project.collector() as collector:
+        project.env["AGENT_REPLAY_SERVER"] = collector.url
+        production = {"AGENT_REPLAY_HOME": str(image / "store"), "AGENT_REPLAY_PACKAGES": "shop"}
+        production |= {
+            "PYTHONPATH": str(image / "lib/site-packages"),
+            "FLAVOUR": "mint",
+            "SERVICE_PORT": str(port),
+        }
+        with project.background(
+            "run", "--capture", "--", program, *words, until=lambda: http(url)[0], env=production
+        ):
+            for path, status in *[("/fine", 200)] * 5, ("/boom", 500):
+                eventually(lambda path=path, status=status: http(url + path)[0] == status)
+            project.env |= {"AGENT_REPLAY_HOME": str(laptop / "store"), "PYTHONPATH": str(laptop / "other")}
+            run = eventually(lambda: project.json("ls", "--failed"))[0]["trace_id"]
+            project.offline("export", run, "-o", laptop / "run.bundle")
+            project.dir = shutil.copytree(project.dir, laptop / "checkout")
+            asked = project.refuses("replay", run)
+    for gone in image, tmp_path / "project":
+        shutil.rmtree(gone)
+    del project.env["AGENT_REPLAY_SERVER"]
+    assert str(image) not in asked and str(tmp_path / "project") not in asked
+
+    agreeing = "import sys; from otel_agent_replay.attempts import replay, spec, target\n"
+    agreeing += "print(replay.replay(target.find(sys.argv[1]), spec.ReplayOptions(), print, lambda _: True))"
+    verdict = project.shell(sys.executable, "-Pc", agreeing, laptop / "run.bundle").stdout
+    assert "verdict='reproduced'" in verdict and "notes=[]" in verdict
+    if program != "python":
+        project.offline("replay", laptop / "run.bundle", "--", "uvicorn", "service:app")
