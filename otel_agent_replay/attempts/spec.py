@@ -114,7 +114,7 @@ def _inherited_environment() -> dict[str, str]:
 def _make_plan(runs: Sequence[ReplayTarget], options: ReplayOptions, folder: str) -> Plan:
     target = runs[-1]
     hosted = _hosted_traces(runs, with_earlier=options.with_earlier)
-    if loss := describe_related_loss(target.loaded.spans, target.host, hosted):
+    if loss := describe_related_loss(target.loaded.spans, target.loaded.host or target.host, hosted):
         raise AgentReplayError(f"{target.run.id} cannot be replayed:\n  {loss}")
     traces = [target.host, *hosted]
     steps: dict[str, int] = {}

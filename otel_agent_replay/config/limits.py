@@ -47,6 +47,12 @@ PRINTED_CHARACTERS = 64 * 1024
 READS_PER_RUN = 200_000
 """Clock, random and file-system reads in one run."""
 
+LIBRARY_READS_PER_RUN = 50_000
+"""Those of them that Python libraries make of the wall clock and random numbers."""
+
+LIBRARY_READS_PER_FUNCTION = 10_000
+"""Those of them that one function of a library makes."""
+
 BUNDLE_BYTES = 512 * MIB
 """A bundle file's content, after decompression."""
 

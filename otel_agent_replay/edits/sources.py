@@ -9,6 +9,7 @@ from ..config.limits import SOURCE_BYTES
 from ..model.span import Span
 from ..redact import Bindings, Redactor, has_placeholder
 from ..redact.assignments import Language
+from ..replay.moved_files import MovedFiles
 from ..wire import attributes as names
 from ..wire.effects import json_attribute, of_kind
 from . import javascript
@@ -68,7 +69,7 @@ def sources(spans: list[Span], root: str) -> list[RecordedSource]:
         for span in of_kind(spans, names.DataKind.SOURCE)
         if (item := json_attribute(span, names.SOURCE))
     }
-    paths = {path: os.path.join(root, path) for path in recorded}
+    paths = dict(zip(recorded, map(MovedFiles(spans, root).today_path, recorded), strict=True))
     return [
         RecordedSource(path, paths[path], text, read_source(paths[path])) for path, text in recorded.items()
     ]

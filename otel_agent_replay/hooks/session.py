@@ -128,6 +128,7 @@ class RunEntry:
     name: str
     data: dict[str, Any] = field(default_factory=dict)  # the request or arguments, enough to begin it again
     decoder: Decoder | None = None  # set by a replay that has put the recorded `data` in place
+    is_trusted: bool = True  # False if `data` is from a recording that anyone may have written
 
 
 class FailedRequest(NamedTuple):

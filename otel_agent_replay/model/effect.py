@@ -119,6 +119,8 @@ class ReadKind(OpenTerm):
     STDIN_BYTES = "stdin bytes"
     TERMINAL = "terminal"
     PASSWORD = "password"
+    SIGN_IN = "sign-in"  # the settings of a sign-in to a cloud, such as its region
+    SIGN_IN_ERROR = "sign-in error"
     FILE = "file"
     WRITE = "write"
     STAT = "stat"

@@ -605,6 +605,8 @@ class Replayer(Session):
     def recorded_read(self, scope: Scope, kind: ReadKind, key: str) -> Any:
         if kind in VARIABLE_READS:
             return self._recall_variable(kind, key)
+        if kind == ReadKind.SIGN_IN:
+            return self.context.sign_ins.settings(key)
         context = self.context
         if kind in FILE_READS and context.plan.policy and key in context.plan.policy.fresh:
             context.report.add(ReportEvent.FRESH, key)

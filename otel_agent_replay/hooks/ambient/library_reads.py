@@ -10,11 +10,9 @@ import re
 from types import FrameType
 from weakref import WeakKeyDictionary
 
+from ...config.limits import LIBRARY_READS_PER_FUNCTION, LIBRARY_READS_PER_RUN
 from ...wire.values.tracebacks import PACKAGE
 from ..session import Session
-
-LIBRARY_READS_PER_RUN = 50_000
-LIBRARY_READS_PER_FUNCTION = 10_000
 
 # Modules that are left alone, each with its submodules.
 _PLUMBING = frozenset(

@@ -85,7 +85,9 @@ class RebuiltReplayer(Replayer):
         super().refuse(action, _RECORD_ADVICE)
 
     def recorded_read(self, scope: Scope, kind: ReadKind, key: str) -> Any:
-        """Serve only the clock. It runs from the start of the trace, so a date in a prompt is the same."""
+        """Serve only sign-ins, and a clock that runs from the trace's start, so that a date is the same."""
+        if kind == ReadKind.SIGN_IN:
+            return self.context.sign_ins.settings(key)
         return self.reads.substitute(self.scope_id, kind, key) if kind in CLOCK_READS else MISSING
 
     def at_exit(self) -> None:

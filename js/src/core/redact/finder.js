@@ -38,7 +38,8 @@ class Finder {
    * @param {string} text
    */
   mayHoldSecret(text) {
-    if (this.#searches.length) return true;
+    // A plain word counts only as a whole value, which a test of joined strings would miss.
+    if (this.#searches.length || this.#vault.hasWords()) return true;
     for (let depth = 0; depth < MAX_DEPTH; depth++) {
       const { assignments, hits } = scan(text);
       if (assignments.length || this.#mayHoldPair(text, hits)) return true;
