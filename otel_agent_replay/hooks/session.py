@@ -185,6 +185,9 @@ class Session(ABC):
     reads_stdin = False
     """True if a replay has no record of stdin, and so reads the real one."""
 
+    is_judged = True
+    """False in a replay for the program around the one request or job that is wanted."""
+
     trace_id: str
 
     root: str
@@ -247,6 +250,18 @@ class Session(ABC):
     def next_recorded(self, scope: "Scope", is_wanted: Callable[[Effect], bool]) -> Effect | None:
         """Return the first wanted effect that is still unmatched, preferably of this lane. It stays so."""
         return None
+
+    def comes_next(self, scope: "Scope", effect: Effect) -> bool:
+        """True if the recording has this effect before the next one that a replay may not leave out."""
+        return False
+
+    def holds(self, scope: "Scope", effect: Effect) -> bool:
+        """True if the recording has this effect anywhere in the scope, still unmatched."""
+        return False
+
+    def recorded_results(self, statement: str) -> list[Any]:
+        """Return every result that a query's statement had in this run or its process, matched or not."""
+        return []
 
     def recorded_read(self, scope: "Scope", kind: ReadKind, key: str) -> Any:
         """Return the value that this read had in the recording, or `MISSING`."""

@@ -3,12 +3,14 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, Protocol
 
 from ..model.effect import Effect
 from ..model.kinds import Kind
-from ..model.requests import HttpRequest
+from ..model.requests import HttpRequest, QueryRequest
+from ..redact import has_placeholder
 from ..wire.effects import RecordedEffect
 from .compare import Difference
 from .report import ReportFile
@@ -90,9 +92,13 @@ class Matcher:
 
     def has_match(self, scope: str, effect: Effect) -> bool:
         """True if `take` would find a match."""
-        candidates = (recorded for recorded in self.unmatched(scope) if _may_match(recorded.effect, effect))
         with self._lock:
-            return any(not self._compare(recorded.effect, effect, commit=False) for recorded in candidates)
+            return any(
+                _may_match(recorded.effect, effect)
+                and not self._compare(recorded.effect, effect, commit=False)
+                and not self._report.is_claimed(recorded.span.span_id)
+                for recorded in self._by_scope[scope]
+            )
 
     def is_identical(self, recorded: RecordedEffect, effect: Effect) -> bool:
         with self._lock:
@@ -102,6 +108,26 @@ class Matcher:
     def last_identical(self, effect: Effect) -> RecordedEffect | None:
         """Return the last effect with the same request, in any scope, whether or not it is matched."""
         return next((each for each in reversed(self.effects) if self.is_identical(each, effect)), None)
+
+    def queries_with(self, statement: str) -> list[RecordedEffect]:
+        """Return the queries with this statement, whatever their parameters, scope and state."""
+        wanted = _bare_query(statement)
+        with self._lock:
+            return [
+                recorded
+                for text, queries in self._queries_by_statement.items()
+                if text == statement
+                or (has_placeholder(text) and not self._compare(_bare_query(text), wanted, commit=False))
+                for recorded in queries
+            ]
+
+    @cached_property
+    def _queries_by_statement(self) -> dict[str, list[RecordedEffect]]:
+        found = defaultdict(list)
+        for recorded in self.effects:
+            if recorded.effect.kind == Kind.QUERY:
+                found[str(recorded.effect.request.get("statement"))].append(recorded)
+        return found
 
     def unmatched(self, scope: str) -> Iterator[RecordedEffect]:
         queued = list(self._by_scope[scope])
@@ -130,6 +156,16 @@ class Matcher:
                         return recorded.effect.request == effect.request
         return False
 
+    def comes_next(self, scope: str, effect: Effect, lane: str) -> bool:
+        """True if the lane has this effect next, apart from those that a replay may leave out."""
+        with self._lock:
+            for recorded in self._by_lane[scope, lane] or self._by_scope[scope]:
+                if self.is_identical(recorded, effect):
+                    return True
+                if not recorded.effect.background:
+                    break
+        return False
+
     def expected(self, scope: str, effect: Effect, lane: str) -> ExpectedEffect | None:
         """Return what the recording did next, preferably in the same lane, or None if it did no more."""
         with self._lock:
@@ -144,6 +180,10 @@ class Matcher:
             if recorded.effect.kind != effect.kind:
                 return ExpectedEffect(recorded, None)
             return ExpectedEffect(recorded, self._compare(recorded.effect, effect, commit=False))
+
+
+def _bare_query(statement: str) -> Effect:
+    return Effect(Kind.QUERY, "", QueryRequest(system="", statement=statement))
 
 
 def _may_match(recorded: Effect, effect: Effect) -> bool:

@@ -128,7 +128,8 @@ class Replayer(Session):
         }
         self._lanes_awaiting_retry: set[str] = set()
         is_target = plan.target == self.recorded_id
-        if is_target or spans is not plan.host:
+        self.is_judged = is_target or spans is not plan.host
+        if self.is_judged:
             self.context.order.expect(self._effects_by_parent[scope_id])
         self.continuation = self._continuation_policy(plan.policy) if plan.policy and is_target else None
         self._has_reported_leaving = False
@@ -253,6 +254,17 @@ class Replayer(Session):
 
     def next_recorded(self, scope: Scope, is_wanted: Callable[[Effect], bool]) -> Effect | None:
         return self.matcher.peek(self.scope_id_of(scope), is_wanted, lane().name)
+
+    def comes_next(self, scope: Scope, effect: Effect) -> bool:
+        return self.matcher.comes_next(self.scope_id_of(scope), effect, lane().name)
+
+    def holds(self, scope: Scope, effect: Effect) -> bool:
+        return self.matcher.has_match(self.scope_id_of(scope), effect)
+
+    def recorded_results(self, statement: str) -> list[Any]:
+        outcomes = (recorded.outcome for recorded in self.matcher.queries_with(statement))
+        results = [outcome.value for outcome in outcomes if outcome and outcome.value]
+        return results + self._host.recorded_results(statement) if self._host else results
 
     def scope_id_of(self, scope: Scope) -> str:
         """Return the recorded span whose children are the candidates for an effect in this scope."""

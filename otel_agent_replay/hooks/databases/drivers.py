@@ -1,4 +1,4 @@
-"""The hook that database drivers share: it records that a connection was opened, but not its queries.
+"""The hook for a driver whose queries are not recorded. It records only that a connection was opened.
 
 Queries inside a tool do no harm, since a replay does not run the tool. A connection that is opened anywhere
 else adds a gap to the run, and a replay stops at its first use. Drivers are hooked by name because most
@@ -62,6 +62,14 @@ class _InertConnection:
     async def __aexit__(self, *_: object) -> None: ...
 
 
+def was_unrecorded(name: str) -> bool:
+    """True in a replay of a recording that has a connection through `name` here, and none of its queries."""
+    scope = current()
+    if scope is None or scope.session.is_live:
+        return False
+    return scope.session.holds(scope, Effect(Kind.CONNECTION, name, ConnectionRequest(driver=name)))
+
+
 def hook_connect(
     owner: Any,
     function: str,
@@ -71,7 +79,7 @@ def hook_connect(
 ) -> None:
     """Hook a function that opens a connection, if the installed release has it. Messages call it `name`.
 
-    A synchronous call is left alone if `unless` returns true for its arguments.
+    A call is left alone if `unless` returns true for its arguments.
     """
 
     def begin(scope: Scope) -> Call:
@@ -103,7 +111,7 @@ def hook_connect(
 
     async def async_connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope = current()
-        if scope is None:
+        if scope is None or (unless and unless(args, kwargs)):
             return await wrapped(*args, **kwargs)
         call = begin(scope)
         try:
