@@ -1,4 +1,4 @@
-"""Hooks for gRPC, whose calls cannot be recorded because it does its networking in C."""
+"""Guards the calls of a gRPC release that lacks the internals which the recording hooks rely on."""
 
 from typing import Any
 

@@ -1,0 +1,187 @@
+"""Hooks for PyMongo's commands, in `MongoClient` and `AsyncMongoClient` alike.
+
+Every message passes through `sendall` and `receive_message` of `pymongo.network_layer`, or their async twins,
+above TLS. A command and its reply are one query. `pymongo_servers` hooks finding a server and connecting.
+"""
+
+import sys
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ...config.limits import QUERY_ANSWER_BYTES
+from ...model.requests import QueryError, QueryRequest, QueryResult
+from .. import playback, real_clock
+from ..containment import contained
+from ..handshakes import replayed_scope
+from ..patches import Wrapper, patch
+from ..session import Scope, current, within
+from . import pymongo_servers
+from .pymongo_documents import Command, raw_reply, read_command, stored_reply
+from .queries import Query
+
+_READING = frozenset(
+    {
+        *("find", "getMore", "count", "distinct", "aggregate", "explain", "abortTransaction", "ping"),
+        *("hello", "ismaster", "isMaster", "buildInfo", "buildinfo", "serverStatus", "dbStats", "collStats"),
+        *("listCollections", "listDatabases", "listIndexes"),
+    }
+)
+# The driver sends these when a cursor or a client is closed, which may be up to the garbage collector.
+_HOUSEKEEPING = frozenset({"killCursors", "endSessions"})
+_NEXT_BATCH = Command("getMore", {"exhaust": True}, expects_reply=True)  # which a server sends unasked
+
+# By socket, the command whose reply is to be read next, and when it was sent.
+_sent: WeakKeyDictionary[Any, tuple[Command, int]] = WeakKeyDictionary()
+
+
+def _begin(scope: Scope, command: Command, start_ns: int, address: Any = None) -> Query:
+    name, document = command.name, command.document
+    collection = document.get("collection" if name == "getMore" else name)
+    attributes = {"db.namespace": document.get("$db"), "server.address": address and address[0]}
+    if isinstance(collection, str):
+        attributes["db.collection.name"] = collection
+    stages = document.get("pipeline")
+    last_stage = stages[-1] if stages and isinstance(stages, list) else None
+    writes = name not in _READING or (
+        isinstance(last_stage, dict) and bool({"$out", "$merge"} & set(last_stage))
+    )
+    statement = f"{name} {collection}" if isinstance(collection, str) else name
+    request = QueryRequest(system="mongodb", statement=statement, parameters=document)
+    return Query(scope, request, operation=name, writes=writes, attributes=attributes, start_ns=start_ns)
+
+
+def _note_sent(sock: Any, message: bytes, start_ns: int, error: BaseException | None = None) -> Query | None:
+    """Remember a command until its reply is read. If none will be, return its query."""
+    if scope := current():
+        with contained(scope.session, "describing a query"):
+            command = read_command(message)
+            if command.expects_reply and error is None:
+                _sent[sock] = command, start_ns
+            elif command.name not in _HOUSEKEEPING:
+                return _begin(scope, command, start_ns)
+    return None
+
+
+def _begin_reply(connection: Any) -> Query | None:
+    """Begin the query whose reply is about to be read, unless the driver asked it for itself."""
+    command, start_ns = _sent.pop(connection.conn.get_conn, (_NEXT_BATCH, 0))
+    scope = current()
+    if scope is None or connection.is_sdam or not connection.ready or command.name in _HOUSEKEEPING:
+        return None
+    with contained(scope.session, "describing a query"):
+        return _begin(scope, command, start_ns, connection.address)
+    return None
+
+
+def _finish(query: Query, reply: Any) -> None:
+    scope = current()
+    assert scope
+    with contained(scope.session, "recording a result"):
+        raw, result = reply.payload_document, QueryResult()
+        if len(raw) <= QUERY_ANSWER_BYTES:
+            result["reply"] = document = stored_reply(raw)
+            problems = document.get("writeErrors") or [document.get("writeConcernError")]
+            if problem := problems[0] if document.get("ok", 1) else document:
+                name = problem.get("codeName", problem.get("code"))
+                result["error"] = QueryError(type=str(name), message=str(problem.get("errmsg")))
+            if reply.flags:
+                result["native"] = {"flags": reply.flags}
+        query.finish(result, size=len(raw))
+
+
+def _reply(result: QueryResult) -> Any:
+    flags = result.get("native", {}).get("flags", 0)
+    return sys.modules["pymongo.message"]._OpMsg(flags, raw_reply(result["reply"]))
+
+
+def _own_reply(connection: Any) -> Any:
+    """Answer what the driver asks for itself in a replay: a new connection's `hello`, or housekeeping."""
+    return _reply(QueryResult(reply={"ok": 1.0} if connection.ready else pymongo_servers.hello(connection)))
+
+
+def _sendall(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    start_ns = real_clock.time_ns()
+    try:
+        if not replayed_scope():
+            wrapped(*args, **kwargs)
+    except BaseException as error:
+        if query := _note_sent(args[0], args[1], start_ns, error):
+            query.fail(error)
+        raise
+    if query := _note_sent(args[0], args[1], start_ns):
+        with _failing(query):
+            if query.answer:
+                playback.result(query.answer)
+        query.finish(QueryResult())
+
+
+async def _async_sendall(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    start_ns = real_clock.time_ns()
+    try:
+        if not replayed_scope():
+            with within(None):  # the tasks that it starts are no lanes of the agent's
+                await wrapped(*args, **kwargs)
+    except BaseException as error:
+        if query := _note_sent(args[0], args[1], start_ns, error):
+            query.fail(error)
+        raise
+    if query := _note_sent(args[0], args[1], start_ns):
+        with _failing(query):
+            if query.answer:
+                await playback.async_result(query.answer)
+        query.finish(QueryResult())
+
+
+def _receive_message(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (query := _begin_reply(args[0])) is None:
+        return _own_reply(args[0]) if replayed_scope() else wrapped(*args, **kwargs)
+    with _failing(query):
+        reply = _reply(playback.result(query.answer)) if query.answer else wrapped(*args, **kwargs)
+    _finish(query, reply)
+    return reply
+
+
+async def _async_receive_message(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (query := _begin_reply(args[0])) is None:
+        return _own_reply(args[0]) if replayed_scope() else await wrapped(*args, **kwargs)
+    with _failing(query):
+        if query.answer:
+            reply = _reply(await playback.async_result(query.answer))
+        else:
+            with within(None):
+                reply = await wrapped(*args, **kwargs)
+    _finish(query, reply)
+    return reply
+
+
+class _failing:
+    """A context manager that reports an exception as the query's outcome, and lets it pass."""
+
+    def __init__(self, query: Query) -> None:
+        self._query = query
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._query.fail(error)
+
+
+_HOOKS: dict[str, dict[str, Wrapper]] = {
+    "synchronous": {"sendall": _sendall, "receive_message": _receive_message},
+    "asynchronous": {"async_sendall": _async_sendall, "async_receive_message": _async_receive_message},
+}
+
+
+def install(pymongo: Any) -> None:
+    """Hook the driver. If the release lacks any of its internals, raise before anything is hooked."""
+    replacements = pymongo_servers.replacements()
+    for flavor, hooks in _HOOKS.items():
+        # Both modules import the functions by name. Only older releases have the second.
+        pool, network = (sys.modules.get(f"pymongo.{flavor}.{name}") for name in ("pool", "network"))
+        replacements += [(pool, name, hook) for name, hook in hooks.items()]
+        replacements += [(network, name, hook) for name, hook in hooks.items() if hasattr(network, name)]
+    for owner, name, _ in replacements:
+        getattr(owner, name)
+    for owner, name, hook in replacements:
+        patch(owner, name, hook)
