@@ -28,7 +28,7 @@ def test_every_kind_of_command_comes_back(project, mongodb):
         values = [
             1, bson.Int64(2), 2**40, 1.0, float("inf"), None, True, "é", b"\\xff", uuid.UUID(int=7), bson.Regex("a", "i"),
             datetime.datetime(2030, 1, 2, 3, 4, 5, 6000), bson.Decimal128("1.50"), bson.Timestamp(1, 2), bson.MinKey(),
-            bson.Code("x", {"y": 1}), bson.DBRef("c", bson.ObjectId()), {"$": 1}, bson.Binary(b"x", 128),
+            bson.Code("x", {"y": 1}), bson.DBRef("c", bson.ObjectId()), {"$.long": 1}, bson.Binary(b"x", 128),
         ]
         print(db.things.insert_one({"values": values, "n": 0, "password": "opens-the-door"}).inserted_id)
         found = db.things.find_one({}, {"password": False})

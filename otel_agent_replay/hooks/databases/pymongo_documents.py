@@ -1,6 +1,7 @@
 """Turns MongoDB's messages into JSON that people and redaction can read, and replies back into BSON.
 
-A value that JSON has no type for becomes an object whose member `$` names its type.
+A value that JSON has no type for becomes an object with one member, whose name gives the type. Redaction may
+replace any text under a secret's name, but it leaves the names alone.
 """
 
 import inspect
@@ -68,12 +69,12 @@ def stored_reply(raw: bytes) -> Any:
     try:
         return _to_json(bson.decode(raw, _OPTIONS))
     except InvalidBSON:  # as for text that is not UTF-8
-        return {"$": "raw", "value": stored_cell(bytes(raw))}
+        return {"$.raw": stored_cell(bytes(raw))}
 
 
 def raw_reply(stored: Any) -> bytes:
-    if stored.get("$") == "raw":
-        return raw_cell(stored["value"]) or b""
+    if "$.raw" in stored:
+        return raw_cell(stored["$.raw"]) or b""
     return bson.encode(_from_json(stored), codec_options=_OPTIONS)
 
 
@@ -92,23 +93,23 @@ def _to_json(value: Any, *, is_request: bool = False) -> Any:
             for name in _ORDERED.intersection(members):
                 if type(value[name]) is dict and len(value[name]) > 1:
                     members[name] = [{key: item} for key, item in members[name].items()]
-        return {"$": "document", "value": members} if "$" in members else members
+        return {"$.document": members} if _tag_of(members) else members
     if kind is ObjectId:
-        return {"$": "objectId", "value": str(value)}
+        return {"$.objectId": str(value)}
     if kind is Int64:
-        return {"$": "long", "value": int(value)}
+        return {"$.long": int(value)}
     if kind is DatetimeMS:
         try:
-            return {"$": "date", "value": (_EPOCH + int(value) * _MILLISECOND).isoformat()}
+            return {"$.date": (_EPOCH + int(value) * _MILLISECOND).isoformat()}
         except OverflowError:
-            return {"$": "date", "value": int(value)}
+            return {"$.date": int(value)}
     if isinstance(value, bytes):
-        return {"$": "binary", "subtype": getattr(value, "subtype", 0), "value": stored_cell(bytes(value))}
+        return {f"$.binary {getattr(value, 'subtype', 0)}": stored_cell(bytes(value))}
     if kind is DBRef:
         return _to_json(dict(value.as_doc()), is_request=is_request)
     from bson import json_util
 
-    return {"$": "extended", "value": json_util.dumps(value, json_options=json_util.CANONICAL_JSON_OPTIONS)}
+    return {"$.extended": json_util.dumps(value, json_options=json_util.CANONICAL_JSON_OPTIONS)}
 
 
 def _from_json(stored: Any) -> Any:
@@ -116,16 +117,21 @@ def _from_json(stored: Any) -> Any:
         return list(map(_from_json, stored))
     if not isinstance(stored, dict):
         return stored
-    if "$" not in stored:
+    if not (tag := _tag_of(stored)):
         return {name: _from_json(item) for name, item in stored.items()}
     try:
-        return _from_tagged(stored["$"], stored["value"], stored.get("subtype", 0))
+        return _from_tagged(tag[2:], stored[tag])
     except (ValueError, TypeError, ArithmeticError, BSONError):  # it has been redacted
-        return _REDACTED.get(stored["$"], stored["value"])
+        return _REDACTED.get(tag[2:], stored[tag])
 
 
-def _from_tagged(tag: str, value: Any, subtype: int) -> Any:
-    match tag:
+def _tag_of(members: dict[str, Any]) -> str | None:
+    return name if len(members) == 1 and (name := next(iter(members))).startswith("$.") else None
+
+
+def _from_tagged(tag: str, value: Any) -> Any:
+    kind, _, number = tag.partition(" ")
+    match kind:
         case "document":
             return {name: _from_json(item) for name, item in value.items()}
         case "objectId":
@@ -136,7 +142,7 @@ def _from_tagged(tag: str, value: Any, subtype: int) -> Any:
             is_text = isinstance(value, str)
             return DatetimeMS((datetime.fromisoformat(value) - _EPOCH) // _MILLISECOND if is_text else value)
         case "binary":
-            raw = raw_cell(value) or b""
+            raw, subtype = raw_cell(value) or b"", int(number)
             return Binary(raw[:16].ljust(16, b"0") if subtype in ALL_UUID_SUBTYPES else raw, subtype)
     from bson import json_util
 

@@ -38,7 +38,7 @@ _ROLES: dict[str, dict[str, Any]] = {
     # No monitor asks a load balancer, so the client knows only what its connections tell it.
     "LoadBalancer": {
         "ismaster": True,
-        "serviceId": {"$": "objectId", "value": "0" * 24},
+        "serviceId": {"$.objectId": "0" * 24},
         "logicalSessionTimeoutMinutes": 30,
     },
 }
