@@ -5,7 +5,16 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support.project")
 
-from support.databases import postgres, postgres_server, redis, redis_server  # noqa: E402, F401
+from support.databases import (  # noqa: E402, F401
+    mongodb,
+    mongodb_server,
+    mysql,
+    mysql_server,
+    postgres,
+    postgres_server,
+    redis,
+    redis_server,
+)
 from support.project import Project  # noqa: E402
 from support.quick import no_process_in_a_quick_test, pytest_ignore_collect, pytest_itemcollected  # noqa: E402, F401
 from support.world import World  # noqa: E402

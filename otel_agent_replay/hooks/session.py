@@ -31,6 +31,7 @@ class Call:
     """
 
     span_id = ""
+    has_finished = False  # kept up to date only in a recording
 
     def __init__(self) -> None:
         self.answer: ServedOutcome | None = None

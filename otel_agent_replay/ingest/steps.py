@@ -15,6 +15,7 @@ from ..model.requests import (
     HttpDetails,
     HttpRequest,
     RetrievalRequest,
+    RpcRequest,
     ToolDetails,
     ToolRequest,
 )
@@ -209,6 +210,17 @@ def _input_and_output(recorded: RecordedEffect, ran_call_ids: set[str | None]) -
                 "answer": plain(value.get("answer")),
                 "time": moment(recorded.span.end_ns).isoformat().replace("+00:00", "Z"),
             }
+        case Kind.MAIL:
+            replies = [f"{code} {text}" for code, text in value.get("replies", ())]
+            return effect.request, {"replies": replies} if replies else None
+        case Kind.RPC:
+            streamed = [value.get(f"messages[{index}]", {}) for index in range(value.get("streamed", 0))]
+            call = effect.request_as(RpcRequest)
+            asked = {**call, "messages": call["messages"] + [_body(unpack_bytes(each)) for each in streamed]}
+            if not (outcome and value):
+                return asked, None
+            status = {name: value[name] for name in ("code", "details") if value.get(name)}
+            return asked, status | {"messages": [chunk["message"] for chunk in outcome.chunks]}
         case Kind.RETRIEVAL:
             retrieval = effect.request_as(RetrievalRequest)
             return {"query": plain(retrieval.get("query"))}, plain(retrieval.get("ids"))

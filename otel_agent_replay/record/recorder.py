@@ -387,6 +387,7 @@ class RecordedCall(Call):
         outcome, self._outcome = self._outcome, None
         if outcome is None:
             return
+        self.has_finished = True
         end_ns, recorder = span_log.now(), self._recorder
         with contained(recorder, "recording an outcome"), within(None), span_log.lock:
             redactor = recorder.redactor

@@ -29,6 +29,9 @@ _TRAP, _FAIL, _ALLOW = 0x00030000, 0x00050000, 0x7FFF0000
 _PR_SET_NO_NEW_PRIVS, _PR_SET_SECCOMP, _MODE_FILTER = 38, 22, 2
 # A filter cannot follow pointers, so it tells an address's family by its length.
 _IPV4_BYTES, _IPV6_BYTES, _NETLINK_BYTES = 16, 28, 12
+# The longest address of an abstract socket, which the stand-in for Postgres has. libpq passes its true length,
+# where the address of a socket in a folder is passed as the whole structure, of 110 bytes.
+_STAND_IN_BYTES = 109
 _VETTED_CONNECT = 0x5EC0_4E37  # as a fourth argument, which `connect` ignores
 
 VETTED_MESSAGE = socket.MSG_DONTROUTE
@@ -63,7 +66,13 @@ def trap_internet_connections() -> bool:
             (_JUMP_IF_EQUAL, _IO_URING_SETUP, "deny"),
             (_RETURN, _ALLOW),
         ],
-        connect=[_argument(3), (_JUMP_IF_EQUAL, _VETTED_CONNECT, "allow"), _argument(2), *by_length],
+        connect=[
+            _argument(3),
+            (_JUMP_IF_EQUAL, _VETTED_CONNECT, "allow"),
+            _argument(2),
+            (_JUMP_IF_EQUAL, _STAND_IN_BYTES, "allow"),
+            *by_length,
+        ],
         sendto=[
             _argument(5),
             (_JUMP_IF_EQUAL, 0, "allow"),  # no address, so the socket is one of a pair

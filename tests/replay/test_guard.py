@@ -64,13 +64,13 @@ EFFECTS = {
         f"import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {ADDRESS})",
         "connect to",
     ),
-    "smtp": (f"import smtplib; smtplib.SMTP(*{ADDRESS})", "connect to"),
+    "smtp": (f"import smtplib; smtplib.SMTP(*{ADDRESS})", "an exchange with"),
     "asyncio": (f"import asyncio; asyncio.run(asyncio.open_connection(*{ADDRESS}))", "connect to"),
     "uvloop": (f"import asyncio, uvloop; uvloop.run(asyncio.open_connection(*{ADDRESS}))", "uvloop"),
-    "psycopg": ("import psycopg; psycopg.connect(os.environ['DSN'])", "psycopg.connect"),
+    "psycopg": ("import psycopg; psycopg.connect(os.environ['DSN'])", "CONNECT"),
     "grpc": (
         "import grpc; grpc.insecure_channel('127.0.0.1:' + os.environ['PORT']).unary_unary('/a/b')(b'')",
-        "grpc",
+        "the gRPC call /a/b",
     ),
     "native": (NATIVE, "native code"),
     "thread": (
@@ -138,15 +138,8 @@ def test_a_connection_that_only_tools_use_is_no_obstacle(project, postgres):
     assert (postgres.connections, postgres.queries) == (1, ["delete from orders"])
 
 
-def test_a_query_outside_any_tool_is_announced_then_stopped(project, postgres):
-    project.write("agent.py", ASK, DATABASE, "db.execute('delete from users')")
-    run = project.record("agent.py")
-    [gap] = run["gaps"]
-    assert "psycopg.connect at agent.py:" in gap and "@otel_agent_replay.tool" in gap
-    stderr = project.offline("replay", run["id"], code=1).stderr
-    assert (
-        stderr.startswith(f"agent-replay: {gap}") and "use execute() on a connection from psycopg" in stderr
-    )
+def test_a_query_outside_any_tool_is_answered(project, postgres):
+    assert project.round_trip(ASK, DATABASE, "db.execute('delete from users')")["gaps"] == []
     assert (postgres.connections, len(postgres.queries)) == (1, 2)
 
 
