@@ -50,14 +50,6 @@ def _is_child(pid: int) -> bool:
     return False
 
 
-def _is_remote_lookup(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """True if the user's code looks up a remote host.
-
-    A library's lookup is ignored, because the library goes on to connect, which gets a warning of its own.
-    """
-    return callers.user_caller() is not None and is_remote(argument(args, kwargs, 0, "host"))
-
-
 def _is_outside_signal(args: tuple[Any, ...], _: dict[str, Any]) -> bool:
     """True if the user's code signals a process that it did not start."""
     is_valid = len(args) == 2 and all(isinstance(item, int) for item in args)
@@ -106,12 +98,8 @@ def install() -> None:
     """Install the warnings. A replay needs none, because its guard stops these calls."""
     if (session := process_session()) and not session.is_live:
         return
-    for member in "connect", "connect_ex":
-        _warn_on_call(socket.socket, member, "socket.connect")
     _warn_on_call(socket.socket, "sendto", "socket.sendto")
     _warn_on_call(socket.socket, "sendmsg", "socket.sendmsg", _has_address)
-    for member in HOST_LOOKUP_FUNCTIONS:
-        _warn_on_call(socket, member, f"socket.{member}", _is_remote_lookup)
     for member in _SPAWNS:
         _warn_on_call(os, member, f"os.{member}")
     for member in "execv", "execve":

@@ -1,13 +1,16 @@
-"""Keeps a replayed server off its real port, and ends a replay that waits for a client in vain."""
+"""Keeps a replayed server off its real port, and ends a replay that waits in vain for a client or data."""
 
 import socket
 import time
 from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..hooks.patches import on_import, patch
 from ..hooks.servers import others
+from ..hooks.sockets import peer as peers
 from ..wire import attributes as names
 from .context import ReplayContext
 
@@ -15,6 +18,11 @@ _cpu_time = time.process_time  # saved before the hooks patch it
 
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _QUIET_SECONDS = 2.0
+_LIVE_QUIET_SECONDS = 600.0  # a live call may take far longer than any that was recorded
+_NO_DATA_ADVICE = (
+    "The recording has nothing more on that connection until the agent sends what it sent then. "
+    "If you meant this change, record the run again."
+)
 _IDLE_CPU_SHARE = 0.05  # an idle server's housekeeping stays below this share of one core
 
 
@@ -33,12 +41,14 @@ class PortGuard:
         self._context, self._refuse, self._call_later, self._may_wait = context, refuse, call_later, may_wait
         self._requested_addresses: WeakKeyDictionary[socket.socket, tuple[Any, ...]] = WeakKeyDictionary()
         self._is_watching = False
+        self._peers: list[peers.Peer] = []  # the open connections, while one watch covers them all
 
     def install(self) -> None:
         patch(socket.socket, "bind", self._bind)
         patch(socket.socket, "getsockname", self._getsockname)
         patch(socket.socket, "listen", self._listen)
         patch(socket.socket, "accept", self._accept)
+        peers.watchers.append(self._add_peer)
         # uvloop listens through libuv, and never calls `socket.listen`.
         on_import("uvloop", lambda module: patch(module.Loop, "create_server", self._listen))
 
@@ -85,3 +95,36 @@ class PortGuard:
                 self._refuse("wait for a connection", others.CAPTURE_HANDLER_ADVICE)
 
         self._call_later(_QUIET_SECONDS, check)
+
+    def _add_peer(self, peer: peers.Peer) -> None:
+        self._peers.append(peer)
+        if len(self._peers) == 1:
+            self._watch_peers(0)
+
+    def _watch_peers(self, quiet_seconds: float) -> None:
+        """End the replay once a connection is open, and all has been quiet for longer than was recorded."""
+        matched_count, cpu_seconds = len(self._context.matched), _cpu_time()
+
+        def check() -> None:
+            has_matched = len(self._context.matched) != matched_count
+            has_computed = _cpu_time() - cpu_seconds > _QUIET_SECONDS * _IDLE_CPU_SHARE
+            quiet = 0 if has_matched or has_computed else quiet_seconds + _QUIET_SECONDS
+            for closed in [peer for peer in self._peers[1:] if peer.is_closed]:
+                self._peers.remove(closed)
+            if quiet > self._longest_quiet and (stuck := [each for each in self._peers if each.is_stuck()]):
+                self._refuse(f"wait for data from {stuck[-1].address}", _NO_DATA_ADVICE)
+            self._watch_peers(quiet)
+
+        self._call_later(_QUIET_SECONDS, check)
+
+    @cached_property
+    def _longest_quiet(self) -> float:
+        """The seconds for which the run may do nothing and still be following its recording."""
+        plan = self._context.plan
+        spans = [
+            span for trace in (plan.host, *plan.hosted) for span in trace if span.trace_id == plan.target
+        ]
+        times = sorted(time_ns for span in spans for time_ns in (span.start_ns, span.end_ns) if time_ns)
+        recorded = max((later - earlier for earlier, later in pairwise(times)), default=0) / 1e9
+        is_live = plan.lets_tools_run or (plan.policy and plan.policy.live)
+        return recorded + (_LIVE_QUIET_SECONDS if is_live else _QUIET_SECONDS)

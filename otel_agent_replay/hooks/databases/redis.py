@@ -19,6 +19,7 @@ from .redis_queries import Awaited, Conversation, Event, rendered
 
 _ATTRIBUTE = "_agent_replay_conversation"
 _CONNECTION_CLASSES = ("Connection", "SSLConnection", "UnixDomainSocketConnection")
+_hooked_classes: set[type] = set()
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
@@ -82,9 +83,17 @@ def _conversation(connection: Any) -> Conversation:
     return conversation
 
 
+def _scope_of(connection: Any) -> Scope | None:
+    """Return the current scope, unless the connection has a way of its own to connect, as fakeredis has."""
+    if _ATTRIBUTE in vars(connection):
+        return current()
+    owner = next(each for each in type(connection).__mro__ if "_connect" in vars(each))
+    return current() if owner in _hooked_classes else None
+
+
 def _followed(connection: Any) -> Conversation | None:
     """Return the connection's conversation, unless the hooks have never seen it in use."""
-    return _conversation(connection) if current() else vars(connection).get(_ATTRIBUTE)
+    return _conversation(connection) if _scope_of(connection) else vars(connection).get(_ATTRIBUTE)
 
 
 def _watch_socket(connection: Any, conversation: Conversation) -> None:
@@ -220,7 +229,7 @@ def _connect(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> Any
 
 
 def _handshake(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    scope = current()
+    scope = _scope_of(connection)
     if scope is None or (conversation := _conversation(connection)).is_in_handshake:
         return wrapped(*args, **kwargs)
     _learn_password(scope, connection)
@@ -239,7 +248,7 @@ def _learn_password(scope: Scope, connection: Any) -> None:
 
 
 def _send(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    if (scope := current()) is None:
+    if (scope := _scope_of(connection)) is None:
         return wrapped(*args, **kwargs)
     conversation, packed = _conversation(connection), argument(args, kwargs, 0, "command")
     if connection._sock and _has_wrong_socket(scope, conversation):
@@ -328,8 +337,8 @@ def _disconnect(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> 
     return wrapped(*args, **kwargs)
 
 
-def _check_health(wrapped: Any, _: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    with within(None):
+def _check_health(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> Any:
+    with within(None if _scope_of(connection) else current()):
         return wrapped(*args, **kwargs)
 
 
@@ -363,7 +372,7 @@ async def _async_connect(wrapped: Any, connection: Any, args: _Args, kwargs: _Kw
 
 
 async def _async_handshake(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    scope = current()
+    scope = _scope_of(connection)
     if scope is None or (conversation := _conversation(connection)).is_in_handshake:
         return await wrapped(*args, **kwargs)
     _learn_password(scope, connection)
@@ -377,7 +386,7 @@ async def _async_handshake(wrapped: Any, connection: Any, args: _Args, kwargs: _
 
 
 async def _async_send(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    if (scope := current()) is None:
+    if (scope := _scope_of(connection)) is None:
         return await wrapped(*args, **kwargs)
     conversation, packed = _conversation(connection), argument(args, kwargs, 0, "command")
     if connection.is_connected and _has_wrong_socket(scope, conversation):
@@ -443,8 +452,8 @@ async def _async_disconnect(wrapped: Any, connection: Any, args: _Args, kwargs: 
     return await _disconnect(wrapped, connection, args, kwargs)
 
 
-async def _async_check_health(wrapped: Any, _: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    with within(None):
+async def _async_check_health(wrapped: Any, connection: Any, args: _Args, kwargs: _Kwargs) -> Any:
+    with within(None if _scope_of(connection) else current()):
         return await wrapped(*args, **kwargs)
 
 
@@ -456,6 +465,7 @@ def _install(module: Any, connect: Any, hooks: dict[str, Any]) -> None:
     for name in _CONNECTION_CLASSES:
         if "_connect" in vars(getattr(module, name)):
             patch(getattr(module, name), "_connect", connect)
+            _hooked_classes.add(getattr(module, name))
 
 
 def install_sync(module: Any) -> None:

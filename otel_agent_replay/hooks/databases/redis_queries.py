@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, NotRequired
 from ...model.effect import Effect
 from ...model.kinds import Kind
 from ...model.requests import QueryError, QueryRequest, QueryResult
-from ...redact import is_secret_name
 from .. import playback
 from ..session import Scope, process_session
 from .queries import Query
@@ -16,8 +15,10 @@ from .redis_wire import Command, Reply, parse_commands, parse_reply, render_repl
 
 _SYSTEM = "redis"
 _SUBSCRIBING = ("SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE", "MONITOR")
-# For the commands that store a value under a name, the position of the first name.
-_FIRST_NAME = {"SET": 0, "SETNX": 0, "MSET": 0, "HSET": 1, "HSETNX": 1, "HMSET": 1}
+# With these a client finds its servers, in whichever request first needs one.
+_DISCOVERY = frozenset(
+    {"SENTINEL MASTERS", "SENTINEL SLAVES", "SENTINEL GET-MASTER-ADDR-BY-NAME", "CLUSTER SLOTS", "COMMAND"}
+)
 _subscriber_numbers = itertools.count(1)
 
 
@@ -102,9 +103,7 @@ class Conversation:
                 self.subscription, self._subscriber = command.arguments, next(_subscriber_numbers)
             if self.subscription is not None and _is_health_check(command):
                 continue
-            if command.name in _FIRST_NAME:
-                _learn_secrets(scope, command.arguments[_FIRST_NAME[command.name] :])
-            query = self._begin(scope, command, start_ns=start_ns)
+            query = self._begin(scope, command, is_setup=command.name in _DISCOVERY, start_ns=start_ns)
             if error is not None:
                 query.fail(error)
             elif self.subscription is None:
@@ -173,10 +172,6 @@ class Conversation:
             return
         if reply.is_error:
             result["error"] = QueryError(type=str(reply.value).partition(" ")[0], message=str(reply.value))
-        elif awaited.command.name in ("GET", "HGET"):
-            _learn_secrets(awaited.scope, [*awaited.command.arguments[-1:], reply.value])
-        elif awaited.command.name in ("HGETALL", "CONFIG GET") and reply.types.startswith("*"):
-            _learn_secrets(awaited.scope, reply.value or [])
         awaited.query.finish(result, size=size)
 
     def setup_reply(self, command: Command) -> bytes:
@@ -243,10 +238,3 @@ def _is_redis_query(effect: Effect) -> bool:
 def _is_health_check(command: Command) -> bool:
     """True for the ping that a subscriber sends by the clock, as `PubSub.HEALTH_CHECK_MESSAGE` spells it."""
     return command.name == "PING" and str(command.arguments[:1]).endswith("-py-health-check']")
-
-
-def _learn_secrets(scope: Scope, words: list[Any]) -> None:
-    """Show the redactor the values with secret names, in a list that has names and values in turn."""
-    for name, value in zip(words[::2], words[1::2], strict=False):
-        if isinstance(name, str) and isinstance(value, str) and is_secret_name(name):
-            scope.session.learn_secret(name, value)

@@ -21,6 +21,7 @@ from . import http1, telemetry
 from .exchange import Exchange
 
 _REQUEST_ATTRIBUTE = "_agent_replay_request"  # the attribute that holds a connection's current request
+_hooked_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class _OutgoingRequest:
@@ -134,6 +135,13 @@ def _is_for_telemetry(connection: Any) -> bool:
 def _putrequest(wrapped: Any, connection: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     scope = current()
     vars(connection)[_REQUEST_ATTRIBUTE] = _OutgoingRequest(scope) if scope else None
+    if scope:
+        _hook_connect(type(connection))
+        # The agent may have connected a socket itself. From here on, its bytes are this hook's.
+        is_followed = hasattr(type(connection.sock), "_agent_replay_release")
+        if is_followed and connection.sock._agent_replay_release() and not scope.session.is_live:
+            connection.sock.close()
+            connection.sock = _PlaybackSocket(socket.AF_UNIX, socket.SOCK_DGRAM)
     return wrapped(*args, **kwargs)
 
 
@@ -250,9 +258,17 @@ def _install_client(client: Any) -> None:
 
 def _install_connect(module: Any) -> None:
     for name in "HTTPConnection", "HTTPSConnection":
-        # A subclass that overrides `connect`, as urllib3's do, may never call the base method.
-        if "connect" in vars(getattr(module, name, object)):
-            patch(getattr(module, name), "connect", _connect)
+        _hook_connect(getattr(module, name, object))
+
+
+def _hook_connect(connection_class: type) -> None:
+    """Hook the `connect` that a class uses. An override, such as urllib3's, may not call the base's."""
+    for each in connection_class.__mro__:
+        if "connect" in vars(each):
+            if each not in _hooked_classes:
+                _hooked_classes.add(each)
+                patch(each, "connect", _connect)
+            return
 
 
 def install() -> None:

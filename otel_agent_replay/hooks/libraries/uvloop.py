@@ -1,18 +1,32 @@
-"""Hooks for uvloop, which opens connections and starts processes in C, where they cannot be recorded.
+"""Hooks for uvloop, which looks up hosts, opens connections and starts processes in C.
 
 Its tasks are hooked in `lanes`, and its servers in `servers.others`, beside those of asyncio's own loop.
 """
 
 from typing import Any
 
+from ..patches import argument, patch, with_argument
+from ..session import current
+from ..sockets import lookups, transports
 from ..unrecorded_calls import refuse_in_replay
 
-_LOOP_METHODS = (
-    *("create_connection", "create_unix_connection", "create_datagram_endpoint", "sock_connect"),
-    *("subprocess_exec", "subprocess_shell"),
-)
+_UNRECORDED_METHODS = ("create_datagram_endpoint", "subprocess_exec", "subprocess_shell")
+
+
+async def _sock_connect(wrapped: Any, loop: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Look the host up first, where the hooks see it. uvloop then calls the socket's own `connect`."""
+    sock, address = argument(args, kwargs, 0, "sock"), argument(args, kwargs, 1, "address")
+    if current() and isinstance(address, tuple) and lookups.is_name(address[0]):
+        found = await loop.getaddrinfo(*address[:2], family=sock.family, type=sock.type, proto=sock.proto)
+        args, kwargs = with_argument(args, kwargs, 1, "address", found[0][4])
+    return await wrapped(*args, **kwargs)
 
 
 def install(uvloop: Any) -> None:
-    for method in _LOOP_METHODS:
-        refuse_in_replay(getattr(uvloop, "Loop", None), method, f"uvloop.Loop.{method}")
+    if (loop_class := getattr(uvloop, "Loop", None)) is None:
+        return
+    for method in _UNRECORDED_METHODS:
+        refuse_in_replay(loop_class, method, f"uvloop.Loop.{method}")
+    transports.install_loop(loop_class)
+    patch(loop_class, "getaddrinfo", lookups.async_look_up)
+    patch(loop_class, "sock_connect", _sock_connect)

@@ -1,0 +1,135 @@
+"""What a recording and a replay of one connection share: gathering what is sent, and describing a turn."""
+
+import re
+import threading
+from abc import ABC, abstractmethod
+from enum import StrEnum
+from typing import Any, NotRequired, TypedDict
+
+from ...model.effect import Effect, Site
+from ...model.kinds import Kind
+from ...model.requests import SocketRequest
+from ...redact import TYPED
+from .. import real_clock
+from ..lanes import Lane, call_site, in_lane, lane
+from ..session import Call, Scope
+from .framers import Framer
+from .websocket import WebSocketFramer
+
+# Each has `recognises`, which is given the start of a turn. The framer follows the connection from there.
+_FRAMERS = (WebSocketFramer,)
+# The lines with which FTP, POP3, IMAP and others sign in.
+_PASSWORD_LINE = re.compile(
+    rb'^(?:PASS|AUTH(?: PLAIN| XOAUTH2)?|\w+ LOGIN \S+) (?!(?:TLS|SSL|LOGIN|PLAIN)\r?$)"?([!#-~]+)"?\r?$',
+    re.MULTILINE,
+)
+_MAX_SIGN_IN_BYTES = 4096
+
+
+class Event(StrEnum):
+    """What begins a turn, if no bytes do. A turn with neither is only read."""
+
+    LOOKUP = "lookup"
+    CONNECT = "connect"
+    TLS = "tls"
+    SHUTDOWN = "shutdown"  # the agent will send no more
+    FAILED_SEND = "failed send"
+    LOST = "lost"  # nothing was recorded from here on
+
+
+class TurnRequest(SocketRequest):
+    event: NotRequired[str]  # the value of an `Event`
+    connection: NotRequired[int]  # the number that its `connect` turn gave
+
+
+class Facts(TypedDict, total=False):
+    """The head of a turn's outcome: what an event has established. It is named as asyncio names it."""
+
+    connection: int
+    peername: Any
+    sockname: Any
+    peercert: Any
+    der: str  # the peer's certificate, in base64
+    cipher: Any
+    version: str | None
+    alpn: str | None
+
+
+class Origin:
+    """Where and when a turn was started, since its effect may begin later and on another thread."""
+
+    __slots__ = ("lane", "scope", "site", "start_ns", "thread")
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.start_ns, self.thread = scope, real_clock.time_ns(), threading.get_ident()
+        self.lane: Lane = lane()
+        self.site: Site | None = call_site(scope)
+
+    def is_in(self, scope: Scope) -> bool:
+        return self.scope.session is scope.session and self.scope.parent is scope.parent
+
+
+class Connection(ABC):
+    """One connection of the agent's. Any thread may call any method."""
+
+    def __init__(self, scope: Scope, address: str) -> None:
+        self.address, self.number = address, 0
+        self.is_closed = False
+        self._origin = Origin(scope)  # of the latest turn
+        self._framer = Framer()
+        self._unsent = bytearray()  # what the agent has sent that is in no effect yet
+        self._lock = threading.RLock()
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the last turn, because the agent has closed the connection or handed it to another hook."""
+
+    @abstractmethod
+    def _flush(self) -> None:
+        """Begin a turn with the bytes that have gathered, if there are any."""
+
+    def _gather(self, scope: Scope, data: bytes) -> list[Any]:
+        """Add what the agent sends, and return the messages that it completes, if the protocol has any."""
+        if not self._framer.has_messages:
+            if self._unsent and not self._origin.is_in(scope):
+                self._flush()
+            if not self._unsent:
+                self._origin = Origin(scope)
+                scope.session.state.unfinished[id(self)] = self._at_end_of_run
+            self._unsent += data
+            if len(self._unsent) < _MAX_SIGN_IN_BYTES:
+                for password in _PASSWORD_LINE.findall(self._unsent) if data.endswith(b"\n") else ():
+                    scope.session.learn_secret(TYPED, password.decode())
+            framer_class = next((each for each in _FRAMERS if each.recognises(self._unsent)), None)
+            if framer_class is None:
+                return []
+            self._framer, data, self._unsent = framer_class(), bytes(self._unsent), bytearray()
+        messages = self._framer.sent(data)
+        for name, value in self._framer.take_secrets():
+            scope.session.learn_secret(name, value)
+        return messages
+
+    @abstractmethod
+    def _at_end_of_run(self) -> None: ...
+
+    def _begin(self, origin: Origin, *, event: Event | None = None, sent: Any = None) -> Call:
+        request = TurnRequest(protocol=self._framer.protocol, address=self.address)
+        if event:
+            request["event"] = event.value
+        if event != Event.CONNECT:
+            request["connection"] = self.number
+        if sent is not None:
+            request["sent"] = sent
+        # How often an idle connection is read, and whether it is closed before the run ends, is a matter of
+        # timing.
+        is_farewell = sent is not None and self._framer.farewell(sent) is not None
+        effect = Effect(
+            Kind.SOCKET,
+            self.address,
+            request,
+            site=origin.site,
+            attributes={"server.address": self.address, "network.protocol.name": self._framer.protocol},
+            background=is_farewell or (event is None and sent is None),
+        )
+        with in_lane(origin.lane):
+            return origin.scope.session.begin(origin.scope, effect, origin.start_ns)
