@@ -114,6 +114,14 @@ def test_results_are_redacted_under_an_alias_a_key_and_a_field():
     served(request("mongodb", "find"), reply={"cursor": {"firstBatch": [{"token_hash": SECRET}]}})
 
 
+def test_the_replies_of_a_transaction_are_redacted_by_their_commands():
+    secrets = QuerySecrets(request("redis", "EXEC"))
+    secrets.queued = [QuerySecrets(request("redis", "GET", [key])) for key in ("name", "api_key")]
+    assert unmarked(stored(secrets.marked({"reply": ["ada", SECRET]}))) == {
+        "reply": ["ada", "__REDACTED_1__"]
+    }
+
+
 def test_an_error_gives_away_what_it_quotes():
     secrets = QuerySecrets(request("postgresql", "update u set password = $1", ["letmein"]))
     assert secrets.quoted_in("Failing row contains (1, letmein).") == ["letmein"]

@@ -79,6 +79,11 @@ class Query:
         """In a replay, the recorded outcome. `playback.result` waits for its turn and returns the result."""
         return self._call.answer
 
+    def answers_for(self, queued: "list[Query]") -> None:
+        """Report that the reply will list those of earlier commands, as Redis's `EXEC` does."""
+        if self._secrets:
+            self._secrets.queued = [each._secrets for each in queued if each._secrets]
+
     def opened(self) -> None:
         """Report that the answer has begun, if the rest comes only as the app reads it.
 

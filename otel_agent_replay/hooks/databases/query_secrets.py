@@ -55,6 +55,7 @@ class QuerySecrets:
 
     def __init__(self, request: QueryRequest) -> None:
         self._original, self.request = request, request.copy()
+        self.queued: list[QuerySecrets] = []  # the commands whose replies this one's lists
         self._marker = Marker(is_request=True)
         self._aliases: dict[str, Mark] = {}
         if request["system"] in _KEY_VALUE_SYSTEMS:
@@ -137,8 +138,12 @@ class QuerySecrets:
     def _marked_reply(self, reply: Any, marker: Marker) -> Any:
         command, arguments = self._command()
         key_mark = _key_mark(arguments[0]) if arguments else None
+        if self.queued and isinstance(reply, list) and len(reply) == len(self.queued):
+            return [each._marked_reply(item, marker) for each, item in zip(self.queued, reply, strict=True)]
+        if reply in ("OK", "QUEUED"):
+            return reply
         if command in _GIVE_VALUES:
-            return reply if reply == "OK" else marker.value(reply, key_mark)
+            return marker.value(reply, key_mark)
         if command == "HGET":
             return marker.value(reply, _key_mark(arguments[-1]) or key_mark) if arguments else reply
         if command in ("MGET", "HMGET") and isinstance(reply, list):

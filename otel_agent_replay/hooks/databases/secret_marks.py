@@ -4,7 +4,6 @@ A marked value is `{MARK: value}`. A mark is a secret's name, so every redactor 
 a replay matches it as it does any placeholder. In a result, `as` gives the type that the value must keep.
 """
 
-import base64
 import json
 import re
 from functools import lru_cache
@@ -33,7 +32,6 @@ class _Type(Term):
     DIGITS = "digits"
     UUID = "uuid"
     BYTES = "bytes"  # the value is in hex
-    BASE64 = "base64"
     JSON_STRING = "json string"  # the value is a string in a JSON text, decoded and without its quotes
 
 
@@ -46,7 +44,7 @@ _UUID = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{12}4[\
 _DOCUMENT = re.compile(r'\x01?\s*(?:\{.*\}|\[.*\]|".*")\s*', re.DOTALL)  # JSON, or a Postgres array
 _LEAF = re.compile(r'"((?:[^"\\]++|\\.)*+)"(\s*:)?|(?<=[{,])([^\s"{}\[\],]++)(?=[,}])')
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
-_NOT_DATA = ("code", "converter", "subType", "$raw", "$ext", "$date", "$oid")  # members of stored forms
+_NOT_DATA = ("code", "converter", "subtype", "$", "$raw", "$ext")  # members of stored forms
 _MIN_GENERATED = 8
 _MAX_NUMBER = 10**15
 # Redaction searches later text for each secret number in turn, so only so many of a result's are remembered.
@@ -89,8 +87,8 @@ class Marker:
             return value if mark is Mark.PIN else self._bytes(raw_cell(value) or b"", mark)
         if not isinstance(value, dict):
             return value
-        if "base64" in value and mark is not Mark.PIN:
-            return value | {"base64": self._typed(value["base64"], mark, _Type.BASE64)}
+        if value.get("$") in ("objectId", "extended"):  # MongoDB's types that have no room for a placeholder
+            return value
         if "msgpack" in value and not isinstance(value["msgpack"], str):
             return self._generated_parts(value, mark)
         if "pickle" in value:
@@ -206,8 +204,6 @@ def unmarked(value: Any) -> Any:
             return uuid if size == len(uuid) else uuid.replace("-", "")
         case _Type.BYTES:
             return stored_cell(bytes.fromhex(f"{number:0{size}x}"[-size:] if number else text))
-        case _Type.BASE64 if number:
-            return base64.b64encode(number.to_bytes(8).rjust(size // 4 * 3, b"\0")).decode()[-size:]
         case _Type.JSON_STRING:
             return json.dumps(text, ensure_ascii=False)[1:-1]
     return text
