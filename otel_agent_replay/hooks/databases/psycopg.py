@@ -11,6 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from ...model.requests import QueryResult
@@ -68,7 +69,7 @@ class _Link(Link):
             ]
         if cursor.format if binary is None else binary:
             return self.begin(text(query.query), parameters, binary=True)
-        return self.begin(text(query.query), parameters)
+        return self.begin(text(query.query), parameters) if parameters else self.begin_merged(query.query)
 
     def queue(self, pipeline: Any, statement: Statement) -> None:
         """Note a statement that has just joined a pipeline, which pairs results with requests by order."""
@@ -436,11 +437,14 @@ def _hook_places(module: Any) -> list[tuple[Any, str, Wrapper]] | None:
         "Connection": {"_exec_command": _command, "_notice_handler": _notice},
     }
     places: list[tuple[Any, str, Wrapper]] = []
-    with suppress(AttributeError, KeyError, StopIteration):
+    with suppress(AttributeError, ImportError, KeyError, StopIteration):
         for class_name, hooks in methods.items():
             for name, hook in hooks.items():
                 bases = getattr(module, class_name).__mro__
                 places.append((next(base for base in bases if name in vars(base)), name, hook))
+        client_cursor = import_module("psycopg.client_cursor").ClientCursorMixin  # it has a method of its own
+        if "_execute_send" in vars(client_cursor):
+            places.append((client_cursor, "_execute_send", _send))
         # The modules for COPY import these functions by name.
         for name, hook in ("copy_from", _copy_from), ("copy_to", _copy_to), ("copy_end", _copy_end):
             original = getattr(sys.modules["psycopg.generators"], name)

@@ -1,7 +1,6 @@
 """Psycopg 3 against a real server, and then against none."""
 
 import pytest
-from support.servers import PASSWORD
 
 START = """
     import asyncio, datetime, decimal, os, sys, uuid
@@ -21,7 +20,7 @@ EVERYTHING = """
     db = psycopg.connect(URL)
     db.add_notice_handler(lambda notice: print("notice", notice.message_primary))
     print(type(db), type(db.cursor()), db.info.server_version > 0, db.info.dbname[:4])
-    db.execute("drop table if exists t, u; create table t (n int primary key, said jsonb)")
+    db.execute("create table t (n int primary key, said jsonb)")
     db.execute("create table u (n int unique deferrable initially deferred)")
     db.commit()
     values = [
@@ -74,6 +73,14 @@ EVERYTHING = """
     print(db.closed, db.broken)
     attempt(lambda: psycopg.connect(URL, dbname="missing"))
 
+    @tool
+    def connect():
+        psycopg.connect(URL, dbname="missing")  # its error holds the password
+
+    attempt(connect)
+    with psycopg.connect(URL, cursor_factory=psycopg.ClientCursor) as db:
+        print(db.execute("select %s, %s", [1, b"\\xff"]).fetchall(), list(db.cursor().stream("select %s", [2])))
+
     async def main():
         async with await psycopg.AsyncConnection.connect(URL, autocommit=True) as db:
             try:
@@ -91,16 +98,8 @@ EVERYTHING = """
     """
 
 
-def test_everything_comes_back_as_it_was_and_nothing_is_sent(project, postgres):
-    project.write("agent.py", START, EVERYTHING)
-    project.shell("python", "agent.py")
-    plain = project.shell("python", "agent.py").stdout
-    run = project.record("agent.py")
-    assert (run["stdout"], run["gaps"]) == (plain, [])
-    postgres.sql(f"DROP DATABASE {project.env['DATABASE_URL'].rpartition('/')[2]} WITH (FORCE)")
-    project.reproduces(run)
-    project.offline("export", "last", "--format", "otlp", "-o", "run.json")
-    assert PASSWORD not in project.read("run.json")
+def test_everything_comes_back_as_it_was(check_program):
+    check_program(START, EVERYTHING)
 
 
 TWO_TRANSACTIONS = """

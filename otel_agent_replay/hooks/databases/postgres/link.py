@@ -22,9 +22,9 @@ from ...session import Call, Scope, ServedOutcome, Session, current
 from ...unrecorded_calls import MOVE_INTO_TOOL_ADVICE, warn_if_outside_tool
 from ..connection_setup import is_setup
 from ..queries import Query, sql_verb, sql_writes, stored_cell
-from .results import SYSTEM, Native, Request, ResultBuilder, failure, native, tagged
+from .results import SYSTEM, Native, Request, ResultBuilder, failure, native, tagged, text
 from .stand_in import Reply, StandIn
-from .transactions import Control, Transaction
+from .transactions import Control, Transaction, is_control
 
 COPY_DATA = "COPY DATA"
 """The statement of the effect whose parameter is all that a `COPY ... FROM STDIN` sent."""
@@ -34,6 +34,7 @@ _CURSOR_VERBS = frozenset({"DECLARE", "DESCRIBE", "FETCH", "MOVE", "CLOSE"})
 _HARMLESS_VERBS = frozenset({"", "SET", "RESET", "DEALLOCATE", "LISTEN", "UNLISTEN", *_CURSOR_VERBS})
 # Django names a cursor after its thread, and SQLAlchemy after an object's address.
 _GENERATED_CURSOR = re.compile(r'"(_django_curs|c)_(?:\d+_\w+_\d+|[0-9a-f]{6,}_[0-9a-f]+)"')
+_BYTEA_LITERAL = re.compile(rb"'\\x((?:[0-9a-f]{2})++)'::bytea")
 _COPY_OUT = re.compile(r"\bTO\s+STDOUT\b", re.IGNORECASE)
 _BROKEN_CONNECTION = re.compile(r":(?:Operational|Interface|Database|OS|\w*Connection\w*)Error$")
 _CANCELLED = {"S": "ERROR", "V": "ERROR", "C": "57014", "M": "canceling statement due to user request"}
@@ -77,7 +78,7 @@ class OptionalQuery:
 class Statement(ResultBuilder):
     """One request to the server. The driver's hook adds to it what comes back."""
 
-    __slots__ = ("answer", "error", "is_setup", "optional", "query", "write")
+    __slots__ = ("answer", "error", "is_description", "is_setup", "optional", "query", "write")
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,7 +87,7 @@ class Statement(ResultBuilder):
         self.answer: ServedOutcome | None = None
         self.error: BaseException | None = None  # what was raised, if the server gave no answer
         self.write: int | None = None
-        self.is_setup = False
+        self.is_setup = self.is_description = False
 
 
 class Link:
@@ -106,7 +107,8 @@ class Link:
     def to(cls, host: Session, parameters: Mapping[str, Any]) -> Self:
         """Return a link for a connection that is about to be opened with these parameters of libpq's."""
         if password := parameters.get("password"):
-            host.learn_secret("password", str(password))
+            for session in {host, scope.session if (scope := current()) else host}:
+                session.learn_secret("password", str(password))  # a driver's error may hold it
         address = {"server.address": parameters.get("host"), "server.port": parameters.get("port")}
         attributes: dict[str, Any] = {name: str(value) for name, value in address.items() if value}
         if (port := attributes.pop("server.port", "")).isdigit():
@@ -179,11 +181,59 @@ class Link:
                 self.stand_in.replies.append(Reply(_wire_result(statement.answer, verb), verb))
         return statement
 
+    def begin_merged(self, sql: bytes) -> Statement:
+        """Start a statement into which the driver has written its parameters.
+
+        Those that are bytes are taken out again, since redaction could not search them in hex.
+        """
+        found: list[Any] = []
+
+        def take_out(literal: re.Match[bytes]) -> bytes:
+            found.append(stored_cell(bytes.fromhex(literal[1].decode())))
+            return b"$%d::bytea" % len(found)
+
+        with contained(self.host, "describing a query"):
+            sql = _BYTEA_LITERAL.sub(take_out, sql)
+        return self.begin(text(sql), found)
+
     def unrecorded(self, result: QueryResult) -> Statement:
         """Start a statement that only keeps the driver's caches, and which a replay answers with `result`."""
         if self.stand_in:
             self.stand_in.replies.append(Reply(result, ""))
         return Statement()
+
+    def begin_describing(self, sql: str) -> Statement:
+        """Start a request for a statement's types, which a driver makes only if its cache lacks them."""
+        statement, scope = Statement(), current()
+        statement.is_description = True
+        request = Request(system=SYSTEM, statement=sql, describes=True)
+        with contained(self.host, "describing a query"):
+            self._check_reach(scope, sql)
+            statement.optional = OptionalQuery(scope, request) if scope else None
+            if self.stand_in:
+                self.stand_in.replies.append(Reply(self._recorded_description(statement, scope, request), ""))
+        return statement
+
+    def _recorded_description(
+        self, statement: Statement, scope: Scope | None, request: Request
+    ) -> QueryResult | None:
+        statement.answer = statement.optional.answer if statement.optional else None
+        if not statement.answer:
+            sql, scope = request["statement"], scope or Scope(self.host)
+            for result in scope.session.recorded_results(sql):
+                if "parameter_types" in native(result):
+                    return _description_in(result)
+            if not sql_verb(sql) or is_control(sql):
+                return QueryResult()
+            # The replay diverges here. With no more in its request, it shows the statement as what differs.
+            statement.query = Query(scope, Request(system=SYSTEM, statement=sql), attributes=self.attributes)
+            statement.answer = statement.query.answer
+        return _wire_result(statement.answer, "")
+
+    def note_description(self, sql: str, description: QueryResult) -> None:
+        """Record the types of a statement from the driver's cache, which was then not sent."""
+        if (scope := current()) and scope.session.is_live:
+            OptionalQuery(scope, Request(system=SYSTEM, statement=sql, describes=True)).finish(description)
 
     def _begin(self, statement: Statement, scope: Scope | None, request: Request) -> str:
         """Start the statement's effects, and return its verb."""
@@ -291,8 +341,6 @@ class Link:
             details["status"] = status
         if settings and (changed := dict(settings.items() - self._first_settings.items())):
             details["settings"] = changed
-        if statement.write is not None:
-            details["write"] = statement.write
 
     def settle(self, statements: list[Statement]) -> None:
         """End these statements' effects as the driver returns. A replay first waits for their turn."""
@@ -317,9 +365,11 @@ class Link:
 
     def _finish(self, statement: Statement, error: BaseException | None) -> None:
         result = statement.result
+        if statement.write is not None:
+            native(result)["write"] = statement.write
         if statement.answer and not statement.answer.outcome.error:
             result = statement.answer.outcome.value or result
-        if statement.optional and (error or "error" in result):
+        if statement.optional and (error or "error" in result or statement.is_description):
             statement.optional.finish(None if error else result, error)
         if statement.query and error:
             statement.query.fail(error)
@@ -340,6 +390,16 @@ def _wire_result(answer: ServedOutcome | None, verb: str) -> QueryResult | None:
     if outcome.error or outcome.end == End.UNFINISHED:
         return failure(_CANCELLED)
     return outcome.value or QueryResult()
+
+
+def _description_in(result: QueryResult) -> QueryResult:
+    details = native(result)
+    kept = {"parameter_types": details["parameter_types"], "types": details.get("types", [])}
+    return (
+        QueryResult(columns=result["columns"], native=kept)
+        if "columns" in result
+        else QueryResult(native=kept)
+    )
 
 
 def without_connection(error: BaseException) -> BaseException:

@@ -72,6 +72,8 @@ class StandIn:
             self._answer(self._take(Body(body).string() if kind == b"Q" else "COPY"), describe=True)
             if not self._is_copying:
                 self._ready()
+        elif kind in b"cf":  # the data of a COPY that was refused gets no answer
+            self.replies.clear()
         elif not self._is_skipping:
             self._handle_extended(kind, body)
         elif kind == b"E":  # after an error, everything up to the next Sync is passed over

@@ -64,7 +64,7 @@ class Transaction:
         self._savepoints: list[tuple[str, int]] = []  # each with the number of writes before it
 
     def begin(self, modes: str = "") -> None:
-        if not self.is_open:
+        if modes or not self.is_open:
             self.is_open, self._modes = True, " ".join(modes.upper().split())
 
     def end(self) -> None:
@@ -120,6 +120,10 @@ class Transaction:
         checksum = sum(zlib.crc32(str(write.number).encode()) for write in writes) % 2**32
         summary = {"writes": len(writes), "checksum": f"{checksum:08x}"}
         return summary | {"modes": self._modes} if self._modes else summary
+
+
+def is_control(statement: str) -> bool:
+    return bool(_CONTROL.fullmatch(statement))
 
 
 def _tool_of(scope: Scope) -> str:
