@@ -1,6 +1,6 @@
 """Signs in to a cloud with today's credentials, for a live call that the agent made with stand-ins.
 
-The cloud's own library does it, in the agent's Python, since this tool's environment may lack that library.
+The cloud's own library does it, in the agent's Python or Node, since this tool's environment may lack it.
 """
 
 import json
@@ -18,6 +18,7 @@ from ..installation import agent_python
 from ..providers.live import aws_signature
 from ..redact import has_placeholder
 from .launch import STAND_IN_KEY
+from .runtimes import NODE
 from .spec import AttemptSpec
 
 _STAND_IN = re.compile(rf"{STAND_IN}\.(?P<cloud>{'|'.join(Cloud)})\.(?P<detail>\S*)")
@@ -45,6 +46,20 @@ result = found.token, found.quota_project_id
     Cloud.AZURE: """
 import azure.identity
 result = azure.identity.DefaultAzureCredential().get_token(*detail.split()).token, None
+""",
+}
+_NODE_PROGRAMS = {
+    Cloud.AWS: """
+const { defaultProvider } = require("@aws-sdk/credential-provider-node");
+const found = await defaultProvider(detail ? { profile: detail } : {})().catch(() => defaultProvider()());
+const result = [found.accessKeyId, found.secretAccessKey, found.sessionToken ?? null];
+""",
+    Cloud.GOOGLE: """
+const { GoogleAuth } = require("google-auth-library");
+const keyFilename = require("node:fs").existsSync(detail) ? detail : undefined;
+const scopes = "https://www.googleapis.com/auth/cloud-platform";
+const found = await new GoogleAuth({ keyFilename, scopes }).getClient();
+const result = [(await found.getAccessToken()).token, found.quotaProjectId ?? null];
 """,
 }
 _ADVICE = {
@@ -92,12 +107,9 @@ class LiveSignIn:
             return known[1]
 
     def _sign_in(self, cloud: Cloud, detail: str) -> list[Any]:
-        program = (
-            f"import json, os, sys\ndetail = sys.argv[1]{_PROGRAMS[cloud]}print('\\n' + json.dumps(result))"
-        )
         try:
             ended = subprocess.run(
-                [self._python(), "-P", "-c", program, detail],
+                [*self._command(cloud), detail],
                 cwd=self._spec.folder,
                 env=self._spec.environment,
                 stdin=subprocess.DEVNULL,
@@ -113,6 +125,15 @@ class LiveSignIn:
             problem = f"no answer within {_SIGN_IN_SECONDS} seconds"
         name, advice = _ADVICE[cloud]
         raise AgentReplayError(f"A live call needs a sign-in to {name}, which failed ({problem}). {advice}")
+
+    def _command(self, cloud: Cloud) -> list[str]:
+        """Return the command that signs in and prints the result as its last line."""
+        if cloud in _NODE_PROGRAMS and self._spec.target.interpreters[0].name == NODE:
+            body = f"{_NODE_PROGRAMS[cloud]}console.log(JSON.stringify(result));"
+            on_error = "(error) => { console.error(error.message.split('\\n')[0]); process.exit(1); }"
+            return [NODE, "-e", f"(async (detail) => {{{body}}})(process.argv[1]).catch({on_error})", "--"]
+        start, end = "import json, os, sys; detail = sys.argv[1]", "print('\\n' + json.dumps(result))"
+        return [self._python(), "-P", "-c", start + _PROGRAMS[cloud] + end]
 
     def _python(self) -> str:
         """Return the Python that the attempt runs the agent in, as far as its command tells."""

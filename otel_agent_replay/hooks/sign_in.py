@@ -5,18 +5,24 @@ keeps only the settings that shape later requests, such as a region or a project
 needs no credentials: it gets stand-ins, which the launcher replaces in a live call.
 """
 
+import os
+import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import StrEnum
+from functools import cache
 from typing import Any, cast
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
 from ..model.effect import ReadKind
+from ..wire.handover import VARIABLE
 from .containment import contained
 from .interruptions import is_interruption
+from .patches import argument, patch, with_argument
 from .session import MISSING, Scope, Session, current, is_unguarded, process_session, within
 
 STAND_IN = "agent-replay-sign-in"
@@ -34,6 +40,9 @@ class Cloud(StrEnum):
     AZURE = "azure"
 
 
+_ENV_POSITION = 10  # among the arguments of `Popen`
+
+_is_signing_in = ContextVar("agent_replay_signing_in", default=False)
 _kept: dict[str, Settings] = {}  # what this process has recorded, by key
 _attempts: WeakKeyDictionary[Session, Counter[str]] = WeakKeyDictionary()  # of each run, by key
 
@@ -67,6 +76,8 @@ def hidden(key: str) -> Iterator[None]:
         yield
         return
     attempt = _next_attempt(scope.session, key) if scope else key
+    _hook_commands()
+    token = _is_signing_in.set(True)
     try:
         with within(None):
             yield
@@ -75,6 +86,22 @@ def hidden(key: str) -> Iterator[None]:
             with contained(scope.session, "recording a sign-in"):
                 scope.session.record_read(scope, ReadKind.SIGN_IN_ERROR, attempt, _described(error))
         raise
+    finally:
+        _is_signing_in.reset(token)
+
+
+@cache
+def _hook_commands() -> None:
+    """Keep the hooks out of a command that a sign-in starts. `gcloud`, `aws` and `az` are Python programs."""
+
+    def start(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _is_signing_in.get():
+            given = argument(args, kwargs, _ENV_POSITION, "env")
+            environment = {**(os.environ if given is None else given), VARIABLE: ""}
+            args, kwargs = with_argument(args, kwargs, _ENV_POSITION, "env", environment)
+        return wrapped(*args, **kwargs)
+
+    patch(subprocess.Popen, "__init__", start)
 
 
 def keep(key: str, settings: Settings) -> None:

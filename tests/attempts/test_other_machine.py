@@ -39,7 +39,7 @@ GUNICORN = "gunicorn service:app -k uvicorn.workers.UvicornWorker -w 2 -b 127.0.
     "server",
     [
         "python ROOT/service.py",
-        f"{GUNICORN} --preload --max-requests 2",
+        pytest.param(f"{GUNICORN} --preload --max-requests 2", marks=pytest.mark.thorough),
         pytest.param(GUNICORN, marks=pytest.mark.thorough),
         pytest.param(
             "uvicorn service:app --workers 2 --limit-max-requests 2 --port PORT", marks=pytest.mark.thorough

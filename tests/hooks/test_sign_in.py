@@ -3,9 +3,11 @@
 import hashlib
 import json
 import shutil
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from botocore.auth import SigV4Auth
@@ -50,6 +52,11 @@ ANSWERS = {
     "/service-accounts/default/": {"email": "agent@shop.example", "scopes": []},
 }
 ANSWERS[":rawPredict"] = ANSWERS["/invoke"]
+COMMAND = """
+    import os, sys, urllib.request
+    keys = urllib.request.urlopen(os.environ["CLOUD"] + "/security-credentials/role").read().decode()
+    print('{"Version": 1,', keys[1:]) if sys.argv[0].endswith("sign-in") else sys.exit(1)
+"""
 
 
 class Cloud(BaseHTTPRequestHandler):
@@ -78,7 +85,7 @@ class Cloud(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def cloud(project):
+def cloud(project, tmp_path):
     """Every service, the metadata services included. As the HTTPS proxy, it keeps each SDK on loopback."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Cloud)
     host = f"127.0.0.1:{server.server_port}"
@@ -87,6 +94,11 @@ def cloud(project):
     project.env |= dict.fromkeys(urls.split(), server.url) | {"NO_PROXY": "127.0.0.1", "NO_GCE_CHECK": "true"}
     project.env |= {"GCE_METADATA_HOST": host, "GCE_METADATA_IP": host}
     del project.env["GOOGLE_GEMINI_BASE_URL"]
+    # The SDKs ask these commands too, and the machine's own would look for the real metadata services.
+    for command in "gcloud", "az", "azd", "pwsh", "sign-in":
+        project.write(tmp_path / "commands" / command, f"#!{sys.executable}\n", COMMAND)
+        (tmp_path / "commands" / command).chmod(0o755)
+    project.env |= {"PATH": f"{tmp_path}/commands:{project.env['PATH']}", "GCE_METADATA_ROOT": host}
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     yield server
     server.shutdown()
@@ -105,7 +117,7 @@ def replays_without_credentials(project, cloud, run, steps):
 BEDROCK = """
     import os, anthropic, boto3, botocore.exceptions
     question = [{"role": "user", "content": [{"text": "Hi"}]}]
-    for profile in "keys", "web", "sso", "machine", "refused", "missing", "role":
+    for profile in "keys", "command", "web", "sso", "machine", "refused", "missing", "role":
         try:
             client = boto3.Session(profile_name=profile).client("bedrock-runtime")
             print(client.meta.region_name, client.converse(modelId="us.nova:0", messages=question)["output"])
@@ -125,6 +137,7 @@ def test_bedrock(project, cloud, tmp_path):
         "web": f"{role}agent\nweb_identity_token_file = {tmp_path}/.aws/identity",
         "sso": f"sso_start_url = {start}\nsso_region = eu-west-1\nsso_account_id = 1\nsso_role_name = agent",
         "machine": "",
+        "command": "credential_process = sign-in",
         "refused": f"{role}forbidden\nsource_profile = keys",
         "role": f"{role}agent\nsource_profile = keys",
     }
@@ -138,11 +151,11 @@ def test_bedrock(project, cloud, tmp_path):
     run = project.record(
         "agent.py", env={"AWS_EC2_METADATA_DISABLED": "false"}
     )  # it is at the mock's address
-    assert run["stdout"].count("Hello") == 6 and "AccessDenied" in run["stdout"]
+    assert run["stdout"].count("Hello") == 7 and "AccessDenied" in run["stdout"]
     shutil.rmtree(tmp_path / ".aws")
-    replays_without_credentials(project, cloud, run, 6)
+    replays_without_credentials(project, cloud, run, 7)
 
-    fork = "fork", run["id"], "--at", 5, "--system", "Be brief."
+    fork = "fork", run["id"], "--at", 6, "--system", "Be brief."
     assert "needs a sign-in to AWS" in project.refuses(*fork)
     project.cli(*fork, env={"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{cloud.url}/security-credentials/role"})
     _, *calls = cloud.requests
@@ -177,6 +190,7 @@ VERTEX = """
 """
 
 
+@pytest.mark.thorough
 def test_vertex(project, cloud, tmp_path):
     key = rsa.generate_private_key(65537, 2048).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
@@ -198,6 +212,7 @@ def test_vertex(project, cloud, tmp_path):
     assert sent == [f"Bearer {TOKEN}"] * 2
 
 
+@pytest.mark.thorough
 def test_azure(project, cloud):
     project.write(
         "agent.py",
@@ -214,3 +229,82 @@ def test_azure(project, cloud):
     replays_without_credentials(project, cloud, run, 1)
     project.cli("fork", run["id"], "--at", 1, "--system", "Be brief.")
     assert cloud.requests[-1][1]["authorization"] == f"Bearer {TOKEN}"
+
+
+NODE_AGENT = """
+    import { BedrockRuntimeClient, ConverseCommand } from "@aws-sdk/client-bedrock-runtime";
+    import { NodeHttpHandler } from "@smithy/node-http-handler";
+    import { GoogleAuth } from "google-auth-library";
+
+    const bedrock = new BedrockRuntimeClient({ region: "eu-west-3", requestHandler: new NodeHttpHandler() });
+    const messages = [{ role: "user", content: [{ text: "Hi" }] }];
+    console.log((await bedrock.send(new ConverseCommand({ modelId: "us.nova:0", messages }))).output);
+
+    const auth = new GoogleAuth({ scopes: "all" });
+    const model = `projects/${await auth.getProjectId()}/locations/us-east5/publishers/google/models/gemini`;
+    const reply = await fetch(`${process.env.CLOUD}/v1/${model}:generateContent`, {
+      method: "POST",
+      headers: await auth.getRequestHeaders(),
+      body: JSON.stringify({ contents: [{ role: "user", parts: [{ text: "Hi" }] }] }),
+    });
+    console.log(await reply.text());
+"""
+
+
+@pytest.mark.thorough
+def test_bedrock_and_vertex_in_node(project, cloud, tmp_path):
+    packages = Path(__file__).parents[2] / "js/node_modules"
+    if not all(
+        (packages / name).exists() for name in ("@aws-sdk/client-bedrock-runtime", "google-auth-library")
+    ):
+        pytest.skip("needs @aws-sdk/client-bedrock-runtime and google-auth-library in js/node_modules")
+    (tmp_path / "node_modules").symlink_to(packages)
+    role = "role_arn = arn:aws:iam::123456789012:role/agent\nsource_profile = keys"
+    config = f"[default]\n{role}\n[profile keys]\naws_access_key_id = own\naws_secret_access_key = {SECRET}\n"
+    project.write(tmp_path / "aws", config)
+    project.write("agent.mjs", NODE_AGENT)
+    project.env |= {
+        "METADATA_SERVER_DETECTION": "none",
+        "AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED": "true",
+    }
+    signed_in = {"AWS_CONFIG_FILE": str(tmp_path / "aws"), "METADATA_SERVER_DETECTION": "assume-present"}
+    run = project.record("--", "node", "agent.mjs", env=signed_in)
+    replays_without_credentials(project, cloud, run, 2)
+
+    fork = "fork", run["id"], "--at", 1, "--system", "Be brief."
+    assert "needs a sign-in to AWS" in project.refuses(*fork)
+    project.cli(*fork, env=signed_in)
+    aws, google = (headers for _, headers, body in cloud.requests if b"Be brief." in body)
+    assert aws["x-amz-security-token"] == TOKEN and google["authorization"] == f"Bearer {TOKEN}"
+
+
+@pytest.mark.thorough
+def test_a_job_replays_with_a_client_made_earlier_and_an_allowed_tool_signs_in(project, cloud, tmp_path):
+    project.write(tmp_path / ".aws/config", "[default]\nregion = eu-west-3\ncredential_process = sign-in\n")
+    project.write(
+        "agent.py",
+        """
+        import boto3
+        from otel_agent_replay import capture, tool
+        client = boto3.client("bedrock-runtime")
+
+        @tool
+        def usage():
+            return client.list_async_invokes()["ResponseMetadata"]["HTTPStatusCode"]
+
+        @capture
+        def job():
+            print(client.converse(modelId="nova", messages=[{"role": "user", "content": [{"text": "Hi"}]}])["output"])
+            print(usage())
+
+        job()
+        """,
+    )
+    project.env["AWS_REGION"] = project.env["AWS_DEFAULT_REGION"] = "eu-west-3"
+    printed = project.shell("python", "agent.py").stdout
+    run = project.json("ls")[0]["id"]
+    project.cli("fork", run, "--at", 1, "--system", "Be brief.", "--allow-tool", "usage")
+    assert "Credential=issued/" in cloud.requests[-1][1]["authorization"]
+    shutil.rmtree(tmp_path / ".aws")
+    cloud.requests.clear()
+    assert project.offline("replay", run).stdout == printed and not cloud.requests
