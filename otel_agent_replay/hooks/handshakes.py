@@ -57,8 +57,14 @@ class OfflineSocket:
 class Handshake:
     """One such step, which `step` names. It may be a dict from that name to options, but no credentials."""
 
-    def __init__(self, protocol: str, address: str, step: Any, *, is_optional: bool = False) -> None:
-        """A replay may leave out a step that `is_optional`, even if it failed."""
+    def __init__(
+        self, protocol: str, address: str, step: Any, *, is_optional: bool = False, is_shared: bool = True
+    ) -> None:
+        """A replay may leave out a step that `is_optional`, even if it failed.
+
+        Unless it `is_shared`, the step is about the run's own work, and is kept there even if it succeeded.
+        """
+        self._is_shared = is_shared
         self._request = SocketRequest(protocol=protocol, address=address, sent=step)
         self._is_optional, self._scope = is_optional, current() or replayed_scope()
         self._start_ns = real_clock.time_ns()
@@ -66,8 +72,11 @@ class Handshake:
     def keep(self, value: Any, *, replaces: bool = False) -> None:
         """Record what the step gave, unless the process has that already and this `replaces` nothing."""
         host, key = process_session(), repr(self._request)
-        if host and host.is_live and (replaces or key not in host.state.recorded_setup):
-            self._begin_setup(Scope(host)).finish(value)
+        if not self._is_shared:
+            if self._scope:
+                self._begin(self._scope).finish(value)
+        elif host and host.is_live and (replaces or key not in host.state.recorded_setup):
+            self._begin(Scope(host)).finish(value)
             host.state.recorded_setup.add(key)
 
     def fail(self, error: BaseException | None = None, *, refusal: Any = None) -> None:
@@ -94,10 +103,10 @@ class Handshake:
         return await self.async_replay_failure() or self.kept()
 
     def kept(self) -> Any:
-        """In a replay, return the value that the process kept."""
+        """In a replay, return the value that was kept."""
         host = process_session()
-        assert host
-        return self._serve(self._begin_setup(Scope(host)))
+        assert host and self._scope
+        return self._serve(self._begin(Scope(host) if self._is_shared else self._scope))
 
     def replay_failure(self) -> Any:
         """If the step failed at this point of the recording, raise its error or return its refusal."""
@@ -125,11 +134,12 @@ class Handshake:
         call.finish(value)
         return value
 
-    def _begin_setup(self, host: Scope) -> Call:
-        details, name = QueryDetails(setup=True), self._request["address"]
-        return host.session.begin(
-            host, Effect(Kind.SOCKET, name, self._request, call_site(host), details, background=True)
+    def _begin(self, scope: Scope) -> Call:
+        details, name = QueryDetails(setup=self._is_shared), self._request["address"]
+        effect = Effect(
+            Kind.SOCKET, name, self._request, call_site(scope), details, background=self._is_shared
         )
+        return scope.session.begin(scope, effect)
 
     def _begin_failure(self) -> Call | None:
         if (scope := self._scope) is None:

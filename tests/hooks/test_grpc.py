@@ -119,6 +119,9 @@ def test_synchronous_calls(project, server):
         print(list(replies), replies.code())
         single = grpc.insecure_channel(ADDRESS, [("SingleThreadedUnaryStream", 1)])
         print(list(stubs(single)[1](Field(number=1))))
+        exporter = {"__name__": "opentelemetry.exporter.other", "one": one, "Field": Field, "os": os}
+        exec("one(Field(name=str(os.getpid()))), one.with_call(Field())[1].code()", exporter)
+        print(join(iter([Field(json_name="ghp_" + "aB3x" * 9)])))
         left_open = count(Field(name="endless", number=2))
         print(next(left_open))
         """,

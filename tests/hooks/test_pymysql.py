@@ -49,10 +49,11 @@ def test_every_kind_of_result_comes_back(project, mysql):
         cursor.execute("SELECT * FROM t ORDER BY id")
         print(cursor.description, cursor.fetchall())
         cursor.execute("SELECT 1; UPDATE t SET ratio = 2; SELECT 1 / 0; SELECT nothing")
-        print(cursor.fetchall(), cursor.nextset(), cursor.rowcount, cursor.nextset(), cursor.warning_count)
+        print(cursor.fetchall(), cursor.nextset(), cursor.rowcount, cursor.nextset(), db._result.warning_count)
         attempt(cursor.nextset)
         cursor.execute("SELECT 2; SELECT 'never read'")
         other = connect(autocommit=True)
+        other.query("SET time_zone = '+01:00'"), db.query("SET time_zone = '+02:00'")
         with db.cursor(pymysql.cursors.SSDictCursor) as stream:
             stream.execute("SELECT id FROM t ORDER BY id")
             for found in stream:
@@ -65,11 +66,11 @@ def test_every_kind_of_result_comes_back(project, mysql):
         print(count())
         cursor.execute("SELECT CONCAT('ghp_', REPEAT('aB3x', 9)), 'after'")
         print(cursor.fetchone()[1])
-        other.kill(db.thread_id())
+        other.query(f"KILL {db.thread_id()}")
         attempt(lambda: db.ping(False))
         db.connect()
         attempt(lambda: db.query("SELECT 3"))
-        other.kill(db.thread_id())
+        other.query(f"KILL {db.thread_id()}")
         attempt(lambda: db.query("SELECT 4"))
         print(db.open)
         stream = other.cursor(pymysql.cursors.SSCursor)
@@ -81,6 +82,8 @@ def test_every_kind_of_result_comes_back(project, mysql):
     assert PASSWORD.encode() not in project.stored_bytes()
     assert TOKEN not in project.cli("sql", "--csv", "select * from spans").stdout
     project.reproduces(run, "--run-tool", "count")
+    project.edit("agent.py", "+02:00", "+01:00")
+    assert "+02:00" in project.diverges(run)["recorded"]
     project.edit("agent.py", '"b", "c"]', '"b", "d"]')
     divergence = project.diverges(run)
     assert "('c')" in divergence["recorded"] and "('d')" in divergence["actual"]

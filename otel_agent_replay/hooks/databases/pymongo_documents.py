@@ -24,7 +24,7 @@ _LENIENT: Any = _OPTIONS.with_options(unicode_decode_error_handler="replace")
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
 _PLAIN = frozenset({str, int, bool, type(None)})
 _REDACTED = {"objectId": ObjectId(bytes(12)), "date": _EPOCH}
-_COMPRESSED = 2012  # an operation code
+_LEGACY_QUERY, _COMPRESSED = 2004, 2012  # operation codes
 _MORE_TO_COME = 2  # a flag
 # These depend on the pool of sessions, on what earlier requests have seen, or on the time that is left.
 _VARYING = ("lsid", "txnNumber", "$clusterTime", "recoveryToken", "maxTimeMS")
@@ -40,7 +40,10 @@ class Command(NamedTuple):
 def read_command(message: bytes) -> Command:
     """Parse an OP_MSG: flags, a body, and any sequences of documents, which stand for lists in the body."""
     data = bytes(message[16:])
-    if struct.unpack_from("<i", message, 12)[0] == _COMPRESSED:
+    [operation] = struct.unpack_from("<i", message, 12)
+    if operation == _LEGACY_QUERY:  # older releases greet a server with one
+        return Command("hello", {}, expects_reply=True)
+    if operation == _COMPRESSED:
         from pymongo.compression_support import decompress
 
         _, size, compressor = struct.unpack_from("<iiB", data)

@@ -180,9 +180,15 @@ def _connect(wrapped: Any, connection: Any, args: tuple[Any, ...], kwargs: dict[
     handshake.keep({name: value for name, value in vars(connection).items() if name in _GREETING})
 
 
-def _is_setup(state: _State, command: int, statement: str) -> bool:
-    if command == _PING or _SESSION_SETTING.fullmatch(statement):
+def _is_setup(scope: Scope, state: _State, command: int, statement: str) -> bool:
+    if command == _PING:
         return True
+    if _SESSION_SETTING.fullmatch(statement):
+        # It prepares a connection if it comes first. A replay's may be new where the recorded one was not.
+        if scope.session.is_live:
+            return state.is_fresh
+        recorded = scope.session.next_recorded(scope, lambda each: not each.background)
+        return recorded is None or recorded.request.get("statement") != statement
     if not state.is_fresh and "@@" not in statement[:200]:
         return False
     frames = callers.stack()
@@ -198,7 +204,7 @@ def _begin(scope: Scope, connection: Any, command: int, sql: Any, start_ns: int)
         text = sql if isinstance(sql, str) else bytes(sql).decode(connection.encoding, "surrogateescape")
         prefix = {_QUERY: "", _USE_DATABASE: "USE ", _PING: "PING"}.get(command, f"COMMAND {command} ")
         statement = prefix + (_DJANGO_SAVEPOINT.sub("`savepoint`", text) if text.endswith("`") else text)
-        is_setup = _is_setup(state, command, statement)
+        is_setup = _is_setup(scope, state, command, statement)
         request = QueryRequest(system=_SYSTEM, statement=statement)
         if is_setup:  # or a pool's own ROLLBACK could be taken for one of the agent's
             request["parameters"] = {"setup": True}

@@ -17,7 +17,7 @@ from grpc._cython import cygrpc
 from ...model.effect import End
 from ..containment import contained
 from ..handshakes import Handshake, replayed_scope
-from ..patches import patch
+from ..patches import argument, patch
 from ..session import END, HEAD, Scope, current, within
 from . import grpc as unrecorded
 from .grpc_calls import CANCELLED, OK, Codec, Rpc, Script, Status
@@ -257,6 +257,13 @@ def _get_state(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, An
     return grpc.ChannelConnectivity.READY if replayed_scope() else wrapped(*args, **kwargs)
 
 
+async def _wait_for_state_change(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not replayed_scope():
+        await wrapped(*args, **kwargs)
+    elif argument(args, kwargs, 0, "last_observed_state") is grpc.ChannelConnectivity.READY:
+        await asyncio.Event().wait()  # a replayed channel stays ready
+
+
 def install(channel: Any) -> None:
     owners = [vars(channel).get(name) for name in _CALLS]
     expected = {
@@ -274,3 +281,4 @@ def install(channel: Any) -> None:
         patch(owner, "__init__", _new_call)
     patch(channel.Channel, "channel_ready", _channel_ready)
     patch(channel.Channel, "get_state", _get_state)
+    patch(channel.Channel, "wait_for_state_change", _wait_for_state_change)

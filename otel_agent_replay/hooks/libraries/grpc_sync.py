@@ -16,6 +16,7 @@ from grpc._cython import cygrpc
 from ...model.effect import End
 from ..containment import contained
 from ..handshakes import Handshake, replayed_scope
+from ..http import telemetry
 from ..patches import patch
 from ..session import END, HEAD, Scope, current, within
 from . import grpc as unrecorded
@@ -253,6 +254,8 @@ def _start(rpc: Rpc, create: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
 def _invoke(wrapped: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Put a `_Core` into a stub's method when it is first called, since it may be older than the hooks."""
+    if telemetry.is_uploading():
+        return _upload(wrapped, method, args, kwargs)
     with _installing:
         if not isinstance(method._channel, _Core):
             codec = Codec(method._request_serializer, method._response_deserializer)
@@ -261,6 +264,19 @@ def _invoke(wrapped: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str, 
             if hasattr(method, "_managed_call"):
                 method._managed_call = core.managed_call
     return wrapped(*args, **kwargs)
+
+
+def _upload(wrapped: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Let a telemetry exporter's call pass unrecorded, or in a replay answer it with an empty message."""
+    if not replayed_scope():
+        with within(None):
+            return wrapped(*args, **kwargs)
+    from grpc import StatusCode, _channel
+
+    state = _channel._RPCState((), (), (), StatusCode.OK, "")
+    state.response = (method._response_deserializer or bytes)(b"")
+    call = _channel._MultiThreadedRendezvous(state, None, None, None)
+    return {"__call__": state.response, "with_call": (state.response, call)}.get(wrapped.__name__, call)
 
 
 def _subscribe(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -21,9 +21,9 @@ from .smtp_message import readable_message
 
 Reply = tuple[int, str]
 
-PROTOCOL = "smtp"
 _ATTRIBUTE = "_agent_replay_dialogue"
 _GREETINGS = ("EHLO", "HELO", "LHLO")  # these name the client's machine
+_CONNECTION_STEPS = ("connect", "TLS", *_GREETINGS, "STARTTLS", "AUTH", "NOOP", "RSET", "QUIT")
 _ENVELOPE = ("MAIL", "RCPT", "DATA", "RSET")
 _AUTH_CHALLENGE, _START_INPUT, _FIRST_REFUSAL = 334, 354, 400  # reply codes
 
@@ -55,7 +55,8 @@ class Dialogue:
         """Return the handshake of a step, or of the last command. A server says other things after TLS."""
         step = step or self._step
         name = f"{step}, encrypted" if self.is_encrypted else step
-        return Handshake(PROTOCOL, self.address, name, is_optional=step == "NOOP")
+        is_shared = step.startswith(_CONNECTION_STEPS)
+        return Handshake("smtp", self.address, name, is_optional=step == "NOOP", is_shared=is_shared)
 
     def sent(self, data: bytes | bytearray | str) -> None:
         if self._code == _AUTH_CHALLENGE:
