@@ -11,12 +11,14 @@ from .ambient import clock, files, folders, literals, randomness, stdin, variabl
 from .http import aiohttp, client, httpx, telemetry
 from .servers import others
 from .session import within
+from .sockets import blocking, lookups, transports
 from .tools import state
 from .tools.stdout_log import watch_stdout
 
 # Every recorded process imports these modules, and calls their `install()` in this order.
 _CORE_HOOKS = (
     *(literals, lanes, clock, randomness, variables, files, folders, stdin, approvals, processes),
+    *(lookups, blocking, transports),
     *(httpx, client, aiohttp, telemetry, others, guarded_calls, signals),
 )
 
@@ -42,6 +44,7 @@ LIBRARY_HOOKS = {
     "pydantic_settings": "libraries.pydantic_settings:install",
     "smolagents.tools": "libraries.smolagents:install",
     "uvloop": "libraries.uvloop:install",
+    "aiohttp": "sockets.aiohttp:install",
     "mcp.client._memory": "mcp:install_memory_transport",
     "mcp.client.session": "mcp:install_session",
     "mcp.client.sse": "mcp:install_transport",
@@ -57,9 +60,10 @@ LIBRARY_HOOKS = {
     "waitress": "servers.wsgi:install_waitress",
     "werkzeug.serving": "servers.wsgi:install_werkzeug",
     "wsgiref.simple_server": "servers.wsgi:install_wsgiref",
-    "asyncpg.connection": "databases.drivers:install_connect",
+    "asyncpg.connection": "databases.asyncpg:install",
     "asyncpg.pool": "databases.asyncpg:install_pool",
     "django.db.backends.base.base": "databases.connection_setup:install_django",
+    "langgraph.store.base.batch": "databases.langgraph_store:install",
     "psycopg_pool": "databases.connection_setup:install_psycopg_pool",
     "sqlalchemy.engine.default": "databases.connection_setup:install_sqlalchemy_dialect",
     "sqlalchemy.pool.base": "databases.connection_setup:install_sqlalchemy_pool",
@@ -67,7 +71,8 @@ LIBRARY_HOOKS = {
     "MySQLdb": "databases.drivers:install_connect",
     "psycopg.connection": "databases.psycopg:install_sync",
     "psycopg.connection_async": "databases.psycopg:install_async",
-    "psycopg2": "databases.drivers:install_connect",
+    "psycopg2": "databases.psycopg2:install",
+    "psycopg2.extras": "databases.psycopg2:install_extras",
     "pymongo": "databases.pymongo:install",
     "pymysql": "databases.pymysql:install",
     "pyodbc": "databases.drivers:install_connect",

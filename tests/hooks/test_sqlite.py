@@ -280,7 +280,10 @@ def test_a_connection_from_before_recording_began_is_a_gap(project):
     make_shop(project)
     printed = project.shell("python", "agent.py").stdout
     run = project.json("show", "last")
-    assert printed.startswith("True (3,)") and "before recording began" in project.json("doctor", "last")["gaps"][0]
+    assert (
+        printed.startswith("True (3,)")
+        and "before recording began" in project.json("doctor", "last")["gaps"][0]
+    )
     project.reproduces(run | {"stdout": printed})
 
 

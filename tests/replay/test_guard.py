@@ -66,7 +66,7 @@ EFFECTS = {
     ),
     "smtp": (f"import smtplib; smtplib.SMTP(*{ADDRESS})", "an exchange with"),
     "asyncio": (f"import asyncio; asyncio.run(asyncio.open_connection(*{ADDRESS}))", "connect to"),
-    "uvloop": (f"import asyncio, uvloop; uvloop.run(asyncio.open_connection(*{ADDRESS}))", "uvloop"),
+    "uvloop": (f"import asyncio, uvloop; uvloop.run(asyncio.open_connection(*{ADDRESS}))", "connect to"),
     "psycopg": ("import psycopg; psycopg.connect(os.environ['DSN'])", "CONNECT"),
     "grpc": (
         "import grpc; grpc.insecure_channel('127.0.0.1:' + os.environ['PORT']).unary_unary('/a/b')(b'')",
@@ -147,7 +147,7 @@ def test_what_would_stop_a_replay_is_a_gap(project, postgres):
     project.write("large.py", "#" * 2**20 + "\n")
     source = f"""
         import large, pty, socket, subprocess, webbrowser
-        socket.create_connection({ADDRESS}).sendall(b"hi")
+        socket.socket(type=socket.SOCK_DGRAM).connect({ADDRESS})
         socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", {ADDRESS})
         socket.socket(type=socket.SOCK_DGRAM).sendmsg([b"x"], [], 0, {ADDRESS})
         os.spawnlp(os.P_WAIT, "true", "true"), pty.spawn(["true"]), os.kill(os.getppid(), 28)
@@ -155,6 +155,7 @@ def test_what_would_stop_a_replay_is_a_gap(project, postgres):
         webbrowser.open("about:blank")
         socket.socketpair()[0].close(), socket.getaddrinfo("localhost", 80), os.kill(os.getpid(), 28)
         socket.create_server(("127.0.0.1", 0)).close(), subprocess.Popen(["sleep", "9"]).kill()
+        socket.create_connection({ADDRESS}).send(b"hi")
         os.execlp("true", "true")
     """
     project.write("agent.py", ASK, source)

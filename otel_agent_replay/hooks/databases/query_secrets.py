@@ -75,6 +75,8 @@ class QuerySecrets:
         marks = [column_mark(name) or self._aliases.get(name.lower()) for name in result.get("columns", ())]
         if any(marks) and "rows" in result:
             result["rows"] = [list(map(marker.value, row, marks)) for row in result["rows"]]
+        if earlier := result.get("native", {}).get("earlier"):  # of a request with several statements
+            result["native"] = result["native"] | {"earlier": list(map(self.marked, earlier))}
         return result
 
     def quoted_in(self, error: str) -> list[str]:

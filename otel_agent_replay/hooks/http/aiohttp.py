@@ -80,10 +80,15 @@ class _PlaybackTransport(asyncio.Transport):
     abort = close
 
 
+def is_websocket(request: Any) -> bool:
+    """True for the handshake of a WebSocket, which the socket hooks record with its messages."""
+    return bool(request.headers.get("upgrade", "").lower() == "websocket")
+
+
 async def _middleware(request: Any, handler: Any) -> Any:
     """Start an exchange for each request, including each one that follows a redirect."""
     scope = current()
-    if scope is None:
+    if scope is None or is_websocket(request):
         return await handler(request)
     exchange = Exchange(scope, request.method, str(request.url), request.headers.items())
     token = _current_reader.set(http1.ResponseReader(exchange))

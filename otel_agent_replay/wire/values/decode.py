@@ -18,6 +18,7 @@ from .encode import class_name, safe_text
 
 _SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _DEFAULTDICT_FACTORIES = ("int", "float", "str", "list", "dict", "set")
+_HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time
 
 
 class NotRebuildableError(Exception):
@@ -227,7 +228,8 @@ def _stand_in_class(name: str, base: type, members: dict[str, Any]) -> type:
 def _new_exception(cls: Any, args: list[Any], fields: dict[str, Any], problems: Any) -> Any:
     """Create an exception without running its `__init__`. `problems` is set for a pydantic error."""
     error: Any
-    built_in_base = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    # The nearest class that is written in C: a built-in one, or an extension's, such as psycopg2's.
+    built_in_base = next(base for base in cls.__mro__ if not base.__flags__ & _HEAP_TYPE)
     if problems is not None:
         error = foreign.validation_error(cls, problems)
     elif issubclass(cls, BaseExceptionGroup):

@@ -20,6 +20,7 @@ const HOOKS = {
   files: () => require("./ambient/files.js"),
   "changes to files": () => require("./ambient/changes.js"),
   stdin: () => require("./ambient/stdin.js"),
+  "cloud sign-ins": () => require("./sign_in.js"),
   "sockets and threads": () => require("./unrecorded.js"),
   "the AI SDK": () => require("./tools/vercel.js"),
 };

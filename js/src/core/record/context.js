@@ -53,6 +53,7 @@ function describe(root, redactor) {
     platform: process.platform,
     cwd: process.cwd(),
     root,
+    hides_sign_ins: true,
     node_options: redactor?.text(process.env.NODE_OPTIONS ?? ""),
     time_zone: process.env.TZ || timeZone(),
   };
