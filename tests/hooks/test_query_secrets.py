@@ -171,5 +171,13 @@ def test_any_bytes_come_back(raw, at, damage):
         assert raw_cell(json.loads(json.dumps(stored_cell(each)))) == each
 
 
+WORDS = "insert into create table if t . as ( ) [ ] , ; values select password = case end identified with ? $0 $ ' 'a' 1 ->>"
+
+
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=12), st.sampled_from(["sqlite", "mysql"]))
+def test_any_statement_can_be_read(words, system):
+    QuerySecrets(request(system, " ".join(words), ["a"]))
+
+
 def test_a_large_statement_is_not_stored_twice():
     assert _shortened("insert into t values " + "('abc def'), " * 1000) == "insert into t values …"

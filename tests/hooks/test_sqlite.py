@@ -1,11 +1,15 @@
 """SQLite's statements are recorded one by one, and replayed with no database."""
 
 import shutil
+import socket
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
+import pytest
 from support.agents import ASK
+from support.project import eventually, free_port
 from support.tooling import MARKER, marks
 
 SHOP = """
@@ -265,6 +269,62 @@ def test_a_job_replays_alone_though_an_earlier_one_opened_its_connection(project
         remove_databases(project)
         assert project.json("replay", "last")["verdict"] == "reproduced"
         assert not list(project.dir.glob("*.db*"))
+
+
+SERVICE = """
+    import operator, sqlite3, contextlib, datetime
+    from typing import Annotated, TypedDict
+    from fastapi import FastAPI
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.graph import StateGraph
+    from sqlalchemy.ext.asyncio import create_async_engine
+    from sqlalchemy import text
+    class State(TypedDict):
+        said: Annotated[list, operator.add]
+    graph = StateGraph(State).add_node("echo", lambda state: {"said": [len(state["said"])]}).set_entry_point("echo")
+    sync = graph.compile(SqliteSaver(sqlite3.connect("a.db", check_same_thread=False)))
+    engine = create_async_engine("sqlite+aiosqlite:///c.db", pool_pre_ping=True)
+    @contextlib.asynccontextmanager
+    async def life(app):
+        async with engine.begin() as c:
+            await c.execute(text("create table if not exists t (x)"))
+        async with AsyncSqliteSaver.from_conn_string("b.db") as saver:
+            app.state.g = graph.compile(saver)
+            yield
+        await engine.dispose()
+    app = FastAPI(lifespan=life)
+    T = {"configurable": {"thread_id": "1"}}
+    @app.get("/s")
+    def s():
+        return 1 / (len(sync.invoke({"said": ["hi"]}, T)["said"]) - 6)
+    @app.get("/a")
+    async def a():
+        async with engine.begin() as c:
+            await c.execute(text("insert into t values (:x)"), {"x": datetime.datetime.now()})
+            print((await c.execute(text("select * from t"))).all())
+        return 1 / (len((await app.state.g.ainvoke({"said": ["hi"]}, T))["said"]) - 6)
+"""
+
+
+@pytest.mark.thorough
+def test_a_request_replays_alone_though_an_earlier_one_set_up_the_checkpointer(project):
+    project.write("app.py", SERVICE)
+    port = free_port()
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = "python", "-m", "uvicorn", "app:app", "--port", port
+    with project.background("run", "--capture", "--", *command, until=is_listening):
+        for path in "sssaaa":
+            with suppress(OSError):
+                urlopen(f"http://127.0.0.1:{port}/{path}").close()
+        eventually(lambda: len(project.json("ls", "--failed")) == 2)
+    remove_databases(project)
+    for run in project.json("ls", "--failed"):
+        assert project.json("replay", run["id"])["verdict"] == "reproduced"
 
 
 def test_a_connection_from_before_recording_began_is_a_gap(project):

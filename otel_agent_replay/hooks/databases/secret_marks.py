@@ -44,7 +44,8 @@ _UUID = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{12}4[\
 _DOCUMENT = re.compile(r'\x01?\s*(?:\{.*\}|\[.*\]|".*")\s*', re.DOTALL)  # JSON, or a Postgres array
 _LEAF = re.compile(r'"((?:[^"\\]++|\\.)*+)"(\s*:)?|(?<=[{,])([^\s"{}\[\],]++)(?=[,}])')
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
-_NOT_DATA = ("code", "converter", "subtype", "$", "$raw", "$ext")  # members of stored forms
+# The members of stored forms that have no room for a placeholder. Those with a dot are MongoDB's types.
+_NOT_DATA = ("code", "converter", "$raw", "$ext", "$.objectId", "$.date", "$.extended")
 _MIN_GENERATED = 8
 _MAX_NUMBER = 10**15
 # Redaction searches later text for each secret number in turn, so only so many of a result's are remembered.
@@ -86,8 +87,6 @@ class Marker:
         if isinstance(value, str) or (isinstance(value, dict) and ("latin1" in value or "runs" in value)):
             return value if mark is Mark.PIN else self._bytes(raw_cell(value) or b"", mark)
         if not isinstance(value, dict):
-            return value
-        if value.get("$") in ("objectId", "extended"):  # MongoDB's types that have no room for a placeholder
             return value
         if "msgpack" in value and not isinstance(value["msgpack"], str):
             return self._generated_parts(value, mark)

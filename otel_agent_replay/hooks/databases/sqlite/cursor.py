@@ -51,8 +51,7 @@ def _execute(
     sql = traits(request["statement"])
     request["statement"] = sql.text
     # Whichever request comes first creates the tables, as LangGraph's checkpointer does with a script.
-    may_be_first = is_script or scope.session is not process_session()
-    is_setup = sql.is_setting or (sql.is_schema and may_be_first)
+    is_setup = sql.is_setting or (sql.is_schema and (is_script or scope.session is not process_session()))
     if detect_types := connection._agent_replay.detect_types:
         request["options"] = {"detect_types": int(detect_types)}
         defer_converters()

@@ -31,7 +31,8 @@ _SETTING = (
     r"pragma\s+(?:\w+\.)?(?!user_version|schema_version|application_id)\w+\s*=[^;]*"
     r"|pragma\s+read_uncommitted|select\s+(?:1|sqlite_\w+\([^();]*\)|json\('[^']*'\))"
 )
-_SCHEMA = r"create\s+(?:\w+\s+){1,2}if\s+not\s+exists\b[^;]*"
+# SQLite cannot add a column only if it is missing, so libraries try, and ignore the error.
+_SCHEMA = r"(?:create\s+(?:\w+\s+){1,2}if\s+not\s+exists|alter\s+table\s+\S+\s+add)\b[^;]*"
 _SAVEPOINT = re.compile(r'(?<=SAVEPOINT "s)\d+(?=_x\d+"$)')  # Django names one after its thread's id
 _TRANSACTION_VERBS = ("BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
 
