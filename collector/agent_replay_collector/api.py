@@ -1,7 +1,6 @@
 """The JSON API. `openapi.py` describes it, and `docs/remote.md` explains it."""
 
 import json
-from collections.abc import Iterator
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
@@ -12,11 +11,11 @@ from otel_agent_replay.backend import loader
 from otel_agent_replay.backend.collector_client import LIVE_HEADER
 from otel_agent_replay.export.qa.formats import FORMATS
 from otel_agent_replay.export.remaining_secrets import without_remaining_secrets
-from otel_agent_replay.model.run import Run, replay_id
+from otel_agent_replay.model.run import replay_id
 from otel_agent_replay.model.verdict import Verdict
 from otel_agent_replay.verify import history
+from otel_agent_replay.view.run_json import json_parts
 from otel_agent_replay.wire import bundle
-from otel_agent_replay.wire.lossy_json import json_text
 
 from . import api_audit, api_requests, api_retention, openapi
 from .api_errors import ApiError, ErrorCode
@@ -62,7 +61,7 @@ class _RunHandlers:
     async def run(self, request: Request) -> Response:
         api_requests.allow_parameters(request)
         run = await self._reader.run_in_thread(lambda: self._reader.run(request.path_params["id"]))
-        return StreamingResponse(_stream_run_json(run), media_type=JSON)
+        return StreamingResponse(json_parts(run), media_type=JSON)
 
     async def bundle(self, request: Request) -> Response:
         api_requests.allow_parameters(request, "with_earlier", "with_hosted")
@@ -120,14 +119,3 @@ async def _no_such_route(request: Request) -> Response:
         ErrorCode.NO_SUCH_ROUTE,
         f"The API has no {request.method} {request.url.path[:200]}. /api/v1/openapi.json lists its routes.",
     )
-
-
-def _stream_run_json(run: Run) -> Iterator[bytes]:
-    """Yield a run's JSON one step at a time.
-
-    It can be very large, since each model call repeats the conversation.
-    """
-    yield json_text(run.to_json(steps=False)).removesuffix("}").encode() + b',"steps":['
-    for index, step in enumerate(run.steps):
-        yield (b"," if index else b"") + json_text(step.to_json()).encode()
-    yield b"]}"

@@ -56,6 +56,7 @@ class Examination:
     trusted: bool  # this store recorded it
     folder: str
     steps: dict[Kind, int]
+    queries: dict[str, int]  # by system
     reads: dict[str, Any]  # counts of the clock, random and stdin; names of variables, files and databases
     source_files: list[str]
     redactions: list[str]
@@ -86,6 +87,7 @@ def examine(target: ReplayTarget, default_folder: str) -> Examination:
         trusted=target.loaded.trusted,
         folder=folder,
         steps=dict(Counter(step.kind for step in run.steps)),
+        queries=dict(Counter(query["system"] for query in run.queries)),
         reads=_summarise_reads(target),
         source_files=sorted(source.path for source in files),
         redactions=run.redactions,

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from . import approvals, callers, guarded_calls, lanes, patches, processes, signals
+from . import approvals, callers, guarded_calls, lanes, patches, processes, session_ids, signals
 from .ambient import clock, files, folders, literals, randomness, stdin, variables
 from .http import aiohttp, client, httpx, telemetry
 from .servers import others
@@ -19,7 +19,7 @@ from .tools.stdout_log import watch_stdout
 _CORE_HOOKS = (
     *(literals, lanes, clock, randomness, variables, files, folders, stdin, approvals, processes),
     *(lookups, blocking, transports),
-    *(httpx, client, aiohttp, telemetry, others, guarded_calls, signals),
+    *(httpx, client, aiohttp, telemetry, others, guarded_calls, signals, session_ids),
 )
 
 LIBRARY_HOOKS = {

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import AgentReplayError
+from ..model.effect import EntryKind
 from ..model.kinds import Kind
 from ..model.requests import McpDetails, McpRequest, ToolRequest
 from ..model.run import (
@@ -24,9 +25,10 @@ from ..model.span import Span, SpanStatus
 from ..wire import attributes as names
 from ..wire import manifests
 from ..wire.attributes import DataKind
-from ..wire.effects import RecordedEffect, of_kind, read_effects
+from ..wire.effects import RecordedEffect, json_attribute, of_kind, read_effects
 from ..wire.parts import joined
 from ..wire.values import plain
+from .queries import queries_of
 from .steps import exception_of, make_steps, sum_known
 
 # For each member of `Run`, the attributes that can supply it, in order of preference.
@@ -83,6 +85,8 @@ def assemble(spans: list[Span], *, live: bool = False, content: bool = True) -> 
         cached_tokens=sum_known(step.cached_tokens for step in models),
         output_tokens=sum_known(step.output_tokens for step in models),
         steps=steps,
+        request=_request_of(root),
+        queries=queries_of(effects, steps, step_numbers) if content else [],
         mcp_servers=_mcp_servers(effects, step_numbers) if content else [],
     )
     _set_labels(run, root, notes, effects)
@@ -145,6 +149,14 @@ def last_exception(root: Span, spans: list[Span]) -> Span | None:
     return next((span for span in [root, *reversed(interpreters)] if exception_of(span)), None)
 
 
+def _request_of(root: Span) -> str | None:
+    """Return the method and path of the request that began the run, if one did."""
+    with suppress(ValueError, TypeError, KeyError):
+        entry = json_attribute(root, names.ENTRY)
+        return str(entry["name"]) if EntryKind(entry["kind"]).is_request else None
+    return None
+
+
 def _set_labels(run: Run, root: Span, notes: list[Span], effects: list[RecordedEffect]) -> None:
     """Set the run's session, user, release and similar labels.
 
@@ -156,6 +168,10 @@ def _set_labels(run: Run, root: Span, notes: list[Span], effects: list[RecordedE
     for member, keys in _LABEL_ATTRIBUTES.items():
         value = next((source[key] for source in sources for key in keys if key in source), None)
         setattr(run, member, None if value is None else str(value))
+    if run.session_id is None:
+        run.session_id = next(
+            iter(_distinct(note.attributes.get(names.FRAMEWORK_SESSION) for note in notes)), None
+        )
 
 
 def _set_status(run: Run, root: Span, spans: list[Span], step_numbers: dict[str, int], *, live: bool) -> None:

@@ -164,6 +164,23 @@ class McpConnection(TypedDict):
     calls: list[McpCall]
 
 
+class RunQuery(TypedDict):
+    """A database query, or an exchange on a socket. A run has many, so they are numbered apart from steps."""
+
+    query: int
+    kind: Kind
+    system: str  # such as `postgresql`, or a socket's protocol
+    operation: str  # such as `SELECT`
+    statement: str  # for a socket, its address
+    parameters: Any  # for a socket, what was sent
+    result: Any  # `columns` and `rows`, a `count` of changed rows, or a `reply`. None if none was kept
+    error: str | None
+    step: int | None  # the step that it lies within
+    after: int  # how many steps had started
+    latency_ms: float | None
+    call_site: str | None
+
+
 @dataclass(slots=True)
 class Run:
     """One execution of an agent. An unknown number is None, never 0."""
@@ -205,6 +222,9 @@ class Run:
     root_cause: "Finding | None" = None
     signature: str | None = None  # the same for runs that went wrong in the same way
     steps: list[Step] = field(default_factory=list)
+    # The rest, like the steps, is known only for a run that is read from its spans.
+    request: str | None = None  # the method and path of the web request that it served
+    queries: list[RunQuery] = field(default_factory=list)
     mcp_servers: list[McpConnection] = field(default_factory=list)
 
     def to_json(self, *, steps: bool = True) -> dict[str, Any]:
@@ -215,7 +235,7 @@ class Run:
         if steps:
             data["steps"] = [step.to_json() for step in self.steps]
         else:
-            del data["steps"]
+            del data["steps"], data["request"], data["queries"]
         return data
 
 

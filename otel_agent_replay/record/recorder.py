@@ -104,6 +104,7 @@ class Recorder(Session):
         self._strict_mode = _StrictMode(enabled=process.strict)
         self._pieces = PieceWriter()
         self._secrets_checked = 0  # how many of the removed secrets were looked for in a conversation
+        self._last_conversation: tuple[str, Any] | None = None  # the latest model call's span and body
         self._remembered_bytes = 0  # of the requests that `_pieces` and the parser may still hold
         self._reads = ReadBuffer(weakref.proxy(self))  # with no cycle, a run is freed as soon as it ends
         self._reads_left = READS_PER_RUN
@@ -144,7 +145,7 @@ class Recorder(Session):
         if effect.kind == Kind.MODEL and len(self.redactor.removed) > self._secrets_checked:
             secrets = list(self.redactor.removed)[self._secrets_checked :]
             self._secrets_checked += len(secrets)
-            # If earlier messages hold a new secret, write them again. An export compares the two copies.
+            # If earlier messages hold a new secret, write them again. The store compares the two copies.
             if shared and _has_more_of(secrets, whole := self.redactor.value(document), request["json"]):
                 request["json"], shared, self._pieces = whole, {}, PieceWriter()
         name, request_json = self.redactor.text(effect.name), dumps(request)
@@ -173,6 +174,8 @@ class Recorder(Session):
         # A later request may refer to this one only if it reached the disk.
         if document is not None and self.log.write_error is None:
             self._pieces.written(span.span_id, document)
+            if effect.kind == Kind.MODEL:
+                self._last_conversation = span.span_id, document
             self._remembered_bytes += len(request_json)
             budget.remembered.charge(self, len(request_json))
         return span
@@ -233,6 +236,7 @@ class Recorder(Session):
     def free_memory(self) -> None:
         """Forget the earlier requests, so that the next is written whole."""
         self._pieces, self.state.parser, self._remembered_bytes = PieceWriter(), PieceParser(), 0
+        self._last_conversation = None
 
     def reset_after_fork(self) -> None:
         """In a forked child, drop the buffered reads and open effects, which the parent writes itself."""
@@ -310,8 +314,16 @@ class Recorder(Session):
                 names.FAILED_AT: self._raised_by(error),
             }
             failure = event["exception.message"]
+        self._redact_last_conversation()
         self.flush()
         self.log.end(span, attributes, error=failure, events=events)
+
+    def _redact_last_conversation(self) -> None:
+        """Write the last model call's body again, if a later step gave away a secret that it holds."""
+        if self._last_conversation and (secrets := list(self.redactor.removed)[self._secrets_checked :]):
+            span_id, document = self._last_conversation
+            if _has_more_of(secrets, clean := self.redactor.value(document), None):
+                self.log.instant(DataKind.NOTE, self.scope_id, {names.REDACTED_BODY: dumps([span_id, clean])})
 
     def _raised_by(self, error: BaseException) -> str | None:
         """Return the span id of the innermost effect that raised this error or one of its causes."""

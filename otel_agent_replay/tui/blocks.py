@@ -40,6 +40,7 @@ class Block(NamedTuple):
     syntax: BlockSyntax = BlockSyntax.PLAIN
     label: str = ""  # printed before the first row; the other rows are indented to match
     label_style: str = theme.DIM
+    is_aside: bool = False  # it is folded however short it is, unless a search matches it
 
 
 Content = list[Block | Text]
@@ -108,6 +109,9 @@ def _fold_notice(amount: str) -> Block:
 def _folded(block: Block, redact_slice: SliceRedactor, query: re.Pattern[str] | None) -> Iterator[Block]:
     """Yield a long block's start, its end, and the text around the first search match between them."""
     text = block.text
+    if block.is_aside and not (query and query.search(text)):
+        yield _fold_notice(count(text.count("\n") + 1, "line"))
+        return
     if len(text) <= _FOLD_CHARACTERS and text.count("\n") <= _FOLD_LINES:
         yield block._replace(text=redact_slice(text, 0, None))
         return

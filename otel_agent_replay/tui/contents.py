@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import replace
+from textwrap import indent
 from typing import Any
 
 from rich.text import Text
@@ -11,7 +12,7 @@ from ..model.diagnosis import Finding
 from ..model.kinds import Kind
 from ..model.message import Message, PartType, Role
 from ..model.run import Failure, Status, Step, StepOutcome, replay_id
-from ..view import gist
+from ..view import gist, queries
 from ..view.content import as_text, messages_in, part_text, parts_of, tool_signature, tools_of
 from ..view.step_facts import step_facts
 from ..view.text import count, dollars, duration, local_time, one_line
@@ -26,6 +27,7 @@ _ROLE_COLOURS: dict[str, str] = {
     Role.TOOL: theme.ACCENT,
 }
 _RESULT_TITLES = {Kind.MODEL: "Answer", Kind.VERIFICATION: "Verification", Kind.APPROVAL: "Decision"}
+_QUERY_WIDTH = 2000
 _MAX_LISTED_KEYS = 40
 _MAX_INLINE_KEY_WIDTH = 14
 
@@ -79,8 +81,23 @@ def result(opened: OpenedRun, number: int) -> Content:
         content.append(Block(waiting, theme.WARN))
     elif not content:
         content.append(Block("It returned nothing.", theme.DIM))
+    content += query_blocks(opened, number)
     if run.error and run.error.step == number and not _is_same_error(run.error, step.error):
         content += heading("The run then failed", theme.BAD) + _failure(run.error)[1:]
+    return content
+
+
+def query_blocks(opened: OpenedRun, number: int) -> Content:
+    """Return the queries that go with a step. Each group is one block, which starts folded."""
+    content: Content = []
+    for group in opened.outline.query_groups(number):
+        texts = (
+            one_line(queries.request_text(query), _QUERY_WIDTH)
+            + indent(f"\n{queries.result_text(query)}", "  ")
+            for query in group.queries
+        )
+        content += heading(f"{group.title}: {group.summary}", theme.BAD if group.failures else theme.DIM)
+        content.append(Block("\n".join(texts), theme.DIM, is_aside=True))
     return content
 
 
@@ -116,6 +133,7 @@ def overview(opened: OpenedRun) -> Content:
             "Run": f"{run.id} (trace {run.trace_id})",
             "Agent": run.agent,
             "Status": run.status + ("" if run.exit_code is None else f", exit code {run.exit_code}"),
+            "Request": run.request,
             "Ending": run.ending,
             "Goal": run.goal,
             "Started": local_time(run.started_at),
@@ -134,6 +152,8 @@ def overview(opened: OpenedRun) -> Content:
     content += diagnosis(opened)
     if run.error:
         content += _failure(run.error)
+    if not run.steps:
+        content += query_blocks(opened, 0)
     if run.gaps:
         content += heading("Gaps", theme.WARN) + [Block(gap, label="- ") for gap in run.gaps]
     return content

@@ -15,6 +15,7 @@ from ..model.message import Message, PartType
 from ..model.run import Run, Status, Step, StepOutcome, is_logged
 from ..model.terms import Term
 from .content import as_list, messages_in, parts_of
+from .queries import QueryGroup, groups_at, groups_by_step
 from .repeats import repeated_from
 
 
@@ -98,6 +99,7 @@ class RunOutline:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._calls: dict[int | None, list[int]] = {}  # the model steps of each agent, by its parent step
+        self._query_groups = groups_by_step(run)
         self._places = self._compute_places()
         failed = (step.step for step in run.steps if step.error or step.outcome == StepOutcome.FAILED)
         self.problems = sorted({*failed, *blamed_steps(run)})
@@ -107,6 +109,10 @@ class RunOutline:
 
     def place(self, number: int) -> StepPlace:
         return self._places[number - 1]
+
+    def query_groups(self, number: int) -> list[QueryGroup]:
+        """Return the queries to show with a step. For a run that has no steps, ask for 0."""
+        return groups_at(self._query_groups, number)
 
     @property
     def opening_step(self) -> int:

@@ -23,6 +23,7 @@ _NOUNS = {
     Kind.TOOL: "tool call",
     Kind.HTTP: "HTTP request",
     Kind.PROCESS: "subprocess run",
+    Kind.RPC: "gRPC call",
 }
 
 
@@ -38,13 +39,12 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         write_json(asdict(examination))
         return 0
-    replayable = "can be replayed" if examination.fidelity != Fidelity.VIEW_ONLY else "cannot be replayed"
     elsewhere = (
         ""
         if examination.trusted or examination.logged
         else ". It was recorded elsewhere, so replay needs `-- COMMAND`"
     )
-    print(f"{paint(examination.id, 'bold')} {replayable} ({examination.fidelity}){elsewhere}.")
+    print(f"{paint(examination.id, 'bold')} {_outlook(examination)}{elsewhere}.")
     _print_captured(examination, full=arguments.full)
     print_heading("Not captured")
     if examination.traced or examination.logged or examination.proxied:
@@ -53,6 +53,15 @@ def run(arguments: argparse.Namespace) -> int:
     print_bullets(examination.gaps or ["Nothing that the hooks could see."])
     _print_changes(examination, full=arguments.full)
     return 0
+
+
+def _outlook(examination: Examination) -> str:
+    """Say whether the run can be replayed. It is called exact only if it has no gap."""
+    if examination.fidelity == Fidelity.VIEW_ONLY:
+        return f"cannot be replayed ({examination.fidelity})"
+    if examination.fidelity == Fidelity.EXACT and examination.gaps:
+        return f"may not replay: its recording has {count(len(examination.gaps), 'gap')}"
+    return f"can be replayed ({examination.fidelity})"
 
 
 def _join_names(names: list[str], *, full: bool) -> str | None:
@@ -71,6 +80,10 @@ def _print_captured(examination: Examination, *, full: bool) -> None:
                 "Steps",
                 ", ".join(count(number, _NOUNS.get(kind, kind)) for kind, number in examination.steps.items())
                 or "none",
+            ),
+            (
+                "Queries",
+                ", ".join(f"{number:,} to {system}" for system, number in examination.queries.items()),
             ),
             *(
                 (group.capitalize(), count(reads[group], "read") if reads[group] else None)

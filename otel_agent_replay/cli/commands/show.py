@@ -1,6 +1,7 @@
 """`agent-replay show`: prints a run, or one of its steps."""
 
 import argparse
+from dataclasses import replace
 
 from ...errors import AgentReplayError
 
@@ -16,8 +17,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "run", metavar="RUN", help="an id, the start of one, `last`, a bundle or a session log"
     )
-    parser.add_argument("--step", metavar="N", type=int, help="show one step, with its input and output")
-    parser.add_argument("--full", action="store_true", help="fold nothing: every step, message and line")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--step", metavar="N", type=int, help="show one step, with its input and output")
+    part.add_argument("--query", metavar="N", type=int, help="show one database query, with its result")
+    parser.add_argument(
+        "--full", action="store_true", help="fold nothing: every step, query, message and line"
+    )
     parser.add_argument(
         "--json", action="store_true", help="print the run with its steps, or with step N alone"
     )
@@ -26,7 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from ...backend.loader import load_run
     from ...store.segments.derive import label
-    from ..render.run_view import print_run, write_run_json
+    from ...view.run_json import json_parts
+    from ..render.output import write_json_parts
+    from ..render.query_view import print_query
+    from ..render.run_view import print_run
     from ..render.step_view import print_step
 
     shown = load_run(arguments.run)
@@ -35,8 +43,19 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.step is not None and not steps:
         valid_steps = f"Its steps are 1 to {len(shown.steps)}." if shown.steps else "It has no steps."
         raise AgentReplayError(f"{shown.id} has no step {arguments.step}. {valid_steps}")
+    queries = [query for query in shown.queries if arguments.query in (None, query["query"])]
+    if arguments.query is not None and not queries:
+        valid_queries = (
+            f"Its queries are 1 to {len(shown.queries)}." if shown.queries else "It has no queries."
+        )
+        raise AgentReplayError(f"{shown.id} has no query {arguments.query}. {valid_queries}")
     if arguments.json:
-        write_run_json(shown, steps)
+        inside = [query for query in queries if arguments.step in (None, query["step"])]
+        write_json_parts(
+            json_parts(replace(shown, steps=steps if arguments.query is None else [], queries=inside))
+        )
+    elif arguments.query is not None:
+        print_query(shown, queries[0], full=arguments.full)
     elif arguments.step is not None:
         print_step(shown, steps[0], full=arguments.full)
     else:

@@ -2,37 +2,22 @@
 
 import os
 import shlex
-from collections.abc import Iterator
 
 from ...model.kinds import Kind
-from ...model.run import Fidelity, Run, Status, Step, is_logged, replay_id
+from ...model.run import Fidelity, Run, Status, is_logged, replay_id
 from ...view.gist import Tone, cost, result, tokens
 from ...view.outline import blamed_steps
+from ...view.queries import QueryGroup, groups_by_step
 from ...view.text import count, dollars, duration, local_time, number, one_line
-from ...wire.lossy_json import json_text
 from ...wire.terminal import visible
 from .blocks import print_bullets, print_failure, print_fields, print_heading
 from .diagnosis_view import print_findings
-from .output import Cell, Column, StyledText, print_table, status_cell, write_json_parts
+from .output import Cell, Column, StyledText, print_table, status_cell
+from .query_view import result_cell, statement_cell
 
 _ENDS_SHOWN = 25  # steps shown at each end of a long run
 _AROUND_ERROR = 3
 _TONE_STYLES = {Tone.GOOD: "green", Tone.BAD: "red", Tone.WARN: "yellow"}
-
-
-def write_run_json(run: Run, steps: list[Step]) -> None:
-    """Write the run as JSON, one step at a time.
-
-    In memory, steps share their messages, so the JSON of a long conversation is far larger than the run.
-    """
-
-    def parts() -> Iterator[str]:
-        yield json_text(run.to_json(steps=False)).removesuffix("}") + ',"steps":['
-        for index, step in enumerate(steps):
-            yield ("," if index else "") + json_text(step.to_json())
-        yield "]}"
-
-    write_json_parts(parts())
 
 
 def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> None:
@@ -45,6 +30,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
             ("Run", f"{run.id} (trace {run.trace_id})"),
             ("Agent", run.agent),
             ("Status", StyledText(outcome.text + ending, outcome.style)),
+            ("Request", run.request),
             ("Held", held),
             ("Ending", run.ending),
             ("Goal", run.goal and (run.goal if full else one_line(run.goal, 300))),
@@ -68,7 +54,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
             ("Redacted", ", ".join(run.redactions)),
         ]
     )
-    if run.steps:
+    if run.steps or run.queries:
         print()
         _print_steps(run, full=full)
     if run.error:
@@ -104,7 +90,8 @@ def _print_steps(run: Run, *, full: bool) -> None:
         step + offset for step in blamed_steps(run) for offset in range(-_AROUND_ERROR, _AROUND_ERROR + 1)
     }
     depths: dict[int | None, int] = {}
-    rows: list[list[Cell]] = []
+    query_groups = groups_by_step(run)
+    rows = _query_rows(query_groups.get(0, []), depth=0, full=full)
     folded = 0
     for index, step in enumerate(run.steps):
         depths[step.step] = depths.get(step.parent, -1) + 1
@@ -131,7 +118,25 @@ def _print_steps(run: Run, *, full: bool) -> None:
                 StyledText(text, _TONE_STYLES.get(tone)),
             ]
         )
+        rows += _query_rows(query_groups.get(step.step, []), depth=depths[step.step], full=full)
     print_table(columns, rows)
+
+
+def _query_rows(groups: list[QueryGroup], *, depth: int, full: bool) -> list[list[Cell]]:
+    """Return a row for each group of queries, or with `full`, for each query."""
+    rows: list[list[Cell]] = []
+    for group in groups:
+        indent = "  " * (depth + 1 if group.is_inside else 0)
+        if not full:
+            amount, summary = (
+                StyledText(indent + group.amount, "dim"),
+                StyledText(group.summary, "red" if group.failures else "dim"),
+            )
+            rows.append(["", "", amount, duration(group.latency_ms), "", "", summary])
+        for query in group.queries if full else ():
+            kind, took = StyledText(f"query {query['query']}", "dim"), duration(query["latency_ms"])
+            rows.append(["", kind, indent + statement_cell(query), took, "", "", result_cell(query)])
+    return rows
 
 
 def _print_next_commands(run: Run, name: str) -> None:
@@ -145,6 +150,9 @@ def _print_next_commands(run: Run, name: str) -> None:
         }
         if is_logged(run) and run.labels and step in forkable:
             commands.append(f"agent-replay fork {name} --at {step} --model MODEL")
+    if run.queries:
+        query = next((each for each in run.queries if each["error"]), run.queries[-1])
+        commands.append(f"agent-replay show {name} --query {query['query']}")
     if run.fidelity != Fidelity.VIEW_ONLY and run.status != Status.RUNNING and not run.origin:
         tail = "" if name == run.id and run.fidelity == Fidelity.EXACT else " -- COMMAND"
         commands.append(f"agent-replay replay {name}{tail}")

@@ -12,12 +12,14 @@ from ...view.text import count, duration, local_time, one_line
 from .blocks import print_failure, print_fields, print_heading, print_passage
 from .diagnosis_view import print_findings
 from .output import paint, width
+from .query_view import print_group
 
 _FIRST_MESSAGES = 2  # the instructions and the task
 _LAST_MESSAGES = 10
 
 
 def print_step(run: Run, step: Step, *, full: bool) -> None:
+    outline = RunOutline(run)
     took = "" if step.latency_ms is None else f", took {duration(step.latency_ms)}"
     if is_unfinished(step):
         took = ", not finished"
@@ -26,7 +28,7 @@ def print_step(run: Run, step: Step, *, full: bool) -> None:
             ("Step", f"{step.step} of {len(run.steps)} in {run.id}"),
             (step.kind.capitalize(), step.name),
             ("Started", local_time(step.started_at) + took),
-            *((fact.label, fact.value) for fact in step_facts(RunOutline(run), step)),
+            *((fact.label, fact.value) for fact in step_facts(outline, step)),
         ]
     )
     if step.settings:
@@ -54,6 +56,8 @@ def print_step(run: Run, step: Step, *, full: bool) -> None:
     if step.error:
         print_heading("Error", "red")
         print_failure(step.error, full=full)
+    for group in outline.query_groups(step.step):
+        print_group(group, full=full)
     labels = [finding for finding in run.labels if finding.step == step.step]
     cause = run.root_cause if run.root_cause and run.root_cause.step == step.step else None
     if labels or cause:

@@ -16,7 +16,7 @@ from ...view.text import dollars, one_line
 from ...wire.terminal import visible
 from ..redaction import RedactedRuns, redacted
 from .content_pool import ContentPool
-from .steps import fact_rows, failure_data, steps_of
+from .steps import fact_rows, failure_data, query_groups, steps_of
 
 Document = dict[str, Any]
 
@@ -68,6 +68,7 @@ def _run_data(run: Run, pool: ContentPool) -> Document:
         "id": run.id,
         "agent": one_line(run.agent, 120),
         "status": run.status,
+        "request": run.request and one_line(run.request, 120),
         "started": run.started_at.isoformat(timespec="milliseconds"),
         "ms": run.duration_ms,
         "cost": run.cost_usd,
@@ -80,6 +81,7 @@ def _run_data(run: Run, pool: ContentPool) -> Document:
         "landing": outline.opening_step,
         "problems": outline.problems,
         "steps": steps_of(outline, pool),
+        "queries": None if run.steps else query_groups(outline, 0, pool),
     }
 
 
@@ -87,6 +89,7 @@ def _run_facts(run: Run) -> list[tuple[str, str]]:
     return fact_rows(
         {
             "Trace": run.trace_id,
+            "Request": run.request,
             "Source": run.source,
             "Fidelity": run.fidelity,
             "Exit code": None if run.exit_code is None else str(run.exit_code),

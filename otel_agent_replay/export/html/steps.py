@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ...model.kinds import Kind
 from ...model.message import Message, Role
-from ...model.run import Failure, Run, Step, is_logged
-from ...view import gist
+from ...model.run import Failure, Run, RunQuery, Step, is_logged
+from ...view import gist, queries
 from ...view.content import as_list, messages_in, tool_signature, tools_of
 from ...view.gist import Tone
 from ...view.outline import CONTINUATION_CANDIDATES, RunOutline
@@ -64,6 +64,7 @@ def steps_of(outline: RunOutline, pool: ContentPool) -> list[dict[str, Any]]:
             "setup": _setup(step, pool) or None,
             "result": results[step.step - 1] or None,
             "error": failure_data(step.error, pool),
+            "queries": query_groups(outline, step.step, pool),
         }
         if step.kind == Kind.MODEL:
             news = outline.new_messages(step.step)
@@ -77,6 +78,34 @@ def steps_of(outline: RunOutline, pool: ContentPool) -> list[dict[str, Any]]:
             }
         steps.append(shown)
     return steps
+
+
+def query_groups(outline: RunOutline, step: int, pool: ContentPool) -> list[dict[str, Any]] | None:
+    """Return the data of the queries that go with a step."""
+    groups = [
+        {
+            "title": group.title,
+            "summary": group.summary,
+            "failed": bool(group.failures),
+            "queries": [_query(query, pool) for query in group.queries],
+        }
+        for group in outline.query_groups(step)
+    ]
+    return groups or None
+
+
+def _query(query: RunQuery, pool: ContentPool) -> dict[str, Any]:
+    request = queries.request_text(query)
+    return {
+        "line": one_line(request, _SUMMARY_WIDTH),
+        "gist": one_line(queries.gist(query), _SUMMARY_WIDTH),
+        "failed": query["error"] is not None,
+        "ms": _rounded(query["latency_ms"], 1),
+        "facts": fact_rows(
+            {"Query": str(query["query"]), "System": query["system"], "Called at": query["call_site"]}
+        ),
+        "parts": [pool.value("Request", request), pool.value("Result", queries.result_text(query))],
+    }
 
 
 def failure_data(error: Failure | None, pool: ContentPool) -> dict[str, Any] | None:

@@ -16,6 +16,7 @@ NAMES = (
     "steps",
     "model_calls",
     "tool_calls",
+    "queries",
     "messages",
     "bundles",
     "spans",
@@ -61,6 +62,7 @@ def statements(source: Source) -> list[str]:
     steps = f"SELECT trace_id, {_step_columns(tables.STEP, _RESTORED)} FROM {source(STEPS_WITH_MESSAGES)}"
     kept_runs = f"{source('runs')} WHERE status <> '{tables.DISCARDED}'"
     not_replay = f"trace_id NOT IN (SELECT trace_id FROM {source('runs')} WHERE origin IS NOT NULL)"
+    folded_kinds = ", ".join(literal(kind) for kind in Kind if kind.traits.is_folded)
     model_columns = _quoted_columns(_MODEL_CALLS.split())
     queries = {
         "runs": f"SELECT {_quoted_columns(tables.RUN)} FROM {kept_runs}",
@@ -70,6 +72,29 @@ def statements(source: Source) -> list[str]:
         "tool_calls": f"""
             SELECT {_step_columns(_TOOL_CALLS.split(), ["output"])} FROM {source(STEPS_WITH_OUTPUT)}
             WHERE kind IN ('{Kind.TOOL}', '{Kind.VERIFICATION}') AND {not_replay}""",
+        "queries": f"""
+            SELECT own.trace_id,
+                row_number() OVER (PARTITION BY own.trace_id ORDER BY start_ns, own.span_id) AS query,
+                tool.step, said->>'$."db.system.name"' AS "system",
+                said->>'$."db.operation.name"' AS operation, request->>'statement' AS statement,
+                request->'parameters' AS parameters, outcome->'$.value.columns' AS "columns",
+                outcome->'$.value.rows' AS "rows", outcome->'$.value.reply' AS reply,
+                try_cast(outcome->>'$.value.count' AS BIGINT) AS changed_rows,
+                try_cast(try_cast(said->>'$."{names.DETAILS}"' AS JSON)->>'writes' AS BOOLEAN) AS writes,
+                said->>'$."error.type"' AS error_type, nullif(status_message, '') AS error_message,
+                own.started_at, (end_ns::HUGEINT - start_ns) / 1e6 AS latency_ms, own.span_id
+            FROM (
+                SELECT *, attributes::JSON AS said,
+                    try_cast(said->>'$."{names.REQUEST}"' AS JSON) AS request,
+                    try_cast(said->>'$."{names.OUTCOME}"' AS JSON) AS outcome
+                FROM {source(TIMED_SPANS)}
+                WHERE scope_name = '{names.SCOPE}' AND split_part(name, ' ', 1) IN ({folded_kinds})
+                    AND {not_replay}
+            ) AS own
+            LEFT JOIN {source("steps")} AS tool
+                ON tool.trace_id = own.trace_id AND tool.span_id = own.parent_id
+            WHERE (said->'$."{names.BACKGROUND}"') IS NULL
+            QUALIFY starts_with(own.name, '{Kind.QUERY}')""",
         "messages": f"""
             SELECT trace_id, message, step, role,
                 nullif(array_to_string(json_extract_string(body, '$.parts[*].content'), chr(10)), '') AS text,

@@ -15,6 +15,7 @@ function stepDetail(page, run, cursor) {
   return [
     run.findings.filter((finding) => finding.step === cursor.at).map((finding) => findingView(finding)),
     el("div", { class: "v-pair" }, actionCard(page, step, cursor.query), resultCard(page, run, step, cursor.query)),
+    queriesCard(page, step.queries, cursor.query),
     endsHere && !isShown && endingCard(page, run),
     contextCard(page, run, cursor),
   ];
@@ -24,7 +25,7 @@ function emptyRun(panel, page, run) {
   const said = run.status === "running"
     ? emptyState("No steps yet", "The run is going on, and has not called a model or a tool so far.")
     : emptyState("This run has no steps", "It ended without calling a model or a tool.");
-  fill(panel, said, run.error && endingCard(page, run), gapsCard(run));
+  fill(panel, said, queriesCard(page, run.queries), run.error && endingCard(page, run), gapsCard(run));
 }
 
 function stepsTab(panel, page, run, cursor, signal) {
@@ -75,7 +76,7 @@ function mountRun(element, page, options = {}) {
     return (number) => matches(run.steps[number - 1]) || found.some((finding) => finding.step === number);
   };
   const cursor = createCursor({ noun: "step", total, landing: run.landing, matching, signal });
-  const summary = [run.id, format.time(run.started), run.ms != null && format.duration(run.ms), run.cost != null && format.dollars(run.cost)];
+  const summary = [run.id, run.request, format.time(run.started), run.ms != null && format.duration(run.ms), run.cost != null && format.dollars(run.cost)];
   const stepping = [
     { id: "steps", title: "Steps", steps: true, render: (panel) => stepsTab(panel, page, run, cursor, signal) },
     { id: "timeline", title: "Timeline", steps: true, render: (panel) => timelineTab(panel, run, cursor, signal) },

@@ -12,6 +12,7 @@ function stepMatcher(page, query) {
     [step.kind, step.name, step.target, step.gist, step.error?.type].some((text) => text && query.test(text)) ||
     (step.facts ?? []).some(([, value]) => query.test(value)) ||
     [step.action, step.setup, step.result, step.error?.parts].some((parts) => parts?.some(inText)) ||
+    (step.queries ?? []).some((group) => group.queries.some(({ parts }) => parts.some(inText))) ||
     (step.news ?? []).some((message) => page.messages[message][1].some(inText));
 }
 
