@@ -77,16 +77,16 @@ def statements(source: Source) -> list[str]:
                 row_number() OVER (PARTITION BY own.trace_id ORDER BY start_ns, own.span_id) AS query,
                 tool.step, said->>'$."db.system.name"' AS "system",
                 said->>'$."db.operation.name"' AS operation, request->>'statement' AS statement,
-                request->'parameters' AS parameters, outcome->'$.value.columns' AS "columns",
-                outcome->'$.value.rows' AS "rows", outcome->'$.value.reply' AS reply,
-                try_cast(outcome->>'$.value.count' AS BIGINT) AS changed_rows,
+                request->'parameters' AS parameters, answer->'$.value.columns' AS "columns",
+                answer->'$.value.rows' AS "rows", answer->'$.value.reply' AS reply,
+                try_cast(answer->>'$.value.count' AS BIGINT) AS changed_rows,
                 try_cast(try_cast(said->>'$."{names.DETAILS}"' AS JSON)->>'writes' AS BOOLEAN) AS writes,
                 said->>'$."error.type"' AS error_type, nullif(status_message, '') AS error_message,
                 own.started_at, (end_ns::HUGEINT - start_ns) / 1e6 AS latency_ms, own.span_id
             FROM (
                 SELECT *, attributes::JSON AS said,
                     try_cast(said->>'$."{names.REQUEST}"' AS JSON) AS request,
-                    try_cast(said->>'$."{names.OUTCOME}"' AS JSON) AS outcome
+                    try_cast(said->>'$."{names.OUTCOME}"' AS JSON) AS answer
                 FROM {source(TIMED_SPANS)}
                 WHERE scope_name = '{names.SCOPE}' AND split_part(name, ' ', 1) IN ({folded_kinds})
                     AND {not_replay}
