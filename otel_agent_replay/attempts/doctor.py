@@ -87,7 +87,7 @@ def examine(target: ReplayTarget, default_folder: str) -> Examination:
         trusted=target.loaded.trusted,
         folder=folder,
         steps=dict(Counter(step.kind for step in run.steps)),
-        queries=dict(Counter(query["system"] for query in run.queries)),
+        queries=_count_queries(target),
         reads=_summarise_reads(target),
         source_files=sorted(source.path for source in files),
         redactions=run.redactions,
@@ -141,6 +141,11 @@ def _installation(target: ReplayTarget) -> _Installation:
         return _Installation(".".join(map(str, sys.version_info[:3])), installed(sys.path))
     prefix = glob.escape(os.path.dirname(os.path.dirname(executable)))
     return _Installation(None, installed(glob.glob(f"{prefix}/lib*/python*/*-packages")))
+
+
+def _count_queries(target: ReplayTarget) -> dict[str, int]:
+    queries = (span.attributes for span in of_kind(target.loaded.spans, Kind.QUERY))
+    return dict(Counter(str(each.get("db.system.name")) for each in queries if names.BACKGROUND not in each))
 
 
 def _summarise_reads(target: ReplayTarget) -> dict[str, Any]:

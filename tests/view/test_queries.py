@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
@@ -93,7 +94,8 @@ def test_the_player_unfolds_them_by_a_key(recorded, monkeypatch):
     async def both():
         return [screen async for screen in screens()]
 
-    folded, unfolded = asyncio.run(both())
+    with ThreadPoolExecutor() as pool:  # Playwright has an event loop running in this thread
+        folded, unfolded = pool.submit(asyncio.run, both()).result()
     assert "101 queries at the start" in folded and "insert into" not in folded
     assert "insert into orders values" in unfolded
 
