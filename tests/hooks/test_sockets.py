@@ -144,6 +144,10 @@ BLOCKING = r"""
     (local := socket.socket(socket.AF_UNIX)).connect(os.environ["UNIX"])
     talk(local)
     attempt(lambda: socket.create_connection(CLOSED))
+    (ended := socket.create_connection(PLAIN)).sendall(b"quit\n")
+    print(ended.makefile().read(), ended.recv(1))
+    for bad in lambda: ended.recv(-1), lambda: ended.sendall("text"):
+        attempt(bad)
     attempt(lambda: context.wrap_socket(socket.create_connection(SECURE), server_hostname="other.example"))
     print(socket.socket().connect_ex(CLOSED), socket.gethostbyname("localhost"), socket.getaddrinfo(*PLAIN))
 

@@ -6,11 +6,18 @@ Its tasks are hooked in `lanes`, and its servers in `servers.others`, beside tho
 from typing import Any
 
 from ..patches import argument, patch, with_argument
-from ..session import current
+from ..session import current, is_unguarded, process_session
 from ..sockets import lookups, transports
-from ..unrecorded_calls import refuse_in_replay
+from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, refuse_in_replay
 
 _UNRECORDED_METHODS = ("create_datagram_endpoint", "subprocess_exec", "subprocess_shell")
+
+
+def _guard(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Stop a replay at a connection that no hook has answered, since its guard cannot see uvloop connect."""
+    if (session := process_session()) and not (session.is_live or is_unguarded() or kwargs.get("sock")):
+        session.refuse("open a connection through uvloop", MOVE_INTO_TOOL_ADVICE)
+    return wrapped(*args, **kwargs)
 
 
 async def _sock_connect(wrapped: Any, loop: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -27,6 +34,8 @@ def install(uvloop: Any) -> None:
         return
     for method in _UNRECORDED_METHODS:
         refuse_in_replay(loop_class, method, f"uvloop.Loop.{method}")
+    for method in "create_connection", "create_unix_connection":
+        patch(loop_class, method, _guard)
     transports.install_loop(loop_class)
     patch(loop_class, "getaddrinfo", lookups.async_look_up)
     patch(loop_class, "sock_connect", _sock_connect)

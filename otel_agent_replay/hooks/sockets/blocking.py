@@ -57,7 +57,11 @@ def _write(sock: Any, wire: _Wire, real: Any, data: Any) -> Any:
     if isinstance(wire, LiveWire):
         wire.connected(sock)
         return wire.send(real, data)
-    wire.connection.send(data := bytes(memoryview(data)))
+    try:
+        data = bytes(memoryview(data))
+    except TypeError:
+        return real()  # which raises it in its own words
+    wire.connection.send(data)
     return len(data)
 
 
@@ -65,6 +69,8 @@ def _read(
     sock: Any, wire: _Wire, real: Any, size: int, flags: int, buffer: Any = None, rest: Any = ()
 ) -> Any:
     """Read `size` bytes, or into `buffer`. `rest` is what the method returns besides, in a replay."""
+    if size < 0:
+        return real()  # which raises
     view = None if buffer is None else memoryview(buffer).cast("B")
     size = size or (0 if view is None else len(view))
     if isinstance(wire, ReplayWire):

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from ...config.limits import MIB, SOCKET_TURN_BYTES
+
+TOO_LARGE = f"passed more than {SOCKET_TURN_BYTES // MIB} MiB in one turn"
+
 
 class UnreadableError(Exception):
     """The rest of a connection cannot be recorded. The message completes "The connection ..."."""
@@ -14,6 +18,11 @@ class Framer:
 
     has_messages = False
     """True if each message that is sent begins a turn. Otherwise a turn's bytes gather until a reply."""
+
+    @staticmethod
+    def recognises(sent: bytearray) -> bool:
+        """True if a turn that starts with these bytes begins this protocol, which then follows the rest."""
+        return False
 
     def sent(self, data: bytes) -> list[Any]:
         """Return the messages that these bytes complete, as JSON."""

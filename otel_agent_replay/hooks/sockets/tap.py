@@ -12,9 +12,8 @@ from ...wire.lossless_json import pack_bytes
 from ..containment import contained
 from ..session import Call, Scope, Session, current, process_session
 from ..unrecorded_calls import warn_if_outside_tool
-from .framers import UnreadableError
+from .framers import TOO_LARGE, UnreadableError
 from .turns import Connection, Event, Facts, Origin
-from .websocket import TOO_LARGE
 
 # How a TLS or SSH client starts. Each has new keys every time, so its bytes can never be replayed.
 _ENCRYPTED_STARTS = (b"\x16\x03\x01", b"\x16\x03\x03", b"SSH-2.0-")

@@ -4,6 +4,8 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from enum import StrEnum
+from functools import cache
+from importlib import import_module
 from typing import Any, NotRequired, TypedDict
 
 from ...model.effect import Effect, Site
@@ -12,12 +14,11 @@ from ...model.requests import SocketRequest
 from ...redact import TYPED
 from .. import real_clock
 from ..lanes import Lane, call_site, in_lane, lane
-from ..session import Call, Scope
+from ..session import Call, Scope, within
 from .framers import Framer
-from .websocket import WebSocketFramer
 
-# Each has `recognises`, which is given the start of a turn. The framer follows the connection from there.
-_FRAMERS = (WebSocketFramer,)
+# By the bytes that a turn starts with, the framer to ask. They are named, so that each is loaded when needed.
+_FRAMERS = {b"GET ": "websocket:WebSocketFramer"}
 # The lines with which FTP, POP3, IMAP and others sign in.
 _PASSWORD_LINE = re.compile(
     rb'^(?:PASS|AUTH(?: PLAIN| XOAUTH2)?|\w+ LOGIN \S+) (?!(?:TLS|SSL|LOGIN|PLAIN)\r?$)"?([!#-~]+)"?\r?$',
@@ -53,6 +54,13 @@ class Facts(TypedDict, total=False):
     cipher: Any
     version: str | None
     alpn: str | None
+
+
+@cache
+def _framer_class(path: str) -> Any:
+    module, _, name = path.partition(":")
+    with within(None):  # the files that the import reads are not part of the agent's run
+        return getattr(import_module(f".{module}", __package__), name)
 
 
 class Origin:
@@ -100,7 +108,10 @@ class Connection(ABC):
             if len(self._unsent) < _MAX_SIGN_IN_BYTES:
                 for password in _PASSWORD_LINE.findall(self._unsent) if data.endswith(b"\n") else ():
                     scope.session.learn_secret(TYPED, password.decode())
-            framer_class = next((each for each in _FRAMERS if each.recognises(self._unsent)), None)
+            named = (
+                _framer_class(name) for start, name in _FRAMERS.items() if self._unsent.startswith(start)
+            )
+            framer_class = next((each for each in named if each.recognises(self._unsent)), None)
             if framer_class is None:
                 return []
             self._framer, data, self._unsent = framer_class(), bytes(self._unsent), bytearray()

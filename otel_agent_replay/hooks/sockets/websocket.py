@@ -12,13 +12,11 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-from ...config.limits import MIB, SOCKET_TURN_BYTES
+from ...config.limits import SOCKET_TURN_BYTES
 from ...redact import is_secret_name
 from ..databases.cells import raw_cell, stored_cell
 from ..http.http1 import parse_headers
-from .framers import Framer, UnreadableError
-
-TOO_LARGE = f"passed more than {SOCKET_TURN_BYTES // MIB} MiB in one turn"
+from .framers import TOO_LARGE, Framer, UnreadableError
 
 _UPGRADE = re.compile(
     rb"GET [^\r]*(?:\r\n[^\r]+)*?\r\nupgrade: *websocket *(?:\r\n[^\r]+)*\r\n\r\n", re.IGNORECASE
@@ -104,7 +102,6 @@ class WebSocketFramer(Framer):
 
     @staticmethod
     def recognises(sent: bytearray) -> bool:
-        """True if a turn starts with the whole handshake of a client."""
         return bool(_UPGRADE.match(sent))
 
     def sent(self, data: bytes) -> list[Any]:
