@@ -1,5 +1,6 @@
 """MongoDB through PyMongo, against a real replica set. A replay's guard stops any connection to it."""
 
+import pytest
 from support.project import free_port
 from support.servers import PASSWORD
 
@@ -55,6 +56,12 @@ def test_every_kind_of_command_comes_back(project, mongodb):
         def count():
             return db.things.count_documents({})
         print(count())
+
+        @tool
+        def add():
+            return db.things.insert_one({}, session=shared).acknowledged
+        with client.start_session() as shared, shared.start_transaction():
+            print(add())
         client.close()
 
         async def main():
@@ -112,6 +119,7 @@ def test_a_job_replays_alone_whoever_made_its_client(project, mongodb):
     project.reproduces(run | {"stdout": ""})
 
 
+@pytest.mark.thorough
 def test_an_srv_address_needs_no_dns_and_a_large_result_is_a_gap(project, mongodb):
     project.write(
         "agent.py",

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.project import free_port
@@ -116,6 +117,7 @@ def test_a_job_replays_alone_whoever_opened_its_pooled_connection(project, mysql
     project.reproduces(run | {"stdout": ""})
 
 
+@pytest.mark.thorough
 def test_a_result_past_the_limit_is_a_gap(project, mysql):
     project.write("agent.py", CONNECT, "print(connect().query('SELECT REPEAT(\"x\", 9000000)'))")
     run = project.record("agent.py")

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from ...config.limits import QUERY_ANSWER_BYTES
 from ...model.requests import QueryError, QueryRequest, QueryResult
+from ...wire import attributes as names
 from .. import playback, real_clock
 from ..containment import contained
 from ..handshakes import replayed_scope
@@ -32,10 +33,26 @@ _NEXT_BATCH = Command("getMore", {"exhaust": True}, expects_reply=True)  # which
 
 # By socket, the command whose reply is to be read next, and when it was sent.
 _sent: WeakKeyDictionary[Any, tuple[Command, int]] = WeakKeyDictionary()
+# By session, the span ids of the tools that take part in its open transaction, with "" for other code.
+_participants: dict[bytes, set[str]] = {}
+
+
+def _note_participant(scope: Scope, session: bytes, command: Command) -> None:
+    """Have a replay run each tool that shares a transaction, or the driver would take it to be empty."""
+    if "startTransaction" in command.document:
+        _participants[session] = set()
+    tools = _participants.get(session, set())
+    tools.add(scope.parent.span_id if scope.parent else "")
+    if len(tools) > 1:
+        scope.session.note({names.RERUN: tuple(sorted(tools - {""}))})
+    if command.name in ("commitTransaction", "abortTransaction"):
+        _participants.pop(session, None)
 
 
 def _begin(scope: Scope, command: Command, start_ns: int, address: Any = None) -> Query:
     name, document = command.name, command.document
+    if command.session:
+        _note_participant(scope, command.session, command)
     collection = document.get("collection" if name == "getMore" else name)
     attributes = {"db.namespace": document.get("$db"), "server.address": address and address[0]}
     if isinstance(collection, str):

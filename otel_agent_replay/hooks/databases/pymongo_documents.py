@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import bson
-from bson import Binary, DBRef, Int64, ObjectId
+from bson import Binary, DBRef, Int64, ObjectId, Timestamp
 from bson.binary import ALL_UUID_SUBTYPES
 from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.datetime_ms import DatetimeMS
@@ -35,6 +35,7 @@ class Command(NamedTuple):
     name: str
     document: dict[str, Any]  # as JSON, without what varies from run to run
     expects_reply: bool
+    session: bytes | None = None  # its id, if the command is part of a transaction
 
 
 def read_command(message: bytes) -> Command:
@@ -59,13 +60,14 @@ def read_command(message: bytes) -> Command:
             name, _, documents = data[at + 5 : end].partition(b"\0")
             body[name.decode()] = bson.decode_all(documents, _LENIENT)
         at = end
+    session = bytes(body["lsid"]["id"]) if "autocommit" in body and "lsid" in body else None
     for member in _VARYING:
         body.pop(member, None)
     if isinstance(concern := body.pop("readConcern", None), dict) and "level" in concern:
         body["readConcern"] = {"level": concern["level"]}  # the rest is a cluster time
     if isinstance(concern := body.get("writeConcern"), dict):
         concern.pop("wtimeout", None)
-    return Command(next(iter(body)), _to_json(body, is_request=True), not data[0] & _MORE_TO_COME)
+    return Command(next(iter(body)), _to_json(body, is_request=True), not data[0] & _MORE_TO_COME, session)
 
 
 def stored_reply(raw: bytes) -> Any:
@@ -101,6 +103,8 @@ def _to_json(value: Any, *, is_request: bool = False) -> Any:
         return {"$.objectId": str(value)}
     if kind is Int64:
         return {"$.long": int(value)}
+    if kind is Timestamp:
+        return {"$.timestamp": [value.time, value.inc]}
     if kind is DatetimeMS:
         try:
             return {"$.date": (_EPOCH + int(value) * _MILLISECOND).isoformat()}
@@ -139,6 +143,8 @@ def _from_tagged(tag: str, value: Any) -> Any:
             return {name: _from_json(item) for name, item in value.items()}
         case "objectId":
             return ObjectId(value)
+        case "timestamp":
+            return Timestamp(*value)
         case "long":
             return Int64(value)
         case "date":

@@ -5,6 +5,7 @@ packet, an error packet, or a count of columns, their definitions, an EOF packet
 """
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 from ...config.limits import QUERY_ANSWER_BYTES
@@ -74,11 +75,8 @@ class ResultReader:
         """Return what has been read so far, or no rows if that is too much to keep."""
         result, native = self._result.copy(), self._native.copy()
         if self._is_in_rows and self.size <= QUERY_ANSWER_BYTES:
-            native["columns"], result["columns"] = [], []
-            for packet in self._columns:
-                names, at = _cells(packet, _NAMES_IN_COLUMN)
-                native["columns"].append({"names": names, "type": packet[at:].hex()})
-                result["columns"].append(str(names[_LABEL]))
+            native["columns"] = list(map(_column, self._columns))
+            result["columns"] = [str(column["names"][_LABEL]) for column in native["columns"]]
             result["rows"] = [_cells(packet, self._column_count)[0] for packet in self._rows]
         result["native"] = native
         return result
@@ -113,6 +111,12 @@ def framed(packet: bytes, sequence: int) -> bytes:
         len(piece).to_bytes(3, "little") + bytes([number % 256]) + piece
         for number, piece in enumerate(pieces, sequence)
     )
+
+
+@lru_cache(maxsize=2048)
+def _column(packet: bytes) -> dict[str, Any]:
+    names, at = _cells(packet, _NAMES_IN_COLUMN)
+    return {"names": names, "type": packet[at:].hex()}
 
 
 def _integer(packet: bytes, at: int) -> tuple[int, int]:
