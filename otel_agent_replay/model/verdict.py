@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from .kinds import Kind
+from .requests import QueryRequest
 from .terms import OpenTerm, Term
 
 
@@ -46,6 +47,7 @@ class Divergence:
     call_site: str | None = None
     advice: str | None = None
     kind: Kind | None = None  # of the effect that it is about, if there is one
+    queries: tuple[QueryRequest, QueryRequest] | None = None  # a changed query, as recorded and as it is now
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -79,5 +81,6 @@ class Verdict:
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
         if self.divergence:
-            del data["divergence"]["kind"]  # it only chooses the advice, and is no part of the stored form
+            # These only shape the message, and are no part of the stored form.
+            del data["divergence"]["kind"], data["divergence"]["queries"]
         return data

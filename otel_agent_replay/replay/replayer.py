@@ -12,7 +12,7 @@ from ..hooks.session import MISSING, Call, RunEntry, Scope, Session, current, wi
 from ..hooks.unrecorded_calls import MOVE_INTO_TOOL_ADVICE
 from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
 from ..model.kinds import Kind
-from ..model.requests import AnswerSource, HttpDetails, HttpRequest, McpDetails
+from ..model.requests import AnswerSource, HttpDetails, HttpRequest, McpDetails, QueryRequest
 from ..model.span import Span, SpanStatus
 from ..model.verdict import Divergence, DivergenceReason
 from ..record.ids import new_span_id
@@ -517,7 +517,14 @@ class Replayer(Session):
         expected = self.matcher.expected(self.scope_id_of(scope), effect, lane().name)
         site = str(effect.site) if effect.site else None
         if expected and expected.difference and expected.difference.path != ("name",):
-            return self._changed(expected.recorded, expected.difference, site)
+            changed = self._changed(expected.recorded, expected.difference, site)
+            if effect.kind == Kind.QUERY:
+                changed.queries = (
+                    expected.recorded.effect.request_as(QueryRequest),
+                    effect.request_as(QueryRequest),
+                )
+                changed.step = changed.step or self._next_step()
+            return changed
         tool, actual = _enclosing_tool(scope), effect.described()
         recorded = expected.recorded.effect.described() if expected else None
         if expected:

@@ -108,3 +108,12 @@ def test_doctor_calls_a_run_exact_only_if_it_has_no_gap(recorded, project):
     )
     project.record("agent.py")
     assert "may not replay: its recording has 1 gap." in project.offline("doctor", "last").stdout
+
+
+def test_a_changed_query_is_shown_beside_the_recorded_one(recorded):
+    recorded.write("edited.py", AGENT.replace("(?, ?)", "(?, upper(?))"))
+    said = recorded.offline("replay", "last", "--", "python", "edited.py", code=1).stderr
+    assert re.search(
+        r'recorded +│ now\n +insert into orders values \(\?, \?\) +│ insert .*upper.*\n +\["A0", .*│ \["A0", ',
+        said,
+    )

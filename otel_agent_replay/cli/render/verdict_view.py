@@ -6,17 +6,22 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from itertools import zip_longest
+from textwrap import wrap
 from typing import Any
 
+from ...model.requests import QueryRequest
 from ...model.run import replay_id
 from ...model.verdict import Divergence, DivergenceReason, Verdict
 from ...replay.compare import ABSENT
-from ...view.text import count
+from ...view.text import count, one_line
 from ...wire.terminal import visible
 
 _WIDTH = 110
 _CONTEXT_CHARACTERS = 40  # shown before the first difference in a long line
 _MAX_DIFF_LINES = 24
+_MAX_QUERY_LINES = 12
+_COLUMN_GAP = " │ "
 _WORDS = re.compile(r"\w+|\W")
 _RED, _GREEN, _BOLD, _HIGHLIGHT = "31", "32", "1", "1;4"  # ANSI style codes
 
@@ -63,12 +68,37 @@ def divergence_lines(divergence: Divergence) -> list[str]:
     if divergence.call_site:
         place = "recorded at" if divergence.reason == DivergenceReason.SKIPPED else "called from"
         lines.append(f"  {place} {visible(divergence.call_site)}")
+    if divergence.queries:
+        lines += ["", *(f"  {line}" for line in _side_by_side(*divergence.queries))]
     if divergence.path:
         lines += [
             "",
             f"  {visible(divergence.path)}  ({styled('- recorded', _RED)}, {styled('+ now', _GREEN)})",
         ]
         lines += [f"    {line}" for line in diff(divergence.recorded, divergence.actual)]
+    return lines
+
+
+def _side_by_side(recorded: QueryRequest, actual: QueryRequest) -> list[str]:
+    """Return two queries in two columns, each with its parameters under its statement."""
+    width = (_WIDTH - len(_COLUMN_GAP)) // 2
+    lines = [styled("recorded".ljust(width), _RED) + _COLUMN_GAP + styled("now", _GREEN)]
+    for texts in (
+        (recorded["statement"], actual["statement"]),
+        [json.dumps(each.get("parameters") or [], ensure_ascii=False) for each in (recorded, actual)],
+    ):
+        columns = (
+            wrap(
+                visible(one_line(text, width * _MAX_QUERY_LINES)),
+                width,
+                max_lines=_MAX_QUERY_LINES,
+                placeholder="…",
+            )
+            for text in texts
+        )
+        lines += [
+            f"{old:<{width}}{_COLUMN_GAP}{new}".rstrip() for old, new in zip_longest(*columns, fillvalue="")
+        ]
     return lines
 
 

@@ -40,7 +40,7 @@ _PLUMBING_WORDS = frozenset(
     {
         *("pool", "pools", "connection", "connections", "transport", "retry", "retries", "heartbeat"),
         *("log", "logger", "logging", "metrics", "instrumentation", "telemetry", "tracers", "tracing"),
-        *("auth", "credentials", "csrf", "oauth", "oauth2"),
+        *("auth", "credentials", "crypto", "csrf", "hashers", "oauth", "oauth2", "passwords", "security"),
     }
 )
 _STANDARD_MODULES = ("email.generator", "email.utils")  # they make a mail's boundary, date and id
