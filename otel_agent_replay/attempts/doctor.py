@@ -154,7 +154,8 @@ def _summarise_reads(target: ReplayTarget) -> dict[str, Any]:
     for span in of_kind(target.spans_with_host, DataKind.READS):
         for _, kind, key, _, values in json_attribute(span, names.READS, []):
             is_our_setting = kind == ReadKind.VARIABLE and key.startswith("AGENT_REPLAY_")
-            if kind in _NAMED_READS and any(values) and not is_our_setting:
+            is_connection_state = kind == ReadKind.DATABASE and key.startswith(":")
+            if kind in _NAMED_READS and any(values) and not (is_our_setting or is_connection_state):
                 named[_NAMED_READS[kind]].add(key)
             for group, first_words in _COUNTED_READS.items():
                 if kind.partition(" ")[0] in first_words:

@@ -20,8 +20,8 @@ WHOLE_BYTES = 1 * MIB
 REDACTION_OVERLAP_BYTES = 16 * 1024
 """What is searched on each side of a piece of larger content."""
 
-DATABASE_BYTES = 1 * MIB
-"""A SQLite file that is copied into a run."""
+SQL_FUNCTION_CALLS = 1000
+"""The calls of the app's own SQL functions that are kept with one SQLite query."""
 
 QUERY_ANSWER_BYTES = 8 * MIB
 """The result of one database query that is recorded."""

@@ -164,8 +164,6 @@ class RunState:
     file_versions: dict[str, FileVersion] = field(default_factory=dict)  # by path
     # By path, who last replaced the file: a tool's `Call`, None for the agent, or `files.UNKNOWN_WRITER`.
     file_writers: dict[str, object] = field(default_factory=dict)
-    # By path, the span ids of the tools that have written to a SQLite database.
-    database_writers: dict[str, list[str]] = field(default_factory=dict)
     recorded_setup: set[str] = field(default_factory=set)  # the requests of set-up queries that were answered
     recorded_variables: set[str] = field(default_factory=set)  # environment variables, by name
     oversized_state: set[str] = field(default_factory=set)  # variables too large for a state snapshot

@@ -6,10 +6,9 @@ import re
 import resource
 import select
 import socket
-import sqlite3
 import sys
 import zlib
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -129,7 +128,7 @@ def test_a_bundle(project):
 
 
 AGENT = """
-    import functools, os, sqlite3, time, urllib.request
+    import functools, os, time, urllib.request
     from otel_agent_replay import tool
     SIZE = int(os.environ["SIZE"])
 """
@@ -141,20 +140,17 @@ AGENT = """
         (limits.VALUE_DEPTH, "tool(lambda: functools.reduce(lambda inner, _: [inner], range(SIZE), 0), name='a')()", "too large"),
         (limits.STATE_NODES - 1, "held = [0] * SIZE\ntool(lambda: held.reverse(), name='a')()", "20,000 objects"),
         (limits.SOURCE_BYTES, "import padded", "1 MiB"),
-        (limits.DATABASE_BYTES, "sqlite3.connect('padded.py')", "1 MiB"),
         pytest.param(limits.VALUE_NODES - 1, "tool(lambda: [0] * SIZE, name='a')()", "too large", marks=thorough),
         pytest.param(limits.READS_PER_RUN - 1, "for _ in range(SIZE): time.time()", "200,000 reads", marks=thorough),
         pytest.param(limits.BODY_BYTES, "open('padded.py', 'rb').read()", "64 MiB", marks=thorough),
         pytest.param(limits.BODY_BYTES, "urllib.request.urlopen(os.environ['SERVICE_URL']).read()", "64 MiB", marks=thorough),
     ],
-    ids=["depth", "state", "source", "database", "nodes", "reads", "file", "response"],
+    ids=["depth", "state", "source", "nodes", "reads", "file", "response"],
 )  # fmt: skip
 def test_an_agent_goes_on_and_its_run_says_what_is_missing(project, world, limit, source, gap):
     project.write("agent.py", AGENT, f"{source}\nprint('done')")
-    with closing(sqlite3.connect(":memory:")) as database:
-        start = database.execute("create table a (b)").connection.serialize() if "sqlite" in source else b""
     for past in 0, 1:
-        (project.dir / "padded.py").write_bytes(content := start.ljust(limit + past, b"#"))
+        (project.dir / "padded.py").write_bytes(content := b"#" * (limit + past))
         world.routes["/"] = lambda handler, content=content: handler.send(200, content)
         assert capped(project, 600, "run", "agent.py", env={"SIZE": str(limit + past)}).stdout == "done\n"
         assert [gap in each for each in open_store(project.home).run("last")["gaps"]] == [True] * past

@@ -1,8 +1,6 @@
 """A replay sees the disk as the recording did, and changes nothing on it."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 
 from support.agents import ASK
 
@@ -135,67 +133,3 @@ def test_what_a_tool_wrote_is_seen_although_it_does_not_run(project):
         os.remove("made.txt")
         """,
     )
-
-
-def orders(project, padding=0):
-    with closing(sqlite3.connect(project.dir / "shop.db")) as db, db:
-        db.execute("create table if not exists orders (item, padding)")
-        db.execute("insert into orders values ('lamp', zeroblob(?))", [padding])
-
-
-QUERY = """
-    import sqlite3
-    db = sqlite3.connect("shop.db")
-    db.execute("pragma journal_mode = wal")
-    tell(db.execute("select count(*) from orders").fetchall())
-    db.execute("insert into orders values ('kettle', 0)")
-    db.commit()
-    tell(sqlite3.connect("shop.db").execute("select item from orders").fetchall())
-    """
-
-
-def test_a_small_sqlite_database_is_replayed_as_it_was(project):
-    orders(project)
-    run = project.round_trip(ASK, QUERY)
-    orders(project)
-    project.reproduces(run)
-    (project.dir / "shop.db").unlink()
-    project.reproduces(run)
-    assert run["gaps"] == []
-
-
-def test_a_large_sqlite_database_that_changed_names_the_call_and_the_way_out(project):
-    orders(project, padding=2_000_000)
-    project.write("agent.py", ASK, QUERY)
-    run = project.record("agent.py")
-    assert "shop.db" in run["gaps"][0]
-    divergence = project.diverges(run)
-    assert "sqlite3.connect" in divergence["summary"] and "@otel_agent_replay.tool" in divergence["advice"]
-    assert divergence["call_site"].startswith("agent.py:")
-
-
-def test_a_large_sqlite_database_that_is_only_read_replays(project):
-    orders(project, padding=2_000_000)
-    query = "tell(sqlite3.connect('shop.db').execute('select item from orders').fetchall())\n"
-    project.round_trip(ASK, "import sqlite3\n", query, query)
-
-
-def test_a_database_shared_with_a_tool_stays_true(project):
-    orders(project)
-    run = project.round_trip(
-        ASK,
-        TOOL,
-        """
-        import sqlite3
-        db = sqlite3.connect("shop.db")
-
-        @tool
-        def order(item):
-            db.execute("insert into orders values (?, 0)", [item])
-            db.commit()
-
-        order("kettle")
-        tell(db.execute("select item from orders").fetchall())
-        """,
-    )
-    assert "kettle" in run["stdout"] and "runs that tool again" in run["gaps"][0]

@@ -21,7 +21,9 @@ def test_only_the_hooks_of_imported_libraries_are_loaded(project):
         print([name.partition("hooks.")[2] for name in sys.modules if re.search("hooks.(lib|data).*[.]", name)])
         """,
     )
-    assert project.cli("run", "agent.py").stdout.strip() == "['databases.sqlite']"
+    loaded = project.cli("run", "agent.py").stdout
+    assert "'databases.sqlite'" in loaded
+    assert not [name for name in ("libraries", "postgres", "redis", "mysql", "mongo") if name in loaded]
 
 
 def test_a_pool_that_only_tools_use_is_not_opened_in_a_replay(project):

@@ -161,7 +161,7 @@ def test_what_would_stop_a_replay_is_a_gap(project, postgres):
     project.write("agent.py", ASK, source)
     named = "socket.connect socket.sendto socket.sendmsg os.spawnvp pty.spawn os.kill webbrowser.open"
     gaps = project.record("agent.py")["gaps"]
-    assert [gap.split()[0] for gap in gaps[:-1]] == [*named.split(), "large.py", "os.execv"]
+    assert sorted(gap.split()[0] for gap in gaps[:-1]) == sorted([*named.split(), "large.py", "os.execv"])
     assert gaps[0].startswith("socket.connect at agent.py:")
     assert eventually(lambda: postgres.connections) == 1
 

@@ -39,7 +39,7 @@ def test_a_bundle_and_a_test_list_what_they_hold(project):
         )
         assert lines["Files"] == "customers.csv (3.0 kB)"
         assert lines["Source files"].startswith("agent.py (")
-        assert lines["Database snapshots, with every row"] == "shop.db (8.2 kB)"
+        assert lines["Queries"] == "select * from orders (1)"
         assert lines["Input on stdin"] == "5 B"
         assert lines["Requests sent, with their responses"] == "127.0.0.1 (1)"
         assert lines["Redacted"] != "nothing"

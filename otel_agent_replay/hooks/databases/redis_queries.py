@@ -57,6 +57,7 @@ class Conversation:
         self.failed_attempts = 0  # to connect
         self.empty_polls = 0  # how often a subscriber has found no message, since the last one
         self._setup: list[tuple[Awaited, QueryResult]] = []
+        self._queued: list[Query] | None = None  # the commands since `MULTI`
         host, port = getattr(connection, "host", None), getattr(connection, "port", None)
         self._address = f"{host}:{port}" if host else str(getattr(connection, "path", ""))
         self._database = int(connection.db or 0)
@@ -104,6 +105,11 @@ class Conversation:
             if self.subscription is not None and _is_health_check(command):
                 continue
             query = self._begin(scope, command, is_setup=command.name in _DISCOVERY, start_ns=start_ns)
+            if command.name in ("MULTI", "EXEC", "DISCARD"):
+                query.answers_for(self._queued or [])
+                self._queued = [] if command.name == "MULTI" else None
+            elif self._queued is not None:
+                self._queued.append(query)
             if error is not None:
                 query.fail(error)
             elif self.subscription is None:

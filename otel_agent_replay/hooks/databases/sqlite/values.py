@@ -11,11 +11,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ....config.limits import QUERY_ANSWER_BYTES
+from ....config.limits import QUERY_ANSWER_BYTES, SQL_FUNCTION_CALLS
 from ... import callers
 from ..cells import raw_cell, stored_cell
 
-SQL_FUNCTION_CALLS = 1000
 _PLAIN = frozenset({int, str, type(None)})
 _PARAMETER_NAME = re.compile(r"[:@$?](\w+)")
 
