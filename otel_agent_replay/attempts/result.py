@@ -155,7 +155,7 @@ class AttemptResult:
         )
 
     def _compare_results(self, root: Span) -> Divergence | None:
-        """Compare the response to a request, or the exit code of a job."""
+        """Compare the response to a request, or the result or exit code of a job."""
         if root.end_ns is None:
             return None
         recorded = json_attribute(root, names.ENTRY, {}).get("result") or {}
@@ -167,7 +167,8 @@ class AttemptResult:
             return self._ending_divergence("response.status", recorded.get("status"), actual.get("status"))
         # A body is packed as one member, whose name says how it is encoded.
         old, new = (next(iter(result.get("body", {}).values()), "") for result in (recorded, actual))
-        return None if self.is_same_text(old, new) else self._ending_divergence("response.body", old, new)
+        path = "response.body" if recorded.get("status") else "result"
+        return None if self.is_same_text(old, new) else self._ending_divergence(path, old, new)
 
     def _compare_declared_failures(self, spans: list[Span]) -> Divergence | None:
         """Compare the calls of `fail()`. One inside a tool that was answered, and not run, cannot recur."""

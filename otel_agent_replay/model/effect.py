@@ -139,7 +139,22 @@ class EntryKind(OpenTerm):
     WSGI = "wsgi"
     FUNCTION = "function"  # `capture()` as a decorator
     BLOCK = "block"  # `capture()` as a context manager
+    WEBSOCKET = "websocket"  # a conversation with an ASGI app
+    CELERY = "celery"
+    RQ = "rq"
+    GRADIO = "gradio"  # one event's handler
+    STREAMLIT = "streamlit"  # one pass through the script
+    CELL = "cell"  # of a notebook, or at IPython's prompt
 
     @property
     def is_request(self) -> bool:
-        return self in (EntryKind.ASGI, EntryKind.WSGI)
+        """True if it becomes a run only when it takes a step or crashes. A job is always a run."""
+        return self not in _JOB_KINDS
+
+    @property
+    def server(self) -> "EntryKind":
+        """The kind of server or worker that begins it again in a replay."""
+        return EntryKind.ASGI if self in (EntryKind.WEBSOCKET, EntryKind.GRADIO) else self
+
+
+_JOB_KINDS = frozenset({EntryKind.FUNCTION, EntryKind.BLOCK, EntryKind.CELERY, EntryKind.RQ})

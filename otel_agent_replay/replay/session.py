@@ -5,6 +5,7 @@ The first divergence ends the process on the spot. An exception would be retried
 """
 
 import _thread
+import asyncio
 import gc
 import os
 import signal
@@ -55,9 +56,10 @@ class ReplayProcess:
         self.context = ReplayContext(handover)
         self.plan, self.report = self.context.plan, self.context.report
         self.report.add(ReportEvent.PROCESS, self.pid)
-        self.hosted_runs = HostedRuns(self.context)
+        self.hosted_runs = HostedRuns(self.context, self._start_jobs_directly)
         self.open_runs: list[Replayer] = []  # the requests and jobs that are being replayed
-        self._exit_lock = _thread.RLock()
+        self._stops: dict[Replayer, Callable[[], object]] = {}  # see `_expect_stop`
+        self._exit_lock, self._start_lock = _thread.RLock(), _thread.RLock()
         self._was_interrupted = self._is_interruption_scheduled = False
         self._saved_gc_threshold = gc.get_threshold()[0]
         gc.set_threshold(_GC_THRESHOLD_WHILE_IMPORTING)
@@ -135,6 +137,7 @@ class ReplayProcess:
 
     def after_effect(self) -> None:
         """After the last step, schedule the recorded signal for as long after it as in the recording."""
+        self._stop_jobs_if_due()
         if not self._is_interruption_scheduled and self._is_interruption_due():
             self._is_interruption_scheduled = True
             spans = self.plan.host
@@ -162,14 +165,17 @@ class ReplayProcess:
 
     def start_hosted_run(self, entry: RunEntry, labels: dict[str, Any]) -> Replayer:
         """Return the run for a request or job that the program has begun."""
-        spans = self.hosted_runs.take(entry)
-        if spans is None and not self.plan.is_for_host:
-            self.at_idle(self.top)
-            return self.top  # it is not the wanted job, and gets no further than its first effect
-        if spans is None:
+        with self._start_lock:  # another thread must find the run either waiting or open
+            if spans := self.hosted_runs.take(entry):
+                return self._open_run(spans, entry, labels)
+        if self.plan.is_for_host:
             self.at_unrecorded_effect(self.top)
             summary = f"The program began {entry.name}, which is not among its recorded runs."
             self.diverge(Divergence(DivergenceReason.UNRECORDED, summary))
+        self.at_idle(self.top)
+        return self.top  # it is not the wanted job, and gets no further than its first effect
+
+    def _open_run(self, spans: list[Span], entry: RunEntry, labels: dict[str, Any]) -> Replayer:
         if entry.kind == EntryKind.FUNCTION and not self.plan.is_for_host:  # it gets the recorded arguments
             entry.data, entry.decoder = self.hosted_runs.entry_of(spans).data, self.context.decoder
         root = of_kind(spans, DataKind.RUN)[0]
@@ -179,7 +185,31 @@ class ReplayProcess:
         recorder = self.top.recorder.start_hosted_run(entry, labels, replay_id, failures_only=False)
         run = Replayer(self, spans, root.span_id, recorder, host=self.top)
         self.open_runs.append(run)
+        if not self.plan.is_for_host and (self.plan.policy is None or self.plan.policy.interrupts):
+            self._expect_stop(run, entry.kind, root)
         return run
+
+    def _expect_stop(self, run: Replayer, kind: EntryKind, root: Span) -> None:
+        """If something outside a job stopped it in the recording, arrange the same after its last step."""
+        if kind == EntryKind.FUNCTION and str(root.attributes.get("error.type")).endswith("CancelledError"):
+            with suppress(RuntimeError):  # no event loop is running
+                if task := asyncio.current_task():  # as when a job beside it raised
+                    self._stops[run] = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
+        elif (
+            kind in (EntryKind.CELERY, EntryKind.RQ)
+            and root.end_ns is None
+            and root.trace_id == self.plan.target
+        ):
+            self._stops[run] = lambda: self.call_later(_LINGER_SECONDS, self.exit)  # as at a hard time limit
+        self._stop_jobs_if_due()
+
+    def _stop_jobs_if_due(self) -> None:
+        for run in list(self._stops):
+            if not run.has_steps_left() and (stop := self._stops.pop(run, None)) and not run.ended:
+                self.context.note(
+                    "The job was stopped from outside after its last step, so its replay was too."
+                )
+                stop()
 
     def end_hosted_run(
         self, run: Replayer, error: BaseException | None, result: dict[str, Any] | None
@@ -206,7 +236,11 @@ class ReplayProcess:
             return None
         return ParkedCall(
             self.context,
-            may_idle=lambda: self.hosted_runs.target_has_ended or self.is_in_debugger(),
+            may_idle=lambda: (
+                self.hosted_runs.target_has_ended
+                or self.hosted_runs.may_be_pausing()
+                or self.is_in_debugger()
+            ),
             diverge=lambda: self.diverge(divergence),
         )
 
@@ -325,6 +359,7 @@ class ReplayProcess:
 
     def interrupt_if_due(self) -> bool:
         """Send the signal that ended the recording, if every step is done. Return True if it was sent."""
+        self._stop_jobs_if_due()
         if not self._is_interruption_due():
             return False
         self._was_interrupted = True

@@ -17,16 +17,19 @@ from typing import Any, TypeVar, cast, overload
 from .. import config
 from ..hooks.containment import contained
 from ..hooks.interruptions import is_interruption
+from ..hooks.jobs import FAILURES_ONLY_MARK
+from ..hooks.jobs.values import encode_call
 from ..hooks.lanes import Lane, in_lane
 from ..hooks.patches import hide_our_frames
 from ..hooks.session import RunEntry, Scope, Session, current, process_session, within
-from ..hooks.tools.state import is_data
 from ..model.effect import EntryKind
 from ..model.run import replay_id
-from ..wire.values import Encoder, NotRebuildableError
+from ..wire.values import NotRebuildableError
 from .boot import start_alone
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_HOLD_POLL_SECONDS = 0.05
 
 # The `with capture()` blocks that are open in this context, outermost first.
 _open_blocks: ContextVar[tuple["CapturedRun", ...]] = ContextVar("agent_replay_blocks", default=())
@@ -99,11 +102,7 @@ class Capture:
 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[CapturedRun, Any, Any]:
             """Start the run, and return it with the arguments to use, in a replay the recorded ones."""
-            job = {
-                "args": list(map(_encode_argument, args)),
-                "kwargs": {k: _encode_argument(v) for k, v in kwargs.items()},
-            }
-            entry = RunEntry(EntryKind.FUNCTION, name, job)
+            entry = RunEntry(EntryKind.FUNCTION, name, encode_call(args, kwargs))
             run = CapturedRun(self, entry)
             if entry.decoder:
                 return run, *_recorded_arguments(entry, args, kwargs)
@@ -123,6 +122,8 @@ class Capture:
 
         @functools.wraps(function)
         async def async_captured(*args: Any, **kwargs: Any) -> Any:
+            while _is_held_back(name):
+                await asyncio.sleep(_HOLD_POLL_SECONDS)
             run, args, kwargs = begin(args, kwargs)
             try:
                 result = await function(*args, **kwargs)
@@ -140,14 +141,16 @@ class Capture:
                     asyncio.run(async_captured())
                 else:
                     captured()
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
                 hide_our_frames(error)
                 traceback.print_exception(error)
 
         is_async = inspect.iscoroutinefunction(function)
         if host := _host_session():
             host.register_job(name, start_directly)
-        return cast(Function, async_captured if is_async else captured)
+        wrapper = async_captured if is_async else captured
+        vars(wrapper)[FAILURES_ONLY_MARK] = self._failures_only
+        return cast(Function, wrapper)
 
 
 @overload
@@ -198,13 +201,16 @@ def _host_session() -> Session | None:
         return None
 
 
-def _encode_argument(value: Any) -> Any:
+def _is_held_back(name: str) -> bool:
+    """True while a replay wants this call of a coroutine function to wait for another job."""
+    host, scope = process_session(), current()
+    if host is None or host.is_live or (scope is not None and (scope.session is not host or scope.tool)):
+        return False
     try:
-        return Encoder(is_data).encode(value)
-    except Exception as error:
-        if is_interruption(error):
-            raise
-    return {"$": "opaque", "class": "argument"}
+        asyncio.get_running_loop()
+    except RuntimeError:  # the agent uses trio
+        return False
+    return host.holds_back_job(name)
 
 
 def _recorded_arguments(entry: RunEntry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:

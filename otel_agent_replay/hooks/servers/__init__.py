@@ -6,6 +6,7 @@ A replay calls the app directly with the recorded request, and opens no port.
 import sys
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakSet
 
 from ...config.limits import BODY_BYTES, MIB
 from ...wire.lossless_json import pack_bytes
@@ -13,6 +14,12 @@ from ..containment import contained
 from ..session import Scope, Session
 
 _MAX_RESPONSE_BYTES = MIB
+
+debug_pages: WeakSet[Session] = WeakSet()
+"""The requests that were answered with a framework's debugging page, whose body is not kept.
+
+Such a page shows the time, the environment and local variables, and is never the same twice.
+"""
 
 
 class ServerRequest:
@@ -40,7 +47,8 @@ class ServerRequest:
         """End the request's run, with the exception that the app raised or its framework caught."""
         session = self.scope.session
         with contained(session, "ending a request"):
-            body = self._sent.value()  # a recorder packs its own buffer
+            is_debug_page = session.state.error is not None and session in debug_pages
+            body = b"" if is_debug_page else self._sent.value()  # a recorder packs its own buffer
             result = {"status": self.status, "body": pack_bytes(body) if isinstance(body, bytes) else body}
             session.end(error or session.state.error, result)
 

@@ -10,10 +10,8 @@ from ..containment import contained
 from ..lanes import Lane, in_lane
 from ..patches import hide_our_frames, patch
 from ..session import RunEntry, Session, current, process_session, within
-from . import ServerRequest, show_response
-
-# ASGI calls a request's description its scope. Here it is `connection`, since `Scope` means something else.
-_RECORDED_KEYS = ("http_version", "method", "scheme", "path", "root_path", "client", "server")
+from . import ServerRequest, show_response, websocket
+from .asgi_connections import describe_connection, rebuild_connection
 
 
 class _RecordedAsgiApp:
@@ -29,7 +27,7 @@ class _RecordedAsgiApp:
                 entry = RunEntry(
                     EntryKind.ASGI,
                     f"{connection['method']} {connection['path']}",
-                    _describe_request(connection),
+                    describe_connection(connection),
                 )
                 request = ServerRequest(scope.session.enter(entry, {}), entry.data)
 
@@ -47,7 +45,10 @@ class _RecordedAsgiApp:
 
         try:
             if request is None:
-                await self._app(connection, receive, send)
+                if scope is not None and connection["type"] == "websocket":
+                    await websocket.converse(self._app, connection, receive, send)
+                else:
+                    await self._app(connection, receive, send)
                 return
             with within(request.scope), in_lane(Lane()):
                 await self._app(connection, receive_and_record, record_and_send)
@@ -59,36 +60,10 @@ class _RecordedAsgiApp:
         request.end(None)
 
 
-def _describe_request(connection: dict[str, Any]) -> dict[str, Any]:
-    """Return the JSON data from which `_replay_request` can make the request again."""
-    query = connection.get("query_string", b"").decode("latin-1")
-    return {name: connection.get(name) for name in _RECORDED_KEYS} | {
-        "target": connection.get("raw_path", b"").decode("latin-1") + (f"?{query}" if query else ""),
-        "headers": [
-            [name.decode("latin-1"), value.decode("latin-1")] for name, value in connection["headers"]
-        ],
-    }
-
-
 async def _replay_request(app: Any, data: dict[str, Any], state: dict[str, Any]) -> None:
     """Call the app with a recorded request, and print its response."""
-    path, _, query = data["target"].encode("latin-1").partition(b"?")
     body = unpack_bytes(data.get("body", {}))
-    # Redaction may have changed the body's length.
-    headers = [
-        (name, str(len(body)) if name == "content-length" and body else value)
-        for name, value in data["headers"]
-    ]
-    connection = {
-        name: tuple(data[name]) if isinstance(data[name], list) else data[name] for name in _RECORDED_KEYS
-    } | {
-        "type": "http",
-        "asgi": {"version": "3.0", "spec_version": "2.3"},
-        "raw_path": path,
-        "query_string": query,
-        "headers": [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers],
-        "state": dict(state),
-    }
+    connection = rebuild_connection("http", data, state, body)
     incoming = [{"type": "http.request", "body": body, "more_body": False}]
     outgoing: list[dict[str, Any]] = []
     answered = asyncio.Event()
@@ -125,7 +100,14 @@ async def _replay(session: Session, server: Any) -> None:
         return
     server.started = True
     for entry in session.entries(EntryKind.ASGI):
-        await _replay_request(config.loaded_app, entry.data, lifespan.state)
+        if entry.kind == EntryKind.WEBSOCKET:
+            await websocket.replay(config.loaded_app, entry, lifespan.state)
+        elif entry.kind == EntryKind.GRADIO:
+            from ..jobs.gradio import replay_event
+
+            await replay_event(entry)
+        else:
+            await _replay_request(config.loaded_app, entry.data, lifespan.state)
     await lifespan.shutdown()
 
 
