@@ -152,7 +152,9 @@ def test_rq_jobs_and_their_senders_replay_with_no_broker(project, redis, worker)
     pytest.importorskip("rq")
     project.write("jobs.py", ASK, RQ)
     project.write("client.py", RQ_CLIENT)
-    command = ["rq", "worker", "-u", redis.url, "-w", f"rq.{worker}"]
+    # RQ's own `unsubscribe` has a race, which holds up a worker's exit for a minute.
+    project.write("workers.py", f"import rq\nclass Worker(rq.{worker}):\n    def unsubscribe(self): ...")
+    command = ["rq", "worker", "-u", redis.url, "-w", "workers.Worker"]
     with project.background("run", "--", *command, until=lambda: True, env={"STYLE": "brief"}):
         client = record_client(project)
         eventually(lambda: len(project.json("ls", "--agent", "jobs.add")) == 2)

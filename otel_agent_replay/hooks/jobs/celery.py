@@ -1,11 +1,13 @@
 """Makes a run of each task that a Celery worker takes, and replays it with no broker."""
 
 import threading
+import traceback
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ...model.effect import EntryKind
+from .. import callers
 from ..containment import contained
 from ..patches import argument, hide_our_frames, patch
 from ..session import RunEntry, Scope, Session, within
@@ -43,6 +45,10 @@ def _trace(tracer: Any, task: Any, uuid: str, args: Any, kwargs: Any, request: A
             outcome = tracer(uuid, args, kwargs, request)
     except BaseException as error:
         hide_our_frames(error)
+        # At a hard time limit the pool signals its child, whose handler in this module calls `sys.exit`.
+        modules = [callers.module_of(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if isinstance(error, SystemExit) and "billiard.common" in modules:
+            run.data["terminated"] = encode(error.code)
         run.end(error)
         raise
     # The tracer catches what the task raises, and returns it in `info`.
@@ -89,7 +95,10 @@ def _replay(session: Session, worker: Any) -> None:
             args, request = decoded(entry, "args"), decoded(entry, "request")
             kwargs = decoded(entry, "kwargs")
             timeout = import_module("celery.exceptions").SoftTimeLimitExceeded()
-            with time_limit(entry, _soft_limit(worker, app.tasks[entry.name], request), timeout):
+            seconds = _soft_limit(worker, app.tasks[entry.name], request)
+            if "terminated" in entry.data:
+                timeout, seconds = SystemExit(entry.data["terminated"]), entry.data["seconds"]
+            with time_limit(entry, seconds, timeout):
                 tracer(entry.data["id"], args, kwargs, request | {"args": args, "kwargs": kwargs})
 
 

@@ -81,6 +81,12 @@ def _execute(wrapped: Any, job: Any, args: tuple[Any, ...], kwargs: dict[str, An
     return result
 
 
+def _unpickle(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Record what the modules of a job's arguments read as a worker imports them."""
+    with within(Scope(host) if (host := job_host()) else current()):
+        return wrapped(*args, **kwargs)
+
+
 def _call_of(job: Any) -> dict[str, Any]:
     """Return a job's function and arguments, or nothing if they cannot be unpickled in this process."""
     try:
@@ -257,6 +263,7 @@ def _latest_result(wrapped: Any, job: Any, args: tuple[Any, ...], kwargs: dict[s
 
 def install_job(module: Any) -> None:
     patch(module.Job, "_execute", _execute)
+    patch(module.Job, "_deserialize_data", _unpickle)
     patch(module.Job, "refresh", _job_query("refresh", is_whole=True))
     patch(module.Job, "latest_result", _latest_result)
     for name in "get_status", "get_meta":

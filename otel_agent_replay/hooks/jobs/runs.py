@@ -33,7 +33,7 @@ class JobRun:
     ) -> None:
         """`opaque` names the classes of the arguments that could not be stored."""
         self.session = host.enter(entry, labels or {}, failures_only=failures_only)
-        self._lane, self._data, self._started = Lane(), entry.data, _now()
+        self._lane, self.data, self._started = Lane(), entry.data, _now()
         if opaque:
             self.session.gap(
                 f"The job was given a {opaque[0]}, which cannot be recorded, so nothing can start it again. "
@@ -49,7 +49,7 @@ class JobRun:
     def end(self, error: BaseException | None, result: Any = None) -> None:
         """End the run. A replay compares the result, as it does a response, and prints it."""
         with contained(self.session, "ending a job"), within(None):
-            self._data["seconds"] = round(_now() - self._started, 3)
+            self.data["seconds"] = round(_now() - self._started, 3)
             body = text_of(result).encode(errors="replace")[:MIB].decode(errors="ignore")
             if body and not self.session.is_live:
                 print("".join(map(_printable, body)), flush=True)
