@@ -210,6 +210,8 @@ def _input_and_output(recorded: RecordedEffect, ran_call_ids: set[str | None]) -
                 "answer": plain(value.get("answer")),
                 "time": moment(recorded.span.end_ns).isoformat().replace("+00:00", "Z"),
             }
+        case Kind.ENQUEUE:
+            return plain(effect.request), {"id": value["id"]} if "id" in value else None
         case Kind.MAIL:
             replies = [f"{code} {text}" for code, text in value.get("replies", ())]
             return effect.request, {"replies": replies} if replies else None

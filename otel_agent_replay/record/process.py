@@ -28,6 +28,7 @@ from .commands import redact_command
 from .hosted import HostedRecorder
 from .recorder import STRICT_EXIT_CODE, Recorder
 from .span_log import OpenSpan
+from .written_sources import WrittenSources
 
 _QUOTED_NAME = re.compile(r"""["']([A-Za-z_][A-Za-z0-9_]{1,80})["']""")
 
@@ -60,6 +61,7 @@ class RecordedProcess:
         # A tentative trace is discarded unless something fails, or a run that it hosts is kept.
         self._context_only, self._tentative = context_only, handover.failures_only or context_only
         self._sources, self._exit_watcher, self._pid = context.SourceTracker(), _ExitWatcher(), os.getpid()
+        self._written_sources: WrittenSources | None = None  # made at the first fork
         self._root = None if handover.parent else self._start_root()
         self._span = self._start_interpreter()
         atexit.register(self.finish)
@@ -86,6 +88,8 @@ class RecordedProcess:
 
     def _before_fork(self) -> None:
         span_log.lock.acquire()
+        with contained(self.recorder, "preparing for a fork"), within(None):
+            self._written_sources = self._written_sources or WrittenSources()
         self._flush_for_worker()
         session, self._forking = scope.session if (scope := current()) else None, None
         if isinstance(session, Recorder) and isinstance(session.log.writer, shared_writer.SharedWriter):
@@ -183,6 +187,8 @@ class RecordedProcess:
         recorder = self.recorder
         self._exit_watcher.find_main_frame()
         for path, text in list(self._sources.new_files()):
+            if self._written_sources and not self._written_sources.is_new(path, text):
+                continue
             source = {"path": callers.relative(path, recorder.root), "text": recorder.redactor.source(text)}
             recorder.log.instant(names.DataKind.SOURCE, recorder.scope_id, {names.SOURCE: dumps(source)})
             if self._context_only:
