@@ -1,6 +1,6 @@
 """What recording adds to a query, in the CPU time of the app's process, against the bare driver.
 
-Usage: python benchmarks/queries.py [ROUNDS] [DRIVER...]. It starts the servers that it needs, which must be on PATH
+Usage: python benchmarks/queries.py [ROUNDS] [DRIVER...]. It starts Postgres and Redis, which must be on PATH
 or in SERVERS_BIN. Exits 1 where a target is missed.
 """
 
@@ -77,7 +77,8 @@ def sqlite3(_):
 import sqlite3
 db = sqlite3.connect("notes.db")
 db.executescript('''
-    create table if not exists notes as with recursive s(n) as (values (1) union select n + 1 from s where n < 10000)
+    create table if not exists notes as
+    with recursive s(n) as (values (1) union select n + 1 from s where n < 10000)
     select n, 'a note of some thirty letters ' || n as note, datetime() as at from s
 ''')
 query = lambda rows: db.execute("select * from notes limit ?", [rows]).fetchall()

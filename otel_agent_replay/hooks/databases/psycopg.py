@@ -11,6 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -23,7 +24,7 @@ from . import connection_setup
 from .drivers import hook_connect, was_unrecorded
 from .postgres import cells, results
 from .postgres.link import Link, Statement, without_connection
-from .postgres.results import ERROR_FIELDS, SETTINGS, VALUE_SETTINGS, ColumnType, native, text
+from .postgres.results import ERROR_FIELDS, SETTINGS, VALUE_SETTINGS, described, native, text
 
 _NAME = "psycopg.connect"
 _LINK = "_agent_replay_link"
@@ -32,7 +33,7 @@ _CONNECT_OPTIONS = ("autocommit", "prepare_threshold", "context", "row_factory",
 _TUPLES_OK, _COPY_OUT, _COPY_IN, _FATAL_ERROR, _PIPELINE_SYNC, _PIPELINE_ABORTED = 2, 3, 4, 7, 10, 11
 _TRANSACTION_STATUS = {0: "I", 2: "T", 3: "E"}
 _CONNECTION_BAD = 1
-_VALUE_SETTINGS = [(name, name.encode()) for name in VALUE_SETTINGS]
+_VALUE_SETTINGS = [name.encode() for name in VALUE_SETTINGS]
 _FLUSH_SECONDS = 5
 
 _Steps = Generator[Any, Any, Any]
@@ -107,9 +108,7 @@ class _Link(Link):
             self.complete(statement, None, None)
             return
         status = None if pgconn.pipeline_status else _TRANSACTION_STATUS.get(pgconn.transaction_status)
-        settings = {
-            name: text(value) for name, key in _VALUE_SETTINGS if (value := pgconn.parameter_status(key))
-        }
+        settings = _value_settings(tuple(map(pgconn.parameter_status, _VALUE_SETTINGS)))
         self.complete(statement, status, settings)
 
     def raised(self, error: BaseException) -> None:
@@ -139,6 +138,11 @@ class _Link(Link):
         return done
 
 
+@lru_cache(maxsize=16)
+def _value_settings(values: tuple[bytes | None, ...]) -> dict[str, str]:
+    return {name: text(value) for name, value in zip(VALUE_SETTINGS, values, strict=True) if value}
+
+
 def _add_result(statement: Statement, result: Any) -> None:
     status = result.status
     if status == _FATAL_ERROR:
@@ -158,8 +162,8 @@ def _add_result(statement: Statement, result: Any) -> None:
 def _describe(statement: Statement, result: Any) -> None:
     columns = range(result.nfields)
     members = result.ftable, result.ftablecol, result.ftype, result.fsize, result.fmod, result.fformat
-    types = [ColumnType(*[member(column) for member in members]) for column in columns]
-    statement.describe([text(result.fname(column)) for column in columns], types)
+    types = zip(*[map(member, columns) for member in members], strict=True)
+    statement.describe(described(tuple(map(result.fname, columns)), tuple(types)))
 
 
 def _add_rows(statement: Statement, result: Any) -> None:
@@ -370,7 +374,7 @@ def _stream_rows(wrapped: Any, cursor: Any, args: _Args, kwargs: _Keywords) -> _
     if statement := link.current:
         with contained(link.host, "reading a query's result"):
             if "columns" not in statement.result:
-                _describe(statement, result) if result else statement.describe([], [])
+                _describe(statement, result) if result else statement.describe(described((), ()))
             if result:
                 _add_rows(statement, result)
             else:

@@ -70,3 +70,20 @@ def test_everything_comes_back_as_it_was(project, check_program):
         "select count(*) from t",
         "select count(*) from u",
     )
+
+
+def test_a_row_past_the_limit_is_a_gap_and_later_queries_are_kept(project, postgres):
+    source = """
+        import asyncio, os, asyncpg
+
+        async def main():
+            db = await asyncpg.connect(os.environ["DATABASE_URL"])
+            print(len(await db.fetchval("select repeat('x', 9000000)")), await db.fetchval("select 'la' || 'ter'"))
+
+        asyncio.run(main())
+        """
+    project.write("agent.py", source)
+    run = project.record("agent.py")
+    assert (run["stdout"], ["larger than" in gap for gap in run["gaps"]]) == ("9000000 later\n", [True])
+    project.offline("export", "last", "--format", "otlp", "-o", "run.json")
+    assert '[[\\"later\\"]]' in project.read("run.json")

@@ -3,6 +3,7 @@
 EVERYTHING = """
     import datetime, decimal, io, os
     import psycopg2, psycopg2.extras as extras, psycopg2.pool
+    from concurrent.futures import ThreadPoolExecutor
     from psycopg2 import sql
     URL = os.environ["DATABASE_URL"]
 
@@ -58,6 +59,12 @@ EVERYTHING = """
     with (other := pool.getconn()).cursor() as each:
         each.execute("select '2020-01-01 00:00Z'::timestamptz as at")
         print(type(other), each.fetchall())
+
+    def double(n):
+        (own := other.cursor()).execute("select 2 * %s as n", [n])
+        return own.fetchone()["n"]
+
+    print(list(ThreadPoolExecutor(3).map(double, range(6))))
     pool.putconn(other)
     attempt(lambda: cursor.execute("select pg_terminate_backend(pg_backend_pid())"))
     print(db.closed)

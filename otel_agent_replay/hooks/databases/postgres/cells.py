@@ -5,8 +5,9 @@ any other as its bytes.
 """
 
 import math
+import operator
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -170,22 +171,28 @@ def _codec(type_id: int, *, is_binary: bool) -> _Codec:
     return _HEX if type_id == _BYTEA else _TEXT
 
 
-def reader(type_id: int, *, is_binary: bool) -> Callable[[bytes], Any]:
-    """Return `to_json` for the cells of one column, which are not null."""
-    read = _codec(type_id, is_binary=is_binary).read
-
-    def convert(raw: bytes) -> Any:
-        try:
-            return read(raw)
-        except _UNFIT:
-            return {"raw": stored_cell(raw)}
-
-    return convert
-
-
 def to_json(raw: bytes | None, type_id: int, *, is_binary: bool) -> Any:
     """Return a cell or a parameter as it is stored."""
-    return None if raw is None else reader(type_id, is_binary=is_binary)(raw)
+    try:
+        return None if raw is None else _codec(type_id, is_binary=is_binary).read(raw)
+    except _UNFIT:
+        return {"raw": stored_cell(raw)}
+
+
+def row_reader(columns: list[tuple[int, bool]]) -> Callable[[Sequence[bytes | None]], list[Any]]:
+    """Return a faster `to_json` for whole rows. A column is its type's id, and whether it is binary."""
+    readers = [_codec(type_id, is_binary=is_binary).read for type_id, is_binary in columns]
+
+    def read_row(row: Sequence[Any]) -> list[Any]:
+        if None not in row:
+            try:
+                return list(map(operator.call, readers, row))
+            except _UNFIT:
+                pass
+        typed = zip(row, columns, strict=True)
+        return [to_json(raw, type_id, is_binary=is_binary) for raw, (type_id, is_binary) in typed]
+
+    return read_row
 
 
 def from_json(value: Any, type_id: int, *, is_binary: bool) -> bytes | None:

@@ -9,6 +9,7 @@ import itertools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 from ....config import limits
@@ -35,7 +36,8 @@ _HARMLESS_VERBS = frozenset({"", "SET", "RESET", "DEALLOCATE", "LISTEN", "UNLIST
 # Django names a cursor after its thread, and SQLAlchemy after an object's address.
 _GENERATED_CURSOR = re.compile(r'"(_django_curs|c)_(?:\d+_\w+_\d+|[0-9a-f]{6,}_[0-9a-f]+)"')
 _BYTEA_LITERAL = re.compile(rb"'\\x((?:[0-9a-f]{2})++)'::bytea")
-_COPY_OUT = re.compile(r"\bTO\s+STDOUT\b", re.IGNORECASE)
+_COPY_OUT = re.compile(r"\s*COPY\b.*\bTO\s+STDOUT\b", re.IGNORECASE | re.DOTALL)
+_MAX_CACHED = 4096  # characters of a statement
 _BROKEN_CONNECTION = re.compile(r":(?:Operational|Interface|Database|OS|\w*Connection\w*)Error$")
 _CANCELLED = {"S": "ERROR", "V": "ERROR", "C": "57014", "M": "canceling statement due to user request"}
 
@@ -299,8 +301,9 @@ class Link:
             warn_if_outside_tool(scope, "LISTEN", "so its notifications are not recorded and a replay stops")
             if session.is_judged:
                 session.refuse("wait for notifications from Postgres", MOVE_INTO_TOOL_ADVICE)
-        is_harmless = verb in _HARMLESS_VERBS or (verb == "COPY" and _COPY_OUT.search(sql))
-        writes = not is_harmless and "describes" not in request and sql_writes(sql)
+        writes = verb not in _HARMLESS_VERBS and (_writes if len(sql) > _MAX_CACHED else _cached_writes)(sql)
+        if self.transaction.is_assumed or not self.transaction.is_open:
+            request["autocommit"] = True
         statement.query = query = Query(
             scope, request, operation=verb, writes=writes, attributes=self.attributes
         )
@@ -333,35 +336,39 @@ class Link:
     def complete(self, statement: Statement, status: str | None, settings: dict[str, str] | None) -> None:
         """Note the state in which a result left the connection. `status` is None if that is not known yet."""
         details = native(statement.result)
-        if status == "I":
-            self.transaction.end()
-        elif status in ("T", "E"):
-            self.transaction.begin()
-        if status in ("I", "T", "E") and not statement.is_setup:
+        is_expected = status == ("T" if self.transaction.is_open else "I") and "error" not in statement.result
+        if status and not (is_expected or statement.is_setup):
             details["status"] = status
-        if settings and (changed := dict(settings.items() - self._first_settings.items())):
-            details["settings"] = changed
+        if status:
+            self.transaction.end() if status == "I" else self.transaction.begin()
+        if settings and not settings.items() <= self._first_settings.items():
+            details["settings"] = dict(settings.items() - self._first_settings.items())
 
     def settle(self, statements: list[Statement]) -> None:
         """End these statements' effects as the driver returns. A replay first waits for their turn."""
-        for statement in statements:
-            if answer := statement.answer:
-                try:
-                    playback.result(answer)
-                except BaseException as error:
-                    self._finish(statement, error)
-                    raise
+        for at, statement in enumerate(statements):
+            try:
+                if statement.answer:
+                    playback.result(statement.answer)
+            except BaseException as error:
+                self._interrupt(statements[at:], error)
+                raise
             self._finish(statement, statement.error)
 
     async def async_settle(self, statements: list[Statement]) -> None:
-        for statement in statements:
-            if answer := statement.answer:
-                try:
-                    await playback.async_result(answer)
-                except BaseException as error:
-                    self._finish(statement, error)
-                    raise
+        for at, statement in enumerate(statements):
+            try:
+                if statement.answer:
+                    await playback.async_result(statement.answer)
+            except BaseException as error:
+                self._interrupt(statements[at:], error)
+                raise
             self._finish(statement, statement.error)
+
+    def _interrupt(self, statements: list[Statement], error: BaseException) -> None:
+        error.__context__ = error.__cause__  # and not what the driver made of the stand-in's answer
+        for statement in statements:
+            self._finish(statement, error)
 
     def _finish(self, statement: Statement, error: BaseException | None) -> None:
         result = statement.result
@@ -375,6 +382,13 @@ class Link:
             statement.query.fail(error)
         elif statement.query:
             statement.query.finish(result, size=statement.size)
+
+
+def _writes(sql: str) -> bool:
+    return not _COPY_OUT.match(sql) and sql_writes(sql)
+
+
+_cached_writes = lru_cache(maxsize=512)(_writes)
 
 
 def _wire_result(answer: ServedOutcome | None, verb: str) -> QueryResult | None:

@@ -1,7 +1,8 @@
 """How a Postgres statement and its result are stored, and the builder that gathers a result."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from ....config import limits
 from ....model.requests import QueryError, QueryRequest, QueryResult
@@ -48,6 +49,7 @@ class Request(QueryRequest):
     database: NotRequired[str]  # of a set-up query, since each database has its own ids for types
     binary: NotRequired[bool | list[bool]]  # the format in which the columns are asked for
     limit: NotRequired[int]  # on the rows to send for now
+    autocommit: NotRequired[bool]  # it is in no transaction, so whatever it writes stays
     optional: NotRequired[bool]  # see `link.OptionalQuery`
     describes: NotRequired[bool]  # it asks only for the types of the parameters and columns
 
@@ -63,11 +65,30 @@ class ColumnType(NamedTuple):
     format: int  # 1 for binary
 
 
+class Columns(NamedTuple):
+    """The description of a result, in the forms in which it is stored and used."""
+
+    names: list[str]
+    types: list[int]
+    read_row: Callable[[Sequence[bytes | None]], list[Any]]
+
+
+_COPY_PIECES = Columns([""], [], lambda row: [stored_cell(row[0])])
+
+
+@lru_cache(maxsize=256)
+def described(names: tuple[bytes, ...], types: tuple[tuple[int, ...], ...]) -> Columns:
+    """Return the description of columns with these names and `ColumnType`s. Most statements repeat."""
+    columns = [ColumnType(*each) for each in types]
+    read_row = cells.row_reader([(column.type_id, bool(column.format)) for column in columns])
+    return Columns(list(map(text, names)), [member for column in columns for member in column], read_row)
+
+
 class Native(TypedDict, total=False):
     """The `native` member of a result."""
 
     tag: str  # such as `INSERT 0 1`. An empty statement has none
-    types: list[Sequence[int]]  # a `ColumnType` for each column
+    types: list[int]  # the members of each column's `ColumnType`, one column after another
     parameter_types: list[int]
     suspended: bool  # it stopped at the request's `limit`
     copy: Literal["in", "out"]  # it began a COPY. The rows of one that goes out are its pieces
@@ -75,7 +96,7 @@ class Native(TypedDict, total=False):
     fields: dict[str, str]  # of its error, by letter
     notices: list[dict[str, str]]
     earlier: list[QueryResult]  # the results of the statements before the last, if it has several
-    status: str  # of the transaction afterwards: I for none, T for open, E for failed
+    status: str  # of the transaction afterwards, unless its tag tells: I for none, T for open, E for failed
     settings: dict[str, str]  # of a connection, or those that have changed since it was opened
     pid: int  # of a connection's process on the server
     closed: bool  # the server hung up after its error
@@ -84,7 +105,7 @@ class Native(TypedDict, total=False):
 
 
 def native(result: QueryResult) -> Native:
-    return cast(Native, result.setdefault("native", {}))
+    return result.setdefault("native", {})  # type: ignore[return-value]
 
 
 def text(raw: bytes) -> str:
@@ -111,37 +132,38 @@ def failure(fields: dict[str, str]) -> QueryResult:
 class ResultBuilder:
     """Gathers what a server sends for one request, and lets go of the rows once they pass the limit."""
 
-    __slots__ = ("_readers", "result", "size")
+    __slots__ = ("_columns", "result", "size")
 
     def __init__(self) -> None:
         self.result, self.size = QueryResult(), 0
-        self._readers: list[Any] = []
+        self._columns = _COPY_PIECES
 
     @property
     def is_full(self) -> bool:
         return self.size > limits.QUERY_ANSWER_BYTES
 
-    def describe(self, names: list[str], types: Sequence[ColumnType]) -> None:
+    def describe(self, columns: Columns) -> None:
         self._start_next_result()
-        self.result["columns"], self.result["rows"] = names, []
-        native(self.result)["types"] = [list(column) for column in types]
-        self._readers = [cells.reader(column.type_id, is_binary=bool(column.format)) for column in types]
+        self.result["columns"], self.result["rows"], self._columns = columns.names, [], columns
+        native(self.result)["types"] = columns.types
 
     def add_rows(self, rows: Iterable[Sequence[bytes | None]], count: int) -> None:
         """Add `count` rows, reading no more of them than are kept."""
-        readers, kept = self._readers, self.result.setdefault("rows", [])
-        self.size += count * len(readers) * _CELL_OVERHEAD
-        for row in () if self.is_full else rows:
-            self.size += sum(map(len, filter(None, row)))
-            if self.is_full:
+        read_row, kept = self._columns.read_row, self.result.setdefault("rows", [])
+        size = self.size + count * len(self._columns.names) * _CELL_OVERHEAD
+        limit = limits.QUERY_ANSWER_BYTES
+        for row in () if size > limit else rows:
+            size += sum(map(len, filter(None, row)))
+            if size > limit:
                 kept.clear()
                 break
-            kept.append([None if raw is None else read(raw) for read, raw in zip(readers, row, strict=True)])
+            kept.append(read_row(row))
+        self.size = size
 
     def start_copy(self, direction: Literal["in", "out"], formats: list[int]) -> None:
         native(self.result).update({"copy": direction, "copy_formats": formats})
         if direction == "out":
-            self.result["rows"], self._readers = [], [stored_cell]
+            self.result["rows"], self._columns = [], _COPY_PIECES
 
     def complete(self, tag: str) -> None:
         self._start_next_result()

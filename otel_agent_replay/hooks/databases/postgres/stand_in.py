@@ -178,8 +178,10 @@ class StandIn:
 
 
 def _column_types(result: QueryResult) -> list[ColumnType]:
-    stored = native(result).get("types")
-    return [ColumnType(*each) for each in stored] if stored else [_TEXT_COLUMN] * len(result["columns"])
+    stored, width = native(result).get("types"), len(ColumnType._fields)
+    if not stored:
+        return [_TEXT_COLUMN] * len(result["columns"])
+    return [ColumnType(*stored[start : start + width]) for start in range(0, len(stored), width)]
 
 
 def _description(result: QueryResult) -> bytes:

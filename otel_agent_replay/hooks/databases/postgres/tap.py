@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ....model.requests import QueryResult
 from . import cells
 from .link import Link, Statement
-from .messages import Body, MessageStream
-from .results import SETTINGS, VALUE_SETTINGS, ColumnType, native
+from .messages import OVERSIZED, Body, MessageStream
+from .results import SETTINGS, VALUE_SETTINGS, described, native
 
 
 class _Prepared:
@@ -19,8 +19,8 @@ class _Prepared:
     def __init__(self, sql: str) -> None:
         self.sql = sql
         self.parameter_types: list[int] = []
-        self.names: list[str] | None = None
-        self.types: list[ColumnType] = []
+        self.names: tuple[bytes, ...] | None = None
+        self.types: tuple[tuple[int, ...], ...] = ()
 
 
 class _Portal(NamedTuple):
@@ -132,7 +132,8 @@ class WireTap:
             if kind == b"D":
                 rows.append(raw)
                 continue
-            self._add_rows(rows)
+            if rows:
+                self._add_rows(rows)
             if kind == b"S":
                 body = Body(raw)
                 if (name := body.string()) in SETTINGS:
@@ -166,14 +167,16 @@ class WireTap:
         elif kind == b"t" and pending.prepared:
             pending.prepared.parameter_types = body.integers(4)
         elif kind in (b"T", b"n") and pending.prepared:
-            pending.prepared.names, pending.prepared.types = body.columns() if raw else (None, [])
+            pending.prepared.names, pending.prepared.types = body.columns() if raw else (None, ())
             _describe(statement, pending.prepared, [])
             self._pending.popleft()
         elif kind == b"T":
-            statement.describe(*body.columns())
+            statement.describe(described(*body.columns()))
         elif kind in (b"G", b"H"):
             statement.start_copy("in" if kind == b"G" else "out", [body.integer(1), *body.integers(2)])
             is_over = kind == b"G"
+        elif kind == OVERSIZED:
+            statement.size += int.from_bytes(raw)
         elif kind == b"d":
             statement.add_rows([[raw]], 1)
         if is_over:
@@ -204,5 +207,6 @@ def _for_each(formats: list[int], count: int) -> list[int]:
 def _describe(statement: Statement, prepared: _Prepared, formats: list[int]) -> None:
     if prepared.names is not None:
         columns = zip(prepared.types, _for_each(formats, len(prepared.types)), strict=True)
-        statement.describe(prepared.names, [ColumnType(*column[:5], form) for column, form in columns])
+        types = tuple([(*column[:5], form) for column, form in columns])
+        statement.describe(described(prepared.names, types))
     native(statement.result)["parameter_types"] = prepared.parameter_types

@@ -57,6 +57,7 @@ class Transaction:
 
     def __init__(self) -> None:
         self.is_open = False
+        self.is_assumed = False  # it is open only in case the driver begins one unseen
         self._modes = ""  # such as its isolation level
         self._run = ""
         self._writes: list[_Write] = []
@@ -64,6 +65,7 @@ class Transaction:
         self._savepoints: list[tuple[str, int]] = []  # each with the number of writes before it
 
     def begin(self, modes: str = "") -> None:
+        self.is_assumed = False
         if modes or not self.is_open:
             self.is_open, self._modes = True, " ".join(modes.upper().split())
 
