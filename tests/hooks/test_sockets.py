@@ -145,6 +145,9 @@ BLOCKING = r"""
     talk(local)
     attempt(lambda: socket.create_connection(CLOSED))
     (ended := socket.create_connection(PLAIN)).sendall(b"quit\n")
+    if not os.fork():
+        ended.close(), os._exit(0)
+    os.wait()
     print(ended.makefile().read(), ended.recv(1))
     for bad in lambda: ended.recv(-1), lambda: ended.sendall("text"):
         attempt(bad)

@@ -34,6 +34,10 @@ class Tap(Connection):
         self._sends_in_progress = 0
         self._early: list[Callable[[], None]] = []
 
+    def reset_after_fork(self) -> None:
+        super().reset_after_fork()
+        self._call, self._sends_in_progress, self._early = None, 0, []
+
     def event(
         self, origin: Origin, event: Event, facts: Facts | None = None, error: BaseException | None = None
     ) -> None:

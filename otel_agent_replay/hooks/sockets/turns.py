@@ -1,5 +1,6 @@
 """What a recording and a replay of one connection share: gathering what is sent, and describing a turn."""
 
+import os
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -7,6 +8,7 @@ from enum import StrEnum
 from functools import cache
 from importlib import import_module
 from typing import Any, NotRequired, TypedDict
+from weakref import WeakSet
 
 from ...model.effect import Effect, Site
 from ...model.kinds import Kind
@@ -87,6 +89,11 @@ class Connection(ABC):
         self._framer = Framer()
         self._unsent = bytearray()  # what the agent has sent that is in no effect yet
         self._lock = threading.RLock()
+        _connections.add(self)
+
+    def reset_after_fork(self) -> None:
+        """In a forked child, drop the turn in progress, which the parent writes itself."""
+        self._unsent, self._lock = bytearray(), threading.RLock()
 
     @abstractmethod
     def close(self) -> None:
@@ -144,3 +151,12 @@ class Connection(ABC):
         )
         with in_lane(origin.lane):
             return origin.scope.session.begin(origin.scope, effect, origin.start_ns)
+
+
+def _after_fork() -> None:
+    for connection in list(_connections):
+        connection.reset_after_fork()
+
+
+_connections: WeakSet[Connection] = WeakSet()
+os.register_at_fork(after_in_child=_after_fork)
