@@ -292,12 +292,13 @@ def _execute(wrapped: Any, cursor: Any, args: _Args, kwargs: _Keywords) -> _Step
     statement = link.begin_query(cursor, args[0], kwargs.get("binary"))
     link.current, link.is_executing = statement, True
     try:
-        yield from wrapped(*args, **kwargs)
+        value = yield from wrapped(*args, **kwargs)
     finally:
         link.is_executing = False
     if pipeline:
         link.current = None
         link.queue(pipeline, statement)
+    return value
 
 
 def _send(wrapped: Any, cursor: Any, args: _Args, kwargs: _Keywords) -> Any:
@@ -365,7 +366,7 @@ def _describe_cursor(wrapped: Any, cursor: Any, args: _Args, kwargs: _Keywords) 
         declared.complete("DECLARE CURSOR")
         link.received(declared, [])
     link.current = link.begin(f'DESCRIBE "{cursor.name}"', describes=True)
-    yield from wrapped(*args, **kwargs)
+    return (yield from wrapped(*args, **kwargs))
 
 
 def _stream_rows(wrapped: Any, cursor: Any, args: _Args, kwargs: _Keywords) -> _Steps:

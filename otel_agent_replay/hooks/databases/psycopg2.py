@@ -6,9 +6,11 @@ hooks lie below the app's own subclass, next to the C class. They read raw cells
 
 import ctypes
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, wraps
 from typing import Any, Literal
 
 from .. import playback
@@ -18,13 +20,15 @@ from ..session import process_session, within
 from . import connection_setup
 from .drivers import hook_connect, was_unrecorded
 from .postgres.link import Link, Statement, without_connection
-from .postgres.results import ERROR_FIELDS, SETTINGS, VALUE_SETTINGS, ColumnType, text
+from .postgres.results import ERROR_FIELDS, SETTINGS, VALUE_SETTINGS, described, text
 
 _NAME = "psycopg2.connect"
 _TRANSACTION_STATUS = {0: "I", 2: "T", 3: "E"}  # by libpq's number
 _COLUMN_FUNCTIONS = ("PQftable", "PQftablecol", "PQftype", "PQfsize", "PQfmod", "PQfformat")
 
 _links: "weakref.WeakKeyDictionary[Any, Link]" = weakref.WeakKeyDictionary()  # by connection
+_turns: "weakref.WeakKeyDictionary[Any, AbstractContextManager[Any]]" = weakref.WeakKeyDictionary()
+_NO_TURNS = nullcontext()
 
 
 @cache
@@ -49,8 +53,8 @@ def _add_result(statement: Statement, cursor: Any) -> None:
         result = ctypes.c_void_p(cursor.pgresult_ptr)
         columns, count = range(libpq.PQnfields(result)), libpq.PQntuples(result)
         members = [getattr(libpq, name) for name in _COLUMN_FUNCTIONS]
-        types = [ColumnType(*[member(result, column) for member in members]) for column in columns]
-        statement.describe([text(libpq.PQfname(result, column)) for column in columns], types)
+        types = tuple([tuple([member(result, column) for member in members]) for column in columns])
+        statement.describe(described(tuple([libpq.PQfname(result, column) for column in columns]), types))
         value, is_null = libpq.PQgetvalue, libpq.PQgetisnull
         rows = (
             [value(result, row, at) or (None if is_null(result, row, at) else b"") for at in columns]
@@ -78,6 +82,7 @@ def _follow_transaction(connection: Any) -> None:
         transaction = _links[connection].transaction
         transaction.end()
         transaction.begin(" ".join(f"{name} {mode}" for name, mode in modes.items() if mode))
+        transaction.is_assumed = connection.autocommit
 
 
 def _begin(connection: Any, sql: bytes) -> Statement:
@@ -186,11 +191,16 @@ def _copy(cursor: Any, sql: bytes, file: Any, send: Callable[[Any], Any]) -> Any
 
 
 def _hidden(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep our frames out of what a method raises."""
+    """Keep our frames out of what a method raises.
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    In a replay, threads that share a connection also take turns, since its stand-in answers in order.
+    """
+
+    @wraps(method)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return method(*args, **kwargs)
+            with _turns.get(self if isinstance(self, _Connection) else self.connection, _NO_TURNS):
+                return method(self, *args, **kwargs)
         except BaseException as error:
             hide_our_frames(error)
             raise
@@ -403,7 +413,9 @@ def _open(connection: Any, dsn: str, args: tuple[Any, ...], kwargs: dict[str, An
         link.connection_failed(without_connection(error))
         raise
     _links[connection] = link
-    if not link.stand_in:
+    if link.stand_in:
+        _turns[connection] = threading.RLock()
+    else:
         with contained(host, "describing a connection"):
             link.connected(_settings(connection, SETTINGS), connection.get_backend_pid())
 
@@ -439,6 +451,9 @@ def _can_record(factory: Any, kwargs: dict[str, Any]) -> bool:
     is_class = factory is None or (
         isinstance(factory, type) and issubclass(factory, _extensions().connection)
     )
+    # A connection for replication has a class of its own in C, which passes the hooks by.
+    if is_class and factory and issubclass(factory, sys.modules["psycopg2._psycopg"].ReplicationConnection):
+        return False
     return is_class and not (kwargs.get("async") or kwargs.get("async_")) and _libpq() is not None
 
 
