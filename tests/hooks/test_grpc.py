@@ -165,7 +165,10 @@ def test_asynchronous_calls(project, server):
                 print(await call, await call.initial_metadata(), await call.trailing_metadata(), await call.code())
                 print(await asyncio.gather(*map(one, fields("b", "c"))), await join(fields("d", "e")))
                 await attempt(one(Field(name="missing")))
-                await attempt(asyncio.wait_for(one(Field(name="slow")), 0.2))
+                slow = one(Field(name="slow"))
+                for _ in range(20):  # so that it has started, however busy the machine
+                    await asyncio.sleep(0)
+                await attempt(asyncio.wait_for(slow, 0.05))
                 await read(count(Field(number=2)))
                 await attempt(read(count(Field(name="broken", number=1))))
                 endless = count(Field(name="endless", number=1))
