@@ -71,6 +71,34 @@ def test_gradio_handlers_replay(project, start):
         project.offline("verify", handlers[1]["id"])
 
 
+ENDLESS = """
+    import time, gradio as gr
+
+    def endless(text):
+        reply = ask(text)
+        while True:
+            time.sleep(0.05)
+            yield reply
+
+    gr.Interface(endless, "text", "text", api_name="endless").launch(server_port=int(sys.argv[1]))
+    """
+
+
+def test_a_gradio_generator_that_was_stopped_is_stopped_in_its_replay(project):
+    clients = pytest.importorskip("gradio_client")
+    project.write("app.py", ASK, ENDLESS)
+    project.env |= OFFLINE
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with project.background("run", "app.py", port, until=lambda: http(f"{url}/config")[0] == 200):
+        client = clients.Client(url, verbose=False, analytics_enabled=False)
+        job = client.submit("hi", api_name="/endless")
+        eventually(job.outputs)
+        job.cancel()
+        eventually(lambda: project.json("ls")[0]["status"] == "ok", seconds=30)
+        client.close()
+    project.offline("replay", "last")
+
+
 def test_a_crash_in_a_streamlit_script_is_a_failed_run_that_says_why_it_cannot_be_replayed(project):
     pytest.importorskip("streamlit")
     from streamlit.proto.BackMsg_pb2 import BackMsg

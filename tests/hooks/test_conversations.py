@@ -24,6 +24,14 @@ CHAT = """
             reply = await asyncio.to_thread(ask, history)
             await socket.send_json({"reply": reply, "share": 1 / (history[-1] != "crash")})
 
+    @app.websocket("/endless")
+    async def endless(socket: WebSocket):
+        await socket.accept()
+        reply = ask("endless")
+        while True:  # until a message cannot be sent
+            await socket.send_text(reply)
+            await asyncio.sleep(0.02)
+
     @app.websocket("/listening")
     async def listening(socket: WebSocket):
         await socket.accept()
@@ -66,6 +74,8 @@ def test_websocket_conversations_replay_and_their_fixes_are_verified(project):
     with project.background(
         "run", "--", "uvicorn", "service:app", "--port", port, until=lambda: is_listening(port)
     ):
+        with client.connect(f"ws://127.0.0.1:{port}/endless") as chat:
+            chat.recv()
         for last in "bye", "crash":
             with client.connect(f"ws://127.0.0.1:{port}/chat?user=ann") as chat, suppress(ConnectionClosed):
                 chat.send(b"\xff\x00")
@@ -76,8 +86,8 @@ def test_websocket_conversations_replay_and_their_fixes_are_verified(project):
             assert chat.recv() == "Anyone there?"
             chat.send("crash")
             chat.recv()
-    listening, crashed, good, host = runs = project.json("ls")
-    assert [run["status"] for run in runs] == ["failed", "failed", "ok", "ok"]
+    listening, crashed, good, _, host = runs = project.json("ls")
+    assert [run["status"] for run in runs] == ["failed", "failed", "ok", "ok", "ok"]
     assert not any(run["gaps"] for run in runs)
     assert project.offline("replay", good["id"]).stdout.count('"reply"') == 2
     project.offline("replay", host["id"])

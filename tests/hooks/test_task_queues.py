@@ -235,3 +235,15 @@ def test_a_captured_task_replays_when_its_worker_had_no_launcher(project, redis)
     project.shell("python", "jobs.py", "send")
     project.shell("python", "jobs.py")
     project.offline("replay", "last")
+
+
+@pytest.mark.thorough
+def test_an_rq_job_from_elsewhere_may_name_only_the_projects_own_source(project, redis):
+    pytest.importorskip("rq")
+    project.shell("rq", "enqueue", "-u", redis.url, "json.loads", "not JSON")
+    project.cli("run", "--capture", "--", "rq", "worker", "-u", redis.url, "--burst")
+    project.offline("replay", "last")
+    project.offline("export", "last", "-o", "job.bundle")
+    elsewhere = {"AGENT_REPLAY_HOME": str(project.home.parent / "laptop")}
+    stopped = project.offline("replay", "job.bundle", "--", "rq", "worker", env=elsewhere, code=1)
+    assert "start an RQ job from json.loads" in stopped.stderr

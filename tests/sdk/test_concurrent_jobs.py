@@ -25,7 +25,11 @@ JOBS = """
     """
 
 
-@pytest.mark.parametrize("start", [("agent-replay", "run"), ("python",)], ids=["launcher", "alone"])
+@pytest.mark.parametrize(
+    "start",
+    [("agent-replay", "run"), pytest.param(("python",), marks=pytest.mark.thorough)],
+    ids=["launcher", "alone"],
+)
 def test_each_job_under_gather_replays_whatever_the_others_do(project, start):
     project.write("agent.py", ASK, JOBS)
     project.shell(*start, "agent.py", code=1)

@@ -12,9 +12,9 @@ from importlib import import_module
 from typing import Any
 
 from ...model.effect import EntryKind
+from ..asgi_connections import describe_connection, rebuild_connection
 from ..containment import contained
 from ..patches import argument, patch
-from ..servers.asgi_connections import describe_connection, rebuild_connection
 from ..session import RunEntry, Session, current, process_session, within
 from .runs import JobRun, decoded, replaying, text_of
 from .values import encode

@@ -6,12 +6,12 @@ from typing import Any
 
 from ...model.effect import EntryKind
 from ...wire.lossless_json import unpack_bytes
+from ..asgi_connections import describe_connection, rebuild_connection
 from ..containment import contained
 from ..lanes import Lane, in_lane
 from ..patches import hide_our_frames, patch
 from ..session import RunEntry, Session, current, process_session, within
 from . import ServerRequest, show_response, websocket
-from .asgi_connections import describe_connection, rebuild_connection
 
 
 class _RecordedAsgiApp:

@@ -14,13 +14,13 @@ from ...model.kinds import Kind
 from ...model.requests import SocketRequest
 from ...wire.lossless_json import pack_bytes, unpack_bytes
 from .. import playback
+from ..asgi_connections import describe_connection, rebuild_connection
 from ..containment import contained
 from ..jobs.values import encode
 from ..lanes import Lane, call_site, in_lane
 from ..patches import hide_our_frames
 from ..session import RunEntry, ServedOutcome, Session, current, process_session, within
 from . import ServerRequest, show_response
-from .asgi_connections import describe_connection, rebuild_connection
 
 _CLIENT_LEFT = {"type": "websocket.disconnect", "code": 1000, "reason": ""}
 _ACCEPTED, _DENIED = 101, 403
