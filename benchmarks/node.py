@@ -1,15 +1,22 @@
-"""What recording adds to a 100 KB model call in Node, and how storage grows. It needs `npm ci` in js/."""
+"""What recording adds to a 100 KB model call and to a query in Node, and how storage grows.
+
+It needs `npm ci` in js/. Queries are measured where Postgres and Redis are installed.
+"""
 
 import json
 import operator
 import shutil
 import sys
+from contextlib import closing
 from statistics import mean, median
 
 from measuring import HERE, heading, megabytes, report, scratch_project
+from support.databases import Redis
+from support.servers import Postgres, program
 
 JS = HERE.parent / "js"
 ROUNDS, CALLS, TARGET_MS = 3, 200, 2
+QUERY_TARGET_MS = 0.2
 
 
 def prepare(project):
@@ -18,7 +25,8 @@ def prepare(project):
     project.write("prose.txt", *(page.read_text() for page in sorted((HERE.parent / "docs").glob("*.md"))))
     (modules := project.dir / "node_modules").mkdir()
     (modules / "otel-agent-replay").symlink_to(JS)
-    (modules / "openai").symlink_to(JS / "node_modules/openai")
+    for name in "openai", "pg", "ioredis":
+        (modules / name).symlink_to(JS / "node_modules" / name)
 
 
 def costs(project, mode, history, calls, launcher=()):
@@ -49,6 +57,24 @@ def stored(project, turns):
     return megabytes(project.home / "spool")
 
 
+def queries(project):
+    """Report what recording adds to a small query, and whether a row costs more in a large result."""
+    if not (program("initdb") and program("redis-server")):
+        print("Queries are not measured: Postgres or Redis is not on PATH or in SERVERS_BIN")
+        return False
+    project.write("queries.cjs", (HERE / "agents/queries.cjs").read_text())
+    with closing(Postgres()) as postgres, closing(Redis()) as redis:
+        postgres.start()
+        redis.start()
+        added = json.loads(project.shell("node", "queries.cjs", postgres.url("postgres"), redis.url).stdout)
+    missed = report("Added to a pg query of 1 row", added["1"], " ms", QUERY_TARGET_MS)
+    missed |= report("Added to a pg query of 20 rows", added["20"], " ms", QUERY_TARGET_MS)
+    missed |= report("Added to an ioredis GET", added["redis"], " ms", QUERY_TARGET_MS)
+    return missed | report(
+        "Added a row, at 10,000 rows over 1,000", added["10000"] / added["1000"] / 10, target=1.5
+    )
+
+
 def main():
     heading()
     with scratch_project() as project:
@@ -61,6 +87,7 @@ def main():
         missed |= report("Added if all 100 KB are new: median", added, " ms", TARGET_MS)
         for way, added in apart(project).items():
             missed |= report(f"Added by {way} over a bare process: mean", added, " ms", TARGET_MS)
+        missed |= queries(project)
         sizes = {turns: stored(project, turns) for turns in (100, 400)}
     for turns, size in sizes.items():
         report(f"The spool after {turns} turns", size, " MB")

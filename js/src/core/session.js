@@ -45,6 +45,7 @@ const WRAP_IN_TOOL = "Move that call into a function wrapped by tool(), and reco
  * @property {Site | null} [site]
  * @property {Record<string, any>} [details] JSON data that is stored but not compared.
  * @property {Attributes} [attributes] For a model call, the session adds gen_ai.* from `details.protocol`.
+ * @property {boolean} [background] It is no step, and a replay may leave it out.
  * @property {string | null} [retryOf] For a retry, the span id of the first attempt.
  * @property {{headers: Record<string, string>, body: Buffer | string}} [sent] A model call's raw request.
  *   It is never stored.
@@ -253,8 +254,17 @@ class Session {
    * Stops a side effect that the recording does not hold.
    * @param {string} _action
    * @param {string} [_advice]
+   * @param {boolean} [_canWait] Outside the captured call that is being replayed, return instead.
    */
-  refuse(_action, _advice) {}
+  refuse(_action, _advice, _canWait) {}
+
+  /**
+   * True if this is the next query that the recording has an answer to from its server.
+   * @param {Scope} _scope @param {Record<string, any>} _request
+   */
+  isNextQuery(_scope, _request) {
+    return false;
+  }
 
   /**
    * Stops the move or deletion of a file, unless the replay itself created it.
@@ -281,6 +291,7 @@ class Session {
  * @property {number} aside The depth of nested `withoutHooks` calls.
  * @property {boolean} [hooked]
  * @property {Set<string>} [installed] The hooks that are in place.
+ * @property {Set<string>} [drivers] The packages of the database drivers that are hooked.
  */
 /** @type {Shared} */
 const shared = (() => {

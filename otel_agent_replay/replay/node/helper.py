@@ -1,5 +1,6 @@
 """Answers the messages of one Node process, which js/src/core/replay sends."""
 
+import math
 import os
 import signal
 from dataclasses import asdict
@@ -28,6 +29,7 @@ from .probes import NodeProbes
 from .session import MustWait, NodeReplay
 
 _QUIET_SECONDS = 2.0
+_SERVER = ("server.address", "server.port")
 _NO_ANNOTATION = ReturnType(Any, {}, "", 0)
 
 
@@ -151,6 +153,21 @@ class NodeHelper:
 
     def run_instead(self, call: int, reason: str) -> None:
         self._answer(call).run_instead(reason)
+
+    def is_next_query(self, request: dict[str, Any]) -> bool:
+        """True if the recording has this query, and no other that is left for its server ended before it."""
+        comparer, scope_id = self._replay.context.comparer, self._run.scope_id_of(self._scope)
+        left = [
+            each for each in self._run.matcher.unmatched_steps(scope_id) if each.effect.kind == Kind.QUERY
+        ]
+        same = (each for each in left if not comparer.difference(each.effect.request, request, commit=False))
+        if (wanted := next((each.span for each in same), None)) is None:
+            return False
+        return not any(
+            (each.span.end_ns or math.inf) < wanted.start_ns
+            and all(each.span.attributes.get(name) == wanted.attributes.get(name) for name in _SERVER)
+            for each in left
+        )
 
     def has_changed(self, name: str, words: list[str]) -> bool:
         """True if the tool has been edited, or a definition that one of the words in its source names."""
@@ -347,6 +364,7 @@ def _parse_effect(data: dict[str, Any]) -> Effect:
         site=_parse_site(data.get("site")),
         details=data.get("details") or Details(),
         attributes=data.get("attributes") or {},
+        background=bool(data.get("background")),
         retry_of=data.get("retryOf"),
         sent=(sent["headers"], unpacked(sent["body"])) if sent else None,
     )

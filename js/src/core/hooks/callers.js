@@ -126,10 +126,15 @@ function isUser(frame) {
 
 /** True if the call comes from a compiler such as tsx, and not from the agent. */
 function isCompiling() {
+  return COMPILERS.has(callingPackage());
+}
+
+/** Returns the name of the installed package that makes the call, or "". */
+function callingPackage() {
   const origin = stack(16)
     .map(originOf)
     .find(({ kind, owner }) => kind === "user" || (owner && owner !== "otel-agent-replay"));
-  return COMPILERS.has(origin?.owner ?? "");
+  return origin?.owner ?? "";
 }
 
 /** @param {string} file @param {string} root */
@@ -163,7 +168,12 @@ function functionOf(frame) {
  * @param {string} root @returns {import("../session.js").Site | null}
  */
 function site(root) {
-  const frame = stack(48).find(isUser);
+  return siteIn(stack(48), root);
+}
+
+/** @param {Frame[]} frames @param {string} root @returns {import("../session.js").Site | null} */
+function siteIn(frames, root) {
+  const frame = frames.find(isUser);
   if (!frame) return null;
   return { file: relative(originOf(frame).file, root), line: lineOf(frame), function: functionOf(frame) };
 }
@@ -210,6 +220,7 @@ function linesOf(file) {
 }
 
 module.exports = {
+  callingPackage,
   isCompiling,
   isUser,
   originOf,
@@ -219,5 +230,6 @@ module.exports = {
   readers,
   relative,
   site,
+  siteIn,
   stack,
 };

@@ -22,6 +22,7 @@ const HOOKS = {
   stdin: () => require("./ambient/stdin.js"),
   "cloud sign-ins": () => require("./sign_in.js"),
   "sockets and threads": () => require("./unrecorded.js"),
+  "database drivers": () => require("./databases/index.js"),
   "the AI SDK": () => require("./tools/vercel.js"),
 };
 
@@ -35,12 +36,13 @@ function hook(name) {
 
 /**
  * Installs the HTTP hooks before there is a session, because a client keeps the `fetch` or `request` that it
- * finds when it is created.
+ * finds when it is created. The database hooks must see how a pool sets up its first connection.
  */
 function installEarly() {
   withoutHooks(() => {
     hook("fetch");
     hook("node:http");
+    hook("database drivers");
     syncBuiltinESMExports();
   });
 }

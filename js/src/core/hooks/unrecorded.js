@@ -4,7 +4,7 @@
 const { subscribe } = require("node:diagnostics_channel");
 const net = require("node:net");
 const threads = require("node:worker_threads");
-const { WRAP_IN_TOOL, contained, current } = require("../session.js");
+const { WRAP_IN_TOOL, contained, current, shared } = require("../session.js");
 const { cloneable } = require("./ambient/variables.js");
 const callers = require("./callers.js");
 const { Exchange } = require("./http/exchange.js");
@@ -36,6 +36,11 @@ function isForRecordedRequest() {
 /** True if undici is connecting. It reconnects by itself, so its requests are reported instead. */
 function isUndici() {
   return callers.stack(16).some((frame) => /\/undici\//.test(callers.originOf(frame).file));
+}
+
+/** True if the connection is that of a database driver whose queries are recorded. */
+function isRecordedDriver() {
+  return shared.drivers?.has(callers.callingPackage());
 }
 
 /** @param {any[]} args */
@@ -70,7 +75,9 @@ function wrapConstructor(Class, before) {
 
 function install() {
   patch(net.Socket.prototype, "connect", (connect, self, args) => {
-    noteUnrecorded(() => !isForRecordedRequest() && !isUndici() && connectionGap(addressOf(args)));
+    noteUnrecorded(
+      () => !isForRecordedRequest() && !isUndici() && !isRecordedDriver() && connectionGap(addressOf(args)),
+    );
     return connect.apply(self, args);
   });
   subscribe("undici:request:create", (/** @type {any} */ { request }) => {

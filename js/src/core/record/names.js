@@ -9,6 +9,7 @@ module.exports = Object.freeze({
   replayId: (traceId) => `rpl_${traceId.slice(-12)}`,
   SCOPE: "otel_agent_replay",
   KIND: "agent_replay.kind",
+  BACKGROUND: "agent_replay.background",
   FORMAT: "agent_replay.format",
   COMMAND: "agent_replay.command",
   HOST: "agent_replay.host",

@@ -21,7 +21,7 @@ const { SpillingBytes, redacted } = require("./spill_buffers.js");
 /** @typedef {import("../session.js").Effect} Effect */
 /** @typedef {import("../session.js").Scope} Scope */
 
-const CLIENT_KINDS = ["model", "http"];
+const CLIENT_KINDS = ["model", "http", "query"];
 /** Python names the thread or task that made a read. Node has only one. */
 const NO_LANE = "";
 const MAX_NOTES = 1000;
@@ -112,6 +112,7 @@ class Recorder extends Session {
       [names.REQUEST]: request,
       [names.SHARED]: jsonUnlessEmpty(pieces?.shared ?? {}),
       [names.DETAILS]: jsonUnlessEmpty(redactor.value(details)),
+      [names.BACKGROUND]: effect.background || null,
       [names.RETRY_OF]: effect.retryOf,
       "code.file.path": site?.file,
       "code.line.number": site?.line,

@@ -99,6 +99,11 @@ class Replayer extends Session {
     this.channel.ask("refuse", { scope, action, advice: advice ?? null, can_wait: canWait });
   }
 
+  /** @param {Scope} scope @param {Record<string, any>} request */
+  isNextQuery(scope, request) {
+    return this.channel.ask("is_next_query", { scope: this.#describeScope(scope), request });
+  }
+
   /** @param {string} file @param {string} action */
   refuseToLose(file, action) {
     if (this.channel.ask("would_lose", { scope: this.#describeScope(), path: file })) this.refuse(action);

@@ -1,0 +1,45 @@
+"use strict";
+// Hooks each database driver as it loads. They are CommonJS, so an `import` of one comes through here too.
+
+const Module = require("node:module");
+const { contained, processSession, shared, withoutHooks } = require("../../session.js");
+const { patch } = require("../patches.js");
+
+const DRIVER_FILE = /\/node_modules\/(pg\/lib\/client|pg-pool\/index|ioredis\/built\/index)\.js$/;
+/** @type {Record<string, (loaded: NodeJS.Module) => void>} */
+const HOOKS = {
+  "pg/lib/client": (loaded) => require("./pg.js").hookClient(loaded),
+  "pg-pool/index": (loaded) => require("./pg.js").hookPool(loaded.exports),
+  "ioredis/built/index": (loaded) => require("./ioredis.js").hook(loaded),
+};
+
+/** @param {NodeJS.Module | undefined} loaded */
+function hookIfDriver(loaded) {
+  const file = DRIVER_FILE.exec(loaded?.filename ?? "")?.[1];
+  if (!loaded || !file) return;
+  const hook = () => {
+    HOOKS[file](loaded);
+    shared.drivers ??= new Set();
+    shared.drivers.add(file.split("/")[0]);
+  };
+  const session = processSession();
+  if (session) contained(session, `hooking ${file}`, hook);
+  else {
+    try {
+      withoutHooks(hook);
+    } catch {
+      // There is no run to tell yet. Its connections will be gaps, like any other socket.
+    }
+  }
+}
+
+function install() {
+  for (const loaded of Object.values(require.cache)) if (loaded?.loaded) hookIfDriver(loaded);
+  patch(Module.prototype, "load", (load, self, args) => {
+    const result = load.apply(self, args);
+    hookIfDriver(self);
+    return result;
+  });
+}
+
+module.exports = { install };
