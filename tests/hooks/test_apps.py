@@ -96,6 +96,7 @@ def test_a_gradio_generator_that_was_stopped_is_stopped_in_its_replay(project):
         job.cancel()
         eventually(lambda: project.json("ls")[0]["status"] == "ok", seconds=30)
         client.close()
+    project.timeout = 60
     project.offline("replay", "last")
 
 

@@ -5,6 +5,7 @@ handler's inputs, session state included, and a replay gives them to `Blocks.pro
 """
 
 import asyncio
+import itertools
 import weakref
 from contextlib import suppress
 from contextvars import ContextVar
@@ -42,9 +43,10 @@ class _Event:
             run.end(error, self._early_outputs + self._last_output)
 
     def abandon(self) -> None:
-        """End the run of a generator that nobody reads any further, as when the user presses Stop."""
+        """End the run of a handler that nobody waits for any longer, as when the user presses Stop."""
         if self.run:
             self.data["abandoned"] = True
+            self._early_outputs = self._last_output = ""  # whether the last turn gave one was a race
             self.end()
 
 
@@ -63,7 +65,10 @@ async def _process_api(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict
     except BaseException as error:
         if scope and scope.session is not process_session():  # with `queue=False`, the request is the run
             scope.session.state.error = error
-        event.end(error if isinstance(error, Exception) else None)
+        if isinstance(error, Exception):
+            event.end(error)
+        else:  # it was cancelled
+            event.abandon()
         raise
     finally:
         with suppress(ValueError):  # it is being closed from another context
@@ -80,6 +85,17 @@ def _end_soon(loop: asyncio.AbstractEventLoop, event: _Event) -> None:
     """End an event whose generator has been dropped. The garbage collector may call this anywhere."""
     with suppress(RuntimeError):  # the loop has closed
         loop.call_soon_threadsafe(event.abandon)
+
+
+async def _close_iterator(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """End an event whose generator Gradio closes, since a later turn would look like its natural end."""
+    iterator = argument(args, kwargs, 0, "iterator")
+    event = next((each for key, each in list(_generating.items()) if key is iterator), None)
+    try:
+        return await wrapped(*args, **kwargs)
+    finally:
+        if event:
+            event.abandon()
 
 
 async def _call_function(wrapped: Any, blocks: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -148,12 +164,22 @@ async def replay_event(entry: RunEntry) -> None:
             "request": gradio.Request(request, username=data["username"], session_hash=data["session"]),
             "event_data": gradio.EventData(blocks.blocks.get(target), details),
         }
-        output = await blocks.process_api(handler, **arguments)
-        while output["is_generating"] and (event := _generating.get(output["iterator"])):
-            if data.get("abandoned") and event.data["turns"] >= data["turns"]:
+        iterator = None
+        for turn in itertools.count(1):
+            is_last = data.get("abandoned") and turn >= data["turns"]
+            try:  # the last turn may have been cancelled, and would then never end
+                async with asyncio.timeout(data["seconds"] + 1 if is_last else None) as limit:
+                    output = await blocks.process_api(handler, iterator=iterator, **arguments)
+            except TimeoutError:
+                if limit.expired():
+                    return
+                raise
+            iterator = output["iterator"]
+            if not output["is_generating"] or (event := _generating.get(iterator)) is None:
+                return
+            if is_last:
                 event.abandon()
-                break
-            output = await blocks.process_api(handler, iterator=output["iterator"], **arguments)
+                return
 
 
 def _create_app(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -183,6 +209,11 @@ def install_blocks(module: Any) -> None:
 
 def install_routes(module: Any) -> None:
     patch(module.App, "create_app", _create_app)
+
+
+def install_utilities(module: Any) -> None:
+    if hasattr(module, "safe_aclose_iterator"):  # older releases only drop the generator
+        patch(module, "safe_aclose_iterator", _close_iterator)
 
 
 def install_analytics(module: Any) -> None:
