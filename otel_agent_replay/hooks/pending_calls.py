@@ -30,6 +30,8 @@ class PendingCalls:
         self._calls: dict[str, PendingCall] = {}
         self.streams: dict[int, Callable[[], object]] = {}
         """For each response that is still streaming, a function that adds the calls that it holds so far."""
+        self.are_dispatched = False
+        """Set in a replay once its recording is known to hold the steps of `tools.dispatch`."""
 
     def add(self, messages: list[Message], span_id: str, tool_frame: object) -> list[PendingCall]:
         """Add the tool calls in a model's response, and return them.

@@ -33,6 +33,9 @@ _UNREPEATABLE: dict[tuple[str, str], Callable[[Any], Any]] = {
 _SIZED: tuple[Any, ...] = (dict, list, tuple, deque, bytearray, set)
 _COMPARED_AT_ONCE = 128
 
+tracked_classes: set[type] = set()
+"""The classes of frameworks whose objects are treated as the user's own are."""
+
 
 class Layout(Enum):
     """How a container holds its contents, which decides how two copies of it are compared."""
@@ -59,7 +62,9 @@ class NamedMembers:
 
 def holds_state(cls: type) -> bool:
     """True if a snapshot follows the attributes of this class's objects."""
-    return callers.is_user_class(cls) or hasattr(cls, "__pydantic_fields__") or cls is SimpleNamespace
+    if callers.is_user_class(cls) or hasattr(cls, "__pydantic_fields__") or cls is SimpleNamespace:
+        return True
+    return cls in tracked_classes
 
 
 def is_data(cls: type) -> bool:

@@ -46,6 +46,7 @@ _descriptions: dict[str, set[str]] = {}  # by tool name, the descriptions that i
 _declared: set[str] = set()
 _without_code: set[str] = set()
 _remote: set[str] = set()
+_in_frameworks: set[str] = set()
 _trampolines: dict[_TrampolineKey, CodeType] = {}
 _dispatched: set[str] = set()  # the tools for which a dispatcher has been hooked
 _last_offer = (
@@ -57,6 +58,14 @@ _tool_codes: dict[int, ToolCode] = {}  # by the `id()` of the original code
 def declare(name: str) -> None:
     """Register a tool that is hooked by other means, such as `@tool`, and needs no search."""
     _declared.add(name)
+
+
+def declare_dispatched(name: str) -> None:
+    """Register a tool that a framework runs through a hooked method, so that it is never called missing.
+
+    It is still searched for, since an older recording may hold the calls of its function.
+    """
+    _in_frameworks.add(name)
 
 
 def declare_without_code(name: str) -> None:
@@ -71,7 +80,7 @@ def declare_remote(name: str) -> None:
 
 def is_watched(name: str) -> bool:
     """True if a run of this tool would be seen by a hook."""
-    return name in _hooked_functions or name in _declared or name in _remote
+    return any(name in names for names in (_hooked_functions, _declared, _remote, _in_frameworks))
 
 
 def is_built_in(name: str) -> bool:

@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from .. import callers
 from ..pending_calls import PendingCall
@@ -31,6 +31,35 @@ def returns_of(function: Callable[..., Any]) -> ReturnType:
     return ReturnType(annotation, getattr(inner, "__globals__", {}), *place)
 
 
+def named_arguments(
+    parameters: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Return a call's arguments by name, with the positional ones named after `parameters`."""
+    named = dict(zip(parameters, args, strict=False)) | kwargs
+    if len(args) > len(parameters):
+        named["args"] = list(args[len(parameters) :])
+    return named
+
+
+class Captured(NamedTuple):
+    """A part of a framework's state that is read before and after a tool, and written back in a replay."""
+
+    read: Callable[[], Any]  # returns it as data
+    write: Callable[[Any], None]  # is given what `read` returned after the tool, if that differs
+
+
+class ResultCodec(NamedTuple):
+    """Converts between a framework's result and the data that is stored. A generator's items go through it.
+
+    Store the tool's own return value where that is possible. `rebuild` is also given the values of `--stub`.
+    """
+
+    store: Callable[[Any], Any]
+    rebuild: Callable[[Any], Any]
+    # Returns the message of a result that reports an error, for a framework that catches a tool's exceptions.
+    failure: Callable[[Any], str | None] = lambda _: None
+
+
 @dataclass(slots=True)
 class Invocation:
     """One call of a function, with its arguments and the model's tool call that it answers, if any."""
@@ -45,6 +74,9 @@ class Invocation:
     body: Callable[..., Any] | None = None  # the user's code, where `function` is a framework's
     always_runs: bool = False  # it only hands over to an agent, whose own steps a replay answers
     returns: ReturnType | None = None  # set where `function` is a copy that lacks the annotations
+    is_dispatched: bool = False  # `function` is a framework's dispatch method; see `dispatch`
+    captured: dict[str, Captured] = field(default_factory=dict)
+    codec: ResultCodec | None = None
 
     @classmethod
     def from_call(
@@ -55,19 +87,19 @@ class Invocation:
         kwargs: dict[str, Any],
     ) -> "Invocation":
         """Describe a call, naming its positional arguments after `parameters`."""
-        named = dict(zip(parameters, args, strict=False)) | kwargs
-        if len(args) > len(parameters):
-            named["args"] = list(args[len(parameters) :])
-        matched = {name: value for name, value in named.items() if not _is_framework_argument(name, value)}
+        named = named_arguments(parameters, args, kwargs)
+        matched = {name: value for name, value in named.items() if not is_framework_argument(name, value)}
         return cls(function, args, kwargs, named, matched)
 
-    def declare_as_tool(self, scope: Scope, name: str) -> None:
+    def declare_as_tool(self, scope: Scope, name: str, call_id: str | None = None) -> None:
         """Make this a call of the tool `name`, and claim the model's call for it if there is one.
 
         A function that is marked as a tool is one whether or not a model has asked for it.
         """
         self.name = name
-        waiting = [call for call in scope.session.state.pending.waiting(scope.tool) if call.name == name]
+        waiting = scope.session.state.pending.waiting(scope.tool)
+        waiting = [call for call in waiting if call.name == name]
+        waiting = [call for call in waiting if call.id == call_id] or waiting
         exact = (call for call in waiting if repr(call.arguments) == repr(self.arguments))
         if pending := next(exact, None) or next((call for call in waiting if call.is_claimable), None):
             self.claim(pending, is_certain=True)
@@ -91,7 +123,7 @@ class Invocation:
         return getattr(self.function, "__code__", None)
 
 
-def _is_framework_argument(name: str, value: Any) -> bool:
+def is_framework_argument(name: str, value: Any) -> bool:
     """True for an argument that a framework passes along, whose ids and times differ in every run."""
     if name in ("self", "cls") or (name in ("callbacks", "run_manager") and not isinstance(value, str)):
         return True

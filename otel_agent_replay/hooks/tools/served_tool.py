@@ -25,6 +25,23 @@ class ResultShape(OpenTerm):
     ASYNC_GENERATOR = "async generator"
 
 
+def result_attributes(value: dict[str, Any]) -> dict[str, Any]:
+    """Return the span attributes of a tool's outcome."""
+    attributes = {"gen_ai.tool.call.result": plain(value.get("result"))}
+    if "failure" in value:
+        attributes |= {"error.type": "ToolError", "error.message": value["failure"]}
+    return attributes
+
+
+def _default_shape(invocation: Invocation) -> ResultShape:
+    """Return the shape of an answer that was given by the user or by other tracing, and so names none."""
+    if invocation.is_dispatched and inspect.isasyncgenfunction(invocation.function):
+        return ResultShape.ASYNC_GENERATOR
+    if invocation.is_dispatched and inspect.isgeneratorfunction(invocation.function):
+        return ResultShape.GENERATOR
+    return ResultShape.COROUTINE if inspect.iscoroutinefunction(invocation.function) else ResultShape.VALUE
+
+
 class ServedTool:
     """One tool call that is answered from the recording."""
 
@@ -40,18 +57,23 @@ class ServedTool:
         self._session, self._call, self._answer, self._invocation = scope.session, call, answer, invocation
         self._finished = False
         value, decode = answer.outcome.value or {}, answer.decoder.decode
-        is_async = inspect.iscoroutinefunction(invocation.function)
-        default_shape = ResultShape.COROUTINE if is_async else ResultShape.VALUE
-        self._shape = ResultShape(value.get("shape") or default_shape)
+        self._shape = ResultShape(value.get("shape") or _default_shape(invocation))
         self._error = decode(answer.outcome.error)
-        self._items = [(decode(item["value"]), item["printed"]) for item in answer.outcome.chunks]
+        self._chunks = answer.outcome.chunks
+        is_stream = self._shape in (ResultShape.GENERATOR, ResultShape.ASYNC_GENERATOR)
+        if is_stream and "result" in value and "shape" not in value:  # a stub's value is the only item
+            self._chunks = [{"value": value["result"], "printed": ""}]
+        rebuild = invocation.codec.rebuild if invocation.codec else lambda data: data
+        self._items = [(rebuild(decode(item["value"])), item["printed"]) for item in self._chunks]
         linked_decoder = snapshot.linked_decoder(answer.decoder)
-        self._changes = state.prepare(value.get("changes", []), linked_decoder)
+        self._changes = state.prepare(value.get("changes", []), linked_decoder, invocation.captured)
         # If the tool returned an object that already existed, `is` holds its path, and the same object is
         # returned.
         self._result = linked_decoder.decode(
             {"$": "ref", "at": value["is"]} if "is" in value else value.get("result")
         )
+        if not is_stream and self._error is None and answer.outcome.end == End.COMPLETE:
+            self._result = rebuild(self._result)
 
     def serve(self) -> Any:
         """Return what the function would have: its result, or a coroutine or generator that produces it."""
@@ -103,7 +125,7 @@ class ServedTool:
 
     def _next_item(self, position: int, item: Any, printed: str) -> Any:
         sys.stdout.write(printed)
-        self._call.chunk(self._answer.outcome.chunks[position - 1])
+        self._call.chunk(self._chunks[position - 1])
         return item
 
     def _deliver(self) -> Any:
@@ -122,5 +144,5 @@ class ServedTool:
             with contained(self._session, f"restoring what {self._invocation.name} changed"):
                 state.apply(self._changes)
             sys.stdout.write(value.get("printed", ""))
-            attributes = {"gen_ai.tool.call.result": plain(value.get("result"))}
+            attributes = result_attributes(value)
             self._call.finish(value, error=error, end=self._answer.outcome.end, attributes=attributes)

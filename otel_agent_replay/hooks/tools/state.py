@@ -21,6 +21,7 @@ from ...wire.values import Aliases, Decoder, Encoder, NotRebuildableError, field
 from .. import callers
 from .containers import ATOMS, Batch, Layout, NamedMembers, by_class, holds_state, known_size, layout_of
 from .containers import is_data as is_data
+from .invocation import Captured
 from .trampoline import running_code
 
 # The fields that a tool may change in a framework's context object.
@@ -38,6 +39,7 @@ class LibraryCall(Term):
 
     LANGGRAPH_EVENT = "langgraph event"
     LANGGRAPH_PUT = "langgraph put"
+    CAPTURED_STATE = "captured state"  # its arguments are the label of a `Captured`, and the value to write
 
 
 library_call_handlers: dict[LibraryCall, Callable[..., None]] = {}
@@ -286,10 +288,16 @@ class StateSnapshot:
         return decoder.resolving(lambda data: self._container_at(tuple(decoder.decode(data["at"]))))
 
 
-def prepare(changes: list[dict[str, Any]], decoder: Decoder) -> list[PreparedChange]:
+def prepare(
+    changes: list[dict[str, Any]], decoder: Decoder, captured: dict[str, Captured]
+) -> list[PreparedChange]:
     """Decode recorded changes against this process's objects, without making any yet."""
 
     def target(change: dict[str, Any]) -> Any:
+        if change.get("deed") == LibraryCall.CAPTURED_STATE:
+            if (label := change["arguments"][0]) not in captured:
+                raise NotRebuildableError(label)
+            return lambda _, value: captured[label].write(value)
         if "deed" in change:
             return library_call_handlers[LibraryCall(change["deed"])]
         return decoder.decode({"$": "ref", "at": change["at"]})

@@ -1,6 +1,7 @@
 """Carries out one call of a tool: it runs and is recorded, unless the session has an answer for it."""
 
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
+from dataclasses import dataclass
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..patches import hide_our_frames
 from ..session import Call, Scope, ToolFrame
 from . import state
 from .invocation import Invocation, returns_of
-from .served_tool import ResultShape, ServedTool
+from .served_tool import ResultShape, ServedTool, result_attributes
 from .state import is_data
 from .stdout_log import watch_stdout
 
@@ -31,8 +32,26 @@ _SHAPES = {
 _INTERRUPT_CLASSES = ("GraphBubbleUp", "GraphInterrupt")
 
 
+@dataclass(slots=True, kw_only=True)
+class RunningTool(ToolFrame):
+    """The frame of a tool whose code is running in this process."""
+
+    invocation: Invocation
+    mark_for_rerun: Callable[[], None]
+    has_reached_function: bool = False  # a dispatch method has called the function that is marked `@tool`
+
+    def is_step_of(self, inner: Invocation) -> bool:
+        """True, once, for the marked function behind a dispatched tool, which needs no step of its own."""
+        if not self.invocation.is_dispatched or inner.is_dispatched or self.has_reached_function:
+            return False
+        self.has_reached_function = inner.name == self.name
+        return self.has_reached_function
+
+
 def invoke(scope: Scope, invocation: Invocation) -> Any:
     """Return the tool's recorded result if it can be used, and otherwise run the tool."""
+    if isinstance(scope.tool, RunningTool) and scope.tool.is_step_of(invocation):
+        return invocation.function(*invocation.args, **invocation.kwargs)
     tool = _ToolExecution(scope, invocation)
     if answer := tool.call.answer:
         served = None
@@ -65,7 +84,11 @@ class _ToolExecution:
         self._shape = ResultShape.VALUE
         self._finished = False
         call_id = invocation.pending.id if invocation.pending else None
-        self._frame = ToolFrame(invocation.name, scope.tool, call_id)
+        self._captured: dict[str, Any] = {}  # by label, the encoded state from before the tool ran
+        self._failure: str | None = None
+        self._frame = RunningTool(
+            invocation.name, scope.tool, call_id, invocation=invocation, mark_for_rerun=self._mark_for_rerun
+        )
         with contained(scope.session, f"starting the tool {invocation.name}"):
             self.call = scope.session.begin(scope, self._describe(scope, call_id))
             watch_stdout()  # the agent may have replaced `sys.stdout`
@@ -89,12 +112,15 @@ class _ToolExecution:
             "gen_ai.tool.call.id": call_id,
             "gen_ai.tool.call.arguments": plain(arguments),
         }
+        details = ToolDetails(call_id=call_id)
+        if self._invocation.is_dispatched:
+            details["dispatched"] = True
         return Effect(
             Kind.TOOL,
             name,
             ToolRequest(arguments=arguments),
             site=call_site(scope),
-            details=ToolDetails(call_id=call_id),
+            details=details,
             attributes=attributes,
         )
 
@@ -104,12 +130,26 @@ class _ToolExecution:
         self.snapshot = state.StateSnapshot(
             self._invocation.body or self._invocation.function, self._invocation.reachable, too_large
         )
+        self._captured = self._read_captured()
         for label in too_large - known:
             self._session.gap(
                 f"The {label} holds more than {STATE_NODES:,} objects, so changes that tools make to it are "
                 f"not recorded. If {self._invocation.name} changes it, replay with "
                 f"--run-tool {self._invocation.name}."
             )
+
+    def _read_captured(self) -> dict[str, Any]:
+        """Return the framework's captured state, encoded. If that fails, a replay must run the tool."""
+        encoder, encoded = Encoder(is_data), {}
+        try:
+            encoded = {
+                label: encoder.encode(part.read()) for label, part in self._invocation.captured.items()
+            }
+        except TooLargeError:
+            self._mark_for_rerun()
+        if encoder.opaque:
+            self._mark_for_rerun()
+        return encoded
 
     def perform(self) -> Any:
         """Run the tool.
@@ -197,7 +237,14 @@ class _ToolExecution:
 
     def _record_item(self, item: Any) -> None:
         with contained(self._session, f"recording what {self._invocation.name} yields"):
-            self.call.chunk({"value": self._encode(item), "printed": self._take_printed()})
+            self.call.chunk({"value": self._encode(self._stored(item)), "printed": self._take_printed()})
+
+    def _stored(self, result: Any) -> Any:
+        """Return the data that stands for a result or an item, and note any failure that it reports."""
+        if (codec := self._invocation.codec) is None:
+            return result
+        self._failure = codec.failure(result)
+        return codec.store(result)
 
     def _take_printed(self) -> str:
         """Return what the tool has printed since this was last called."""
@@ -236,6 +283,10 @@ class _ToolExecution:
         self._invocation.release(failed=error is not None)
         value: dict[str, Any] = {"shape": self._shape.value}
         with contained(self._session, f"recording the result of {self._invocation.name}"):
+            if error is None and self._shape in (ResultShape.VALUE, ResultShape.COROUTINE):
+                result = self._stored(result)
+            if self._failure is not None:
+                value["failure"] = self._failure
             value |= self._encode_result_and_changes(result) | {"printed": self._take_printed()}
             if self.snapshot and (reference := self.snapshot.reference(result)):
                 value["is"] = reference["at"]
@@ -244,7 +295,7 @@ class _ToolExecution:
         if "changes" not in value:  # recording the result failed
             self._mark_for_rerun()
         self.snapshot = None
-        attributes = {"gen_ai.tool.call.result": plain(value.get("result"))}
+        attributes = result_attributes(value)
         self.call.finish(value, error=error, end=end, attributes=attributes)
 
     def _encode_result_and_changes(self, result: Any) -> dict[str, Any]:
@@ -263,10 +314,17 @@ class _ToolExecution:
             changes, unrecordable = self.snapshot.changes(aliases) if self.snapshot else ([], [])
         except TooLargeError:
             changes, unrecordable = [], ["very large value"]
-        if unrecordable:
+        if unrecordable and self._invocation.is_dispatched:
+            self._mark_for_rerun()
+        elif unrecordable:
             self._session.gap(
                 f"The tool {self._invocation.name} left a {unrecordable[0]} in the agent's state, which "
                 "cannot be recorded. If code outside the tools uses it, replay with "
                 f"--run-tool {self._invocation.name}."
             )
+        changes += [
+            {"deed": state.LibraryCall.CAPTURED_STATE.value, "arguments": [label, value]}
+            for label, value in self._read_captured().items()
+            if value != self._captured.get(label)
+        ]
         return changes + self._frame.library_calls

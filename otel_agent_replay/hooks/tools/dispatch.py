@@ -1,0 +1,185 @@
+"""Makes tool steps of the calls of a framework's dispatch method, through which it runs every tool.
+
+A library's hook names the method, and describes each call of it as a `ToolCall`:
+
+    def _describe(tool, args, kwargs):
+        return ToolCall(tool.name, kwargs["args"], function=tool.func, reachable={"state": tool.state})
+
+    def install(module):
+        dispatch.hook(module.Tool, "run", _describe)
+
+The method may be plain, a coroutine, or a generator of either kind. Prefer the innermost one that every tool
+passes through: whatever lies outside it, such as callbacks and events, then runs in a replay as it did.
+
+What a tool changes in the framework comes back in one of three ways. Use the first that fits:
+`ToolCall.reachable`, `ToolCall.captured`, or `run_again`.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from ...model.effect import Effect
+from ...model.kinds import Kind
+from ..containment import contained
+from ..patches import patch
+from ..session import Scope, current
+from . import containers, discovery
+from .invocation import Captured, Invocation, ResultCodec, is_framework_argument
+from .tool_call import RunningTool, invoke
+
+__all__ = [
+    *("Captured", "ResultCodec", "ToolCall", "call_tool", "declare", "declare_without_code"),
+    *("hook", "run_again", "track"),
+]
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """What one call of a dispatch method does."""
+
+    name: str
+    """The tool's name, as the model knows it."""
+
+    arguments: Mapping[str, Any]
+    """What a replay must match. A framework's context among them is left out."""
+
+    call_id: str | None = None
+    """The model's id for the call. Without one, the call is found by its name and arguments."""
+
+    function: Any = None
+    """The function, method or callable object behind the tool.
+
+    Its edits are noticed, and changes to its globals, its closure and its `self` are restored.
+    """
+
+    reachable: dict[str, Any] = field(default_factory=dict)
+    """More objects whose changes are restored in place, each under a label that is the same in every run.
+
+    Containers, pydantic models, the user's objects and those of a class given to `track` are followed. For
+    any other object, give `vars(it)`.
+    """
+
+    captured: dict[str, Captured] = field(default_factory=dict)
+    """State that is read and written through the framework's own functions, by label."""
+
+    codec: ResultCodec | None = None
+    """For a result of the framework's own type. Without it, data classes and models are stored by field."""
+
+    always_runs: bool = False
+    """True for a tool that a replay runs too, under the guard, such as one that hands over to an agent."""
+
+
+Describe = Callable[[Any, tuple[Any, ...], dict[str, Any]], ToolCall | None]
+"""Is given a method's `self`, `args` and `kwargs`. It returns None for a call that is to be no step."""
+
+declare = discovery.declare_dispatched
+declare_without_code = discovery.declare_without_code
+
+
+def track(*classes: type) -> None:
+    """Treat a framework's plain classes as data: store their objects by field, and restore their changes."""
+    containers.tracked_classes.update(classes)
+
+
+def run_again() -> None:
+    """Have a replay run the current tool and those around it, under the guard, with inner effects answered.
+
+    Call it when a tool does something to a framework that cannot be captured. Outside a tool it does nothing.
+    """
+    tool = scope.tool if (scope := current()) else None
+    while isinstance(tool, RunningTool):
+        tool.mark_for_rerun()
+        tool = tool.outer
+
+
+def hook(owner: Any, method: str, describe: Describe, *, in_every_recording: bool = False) -> None:
+    """Make a tool step of each call of a class's method or a module's function.
+
+    A recording that was made without this hook is replayed without it. Set `in_every_recording` if there is
+    no such recording.
+    """
+
+    def call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        described = partial(describe, instance, args, kwargs)
+        return call_tool(described, wrapped, args, kwargs, in_every_recording=in_every_recording)
+
+    async def async_call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await call(wrapped, instance, args, kwargs)  # the step begins in the task that awaits it
+
+    patch(owner, method, async_call if inspect.iscoroutinefunction(getattr(owner, method)) else call)
+
+
+def call_tool(
+    describe: Callable[[], ToolCall | None],
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    in_every_recording: bool = False,
+) -> Any:
+    """Call a function as the tool that `describe` returns. It is for a place that `hook` cannot reach."""
+    scope, invocation = current(), None
+    if scope is not None:
+        with contained(scope.session, "describing a tool call"):
+            call = describe()
+            if call and (in_every_recording or _is_step(scope, call)):
+                invocation = _invocation(scope, call, function, args, kwargs)
+                invocation.is_dispatched = not in_every_recording
+    return invoke(scope, invocation) if scope and invocation else function(*args, **kwargs)
+
+
+def _is_step(scope: Scope, call: ToolCall) -> bool:
+    """False if the call is a step already, or if the recording was made without the hook."""
+    if isinstance(scope.tool, RunningTool) and scope.tool.invocation.is_dispatched:
+        # One dispatch method may call another, as an async one calls the sync one.
+        outer = scope.tool.invocation
+        if outer.name == call.name and repr(outer.arguments) == repr(_matched(call)):
+            return False
+    session = scope.session
+    if session.is_live or session.state.pending.are_dispatched:
+        return True
+    # In a recording without the hook, the search by name found the function, or the tool ran unseen.
+    session.state.pending.are_dispatched = session.next_recorded(scope, _is_dispatched) is not None
+    return session.state.pending.are_dispatched
+
+
+def _is_dispatched(effect: Effect) -> bool:
+    return effect.kind == Kind.TOOL and bool(effect.details.get("dispatched"))
+
+
+def _matched(call: ToolCall) -> dict[str, Any]:
+    return {name: value for name, value in call.arguments.items() if not is_framework_argument(name, value)}
+
+
+def _invocation(
+    scope: Scope, call: ToolCall, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Invocation:
+    body, owner = _code_and_owner(call.function)
+    invocation = Invocation(
+        function,
+        args,
+        kwargs,
+        reachable=call.reachable if owner is None else {"self": owner} | call.reachable,
+        arguments=_matched(call),
+        body=body,
+        always_runs=call.always_runs,
+        captured=call.captured,
+        codec=call.codec,
+    )
+    declare(call.name)
+    invocation.declare_as_tool(scope, call.name, call.call_id)
+    return invocation
+
+
+def _code_and_owner(function: Any) -> tuple[Any, Any]:
+    """Return the function that calling an object reaches, and the object that is its `self`, if any."""
+    while isinstance(function, partial):
+        function = function.func
+    if inspect.ismethod(function):
+        return function, function.__self__
+    if callable(function) and not inspect.isroutine(function) and not isinstance(function, type):
+        return type(function).__call__, function
+    return function, None
