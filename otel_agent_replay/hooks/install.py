@@ -63,6 +63,7 @@ LIBRARY_HOOKS = {
     "gradio.analytics": "jobs.gradio:install_analytics",
     "gradio.blocks": "jobs.gradio:install_blocks",
     "gradio.routes": "jobs.gradio:install_routes",
+    "gradio.utils": "jobs.gradio:install_utilities",
     "ipykernel.kernelapp": "jobs.interactive:install_kernel",
     "IPython.core.interactiveshell": "jobs.interactive:install_cells",
     "IPython.terminal.interactiveshell": "jobs.interactive:install_prompt",

@@ -178,6 +178,7 @@ class McpDetails(Details, total=False):
 
 class ToolDetails(McpDetails, total=False):
     call_id: str | None  # the model's id for the call
+    dispatched: bool  # the step is a call of a framework's dispatch method
 
 
 class ProcessDetails(Details, total=False):
