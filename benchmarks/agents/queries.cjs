@@ -16,15 +16,15 @@ async function cost(query, times) {
 
 async function added(query, times) {
   const figures = [];
-  for (let round = 0; round < 11; round++)
+  for (let round = 0; round < 41; round++)
     figures.push((await capture(() => cost(query, times))()) - (await cost(query, times)));
-  return figures.sort((a, b) => a - b)[5];
+  return figures.sort((a, b) => a - b)[20];
 }
 
 (async () => {
   await redis.set("greeting", "hello");
-  const figures = { redis: await added(() => redis.get("greeting"), 500) };
-  for (const [rows, times] of [[1, 500], [20, 200], [1000, 10], [10000, 2]])
+  const figures = { redis: await added(() => redis.get("greeting"), 300) };
+  for (const [rows, times] of [[1, 300], [20, 100], [1000, 4], [10000, 1]])
     figures[rows] = await added(() => pool.query(SQL, [rows]), times);
   console.log(JSON.stringify(figures));
   await Promise.all([pool.end(), redis.quit()]);

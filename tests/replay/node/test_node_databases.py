@@ -272,3 +272,22 @@ def test_secrets_are_marked_as_python_marks_them(packages):
     for (request, result), marked in zip(cases, json.loads(printed), strict=True):
         secrets = QuerySecrets(request)
         assert marked == [secrets.request, secrets.marked(result)]
+
+
+@pytest.mark.thorough
+def test_a_tool_that_runs_for_real_gets_real_connections(project, drivers, postgres, redis):
+    program = """
+        import { tool } from "otel-agent-replay";
+        const pool = new Pool({ connectionString: process.env.DATABASE_URL });
+        const redis = new Redis(process.env.REDIS_URL);
+        const count = tool("count", async () => [(await pool.query("select 7 as n")).rows[0].n, await redis.incr("n")]);
+        await pool.query("select 1"), await redis.incr("n");
+        null.crash;
+        console.log(String(await count()));
+        await pool.end(), redis.disconnect();
+    """
+    project.write("agent.mjs", IMPORTS, program)
+    run = project.record("node", "agent.mjs", code=1)
+    project.edit("agent.mjs", "null.crash;", "")
+    result = project.cli("verify", run["trace_id"], "--allow-tool", "count", code=None)
+    assert "7,2" in result.stdout, result.stderr

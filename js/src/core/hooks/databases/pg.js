@@ -169,7 +169,7 @@ function hookPool({ prototype }) {
   /** The stack of the `pool.query` that is asking for a client. @type {NodeJS.CallSite[] | null} */
   let asking = null;
   patch(prototype, "query", (query, pool, args) => {
-    asking = Origin.frames();
+    asking = current() ? Origin.frames() : [];
     try {
       return query.apply(pool, args);
     } finally {
