@@ -16,7 +16,7 @@ from ..patches import argument, hide_our_frames, patch
 from ..session import current, process_session, within
 from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, refuse_in_replay
 from . import connection_setup
-from .drivers import hook_connect, was_unrecorded
+from .drivers import hook_connect, note_early_connections, was_unrecorded
 from .postgres.link import Link, Statement
 from .postgres.results import native
 from .postgres.stand_in import StandIn
@@ -226,6 +226,31 @@ async def _cancel(wrapped: Any, connection: Any, args: _Args, kwargs: _Keywords)
     return None
 
 
+def _drop_if_server_was_gone(connection: Any) -> None:
+    """In a replay, end an idle connection where the recording failed to open another in its place.
+
+    asyncpg learns between statements that a connection has broken, so the recording has nothing of that.
+    """
+    tap = getattr(getattr(connection, "_protocol", None), "tap", None)
+    if tap and tap.link.stand_in and tap.link.is_about_to_fail_connecting():
+        connection.terminate()
+
+
+def _check_open(wrapped: Any, connection: Any, args: _Args, kwargs: _Keywords) -> Any:
+    if connection_setup.is_setup() and connection._proxy is None:  # the ping of another library's pool
+        _drop_if_server_was_gone(connection)
+    return wrapped(*args, **kwargs)
+
+
+def _take_from_pool(wrapped: Any, holder: Any, args: _Args, kwargs: _Keywords) -> Any:
+    _drop_if_server_was_gone(holder._con)
+    return wrapped(*args, **kwargs)
+
+
+def _is_replay() -> bool:
+    return bool((host := process_session()) and not host.is_live)
+
+
 def _is_hooked() -> bool:
     return issubclass(getattr(sys.modules.get("asyncpg.protocol"), "Protocol", object), _Tapped)
 
@@ -251,7 +276,10 @@ def _hook_protocol() -> None:
 
 
 def install(module: Any) -> None:
+    note_early_connections(module, module.Connection, module.Connection.is_closed)
     _hook_protocol()
+    if _is_hooked() and _is_replay():
+        patch(module.Connection, "_check_open", _check_open)
     connection_setup.mark(getattr(module, "Connection", None), "_introspect_types", "_introspect_type")
     hook_connect(module, "connect", _CONNECT, unless=lambda *_: _is_hooked() and not was_unrecorded(_CONNECT))
 
@@ -268,7 +296,9 @@ def install_pool(module: Any) -> None:
     # leaves the pool empty, and stops at `_acquire`, through which every query takes a connection.
     hook_connect(pool, "_initialize", _POOL, unless=lambda *_: _is_hooked() and not was_unrecorded(_POOL))
     if _is_hooked():
-        patch(pool, "_acquire", _acquire)
+        if _is_replay():
+            patch(pool, "_acquire", _acquire)
+            patch(module.PoolConnectionHolder, "acquire", _take_from_pool)
         connection_setup.mark(pool, "_get_new_connection")  # it calls `init`
         connection_setup.mark(getattr(module, "PoolConnectionHolder", None), "release")  # it calls `reset`
     else:

@@ -5,6 +5,7 @@ else adds a gap to the run, and a replay stops at its first use. Drivers are hoo
 connect in C, where the replay's guard cannot see them.
 """
 
+import gc
 import inspect
 from collections.abc import Callable
 from typing import Any, Self
@@ -15,8 +16,8 @@ from ...model.requests import ConnectionRequest
 from .. import playback
 from ..containment import contained
 from ..lanes import call_site
-from ..patches import patch
-from ..session import Call, Scope, current, within
+from ..patches import failures, patch
+from ..session import Call, Scope, current, process_session, within
 from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, warn_if_outside_tool
 
 _HARMLESS_METHODS = (
@@ -60,6 +61,26 @@ class _InertConnection:
         return self
 
     async def __aexit__(self, *_: object) -> None: ...
+
+
+def note_early_connections(module: Any, connection_class: type, is_closed: Callable[[Any], bool]) -> None:
+    """Add a gap if a driver has connections from before its hooks, which those cannot take over."""
+    if getattr(
+        module.__spec__, "_initializing", False
+    ):  # importlib's mark on a module that is being imported
+        return
+    with within(None):
+        connections = [each for each in gc.get_objects() if issubclass(type(each), connection_class)]
+    if all(map(is_closed, connections)):
+        return
+    driver = module.__name__.partition(".")[0]
+    sentence = (
+        f"A connection of {driver} was opened before recording began, so its queries are not recorded. "
+        "Open it after the first use of capture(), or start the program with `agent-replay run`."
+    )
+    if sentence not in failures and (session := process_session()):
+        failures.append(sentence)
+        session.gap(sentence)
 
 
 def was_unrecorded(name: str) -> bool:

@@ -5,6 +5,7 @@ Its sync and async classes share generators, which send a statement and gather i
 `wait` ends the effects.
 """
 
+import inspect
 import select
 import sys
 import weakref
@@ -258,6 +259,18 @@ async def _async_attempts(wrapped: Any, _: Any, args: _Args, kwargs: _Keywords) 
     return [args[0]] if _is_for_stand_in(args[0]) else await wrapped(*args, **kwargs)
 
 
+def _cancel(wrapped: Any, connection: Any, args: _Args, kwargs: _Keywords) -> Any:
+    """Wrap a method that opens a second connection to cancel a statement. A stand-in has answered that."""
+    link = _links.get(
+        id(args[0] if isinstance(connection, type) else connection.pgconn)
+    )  # 3.1 passes it to a class method
+    return None if link and link.stand_in else wrapped(*args, **kwargs)
+
+
+async def _async_cancel(wrapped: Any, connection: Any, args: _Args, kwargs: _Keywords) -> Any:
+    return None if _link_of(connection).stand_in else await wrapped(*args, **kwargs)
+
+
 # Ending effects.
 
 
@@ -464,6 +477,9 @@ def _hook_class(connection: Any, module: Any, *, is_async: bool) -> None:
     if is_hooked:
         patch(connection, "connect", _async_connect if is_async else _connect)
         patch(connection, "wait", _async_wait if is_async else _wait)
+        for name in "cancel", "cancel_safe", "_try_cancel":
+            if method := getattr(connection, name, None):
+                patch(connection, name, _async_cancel if inspect.iscoroutinefunction(method) else _cancel)
         if hasattr(module, attempts := "conninfo_attempts_async" if is_async else "conninfo_attempts"):
             patch(module, attempts, _async_attempts if is_async else _attempts)
     hook_connect(connection, "connect", _NAME, unless=lambda *_: is_hooked and not was_unrecorded(_NAME))

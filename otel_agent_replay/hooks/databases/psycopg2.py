@@ -18,7 +18,7 @@ from ..containment import contained
 from ..patches import argument, hide_our_frames, patch
 from ..session import process_session, within
 from . import connection_setup
-from .drivers import hook_connect, was_unrecorded
+from .drivers import hook_connect, note_early_connections, was_unrecorded
 from .postgres.link import Link, Statement, without_connection
 from .postgres.results import ERROR_FIELDS, SETTINGS, VALUE_SETTINGS, described, text
 
@@ -381,6 +381,10 @@ class _Connection:
             _links[self].unseen("A psycopg2 cursor_factory that is no class")
         return extensions.connection.cursor(self, name, factory, *args, **kwargs)
 
+    def cancel(self) -> None:
+        if self not in _turns:  # a stand-in has already given the statement its recorded answer
+            _extensions().connection.cancel(self)
+
     @_hidden
     def commit(self) -> None:
         _end_transaction(self, "COMMIT")
@@ -475,6 +479,7 @@ def install(module: Any) -> None:
     # `connect` looks this private function up on each call, so it does not matter who has imported `connect`.
     patch(module, "_connect", _connect)
     hook_connect(module, "_connect", _NAME, unless=_is_recorded)
+    note_early_connections(module, _extensions().connection, lambda connection: connection.closed)
 
 
 def install_extras(module: Any) -> None:

@@ -30,6 +30,7 @@ EVERYTHING = """
         print(await db.fetchrow(f"select {casts}", *values.values()))
         await db.executemany("insert into t values ($1, $2)", [(n, "x") for n in range(5)])
         await attempt(db.executemany("insert into t values ($1, $2)", [(9, ""), (1, ""), (8, "")]))
+        await attempt(db.executemany("insert into t values ($1, $2)", [(n, "x " * 20000) for n in range(4, 60)]))
         await attempt(db.execute("insert into t values ($1, $2)", "one", ""))
         await attempt(db.fetch("select nothing from t"))
         await attempt(db.fetch("insert into u values (1), ($1)", 1))

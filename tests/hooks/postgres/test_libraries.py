@@ -193,3 +193,81 @@ def test_the_queries_of_a_stores_own_task_belong_to_the_job_that_asked(project, 
     [job] = [run for run in project.json("ls", "--failed") if run["agent"] == "job"]
     project.edit("agent.py", "range(3)", "range(1)")  # as a server is handed only the one request
     project.offline("replay", job["trace_id"])
+
+
+def test_capture_alone_records_the_connections_that_it_can_and_names_the_others(project, postgres):
+    source = """
+        import asyncio, os, asyncpg, psycopg, psycopg2
+        from otel_agent_replay import capture
+        URL = os.environ["DATABASE_URL"]
+        early, unreachable = psycopg.connect(URL), psycopg2.connect(URL)
+
+        @capture
+        async def job():
+            cursor = late.cursor()
+            cursor.execute("select 2")
+            print(early.execute("select 1").fetchone(), cursor.fetchone(), await pool.fetchval("select 3"))
+
+        async def main():
+            global late, pool
+            late, pool = psycopg2.connect(URL), await asyncpg.create_pool(URL, min_size=1)
+            await job()
+
+        asyncio.run(main())
+        """
+    project.write("agent.py", source)
+    printed = project.shell("python", "agent.py").stdout
+    [job] = [run for run in project.json("ls") if run["agent"] == "job"]
+    assert (
+        "psycopg2 was opened before recording began" in project.offline("doctor", job["id"], code=None).stdout
+    )
+    assert project.offline("replay", job["id"]).stdout == printed
+
+
+OUTAGE = """
+    import asyncio, os
+    import asyncpg, psycopg, sqlalchemy as sql
+    from sqlalchemy.ext.asyncio import create_async_engine
+    from otel_agent_replay import capture, tool
+    SERVER, _, DATABASE = (URL := os.environ["DATABASE_URL"]).rpartition("/")
+    engines = [create_async_engine(URL.replace("://", f"+{name}://"), pool_pre_ping=True) for name in ("psycopg", "asyncpg")]
+    blocking = sql.create_engine(URL.replace("://", "+psycopg2://"), pool_pre_ping=True)
+
+    @tool
+    def drop_database():
+        with psycopg.connect(f"{SERVER}/postgres", autocommit=True) as db:
+            db.execute(f"drop database {DATABASE} with (force)")
+
+    async def query(engine):
+        if engine is pool:
+            return await pool.fetchval("select 7")
+        if engine is blocking:
+            with engine.connect() as db:
+                return db.scalar(sql.text("select 7"))
+        async with engine.connect() as db:
+            return await db.scalar(sql.text("select 7"))
+
+    async def query_all():
+        return [await asyncio.gather(query(engine), return_exceptions=True) for engine in (*engines, blocking, pool)]
+
+    @capture
+    async def job():
+        raise RuntimeError(await query_all())
+
+    async def main():
+        global pool
+        pool = await asyncpg.create_pool(URL, min_size=0, max_size=1)
+        await query_all()
+        drop_database()
+        await job()
+
+    asyncio.run(main())
+    """
+
+
+@pytest.mark.thorough
+def test_an_outage_comes_back_though_the_replays_pools_have_connections(project, postgres):
+    project.write("agent.py", OUTAGE)
+    assert "does not exist" in project.cli("run", "--capture", "agent.py", code=1).stderr
+    [job] = [run for run in project.json("ls", "--failed") if run["agent"] == "job"]
+    project.offline("replay", job["trace_id"])

@@ -150,6 +150,7 @@ def test_tools_may_share_a_transaction_with_the_code_around_them(project, postgr
             print(count())
         """
     run = project.round_trip(START, source)
+    project.reproduces(run, "--", "sh", "-c", "python agent.py; true")  # a wrapper is confined in another way
     project.edit("agent.py", "    add()\n", "    add()\n    db.rollback()\n")
     project.diverges(run)
 

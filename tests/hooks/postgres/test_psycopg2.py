@@ -1,7 +1,7 @@
 """psycopg2 against a real server, and then against none."""
 
 EVERYTHING = """
-    import datetime, decimal, io, os
+    import datetime, decimal, io, os, threading
     import psycopg2, psycopg2.extras as extras, psycopg2.pool
     from concurrent.futures import ThreadPoolExecutor
     from psycopg2 import sql
@@ -46,6 +46,9 @@ EVERYTHING = """
     for file in io.StringIO(), io.BytesIO():
         cursor.copy_to(file, "t"), cursor.copy_expert("copy u to stdout", file)
         print(repr(file.getvalue()))
+    db.rollback()
+    threading.Timer(0.5, db.cancel).start()
+    attempt(lambda: cursor.execute("select pg_sleep(30)"))
     db.rollback()
     db.set_session(readonly=True, autocommit=True)
     attempt(lambda: cursor.execute("delete from t"))

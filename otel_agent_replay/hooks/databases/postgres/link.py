@@ -44,34 +44,44 @@ _CANCELLED = {"S": "ERROR", "V": "ERROR", "C": "57014", "M": "canceling statemen
 _write_numbers = itertools.count(1)
 
 
+class _OptionalDetails(QueryDetails, total=False):
+    raised: bool  # its outcome is an exception
+
+
+def _optional_effect(scope: Scope, request: Request) -> Effect:
+    statement = request["statement"]
+    operation = sql_verb(statement)
+    return Effect(
+        Kind.QUERY,
+        operation,
+        request | {"optional": True},
+        site=call_site(scope),
+        details=QueryDetails(writes=False),
+        attributes={"db.system.name": SYSTEM, "db.operation.name": operation, "db.query.text": statement},
+        background=True,
+    )
+
+
 class OptionalQuery:
     """A query that a replay may leave out, or send where the recording did not."""
 
     def __init__(self, scope: Scope, request: Request) -> None:
-        self._scope, self._request, self._call = scope, request | {"optional": True}, Call()
-        if not scope.session.is_live and scope.session.comes_next(scope, effect := self._effect()):
-            self._call = scope.session.begin(scope, effect)
+        self._scope, self._request, self._call = scope, request, Call()
+        session = scope.session
+        if not session.is_live and session.comes_next(scope, effect := _optional_effect(scope, request)):
+            self._call = session.begin(scope, effect)
 
     @property
     def answer(self) -> ServedOutcome | None:
         return self._call.answer
 
-    def _effect(self) -> Effect:
-        statement = self._request["statement"]
-        operation = sql_verb(statement)
-        return Effect(
-            Kind.QUERY,
-            operation,
-            self._request,
-            site=call_site(self._scope),
-            details=QueryDetails(writes=False),
-            attributes={"db.system.name": SYSTEM, "db.operation.name": operation, "db.query.text": statement},
-            background=True,
-        )
-
     def finish(self, result: QueryResult | None = None, error: BaseException | None = None) -> None:
-        session = self._scope.session
-        call = session.begin(self._scope, self._effect()) if session.is_live else self._call
+        scope, call = self._scope, self._call
+        if scope.session.is_live:
+            effect = _optional_effect(scope, self._request)
+            if error:
+                effect.details_as(_OptionalDetails)["raised"] = True
+            call = scope.session.begin(scope, effect)
         refusal = result.get("error") if result else None
         attributes = {"error.type": refusal["type"], "error.message": refusal["message"]} if refusal else None
         call.finish(result, error=error, attributes=attributes)
@@ -130,13 +140,25 @@ class Link:
         scope, attempt = current(), self._attempt
         with contained(self.host, "describing a connection"):
             if scope:
-                request = Request(system=SYSTEM, statement="CONNECT", parameters={"database": self.database})
-                attempt.optional = OptionalQuery(scope, request)
+                attempt.optional = OptionalQuery(scope, self._attempt_request())
                 attempt.answer = attempt.optional.answer
             if not attempt.answer and not (scope.session if scope else self.host).is_live:
                 attempt.query = self._connection_query()
                 attempt.answer = attempt.query.answer
         return attempt.answer
+
+    def _attempt_request(self) -> Request:
+        return Request(system=SYSTEM, statement="CONNECT", parameters={"database": self.database})
+
+    def is_about_to_fail_connecting(self) -> bool:
+        """True in a replay if the next thing that the recording did was fail to connect to this database."""
+        scope = current()
+        if scope is None or not scope.session.comes_next(
+            scope, _optional_effect(scope, self._attempt_request())
+        ):
+            return False
+        attempt = scope.session.next_recorded(scope, lambda each: each.request.get("statement") == "CONNECT")
+        return bool(attempt and attempt.details.get("raised"))
 
     def _connection_query(self) -> Query:
         request = Request(system=SYSTEM, statement="CONNECT", database=self.database)

@@ -40,6 +40,7 @@ class StandIn:
         self._status = "I"
         self._statement = ""  # the last one that was parsed
         self._is_bound = self._is_skipping = self._is_copying = False
+        self._sends_error_in = -1  # how many more statements the recording sent before it saw the error
         self._failed_early = False  # the reply to the next Execute has been used up
 
     def receive(self, data: bytes | memoryview) -> bytes:
@@ -52,7 +53,8 @@ class StandIn:
             if self.has_hung_up:
                 break
             self._handle(kind, body)
-            if kind in (b"", b"Q", b"S", b"H", b"c", b"f") or self.has_hung_up or self._is_copying:
+            is_due = self.has_hung_up or self._is_copying or self._sends_error_in == 0
+            if is_due or kind in (b"", b"Q", b"S", b"H", b"c", b"f"):
                 flushed += self._output
                 self._output.clear()
         return b"".join(flushed)
@@ -79,6 +81,7 @@ class StandIn:
         elif kind == b"E":  # after an error, everything up to the next Sync is passed over
             if not self._failed_early and self.replies:
                 self.replies.popleft()
+                self._sends_error_in -= 1
             self._failed_early = False
 
     def _handle_extended(self, kind: bytes, body: bytes) -> None:
@@ -152,7 +155,7 @@ class StandIn:
             self._output += _data_rows(result)
         if error := result.get("error"):
             send(_report(b"E", details.get("fields", {}) | {"C": error["type"], "M": error["message"]}))
-            self._is_skipping = True
+            self._is_skipping, self._sends_error_in = True, details.get("noticed_after", -1)
             self._status = "I" if self._status == "I" or verb in ("COMMIT", "END") else "E"
         elif details.get("suspended"):
             send(message(b"s"))
@@ -173,6 +176,7 @@ class StandIn:
 
     def _ready(self) -> None:
         self._is_bound = self._is_skipping = self._failed_early = False
+        self._sends_error_in = -1
         if not self.has_hung_up:
             self._output.append(message(b"Z", self._status.encode()))
 

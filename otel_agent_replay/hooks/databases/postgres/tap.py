@@ -162,6 +162,8 @@ class WireTap:
             native(statement.result)["suspended"] = is_over = True
         elif kind == b"E":
             statement.fail(body.fields())
+            if pending.kind == b"E" and self._pending[-1] is not _SYNC:  # `executemany` is still sending
+                native(statement.result)["noticed_after"] = len(self._pending) - 1
         elif kind == b"N":
             statement.notice(body.fields())
         elif kind == b"t" and pending.prepared:
