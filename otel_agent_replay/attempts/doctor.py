@@ -155,7 +155,8 @@ def _summarise_reads(target: ReplayTarget) -> dict[str, Any]:
         for _, kind, key, _, values in json_attribute(span, names.READS, []):
             is_our_setting = kind == ReadKind.VARIABLE and key.startswith("AGENT_REPLAY_")
             is_connection_state = kind == ReadKind.DATABASE and key.startswith(":")
-            if kind in _NAMED_READS and any(values) and not (is_our_setting or is_connection_state):
+            was_found = any(value and not (isinstance(value, dict) and "errno" in value) for value in values)
+            if kind in _NAMED_READS and was_found and not (is_our_setting or is_connection_state):
                 named[_NAMED_READS[kind]].add(key)
             for group, first_words in _COUNTED_READS.items():
                 if kind.partition(" ")[0] in first_words:

@@ -48,6 +48,10 @@ _QUOTED_VALUES = (
     r'dup key: \{ (?P<name>[\w.]+): "(?P<value>.*?)"',
 )
 _MIN_QUOTED = 3
+# Postgres quotes the whole row that broke a NOT NULL or a CHECK, without the names of its columns, and cuts
+# each long value short with "...". A hash or a key is a long word with digits and letters, and no UUID.
+_FAILING_ROW = re.compile(r"Failing row contains \((.*)\)")
+_KEY_OR_HASH = re.compile(r"(?![\da-f]{8}-[\da-f]{4}-|.*(?:@|://))(?=.*\d)(?=.*[A-Za-z])[^\s{\[]{20,}")
 
 
 class QuerySecrets:
@@ -91,6 +95,10 @@ class QuerySecrets:
                         [quoted["value"]],
                     )
                 found += [value for name, value in zip(names, values, strict=True) if mark_for(name)]
+        for row in _FAILING_ROW.findall(error):
+            sent = repr(self._original)  # the query's own values were judged by their columns
+            values = filter(_KEY_OR_HASH.fullmatch, row.split(", "))
+            found += [value for value in values if value.removesuffix("...") not in sent]
         return [text for text in found if len(text) >= _MIN_QUOTED]
 
     def _mark_sql(self) -> None:

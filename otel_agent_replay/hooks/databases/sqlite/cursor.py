@@ -11,6 +11,7 @@ from ....model.effect import ReadKind
 from ....model.requests import QueryRequest
 from ... import real_clock
 from ...session import MISSING, Scope, process_session
+from .. import connection_setup
 from .database import begin_statement, make_real, run_statement, scope_of
 from .statements import SQLITE_ERRORS, Statement, traits
 from .subclasses import RealCursor, StandsForBase, hook
@@ -51,7 +52,8 @@ def _execute(
     sql = traits(request["statement"])
     request["statement"] = sql.text
     # Whichever request comes first creates the tables, as LangGraph's checkpointer does with a script.
-    is_setup = sql.is_setting or (sql.is_schema and (is_script or scope.session is not process_session()))
+    creates_tables = sql.is_schema and (is_script or scope.session is not process_session())
+    is_setup = sql.is_setting or creates_tables or connection_setup.is_setup()
     if detect_types := connection._agent_replay.detect_types:
         request["options"] = {"detect_types": int(detect_types)}
         defer_converters()
