@@ -1,6 +1,7 @@
 """Makes one effect of a database query, whichever driver sent it. Every driver's hook goes through here."""
 
 import re
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -60,6 +61,8 @@ class Query:
             details = QueryDetails(writes=sql_writes(statement) if writes is None else writes)
             if is_setup:
                 details["setup"] = True
+            elif sys.exception() or operation.startswith("ROLLBACK"):
+                details["after_error"] = True
             standard = {"db.system.name": request["system"], "db.operation.name": operation}
             effect = Effect(
                 Kind.QUERY,
