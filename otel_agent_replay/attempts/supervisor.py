@@ -156,7 +156,8 @@ class AttemptSupervisor:
     def _decide_unix_socket(self, held: HeldCall, name: bytes) -> int:
         if name.startswith(b"\0"):  # an abstract name, which is no file
             shown = os.fsdecode(name.replace(b"\0", b"@"))
-            if shown.startswith("@listener-"):  # `multiprocessing` has these before Python 3.11.1
+            # Those of `multiprocessing` before Python 3.11.1, and of the stand-in for Postgres.
+            if shown.startswith(("@listener-", "@agent-replay-")):
                 return _ALLOW
         else:
             shown = os.fsdecode(name.partition(b"\0")[0])

@@ -44,6 +44,9 @@ VALUE_DEPTH = 100
 PRINTED_CHARACTERS = 64 * 1024
 """The end of what a run prints, which is kept for `expect --output`."""
 
+SERVER_BACKGROUND_CALLS = 5_000
+"""Queries and other calls that a Python web server makes in a row outside its requests, under `--capture`."""
+
 READS_PER_RUN = 200_000
 """Clock, random and file-system reads in one run."""
 

@@ -15,6 +15,7 @@ from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
 from ..wire.pieces import PieceParser
 from ..wire.values import Decoder
 from .buffers import ByteBuffer
+from .output_log import OutputLog
 from .pending_calls import PendingCalls
 
 MISSING: Any = object()
@@ -169,6 +170,7 @@ class RunState:
     oversized_state: set[str] = field(default_factory=set)  # variables too large for a state snapshot
     printed: list[str] = field(default_factory=list)  # the latest writes to stdout
     printed_size: int = 0
+    output: OutputLog = field(default_factory=OutputLog)  # what a replay has to print again
     error: BaseException | None = None  # an exception that a web framework turned into a response
 
 

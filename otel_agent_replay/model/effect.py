@@ -111,6 +111,7 @@ class ReadKind(OpenTerm):
     SEED = "seed"
     UUID = "uuid"
     LIBRARY_UUID = "library uuid"
+    LIBRARY_RESULT = "library result"  # from a cache or a secret that a replay lacks
     TEMPORARY_NAME = "temporary name"
     VARIABLE = "variable"
     LIBRARY_VARIABLE = "library variable"  # asked for in a replay, and never stored
@@ -121,6 +122,9 @@ class ReadKind(OpenTerm):
     PASSWORD = "password"
     SIGN_IN = "sign-in"  # the settings of a sign-in to a cloud, such as its region
     SIGN_IN_ERROR = "sign-in error"
+    DOWNLOAD = "download"  # what a library fetches once and keeps in a cache
+    POOL_SIZE = "pool size"
+    USER_CODE = "user code"  # a mark that the user's code ran, so that its files are not an agent's data
     FILE = "file"
     WRITE = "write"
     STAT = "stat"

@@ -195,6 +195,7 @@ class ApprovalDetails(Details, total=False):
 
 class QueryDetails(Details, total=False):
     writes: bool  # it may change the database
+    after_error: bool  # it is a rollback, or was sent while an exception was being handled
     setup: bool  # it prepares or tests a connection, is kept with the process, and may be answered again
 
 

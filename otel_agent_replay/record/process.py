@@ -26,6 +26,7 @@ from ..wire.spool import shared_writer
 from . import context, resource, span_log
 from .commands import redact_command
 from .hosted import HostedRecorder
+from .process_recorder import ProcessRecorder
 from .recorder import STRICT_EXIT_CODE, Recorder
 from .span_log import OpenSpan
 from .written_sources import WrittenSources
@@ -54,10 +55,11 @@ class RecordedProcess:
         redactor = Redactor(config.redaction_patterns(), first_placeholder)
         redactor.learn_environment(os.environ)
         self.command = redact_command(redactor, sys.orig_argv)
+        self._lacks_command = is_multiprocessing_helper()
         self.resource = resource.describe(handover.agent, handover.root, redactor)
         path = spool.path_for(handover.home, handover.trace_id, replay=bool(handover.scratch))
         log = span_log.SpanLog(handover.trace_id, spool.SpoolWriter(path))
-        self.recorder = Recorder(self, log, redactor)
+        self.recorder: Recorder = ProcessRecorder(self, log, redactor)
         # A tentative trace is discarded unless something fails, or a run that it hosts is kept.
         self._context_only, self._tentative = context_only, handover.failures_only or context_only
         self._sources, self._exit_watcher, self._pid = context.SourceTracker(), _ExitWatcher(), os.getpid()
@@ -176,6 +178,10 @@ class RecordedProcess:
         self, entry: RunEntry, labels: dict[str, Any], trace_id: str, *, failures_only: bool
     ) -> Recorder:
         """Start the run of one request or job, in a spool file of its own."""
+        if self._lacks_command:
+            # `multiprocessing` gives a spawned worker its parent's `sys.argv`, but only after start-up.
+            self.command = redact_command(self.recorder.redactor, [sys.orig_argv[0], *sys.argv])
+            self._lacks_command = False
         path = spool.path_for(self.handover.home, trace_id, replay=bool(self.handover.scratch))
         log = span_log.SpanLog(
             trace_id, shared_writer.SharedWriter(path, self.recorder.log.writer.path), held=True

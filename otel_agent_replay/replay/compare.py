@@ -1,5 +1,6 @@
 """Finds the first difference between a recorded request and today's."""
 
+import re
 from collections.abc import Iterable
 from itertools import compress, count
 from operator import is_not
@@ -10,6 +11,9 @@ from ..redact import Bindings, has_placeholder
 ABSENT = "(absent)"
 # In a request, the depth of the list `json.messages`.
 _MESSAGES_DEPTH = 2
+
+# In a line of a Python traceback, the folder that a library is installed in.
+_LIBRARY_FOLDER = re.compile(r'(File \\?")[^"\n]*/(?:(?:site|dist)-packages|python3\.\d+)/')
 
 _Lists = tuple[list[Any], list[Any]]
 
@@ -23,6 +27,11 @@ class MovedRoot(NamedTuple):
     def update(self, text: str) -> str:
         """Return `text` with today's folder in place of the recorded one."""
         return text.replace(self.recorded, self.today)
+
+    def update_paths(self, text: str) -> str:
+        """Do so only where a path begins with the folder: not for `/app` in `/apps` or `celery/app`."""
+        folder = rf"(?<![\w.-]){re.escape(self.recorded)}(?![\w-]|\.\w)"
+        return re.sub(folder, lambda _: self.today, text)
 
 
 class Difference(NamedTuple):
@@ -90,9 +99,14 @@ class Comparer:
     def _is_same_text(self, recorded: str, actual: str) -> bool:
         if recorded == actual or self._trial_bindings.matches(recorded, actual):
             return True
-        return self._moved_root is not None and self._trial_bindings.matches(
-            self._moved_root.update(recorded), actual
-        )
+        moved, matches = self._moved_root, self._trial_bindings.matches
+        if "Traceback (most recent call last)" in recorded:  # as a log handler writes to a table
+            recorded, actual = (_LIBRARY_FOLDER.sub(r"\1", text) for text in (recorded, actual))
+            if matches(recorded, actual):
+                return True
+        if moved is None or moved.recorded not in recorded:
+            return False
+        return matches(moved.update(recorded), actual) or matches(moved.update_paths(recorded), actual)
 
     def _compare_lists(self, recorded: list[Any], actual: list[Any], depth: int) -> Difference | None:
         matched_before, start = self._equal_messages.get, 0

@@ -651,7 +651,8 @@ class Replayer(Session):
         elif self._is_context_only or self.has_left_recording:
             return value
         elif kind == ReadKind.FILE and value is MISSING:
-            self.context.note(f"{key} was read from today's disk, since the recording did not read it.")
+            if os.path.exists(os.path.join(self.root, key)):  # a search may try many paths
+                self.context.note(f"{key} was read from today's disk, since the recording did not read it.")
         elif "\t" in key:  # the key is a call stack
             file, function, _ = key.split("\n")[0].split("\t")
             what = "the clock" if kind in CLOCK_READS else "a random value"

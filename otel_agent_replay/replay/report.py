@@ -58,6 +58,7 @@ class ScopeEnding(NamedTuple):
 
     error: dict[str, Any] | None  # a tagged exception
     result: dict[str, Any] | None  # a request's response, or a job's exit code
+    output: dict[str, Any] | None = None  # the attributes that say what it printed
 
 
 class DeclaredFailure(NamedTuple):
@@ -160,7 +161,7 @@ class AttemptReport:
             case ReportEvent.DIVERGENCE:
                 self.divergences.append(ReportedDivergence(data["trace_id"], Divergence.from_json(data)))
             case ReportEvent.ENDED:
-                self.endings[data["scope"]] = ScopeEnding(data["error"], data["result"])
+                self.endings[data["scope"]] = ScopeEnding(data["error"], data["result"], data.get("output"))
             case ReportEvent.FAILURE:
                 self.failures.append(DeclaredFailure(*data))
             case ReportEvent.LEFT_RECORDING:

@@ -8,6 +8,7 @@ from ..attempts.result import AttemptResult
 from ..model.verdict import Divergence, DivergenceReason, Verdict, VerdictKind
 from ..replay.policy import tool_advice
 from ..wire.effects import read_effects
+from .clean_up import clean_up_queries
 from .coverage import Coverage, places
 from .doubts import Doubts
 from .expectations import Breach, ObservedRun, breaches
@@ -51,6 +52,7 @@ class Decision:
         self._context, self._result, self._report, self._observe = context, result, result.report, observe
         self._has_left_recording = result.report.has_left_recording
         self._is_live = bool(result.plan.policy and result.plan.policy.live)
+        self._clean_up = clean_up_queries(context.target.own_spans) if context.crashed else set()
         self._left_recording_early = (
             self._has_left_recording and result.skipped_effect(self._is_required) is not None
         )
@@ -133,6 +135,10 @@ class Decision:
         has_positive_evidence = any(breach.expectation.is_positive for breach in context.recorded_breaches)
         if context.crashed and not has_positive_evidence and (doubt := self._doubts.of_a_crash()):
             return _Ruling(VerdictKind.CLEARED, f"{doubt} {_ADD_EXPECTATION}")
+        left = self._result.skipped_effect(lambda span_id, _: span_id in self._clean_up)
+        if left and not self._has_left_recording:
+            summary = f"The failure is gone, and so is {left.recorded}, which followed it."
+            return _Ruling(VerdictKind.CLEARED, summary)
         how = "meets every expectation" if context.expectations else "gets past the failure"
         return _Ruling(VerdictKind.PASSED, f"It {how}, and finishes cleanly.")
 
@@ -181,6 +187,8 @@ class Decision:
         Effects inside a tool are not required here. `Doubts` checks them later, and makes the verdict
         `cleared`.
         """
+        if span_id in self._clean_up:  # a fix that leaves it out is at most `cleared`
+            return False
         steps = self._result.plan.steps
         return parent_id not in steps and steps.get(span_id, 0) < self._context.first_optional_step
 

@@ -58,6 +58,7 @@ BACKGROUND = "agent_replay.background"
 
 # On `interpreter` spans, and the `run` span of a request or job.
 PRINTED = "agent_replay.printed"
+OUTPUT = "agent_replay.output"
 
 # On annotations.
 ANNOTATION = "agent_replay.annotation"

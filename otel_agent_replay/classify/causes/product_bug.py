@@ -26,6 +26,10 @@ def detect(facts: RunFacts, symptom: Symptom) -> Iterator[Finding]:
         yield Finding(
             RootCause.PRODUCT_BUG, step, 0.6, evidence, "Repair that code, then verify it against this run."
         )
+    elif facts.run.request and not (call and call.error) and _SERVER_ERROR.search(symptom.error):
+        evidence = f"The app itself answered with an error: {quote(symptom.error)}."
+        advice = "Replay the run to see what its code caught or logged."
+        yield Finding(RootCause.PRODUCT_BUG, step, 0.55, evidence, advice)
     elif _SERVER_ERROR.search(symptom.error):
         evidence = f"A service failed on its own side: {quote(symptom.error)}."
         yield Finding(

@@ -111,7 +111,12 @@ def _print_changes(examination: Examination, *, full: bool) -> None:
     if examination.source_files and not any(name.endswith(".py") for name in examination.source_files):
         no_changes = "Nothing in the source. Node and its packages are not compared."
     print_bullets(sentences or ([] if examination.changed_sources else [no_changes]))
+    missing = [source.path for source in examination.changed_sources if source.diff is None]
+    if len(missing) > 1:
+        print_bullets([f"Missing: {_join_names(missing, full=full)}"])
     for source in examination.changed_sources:
+        if source.diff is None and len(missing) > 1:
+            continue
         print(f"  - {visible(source.path)} {'is missing' if source.diff is None else 'has changed'}")
         if source.diff:
             print_passage(source.diff, full=full, depth=3)

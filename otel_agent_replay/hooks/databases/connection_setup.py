@@ -63,6 +63,14 @@ def install_django(module: Any) -> None:
     )
 
 
+def install_django_probes(module: Any) -> None:
+    # A backend asks its server once what it supports, in a `cached_property`, whose `func` does the work.
+    for owner in module.DatabaseWrapper, module.DatabaseFeatures:
+        for member in vars(owner).values():
+            if type(member).__name__ == "cached_property":
+                mark(member, "func")
+
+
 def install_psycopg_pool(module: Any) -> None:
     # These private methods call the `configure`, `check` and `reset` functions.
     for pool in module.ConnectionPool, module.AsyncConnectionPool:

@@ -47,10 +47,11 @@ class BodyDecoder:
         self.complete = not (self._chunked or self.until_close or self._remaining)
         self.broken = False  # the framing is invalid
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> bytes:
+        """Return the bytes that lie past the end of the body."""
         if self.until_close:
             self._deliver(data)
-            return
+            return b""
         at = 0
         while at < len(data) and not (self.complete or self.broken):
             if self._remaining:
@@ -66,6 +67,7 @@ class BodyDecoder:
             else:
                 line, self._line, at = (self._line + data[at:end]).strip(), b"", end + 1
                 self._framing_line(line)
+        return data[at:]
 
     def flush(self) -> None:
         """Deliver as much of the current chunk as has arrived."""
@@ -93,14 +95,17 @@ class ResponseReader:
         self._head = b""
         self._body: BodyDecoder | None = None
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> bytes:
+        """Return the bytes that lie past the end of the response."""
+        rest = b""
         with contained(self.exchange.scope.session, "following a response"):
             while self._body is None and data and len(self._head) < _MAX_LINE_BYTES:
                 data = self._read_head(self._head + data)
             if self._body is not None:
-                self._body.feed(data)
+                rest = self._body.feed(data)
                 if self._body.complete or self._body.broken:
                     self.exchange.finish(end=End.COMPLETE if self._body.complete else End.CUT)
+        return rest
 
     def at_end_of_file(self) -> None:
         """Handle the end of the connection, which cuts the body short unless it has no other framing."""
