@@ -1,16 +1,17 @@
 """What recording adds to a query, in the CPU time of the app's process, against the bare driver.
 
-Usage: python benchmarks/queries.py [ROUNDS] [DRIVER...]. It starts Postgres and Redis, which must be on PATH
-or in SERVERS_BIN. Exits 1 where a target is missed.
+Usage: python benchmarks/queries.py [ROUNDS] [DRIVER...]. It starts the servers that those need, which must be
+on PATH or in SERVERS_BIN. Exits 1 where a target is missed.
 """
 
 import json
 import sys
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
+from functools import cache
 
 from measuring import heading, report, scratch_project
-from support.databases import Redis
-from support.servers import Postgres
+from support.databases import MongoDB, MySQL, Redis
+from support.servers import PASSWORD, Postgres
 
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 3
 SMALL, MEDIUM, LARGE = (1, 2000), (1000, 20), (10_000, 2)  # rows, and how many such queries are timed
@@ -37,42 +38,45 @@ asyncio.run(main())
 ROWS = "select n, 'a note of some thirty letters ' || n, now() from generate_series(1, {}) n"
 
 
-@contextmanager
+servers = ExitStack()
+
+
+@cache
 def running(server_class):
-    with closing(server_class()) as server:
-        server.start()
-        yield server
+    server = servers.enter_context(closing(server_class()))
+    server.start()
+    return server
 
 
-def psycopg(servers):
+def psycopg():
     return f"""
 import psycopg
-db = psycopg.connect({servers[Postgres].url()!r}, autocommit=True)
+db = psycopg.connect({running(Postgres).url()!r}, autocommit=True)
 query = lambda rows: db.execute({ROWS.format("%s::int")!r}, [rows]).fetchall()
 """
 
 
-def psycopg2(servers):
+def psycopg2():
     return f"""
 import psycopg2
-db = psycopg2.connect({servers[Postgres].url()!r})
+db = psycopg2.connect({running(Postgres).url()!r})
 db.autocommit, cursor = True, db.cursor()
 query = lambda rows: cursor.execute({ROWS.format("%s")!r}, [rows]) or cursor.fetchall()
 """
 
 
-def asyncpg(servers):
+def asyncpg():
     return f"""
 import asyncpg
 async def connect():
     global db
-    db = await asyncpg.connect({servers[Postgres].url()!r})
+    db = await asyncpg.connect({running(Postgres).url()!r})
 async def query(rows):
     return await db.fetch({ROWS.format("$1::int")!r}, rows)
 """
 
 
-def sqlite3(_):
+def sqlite3():
     return """
 import sqlite3
 db = sqlite3.connect("notes.db")
@@ -85,12 +89,33 @@ query = lambda rows: db.execute("select * from notes limit ?", [rows]).fetchall(
 """
 
 
-def redis(servers):
+def redis():
     return f"""
 import redis
-db = redis.from_url({servers[Redis].url!r})
+db = redis.from_url({running(Redis).url!r})
 db.delete("notes"), db.rpush("notes", *(f"a note of some thirty letters {{n}}" for n in range(10_000)))
 query = lambda rows: db.lrange("notes", 0, rows - 1)
+"""
+
+
+def pymysql():
+    return f"""
+import pymysql
+login = {{"user": "tester", "password": {PASSWORD!r}}}
+db = pymysql.connect(host="127.0.0.1", port={running(MySQL).port}, **login).cursor()
+db.execute("set cte_max_recursion_depth = 10000")
+ROWS = "with recursive s(n) as (select 1 union select n + 1 from s limit %s) select n, 'a note', now() from s"
+query = lambda rows: db.execute(ROWS, [rows])
+"""
+
+
+def pymongo():
+    return f"""
+import pymongo
+client = pymongo.MongoClient("127.0.0.1", {running(MongoDB).port}, username="tester", password={PASSWORD!r})
+notes = client.shop.notes
+notes.drop(), notes.insert_many({{"n": n, "note": "a note of some thirty letters"}} for n in range(10_000))
+query = lambda rows: list(notes.find().limit(rows))
 """
 
 
@@ -112,10 +137,9 @@ def measure(project, name):
 
 heading()
 has_missed = False
-with scratch_project() as scratch, running(Postgres) as postgres_server, running(Redis) as redis_server:
-    for driver in psycopg, psycopg2, asyncpg, sqlite3, redis:
+with scratch_project() as scratch, servers:
+    for driver in psycopg, psycopg2, asyncpg, sqlite3, redis, pymysql, pymongo:
         if driver.__name__ in sys.argv[2:] or not sys.argv[2:]:
-            source = driver({Postgres: postgres_server, Redis: redis_server})
-            scratch.write("queries.py", source, TIMING.format(sizes=[SMALL, MEDIUM, LARGE]))
+            scratch.write("queries.py", driver(), TIMING.format(sizes=[SMALL, MEDIUM, LARGE]))
             has_missed |= measure(scratch, driver.__name__)
 sys.exit(has_missed)

@@ -29,8 +29,8 @@ _TRAP, _FAIL, _ALLOW = 0x00030000, 0x00050000, 0x7FFF0000
 _PR_SET_NO_NEW_PRIVS, _PR_SET_SECCOMP, _MODE_FILTER = 38, 22, 2
 # A filter cannot follow pointers, so it tells an address's family by its length.
 _IPV4_BYTES, _IPV6_BYTES, _NETLINK_BYTES = 16, 28, 12
-# The longest address of an abstract socket, which the stand-in for Postgres has. libpq passes its true length,
-# where the address of a socket in a folder is passed as the whole structure, of 110 bytes.
+# The longest address of an abstract socket, which the stand-in for Postgres has. libpq passes its true
+# length, where the address of a socket in a folder is passed as the whole structure, of 110 bytes.
 _STAND_IN_BYTES = 109
 _VETTED_CONNECT = 0x5EC0_4E37  # as a fourth argument, which `connect` ignores
 
