@@ -21,6 +21,8 @@ class PendingCall:
     is_claimable: bool = True  # a function whose arguments differ from the model's may still claim it
     running_code: object = None  # the code object of the function that is answering it at this moment
     approval_asked: bool = False  # someone has been asked to approve it
+    is_denied: bool = False  # and has not done so
+    is_forced: bool = False  # the request allowed no other answer, as one for structured output does
 
 
 class PendingCalls:

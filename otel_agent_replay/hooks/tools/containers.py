@@ -36,6 +36,9 @@ _COMPARED_AT_ONCE = 128
 tracked_classes: set[type] = set()
 """The classes of frameworks whose objects are treated as the user's own are."""
 
+followed_fields: dict[type, tuple[str, ...]] = {}
+"""For a framework's class whose objects cannot be stored, the attributes whose changes are tracked."""
+
 
 class Layout(Enum):
     """How a container holds its contents, which decides how two copies of it are compared."""
@@ -72,6 +75,10 @@ def is_data(cls: type) -> bool:
     return holds_state(cls) or hasattr(cls, "__dataclass_fields__") or hasattr(cls, "_fields")
 
 
+def _followed_fields_of(cls: type) -> tuple[str, ...] | None:
+    return next((followed_fields[base] for base in cls.__mro__ if base in followed_fields), None)
+
+
 def layout_of(cls: type) -> Layout | None:
     """Return the layout of a class's objects, or None if their changes are not tracked."""
     if issubclass(cls, dict):
@@ -91,7 +98,7 @@ def layout_of(cls: type) -> Layout | None:
     # Frameworks count tokens in objects such as Pydantic AI's `RunUsage`, which a sub-agent adds to.
     if holds_state(cls) or (cls.__name__.endswith("Usage") and is_data(cls)):
         return Layout.ATTRIBUTES
-    return None
+    return Layout.ATTRIBUTES if followed_fields and _followed_fields_of(cls) else None
 
 
 def by_class(values: list[Any]) -> Iterator[tuple[type, list[Any]]]:
@@ -222,6 +229,8 @@ def _measure(value: Any) -> list[Any]:
 
 def _copy_fields(cls: type, values: list[Any]) -> list[dict[str, Any]]:
     """Return `fields_of` each of these objects."""
+    if followed_fields and not holds_state(cls) and (names := _followed_fields_of(cls)):
+        return [{name: each[name] for name in names if name in each} for each in map(vars, values)]
     # This fails where a slot is empty, or an object has been given another class.
     with suppress(AttributeError, TypeError):
         dicts = map(object.__getattribute__, values, repeat("__dict__")) if cls.__dictoffset__ else None

@@ -12,28 +12,32 @@ The method may be plain, a coroutine, or a generator of either kind. Prefer the 
 passes through: whatever lies outside it, such as callbacks and events, then runs in a replay as it did.
 
 What a tool changes in the framework comes back in one of three ways. Use the first that fits:
-`ToolCall.reachable`, `ToolCall.captured`, or `run_again`.
+`ToolCall.reachable`, `ToolCall.captured`, or running it again, through `run_again` or `run_again_on`.
 """
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from ...model.effect import Effect
 from ...model.kinds import Kind
+from .. import callers
 from ..containment import contained
-from ..patches import patch
+from ..patches import patch, wrap_function
 from ..session import Scope, current
+from ..wrapt_copy import wrapt
 from . import containers, discovery
-from .invocation import Captured, Invocation, ResultCodec, is_framework_argument
+from .invocation import Captured as Captured
+from .invocation import Invocation, is_framework_argument
+from .invocation import ResultCodec as ResultCodec
 from .tool_call import RunningTool, invoke
 
-__all__ = [
-    *("Captured", "ResultCodec", "ToolCall", "call_tool", "declare", "declare_without_code"),
-    *("hook", "run_again", "track"),
-]
+
+_MAX_WRAPPERS = 20
 
 
 @dataclass(slots=True)
@@ -58,8 +62,8 @@ class ToolCall:
     reachable: dict[str, Any] = field(default_factory=dict)
     """More objects whose changes are restored in place, each under a label that is the same in every run.
 
-    Containers, pydantic models, the user's objects and those of a class given to `track` are followed. For
-    any other object, give `vars(it)`.
+    Containers, pydantic models, the user's objects and those of a class given to `track` or `follow` are
+    followed. For any other object, give `vars(it)` or `members(it, ...)`.
     """
 
     captured: dict[str, Captured] = field(default_factory=dict)
@@ -70,6 +74,9 @@ class ToolCall:
 
     always_runs: bool = False
     """True for a tool that a replay runs too, under the guard, such as one that hands over to an agent."""
+
+    uncaptured: tuple[object, ...] = ()
+    """Objects that outlive the tool, and whose changes cannot be restored. See `run_again_on`."""
 
 
 Describe = Callable[[Any, tuple[Any, ...], dict[str, Any]], ToolCall | None]
@@ -82,6 +89,37 @@ declare_without_code = discovery.declare_without_code
 def track(*classes: type) -> None:
     """Treat a framework's plain classes as data: store their objects by field, and restore their changes."""
     containers.tracked_classes.update(classes)
+
+
+def follow(cls: type, *names: str) -> None:
+    """Restore changes to these attributes of a class's objects, wherever a tool reaches one."""
+    containers.followed_fields[cls] = names
+
+
+def members(owner: Any, *names: str) -> containers.NamedMembers:
+    """Return some attributes of one object, for `ToolCall.reachable`."""
+    view = containers.NamedMembers(owner)
+    view.names = dict.fromkeys(names)
+    return view
+
+
+def run_again_on(cls: type, *methods: str) -> None:
+    """Have a replay run a tool that calls one of these methods on an object among its `uncaptured`.
+
+    A method that the installed release lacks is passed over.
+    """
+
+    def call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tool, is_needed = scope.tool if (scope := current()) else None, False
+        while isinstance(tool, RunningTool):
+            if is_needed := is_needed or any(each is instance for each in tool.invocation.uncaptured):
+                tool.mark_for_rerun()
+            tool = tool.outer
+        return wrapped(*args, **kwargs)
+
+    for method in methods:
+        if hasattr(cls, method):
+            patch(cls, method, call)
 
 
 def run_again() -> None:
@@ -112,6 +150,65 @@ def hook(owner: Any, method: str, describe: Describe, *, in_every_recording: boo
     patch(owner, method, async_call if inspect.iscoroutinefunction(getattr(owner, method)) else call)
 
 
+def hook_subclasses(base: type, method: str, describe: Describe, *, skip: tuple[str, ...] = ()) -> None:
+    """Hook a method in each subclass that defines it, now or later, but for those named in `skip`."""
+
+    def hook_class(cls: type) -> None:
+        if cls.__name__ not in skip and type(vars(cls).get(method)) is FunctionType:
+            hook(cls, method, describe)
+
+    own = vars(base).get("__init_subclass__")
+
+    def init_subclass(cls: type, /, **options: Any) -> None:
+        (own.__get__(None, cls) if own else super(base, cls).__init_subclass__)(**options)  # type: ignore[arg-type]
+        hook_class(cls)
+
+    base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
+    classes: list[type] = base.__subclasses__()
+    for cls in classes:
+        classes += cls.__subclasses__()
+        hook_class(cls)
+
+
+class _View(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """Stands in for an object, with another value for one attribute."""
+
+    def __init__(self, owner: Any, name: str, value: Any) -> None:
+        super().__init__(owner)
+        # wrapt keeps an attribute whose name starts with `_self_` on the proxy itself.
+        self._self_name, self._self_value = name, value
+
+    def __getattr__(self, name: str) -> Any:
+        return self._self_value if name == self._self_name else getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __copy__(self) -> Any:
+        return copy.copy(self.__wrapped__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+
+def with_hooked_function(
+    owner: Any, name: str, describe: Callable[[tuple[Any, ...], dict[str, Any]], ToolCall | None]
+) -> Any:
+    """Return a proxy for an object, in which each call of the function under `name` is a tool step.
+
+    It is for a dispatch method that also runs the user's callbacks, which must stay outside the step.
+    """
+    function = getattr(owner, name)
+
+    def call(_: Any, __: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return call_tool(partial(describe, args, kwargs), function, args, kwargs)
+
+    return _View(owner, name, wrap_function(function, call))
+
+
 def call_tool(
     describe: Callable[[], ToolCall | None],
     function: Callable[..., Any],
@@ -136,7 +233,8 @@ def _is_step(scope: Scope, call: ToolCall) -> bool:
     if isinstance(scope.tool, RunningTool) and scope.tool.invocation.is_dispatched:
         # One dispatch method may call another, as an async one calls the sync one.
         outer = scope.tool.invocation
-        if outer.name == call.name and repr(outer.arguments) == repr(_matched(call)):
+        has_same_id = call.call_id is not None and call.call_id == outer.framework_id
+        if outer.name == call.name and (has_same_id or repr(outer.arguments) == repr(_matched(call))):
             return False
     session = scope.session
     if session.is_live or session.state.pending.are_dispatched:
@@ -166,7 +264,9 @@ def _invocation(
         arguments=_matched(call),
         body=body,
         always_runs=call.always_runs,
-        captured=call.captured,
+        captured={} if call.always_runs else call.captured,
+        uncaptured=call.uncaptured,
+        framework_id=call.call_id,
         codec=call.codec,
     )
     declare(call.name)
@@ -174,10 +274,23 @@ def _invocation(
     return invocation
 
 
+def _is_librarys_wrapper(function: Any) -> bool:
+    if type(function) is not FunctionType or "__wrapped__" not in vars(function):
+        return False
+    return callers.classify(function.__code__.co_filename) is not callers.USER
+
+
 def _code_and_owner(function: Any) -> tuple[Any, Any]:
     """Return the function that calling an object reaches, and the object that is its `self`, if any."""
-    while isinstance(function, partial):
-        function = function.func
+    for _ in range(_MAX_WRAPPERS):
+        if isinstance(function, partial):
+            function = function.func
+        elif isinstance(function, wrapt.FunctionWrapper | wrapt.BoundFunctionWrapper) or _is_librarys_wrapper(
+            function
+        ):
+            function = function.__wrapped__
+        else:
+            break
     if inspect.ismethod(function):
         return function, function.__self__
     if callable(function) and not inspect.isroutine(function) and not isinstance(function, type):

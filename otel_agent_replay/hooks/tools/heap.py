@@ -23,6 +23,11 @@ _LIBRARY_METHODS = ("_run", "_arun")
 _METHODS = (*_LIBRARY_METHODS, "run", "execute", "call", "invoke", "__call__")
 # The OpenAI Agents SDK reaches the user's function through these attributes and closure variables.
 _FRAMEWORK_FIELDS = ("on_invoke_tool", "_invoke_tool_impl", "the_func")
+_SCHEMA_MARKS = (
+    "__pydantic_fields__",
+    "__dataclass_fields__",
+    "__required_keys__",
+)  # the last, `TypedDict`'s
 
 
 def _objects_of_types(classes: set[type], generations: Iterable[int | None]) -> list[Any]:
@@ -46,6 +51,20 @@ def _is_user_function(function: FunctionType) -> bool:
             break
         function = inner
     return False
+
+
+def schema_names(names: set[str]) -> set[str]:
+    """Return the names that belong to a data class or a model, which a tool may only be the schema of."""
+    classes: list[type] = [object] if names else []
+    seen, found = set[int](), set[str]()
+    while classes:
+        cls = classes.pop()
+        if id(cls) not in seen:
+            seen.add(id(cls))
+            classes += type.__subclasses__(cls)
+            if cls.__name__ in names and any(_class_member(cls, mark) is not None for mark in _SCHEMA_MARKS):
+                found.add(cls.__name__)
+    return found
 
 
 class HeapSearch:
@@ -100,6 +119,8 @@ class HeapSearch:
         cls = type(tool)
         fields = _fields(tool)
         name = fields.get("name", _class_member(cls, "name"))
+        if type(name) is property:
+            name = fields.get("_name")
         # Pydantic AI's `call_func` is a method of the object that holds the function, and its `tool_def` has
         # the name that the toolset gave the tool.
         if type(fields.get("call_func")) is MethodType:

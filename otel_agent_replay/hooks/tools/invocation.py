@@ -54,10 +54,12 @@ class ResultCodec(NamedTuple):
     Store the tool's own return value where that is possible. `rebuild` is also given the values of `--stub`.
     """
 
-    store: Callable[[Any], Any]
-    rebuild: Callable[[Any], Any]
+    store: Callable[[Any], Any] = lambda result: result
+    rebuild: Callable[[Any], Any] = lambda data: data
     # Returns the message of a result that reports an error, for a framework that catches a tool's exceptions.
     failure: Callable[[Any], str | None] = lambda _: None
+    # True for an item after which the framework abandons a generator. The step then ends with that item.
+    is_last: Callable[[Any], bool] = lambda _: False
 
 
 @dataclass(slots=True)
@@ -76,7 +78,9 @@ class Invocation:
     returns: ReturnType | None = None  # set where `function` is a copy that lacks the annotations
     is_dispatched: bool = False  # `function` is a framework's dispatch method; see `dispatch`
     captured: dict[str, Captured] = field(default_factory=dict)
+    uncaptured: tuple[object, ...] = ()
     codec: ResultCodec | None = None
+    framework_id: str | None = None  # the framework's id for the call, which may not be the model's
 
     @classmethod
     def from_call(
@@ -117,6 +121,10 @@ class Invocation:
         if self.pending:
             self.pending.running_code = None
             self.pending.is_claimable |= failed  # the agent may try again
+
+    def is_last(self, item: Any) -> bool:
+        """True if this item of a generator ends the step."""
+        return self.codec is not None and self.codec.is_last(item)
 
     @property
     def code(self) -> object:

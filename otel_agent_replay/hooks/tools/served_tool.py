@@ -105,7 +105,9 @@ class ServedTool:
         try:
             for position, item in enumerate(self._items, 1):
                 self._answer.wait_for_turn(position)
-                yield self._next_item(position, *item)
+                if self._invocation.is_last(value := self._next_item(position, *item)):
+                    self._serve_value()
+                yield value
             return self._serve_value()
         except BaseException as error:
             hide_our_frames(error)
@@ -116,7 +118,9 @@ class ServedTool:
         try:
             for position, item in enumerate(self._items, 1):
                 await self._answer.async_wait_for_turn(position)
-                yield self._next_item(position, *item)
+                if self._invocation.is_last(value := self._next_item(position, *item)):
+                    await self._async_serve_value()
+                yield value
             await self._async_serve_value()
         except BaseException as error:
             hide_our_frames(error)

@@ -83,6 +83,7 @@ class _ToolExecution:
         self.snapshot: state.StateSnapshot | None = None
         self._shape = ResultShape.VALUE
         self._finished = False
+        self._only_hands_over = invocation.always_runs and invocation.is_dispatched
         call_id = invocation.pending.id if invocation.pending else None
         self._captured: dict[str, Any] = {}  # by label, the encoded state from before the tool ran
         self._failure: str | None = None
@@ -125,6 +126,9 @@ class _ToolExecution:
         )
 
     def _take_snapshot(self) -> None:
+        if self._only_hands_over:  # it makes its changes again by itself
+            self.snapshot = state.StateSnapshot(None, {}, set())
+            return
         too_large = self._session.state.oversized_state
         known = set(too_large)
         self.snapshot = state.StateSnapshot(
@@ -236,8 +240,15 @@ class _ToolExecution:
             self._finish(error=error)
 
     def _record_item(self, item: Any) -> None:
+        if self._finished:
+            return
         with contained(self._session, f"recording what {self._invocation.name} yields"):
-            self.call.chunk({"value": self._encode(self._stored(item)), "printed": self._take_printed()})
+            is_last = self._invocation.is_last(item)
+            # A sub-agent's events are large and many, and its own steps hold what they say.
+            if is_last or isinstance(item, str) or not self._only_hands_over:
+                self.call.chunk({"value": self._encode(self._stored(item)), "printed": self._take_printed()})
+            if is_last:
+                self._finish()
 
     def _stored(self, result: Any) -> Any:
         """Return the data that stands for a result or an item, and note any failure that it reports."""
@@ -268,6 +279,8 @@ class _ToolExecution:
 
     def _warn_unrecordable(self, returned: str) -> None:
         self._mark_for_rerun()
+        if self._only_hands_over:
+            return
         self._session.gap(
             f"The tool {self._invocation.name} returned {returned}. A replay runs it again under the guard, "
             "with its HTTP calls and processes answered. Return plain data to have it answered instead."
