@@ -6,11 +6,13 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ..ingest.steps import exception_of
 from ..launcher.child import ChildExit
 from ..launcher.root_span import signal_name
+from ..model.kinds import Kind
 from ..model.run import Failure, replay_id
 from ..model.span import Span
 from ..model.verdict import Divergence, DivergenceReason
@@ -20,10 +22,13 @@ from ..wire import attributes as names
 from ..wire import spool
 from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind, read_effects
+from . import causes
+from .output import OutputComparison, OutputDifference
 from .spec import AttemptSpec
 
 _MEMORY_ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}\b")
 _PLACEHOLDER = re.compile(r"__REDACTED_(?:TEXT_)?(\d+)__")
+_NOTE_CHARACTERS = 80
 
 EffectFilter = Callable[[str, str | None], bool]
 """Chooses recorded effects, given the ids of an effect's span and of its parent."""
@@ -192,6 +197,73 @@ class AttemptResult:
         moved = recorded.replace(self.plan.recorded_root, self._target.folder(self.spec.folder))
         return any(Bindings().matches(text, actual) for text in (recorded, moved))
 
+    # Output, and whether the code is to blame.
+
+    @cached_property
+    def has_same_code(self) -> bool:
+        """True if the attempt is known to have run the recorded code, with the recorded command."""
+        return causes.has_same_code(self.spec, self.report)
+
+    def replay_divergence(self) -> Divergence | None:
+        """Return the divergence by which `replay` judges, which holds unchanged code to its output too.
+
+        After an edit, other output only adds a note.
+        """
+        if divergence := self.divergence():
+            return self.explained(divergence)
+        if self._output_difference is None:
+            return None
+        trace_id, difference = self._output_difference
+        if not self.has_same_code:
+            self.notes.append(_note_on_output(difference))
+            return None
+        summary = "Every step matched, but the run printed something else."
+        if difference.recorded is None:
+            summary += " The difference lies before the end of the output, which is all that is kept as text."
+        divergence = Divergence(
+            DivergenceReason.OUTPUT,
+            summary,
+            path=None if difference.recorded is None else "stdout",
+            recorded=difference.recorded or None,
+            actual=difference.actual or None,
+        )
+        return self.explained(
+            self._located(divergence, trace_id), has_other_screen=difference.has_other_screen
+        )
+
+    def explained(self, divergence: Divergence, *, has_other_screen: bool = False) -> Divergence:
+        """Return the divergence. If the code is unchanged, its advice says so and names the likely cause."""
+        if not self.has_same_code:
+            return divergence
+        advice = causes.explain(self.spec, self.report, divergence, has_other_screen=has_other_screen)
+        return replace(divergence, advice=advice)
+
+    @cached_property
+    def _output_difference(self) -> tuple[str, OutputDifference] | None:
+        """The first process, request or job that printed something else, with the id of its trace."""
+        capabilities = self._target.capabilities
+        # The proxy does not see stdout, other tracing does not hold it, and a debugger writes to it.
+        if not (capabilities.has_source and capabilities.has_surroundings) or self.plan.break_at:
+            return None
+        for spans in self._traces:
+            if spans is self.plan.host and self.report.served:  # the replay starts and stops a server itself
+                continue
+            approvals = of_kind(spans, Kind.APPROVAL)
+            prompts = (json_attribute(span, names.REQUEST, {}).get("prompt") for span in approvals)
+            comparison = OutputComparison(
+                folders={self.plan.recorded_root, self.spec.folder},
+                is_concurrent=any(names.LANE in span.attributes for span in spans),
+                is_interrupted=bool(self.plan.signal),
+                prompts={prompt for prompt in prompts if isinstance(prompt, str) and prompt},
+            )
+            for scope in [*of_kind(spans, DataKind.RUN), *of_kind(spans, DataKind.INTERPRETER)]:
+                ending = self.report.endings.get(scope.span_id)
+                if scope.end_ns is None or not (ending and ending.output):
+                    continue
+                if difference := comparison.difference(scope.attributes, ending.output):
+                    return scope.trace_id, difference
+        return None
+
     def _ending_divergence(self, path: str, recorded: Any, actual: Any) -> Divergence:
         return Divergence(
             DivergenceReason.ENDING,
@@ -282,6 +354,18 @@ class AttemptResult:
             raised["exception.message"],
             traceback=raised.get("exception.stacktrace"),
         )
+
+
+def _note_on_output(difference: OutputDifference) -> str:
+    """Return the note for other output after an edit, with the first line that came or went."""
+    old, new = ((text or "").split("\n") for text in (difference.recorded, difference.actual))
+    changes = [
+        f"{sign} {line[:_NOTE_CHARACTERS]!r}"
+        for sign, lines, others in (("-", old, new), ("+", new, old))
+        if (line := next((each for each in lines if each not in others), ""))
+    ]
+    shown = f": {', '.join(changes)}" if changes else ""
+    return f"Its output differs from the recording's, as it may after an edit{shown}."
 
 
 def error_text(error: Failure | None) -> str | None:

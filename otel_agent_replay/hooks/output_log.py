@@ -1,4 +1,4 @@
-"""Keeps what one run writes to the real stdout in bounded memory: its end as text, and all of it as digests."""
+"""Keeps what a run writes to the real stdout in bounded memory: its end as text, and all of it as digests."""
 
 import _thread
 import os
@@ -29,11 +29,13 @@ class OutputLog:
         "_writer",
         "folders",
         "redact",
+        "starts_late",
     )
 
     def __init__(self) -> None:
         self.folders: list[str] = []  # where the project is, and where it was when it was recorded
         self.redact: Callable[[str], str] = str
+        self.starts_late = False
         self._pieces: list[str] = []
         self._size = 0
         self._writer: object = None
@@ -95,6 +97,8 @@ class OutputLog:
                 output["is_cut"] = True
         if text != printed:
             output["text"] = self.redact(text)
+        if self.starts_late:
+            output["starts_late"] = True
         is_terminal, columns = _screen()
         if is_terminal:
             output["is_terminal"] = True

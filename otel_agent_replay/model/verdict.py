@@ -31,6 +31,7 @@ class DivergenceReason(OpenTerm):
     SKIPPED = "skipped"  # it left out a recorded step
     BLOCKED = "blocked"  # the guard stopped a side effect
     ENDING = "ending"  # every step matched, but the run ended differently
+    OUTPUT = "output"  # every step and the ending matched, but unchanged code printed something else
     UNANSWERED = "unanswered"  # past the recording, it needed an answer that nothing could give
 
 

@@ -17,7 +17,7 @@ from ..hooks.lanes import lane
 from ..hooks.patches import hide_our_frames
 from ..hooks.session import Call, RunEntry, RunState, Scope, Session, is_unguarded, within
 from ..hooks.tools.state import is_data
-from ..hooks.tools.stdout_log import printed_tail
+from ..hooks.tools.stdout_log import printed_tail, watch_real_stdout
 from ..model.effect import Effect, End, Outcome, ReadKind
 from ..model.kinds import Kind
 from ..redact import Redactor
@@ -110,8 +110,11 @@ class Recorder(Session):
         self._reads_left = READS_PER_RUN
         self._noted: set[str] = set()
         self._rules_noted = 0
+        self.state.output.redact, self.state.output.folders = redactor.text, [self.root]
+        self.state.output.starts_late = not process.handover.parent  # there is no launcher
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
+        watch_real_stdout()
         with contained(self, "recording a request"), within(None), span_log.lock:
             if not (effect.background or effect.kind.traits.is_folded):
                 self.on_step()
@@ -283,6 +286,7 @@ class Recorder(Session):
     ) -> "Recorder":
         """Start the run of one request or job under `trace_id`, and return its recorder."""
         failures_only = failures_only or self.process.handover.failures_only
+        watch_real_stdout()
         return self.process.start_hosted_run(entry, labels, trace_id, failures_only=failures_only)
 
     def end(self, error: BaseException | None = None, result: dict[str, Any] | None = None) -> None:
@@ -305,7 +309,7 @@ class Recorder(Session):
         for finish in list(self.state.unfinished.values()):
             finish()
         events = []
-        attributes = attributes | {names.PRINTED: self.redactor.text(printed_tail(self.state)) or None}
+        attributes = attributes | self.output_attributes()
         if error is not None:
             hide_our_frames(error)
             events.append(("exception", event := redaction.exception(self.redactor, error)))
@@ -317,6 +321,13 @@ class Recorder(Session):
         self._redact_last_conversation()
         self.flush()
         self.log.end(span, attributes, error=failure, events=events)
+
+    def output_attributes(self) -> dict[str, Any]:
+        """Return the attributes that say what the run has printed."""
+        printed = printed_tail(self.state)
+        with within(None):
+            output = dumps(self.state.output.summary(printed))
+            return {names.PRINTED: self.redactor.text(printed) or None, names.OUTPUT: output}
 
     def _redact_last_conversation(self) -> None:
         """Write the last model call's body again, if a later step gave away a secret that it holds."""

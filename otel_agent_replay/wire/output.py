@@ -53,6 +53,7 @@ class Output(TypedDict):
     text: NotRequired[str]  # the end of the output, if that is not `agent_replay.printed`
     is_cut: NotRequired[bool]  # the text is not all of it
     digests: NotRequired[Digests]  # left out if the output is short
+    starts_late: NotRequired[bool]  # the program started the recording itself, and may have printed before
     is_terminal: NotRequired[bool]
     columns: NotRequired[int]
     is_concurrent: NotRequired[bool]  # threads or tasks may have decided the order of its lines

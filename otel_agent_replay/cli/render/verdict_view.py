@@ -23,6 +23,7 @@ _MAX_DIFF_LINES = 24
 _MAX_QUERY_LINES = 12
 _COLUMN_GAP = " │ "
 _WORDS = re.compile(r"\w+|\W")
+_AT_THE_END = (DivergenceReason.ENDING, DivergenceReason.OUTPUT)
 _RED, _GREEN, _BOLD, _HIGHLIGHT = "31", "32", "1", "1;4"  # ANSI style codes
 
 
@@ -41,11 +42,7 @@ def render(verdict: Verdict, name: str, command: list[str], notes: list[str], *,
         return "\n".join(
             [f"\nagent-replay: {styled('reproduced', f'{_BOLD};{_GREEN}')} {run}. {matched}", *remarks]
         )
-    where = (
-        f" at step {divergence.step}"
-        if divergence.step and divergence.reason != DivergenceReason.ENDING
-        else ""
-    )
+    where = f" at step {divergence.step}" if divergence.step and divergence.reason not in _AT_THE_END else ""
     lines = [
         f"\nagent-replay: {run} "
         f"{styled('diverged' + where, f'{_BOLD};{_RED}')}. {visible(divergence.summary)}"
@@ -108,13 +105,14 @@ def _next_steps(
     """Return the advice for a divergence, followed by commands that help to investigate it."""
     tail = f" -- {shlex.join(command)}" if command else ""
     choices = {"see what has changed since the recording": f"agent-replay doctor {name}"}
-    if has_pdb and divergence.reason not in (DivergenceReason.ENDING, DivergenceReason.SKIPPED):
+    if has_pdb and divergence.reason not in (*_AT_THE_END, DivergenceReason.SKIPPED):
         choices["stop there in a debugger"] = f"agent-replay replay {name} --pdb{tail}"
-    if divergence.step and divergence.step <= verdict.steps and divergence.reason != DivergenceReason.ENDING:
+    if divergence.step and divergence.step <= verdict.steps and divergence.reason not in _AT_THE_END:
         choices["read the recorded step"] = f"agent-replay show {name} --step {divergence.step}"
     advice = divergence.advice or "If you meant this change, record the run again."
     if (
-        divergence.reason == DivergenceReason.ENDING
+        not divergence.advice
+        and divergence.reason == DivergenceReason.ENDING
         and divergence.path == "error"
         and divergence.actual is None
     ):
@@ -123,7 +121,7 @@ def _next_steps(
         choices = {"judge it as a fix": f"agent-replay verify {name}{tail}"} | choices
     width = max(map(len, choices.values()))
     return [
-        visible(advice),
+        *map(visible, advice.split("\n")),
         *(f"  {visible(line):<{width}}  # {purpose}" for purpose, line in choices.items()),
     ]
 

@@ -1,61 +1,182 @@
 """Logs what is written to stdout, for the run as a whole and for each tool.
 
-A replay can then print a tool's output without running the tool.
+A replay can then print a tool's output without running the tool, and be held to the run's output.
+
+There are two logs for a run. `printed` has the text that was given to `sys.stdout`, whatever that was at the
+time. `output` has what reached the process's real stdout, as text or as bytes, less log records.
 """
 
+import codecs
 import sys
+from _thread import _count as count_threads
+from _thread import get_ident
+from asyncio import _get_running_loop, current_task
+from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import ContextVar
+from io import TextIOWrapper
+from itertools import groupby
 from typing import Any
 
 from ...config.limits import PRINTED_CHARACTERS
+from ..containment import contained
+from ..output_log import end_of
 from ..patches import hide_our_frames
-from ..session import RunState, ToolFrame, current
+from ..session import RunState, Scope, ToolFrame, current, within
+from .log_records import is_log_record
 
 _MAX_WRITES = 100_000
 
+_is_repeating_a_log = ContextVar("agent_replay_repeating_a_log", default=False)
+_text_frames: set[int] = set()  # the ids of the code of the hooks on text streams
+_last_stream = 0  # the id of the `sys.stdout` that `watch_real_stdout` last looked at
 
-def log_tool_output(tool: ToolFrame | None, text: str) -> None:
-    """Add printed text to the log of a tool and of each tool around it."""
+
+class _Aside(str):
+    """Text that a tool printed and that a replay is not held to: a log record, or a prompt."""
+
+    __slots__ = ()
+
+
+def log_tool_output(tool: ToolFrame | None, prompt: str) -> None:
+    """Add a prompt, which the hooks on stdout do not see, to the log of a tool and of each tool around it."""
+    _add_to_tools(tool, _Aside(prompt))
+
+
+def _add_to_tools(tool: ToolFrame | None, text: str) -> None:
     while tool is not None:
         if len(tool.printed) < _MAX_WRITES:
             tool.printed.append(text)
         tool = tool.outer
 
 
-def printed_tail(state: RunState) -> str:
-    """Return the end of what the run has printed.
+def take_printed(tool: ToolFrame) -> dict[str, Any]:
+    """Return the members of a tool's outcome that hold what it has printed since this was last called."""
+    writes, tool.printed = tool.printed, []
+    members: dict[str, Any] = {"printed": "".join(writes)}
+    if _Aside in map(type, writes):
+        groups = groupby(writes, lambda text: type(text) is _Aside)
+        members["printed_parts"] = [["".join(texts), is_aside] for is_aside, texts in groups]
+    return members
 
-    It is cut at the start of a line, because redaction would miss a secret that was cut in half.
-    """
-    text = "".join(state.printed)
-    return text if len(text) <= PRINTED_CHARACTERS else text[-PRINTED_CHARACTERS:].partition("\n")[2]
+
+def print_again(members: Mapping[str, Any]) -> None:
+    """Print what `take_printed` returned, for a tool that is answered and not run."""
+    for text, is_aside in members.get("printed_parts") or [(members.get("printed", ""), False)]:
+        token = _is_repeating_a_log.set(is_aside)
+        try:
+            sys.stdout.write(text)
+        finally:
+            _is_repeating_a_log.reset(token)
+
+
+def printed_tail(state: RunState) -> str:
+    """Return the end of what the run has printed."""
+    return end_of("".join(state.printed))
 
 
 def watch_stdout() -> None:
-    """Start logging the current `sys.stdout`, unless that has been done or the stream does not allow it.
+    """Start logging the current `sys.stdout`, unless that has been done or the stream does not allow it."""
+    watch_real_stdout()
+    _watch_text(sys.stdout, is_real=False)
 
-    `write` is shadowed on the stream itself, which leaves its type and every reference to it alone.
-    """
-    stream = sys.stdout
+
+def watch_real_stdout() -> None:
+    """Start logging the process's own stdout, and any new stream that the agent has opened on it."""
+    global _last_stream
+    if id(sys.stdout) == _last_stream:
+        return
+    _last_stream = id(sys.stdout)
+    for stream in sys.__stdout__, sys.stdout:
+        with suppress(ValueError, OSError):  # it is closed or detached, or has no descriptor
+            if type(stream) is TextIOWrapper and "write" not in vars(stream) and stream.fileno() == 1:
+                _watch_bytes(stream.buffer)
+                if stream is not sys.__stdout__:
+                    stream.flush()  # so that the text which it holds is logged as bytes
+                _watch_text(stream, is_real=True)
+                _mark_flushes(stream)
+
+
+def _watch_text(stream: Any, *, is_real: bool) -> None:
+    """Shadow `write` on the stream itself, which leaves its type and every reference to it alone."""
     with suppress(AttributeError, TypeError):
         if "write" in vars(stream):
             return
-        original = stream.write
+        original_write = stream.write
 
         def write(text: Any) -> Any:
             try:
-                written = original(text)
+                written = original_write(text)
             except BaseException as error:
                 hide_our_frames(error)
                 raise
-            if (scope := current()) and stream is sys.stdout and isinstance(text, str):
-                log_tool_output(scope.tool, text)
-                state = scope.session.state
-                state.printed.append(text)
-                state.printed_size += len(text) + 1
-                if state.printed_size > 4 * PRINTED_CHARACTERS:
-                    state.printed = [printed_tail(state)]
-                    state.printed_size = PRINTED_CHARACTERS
+            if (scope := current()) and isinstance(text, str) and text:
+                is_aside = _is_repeating_a_log.get() or is_log_record(sys._getframe().f_back)
+                if stream is sys.stdout:
+                    if scope.tool:
+                        _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
+                    state = scope.session.state
+                    state.printed.append(text)
+                    state.printed_size += len(text) + 1
+                    if state.printed_size > 4 * PRINTED_CHARACTERS:
+                        state.printed = [printed_tail(state)]
+                        state.printed_size = PRINTED_CHARACTERS
+                if is_real and not is_aside:
+                    _add_to_output(scope, text)
             return written
 
         vars(stream)["write"] = write
+        if is_real:
+            _text_frames.add(id(write.__code__))
+
+
+def _mark_flushes(stream: TextIOWrapper) -> None:
+    """Shadow `flush` with a function whose frame shows that the bytes which follow were logged as text."""
+    original = stream.flush
+
+    def flush() -> None:
+        try:
+            return original()
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    vars(stream)["flush"] = flush
+    _text_frames.add(id(flush.__code__))
+
+
+def _watch_bytes(buffer: Any) -> None:
+    """Shadow `write` on `sys.stdout.buffer`."""
+    if "write" in vars(buffer):
+        return
+    original = buffer.write
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def write(data: Any) -> Any:
+        try:
+            written = original(data)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+        # A text stream passes its text on through this method, from within its `write` or its `flush`.
+        caller = sys._getframe().f_back
+        if caller and id(caller.f_code) not in _text_frames and (scope := current()) and written:
+            with contained(scope.session, "logging stdout"):
+                text = decoder.decode(bytes(data)[:written])
+                is_aside = _is_repeating_a_log.get() or is_log_record(caller)
+                if type(sys.stdout) is TextIOWrapper:  # any other has given the tool this text already
+                    _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
+                if text and not is_aside:
+                    _add_to_output(scope, text)
+        return written
+
+    vars(buffer)["write"] = write
+
+
+def _add_to_output(scope: Scope, text: str) -> None:
+    output, loop = scope.session.state.output, _get_running_loop()
+    if loop or count_threads():
+        output.note_concurrency()
+    if output.add(text, id(current_task(loop)) if loop else get_ident()):
+        with contained(scope.session, "logging stdout"), within(None):
+            output.shrink()
