@@ -49,7 +49,7 @@ def replay(
 
 def replay_verdict(result: AttemptResult) -> Verdict:
     """Return `reproduced` or `diverged` for an attempt."""
-    target, report, divergence = result.spec.target, result.report, result.divergence()
+    target, report, divergence = result.spec.target, result.report, result.replay_divergence()
     if target.root.end_ns is None:
         ending = "was stopped where the recording breaks off"
     elif report.served and not target.is_hosted:

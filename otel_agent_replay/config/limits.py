@@ -221,6 +221,9 @@ NOTES_PER_RUN = 1000
 TRACEBACK_FRAMES = 200
 """Frames of a tool's exception."""
 
+DOWNLOAD_BYTES = 16 * MIB
+"""One download that a library keeps in a cache."""
+
 RANDOM_BYTES = 4096
 """One read of random bytes in Python."""
 

@@ -40,7 +40,7 @@ def begin(scope: Scope, action: str, request: ApprovalRequest, pending: PendingC
     with contained(scope.session, "starting an approval"):
         details = ApprovalDetails(action=action, within_tool=scope.tool is not None and pending is None)
         if pending:
-            pending.approval_asked = True
+            pending.approval_asked, pending.is_denied = True, not request.get("approved")
             details["call_id"], details["watched"] = pending.id, discovery.is_watched(pending.name)
         elif scope.tool:
             details["call_id"] = scope.tool.call_id
@@ -130,6 +130,8 @@ def _input(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     except BaseException as error:
         call.finish(error=error)
         raise
+    if pending:
+        pending.is_denied = not str(value["answer"]).strip().lower().startswith(("y", "ok"))
     call.finish(value)
     return value["answer"]
 

@@ -332,6 +332,11 @@ def current() -> Scope | None:
     return _process_scope if scope is not None and scope.session.ended else scope
 
 
+def is_hidden() -> bool:
+    """True inside `within(None)`, as opposed to merely outside any run."""
+    return _scope.get(MISSING) is None
+
+
 def process_session() -> Session | None:
     """Return the session of the process as a whole, or None if the hooks have not been started."""
     return _process_session

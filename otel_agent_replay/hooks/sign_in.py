@@ -63,7 +63,7 @@ def replayed(key: str) -> Settings | None:
     attempt = _next_attempt(scope.session, key)
     if (failure := scope.session.recorded_read(scope, ReadKind.SIGN_IN_ERROR, attempt)) is not MISSING:
         scope.session.record_read(scope, ReadKind.SIGN_IN_ERROR, attempt, failure)
-        raise _error_from(failure)
+        raise error_from(failure)
     keep(key, {name: value for name, value in settings.items() if name != TOOLS_MAY_RUN})
     return settings
 
@@ -84,7 +84,7 @@ def hidden(key: str) -> Iterator[None]:
     except Exception as error:
         if scope and not is_interruption(error):
             with contained(scope.session, "recording a sign-in"):
-                scope.session.record_read(scope, ReadKind.SIGN_IN_ERROR, attempt, _described(error))
+                scope.session.record_read(scope, ReadKind.SIGN_IN_ERROR, attempt, described_error(error))
         raise
     finally:
         _is_signing_in.reset(token)
@@ -126,7 +126,7 @@ def _next_attempt(session: Session, key: str) -> str:
     return f"{key} {counts[key]}"
 
 
-def _described(error: Exception) -> Settings:
+def described_error(error: Exception) -> Settings:
     """Return an error's class and message. Its other attributes may hold the request that it came from."""
     described: Settings = {"module": type(error).__module__, "class": type(error).__name__}
     if isinstance(response := getattr(error, "response", None), dict):  # botocore's, which has the code
@@ -134,7 +134,7 @@ def _described(error: Exception) -> Settings:
     return described | {"message": str(error)}
 
 
-def _error_from(described: Settings) -> Exception:
+def error_from(described: Settings) -> Exception:
     name = str(described.get("class"))
     cls: Any = getattr(sys.modules.get(str(described.get("module"))), name, None)
     if not (isinstance(cls, type) and issubclass(cls, Exception)):

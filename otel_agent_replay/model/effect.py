@@ -124,6 +124,7 @@ class ReadKind(OpenTerm):
     SIGN_IN_ERROR = "sign-in error"
     DOWNLOAD = "download"  # what a library fetches once and keeps in a cache
     POOL_SIZE = "pool size"
+    CACHE = "cache"  # what a framework's cache of answers gave
     USER_CODE = "user code"  # a mark that the user's code ran, so that its files are not an agent's data
     FILE = "file"
     WRITE = "write"

@@ -16,6 +16,7 @@ from ..hooks.containment import contained
 from ..hooks.lanes import lane
 from ..hooks.patches import hide_our_frames
 from ..hooks.session import Call, RunEntry, RunState, Scope, Session, is_unguarded, within
+from ..hooks.tools import unseen_calls
 from ..hooks.tools.state import is_data
 from ..hooks.tools.stdout_log import printed_tail, watch_real_stdout
 from ..model.effect import Effect, End, Outcome, ReadKind
@@ -306,6 +307,9 @@ class Recorder(Session):
         """
         if error is not None:
             held_variables.notice(self, safe_text(error))
+        elif failure is None and self.state.pending:
+            with contained(self, "looking for tools that ran unseen"):
+                unseen_calls.report(self)
         for finish in list(self.state.unfinished.values()):
             finish()
         events = []

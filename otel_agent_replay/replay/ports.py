@@ -21,7 +21,7 @@ _QUIET_SECONDS = 2.0
 _LIVE_QUIET_SECONDS = 600.0  # a live call may take far longer than any that was recorded
 _NO_DATA_ADVICE = (
     "The recording has nothing more on that connection until the agent sends what it sent then. "
-    "If you meant this change, record the run again."
+    "To follow another exchange, record the run again."
 )
 _IDLE_CPU_SHARE = 0.05  # an idle server's housekeeping stays below this share of one core
 

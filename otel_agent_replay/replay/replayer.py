@@ -109,6 +109,7 @@ class Replayer(Session):
         self.recorded_id = spans[0].trace_id
         self.last_ns = max(span.end_ns or span.start_ns for span in spans)  # when the recording ended
         plan = self.context.plan
+        self.state.output.folders.append(plan.recorded_root)
         self.reads = RecordedReads(spans, EditedLines(plan.host, self.root))
         # With `capture()` alone, the process's own trace holds its context, and none of its effects.
         self._is_context_only = any(span.attributes.get(names.CONTEXT_ONLY) for span in spans)

@@ -337,7 +337,7 @@ class ReplayProcess:
         if landlock.may_have_caused(tagged_error):
             self.context.note(landlock.DENIED_WRITE_NOTE)
         ending = {"scope": run.scope_id, "error": tagged_error, "result": redactor.value(result)}
-        self.report.add(ReportEvent.ENDED, ending)
+        self.report.add(ReportEvent.ENDED, ending | {"output": run.recorder.output_attributes()})
         if run.continuation:
             self.report.add(ReportEvent.UNWRITTEN, run.reads.skipped_writes())
         if error and self.plan.post_mortem and run.recorded_id == self.plan.target:

@@ -68,6 +68,8 @@ class Decision:
         """Return the verdict, with notes on anything that the attempt could not test."""
         kind, summary, divergence = self._decide()
         result = self._result
+        if divergence and kind == VerdictKind.DIVERGED:
+            divergence = result.explained(divergence)
         verdict = Verdict(
             result.plan.target,
             kind,
@@ -170,12 +172,16 @@ class Decision:
         """Return what the user can do about a stop, and whether that is just to add --live."""
         is_changed = stopped.reason == DivergenceReason.CHANGED
         may_go_live = bool(stopped.kind and stopped.kind.traits.may_go_live)
+        if is_changed and self._result.has_same_code and not tool:  # there is no change that could be meant
+            return stopped.advice, False
         if tool:
             then_live = "" if self._is_live else " Add --live for any model calls after it."
             return tool_advice(tool) + then_live, False
         if not may_go_live:
             return f"{_RECORD_AGAIN} {_ONLY_MODELS_GO_LIVE}" if is_changed else stopped.advice, False
         if self._result.stopped_outside_target:  # outside the run, nothing can go live
+            if self._result.has_same_code:
+                return stopped.advice, False
             return stopped.advice or f"{_RECORD_AGAIN} {_ONLY_OWN_STEPS_GO_LIVE}", False
         if self._is_live:
             return stopped.advice, False

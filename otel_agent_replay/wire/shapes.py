@@ -42,6 +42,15 @@ def _is_read(read: Any) -> bool:
     return False
 
 
+def _is_output(output: Any) -> bool:
+    if not isinstance(output, dict) or not isinstance(output.get("text", ""), str):
+        return False
+    match output.get("digests"):
+        case {"in_order": _, "any_order": _, "characters": _}:
+            return True
+    return "digests" not in output
+
+
 def _is_context(context: Any) -> bool:
     if not isinstance(context, dict):
         return False
@@ -57,5 +66,6 @@ _VALIDATORS: dict[str, Callable[[Any], bool]] = {
     names.SOURCE: _is_source,
     names.READS: lambda reads: isinstance(reads, list) and all(map(_is_read, reads)),
     names.CONTEXT: _is_context,
+    names.OUTPUT: _is_output,
     names.ENTRY: lambda entry: isinstance(entry, dict),
 }

@@ -55,7 +55,7 @@ def render(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[
         lines.append(f"  live calls cost {dollars(verdict.cost_usd)}.")
     lines += [f"  note: {visible(note)}" for note in verdict.notes if note not in printed_notes]
     if divergence and divergence.advice:
-        lines += ["", visible(divergence.advice)]
+        lines += ["", *map(visible, divergence.advice.split("\n"))]
         if checked.suggests_live:
             name = shlex.quote(checked.name) if os.path.isfile(checked.name) else _display_name(checked)
             tail = f" -- {shlex.join(options.command)}" if options.command else ""

@@ -12,7 +12,7 @@ from ...providers.loose_json import as_object
 from ...providers.settings import sampling_settings
 from ..pending_calls import PendingCall
 from ..session import Session, current
-from ..tools import discovery
+from ..tools import discovery, unseen_calls
 
 # A body that every protocol accepts, so that the path alone decides.
 _ANY_REQUEST = {"model": "", "messages": [], "contents": [], "input": [], "anthropic_version": ""}
@@ -31,6 +31,7 @@ class ModelCall:
             for tool in parsed.tools
             if isinstance(tool.get("name"), str)
         }
+        self._is_forced = unseen_calls.forces_one_tool(effect.request_as(HttpRequest), len(self._offered))
         if self._offered:
             discovery.on_tools_offered(self._offered)
         if session.state.pending:
@@ -43,6 +44,8 @@ class ModelCall:
         """Register the tool calls in a response, whole or partial, and return its span attributes."""
         reply = self._protocol.parse_reply(body, content_type)
         if calls := self._session.state.pending.add(reply.messages, span_id, self._tool_frame):
+            for call in calls:
+                call.is_forced = self._is_forced
             discovery.on_tools_requested({call.name for call in calls})
         return attributes_of(reply)
 

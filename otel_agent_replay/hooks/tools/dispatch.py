@@ -36,7 +36,6 @@ from .invocation import Invocation, is_framework_argument
 from .invocation import ResultCodec as ResultCodec
 from .tool_call import RunningTool, invoke
 
-
 _MAX_WRAPPERS = 20
 
 

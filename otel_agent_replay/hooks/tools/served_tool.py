@@ -1,7 +1,6 @@
 """Gives a tool's recorded result, output and changes to the agent, without running the tool."""
 
 import inspect
-import sys
 from collections.abc import AsyncGenerator, Generator
 from typing import Any
 
@@ -14,6 +13,7 @@ from ..patches import hide_our_frames
 from ..session import END, Call, Scope, ServedOutcome
 from . import state
 from .invocation import Invocation
+from .stdout_log import print_again
 
 
 class ResultShape(OpenTerm):
@@ -64,7 +64,7 @@ class ServedTool:
         if is_stream and "result" in value and "shape" not in value:  # a stub's value is the only item
             self._chunks = [{"value": value["result"], "printed": ""}]
         rebuild = invocation.codec.rebuild if invocation.codec else lambda data: data
-        self._items = [(rebuild(decode(item["value"])), item["printed"]) for item in self._chunks]
+        self._items = [(rebuild(decode(item["value"])), item) for item in self._chunks]
         linked_decoder = snapshot.linked_decoder(answer.decoder)
         self._changes = state.prepare(value.get("changes", []), linked_decoder, invocation.captured)
         # If the tool returned an object that already existed, `is` holds its path, and the same object is
@@ -127,8 +127,8 @@ class ServedTool:
             self._finish(None)
             raise
 
-    def _next_item(self, position: int, item: Any, printed: str) -> Any:
-        sys.stdout.write(printed)
+    def _next_item(self, position: int, item: Any, chunk: dict[str, Any]) -> Any:
+        print_again(chunk)
         self._call.chunk(self._chunks[position - 1])
         return item
 
@@ -147,6 +147,6 @@ class ServedTool:
             self._invocation.release(failed=error is not None)
             with contained(self._session, f"restoring what {self._invocation.name} changed"):
                 state.apply(self._changes)
-            sys.stdout.write(value.get("printed", ""))
+            print_again(value)
             attributes = result_attributes(value)
             self._call.finish(value, error=error, end=self._answer.outcome.end, attributes=attributes)

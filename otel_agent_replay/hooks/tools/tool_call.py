@@ -20,7 +20,7 @@ from . import state
 from .invocation import Invocation, returns_of
 from .served_tool import ResultShape, ServedTool, result_attributes
 from .state import is_data
-from .stdout_log import watch_stdout
+from .stdout_log import take_printed, watch_stdout
 
 _SHAPES = {
     CoroutineType: ResultShape.COROUTINE,
@@ -246,7 +246,7 @@ class _ToolExecution:
             is_last = self._invocation.is_last(item)
             # A sub-agent's events are large and many, and its own steps hold what they say.
             if is_last or isinstance(item, str) or not self._only_hands_over:
-                self.call.chunk({"value": self._encode(self._stored(item)), "printed": self._take_printed()})
+                self.call.chunk({"value": self._encode(self._stored(item)), **take_printed(self._frame)})
             if is_last:
                 self._finish()
 
@@ -256,11 +256,6 @@ class _ToolExecution:
             return result
         self._failure = codec.failure(result)
         return codec.store(result)
-
-    def _take_printed(self) -> str:
-        """Return what the tool has printed since this was last called."""
-        printed, self._frame.printed = self._frame.printed, []
-        return "".join(printed)
 
     def _encode(self, result: Any, aliases: Aliases | None = None) -> Any:
         encoder = Encoder(is_data, aliases=aliases)
@@ -300,7 +295,7 @@ class _ToolExecution:
                 result = self._stored(result)
             if self._failure is not None:
                 value["failure"] = self._failure
-            value |= self._encode_result_and_changes(result) | {"printed": self._take_printed()}
+            value |= self._encode_result_and_changes(result) | take_printed(self._frame)
             if self.snapshot and (reference := self.snapshot.reference(result)):
                 value["is"] = reference["at"]
             if error and any(base.__name__ in _INTERRUPT_CLASSES for base in type(error).__mro__):
