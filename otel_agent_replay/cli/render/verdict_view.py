@@ -84,6 +84,8 @@ def _side_by_side(recorded: QueryRequest, actual: QueryRequest) -> list[str]:
         (recorded["statement"], actual["statement"]),
         [json.dumps(each.get("parameters") or [], ensure_ascii=False) for each in (recorded, actual)],
     ):
+        if set(texts) == {"[]"}:  # neither has parameters
+            continue
         columns = (
             wrap(
                 visible(one_line(text, width * _MAX_QUERY_LINES)),

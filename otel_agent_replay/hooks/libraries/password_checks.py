@@ -15,7 +15,15 @@ from ..patches import patch
 from ..session import MISSING, current
 
 
-def _check(name: str, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _check(
+    name: str,
+    mismatch: tuple[type[Exception], ...],
+    wrapped: Any,
+    _: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """`mismatch` holds what the function raises for a wrong password, if it does not return False."""
     if (scope := current()) is None:
         return wrapped(*args, **kwargs)
     session = scope.session
@@ -29,6 +37,8 @@ def _check(name: str, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[
     try:
         if recorded is not MISSING and "result" in recorded and _is_same(unmarked(recorded["of"]), texts):
             result = unmarked(recorded["result"])
+            if mismatch and result is False:
+                raise mismatch[0]("The password does not match the supplied hash")
             result = tuple(result) if isinstance(result, list) else result
         else:
             result = wrapped(*args, **kwargs)
@@ -37,6 +47,9 @@ def _check(name: str, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[
         elif isinstance(result, tuple):  # the second item is a flag, or a new hash
             check["result"] = [{Mark.SECRET: each} if isinstance(each, str) else each for each in result]
         return result
+    except mismatch:
+        check["result"] = False
+        raise
     finally:
         with contained(session, "recording a password check"):
             session.record_read(scope, ReadKind.LIBRARY_RESULT, name, check)
@@ -48,14 +61,14 @@ def _is_same(recorded: list[str], today: list[str]) -> bool:
     return bool(redacted) and all(recorded[at : at + 1] == [text] for at, text in redacted)
 
 
-def _hook(library: str, owner: Any, *functions: str) -> None:
+def _hook(library: str, owner: Any, *functions: str, mismatch: tuple[type[Exception], ...] = ()) -> None:
     for name in functions:
         if hasattr(owner, name):
-            patch(owner, name, partial(_check, f"{library} {name}"))
+            patch(owner, name, partial(_check, f"{library} {name}", mismatch))
 
 
 def install_argon2(module: Any) -> None:
-    _hook("argon2", module.PasswordHasher, "verify")
+    _hook("argon2", module.PasswordHasher, "verify", mismatch=(module.exceptions.VerifyMismatchError,))
 
 
 def install_bcrypt(module: Any) -> None:
