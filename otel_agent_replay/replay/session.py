@@ -39,6 +39,7 @@ from .replayer import Replayer
 from .report import ReportEvent
 
 _exit, _sleep = os._exit, time.sleep  # saved before the hooks patch them
+_start_thread = _thread.start_new_thread  # and before gevent does, since `_sleep` would block its greenlets
 
 # Imports make little garbage, so the garbage collector runs less often until the first effect. The number
 # is odd so that a threshold which the agent has set for itself is not mistaken for it.
@@ -388,7 +389,7 @@ class ReplayProcess:
                 _sleep(1)
             action()
 
-        _thread.start_new_thread(wait_and_call, ())  # unlike a `Thread`, the agent cannot see it
+        _start_thread(wait_and_call, ())  # unlike a `Thread`, the agent cannot see it
 
 
 def _user_code_has_finalizers() -> bool:
