@@ -90,7 +90,7 @@ def test_what_tools_change_comes_back(project):
         reruns=["remember"],
     )
     assert tool_names(run) == [
-        *("add", "add", "count", "save", "remember", "broken", "helper", "add", "save", "delete"),
+        *("add", "add", "count", "save", "remember", "broken", "helper", "add", "save"),
         "transfer_to_agent",
     ]
     assert "'cart': ['tea', 'jam', 'egg']" in run["stdout"]
