@@ -2,6 +2,7 @@
 // Runs a case of redact-cases.json. As a program, it runs the cases on stdin, for pytest to compare with Python.
 
 const { readFileSync } = require("node:fs");
+const { exemptNames } = require("../src/core/redact/harmless.js");
 const { Redactor, isSecretName, personalPatterns } = require("../src/core/redact/index.js");
 
 /** `~~` keeps secret scanners from taking the cases for leaks. @param {string} text */
@@ -19,7 +20,8 @@ function take(redactor, method, given) {
 }
 
 /** @param {any} given a case */
-function run({ env, patterns = [], personal = "", steps }) {
+function run({ env, patterns = [], personal = "", exempt = [], steps }) {
+  exemptNames(exempt);
   const redactor = new Redactor({ env, patterns: [...patterns, ...personalPatterns(personal)] });
   const results = steps.map((/** @type {any} */ step) => take(redactor, step.do, step.with));
   return { results, rules: [...redactor.rules].sort() };

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from ..config.limits import PRINTED_CHARACTERS
 from ..redact import Bindings, has_placeholder
+from ..redact.placeholders import lowest_placeholder
 from ..wire import attributes as names
 from ..wire.output import BOX, Line, Output, comparable_lines
 
@@ -36,6 +37,7 @@ class OutputComparison:
     folders: Collection[str]  # where the project was, and where it is
     is_concurrent: bool  # the recording has steps on several threads or tasks
     is_interrupted: bool  # something outside stopped the run, at a point that a replay only comes close to
+    first_placeholder: int  # the lowest number that the attempt's own redaction gave
     prompts: Collection[str]  # of the approvals that were asked inside tools
 
     def difference(self, recorded: Mapping[str, Any], actual: Mapping[str, Any]) -> OutputDifference | None:
@@ -87,7 +89,9 @@ class OutputComparison:
         may_wrap = has_other_screen or has_frames
 
         if old.get("starts_late"):  # so all that can be asked is that the recorded lines come back
-            missing = _unmatched(old_lines, _with_secrets_matched(old_lines, new_lines))
+            missing = _unmatched(
+                old_lines, _with_secrets_matched(old_lines, new_lines, self.first_placeholder)
+            )
             is_known = missing[0] and not (is_cut or is_mixed or has_other_screen or self.is_interrupted)
             return OutputDifference(*missing, has_other_screen) if is_known else None
         if self.is_interrupted:
@@ -107,7 +111,7 @@ class OutputComparison:
             count = min(len(old_lines), len(new_lines))
             old_lines, new_lines = old_lines[len(old_lines) - count :], new_lines[len(new_lines) - count :]
 
-        new_lines = _with_secrets_matched(old_lines, new_lines)
+        new_lines = _with_secrets_matched(old_lines, new_lines, self.first_placeholder)
         whole = old_lines, new_lines
         if has_other_terminal:  # a progress bar is drawn only on a terminal
             if old.get("is_terminal"):
@@ -142,17 +146,22 @@ def _output_in(attributes: Mapping[str, Any]) -> Output:
     return cast(Output, {"text": str(attributes.get(names.PRINTED) or "")} | output)
 
 
-def _with_secrets_matched(old: Sequence[Line], new: Sequence[Line]) -> list[Line]:
-    """Give the recorded form to each new line that has a value where the recorded line has a placeholder."""
+def _with_secrets_matched(old: Sequence[Line], new: Sequence[Line], first_new: int) -> list[Line]:
+    """Give the recorded form to each new line that differs from it only in what one side has redacted.
+
+    A placeholder that the recording gave the agent, in place of a value that it printed, is a difference.
+    """
     old_keys, new_keys = {line.key for line in old}, {line.key for line in new}
-    redacted = [line for line in old if line.key not in new_keys and has_placeholder(line.shown)]
-    bindings, candidates = Bindings(), redacted[:_MAX_PAIRED_LINES]
-    return [
-        line
-        if line.key in old_keys
-        else next((each for each in candidates if bindings.matches(each.shown, line.shown)), line)
-        for line in new
-    ]
+    unmatched, bindings = [line for line in old if line.key not in new_keys][:_MAX_PAIRED_LINES], Bindings()
+    redacted = [line for line in unmatched if has_placeholder(line.shown)]
+
+    def recorded_form(line: Line) -> Line:
+        forms = [each for each in redacted if bindings.matches(each.shown, line.shown)]
+        if not forms and lowest_placeholder(line.shown) >= first_new:
+            forms = [each for each in unmatched if Bindings().matches(line.shown, each.shown)]
+        return forms[0] if forms else line
+
+    return [line if line.key in old_keys else recorded_form(line) for line in new]
 
 
 def _without_redrawn(on_terminal: list[Line], other: list[Line]) -> list[Line]:

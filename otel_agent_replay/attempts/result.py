@@ -17,6 +17,7 @@ from ..model.run import Failure, replay_id
 from ..model.span import Span
 from ..model.verdict import Divergence, DivergenceReason
 from ..redact import Bindings, has_placeholder
+from ..redact.placeholders import lowest_placeholder, without_claims
 from ..replay.report import AttemptReport
 from ..wire import attributes as names
 from ..wire import spool
@@ -192,8 +193,11 @@ class AttemptResult:
         if recorded is None or actual is None:
             return recorded == actual
         recorded, actual = _MEMORY_ADDRESS.sub("0x", recorded), _MEMORY_ADDRESS.sub("0x", actual)
+        # The attempt may redact what the recording was told to keep.
+        if lowest_placeholder(actual) >= self.plan.first_placeholder and Bindings().matches(actual, recorded):
+            return True
         # The attempt numbers its placeholders afresh, so each is treated as an unknown secret.
-        actual = _PLACEHOLDER.sub(r"secret\1", actual)
+        actual = _PLACEHOLDER.sub(r"secret\1", without_claims(actual))
         moved = recorded.replace(self.plan.recorded_root, self._target.folder(self.spec.folder))
         return any(Bindings().matches(text, actual) for text in (recorded, moved))
 
@@ -254,6 +258,7 @@ class AttemptResult:
                 folders={self.plan.recorded_root, self.spec.folder},
                 is_concurrent=any(names.LANE in span.attributes for span in spans),
                 is_interrupted=bool(self.plan.signal),
+                first_placeholder=self.plan.first_placeholder,
                 prompts={prompt for prompt in prompts if isinstance(prompt, str) and prompt},
             )
             for scope in [*of_kind(spans, DataKind.RUN), *of_kind(spans, DataKind.INTERPRETER)]:

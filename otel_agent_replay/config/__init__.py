@@ -25,6 +25,7 @@ own_packages = Setting("packages", kinds.words)
 proxy_variables = Setting("proxy_variables", kinds.words)
 _redact = Setting("redact", kinds.patterns)
 _redact_personal = Setting("redact_personal", personal.patterns)
+redact_exempt = Setting("redact_exempt", kinds.words)
 
 prices = Setting("prices", kinds.json_or_path)
 thresholds = Setting("thresholds", kinds.pairs)

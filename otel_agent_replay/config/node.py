@@ -14,7 +14,7 @@ from ..errors import AgentReplayError
 from ..installation import FOLDER
 from . import key_file, settings
 
-_PLAIN_KEYS = ("strict", "redact_personal", "key_file")
+_PLAIN_KEYS = ("strict", "redact_personal", "redact_exempt", "key_file")
 _SECRET_KEYS = ("key", "redact")  # a pattern may spell out the very secret that it removes
 _IMPORT_ROOT = os.path.dirname(FOLDER)
 _READER = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import print_values; print_values()"

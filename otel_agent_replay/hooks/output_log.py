@@ -29,6 +29,7 @@ class OutputLog:
         "_writer",
         "folders",
         "redact",
+        "reported",
         "starts_late",
     )
 
@@ -36,6 +37,7 @@ class OutputLog:
         self.folders: list[str] = []  # where the project is, and where it was when it was recorded
         self.redact: Callable[[str], str] = str
         self.starts_late = False
+        self.reported: Output | None = None  # by a Node process, which keeps its own log
         self._pieces: list[str] = []
         self._size = 0
         self._writer: object = None
@@ -84,6 +86,8 @@ class OutputLog:
 
     def summary(self, printed: str | None = None) -> Output:
         """Return the output so far, redacted. Its text is left out if that is the same as `printed`."""
+        if self.reported:
+            return self.reported | {"text": self.redact(self.reported["text"])}
         text = whole = "".join(self._pieces)
         output = Output()
         if self._digester or len(whole) > _DIGESTED_CHARACTERS:

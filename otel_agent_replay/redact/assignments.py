@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from ..config.redaction import PATTERNS
 from .fields import RULE, find_cookies, find_in_field
 from .findings import SecretMatch
+from .harmless import cannot_be_secret, is_exempt
 from .names import KEYWORDS, LABEL_KEYWORDS, is_ambiguous, is_secret_name, is_secret_parameter
 from .shapes import compiled
 from .substrings import occurring
@@ -88,7 +89,7 @@ def _assignment(text: str, rest: re.Match[str]) -> Assignment | None:
         name = "api key"
     in_query = operator == "=" and lead.endswith(("?", "&", "&amp;"))
     secret = is_secret_parameter(name) if in_query else is_secret_name(name)
-    return Assignment(start, name, operator, rest.end(), in_query) if secret else None
+    return Assignment(start, name, operator, rest.end(), in_query) if secret and not is_exempt(name) else None
 
 
 def find_assigned(text: str, candidates: list[Assignment]) -> Iterator[SecretMatch]:
@@ -171,7 +172,12 @@ def _in_query(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int
     at = assignment.value_start
     value = _match_always(_PARAMETER, text, at)[0].rstrip(".:")
     end = at + len(value)
-    if not value or compiled(_REFERENCE).match(value) or value == "$":
+    if (
+        not value
+        or compiled(_REFERENCE).match(value)
+        or value == "$"
+        or cannot_be_secret(assignment.name, value)
+    ):
         return [], end
     contextual = is_secret_name(assignment.name) or any(map(str.isdigit, value))
     return [SecretMatch(at, end, unquote(value), "secret URL parameter", contextual)], end
@@ -185,6 +191,8 @@ def _unquoted(assignment: Assignment, text: str) -> tuple[list[SecretMatch], int
     line = compiled(_LINE_OPENING).search(opening) and compiled(_REST_OF_LINE).match(text, at)
     start, value = (at, line[1]) if line else (word.start(1), word[1].rstrip(".:?"))
     if compiled(_CODE).match(text, start) or compiled(_REFERENCE).match(value) or value in ("", "$"):
+        return [], word.end()
+    if start == at and cannot_be_secret(assignment.name, value):
         return [], word.end()
     if not _looks_secret(assignment, value, alone=bool(line), has_scheme=start > at):
         return [], word.end()

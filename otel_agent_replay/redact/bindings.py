@@ -2,7 +2,16 @@
 
 from urllib.parse import unquote, unquote_plus
 
-from .placeholders import ANY_PLACEHOLDER, UNUSED, WHITESPACE, as_digits, as_text, has_placeholder
+from .placeholders import (
+    ANY_PLACEHOLDER,
+    STAND_IN,
+    UNUSED,
+    WHITESPACE,
+    as_digits,
+    as_text,
+    has_placeholder,
+    without_claims,
+)
 from .shapes import PRIVATE_KEY, compiled
 from .spellings import spellings, unescaped
 
@@ -21,7 +30,7 @@ class Bindings:
 
     def bind(self, placeholder: str, value: str) -> None:
         if value and value != placeholder:
-            self._values[as_text(placeholder)] = value
+            self._values[as_text(without_claims(placeholder))] = value
 
     def copy(self) -> "Bindings":
         duplicate = Bindings()
@@ -35,7 +44,11 @@ class Bindings:
         """Return the text with each bound placeholder replaced by its value."""
         if not self._values:
             return text
-        return ANY_PLACEHOLDER.sub(lambda found: self._values.get(as_text(found[0]), found[0]), text)
+        return (
+            compiled(STAND_IN).sub(lambda found: self._values.get(as_text(found["name"]), found[0]), text)
+            if has_placeholder(text)
+            else text
+        )
 
     def restore_number(self, number: int) -> int:
         """Return the value of a number that is a bound placeholder, and any other number as it is."""
@@ -46,6 +59,10 @@ class Bindings:
         """True if the texts differ only where `recorded` has placeholders. A match binds those."""
         if recorded == actual:
             return True
+        recorded, actual = (
+            without_claims(recorded),
+            without_claims(actual),
+        )  # any token matches a JWT's stand-in
         slots = list(ANY_PLACEHOLDER.finditer(recorded))
         if not slots or not actual.startswith(recorded[: slots[0].start()]):
             return False

@@ -49,9 +49,13 @@ def is_secret_parameter(name: str) -> bool:
     return name.lower() in _SIGNATURES or is_secret_name(name)
 
 
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
 def is_ambiguous(name: str) -> bool:
     """True if a secret name is also common for other things, as in `MEMORY_KEY = "chat_history"`."""
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = words_of(name)
     return words in (["token"], ["auth"]) or (words[-1:] == ["key"] and _SECRET_KEYS.isdisjoint(words))
 
 
@@ -72,7 +76,7 @@ def _classify(name: str) -> bool:
     lowered = name.lower()
     if not any(keyword in lowered for keyword in KEYWORDS) or name.count(" ") > 2 or "/" in name:
         return False
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = words_of(name)
     while len(words) > 1 and words[-1] in _QUALIFIERS:
         words.pop()
     if not words or words[0] in ("has", "is", "use", "num") or words[-2:] == ["allow", "credentials"]:

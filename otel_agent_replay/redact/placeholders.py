@@ -9,6 +9,12 @@ _NUMERIC = re.compile(rf"{_NUMBER_MARK}(?<![0-9]{{8}})([0-9]{{7}})(?![0-9])")
 ANY_PLACEHOLDER = re.compile(f"{PLACEHOLDER.pattern}|{_NUMERIC.pattern}")
 WHITESPACE = re.compile(r"\s")
 
+CLAIMS = r"eyJ[\w-]{8,}+\.[\w-]{8,}+\."
+"""Matches the header and claims of a JWT, which stay in front of its placeholder."""
+
+_CLAIMS_KEPT = rf"(?a:{CLAIMS})(?=__REDACTED_[0-9])"
+STAND_IN = f"(?:{_CLAIMS_KEPT})?(?P<name>{ANY_PLACEHOLDER.pattern})"
+
 UNUSED = "__REDACTED_0__"
 """Takes the place of every value in a `.env` file that the agent did not use."""
 
@@ -32,6 +38,16 @@ def as_text(name: str) -> str:
 
 def has_placeholder(text: str) -> bool:
     return (_MARK in text or _NUMBER_MARK in text) and ANY_PLACEHOLDER.search(text) is not None
+
+
+def without_claims(text: str) -> str:
+    """Return the text with a bare placeholder for each JWT's stand-in."""
+    return re.sub(_CLAIMS_KEPT, "", text) if f".{_MARK}" in text else text
+
+
+def lowest_placeholder(text: str) -> int:
+    """Return the lowest number of any placeholder in the text, or 0."""
+    return min(map(int, PLACEHOLDER.findall(text) + _NUMERIC.findall(text)), default=0)
 
 
 def count_placeholders(text: str) -> int:

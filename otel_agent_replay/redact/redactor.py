@@ -12,14 +12,18 @@ from .deltas import is_stream
 from .fields import find_in_field
 from .finder import SecretFinder
 from .findings import NUMBER, TYPED, SecretMatch
+from .harmless import read_exempt_names
 from .names import is_secret_name
 from .pairs import SecretField, is_telling, listed_pair, note_password_fields, secret_fields
-from .placeholders import WHITESPACE, as_digits
+from .placeholders import CLAIMS, WHITESPACE, as_digits
+from .shapes import compiled
+from .spellings import decoded_object
 from .vault import Vault
 
 _LISTS = (list, tuple)
 _SHORT_TEXT = 200
 _MAX_CACHED = 1000
+_SIGNED_JWT = rf"({CLAIMS})[\w-]{{16,}}"
 
 
 class Redactor:
@@ -29,6 +33,7 @@ class Redactor:
     """
 
     def __init__(self, patterns: Sequence[re.Pattern[str]] = (), first_number: int = 1) -> None:
+        read_exempt_names()
         numbers = count(first_number)
         self._start(tuple(patterns), Vault(lambda _: next(numbers)))
 
@@ -196,8 +201,22 @@ class Redactor:
         for found in findings:
             if name := found.secret and self._vault.placeholder(found.secret):
                 self.removed.setdefault(name, found.rule)
-            edits.append((found.start, found.end, as_digits(name) if found.rule == NUMBER else name))
+            name = as_digits(name) if found.rule == NUMBER else self._kept_start(found.secret) + name
+            edits.append((found.start, found.end, name))
         return edits
+
+    def _kept_start(self, secret: str) -> str:
+        """Return the header and claims of a signed JWT, so that a replayed agent can still decode it.
+
+        They grant nothing without the signature. The result is empty if they hold a secret themselves.
+        """
+        if not (secret.startswith("eyJ") and (start := compiled(_SIGNED_JWT).fullmatch(secret))):
+            return ""
+        for part in start[1].split(".")[:2]:
+            text = decoded_object(part)
+            if not text or self._finder.in_text(text):
+                return ""
+        return start[1]
 
 
 def _credentials(name: str, value: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .deltas import is_stream
 from .fields import RULE
 from .finder import SecretFinder
+from .harmless import read_exempt_names
 from .names import MAX_LABEL, is_secret_name
 from .pairs import LABEL_KEYS, VALUE_KEYS, SecretField, names_secret, plain_key, secret_fields
 from .redactor import Redactor, strings_of
@@ -46,6 +47,7 @@ class Scrubber:
     """
 
     def __init__(self, patterns: Sequence[re.Pattern[str]], salt: bytes) -> None:
+        read_exempt_names()
         self._patterns, self._salt = patterns, salt
         self._finder = SecretFinder(Vault(self._number), patterns)
         # These caches hold hashes, because the texts themselves would fill memory.

@@ -38,6 +38,15 @@ def base64_cores(value: str) -> list[str]:
     return [core for core in cores if len(core) >= _MIN_BASE64]
 
 
+def decoded_object(part: str) -> str:
+    """Return the JSON object that a part of a JWT encodes, as text, or else an empty string."""
+    try:
+        text = binascii.a2b_base64(part.replace("-", "+").replace("_", "/") + "==").decode(errors="replace")
+    except ValueError:
+        return ""
+    return text if text.startswith("{") and text.rstrip().endswith("}") else ""
+
+
 def basic_password(token: str) -> str | None:
     """Return the password in the base64 of `user:password`, or else the user, which is then a key.
 

@@ -33,6 +33,7 @@ def difference(recorded, actual, **options):
         "is_concurrent": False,
         "is_interrupted": False,
         "prompts": [],
+        "first_placeholder": 5,
     }
     return OutputComparison(**defaults | options).difference(recorded, actual)
 
@@ -50,6 +51,7 @@ def difference(recorded, actual, **options):
         ("saved /old/app/a.txt\n", "saved /new/a.txt\n"),
         ("key __REDACTED_1__.\n", "key __REDACTED_7__.\n"),
         ("key __REDACTED_1__.\n", "key todays-own.\n"),
+        ("token=exempted\n", "token=__REDACTED_5__\n"),
         ("┏━ Response (10.2s) ━━━━┓\n┃ hi    ┃\n", "┏━ Response (0.1s) ━━━━━┓\n┃ hi    ┃\n"),
         ("\x1b[1mhi\x1b[0m\r\n", "hi\n"),
         ("\r| wait\r/ wait\r- wait\r\x1b[Kdone\n", "\r| wait\r      \rdone\n"),

@@ -162,7 +162,7 @@ def test_a_header_and_a_variable_agree():
 def test_cookies_still_parse():
     attributes = "; Expires=Wed, 21 Oct 2026 07:28:00 GMT; Path=/; HttpOnly"
     assert Redactor().field("Set-Cookie", "sid=abc" + attributes) == f"sid={ONE}{attributes}"
-    assert Redactor().field("Cookie", "a=x; b=y") == f"a={ONE}; b={TWO}"
+    assert Redactor().field("Cookie", "a=x1; b=y2") == f"a={ONE}; b={TWO}"
 
 
 def test_data_keeps_its_types_and_is_not_changed_in_place():

@@ -1,11 +1,14 @@
 """Runs a case of js/test/redact-cases.json in Python, as js/test/redact-steps.js does in JavaScript."""
 
 import json
+import os
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 from otel_agent_replay.config import personal
 from otel_agent_replay.redact import Redactor, is_secret_name
+from otel_agent_replay.redact.harmless import read_exempt_names
 
 FOLDER = Path(__file__).parents[2] / "js" / "test"
 
@@ -15,6 +18,14 @@ def shared_cases():
 
 
 def run(case):
+    try:
+        with patch.dict(os.environ, AGENT_REPLAY_REDACT_EXEMPT=" ".join(case.get("exempt", ()))):
+            return _run(case)
+    finally:
+        read_exempt_names()
+
+
+def _run(case):
     redactor = Redactor(
         [*map(re.compile, case.get("patterns", ())), *personal.patterns(case.get("personal", ""))]
     )

@@ -4,6 +4,7 @@
 // A replay returns the recorded outcome instead.
 
 const { AsyncLocalStorage } = require("node:async_hooks");
+const { OutputLog } = require("./hooks/output_log.js");
 
 /** What `recall` returns for a read that is not in the recording. */
 const MISSING = Symbol.for("otel-agent-replay.missing");
@@ -88,7 +89,7 @@ const WRAP_IN_TOOL = "Move that call into a function wrapped by tool(), and reco
  * @typedef {{kind: string, name: string, data: Record<string, any>}} Entry
  */
 
-/** @typedef {{name: string, outer: ToolFrame | null, callId: string | null, printed: string[]}} ToolFrame */
+/** @typedef {{name: string, outer: ToolFrame | null, callId: string | null, printed: [string, boolean][]}} ToolFrame */
 /** @typedef {{session: Session, parent?: Call | null, tool?: ToolFrame | null}} Scope */
 
 /**
@@ -174,6 +175,8 @@ class RunState {
   reads = 0;
   /** The end of the run's stdout. */
   printed = "";
+  /** What a replay has to print again. */
+  output = new OutputLog();
 }
 
 /** Receives the effects of one run. A live session's methods never throw. This base class records nothing. */
@@ -185,6 +188,11 @@ class Session {
   root = "";
   state = new RunState();
   ended = false;
+
+  /** Returns what is hidden from a digest of the output. @returns {import("./hooks/output_log.js").Masks} */
+  masks() {
+    return { redact: String, folders: [this.root] };
+  }
 
   /** Starts an effect. @param {Scope} _scope @param {Effect} _effect @returns {Call} */
   begin(_scope, _effect) {

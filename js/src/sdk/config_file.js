@@ -11,7 +11,10 @@ const { CONFIG_BYTES } = require("../core/config/limits.js");
 
 /** @typedef {Settings & {values: Map<string, unknown>}} FileSettings A key inside a table is `TABLE.KEY`. */
 
-const KEYS = "home server token tls_ca key key_file disabled strict actor redact redact_personal".split(" ");
+const KEYS =
+  "home server token tls_ca key key_file disabled strict actor redact redact_personal redact_exempt".split(
+    " ",
+  );
 
 /** Reads the config file that the environment names, or the user's own. @returns {FileSettings} */
 function loadSettings(env = process.env) {

@@ -117,7 +117,7 @@ async function requestApproval(configuredActor, action, { risk, scope: actionSco
   let value;
   try {
     const prompt = decide ? "" : promptFor(action, risk, actionScope);
-    for (let frame = scope?.tool; frame; frame = frame.outer) frame.printed.push(prompt);
+    for (let frame = scope?.tool; frame; frame = frame.outer) frame.printed.push([prompt, true]);
     if (call.answer) {
       withoutHooks(() => process.stdout.write(prompt));
       value = await playback.result(call.answer);

@@ -4,6 +4,7 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const { unescape: unquote } = require("node:querystring");
+const { exemptedNames } = require("../redact/harmless.js");
 const names = require("./names.js");
 
 /** @typedef {import("../redact/index.js").Redactor} Redactor */
@@ -54,6 +55,7 @@ function describe(root, redactor) {
     cwd: process.cwd(),
     root,
     hides_sign_ins: true,
+    redact_exempt: exemptedNames().join(" ") || undefined,
     node_options: redactor?.text(process.env.NODE_OPTIONS ?? ""),
     time_zone: process.env.TZ || timeZone(),
   };

@@ -4,6 +4,7 @@
 const { AgentReplayError, causeOf } = require("../config/errors.js");
 const { handedConfig } = require("../config/handed_config.js");
 const { Settings } = require("../config/index.js");
+const { exemptNames } = require("../redact/harmless.js");
 const { Redactor, personalPatterns } = require("../redact/index.js");
 const { Session, withoutHooks } = require("../session.js");
 const names = require("./names.js");
@@ -18,6 +19,7 @@ const { SpanLog, plainTracer } = require("./span_log.js");
  * @param {Settings} settings
  */
 function redactorFor(settings) {
+  exemptNames(settings.list("redact_exempt", /[\s,]+/));
   const personal = settings.list("redact_personal", /,/);
   const own = settings.list("redact", /\r\n?|\n/);
   try {

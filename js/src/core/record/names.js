@@ -26,6 +26,7 @@ module.exports = Object.freeze({
   DETAILS: "agent_replay.details",
   OUTCOME: "agent_replay.outcome",
   RETRY_OF: "agent_replay.retry_of",
+  OUTPUT: "agent_replay.output",
   PRINTED: "agent_replay.printed",
   READS: "agent_replay.reads",
   REDACTED_BODY: "agent_replay.redacted.body",

@@ -4,6 +4,7 @@
 
 const { RULE, findCookies, findInField } = require("./fields.js");
 const { finding, shifted } = require("./findings.js");
+const { cannotBeSecret, isExempt } = require("./harmless.js");
 const { KEYWORDS, LABEL_KEYWORDS, isAmbiguous, isSecretName, isSecretParameter } = require("./names.js");
 const { rule, whole } = require("./patterns.js");
 const { unquote } = require("./spellings.js");
@@ -76,7 +77,7 @@ function assignmentAt(text, rest, end) {
   if (name.toLowerCase() === "key" && /(?:api|access|secret|private) $/i.test(lead)) name = "api key";
   const inQuery = operator === "=" && /(?:[?&]|&amp;)$/.test(lead);
   const secret = inQuery ? isSecretParameter(name) : isSecretName(name);
-  return secret ? { start, name, operator, valueStart: rest.end, inQuery } : undefined;
+  return secret && !isExempt(name) ? { start, name, operator, valueStart: rest.end, inQuery } : undefined;
 }
 
 /** Returns the secret values that are assigned in a text. @param {string} text @param {Assignment[]} candidates */
@@ -165,7 +166,8 @@ function inQuotes(assignment, quoted) {
 function inQuery(assignment, text) {
   const at = assignment.valueStart;
   const value = stripEnd(PARAMETER.match(text, at)?.text ?? "", /[.:]/);
-  if (!value || REFERENCE.match(value) || value === "$") return [[], at + value.length];
+  if (!value || REFERENCE.match(value) || value === "$" || cannotBeSecret(assignment.name, value))
+    return [[], at + value.length];
   const contextual = isSecretName(assignment.name) || hasDigit(value);
   return [[finding(at, value, "secret URL parameter", contextual, unquote(value))], at + value.length];
 }
@@ -180,6 +182,7 @@ function unquoted(assignment, text) {
   const value = line ? (line.group(1) ?? "") : stripEnd(word.group(1) ?? "", /[.:?]/);
   if (CODE.match(text, start) || REFERENCE.match(value) || value === "" || value === "$")
     return [[], word.end];
+  if (start === at && cannotBeSecret(assignment.name, value)) return [[], word.end];
   if (!looksSecret(assignment, value, Boolean(line), start > at)) return [[], word.end];
   const secret = assignment.operator === "=" && !isUpper(assignment.name) ? unquote(value) : value;
   return [[finding(start, value, RULE, true, secret)], start + value.length];

@@ -9,6 +9,7 @@ const { Finder } = require("./finder.js");
 const { NUMBER, TYPED, asDigits, hasPlaceholder } = require("./findings.js");
 const { isSecretName } = require("./names.js");
 const { listedPair, notePasswordFields, secretFields } = require("./pairs.js");
+const { decodedObject } = require("./spellings.js");
 const { hasSpace, strip } = require("./strings.js");
 const { Vault } = require("./vault.js");
 
@@ -24,6 +25,7 @@ const { Vault } = require("./vault.js");
  */
 
 const [SHORT_TEXT, MAX_CACHED] = [200, 1000];
+const SIGNED_JWT = /^((eyJ[\w-]{8,})\.([\w-]{8,})\.)[\w-]{16,}$/;
 
 /**
  * Replaces secrets with placeholders. It is idempotent, and each method returns its argument if nothing is
@@ -231,8 +233,22 @@ class Redactor {
     return findings.map((found) => {
       const name = found.secret && this.#vault.placeholder(found.secret);
       if (name) this.removed.add(name);
-      return [found.start, found.end, found.rule === NUMBER ? asDigits(name) : name];
+      return [
+        found.start,
+        found.end,
+        found.rule === NUMBER ? asDigits(name) : this.#keptStart(found.secret) + name,
+      ];
     });
+  }
+
+  /**
+   * Returns the header and claims of a signed JWT, so that a replayed agent can still decode it. They grant
+   * nothing without the signature. The result is empty if they hold a secret themselves.
+   * @param {string} secret
+   */
+  #keptStart(secret) {
+    const [, start = "", ...parts] = SIGNED_JWT.exec(secret) ?? [];
+    return parts.map(decodedObject).every((text) => text && !this.#finder.inText(text).length) ? start : "";
   }
 }
 

@@ -105,4 +105,12 @@ function classify(name) {
   return last === "pwd" && name !== "PWD" && before !== "old";
 }
 
-module.exports = { KEYWORDS, LABEL_KEYWORDS, isAmbiguous, isSecretLabel, isSecretName, isSecretParameter };
+module.exports = {
+  KEYWORDS,
+  LABEL_KEYWORDS,
+  isAmbiguous,
+  isSecretLabel,
+  isSecretName,
+  isSecretParameter,
+  wordsOf,
+};

@@ -90,4 +90,10 @@ function unescaped(raw) {
   return { text: text + raw.slice(read), valid };
 }
 
-module.exports = { ESCAPES, base64Cores, basicPassword, spellings, unescaped, unquote };
+/** Returns the JSON object that a part of a JWT encodes, as text, or else "". @param {string} part */
+function decodedObject(part) {
+  const text = part.length % 4 === 1 ? "" : Buffer.from(part, "base64url").toString();
+  return text.startsWith("{") && text.trimEnd().endsWith("}") ? text : "";
+}
+
+module.exports = { decodedObject, ESCAPES, base64Cores, basicPassword, spellings, unescaped, unquote };

@@ -3,7 +3,8 @@
 // A marked value is `{MARK: value}`, as Python's hooks/databases/secret_marks.py describes.
 
 const { asDigits, hasPlaceholder } = require("../../redact/findings.js");
-const { isAmbiguous, isSecretLabel, isSecretName } = require("../../redact/names.js");
+const { isExempt, isOftenOrdinary } = require("../../redact/harmless.js");
+const { isSecretLabel, isSecretName } = require("../../redact/names.js");
 const { isUpper } = require("../../redact/strings.js");
 const { isWordy } = require("../../redact/vault.js");
 const { PLACEHOLDER, isPlain, rawCell, storedCell } = require("./cells.js");
@@ -35,8 +36,9 @@ function markFor(given) {
   if (mark !== undefined) return mark;
   const last = given.slice(given.lastIndexOf(".") + 1);
   const name = isUpper(last) ? last.toLowerCase() : last; // Capitals say nothing in SQL.
-  if (isSecretName(name) || isSecretName(name.replace(DERIVED, "")) || OTHER_SECRETS.test(name))
-    mark = isAmbiguous(name) ? TOKEN : SECRET;
+  if (isExempt(name)) mark = null;
+  else if (isSecretName(name) || isSecretName(name.replace(DERIVED, "")) || OTHER_SECRETS.test(name))
+    mark = isOftenOrdinary(name) ? TOKEN : SECRET;
   else mark = isSecretLabel(name) ? PIN : null;
   if (marks.size >= MAX_CACHED) marks.clear();
   marks.set(given, mark);

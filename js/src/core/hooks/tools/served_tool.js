@@ -5,6 +5,7 @@ const { types } = require("node:util");
 const { END } = require("../../session.js");
 const { decode, plain } = require("../../values.js");
 const { unlessAborted, wasInterrupted } = require("../playback.js");
+const { printAgain } = require("../stdout_log.js");
 
 /** One replayed tool call. */
 class ServedTool {
@@ -81,7 +82,7 @@ class ServedTool {
   /** @param {number} at */
   #next(at) {
     const item = this.#answer.outcome.chunks[at];
-    if (item.printed) process.stdout.write(item.printed);
+    printAgain(item);
     this.#call.chunk(item);
     return this.#items[at];
   }
@@ -98,7 +99,7 @@ class ServedTool {
   #settle(end, error) {
     if (this.#isSettled) return;
     this.#isSettled = true;
-    if (this.#value.printed) process.stdout.write(this.#value.printed);
+    printAgain(this.#value);
     const attributes = { "gen_ai.tool.call.result": plain(this.#value.result) };
     this.#call.finish(this.#value, { error, end, attributes });
   }

@@ -6,6 +6,7 @@ const { hideOurFrames, rethrow } = require("../../errors.js");
 const { Call, contained } = require("../../session.js");
 const { Encoder, NotRebuildableError, TooLargeError, plain } = require("../../values.js");
 const callers = require("../callers.js");
+const { printedMembers } = require("../stdout_log.js");
 const { ServedTool } = require("./served_tool.js");
 const { outerVariableChanged } = require("./function_source.js");
 
@@ -127,8 +128,7 @@ class ToolCall {
           this.#finish(method === "return" ? undefined : step.value, {
             end: method === "return" ? "closed" : "complete",
           });
-        else
-          this.#guard(() => this.call.chunk({ value: this.#encode(step.value), printed: this.#printed() }));
+        else this.#guard(() => this.call.chunk({ value: this.#encode(step.value), ...this.#printed() }));
         return step;
       };
       try {
@@ -155,7 +155,7 @@ class ToolCall {
   }
 
   #printed() {
-    return this.#toolScope.tool.printed.splice(0).join("");
+    return printedMembers(this.#toolScope.tool.printed.splice(0));
   }
 
   /** @param {unknown} value */
@@ -217,7 +217,7 @@ class ToolCall {
     this.#guard(() => {
       const encoded = "error" in ending ? null : this.#encode(result);
       this.#noteChanges();
-      const value = { shape: this.#shape, result: encoded, printed: this.#printed(), changes: [] };
+      const value = { shape: this.#shape, result: encoded, ...this.#printed(), changes: [] };
       this.call.finish(value, { ...ending, attributes: { "gen_ai.tool.call.result": plain(encoded) } });
     });
     return result;
