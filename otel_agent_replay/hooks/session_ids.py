@@ -44,7 +44,12 @@ def _of_strands(agent: Any, *_: object) -> object:
     return getattr(getattr(agent, "_session_manager", None), "session_id", None)
 
 
+def _of_agent_framework(_: Any, __: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    return getattr(kwargs.get("session"), "session_id", None)
+
+
 _SOURCES = {
+    "agent_framework._agents": _Source("RawAgent", ("run",), _of_agent_framework),
     "agents.run": _Source("AgentRunner", ("run", "run_streamed"), _of_openai_agents),
     "agno.agent.agent": _Source("Agent", ("run", "arun"), _of_agno),
     "agno.team.team": _Source("Team", ("run", "arun"), _of_agno),
