@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from .. import config
 from ..edits import javascript
 from ..errors import AgentReplayError
 from ..installation import agent_python
@@ -141,6 +142,9 @@ class Runtime:
             context.get("python_path") if setup.restores_context else setup.environment.get("PYTHONPATH"),
             setup.environment,
         )
+        # A query is matched with its secrets marked, so the replay must spare the same names.
+        if (exempt := context.get("redact_exempt")) or config.redact_exempt():
+            environment[config.redact_exempt.variable] = str(exempt or "").replace("\0", "")
         zone = str(context.get("time_zone") or "")
         names_a_file = zone.lstrip(":").startswith("/") or ".." in zone
         if zone and (setup.plan.trusted or not names_a_file):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from .. import config
 from ..config.limits import MIB, SOURCE_BYTES
 from ..hooks import callers
 from ..hooks.session import process_session
@@ -31,6 +32,7 @@ def describe(root: str, redactor: Redactor) -> dict[str, Any]:
         "python_path": os.environ.get("PYTHONPATH"),
         "own_packages": sorted(callers.own_packages),
         "hides_sign_ins": True,
+        "redact_exempt": " ".join(config.redact_exempt()) or None,
         "packages": installed(sys.path),
     }
 

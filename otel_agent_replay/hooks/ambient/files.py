@@ -25,9 +25,12 @@ UNKNOWN_WRITER = object()
 def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     scope = current()
     path, mode = argument(args, kwargs, 0, "file"), argument(args, kwargs, 1, "mode", "r")
-    if scope is None or not isinstance(mode, str) or argument(args, kwargs, 7, "opener") is not None:
+    if scope is None or not isinstance(mode, str):
         return wrapped(*args, **kwargs)
     writes = not set(mode).isdisjoint("wax+")
+    # What is read through an `opener` is recorded like any content, but there is no telling where it writes.
+    if argument(args, kwargs, 7, "opener") is not None and (writes or "opener" not in kwargs):
+        return wrapped(*args, **kwargs)
     absolute = paths.recorded_path(scope, path, libraries_too=not writes)
     if absolute is None:
         return wrapped(*args, **kwargs)

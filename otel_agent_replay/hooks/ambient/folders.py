@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self
@@ -85,7 +86,7 @@ def _lookup_wrapper(
 
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope, path = current(), argument(args, kwargs, 0, "path", ".")
-        absolute = scope and kwargs.get("dir_fd") is None and paths.recorded_path(scope, path)
+        absolute = scope and kwargs.get("dir_fd") is None and paths.checked_path(scope, path)
         if not (scope and absolute):
             return wrapped(*args, **kwargs)
         read_kind = ReadKind.LSTAT if kwargs.get("follow_symlinks") is False else kind
@@ -103,10 +104,20 @@ def _lookup_wrapper(
         except OSError as error:
             scope.session.record_read(scope, read_kind, key, {"errno": error.errno})
             raise
+        if not scope.session.is_live and kind == ReadKind.STAT and stat.S_ISDIR(result.st_mode):
+            _provide_folder(scope, path)
         scope.session.record_read(scope, read_kind, key, recorded)
         return result
 
     return wrapper
+
+
+def _provide_folder(scope: Scope, path: Any) -> None:
+    """Make, in the overlay, a folder that a library is told exists, since its writes go there unrecorded."""
+    if paths.recorded_path(scope, path) is None:
+        with within(None), suppress(OSError):
+            if not os.path.lexists(path):
+                os.makedirs(path)
 
 
 def _scan_to_json(path: Any, _: Any) -> list[list[Any]]:
@@ -129,16 +140,18 @@ def _change_wrapper(name: str, parameters: tuple[str, ...]) -> Wrapper:
         scope = current()
         path_arguments = [argument(args, kwargs, at, parameter) for at, parameter in enumerate(parameters)]
         uses_dir_fd = any(keyword.endswith("dir_fd") and fd is not None for keyword, fd in kwargs.items())
-        found = [scope and not uses_dir_fd and paths.recorded_path(scope, path) for path in path_arguments]
+        found = [scope and not uses_dir_fd and paths.checked_path(scope, path) for path in path_arguments]
         if scope is None or not all(found):
             return wrapped(*args, **kwargs)
         targets = [str(absolute) for absolute in found]
         key = " ".join([name, *(paths.key(scope, absolute) for absolute in targets)])
         recorded = scope.session.recorded_read(scope, ReadKind.CHANGE, key)
+        by_user = all(paths.recorded_path(scope, path) for path in path_arguments)
         try:
             with within(None):
                 if recorded is MISSING:
-                    _refuse_if_destructive(scope, name, targets[0])
+                    if by_user:  # a library's unrecorded change only reaches the overlay
+                        _refuse_if_destructive(scope, name, targets[0])
                     wrapped(*args, **kwargs)
                 elif "errno" in recorded:
                     raise paths.os_error(recorded["errno"], *path_arguments)

@@ -43,6 +43,7 @@ _PLUMBING_WORDS = frozenset(
         *("auth", "credentials", "crypto", "csrf", "hashers", "oauth", "oauth2", "passwords", "security"),
     }
 )
+_NOT_PLUMBING = ("agno.metrics", "strands.telemetry.metrics")  # these make part of an agent's result
 _STANDARD_MODULES = ("email.generator", "email.utils")  # they make a mail's boundary, date and id
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
@@ -75,6 +76,8 @@ def library_key(session: Session, frame: FrameType) -> str | None:
 def _is_recorded(module: str, file: str) -> bool:
     if file.startswith(PACKAGE) or not any(folder in file for folder in _PACKAGE_FOLDERS):
         return module in _STANDARD_MODULES
+    if module in _NOT_PLUMBING:
+        return True
     parts = module.split(".")
     is_listed = parts[0] in _PLUMBING or ".".join(parts[:2]) in _PLUMBING
     return not is_listed and _PLUMBING_WORDS.isdisjoint(re.split(r"[._]", module))

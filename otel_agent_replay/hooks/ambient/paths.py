@@ -5,7 +5,10 @@ from typing import Any
 
 from .. import callers
 from ..session import Scope
+from .library_reads import library_key
 
+# Modules that keep an agent's conversations in files, by default outside the project. They count as the user.
+_SESSION_STORES = ("strands.session.", "strands.storage.")
 _SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/")
 _CODE_SUFFIXES = (".py", ".pyc", ".pyi", ".pth", ".so")
 _EXCLUDED_PATH_PARTS = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.")
@@ -17,7 +20,10 @@ def recorded_path(scope: Scope, path: Any, *, libraries_too: bool = False) -> st
     A use by the user's code is recorded. A library's use is recorded only for a `.env` file or, with
     `libraries_too`, for a data file inside the project.
     """
-    by_user = callers.user_caller() is not None
+    frame = callers.caller()
+    by_user = frame is not None and (
+        callers.is_user(frame) or callers.module_of(frame).startswith(_SESSION_STORES)
+    )
     if not isinstance(path, str | bytes | os.PathLike):
         return None
     try:
@@ -37,6 +43,17 @@ def recorded_path(scope: Scope, path: Any, *, libraries_too: bool = False) -> st
     ):
         return None
     return None if any(part in path_in_project for part in _EXCLUDED_PATH_PARTS) else absolute
+
+
+def checked_path(scope: Scope, path: Any) -> str | None:
+    """Return the absolute path if a look at it, or a change to it, is recorded.
+
+    A framework looks before it reads or writes, and must not find in a replay what the recorded run has left.
+    """
+    if absolute := recorded_path(scope, path):
+        return absolute
+    absolute, frame = recorded_path(scope, path, libraries_too=True), callers.caller()
+    return absolute if absolute and frame and library_key(scope.session, frame) else None
 
 
 def key(scope: Scope, absolute: str) -> str:

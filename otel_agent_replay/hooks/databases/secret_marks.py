@@ -11,7 +11,7 @@ from typing import Any
 
 from ...model.terms import Term
 from ...redact import has_placeholder, is_secret_label, is_secret_name
-from ...redact.names import is_ambiguous
+from ...redact.harmless import is_exempt, is_often_ordinary
 from ...redact.placeholders import as_digits, highest_placeholder
 from ...redact.vault import is_wordy
 from .cells import raw_cell, stored_cell
@@ -57,9 +57,11 @@ def mark_for(name: str) -> Mark | None:
     """Return the mark for values under a column's or field's name, or None if they are ordinary."""
     name = name.rpartition(".")[2]
     name = name.lower() if name.isupper() else name  # capitals say nothing in SQL, unlike in a variable
+    if is_exempt(name):
+        return None
     stem = _DERIVED.sub("", name)
     if is_secret_name(name) or is_secret_name(stem) or name.endswith(_OTHER_SECRETS):
-        return Mark.TOKEN if is_ambiguous(name) else Mark.SECRET
+        return Mark.TOKEN if is_often_ordinary(name) else Mark.SECRET
     return Mark.PIN if is_secret_label(name) else None
 
 

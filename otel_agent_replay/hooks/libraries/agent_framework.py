@@ -38,8 +38,7 @@ def _describe(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dispa
         function=function,
         reachable=reachable | {f"given {name}": value for name, value in arguments.items()},
         captured={
-            name: Captured(partial(getattr, tool, name), partial(setattr, tool, name))
-            for name in _COUNTERS
+            name: Captured(partial(getattr, tool, name), partial(setattr, tool, name)) for name in _COUNTERS
         },
         always_runs=module in _DELEGATING_MODULES,
     )

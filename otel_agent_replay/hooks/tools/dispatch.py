@@ -153,7 +153,8 @@ def hook_subclasses(base: type, method: str, describe: Describe, *, skip: tuple[
     """Hook a method in each subclass that defines it, now or later, but for those named in `skip`."""
 
     def hook_class(cls: type) -> None:
-        if cls.__name__ not in skip and type(vars(cls).get(method)) is FunctionType:
+        # `isfunction` sees through a wrapt proxy, such as LlamaIndex puts around each of these methods.
+        if cls.__name__ not in skip and inspect.isfunction(vars(cls).get(method)):
             hook(cls, method, describe)
 
     own = vars(base).get("__init_subclass__")

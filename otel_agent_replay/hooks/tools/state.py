@@ -39,6 +39,7 @@ class LibraryCall(Term):
 
     LANGGRAPH_EVENT = "langgraph event"
     LANGGRAPH_PUT = "langgraph put"
+    LANGGRAPH_WRITE = "langgraph write"
     CAPTURED_STATE = "captured state"  # its arguments are the label of a `Captured`, and the value to write
 
 

@@ -27,7 +27,8 @@ from .log_records import is_log_record
 
 _MAX_WRITES = 100_000
 
-_is_repeating_a_log = ContextVar("agent_replay_repeating_a_log", default=False)
+# Set only while a tool's output is printed again, when the call stack says nothing about what the text is.
+_is_repeating_a_log = ContextVar[bool]("agent_replay_repeating_a_log")
 _text_frames: set[int] = set()  # the ids of the code of the hooks on text streams
 _last_stream = 0  # the id of the `sys.stdout` that `watch_real_stdout` last looked at
 
@@ -111,7 +112,7 @@ def _watch_text(stream: Any, *, is_real: bool) -> None:
                 hide_our_frames(error)
                 raise
             if (scope := current()) and isinstance(text, str) and text:
-                is_aside = _is_repeating_a_log.get() or is_log_record(sys._getframe().f_back)
+                is_aside = _is_repeating_a_log.get(is_log_record(sys._getframe().f_back))
                 if stream is sys.stdout:
                     if scope.tool:
                         _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
@@ -163,7 +164,7 @@ def _watch_bytes(buffer: Any) -> None:
         if caller and id(caller.f_code) not in _text_frames and (scope := current()) and written:
             with contained(scope.session, "logging stdout"):
                 text = decoder.decode(bytes(data)[:written])
-                is_aside = _is_repeating_a_log.get() or is_log_record(caller)
+                is_aside = _is_repeating_a_log.get(is_log_record(caller))
                 if type(sys.stdout) is TextIOWrapper:  # any other has given the tool this text already
                     _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
                 if text and not is_aside:

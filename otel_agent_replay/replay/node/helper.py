@@ -97,6 +97,7 @@ class NodeHelper:
         replay, rules = self._replay, self._replay.plan.policy
         return {
             "traceId": replay.top.trace_id,
+            "recordedRoot": replay.plan.recorded_root,
             "environment": replay.handover.variables() | (rules.variables if rules else {}),
             "watchesErrors": bool(rules and rules.known is not None),
         }
@@ -269,9 +270,9 @@ class NodeHelper:
         data = run_entry.data if run_entry.decoder else None
         return {"run": self._runs.index(run), "traceId": run.trace_id, "data": data}
 
-    def end(self, error: Any, printed: str, exit_code: int) -> None:
+    def end(self, error: Any, printed: str, exit_code: int, output: Any = None) -> None:
         run, raised = self._run, self._error(error)
-        run.state.printed = [printed]
+        run.state.printed, run.state.output.reported = [printed], output
         if run is self._replay.top:
             self._replay.agent_exited(raised)
         else:
