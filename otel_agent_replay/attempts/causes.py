@@ -11,12 +11,14 @@ from typing import Any
 
 from ..edits.sources import sources
 from ..ingest.assemble import assemble
+from ..model.effect import ReadKind
 from ..model.kinds import Kind
 from ..model.message import PartType
 from ..model.verdict import Divergence
-from ..redact.placeholders import count_placeholders, has_placeholder
+from ..redact.placeholders import ANY_PLACEHOLDER, count_placeholders, has_placeholder
 from ..replay.report import AttemptReport
 from ..wire import attributes as names
+from ..wire.effects import json_attribute, of_kind
 from .spec import AttemptSpec
 
 _OUR_PACKAGES = ("otel-agent-replay", "otel-agent-replay-recorder")
@@ -26,6 +28,7 @@ _VALUE = re.compile(
 )
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?")
 _RANDOM = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,}|0\.\d{10,}")
+_PART_OF_A_PLACEHOLDER = re.compile(r"(?i)__re[dact]*(?![a-z])|_\d+__")
 _DAY_SECONDS = 86_400  # a time that is written with no zone is at most this far from ours
 
 _READ_IN_A_TOOL = (
@@ -91,7 +94,8 @@ def _observed_causes(
     recorded, actual = _as_text(divergence.recorded), _as_text(divergence.actual)
     old_values, new_values = set(_VALUE.findall(recorded)), set(_VALUE.findall(actual))
     gone, fresh = old_values - new_values, new_values - old_values
-    if count_placeholders(actual) > count_placeholders(recorded) or any(map(has_placeholder, fresh)):
+    has_more = count_placeholders(actual) > count_placeholders(recorded)
+    if has_more or any(_PART_OF_A_PLACEHOLDER.search(value) for value in fresh):
         yield _redaction(spec)
     if any(_is_near(value, time.time()) for value in fresh) and gone:
         yield f"a library's clock, which was not recorded, gave the present time. {_READ_IN_A_TOOL}."
@@ -115,13 +119,7 @@ def _observed_causes(
 
 def _possible_causes(spec: AttemptSpec, report: AttemptReport) -> Iterator[str]:
     """Yield what the attempt had in place of the real thing, where the difference points to nothing."""
-    spans = spec.target.spans_with_host
-    # A key that comes from a variable is in nearly every run, and is only ever sent on.
-    if any(has_placeholder(str(span.attributes.get(names.OUTCOME, ""))) for span in spans) or any(
-        has_placeholder(str(span.attributes.get(name, "")))
-        for span in spans
-        for name in (names.READS, names.ENTRY)
-    ):
+    if _was_given_a_placeholder(spec):
         yield _redaction(spec)
     steps = spec.target.run.steps
     answered = report.claimed - report.ran
@@ -133,6 +131,24 @@ def _possible_causes(spec: AttemptSpec, report: AttemptReport) -> Iterator[str]:
     yield (
         "a value that no hook sees, such as a library's clock, or anything that native code reads. "
         f"{_READ_IN_A_TOOL}, and please report it."
+    )
+
+
+def _was_given_a_placeholder(spec: AttemptSpec) -> bool:
+    """True if an answer or a read held a placeholder, other than a key from a variable that was sent on."""
+    spans = spec.target.spans_with_host
+    if any(
+        has_placeholder(str(span.attributes.get(name)))
+        for span in spans
+        for name in (names.OUTCOME, names.ENTRY)
+    ):
+        return True
+    requests = [str(span.attributes.get(names.REQUEST)) for span in spans]
+    return any(
+        kind != ReadKind.VARIABLE or not any(found[0] in request for request in requests)
+        for span in of_kind(spans, names.DataKind.READS)
+        for _, kind, _, _, values in json_attribute(span, names.READS, [])
+        for found in ANY_PLACEHOLDER.finditer(str(values))
     )
 
 

@@ -42,7 +42,7 @@ VALUE_DEPTH = 100
 """Nesting of a tool's arguments, result or state."""
 
 PRINTED_CHARACTERS = 64 * 1024
-"""The end of what a run prints, which is kept for `expect --output`."""
+"""The end of what a run prints, which is kept as text for `expect --output` and for a replay's diff."""
 
 SERVER_BACKGROUND_CALLS = 5_000
 """Queries and other calls that a Python web server makes in a row outside its requests, under `--capture`."""

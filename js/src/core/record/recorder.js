@@ -3,8 +3,10 @@
 
 const { writeSync } = require("node:fs");
 const { causeOf } = require("../config/errors.js");
-const { PRINTED_CHARACTERS, READS_PER_RUN, WHOLE_BYTES } = require("../config/limits.js");
+const { READS_PER_RUN, WHOLE_BYTES } = require("../config/limits.js");
 const { notice } = require("../hooks/ambient/held_variables.js");
+const { endOf } = require("../hooks/output_log.js");
+const { finishOutput } = require("../hooks/stdout_log.js");
 const { describeError, hideOurFrames } = require("../errors.js");
 const { Call, Session, contained } = require("../session.js");
 const { appTraceNotes } = require("./app_trace.js");
@@ -248,6 +250,10 @@ class Recorder extends Session {
       this.#thrownBy.set(Object(error), spanId);
   }
 
+  masks() {
+    return { redact: (/** @type {string} */ text) => this.redactor.text(text), folders: [this.root] };
+  }
+
   /** Ends the effects that are still in progress, and writes everything that is pending. */
   settle() {
     for (const finish of [...this.state.unfinished]) finish();
@@ -263,14 +269,14 @@ class Recorder extends Session {
    */
   close(span, error, given, failure) {
     if (error instanceof Error) notice(this, error.message);
-    const { printed } = this.state;
-    // Cut at a line break, since redaction could miss a secret that was cut in half.
-    const tail =
-      printed.length > PRINTED_CHARACTERS
-        ? printed.slice(-PRINTED_CHARACTERS).replace(/^.*\n?/, "")
-        : printed;
+    const [printed, output] = [endOf(this.state.printed), finishOutput(this)];
+    const text = output.text === printed ? undefined : this.redactor.text(output.text);
     /** @type {Attributes} */
-    const attributes = { ...given, [names.PRINTED]: this.redactor.text(tail) || null };
+    const attributes = {
+      ...given,
+      [names.PRINTED]: this.redactor.text(printed) || null,
+      [names.OUTPUT]: JSON.stringify({ ...output, text }),
+    };
     const exception =
       error === undefined ? undefined : redaction.exception(this.redactor, hideOurFrames(error));
     if (exception) {

@@ -4,6 +4,7 @@
 
 const { syncBuiltinESMExports } = require("node:module");
 const { describe } = require("../record/context.js");
+const { exemptNames } = require("../redact/harmless.js");
 const { withoutHooks, shared } = require("../session.js");
 const { Channel, stop } = require("./channel.js");
 const { guardConnections, guardProcesses, guardWorkers } = require("./guard.js");
@@ -40,14 +41,21 @@ function start(handover) {
  */
 function connect(handover, scratch) {
   const channel = new Channel(scratch);
-  const { traceId, environment, watchesErrors } = channel.ask("process", {
+  const { traceId, recordedRoot, environment, watchesErrors } = channel.ask("process", {
     handover,
     pid: process.pid,
     environment: process.env,
     context: describe(handover.root),
   });
   Object.assign(process.env, environment);
-  const link = { channel, turns: new Turns(channel), jobs: new Jobs(channel), root: handover.root };
+  exemptNames(process.env.AGENT_REPLAY_REDACT_EXEMPT?.match(/[^\s,]+/g) ?? []);
+  const link = {
+    channel,
+    turns: new Turns(channel),
+    jobs: new Jobs(channel),
+    root: handover.root,
+    recordedRoot,
+  };
   const processReplayer = new Replayer(link, 0, traceId);
 
   /** @type {import("./guard.js").Refuse} */

@@ -2,6 +2,7 @@
 // The session that replays one run. It forwards everything to the Python helper, which makes the decisions.
 
 const { site } = require("../hooks/callers.js");
+const { finishOutput } = require("../hooks/stdout_log.js");
 const { MISSING, Session, withoutHooks, shared } = require("../session.js");
 const { ReplayedCall, describeThrown } = require("./call.js");
 const { packed } = require("./channel.js");
@@ -14,6 +15,7 @@ const { packed } = require("./channel.js");
  * @property {import("./turns.js").Turns} turns
  * @property {import("./jobs.js").Jobs} jobs
  * @property {string} root
+ * @property {string} recordedRoot
  */
 
 class Replayer extends Session {
@@ -44,6 +46,16 @@ class Replayer extends Session {
       live: true,
       state: this.state,
     });
+  }
+
+  masks() {
+    /** @param {string} text */
+    const redact = (text) => {
+      // The helper redacts all else, so the redactor is loaded only for a long output.
+      const { Redactor } = require("../redact/index.js");
+      return new Redactor({ env: process.env, patterns: [] }).text(text);
+    };
+    return { redact, folders: [this.root, this.#link.recordedRoot] };
   }
 
   /**
@@ -170,6 +182,7 @@ class Replayer extends Session {
     const ending = {
       error: withoutHooks(() => describeThrown(error)),
       printed: this.state.printed,
+      output: finishOutput(this),
       exit_code: exitCode,
     };
     this.channel.ask("end", { scope: this.#describeScope(), ...ending });
