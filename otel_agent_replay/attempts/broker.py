@@ -17,6 +17,8 @@ from .. import providers
 from ..errors import AgentReplayError
 from ..llm.client import RequestRejected
 from ..providers import writers
+from ..providers.anthropic_messages import CLAUDE_CODE_URL
+from ..providers.gemini_interactions import GeminiInteractions, read_interaction
 from ..providers.live import replies
 from ..providers.live.history import Exchange, HeldHistory
 from ..providers.live.resources import check_managed_prompt, check_resources
@@ -105,6 +107,11 @@ class Broker:
 
     def _call(self, question: LiveCallRequest, history: HeldHistory) -> LiveCallResult:
         """Call the model, and return its response as the agent expects it."""
+        if question["url"] == CLAUDE_CODE_URL:
+            raise AgentReplayError(
+                "Claude Code made this model call itself, and a replay does not start it, so the call cannot "
+                "go live. Change the agent, and record it again with `agent-replay run`."
+            )
         asked = json.loads(question["body"])
         call, notes = self._plan(question, asked, history)
         answer: LiveCallResult = {"notes": notes}
@@ -137,6 +144,10 @@ class Broker:
             content = replies.with_links(content, asked)
             if (response := replies.final_response(content)) and (name := as_text(response.get("id"))):
                 answer["retrievable"] = name, json.dumps(response).encode()
+        elif isinstance(call.protocol, GeminiInteractions):
+            content = replies.with_interaction_id(content, f"live_{os.urandom(12).hex()}")
+            if name := as_text((interaction := read_interaction(content)).get("id")):
+                answer["retrievable"] = name, json.dumps(interaction).encode()
         answer["chunks"] = [content] if content else []
         self._answers.setdefault(question["body"], []).append(answer)
         return answer

@@ -24,6 +24,9 @@ from .protocol import ModelReply, ModelRequest, WireProtocol
 _HOSTED_MODEL_PATH = re.compile(
     r"/models/([^/]+):(?:rawPredict|streamRawPredict)\Z|/model/(.+)/invoke(?:-with-response-stream)?\Z"
 )
+CLAUDE_CODE_URL = "claude-code:/v1/messages"
+"""Stands for the URL of a call that Claude Code made, and that is known only from what it reported."""
+
 BEDROCK_STREAM = "/invoke-with-response-stream"
 _USAGE_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 

@@ -13,6 +13,23 @@ _TEXT_DELTAS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_t
 _ARGUMENT_DELTAS = ("function_call_arguments", "custom_tool_call_input")
 _DELTAS = frozenset(f"response.{name}.delta" for name in _TEXT_DELTAS + _ARGUMENT_DELTAS)
 
+AGENT_TOOLS = {
+    "shell": "action",
+    "local_shell": "action",
+    "apply_patch": "operation",
+    "computer": "actions",
+    "tool_search": "arguments",
+    "video_read": "",
+    "video_metadata": "",
+}
+"""The built-in tools that an agent may have to run, each with the field of its `NAME_call` item that holds
+the arguments. With an empty one, they are fields of the item itself."""
+
+_CALLS = {f"{name}_call": name for name in AGENT_TOOLS}
+_RESULTS = {f"{name}_call_output": name for name in AGENT_TOOLS} | {"tool_search_output": "tool_search"}
+_ON_SERVER_BY_DEFAULT = ("tool_search", "video_read", "video_metadata")
+_ITEM_FIELDS = ("type", "id", "call_id", "status", "execution", "caller", "created_by")
+
 
 class OpenAIResponses(WireProtocol):
     """The reader of the Responses protocol, in which one answer is a list of output items."""
@@ -36,7 +53,7 @@ class OpenAIResponses(WireProtocol):
             settings=without(body, "model", "input", "instructions", "tools"),
             tools=[
                 parts.tool(
-                    tool.get("type"), tool.get("name"), tool.get("description"), tool.get("parameters")
+                    tool.get("type"), _tool_name(tool), tool.get("description"), tool.get("parameters")
                 )
                 for tool in tools
             ],
@@ -86,7 +103,13 @@ def _reply(response: JsonObject, output: list[JsonObject], error: str | None) ->
     reason = status if status in ("completed", "failed", "cancelled") else None
     if status == "incomplete":
         reason = as_object(response.get("incomplete_details")).get("reason") or FinishReason.LENGTH
-    content_parts = [part for item in output for part in _parts(item)]
+    # A call whose result is in the same response was run by the provider.
+    hosted = {as_text(item.get("call_id")) for item in output if as_text(item.get("type")) in _RESULTS} - {""}
+    content_parts = [
+        part
+        for item in output
+        for part in ([parts.generic(item)] if as_text(item.get("call_id")) in hosted else _parts(item))
+    ]
     usage = as_object(response.get("usage"))
     details = as_object(usage.get("input_tokens_details"))
     return ModelReply(
@@ -123,10 +146,33 @@ def _parts(item: JsonObject) -> list[Part]:
             return [parts.tool_call(item.get("call_id"), item.get("name"), arguments)]
         case "function_call_output" | "custom_tool_call_output":
             return [parts.tool_response(item.get("call_id"), item.get("output"), item.get("name"))]
+        case kind if kind in _CALLS and _is_for_agent(_CALLS[kind], item):
+            return [parts.tool_call(item.get("call_id"), _CALLS[kind], _arguments(_CALLS[kind], item))]
+        case kind if kind in _RESULTS and item.get("execution") != "server":
+            # The result of a local shell may have the call's id as its own.
+            call_id, result = item.get("call_id") or item.get("id"), item.get("output", item.get("tools"))
+            return [parts.tool_response(call_id, result, is_error=item.get("status") == "failed")]
         case "reasoning":
             blocks = objects(item.get("summary")) + objects(item.get("content"))
             return [part for block in blocks for part in parts.reasoning(block.get("text"))]
     return [parts.generic(item)]
+
+
+def _tool_name(tool: JsonObject) -> Any:
+    return "computer" if tool.get("type") == "computer_use_preview" else tool.get("name")
+
+
+def _is_for_agent(name: str, call: JsonObject) -> bool:
+    """True if the agent is to run a built-in tool's call, and False if the provider does."""
+    if name in _ON_SERVER_BY_DEFAULT:
+        return call.get("execution") == "client"
+    return as_object(call.get("environment")).get("type") in (None, "local")
+
+
+def _arguments(name: str, call: JsonObject) -> Any:
+    if name == "computer":  # its preview sends one action at a time
+        return {"actions": as_list(call.get("actions")) or objects([call.get("action")])}
+    return call.get(AGENT_TOOLS[name]) if AGENT_TOOLS[name] else without(call, *_ITEM_FIELDS)
 
 
 def _content(block: JsonObject) -> list[Part]:

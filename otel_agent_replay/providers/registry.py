@@ -5,6 +5,7 @@ from typing import Any
 from .anthropic_messages import AnthropicMessages
 from .bedrock_converse import BedrockConverse
 from .gemini import Gemini
+from .gemini_interactions import GeminiInteractions
 from .ollama_chat import OllamaChat
 from .openai_chat import OpenAIChat
 from .openai_responses import OpenAIResponses
@@ -15,6 +16,7 @@ _VENDORS: dict[WireProtocol, str] = {
     OpenAIResponses(): "openai",
     AnthropicMessages(): "anthropic",
     Gemini(): "gcp.gemini",
+    GeminiInteractions(): "gcp.gemini",
     BedrockConverse(): "aws.bedrock",
     OllamaChat(): "ollama",
 }
@@ -74,4 +76,4 @@ def provider_name(protocol: WireProtocol, host: str) -> str:
         if host in _DOMAINS:
             return _DOMAINS[host]
         host = host.partition(".")[2]
-    return _VENDORS[protocol]
+    return _VENDORS[_BY_NAME[protocol.name]]

@@ -22,7 +22,7 @@ from ..interruptions import is_interruption
 from ..lanes import call_site, lane
 from ..session import Call, FailedRequest, Scope
 from . import codings, telemetry
-from .model_call import ModelCall, may_be_model_call
+from .model_call import ModelCall, Poll, may_be_model_call
 from .request_body import RequestBody
 
 _now = real_clock.time_ns
@@ -57,7 +57,7 @@ class Exchange:
         self._effect = Effect(Kind.HTTP, "", HttpRequest(method=method, url=url))
         self._request: dict[str, Any] = {}  # what a retry has in common with this request
         self._lane = lane().name
-        self._model: ModelCall | None = None
+        self._model: ModelCall | Poll | None = None
         self._status = 0
         self._content_type = ""
         self._decode: Callable[[bytes], bytes] | None = None
@@ -181,6 +181,8 @@ class Exchange:
                 effect.sent = None if session.is_live else (self._headers, body)
         elif body:
             request["body"] = pack_bytes(self._body.without_boundary(body))
+        else:
+            self._model = Poll.of(self.scope, effect)
         upload = {"body": body.fingerprint()} if isinstance(body, ByteBuffer) else {}
         if isinstance(unparsed := request.get("body"), bytes):
             upload = {"body": (len(unparsed), zlib.crc32(unparsed))}

@@ -1,21 +1,41 @@
 """Describes an HTTP request as a model call, with its GenAI attributes and the tools that it offers."""
 
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 from ... import providers
 from ...model.effect import Effect
 from ...model.kinds import Kind
 from ...model.message import PartType, Role
 from ...model.requests import HttpDetails, HttpRequest
+from ...providers import background
+from ...providers.gemini_interactions import GeminiInteractions
 from ...providers.loose_json import as_object
+from ...providers.openai_responses import AGENT_TOOLS
 from ...providers.settings import sampling_settings
 from ..pending_calls import PendingCall
-from ..session import Session, current
+from ..session import Scope, Session, current
 from ..tools import discovery, unseen_calls
 
 # A body that every protocol accepts, so that the path alone decides.
 _ANY_REQUEST = {"model": "", "messages": [], "contents": [], "input": [], "anthropic_version": ""}
+_MAX_UNFINISHED = 1000
+
+
+@dataclass(slots=True)
+class _UnfinishedResponse:
+    """A response that the provider is still working on, and that the agent may poll for."""
+
+    protocol: providers.WireProtocol
+    span_id: str  # of its model call
+    body: bytes  # as much as has arrived
+    unseen_tools: frozenset[str]  # see `_unseen_tools`
+    is_forced: bool  # see `PendingCall`
+
+
+_unfinished: WeakKeyDictionary[Session, dict[str, _UnfinishedResponse]] = WeakKeyDictionary()  # by its id
 
 
 class ModelCall:
@@ -26,6 +46,8 @@ class ModelCall:
         self._session, self._protocol = session, protocol
         self._tool_frame = scope.tool if (scope := current()) else None
         parsed = describe(protocol, effect)
+        self._is_background = bool(parsed.settings.get("background"))
+        self._unseen_tools = _unseen_tools(scope, protocol, effect, parsed) if scope else frozenset[str]()
         self._offered = {
             tool["name"]: str(tool.get("description"))
             for tool in parsed.tools
@@ -43,10 +65,15 @@ class ModelCall:
     def read(self, body: bytes, content_type: str, span_id: str) -> dict[str, Any]:
         """Register the tool calls in a response, whole or partial, and return its span attributes."""
         reply = self._protocol.parse_reply(body, content_type)
-        if calls := self._session.state.pending.add(reply.messages, span_id, self._tool_frame):
-            for call in calls:
-                call.is_forced = self._is_forced
-            discovery.on_tools_requested({call.name for call in calls})
+        for call in _add_pending_calls(self._session, reply, span_id, self._tool_frame, self._unseen_tools):
+            call.is_forced = self._is_forced
+        if self._is_background and reply.id and not background.is_finished(reply):
+            unfinished = _unfinished.setdefault(self._session, {})
+            unfinished[reply.id] = _UnfinishedResponse(
+                self._protocol, span_id, body, self._unseen_tools, self._is_forced
+            )
+            if len(unfinished) > _MAX_UNFINISHED:
+                unfinished.pop(next(iter(unfinished)), None)
         return attributes_of(reply)
 
     def _close_answered_calls(self, history: list[Any]) -> None:
@@ -76,6 +103,76 @@ class ModelCall:
         if call.has_run or self._tool_frame is not None or not discovery.was_offered(call.name):
             return False
         return not discovery.is_known(call.name) or discovery.hook_namesake(call.name)
+
+
+class Poll:
+    """Follows a request for a background response, whose tool calls belong to the call that started it."""
+
+    def __init__(self, scope: Scope, response_id: str, response: _UnfinishedResponse) -> None:
+        self._scope, self._id, self._response, self._earlier = scope, response_id, response, response.body
+
+    @staticmethod
+    def of(scope: Scope, effect: Effect) -> "Poll | None":
+        """Mark an effect as a poll if it asks for an unfinished response of this run. Else return None."""
+        request, unfinished = effect.request_as(HttpRequest), _unfinished.get(scope.session)
+        name = background.retrieved_id(request["method"], request["url"]) if unfinished else None
+        if not (unfinished and name and (response := unfinished.get(name))):
+            return None
+        effect.details_as(HttpDetails)["is_poll"] = True
+        return Poll(scope, name, response)
+
+    def offers_tools(self) -> bool:
+        return True
+
+    def read(self, body: bytes, content_type: str, span_id: str) -> dict[str, Any]:
+        """Register the tool calls in the response. Its span gets no attributes, since it is no model call."""
+        session, response = self._scope.session, self._response
+        body = background.joined(self._earlier, body)
+        reply = response.protocol.parse_reply(body, content_type)
+        response.body = body if reply.id or reply.messages else self._earlier
+        tool_frame = self._scope.tool
+        for call in _add_pending_calls(session, reply, response.span_id, tool_frame, response.unseen_tools):
+            call.is_forced = response.is_forced
+        if background.is_finished(reply):
+            _unfinished[session].pop(self._id, None)
+        return {}
+
+
+def _add_pending_calls(
+    session: Session, reply: providers.ModelReply, span_id: str, tool_frame: object, unseen: frozenset[str]
+) -> list[PendingCall]:
+    messages = reply.messages
+    if unseen:
+        messages = [
+            each | {"parts": [part for part in each["parts"] if part.get("name") not in unseen]}
+            for each in messages
+        ]
+    if calls := session.state.pending.add(messages, span_id, tool_frame):
+        discovery.on_tools_requested({call.name for call in calls})
+    return calls
+
+
+def _unseen_tools(
+    scope: Scope, protocol: providers.WireProtocol, effect: Effect, request: providers.ModelRequest
+) -> frozenset[str]:
+    """Return the tools whose calls the recording did not see, so that a replay must run them as plain code.
+
+    Recordings hold the calls of built-in tools, polled responses and interactions only with `all_calls`.
+    """
+    is_polled = request.settings.get("background") and not request.settings.get("stream")
+    names = frozenset(
+        tool["name"]
+        for tool in request.tools
+        if is_polled
+        or isinstance(protocol, GeminiInteractions)
+        or (tool["name"] in AGENT_TOOLS and tool["type"] not in ("function", "custom"))
+    )
+    if not names:
+        return names
+    effect.details_as(HttpDetails)["all_calls"] = True
+    url = effect.request_as(HttpRequest)["url"]
+    recorded = scope.session.next_recorded(scope, lambda each: each.request.get("url") == url)
+    return names if recorded and recorded.details.keys().isdisjoint(("all_calls", "traced")) else frozenset()
 
 
 def may_be_model_call(path: str) -> bool:

@@ -13,7 +13,9 @@ from ...errors import AgentReplayError
 from ...model.message import Role
 from ...redact import has_placeholder
 from ..anthropic_messages import AnthropicMessages
+from ..background import is_finished, joined, retrieved_id
 from ..gemini import Gemini
+from ..gemini_interactions import GeminiInteractions, input_steps, read_interaction
 from ..loose_json import (
     JsonObject,
     as_count,
@@ -32,9 +34,9 @@ from ..registry import detect
 from .replies import final_message, final_response
 
 _CONVERSATION_PATH = re.compile(r"/conversations(?:/([^/]+)(/items)?(?:/[^/]+)?)?\Z")
-_RESPONSE_PATH = re.compile(r"/responses/([^/]+)\Z")
 _CACHES_PATH = "/cachedContents"
 _RESPONSE_STATE = ("conversation", "previous_response_id", "background", "background_options")
+_INTERACTION_STATE = ("previous_interaction_id", "background", "webhook_config")
 # OpenAI looks up an item of these types if it has an id, and demands the reasoning that it stored with it.
 _ITEMS_WITH_OPTIONAL_ID = ("message", "function_call", "custom_tool_call")
 _THREAD_SETTINGS = ("system", "tools")
@@ -67,6 +69,7 @@ class _Turn:
     answer: list[Any] | None  # None if the recording lacks some of it
     tokens: int = 0  # of the whole thread, up to and including this turn
     settings: JsonObject = field(default_factory=dict)  # those that hold for later turns
+    unfinished: bytes = b""  # what has arrived of a response that runs in the background
 
 
 _UNKNOWN = _Turn(None, [], None)
@@ -76,8 +79,8 @@ def may_be_held(url: str, request: JsonObject) -> bool:
     """True if an exchange may have changed or shown history that the provider holds."""
     path = route(urlsplit(url).path)
     return bool(
-        path.endswith(("/responses", _CACHES_PATH))
-        or _RESPONSE_PATH.search(path)
+        path.endswith(("/responses", "/interactions", _CACHES_PATH))
+        or retrieved_id("GET", url)
         or _CONVERSATION_PATH.search(path)
         or (path.endswith("/messages") and request.get("thread"))
     )
@@ -102,6 +105,9 @@ class HeldHistory:
             self._threads[self._complete(turn, response)] = turn
             if conversation:
                 self._threads[conversation] = turn
+        elif isinstance(protocol, GeminiInteractions):
+            turn = _Turn(self._thread(request.get("previous_interaction_id")), input_steps(request), None)
+            self._threads[_complete_interaction(turn, response)] = turn
         elif isinstance(protocol, AnthropicMessages):
             before = self._thread(as_object(request.get("thread")).get("previous_message_id"))
             message = final_message(response)
@@ -112,10 +118,11 @@ class HeldHistory:
             self._threads[reply.id or ""] = _Turn(before, request["messages"], answer, tokens, settings)
         elif found := _CONVERSATION_PATH.search(path):
             self._observe_conversation(exchange, found[1], is_about_items=bool(found[2]))
-        elif (found := _RESPONSE_PATH.search(path)) and method == "GET":
+        elif name := retrieved_id(method, url):
             # The answer to a background request arrives when the agent polls for it.
-            if (polled := self._threads.get(found[1])) and polled.answer is None:
-                self._complete(polled, response)
+            if (polled := self._threads.get(name)) and polled.answer is None:
+                complete = _complete_interaction if "/interactions/" in path else self._complete
+                complete(polled, joined(polled.unfinished, response))
         elif path.endswith(_CACHES_PATH) and method == "POST":
             cache = as_object(parse_json(response))
             self._threads[_cache_id(cache.get("name"))] = _Turn(
@@ -159,6 +166,12 @@ class HeldHistory:
             case AnthropicMessages() if request.get("thread"):
                 previous = as_object(request["thread"]).get("previous_message_id")
                 return self._joined(without(request, "thread"), "messages", "thread", previous)
+            case GeminiInteractions():
+                _check_interaction(request)
+                body = without(request, *_INTERACTION_STATE) | {"store": False}  # it is stored by default
+                if previous := request.get(link := "previous_interaction_id"):
+                    return self._joined(body | {"input": input_steps(request)}, "input", link, previous)
+                return StatelessRequest(body)
             case Gemini():
                 for name in "cachedContent", "cached_content":
                     if cache := _cache_id(request.get(name)):
@@ -229,6 +242,31 @@ class HeldHistory:
                 "not sent. Have the agent send whole items, as SDKs do with `store: false`."
             )
         return self._items[name]
+
+
+def _complete_interaction(turn: _Turn, body: bytes) -> str:
+    """Give a turn its answer, if the body has all of it. Return the interaction's id."""
+    reply = GeminiInteractions().parse_reply(body, "")
+    if is_finished(reply):
+        turn.answer = read_interaction(body)["steps"]
+        turn.tokens = (reply.input_tokens or 0) + (reply.output_tokens or 0)
+    else:
+        turn.unfinished = body
+    return reply.id or ""
+
+
+def _check_interaction(request: JsonObject) -> None:
+    """Raise if an interaction cannot be made without state that Google holds."""
+    if agent := request.get("agent"):
+        raise AgentReplayError(
+            f"The request starts Google's agent {agent}, which keeps its own state and runs its own tools, "
+            "so it was not sent. Go live at a later step, or record the agent again."
+        )
+    if request.get("environment"):
+        raise AgentReplayError(
+            "The request works in an environment that the provider holds, whose files it could change, so it "
+            "was not sent. To go on without it, fork with --set environment=null."
+        )
 
 
 def _refuse(link: str, thread: Any) -> NoReturn:

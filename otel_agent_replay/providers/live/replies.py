@@ -64,6 +64,22 @@ def with_links(body: bytes, request: JsonObject) -> bytes:
     )
 
 
+def with_interaction_id(body: bytes, new_id: str) -> bytes:
+    """Give an interaction an id if it has none, as one that is not stored may not. The agent links to it."""
+
+    def named(interaction: JsonObject) -> JsonObject:
+        return interaction if interaction.get("id") else interaction | {"id": new_id}
+
+    if "status" in (whole := as_object(parse_json(body))):
+        return json.dumps(named(whole)).encode()
+    return _edited(
+        body,
+        lambda event: (
+            event | {"interaction": named(inner)} if (inner := as_object(event.get("interaction"))) else event
+        ),
+    )
+
+
 def without_usage_chunk(body: bytes) -> bytes:
     """Return a Chat Completions stream without the chunk that `include_usage` adds, which has no choices."""
     return _edited(body, lambda event: None if event.get("usage") and not event.get("choices") else event)

@@ -140,9 +140,10 @@ def _containers(request: JsonObject, *, has_runner: bool) -> Iterator[str]:
 
 
 def _unfinished_turns(request: JsonObject) -> Iterator[str]:
-    """Yield Anthropic's resumption token, and the ids by which Chat Completions recalls spoken answers."""
+    """Yield tokens that resume an answer, and the ids by which Chat Completions recalls spoken answers."""
     audio = (as_object(message.get("audio")).get("id") for message in objects(request.get("messages")))
-    return filter(None, map(as_text, [as_object(request.get("resumption")).get("token"), *audio]))
+    tokens = as_object(request.get("resumption")).get("token"), request.get("continuation_token")
+    return filter(None, map(as_text, [*tokens, *audio]))
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:

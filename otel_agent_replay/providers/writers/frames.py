@@ -41,9 +41,9 @@ def data_events(events: Iterable[JsonObject]) -> WrittenResponse:
     return _stream("text/event-stream", [b"data: %s\n\n" % encoded(event) for event in events])
 
 
-def named_events(events: Iterable[JsonObject]) -> WrittenResponse:
-    """Return a stream of server-sent events, each named after its `type`."""
-    chunks = [b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encoded(event)) for event in events]
+def named_events(events: Iterable[JsonObject], name_field: str = "type") -> WrittenResponse:
+    """Return a stream of server-sent events, each named after one of its fields."""
+    chunks = [b"event: %s\ndata: %s\n\n" % (event[name_field].encode(), encoded(event)) for event in events]
     return _stream("text/event-stream", chunks)
 
 

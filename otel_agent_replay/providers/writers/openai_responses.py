@@ -5,8 +5,16 @@ from typing import ClassVar
 
 from ...model.message import FinishReason, Part, PartType
 from ..loose_json import JsonObject, as_text, objects
+from ..openai_responses import AGENT_TOOLS
 from . import edits, frames
-from .complete_reply import CREATED_AT, FAILURE_MESSAGE, CompleteReply, arguments_text, is_media
+from .complete_reply import (
+    CREATED_AT,
+    FAILURE_MESSAGE,
+    CompleteReply,
+    arguments_object,
+    arguments_text,
+    is_media,
+)
 from .frames import WrittenResponse
 from .openai_chat import error_body
 from .writer import ProtocolWriter
@@ -126,6 +134,8 @@ def _item(request: JsonObject, answer: CompleteReply, part: Part, position: int)
 
 def _call(request: JsonObject, call: Part) -> JsonObject:
     """Return a tool call item, of the type and in the namespace that the request declares for its tool."""
+    if built_in := _built_in_call(request, call):
+        return built_in
     item: JsonObject = {"name": call["name"]}
     is_custom = False
     for outer in objects(request.get("tools")):
@@ -136,6 +146,21 @@ def _call(request: JsonObject, call: Part) -> JsonObject:
                 is_custom = tool.get("type") == "custom"
     kind, field = ("custom_tool_call", "input") if is_custom else ("function_call", "arguments")
     return item | {"type": kind, field: arguments_text(call)}
+
+
+def _built_in_call(request: JsonObject, call: Part) -> JsonObject | None:
+    """Return the item that calls a built-in tool, or None if the request offers none of this name."""
+    name, arguments = call["name"], arguments_object(call)
+    offered = {as_text(tool.get("type")) for tool in objects(request.get("tools"))}
+    if name == "computer" and "computer_use_preview" in offered:
+        arguments = {"action": next(iter(objects(arguments.get("actions"))), arguments)}
+    elif name not in AGENT_TOOLS or name not in offered:
+        return None
+    if name == "computer":
+        return {"type": "computer_call", "pending_safety_checks": []} | arguments
+    field = AGENT_TOOLS[name]
+    execution = {} if field in ("action", "operation") else {"execution": "client"}
+    return {"type": f"{name}_call"} | execution | ({field: arguments} if field else arguments)
 
 
 def _events(item: JsonObject) -> Iterator[_Event]:
@@ -149,7 +174,7 @@ def _events(item: JsonObject) -> Iterator[_Event]:
         summary_location = location | {"summary_index": 0}
         yield from _text_events("reasoning_summary_part", "reasoning_summary_text", part, summary_location)
     for field in ("arguments", "input"):
-        if field in item:
+        if field in item and "name" in item:
             yield f"{item['type']}_{field}.delta", location | {"delta": item[field]}
             yield f"{item['type']}_{field}.done", location | {"name": item["name"], field: item[field]}
     yield "output_item.done", {"item": item}

@@ -14,6 +14,7 @@ from .complete_reply import CompleteReply
 from .edits import with_field
 from .frames import WrittenResponse
 from .gemini import GeminiWriter
+from .gemini_interactions import GeminiInteractionsWriter
 from .ollama_chat import OllamaChatWriter
 from .openai_chat import OpenAIChatWriter
 from .openai_responses import OpenAIResponsesWriter
@@ -26,6 +27,7 @@ _WRITERS: dict[str, ProtocolWriter] = {
         OpenAIResponsesWriter(),
         AnthropicMessagesWriter(),
         GeminiWriter(),
+        GeminiInteractionsWriter(),
         BedrockConverseWriter(),
         OllamaChatWriter(),
     )

@@ -139,4 +139,36 @@ function isClientCall(use) {
   return Boolean(use?.name) && use.type !== "server_tool_use";
 }
 
-module.exports = { asText, completeBlocks, errorMessage, events, isClientCall, isObject, objects, parsed };
+/** The built-in tools of the Responses protocol that an agent runs, with the field of their arguments. */
+const AGENT_TOOLS = new Map([
+  ["shell_call", "action"],
+  ["local_shell_call", "action"],
+  ["apply_patch_call", "operation"],
+  ["computer_call", "actions"],
+]);
+
+/**
+ * Returns the call that an item of the Responses protocol asks the agent to run, if it is one.
+ * @param {Record<string, any>} item @returns {{name: string, given: unknown} | undefined}
+ */
+function agentCall(item) {
+  if (item.type === "function_call" || item.type === "custom_tool_call") {
+    return { name: item.name, given: item.arguments };
+  }
+  const field = AGENT_TOOLS.get(item.type);
+  const isLocal = field ? (item.environment?.type ?? "local") === "local" : item.execution === "client";
+  if (!isLocal || !asText(item.type)?.endsWith("_call")) return undefined;
+  return { name: item.type.slice(0, -"_call".length), given: item[field ?? "arguments"] };
+}
+
+module.exports = {
+  agentCall,
+  asText,
+  completeBlocks,
+  errorMessage,
+  events,
+  isClientCall,
+  isObject,
+  objects,
+  parsed,
+};

@@ -11,6 +11,7 @@ const VENDORS = {
   "openai.responses": "openai",
   "anthropic.messages": "anthropic",
   gemini: "gcp.gemini",
+  "gemini.interactions": "gcp.gemini",
   "bedrock.converse": "aws.bedrock",
   "ollama.chat": "ollama",
 };

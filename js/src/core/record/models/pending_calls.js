@@ -2,7 +2,7 @@
 // Tracks the tool calls that a model has requested, so that the step which runs one can carry its id.
 
 const { isDeepStrictEqual } = require("node:util");
-const { asText, completeBlocks, isClientCall, objects, parsed } = require("./events.js");
+const { agentCall, asText, completeBlocks, isClientCall, objects, parsed } = require("./events.js");
 
 /** @typedef {Record<string, any>} Json */
 /**
@@ -26,7 +26,7 @@ const FRAGMENTS = {
     ),
   "openai.responses": (event) =>
     objects(event.type === "response.output_item.done" ? [event.item] : event.output).map((item) =>
-      fragment(item, item.call_id, item.name, item.arguments),
+      fragment(item, item.call_id, agentCall(item)?.name, agentCall(item)?.given),
     ),
   "anthropic.messages": (event) => [
     ...objects(event.content ?? [event.content_block])
@@ -38,6 +38,12 @@ const FRAGMENTS = {
     objects(event.candidates)
       .flatMap((candidate) => objects(candidate.content?.parts))
       .map(({ functionCall: call }) => fragment(call, call?.id, call?.name, call?.args)),
+  "gemini.interactions": (event) => [
+    ...objects(event.steps ?? [event.step])
+      .filter((step) => step.type === "function_call")
+      .map((step) => fragment(event.index, step.id, step.name, step.arguments)),
+    fragment(event.index, "", "", event.delta?.type === "arguments_delta" && event.delta.arguments),
+  ],
   "bedrock.converse": (event) => {
     const update = event.contentBlockStart ?? event.contentBlockDelta;
     return objects(event.output?.message?.content ?? [update?.start ?? update?.delta]).map(

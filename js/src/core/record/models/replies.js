@@ -2,7 +2,15 @@
 // Reads the ids, token usage and finish reasons from a model's response. The messages are not parsed here:
 // Python reads them from the stored body, so that they have a single parser.
 
-const { asText, completeBlocks, errorMessage, isClientCall, isObject, objects } = require("./events.js");
+const {
+  agentCall,
+  asText,
+  completeBlocks,
+  errorMessage,
+  isClientCall,
+  isObject,
+  objects,
+} = require("./events.js");
 
 /** @typedef {Record<string, any>} Json */
 /** @typedef {{reason?: unknown, callsTool?: boolean}} Choice */
@@ -98,10 +106,11 @@ function openaiResponses(events, reply) {
   const { status, usage } = response;
   let reason = ["completed", "failed", "cancelled"].includes(status) && status;
   if (status === "incomplete") reason = response.incomplete_details?.reason || "length";
-  const types = [...items, ...objects(response.output)].map((item) => item.type);
-  if (reason || types.length) {
-    reply.choose(reason, types.includes("function_call") || types.includes("custom_tool_call"));
-  }
+  items.push(...objects(response.output));
+  // A call whose result is in the same response was run by the provider.
+  const hosted = items.filter((item) => asText(item.type)?.endsWith("_output")).map((item) => item.call_id);
+  const callsTool = items.some((item) => agentCall(item) && !hosted.includes(item.call_id));
+  if (reason || items.length) reply.choose(reason, callsTool);
   [reply.id, reply.model] = [asText(response.id), asText(response.model)];
   reply.error = errorMessage(response) ?? reply.error;
   reply.usage = {
@@ -167,6 +176,43 @@ function gemini(events, reply) {
   }
 }
 
+/** The finish reason for each status of an interaction. One with any other is still running. */
+const INTERACTION_ENDS = new Map([
+  ["completed", "stop"],
+  ["requires_action", "stop"],
+  ["incomplete", "length"],
+  ["budget_exceeded", "length"],
+  ["requires_continuation", "length"],
+  ["failed", "error"],
+  ["cancelled", "cancelled"],
+]);
+
+/** @param {Json[]} events @param {Reply} reply */
+function geminiInteractions(events, reply) {
+  for (const event of events) {
+    const { id, model, status, steps, errors, usage } = event.interaction ?? event;
+    reply.id = asText(id) ?? reply.id;
+    reply.model = asText(model) ?? reply.model;
+    const all = objects(steps ?? [event.step]);
+    for (const each of [event, ...objects(errors).map((error) => ({ error })), ...all]) {
+      reply.error ??= errorMessage(each);
+    }
+    const reason = INTERACTION_ENDS.get(status);
+    if (reason || all.length)
+      reply.choose(
+        reason,
+        all.some((step) => step.type === "function_call"),
+      );
+    if (isObject(usage) && !event.event_type?.startsWith?.("step.")) {
+      reply.usage = {
+        input: total(usage.total_input_tokens, usage.total_tool_use_tokens),
+        cached: count(usage.total_cached_tokens),
+        output: total(usage.total_output_tokens, usage.total_thought_tokens),
+      };
+    }
+  }
+}
+
 /** @param {Json[]} events @param {Reply} reply */
 function bedrockConverse(events, reply) {
   for (const event of events) {
@@ -207,6 +253,7 @@ const READERS = {
   "openai.responses": openaiResponses,
   "anthropic.messages": anthropicMessages,
   gemini,
+  "gemini.interactions": geminiInteractions,
   "bedrock.converse": bedrockConverse,
   "ollama.chat": ollamaChat,
 };
