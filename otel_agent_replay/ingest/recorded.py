@@ -252,6 +252,8 @@ def _mcp_servers(effects: list[RecordedEffect], step_numbers: dict[str, int]) ->
         effect = recorded.effect
         if recorded.damaged or not (effect.kind == Kind.MCP or effect.is_mcp_tool):
             continue
+        if effect.details.get("is_reported"):
+            continue
         if effect.kind == Kind.MCP and effect.name == "connect":
             latest_connect = recorded.span.span_id  # the fallback for an effect that names no connection
         server = servers.setdefault(

@@ -24,6 +24,7 @@ from ..model.span import Span, SpanStatus
 from ..wire.effects import RecordedEffect, json_attribute
 from ..wire.lossless_json import unpack_bytes
 from ..wire.values import plain
+from .background_responses import BackgroundResponses
 
 if TYPE_CHECKING:
     from ..providers import WireProtocol
@@ -70,8 +71,12 @@ def make_steps(
         if item.effect.kind == Kind.TOOL
     }
     model_calls = _ModelCallReader()
+    background = BackgroundResponses(content=content)
     for recorded in effects:
         span, effect = recorded.span, recorded.effect
+        if polled := background.take_poll(recorded):
+            step_numbers[span.span_id] = polled.step
+            continue
         # An effect in a child interpreter lies within the effect that started that interpreter.
         parent_id = interpreter_parents.get(span.parent_id or "", span.parent_id)
         parent = step_numbers.get(parent_id or "")
@@ -95,6 +100,7 @@ def make_steps(
             steps.append(step)
         step_numbers[span.span_id] = step.step
         _apply_attempt(step, span)
+        background.add(step, recorded)
         if content and not recorded.damaged:
             if effect.kind == Kind.MODEL:
                 model_calls.fill(step, recorded)

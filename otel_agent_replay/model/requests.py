@@ -168,6 +168,8 @@ class HttpDetails(Details, total=False):
 
     partial: bool  # the body was never seen whole, so only the method and URL are compared
     protocol: str  # of a model call, such as `openai.chat`
+    all_calls: bool  # calls of built-in tools, and those in a polled response or an interaction, are steps
+    is_poll: bool  # it asks for a model's response that runs in the background
     changed: dict[str, Any]  # what a fork changed in a model call's request
 
 
@@ -177,12 +179,14 @@ class McpDetails(Details, total=False):
 
 
 class ToolDetails(McpDetails, total=False):
+    is_reported: bool  # another program ran it, and only told the agent
     call_id: str | None  # the model's id for the call
     dispatched: bool  # the step is a call of a framework's dispatch method
 
 
 class ProcessDetails(Details, total=False):
     python: bool  # it starts an interpreter that can load the hooks
+    by_message: bool  # its output is stored as a stream of messages, and each input is an effect
     prints: bool  # its stdout is not captured
 
 

@@ -162,7 +162,7 @@ class ContinuationPolicy:
         url = urlsplit(request["url"])
         if request["method"] != "GET" or "stream=true" in url.query:
             return None
-        return self.retrievable.get(url.path.rpartition("/responses/")[2])
+        return self.retrievable.get(url.path.rpartition("/")[2])
 
     def _decide_tool(
         self, effect: Effect, recorded: RecordedEffect | None, scope: str, lane: str

@@ -90,6 +90,11 @@ class Matcher:
                         return recorded.effect
         return None
 
+    def next_in_lane(self, scope: str, lane: str) -> Effect | None:
+        """Return the first unmatched effect of one lane."""
+        with self._lock:
+            return next((recorded.effect for recorded in self._by_lane[scope, lane]), None)
+
     def has_match(self, scope: str, effect: Effect) -> bool:
         """True if `take` would find a match."""
         with self._lock:

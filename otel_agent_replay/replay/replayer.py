@@ -695,6 +695,9 @@ class Replayer(Session):
         return bool(changed) and not changed.isdisjoint(definitions)
 
     def sleep_duration(self, seconds: float, *, by_user: bool) -> float:
+        upcoming = self.matcher.next_in_lane(self.scope_id_of(current() or Scope(self)), lane().name)
+        if upcoming and upcoming.details.get("is_poll"):  # the recording already has the response
+            return 0
         if not by_user:
             return 0 if lane().name in self._lanes_awaiting_retry else seconds
         if seconds >= _IDLE_SLEEP_SECONDS:

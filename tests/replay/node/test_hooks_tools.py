@@ -123,5 +123,5 @@ def test_marked_tools_and_approvals(project):
         9,
     )
     assert str(PACKAGE.parent) not in run["error"]["traceback"]
-    assert ["`cart`" in run["gaps"][0], "a Till" in run["gaps"][1], len(run["gaps"])] == [True, True, 2]
+    assert ["a Till" in gap for gap in run["gaps"]] == [True]
     assert "RAN" not in project.reproduces(run).stderr

@@ -36,6 +36,11 @@ function detect(path, body) {
   if (body.contents && typeof body.contents === "object" && /:(streamG|g)enerateContent$/.test(route)) {
     return { protocol: "gemini", model: part(/([^/]*):\w+$/) };
   }
+  const asked = text(body.model ?? body.agent);
+  const links = ["input", "previous_interaction_id", "continuation_token"];
+  if (asked && route.endsWith("/interactions") && links.some((field) => field in body)) {
+    return { protocol: "gemini.interactions", model: asked.replace(/^models\//, "") };
+  }
   if ((hasMessages || "promptVariables" in body) && /\/model\/.*\/converse(-stream)?$/.test(route)) {
     return { protocol: "bedrock.converse", model: part(/\/model\/(.*)\/[^/]*$/) };
   }
@@ -59,7 +64,7 @@ const piecesOf = (item) => [
 
 /** @param {any} piece */
 function isResult(piece) {
-  const isTyped = piece?.type === "tool_result" || piece?.type === "function_call_output";
+  const isTyped = ["tool_result", "function_call_output", "function_result"].includes(piece?.type);
   return isTyped || piece?.role === "tool" || piece?.functionResponse || piece?.toolResult;
 }
 
