@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 from functools import lru_cache
 from types import CodeType, FrameType, ModuleType
@@ -48,10 +49,20 @@ _read_keys: dict[tuple[int, int, int, int, str], tuple[str, CodeType, CodeType]]
 own_packages: set[str] = set()
 """Installed packages that count as the user's code."""
 
+user_files: set[str] = set()
+"""The paths of the user's files that have been seen on a stack, or among the imported modules."""
+
 
 @lru_cache(maxsize=_CACHE_SIZE)
 def classify(file: str) -> CodeOwner:
     """Return whose code a file holds. `file` is a path, or a code object's name such as `<string>`."""
+    if (owner := _owner(file)) is USER:
+        with suppress(OSError):  # the working folder is gone
+            user_files.add(os.path.abspath(file))
+    return owner
+
+
+def _owner(file: str) -> CodeOwner:
     if file.startswith(PACKAGE):  # a hook reads for its caller; the rest of this package, for itself
         return HELPER if file.startswith((PACKAGE + "hooks", PACKAGE + "replay/redirects")) else LIBRARY
     if file == "<string>":  # generated code, such as a dataclass's `__init__`
@@ -66,6 +77,9 @@ def classify(file: str) -> CodeOwner:
         if marker in file:
             package = file.rpartition(marker)[2].partition(os.sep)[0].removesuffix(".py")
             return USER if package in own_packages else HELPER if package in _HELPERS else LIBRARY
+    if not file.endswith(".py"):  # pipx and `uv tool` link to a console script from another folder
+        with within(None), suppress(OSError, ValueError):
+            file = os.path.join(os.path.dirname(file), os.readlink(file))
     return LIBRARY if file.startswith(_SCRIPTS_FOLDER) else USER
 
 

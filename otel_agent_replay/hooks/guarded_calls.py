@@ -1,4 +1,7 @@
-"""Warns, while recording, about the standard library calls at which the guard will stop a replay."""
+"""Warns, while recording, about the standard library calls at which the guard will stop a replay.
+
+Opening a browser is recorded instead.
+"""
 
 import ipaddress
 import os
@@ -7,10 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from . import callers
+from ..model.effect import Effect
+from ..model.kinds import Kind
+from ..model.requests import ProcessRequest
+from . import callers, playback
 from .containment import contained
+from .lanes import call_site
 from .patches import argument, on_import, patch
-from .session import current, process_session, within
+from .session import Call, current, process_session, within
 from .unrecorded_calls import is_infrastructure_call, warn_if_outside_tool
 
 HOST_LOOKUP_FUNCTIONS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
@@ -94,8 +101,28 @@ def _warn_on_call(owner: Any, member: str, name: str, applies: _ArgumentTest = l
         patch(owner, member, wrapper)
 
 
+def _open_in_browser(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Record `webbrowser.open` as one process, whichever program it starts on this machine."""
+    scope, url = current(), argument(args, kwargs, 0, "url")
+    if scope is None or not isinstance(url, str):
+        return wrapped(*args, **kwargs)
+    call = Call()
+    with contained(scope.session, "describing a process"):
+        request = ProcessRequest(command=["webbrowser", url])
+        call = scope.session.begin(scope, Effect(Kind.PROCESS, "webbrowser", request, site=call_site(scope)))
+    try:
+        with within(None):
+            has_opened = playback.result(call.answer)["opened"] if call.answer else wrapped(*args, **kwargs)
+    except BaseException as error:
+        call.finish(error=error)
+        raise
+    call.finish({"opened": bool(has_opened)})
+    return has_opened
+
+
 def install() -> None:
-    """Install the warnings. A replay needs none, because its guard stops these calls."""
+    """Install the hooks. A replay needs no warnings, because its guard stops those calls."""
+    on_import("webbrowser", lambda module: patch(module, "open", _open_in_browser))
     if (session := process_session()) and not session.is_live:
         return
     _warn_on_call(socket.socket, "sendto", "socket.sendto")
@@ -107,4 +134,3 @@ def install() -> None:
     for member in "kill", "killpg":
         _warn_on_call(os, member, f"os.{member}", _is_outside_signal)
     on_import("pty", lambda module: _warn_on_call(module, "spawn", "pty.spawn"))
-    on_import("webbrowser", lambda module: _warn_on_call(module, "open", "webbrowser.open"))

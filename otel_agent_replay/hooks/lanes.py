@@ -4,6 +4,7 @@ A lane is named after the chain of functions that started it. That name is the s
 recording, whatever the timing, so it can tell identical concurrent requests apart.
 """
 
+import _thread
 import asyncio
 import contextvars
 import os
@@ -16,7 +17,7 @@ from typing import Any
 from ..model.effect import Site
 from . import callers
 from .patches import argument, hide_our_frames, on_import, patch
-from .session import Scope, current, within
+from .session import Scope, current, is_hidden, within
 
 
 class Lane:
@@ -39,6 +40,12 @@ class Lane:
 
 _MAIN = _forked_lane = Lane()
 _lane: contextvars.ContextVar[Lane] = contextvars.ContextVar("agent_replay_lane", default=_MAIN)
+
+start_real_thread = _thread.start_new_thread
+"""Starts a thread that the agent cannot see, even once gevent has made greenlets of the others."""
+
+before_result: list[Callable[[], None]] = []
+"""Each is called before a pool's process sends a task's result, after which the pool may kill it."""
 
 
 def lane() -> Lane:
@@ -89,7 +96,7 @@ def _bind_to_lane(work: Callable[..., Any], scope: Scope | None, label: Any) -> 
 
 
 def _submit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not args:
+    if not args or (current() is None and not is_hidden()):
         return wrapped(*args, **kwargs)
     work = _bind_to_lane(args[0], current(), args[0])
     with within(None):  # the pool's own threads outlive this scope

@@ -13,7 +13,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from .. import config
-from ..hooks import callers, patches
+from ..hooks import callers, installed_agent, lanes, patches
 from ..hooks.ambient import variables
 from ..hooks.containment import contained
 from ..hooks.session import RunEntry, Scope, current, within
@@ -31,6 +31,7 @@ from .recorder import STRICT_EXIT_CODE, Recorder
 from .span_log import OpenSpan
 from .written_sources import WrittenSources
 
+_HELPER_LANE = "multiprocessing"  # until a worker is given its own. A fork server stays in it.
 _QUOTED_NAME = re.compile(r"""["']([A-Za-z_][A-Za-z0-9_]{1,80})["']""")
 
 
@@ -73,6 +74,7 @@ class RecordedProcess:
         os.register_at_fork(
             before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._reset_after_fork
         )
+        lanes.before_result.append(self._flush_task)
         patches.on_import(
             "multiprocessing.popen_spawn_posix",
             lambda module: patches.patch(module.Popen, "__init__", self._spawn),
@@ -83,6 +85,12 @@ class RecordedProcess:
         if self._span is not None:
             with contained(self.recorder, "starting a worker"), within(None), span_log.lock:
                 self.flush()
+
+    def _flush_task(self) -> None:
+        """Write what a pool's task has read."""
+        session = scope.session if (scope := current()) else None
+        with within(None), span_log.lock:
+            (session if isinstance(session, Recorder) else self.recorder).flush()
 
     def _spawn(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._flush_for_worker()
@@ -136,6 +144,7 @@ class RecordedProcess:
         handover, recorder = self.handover, self.recorder
         if handover.pid and is_multiprocessing_helper():  # it works for its parent, as a thread would
             recorder.scope_id = handover.parent
+            lanes.in_lane(lanes.Lane(_HELPER_LANE)).__enter__()
             return None
         replaces = handover.parent if handover.pid == self._pid else None  # `exec` keeps the pid
         parent = handover.grandparent if replaces else handover.parent
@@ -199,6 +208,7 @@ class RecordedProcess:
             recorder.log.instant(names.DataKind.SOURCE, recorder.scope_id, {names.SOURCE: dumps(source)})
             if self._context_only:
                 self._remember_variables(set(_QUOTED_NAME.findall(text)))
+        installed_agent.mark_sources_that_ran(recorder)
 
     def _remember_variables(self, quoted: set[str]) -> None:
         """Record the variables that a source file names in quotes, and those that SDKs read.

@@ -15,9 +15,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from ..hooks.lanes import lane
 from ..hooks.session import END
+from ..model.kinds import Kind
 from ..wire.effects import RecordedEffect
 
 # These are saved before the hooks patch them.
@@ -30,6 +32,8 @@ _WAIT_POLL_SECONDS = 0.05
 # How long the lane that was answered last may run on before the next is answered, and how often to check.
 _SETTLE_CPU_SECONDS, _MAX_SETTLE_SECONDS = 0.1, 1.0
 _SETTLE_POLL_SECONDS = 0.0005
+
+_OVER_SOCKETS = (Kind.MODEL, Kind.HTTP, Kind.SOCKET)
 
 _Arrival = tuple[int, int, RecordedEffect, int]
 """A time, a serial number that breaks ties, an effect, and the index into its arrival times."""
@@ -74,6 +78,7 @@ class AnswerOrder:
         self._passed: dict[RecordedEffect, float] = {}  # how many of its arrivals are over
         self._waiters: dict[RecordedEffect, Callable[[], object]] = {}  # how to wake each blocked effect
         self._all_times: list[int] = []  # of every arrival, sorted when first needed
+        self._starts: list[int] = []  # of every effect, sorted
         self._last_lane = ""
         self._progress = 0  # the number of releases so far
         self._polled: tuple[tuple[RecordedEffect, int], _IdleTimeout] | None = None  # what `poll` waits for
@@ -91,6 +96,7 @@ class AnswerOrder:
                     for index, time_ns in enumerate(times):
                         heapq.heappush(self._heap, (time_ns, next(self._serial), recorded, index))
             self._all_times = []
+            self._starts = sorted(recorded.span.start_ns for recorded in self._times)
 
     def pause_before(self, recorded: RecordedEffect, position: int) -> float:
         """Return the seconds between this part of an outcome and whatever arrived last before it."""
@@ -112,17 +118,30 @@ class AnswerOrder:
         if recorded not in self._times:
             return
         index = self._skip_to(recorded, position)
+        gevent = _gevent()
         if self._is_blocked(recorded, index):
-            woken = threading.Event()
+            woken = gevent.event.Event() if gevent else threading.Event()
             self._waiters[recorded] = woken.set
-            timeout = self._timeout(recorded, index, alone=threading.active_count() == 1)
-            while self._is_blocked(recorded, index) and timeout.has_time_left(self._progress):
-                woken.wait(_WAIT_POLL_SECONDS)
-                woken.clear()
+            timeout = self._timeout(recorded, index, alone=not gevent and threading.active_count() == 1)
+            try:
+                while self._is_blocked(recorded, index) and timeout.has_time_left(self._progress):
+                    woken.wait(_WAIT_POLL_SECONDS)
+                    woken.clear()
+            finally:
+                self._waiters.pop(recorded, None)
             self._give_up_before(recorded, index)
-        if self._last_lane != lane().name:
+        if gevent and self._let_greenlets_run(recorded, index):
+            _settle_greenlets(gevent)
+        if self._last_lane != lane().name and not (gevent and _is_patched("threading")):
             _settle_threads()
         self._release(recorded, index)
+
+    def _let_greenlets_run(self, recorded: RecordedEffect, index: int) -> bool:
+        """True if the recorded call did: it waited on gevent's socket, or another call began meanwhile."""
+        if recorded.effect.kind in _OVER_SOCKETS and _is_patched("socket"):
+            return True
+        later = bisect.bisect_right(self._starts, recorded.span.start_ns)
+        return later < len(self._starts) and self._starts[later] < self._times[recorded][index]
 
     async def async_wait(self, recorded: RecordedEffect, position: int) -> None:
         """Do as `wait` does, without blocking the event loop."""
@@ -238,6 +257,26 @@ def _settling_budget() -> Callable[[], bool]:
     return lambda: _cpu_time() - cpu_seconds < _SETTLE_CPU_SECONDS and _now() < deadline
 
 
+def _gevent() -> Any:
+    """Return gevent, if the caller is a greenlet that can wait for others."""
+    if "gevent.event" not in sys.modules or (gevent := sys.modules.get("gevent")) is None:
+        return None
+    # Unlike `get_hub`, this private function starts no hub in a thread that has none.
+    hub = gevent._hub_local.get_hub_if_exists()
+    return None if hub is None or gevent.getcurrent() is hub else gevent
+
+
+def _is_patched(module: str) -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched(module))
+
+
+def _settle_greenlets(gevent: Any) -> None:
+    """Let the other greenlets run on until they have to wait."""
+    with gevent.Timeout(_SETTLE_CPU_SECONDS, False):  # one that spins leaves the hub no idle moment
+        gevent.idle()
+
+
 def _settle_threads() -> None:
     """Let the thread that was answered last run on until it has to wait."""
     has_time, previous = _settling_budget(), None
@@ -270,6 +309,8 @@ def _snapshot_other_threads() -> object:
 
 
 def _any_other_is_running() -> bool:
+    if _is_patched("threading"):  # threads are then greenlets, of which only the caller can be running
+        return False
     own_id = threading.get_ident()
     return any(thread.ident != own_id and _is_running(thread) for thread in threading.enumerate())
 

@@ -1,5 +1,7 @@
 """Hooks for a `socket.socket` that the agent connects, and for the `ssl.SSLSocket` that may wrap it.
 
+The same go for the two classes that gevent has in their place.
+
 Only `connect` is hooked for every socket. A socket that is followed gets a subclass of its class, so that
 no other pays for the hooks on its reads and writes.
 """
@@ -12,11 +14,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
-from ..patches import hide_our_frames, on_import, patch
+from ..patches import argument, hide_our_frames, on_import, patch
 from ..session import Scope, current, within
 from ..unrecorded_calls import is_infrastructure_call, warn_if_outside_tool
+from . import outside
 from .certificates import RecordedTls, as_tuples, facts_of
 from .lookups import address_text
 from .peer import Peer
@@ -26,10 +29,12 @@ from .wires import LiveWire, ReplayWire, is_failure
 
 _Socket: Any = socket.socket  # gevent may replace the one in the module
 _FAMILIES = (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
+_TLS_MODULES = ("ssl", "gevent.ssl")
 _IN_PROGRESS = (errno.EINPROGRESS, errno.EALREADY)
 
 _Wire = LiveWire | ReplayWire
 _wires: WeakKeyDictionary[Any, _Wire] = WeakKeyDictionary()
+_by_descriptor: WeakValueDictionary[int, Any] = WeakValueDictionary()  # the sockets among them
 _being_wrapped: dict[int, _Wire] = {}  # by descriptor, between a socket and the `SSLSocket` that takes over
 
 
@@ -53,7 +58,7 @@ def _method(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return decorate
 
 
-def _write(sock: Any, wire: _Wire, real: Any, data: Any) -> Any:
+def write(sock: Any, wire: _Wire, real: Any, data: Any) -> Any:
     if isinstance(wire, LiveWire):
         wire.connected(sock)
         return wire.send(real, data)
@@ -65,9 +70,7 @@ def _write(sock: Any, wire: _Wire, real: Any, data: Any) -> Any:
     return len(data)
 
 
-def _read(
-    sock: Any, wire: _Wire, real: Any, size: int, flags: int, buffer: Any = None, rest: Any = ()
-) -> Any:
+def read(sock: Any, wire: _Wire, real: Any, size: int, flags: int, buffer: Any = None, rest: Any = ()) -> Any:
     """Read `size` bytes, or into `buffer`. `rest` is what the method returns besides, in a replay."""
     if size < 0:
         return real()  # which raises
@@ -96,51 +99,51 @@ def _recorded_address(wire: _Wire, real: Any, name: str) -> Any:
     return as_tuples(wire.connection.facts.get(name, ("127.0.0.1", 0)))
 
 
-class _Followed(_Socket):  # type: ignore[misc]
+class _Followed:
     """The methods of a followed socket. In an `SSLSocket`, they lie below those that use TLS."""
 
     __slots__ = ()
 
     @_method("send")
-    def send(self, wire: _Wire, real: Any, data: Any, *_: Any) -> Any:
-        return _write(self, wire, real, data)
+    def send(self, wire: _Wire, real: Any, data: Any, *_: Any, **__: Any) -> Any:
+        return write(self, wire, real, data)
 
     @_method("sendall")
     def sendall(self, wire: _Wire, real: Any, data: Any, *_: Any) -> None:
-        _write(self, wire, real, data)
+        write(self, wire, real, data)
 
     @_method("sendto")
     def sendto(self, wire: _Wire, real: Any, data: Any, *_: Any) -> Any:
-        return _write(self, wire, real, data)
+        return write(self, wire, real, data)
 
     @_method("sendmsg")
     def sendmsg(self, wire: _Wire, real: Any, buffers: Any, *rest: Any) -> Any:
         buffers = list(buffers)  # it may be an iterator
-        return _write(self, wire, partial(real.func, buffers, *rest), b"".join(buffers))
+        return write(self, wire, partial(real.func, buffers, *rest), b"".join(buffers))
 
     @_method("sendfile")
-    def sendfile(self, wire: _Wire, real: Any, *args: Any, **kwargs: Any) -> Any:
+    def sendfile(self: Any, wire: _Wire, real: Any, *args: Any, **kwargs: Any) -> Any:
         return self._sendfile_use_send(*args, **kwargs)  # what `socket` falls back on, without the kernel
 
     @_method("recv")
     def recv(self, wire: _Wire, real: Any, size: int, flags: int = 0) -> Any:
-        return _read(self, wire, real, size, flags)
+        return read(self, wire, real, size, flags)
 
     @_method("recv_into")
     def recv_into(self, wire: _Wire, real: Any, buffer: Any, nbytes: int = 0, flags: int = 0) -> Any:
-        return _read(self, wire, real, nbytes, flags, buffer)
+        return read(self, wire, real, nbytes, flags, buffer)
 
     @_method("recvfrom")
     def recvfrom(self, wire: _Wire, real: Any, size: int, flags: int = 0) -> Any:
-        return _read(self, wire, real, size, flags, rest=[None])
+        return read(self, wire, real, size, flags, rest=[None])
 
     @_method("recvfrom_into")
     def recvfrom_into(self, wire: _Wire, real: Any, buffer: Any, nbytes: int = 0, flags: int = 0) -> Any:
-        return _read(self, wire, real, nbytes, flags, buffer, rest=[None])
+        return read(self, wire, real, nbytes, flags, buffer, rest=[None])
 
     @_method("recvmsg")
     def recvmsg(self, wire: _Wire, real: Any, size: int, _: int = 0, flags: int = 0) -> Any:
-        return _read(self, wire, real, size, flags, rest=[[], 0, None])
+        return read(self, wire, real, size, flags, rest=[[], 0, None])
 
     @_method("getpeername")
     def getpeername(self, wire: _Wire, real: Any) -> Any:
@@ -181,14 +184,14 @@ class _Followed(_Socket):  # type: ignore[misc]
 
     @_method("dup")
     def dup(self, wire: _Wire, real: Any) -> Any:
-        _wires[copy := real()] = wire
+        _follow(copy := real(), wire)
         wire.users += 1
         return copy
 
     @_method("detach")
-    def detach(self, wire: _Wire, real: Any) -> Any:
+    def detach(self: Any, wire: _Wire, real: Any) -> Any:
         del _wires[self]
-        if sys._getframe(2).f_globals.get("__name__") == "ssl":  # past `method`, `SSLSocket._create`
+        if sys._getframe(2).f_globals.get("__name__") in _TLS_MODULES:  # past `method`, a new `SSLSocket`
             _being_wrapped[self.fileno()] = wire
         elif isinstance(wire, LiveWire):
             wire.connection.lose("was detached from its socket object")
@@ -200,6 +203,10 @@ class _Followed(_Socket):  # type: ignore[misc]
             connection.close()
         return connection is not None
 
+
+class _FollowedStandard(_Followed, _Socket):  # type: ignore[misc]
+    __slots__ = ()
+
     def _real_close(self, *args: Any) -> None:
         """`socket` calls this once the socket and all its files are closed."""
         _close(self)
@@ -210,12 +217,33 @@ class _Followed(_Socket):  # type: ignore[misc]
         super().__del__()
 
 
+def _followed_gevent(root: Any) -> Any:
+    """Return what `_FollowedStandard` is for gevent's class of sockets."""
+
+    class FollowedGevent(_Followed, root):  # type: ignore[misc]
+        __slots__ = ()
+        sendall = root.sendall  # it calls `send`
+
+        def _detach_socket(self, reason: str) -> None:
+            """gevent calls this private method to close a socket, with TLS or without."""
+            _close(self)
+            super()._detach_socket(reason)
+
+        def __del__(self) -> None:
+            _close(self)
+
+    return FollowedGevent
+
+
+_followed_roots: dict[Any, Any] = {_Socket: _FollowedStandard}
+
+
 def _close(sock: Any) -> None:
     if wire := _wires.pop(sock, None):
         wire.users -= 1
         if isinstance(wire, LiveWire) and wire.connecting:  # the agent gave up on it, unless it has a peer
             try:
-                _Socket.getpeername(sock)
+                sock.getpeername()
             except OSError:
                 wire.connected(sock, TimeoutError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)))
             wire.connected(sock)
@@ -229,12 +257,22 @@ def _followed_class(cls: Any) -> Any:
     if issubclass(cls, _Followed):
         return cls
     members = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    return type(cls.__name__, (_Followed,) if cls is _Socket else (cls, _Followed), members)
+    root = next(each for each in cls.__mro__ if each in _followed_roots)
+    return type(
+        cls.__name__, (_followed_roots[root],) if cls is root else (cls, _followed_roots[root]), members
+    )
 
 
 def _follow(sock: Any, wire: _Wire) -> None:
     sock.__class__ = _followed_class(sock.__class__)
-    _wires[sock] = wire
+    _wires[sock], _by_descriptor[sock.fileno()] = wire, sock
+
+
+def find(fd: int) -> tuple[Any, _Wire] | None:
+    """Return the followed socket that has this descriptor, and its wire."""
+    if fd in _by_descriptor and (sock := _by_descriptor.get(fd)) and (wire := _wires.get(sock)):
+        return sock, wire
+    return None
 
 
 def take_over(sock: Any) -> Connection | None:
@@ -284,19 +322,19 @@ class _Tls:
         vars(self)["_is_ready"] = True
 
     def write(self, data: Any) -> Any:
-        return self._transfer("write", (data,), lambda sock, wire, real: _write(sock, wire, real, data))
+        return self._transfer("write", (data,), lambda sock, wire, real: write(sock, wire, real, data))
 
     def read(self, size: int, *buffer: Any) -> Any:
-        def read(sock: Any, wire: _Wire, real: Any) -> Any:
+        def follow(sock: Any, wire: _Wire, real: Any) -> Any:
             try:
-                return _read(sock, wire, real, size, 0, *buffer)
+                return read(sock, wire, real, size, 0, *buffer)
             except BlockingIOError:
                 ssl = sys.modules["ssl"]
                 raise ssl.SSLWantReadError(
                     ssl.SSL_ERROR_WANT_READ, "The operation did not complete"
                 ) from None
 
-        return self._transfer("read", (size, *buffer), read)
+        return self._transfer("read", (size, *buffer), follow)
 
     def _transfer(self, name: str, args: tuple[Any, ...], follow: Any) -> Any:
         def real() -> Any:
@@ -320,15 +358,21 @@ def _wrap_socket(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, 
     """Follow a connection into the `SSLSocket` that has taken its descriptor."""
     wire = _being_wrapped.pop(args[0].fileno(), None) if _being_wrapped else None
     inner = wrapped(*args, **kwargs)
+    # gevent passes the socket that its own holds, which refers back to that in the private `_sslsock`.
+    sock = args[0]._sslsock() if hasattr(type(args[0]), "_sslsock") else args[0]
     if wire is None:
+        if current() is None and not argument(args, kwargs, 1, "server_side"):
+            outside.watch(sock)
         return inner
-    _follow(args[0], wire)
-    return _Tls(args[0], wire, inner)
+    _follow(sock, wire)
+    return _Tls(sock, wire, inner)
 
 
 def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The hook for `connect`, and for `connect_ex`, which returns an error's number instead of raising."""
     scope, returns_errors = current(), wrapped.__name__ == "connect_ex"
+    if scope is None:
+        outside.watch(sock)
     if scope is None or is_infrastructure_call():
         return wrapped(*args, **kwargs)
     if isinstance(wire := _wires.get(sock), ReplayWire):
@@ -339,15 +383,18 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
             address = address_text(args[0])
     elif not wire and scope.session.is_live:
         warn_if_outside_tool(scope, "socket.connect")
-    if address is None or not (scope.session.is_live or Peer.is_recorded(scope)):
+    if address is None or not (scope.session.is_live or Peer.is_recorded(scope, address)):
         return wrapped(*args, **kwargs)
     if not scope.session.is_live:
         return _replay_connect(scope, sock, address, returns_errors=returns_errors)
     _start_following(sock, wire := LiveWire(Tap(scope, address)))
-    wire.connecting = Origin(scope)
+    origin = Origin(scope)
     try:
-        with within(None):
-            code = wrapped(*args, **kwargs)
+        try:
+            with within(None):
+                code = wrapped(*args, **kwargs)
+        finally:
+            wire.connecting = origin  # not earlier, as gevent asks for `SO_ERROR` while it connects
     except BaseException as error:
         if getattr(error, "errno", None) not in _IN_PROGRESS:
             wire.connected(sock, error)
@@ -391,7 +438,17 @@ def _refuse(code: int, *, returns_errors: bool) -> int:
     raise OSError(code, os.strerror(code))
 
 
-def install() -> None:
+def _hook_class(root: Any) -> None:
     for name in "connect", "connect_ex":
-        patch(_Socket, name, _connect)
+        patch(root, name, _connect)
+
+
+def install_gevent(root: Any) -> None:
+    _followed_roots[root] = _followed_gevent(root)
+    _hook_class(root)
+
+
+def install() -> None:
+    _hook_class(_Socket)
+    outside.install()
     on_import("ssl", lambda ssl: patch(ssl.SSLContext, "_wrap_socket", _wrap_socket))

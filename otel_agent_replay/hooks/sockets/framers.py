@@ -1,8 +1,10 @@
 """What a turn holds of the bytes on a connection. A known protocol has a subclass of `Framer`."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from ...config.limits import MIB, SOCKET_TURN_BYTES
+from ..session import END, Scope, ServedOutcome
 
 TOO_LARGE = f"passed more than {SOCKET_TURN_BYTES // MIB} MiB in one turn"
 
@@ -49,3 +51,41 @@ class Framer:
     def farewell(self, message: Any) -> bytes | None:
         """If a message only ends the connection, and so may be missing from a recording, return its reply."""
         return None
+
+
+class Reply(NamedTuple):
+    """Bytes of a recorded answer. With none, it is an error or the end of the connection."""
+
+    data: bytes
+    answer: ServedOutcome | None = None
+    position: int = END
+    error: BaseException | None = None
+
+
+class ExchangeFramer(Framer):
+    """Follows a protocol whose requests are effects of their own kind, and not turns.
+
+    They do not depend on the connection that carries them, so a replay may open more connections or fewer.
+    """
+
+    has_messages = True
+
+    def send(self, scope: Scope, data: bytes, origin: str) -> None:
+        """Begin each request that these bytes complete. `origin` is a scheme and an address."""
+        raise NotImplementedError
+
+    def receive(self, data: bytes, error: BaseException | None = None) -> None:
+        """Follow what the agent receives: bytes, their end if there are none, or an error."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_idle(self) -> bool:
+        """True if no request is under way."""
+        raise NotImplementedError
+
+    def replies(self) -> Iterator[Reply]:
+        """In a replay, yield the answers to what has been sent since the last call."""
+        raise NotImplementedError

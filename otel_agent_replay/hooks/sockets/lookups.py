@@ -17,6 +17,7 @@ from ..patches import argument, patch
 from ..session import Call, Scope, current, within
 from ..unrecorded_calls import is_infrastructure_call
 from .certificates import as_tuples
+from .peer import speaks_http
 from .turns import Event, TurnRequest
 
 _OPTIONS = ("family", "type", "proto", "flags")
@@ -77,8 +78,9 @@ def _stand_in(scope: Scope, request: TurnRequest) -> Any:
     """Return an address for a host whose connection was opened elsewhere in the recording, or None."""
     port = request["sent"].get("port", "")
     address = f"{request['address']}:{port}"
-    if port.isdecimal() and scope.session.next_recorded(
-        scope, lambda each: each.request.get("address") == address
+    if port.isdecimal() and (
+        scope.session.next_recorded(scope, lambda each: each.request.get("address") == address)
+        or speaks_http(scope, address)
     ):
         _names[_UNROUTABLE] = request["address"]
         return [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (_UNROUTABLE, int(port)))]
@@ -139,6 +141,10 @@ async def async_look_up(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dic
     return _finish(call, request, result)
 
 
-def install() -> None:
+def install_in(module: Any) -> None:
     for function in HOST_LOOKUP_FUNCTIONS:
-        patch(socket, function, partial(_look_up, function))
+        patch(module, function, partial(_look_up, function))
+
+
+def install() -> None:
+    install_in(socket)

@@ -3,7 +3,9 @@
 import re
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
+from urllib.parse import urlsplit
 
 from ...model.effect import Effect, End
 from ...model.kinds import Kind
@@ -12,7 +14,7 @@ from ...redact.placeholders import ANY_PLACEHOLDER
 from ...wire.lossless_json import pack_bytes, unpack_bytes
 from .. import playback
 from ..session import END, HEAD, Call, Scope, ServedOutcome, current
-from .framers import UnreadableError
+from .framers import ExchangeFramer, Reply, UnreadableError
 from .turns import Connection, Event, Facts, Origin, TurnRequest
 
 # Data that took long to arrive may have made the agent time out first, so it is held back. It comes a little
@@ -23,6 +25,7 @@ watchers: list[Callable[["Peer"], None]] = []
 """Each is called with every new peer, to end a replay that waits for it in vain."""
 
 _numbers_in_use: set[int] = set()
+_http_facts: dict[str, Facts] = {}  # by address, those of the latest connection that has carried HTTP
 
 
 class Piece(NamedTuple):
@@ -63,20 +66,59 @@ class Piece(NamedTuple):
         return self.data
 
 
+class ReplyPiece(NamedTuple):
+    """A piece of an answer that an `ExchangeFramer` follows. It is used as a `Piece` is."""
+
+    reply: Reply
+    framer: ExchangeFramer
+    call: None = None
+
+    @property
+    def answer(self) -> ServedOutcome | None:
+        return self.reply.answer
+
+    @property
+    def position(self) -> int:
+        return self.reply.position
+
+    def pause(self) -> float:
+        return 0
+
+    def deliver(self) -> bytes:
+        self.framer.receive(self.reply.data, self.reply.error)
+        if self.reply.error:
+            raise self.reply.error
+        return self.reply.data
+
+
+def speaks_http(scope: Scope, address: str) -> bool:
+    """True if a replay can do without a record of a connection to this address, as it is an HTTP server's."""
+
+    def is_request(effect: Effect) -> bool:
+        with suppress(ValueError):
+            url = urlsplit(str(effect.request.get("url", "")))
+            return f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}" == address
+        return False
+
+    return address in _http_facts or scope.session.next_recorded(scope, is_request) is not None
+
+
 class Peer(Connection):
     """Matches what the agent sends with the recorded turns, and queues their answers in `pieces`."""
 
     def __init__(self, scope: Scope, address: str) -> None:
         super().__init__(scope, address)
-        self.pieces: deque[Piece] = deque()
+        self.pieces: deque[Piece | ReplyPiece] = deque()
         self.facts = Facts()
         self.has_ended = False  # the other side's end of the connection has been queued
+        self._is_unrecorded = False  # the recording made its HTTP requests on other connections
         self.on_change: Callable[[], object] = lambda: None
 
     @staticmethod
-    def is_recorded(scope: Scope) -> bool:
+    def is_recorded(scope: Scope, address: str | None = None) -> bool:
         """True if the scope has any connection left. If not, a new one is for the guard to stop."""
-        return scope.session.next_recorded(scope, _is_turn) is not None
+        has_turns = scope.session.next_recorded(scope, _is_turn) is not None
+        return has_turns or (address is not None and speaks_http(scope, address))
 
     # Events.
 
@@ -103,11 +145,30 @@ class Peer(Connection):
                 return None
             self._flush()
             self._origin = Origin(scope)
+            self._has_tls |= event == Event.TLS
             if event == Event.CONNECT and self._adopt_open_connection(scope):
                 return None
+            recorded = scope.session.next_recorded(scope, lambda each: self._is_event(each, event))
+            if event == Event.CONNECT and recorded is None and speaks_http(scope, self.address):
+                self._is_unrecorded, self.facts = True, _http_facts.get(self.address, Facts()).copy()
+                self._become(-id(self))
             if event == Event.TLS and not self.facts and not self._is_next(scope, event):
                 return None  # the connection was adopted
-            return self._begin(self._origin, event=event)
+            if self._is_unrecorded:
+                return None
+            return self._begin(self._origin, event=event, is_optional=bool(recorded and recorded.background))
+
+    def _is_event(self, effect: Effect, event: Event) -> bool:
+        request = effect.request_as(TurnRequest)
+        return _is_turn(effect) and request["address"] == self.address and request.get("event") == event
+
+    def _carry_exchanges(self) -> None:
+        _http_facts[self.address] = self.facts
+
+    def bypass(self) -> None:
+        """Stop the replay, since the agent is about to use the descriptor in a way that is not followed."""
+        if scope := current():
+            self._begin(Origin(scope), event=Event.LOST)
 
     def _adopt_open_connection(self, scope: Scope) -> bool:
         """If the recording goes on with a connection that was opened elsewhere, become that one."""
@@ -153,6 +214,8 @@ class Peer(Connection):
                 messages = self._gather(scope, data)
             except UnreadableError:
                 messages = [{"bytes": len(data)}]
+            if isinstance(framer := self._framer, ExchangeFramer):
+                self.pieces += (ReplyPiece(reply, framer) for reply in framer.replies())
             for message in messages:
                 self._send_message(scope, message)
             if (replies := self._framer.take_automatic_replies()) and not self.has_ended:
@@ -240,6 +303,8 @@ class Peer(Connection):
             if not self.pieces and (scope := current()) and not self.is_closed:
                 if thread == self._origin.thread:
                     self._flush()
+                    if isinstance(self._framer, ExchangeFramer) and self._framer.is_idle:
+                        self.pieces.append(Piece(b""))  # it can only be waiting for the server to close
                 self._advance(scope)
 
     def is_stuck(self) -> bool:
@@ -247,6 +312,8 @@ class Peer(Connection):
         with self._lock:
             scope = self._origin.scope
             if self.is_closed or self.has_ended:
+                return False
+            if isinstance(self._framer, ExchangeFramer) and self._framer.is_idle:
                 return False
             if self._unsent:
                 self._flush()
@@ -259,6 +326,8 @@ class Peer(Connection):
             if not self.is_closed:
                 self.is_closed = True
                 self._at_end_of_run()
+                if isinstance(self._framer, ExchangeFramer):
+                    self._framer.close()
                 _numbers_in_use.discard(self.number)
                 for piece in self.pieces:
                     if piece.call:

@@ -8,12 +8,13 @@ from typing import Any
 
 from ...config.limits import SOCKET_TURN_BYTES
 from ...model.effect import End
+from ...wire import attributes as names
 from ...wire.lossless_json import pack_bytes
 from ..containment import contained
 from ..session import Call, Scope, Session, current, process_session
 from ..unrecorded_calls import warn_if_outside_tool
-from .framers import TOO_LARGE, UnreadableError
-from .turns import Connection, Event, Facts, Origin
+from .framers import TOO_LARGE, ExchangeFramer, UnreadableError
+from .turns import HTTP_METHODS, Connection, Event, Facts, Origin
 
 # How a TLS or SSH client starts. Each has new keys every time, so its bytes can never be replayed.
 _ENCRYPTED_STARTS = (b"\x16\x03\x01", b"\x16\x03\x03", b"SSH-2.0-")
@@ -27,6 +28,9 @@ class Tap(Connection):
         self._opener = scope.session
         self._call: Call | None = None  # the turn that is receiving
         self._call_session: Session = scope.session
+        # The events that opened it. They are ended once it is known whether a replay has to repeat them.
+        self._opening: list[Call] = []
+        self._is_opening = True
         self._received_size = 0
         self._loss: str | None = None  # why the rest of the connection is not recorded
         self._has_ended = False  # the other side has closed it
@@ -37,6 +41,7 @@ class Tap(Connection):
     def reset_after_fork(self) -> None:
         super().reset_after_fork()
         self._call, self._sends_in_progress, self._early = None, 0, []
+        self._opening = []
 
     def event(
         self, origin: Origin, event: Event, facts: Facts | None = None, error: BaseException | None = None
@@ -45,7 +50,14 @@ class Tap(Connection):
         with contained(origin.scope.session, "recording a connection"), self._lock:
             if self.is_closed or self._loss or (event == Event.SHUTDOWN and self._framer.has_messages):
                 return
+            if isinstance(self._framer, ExchangeFramer) and error:
+                self._framer.receive(b"", error)
+                return
             self._flush()
+            self._has_tls |= event == Event.TLS
+            if event == Event.TLS and self._is_opening and self._call and error is None:
+                self._opening.append(self._call)
+                self._call = None
             if event == Event.CONNECT:
                 facts = Facts(connection=self.number) | (facts or Facts())
             self._start(origin, event=event, facts=facts, error=error)
@@ -91,6 +103,7 @@ class Tap(Connection):
         with contained(scope.session, "recording a socket"), self._lock:
             if self._loss is None and not self.is_closed and not scope.session.ended:
                 self._flush()
+                self._framer_closed()
                 self._loss = reason
                 self._start(Origin(scope), event=Event.LOST)
                 self._finish(End.LOST)
@@ -100,17 +113,30 @@ class Tap(Connection):
         with contained(self._origin.scope.session, "recording a socket"), self._lock:
             if not self.is_closed:
                 self.is_closed = True
+                self._framer_closed()
                 self._at_end_of_run()
 
+    def _framer_closed(self) -> None:
+        if isinstance(self._framer, ExchangeFramer):
+            self._framer.close()
+
+    def _carry_exchanges(self) -> None:
+        self._finish(is_optional=self._is_opening)
+        self._origin.scope.session.state.unfinished.pop(id(self), None)
+
     def _add_sent(self, scope: Scope, data: Any) -> None:
-        self._note_reuse(scope)
+        start = (bytes(self._unsent[:8]) + bytes(data[:8])) if not self._framer.has_messages else b""
+        may_be_http = isinstance(self._framer, ExchangeFramer) or start.startswith(HTTP_METHODS)
+        if not may_be_http:
+            self._note_reuse(scope)
         try:
-            if len(self._unsent) + len(data) > SOCKET_TURN_BYTES + 16:  # with room for a frame's header
+            size = len(self._unsent) + (0 if may_be_http else len(data))
+            if size > SOCKET_TURN_BYTES + 16:  # with room for a frame's header
                 raise UnreadableError(TOO_LARGE)
             data = bytes(data)
             if not (self._unsent or self._framer.has_messages) and data.startswith(_ENCRYPTED_STARTS):
                 raise UnreadableError("is encrypted by a library that is not hooked")
-            if not (self._unsent or self._framer.has_messages):
+            if not (self._unsent or self._framer.has_messages or may_be_http):
                 self._finish()
             for message in self._gather(scope, data):
                 self._start(Origin(scope), sent=message)
@@ -123,6 +149,10 @@ class Tap(Connection):
         if self._loss:
             self._warn(scope)
             return
+        if isinstance(self._framer, ExchangeFramer):
+            self._framer.receive(data, error)
+            return
+        self._is_opening = False
         try:
             items = self._framer.received(data) if data else []
             if data and not items:
@@ -160,7 +190,10 @@ class Tap(Connection):
         facts: Facts | None = None,
         error: BaseException | None = None,
     ) -> None:
-        self._finish()
+        if error or event not in (Event.CONNECT, Event.TLS):
+            self._is_opening = False
+        if not self._is_opening:
+            self._finish()
         self._origin, self._received_size = origin, 0
         self._call, self._call_session = self._begin(origin, event=event, sent=sent), origin.scope.session
         if error is None:
@@ -169,11 +202,16 @@ class Tap(Connection):
         else:
             self._finish(error=error)
 
-    def _finish(self, end: End = End.COMPLETE, error: BaseException | None = None) -> None:
+    def _finish(
+        self, end: End = End.COMPLETE, error: BaseException | None = None, *, is_optional: bool = False
+    ) -> None:
         call, self._call = self._call, None
+        attributes = {names.BACKGROUND: True} if is_optional else None
+        while self._opening:
+            self._opening.pop(0).finish(attributes=attributes)
         if call:
             self._call_session.state.unfinished.pop(id(self), None)
-            call.finish(error=error, end=end)
+            call.finish(error=error, end=end, attributes=attributes)
 
     def _at_end_of_run(self) -> None:
         # The recorder calls this under its own lock, which a thread that holds ours may be waiting for.

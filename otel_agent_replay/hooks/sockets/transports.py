@@ -302,7 +302,7 @@ def _new_connection(scope: Scope, place: Any) -> Tap | Peer | None:
         return None
     if scope.session.is_live:
         return Tap(scope, address)
-    if not Peer.is_recorded(scope):
+    if not Peer.is_recorded(scope, address):
         scope.session.refuse(f"connect to {address}", MOVE_INTO_TOOL_ADVICE)
     return Peer(scope, address)
 

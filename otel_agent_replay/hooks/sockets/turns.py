@@ -17,10 +17,11 @@ from ...redact import TYPED
 from .. import real_clock
 from ..lanes import Lane, call_site, in_lane, lane
 from ..session import Call, Scope, within
-from .framers import Framer
+from .framers import ExchangeFramer, Framer
 
+HTTP_METHODS = (b"GET ", b"POST ", b"PUT ", b"PATCH ", b"DELETE ", b"HEAD ", b"OPTIONS ")
 # By the bytes that a turn starts with, the framer to ask. They are named, so that each is loaded when needed.
-_FRAMERS = {b"GET ": "websocket:WebSocketFramer"}
+_FRAMERS = {(b"GET ",): "websocket:WebSocketFramer", HTTP_METHODS: "http:HttpFramer"}
 # The lines with which FTP, POP3, IMAP and others sign in.
 _PASSWORD_LINE = re.compile(
     rb'^(?:PASS|AUTH(?: PLAIN| XOAUTH2)?|\w+ LOGIN \S+) (?!(?:TLS|SSL|LOGIN|PLAIN)\r?$)"?([!#-~]+)"?\r?$',
@@ -84,7 +85,7 @@ class Connection(ABC):
 
     def __init__(self, scope: Scope, address: str) -> None:
         self.address, self.number = address, 0
-        self.is_closed = False
+        self.is_closed = self._has_tls = False
         self._origin = Origin(scope)  # of the latest turn
         self._framer = Framer()
         self._unsent = bytearray()  # what the agent has sent that is in no effect yet
@@ -102,6 +103,10 @@ class Connection(ABC):
     @abstractmethod
     def _flush(self) -> None:
         """Begin a turn with the bytes that have gathered, if there are any."""
+
+    @abstractmethod
+    def _carry_exchanges(self) -> None:
+        """Note that the rest of the connection is for an `ExchangeFramer`."""
 
     def _gather(self, scope: Scope, data: bytes) -> list[Any]:
         """Add what the agent sends, and return the messages that it completes, if the protocol has any."""
@@ -122,6 +127,11 @@ class Connection(ABC):
             if framer_class is None:
                 return []
             self._framer, data, self._unsent = framer_class(), bytes(self._unsent), bytearray()
+            if isinstance(self._framer, ExchangeFramer):
+                self._carry_exchanges()
+        if isinstance(self._framer, ExchangeFramer):
+            self._framer.send(scope, data, f"{'https' if self._has_tls else 'http'}://{self.address}")
+            return []
         messages = self._framer.sent(data)
         for name, value in self._framer.take_secrets():
             scope.session.learn_secret(name, value)
@@ -130,7 +140,9 @@ class Connection(ABC):
     @abstractmethod
     def _at_end_of_run(self) -> None: ...
 
-    def _begin(self, origin: Origin, *, event: Event | None = None, sent: Any = None) -> Call:
+    def _begin(
+        self, origin: Origin, *, event: Event | None = None, sent: Any = None, is_optional: bool = False
+    ) -> Call:
         request = TurnRequest(protocol=self._framer.protocol, address=self.address)
         if event:
             request["event"] = event.value
@@ -147,7 +159,7 @@ class Connection(ABC):
             request,
             site=origin.site,
             attributes={"server.address": self.address, "network.protocol.name": self._framer.protocol},
-            background=is_farewell or (event is None and sent is None),
+            background=is_optional or is_farewell or (event is None and sent is None),
         )
         with in_lane(origin.lane):
             return origin.scope.session.begin(origin.scope, effect, origin.start_ns)

@@ -1,5 +1,6 @@
 """What stands behind the methods of a followed `socket.socket`: the real socket and a tap, or a peer."""
 
+import _socket
 import errno
 import os
 import socket
@@ -10,7 +11,7 @@ from typing import Any
 
 from .. import real_clock
 from ..session import current, within
-from .peer import Peer, Piece
+from .peer import Peer, Piece, ReplyPiece
 from .tap import Tap
 from .turns import Event, Facts, Origin
 
@@ -86,11 +87,12 @@ class ReplayWire:
         self.users = 1
         self._rest = memoryview(b"")  # of the piece that is being read
         self._is_at_end = self._is_readable = False
-        self._due: tuple[Piece, float] | None = None  # the next piece, and when a poll finds it
+        self._due: tuple[Piece | ReplyPiece, float] | None = None  # the next piece, and when a poll finds it
         self._changed = threading.Condition()
-        self._near, self._far = socket.socketpair()
+        self._near, self._far = _socket.socketpair()  # gevent may replace the one in `socket`
+        is_blocking = os.get_blocking(sock.fileno())
         os.dup2(self._near.fileno(), sock.fileno(), inheritable=False)
-        sock.settimeout(sock.gettimeout())
+        os.set_blocking(sock.fileno(), is_blocking)
         peer.on_change = self._update
 
     def _update(self) -> None:
