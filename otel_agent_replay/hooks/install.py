@@ -11,14 +11,14 @@ from .ambient import clock, files, folders, literals, randomness, stdin, variabl
 from .http import aiohttp, client, httpx, telemetry
 from .servers import others
 from .session import within
-from .sockets import blocking, lookups, transports
+from .sockets import blocking, descriptors, lookups, transports
 from .tools import state
 from .tools.stdout_log import watch_stdout
 
 # Every recorded process imports these modules, and calls their `install()` in this order.
 _CORE_HOOKS = (
     *(literals, lanes, clock, randomness, variables, files, folders, stdin, approvals, processes),
-    *(lookups, blocking, transports),
+    *(lookups, blocking, descriptors, transports),
     *(httpx, client, aiohttp, telemetry, others, guarded_calls, signals, session_ids),
 )
 
@@ -107,6 +107,26 @@ LIBRARY_HOOKS = {
     "pydantic_settings": "libraries.pydantic_settings:install",
     "smolagents.tools": "libraries.smolagents:install",
     "uvloop": "libraries.uvloop:install",
+    "gevent": "greenlets:install_greenlets",
+    "gevent.socket": "greenlets:install_sockets",
+    "concurrent.futures.process": "workers:install_executor",
+    "multiprocessing.pool": "workers:install_pool",
+    "multiprocessing.spawn": "workers:install_spawn",
+    "ddtrace.internal.http": "libraries.ddtrace:install",
+    "ddtrace.internal.remoteconfig.client": "libraries.ddtrace:install",
+    "ddtrace.internal.telemetry.writer": "libraries.ddtrace:install",
+    "ddtrace.internal.writer.writer": "libraries.ddtrace:install",
+    "ddtrace.profiling.scheduler": "libraries.ddtrace:install",
+    "ddtrace.vendor.dogstatsd.base": "libraries.ddtrace:install",
+    "dspy.adapters.types.tool": "libraries.dspy:install_tools",
+    "dspy.clients.cache": "libraries.dspy:install_cache",
+    "huggingface_hub._snapshot_download": "libraries.huggingface_hub:install_snapshot",
+    "huggingface_hub.file_download": "libraries.huggingface_hub:install_file",
+    "litellm": "libraries.litellm:install",
+    "litellm.litellm_core_utils.get_model_cost_map": "libraries.litellm:install_price_map",
+    "nltk.data": "libraries.nltk:install_data",
+    "nltk.downloader": "libraries.nltk:install_downloader",
+    "tiktoken.load": "libraries.tiktoken:install",
     "aiohttp": "sockets.aiohttp:install",
     "mcp.client._memory": "mcp:install_memory_transport",
     "mcp.client.session": "mcp:install_session",

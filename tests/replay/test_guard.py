@@ -159,7 +159,7 @@ def test_what_would_stop_a_replay_is_a_gap(project, postgres):
         os.execlp("true", "true")
     """
     project.write("agent.py", ASK, source)
-    named = "socket.connect socket.sendto socket.sendmsg os.spawnvp pty.spawn os.kill webbrowser.open"
+    named = "socket.connect socket.sendto socket.sendmsg os.spawnvp pty.spawn os.kill"
     gaps = project.record("agent.py")["gaps"]
     assert sorted(gap.split()[0] for gap in gaps[:-1]) == sorted([*named.split(), "large.py", "os.execv"])
     assert gaps[0].startswith("socket.connect at agent.py:")

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from .. import callers
+from .. import callers, installed_agent
 from ..session import Scope
 from .library_reads import library_key
 
@@ -29,6 +29,8 @@ def recorded_path(scope: Scope, path: Any, *, libraries_too: bool = False) -> st
     try:
         name = os.fsdecode(path)
         is_env_file = os.path.basename(name).startswith(".env")
+        if not by_user and installed_agent.is_running():
+            by_user = installed_agent.uses(scope, os.path.abspath(name))
         absolute = os.path.abspath(name) if by_user or is_env_file or libraries_too else ""
     except (TypeError, OSError):
         return None
@@ -38,7 +40,7 @@ def recorded_path(scope: Scope, path: Any, *, libraries_too: bool = False) -> st
     if (
         path_in_project == absolute
         or not path_in_project.startswith(os.sep)
-        or absolute.endswith(_CODE_SUFFIXES)
+        or (absolute.endswith(_CODE_SUFFIXES) and not installed_agent.is_data(absolute))
         or "\0" in absolute
     ):
         return None

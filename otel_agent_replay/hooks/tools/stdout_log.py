@@ -113,7 +113,9 @@ def _watch_text(stream: Any, *, is_real: bool) -> None:
                 raise
             if (scope := current()) and isinstance(text, str) and text:
                 is_aside = _is_repeating_a_log.get(is_log_record(sys._getframe().f_back))
-                if stream is sys.stdout:
+                if scope.tool and is_real and not _is_watched(sys.stdout):
+                    _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
+                elif stream is sys.stdout:
                     if scope.tool:
                         _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
                     state = scope.session.state
@@ -129,6 +131,13 @@ def _watch_text(stream: Any, *, is_real: bool) -> None:
         vars(stream)["write"] = write
         if is_real:
             _text_frames.add(id(write.__code__))
+
+
+def _is_watched(stream: Any) -> bool:
+    """False for a stream that a tool has put in the place of `sys.stdout`, as prompt_toolkit does."""
+    with suppress(AttributeError, TypeError):
+        return "write" in object.__getattribute__(stream, "__dict__")
+    return False
 
 
 def _mark_flushes(stream: TextIOWrapper) -> None:
@@ -165,7 +174,8 @@ def _watch_bytes(buffer: Any) -> None:
             with contained(scope.session, "logging stdout"):
                 text = decoder.decode(bytes(data)[:written])
                 is_aside = _is_repeating_a_log.get(is_log_record(caller))
-                if type(sys.stdout) is TextIOWrapper:  # any other has given the tool this text already
+                # Any other has given the tool this text already.
+                if type(sys.stdout) is TextIOWrapper or not _is_watched(sys.stdout):
                     _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
                 if text and not is_aside:
                     _add_to_output(scope, text)

@@ -1,12 +1,12 @@
 """Puts a stand-in on a Unix socket, for the drivers that connect through libpq."""
 
 import _socket
-import _thread
 import os
 import struct
 import sys
 from contextlib import suppress
 
+from ...lanes import start_real_thread
 from ...session import Session, within
 from .stand_in import StandIn
 
@@ -38,9 +38,7 @@ def listen(stand_in: StandIn, session: Session, *, libpq_version: int) -> dict[s
         listener.settimeout(None)
         listener.bind(address)
         listener.listen()
-    _thread.start_new_thread(
-        _serve, (listener, address, stand_in)
-    )  # unlike a `Thread`, the agent cannot see it
+    start_real_thread(_serve, (listener, address, stand_in))
     # Everything is spelled out that libpq would otherwise take from this machine's environment.
     address_parameters = {"host": host, "hostaddr": "", "port": port, "target_session_attrs": "any"}
     security = dict.fromkeys(("sslmode", "gssencmode", "channel_binding"), "disable")

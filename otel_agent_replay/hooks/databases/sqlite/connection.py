@@ -58,7 +58,7 @@ def _registering(method: str, at: int | None = None, keyword: str = "") -> Any:
     def register(self: Any, /, *args: Any, **kwargs: Any) -> None:
         database = database_of(self)
         function = None if at is None else argument(args, kwargs, at, keyword)
-        # A trace callback is only ever called for what it does, which may be to print.
+        # A trace callback or an authorizer may be called for what it does, such as to print.
         if database and at is not None and (callable(function) if at == 0 else Callback.is_for(function)):
             # A function is known by its name and its number of arguments.
             name = "/".join(map(str, [*args, *kwargs.values()][:at])) or keyword
@@ -180,7 +180,7 @@ class Connection(RealConnection, metaclass=StandsForBase):  # type: ignore[misc]
     create_collation = _registering("create_collation", 1, "callback")
     set_trace_callback = _registering("set_trace_callback", 0, "trace_callback")
     create_window_function = _registering("create_window_function")
-    set_authorizer = _registering("set_authorizer")
+    set_authorizer = _registering("set_authorizer", 0, "authorizer_callback")
     set_progress_handler = _registering("set_progress_handler")
     blobopen = _unrecorded("blobopen")
     if hasattr(RealConnection, "serialize"):
