@@ -50,13 +50,15 @@ def test_files_and_todos_come_back(project):
         """
         todos = ["write_todos", {"todos": [{"content": "shop", "status": "pending"}]}]
         edit = ["edit_file", {"file_path": "/a", "old_string": "one", "new_string": "two"}]
-        agent.invoke(asking(write("/a"), write("/kept/b"), write("/disk/c"), todos), thread)
+        agent.invoke(asking(write("/a"), write("/kept/b"), write("/disk/c"), todos, edit), thread)
         asyncio.run(agent.ainvoke(asking(edit, ["ls", {"path": "/"}]), thread))
         print(agent.invoke(asking(task(write("/d"), write("/kept/e"), ["roll", {}])), thread))
         print(store.search(("files",)))
         """,
     )
-    assert sorted(tool_names(run)) == ["edit_file", "ls", "roll", "task", *["write_file"] * 5, "write_todos"]
+    # The first edit is refused, since it comes with a write to the same file.
+    names = [*["edit_file"] * 2, "ls", "roll", "task", *["write_file"] * 5, "write_todos"]
+    assert sorted(tool_names(run)) == names
 
 
 def test_a_sub_agent_is_streamed_again(project):
