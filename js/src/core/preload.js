@@ -27,7 +27,7 @@ function start(handover) {
   if (Number.parseInt(process.versions.node, 10) < 20) throw new Error("Node 20 or later is needed");
   if (!isMainThread) {
     if (handover.scratch) require("./replay/index.js").guardThread(handover);
-    require("./hooks/tools/vercel.js").extendModules();
+    require("./hooks/tools/frameworks.js").extendModules();
     return;
   }
   const { processSession, setProcessSession } = require("./session.js");

@@ -89,7 +89,16 @@ const WRAP_IN_TOOL = "Move that call into a function wrapped by tool(), and reco
  * @typedef {{kind: string, name: string, data: Record<string, any>}} Entry
  */
 
-/** @typedef {{name: string, outer: ToolFrame | null, callId: string | null, printed: [string, boolean][]}} ToolFrame */
+/**
+ * A tool call in progress.
+ * @typedef {object} ToolFrame
+ * @property {string} name
+ * @property {ToolFrame | null} outer
+ * @property {string | null} callId
+ * @property {[string, boolean][]} printed
+ * @property {() => void} [runAgain] Has a replay run this call, in place of answering it.
+ * @property {boolean} [hasCalledModel]
+ */
 /** @typedef {{session: Session, parent?: Call | null, tool?: ToolFrame | null}} Scope */
 
 /**
@@ -173,6 +182,12 @@ class RunState {
   hasStepped = false;
   /** How often the user's code has read the clock or a random number. */
   reads = 0;
+  /** How often each function of a library has, with the total under "". @type {Map<string, number>} */
+  libraryReads = new Map();
+  /** True once a tool has made a call that is not recorded, at which a replay that ran it would stop. */
+  hasUnrecordedCalls = false;
+  /** The tools that a model has asked for, each with whether a gap names it. @type {Map<string, boolean>} */
+  requestedTools = new Map();
   /** The end of the run's stdout. */
   printed = "";
   /** What a replay has to print again. */

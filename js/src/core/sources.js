@@ -9,6 +9,9 @@ const { SOURCE_BYTES } = require("./config/limits.js");
 const PACKAGE_FOLDER = path.dirname(__dirname) + path.sep;
 const SOURCE = /\.([cm]?[jt]sx?|json)$/;
 
+/** The URL of each script that has been listed, by the inspector's id. @type {Map<string, string>} */
+const scriptUrls = new Map();
+
 /** Reports each loaded source file once. */
 class Sources {
   /** @type {Set<string>} */
@@ -69,13 +72,25 @@ function scripts() {
   try {
     const session = new (require("node:inspector").Session)();
     session.connect();
-    session.on("Debugger.scriptParsed", ({ params }) => urls.push(params.url));
+    session.on("Debugger.scriptParsed", ({ params }) => {
+      urls.push(params.url);
+      if (params.url) scriptUrls.set(params.scriptId, params.url);
+    });
     session.post("Debugger.enable");
     session.disconnect();
   } catch {
     // Node was built without the inspector, or its permission model forbids it.
   }
   return urls.flatMap((url) => fileOf(url) ?? []);
+}
+
+/** True if the script that the inspector knows by this id is the user's. @param {string} id */
+function isUserScript(id) {
+  if (!scriptUrls.has(id)) {
+    scriptUrls.set(id, "");
+    scripts();
+  }
+  return isUserSource(fileOf(scriptUrls.get(id) ?? "") ?? "");
 }
 
 /** Returns the path of a script's file. tsx names some scripts by a `data:` URL. @param {string} url */
@@ -94,4 +109,4 @@ function withoutProbes(text) {
   return text.replace(/\/\*@probe\*\/.*?\/\*@probe\*\//g, "");
 }
 
-module.exports = { Sources, fileOf, withoutProbes };
+module.exports = { Sources, fileOf, isUserScript, withoutProbes };

@@ -48,11 +48,14 @@ class Encoder {
   #characters = 0;
   #ancestors = new Set();
   #asData;
+  #isOpaque;
 
   /**
    * With `asData`, an object with methods is stored as its fields. That suits a result that goes to a model.
+   * @param {{asData?: boolean, isOpaque?: (value: object) => boolean}} [options] `isOpaque` picks objects to leave out.
    */
-  constructor({ asData = false } = {}) {
+  constructor({ asData = false, isOpaque } = {}) {
+    this.#isOpaque = isOpaque;
     this.#asData = asData;
   }
 
@@ -67,7 +70,8 @@ class Encoder {
       if (Number.isFinite(value) && !Object.is(value, -0)) return value;
       return { $: "float", value: Object.keys(FLOATS).find((name) => Object.is(FLOATS[name], value)) };
     }
-    if (typeof value !== "object" || this.#ancestors.has(value)) return this.#opaque(value);
+    if (typeof value !== "object" || this.#ancestors.has(value) || this.#isOpaque?.(value))
+      return this.#opaque(value);
     if (this.#ancestors.size >= VALUE_DEPTH) throw new TooLargeError();
     this.#ancestors.add(value);
     try {

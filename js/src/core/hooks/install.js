@@ -23,7 +23,7 @@ const HOOKS = {
   "cloud sign-ins": () => require("./sign_in.js"),
   "sockets and threads": () => require("./unrecorded.js"),
   "database drivers": () => require("./databases/index.js"),
-  "the AI SDK": () => require("./tools/vercel.js"),
+  frameworks: () => require("./tools/frameworks.js"),
 };
 
 /** @param {string} name */
@@ -55,7 +55,7 @@ function install({ isPreloaded = false } = {}) {
   if (shared.hooked) return;
   shared.hooked = true;
   const session = processSession();
-  for (const name of Object.keys(HOOKS).filter((each) => isPreloaded || each !== "the AI SDK")) {
+  for (const name of Object.keys(HOOKS).filter((each) => isPreloaded || each !== "frameworks")) {
     if (session) contained(session, `hooking ${name}`, () => hook(name));
     else hook(name);
   }

@@ -8,9 +8,8 @@ const { encode } = require("../values.js");
 const callers = require("./callers.js");
 const playback = require("./playback.js");
 const { invoke } = require("./tools/tool_call.js");
-const { known } = require("./tools/missed_tools.js");
+const { MARKED, known } = require("./tools/missed_tools.js");
 const { parameterNames } = require("./tools/function_source.js");
-const { MARKED } = require("./tools/vercel.js");
 
 /**
  * True for the options that a framework passes after a tool's input. Their ids and times differ in every run.

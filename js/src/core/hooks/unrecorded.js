@@ -16,10 +16,11 @@ const { onFirstUse, patch } = require("./patches.js");
  */
 function noteUnrecorded(describe) {
   const scope = current();
-  if (!scope?.session.live || scope.tool) return;
+  if (!scope?.session.live || (scope.tool && scope.session.state.hasUnrecordedCalls)) return;
   contained(scope.session, "looking at a call that is not recorded", () => {
     const sentence = !callers.isCompiling() && describe();
-    if (sentence) scope.session.gap(sentence);
+    if (sentence && scope.tool) scope.session.state.hasUnrecordedCalls = true;
+    else if (sentence) scope.session.gap(sentence);
   });
 }
 

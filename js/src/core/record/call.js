@@ -3,6 +3,7 @@
 
 const { BODY_BYTES } = require("../config/limits.js");
 const { hideOurFrames } = require("../errors.js");
+const { noteRequestedTools } = require("../hooks/tools/missed_tools.js");
 const { startsFrame } = require("../redact/eventstream.js");
 const { Call, contained } = require("../session.js");
 const { encodeError, pack } = require("../values.js");
@@ -29,7 +30,8 @@ class RecordedCall extends Call {
 
   /**
    * @param {import("./recorder.js").Recorder} recorder @param {import("./span_log.js").Span} span
-   * @param {{protocol: string, scope: string}} [model] For a model call. `scope` is its parent span.
+   * @param {{protocol: string, scope: string, request: unknown}} [model] For a model call. `scope` is its parent
+   *   span, and `request` its body, unless a tool made the call.
    */
   constructor(recorder, span, model) {
     super();
@@ -129,6 +131,7 @@ class RecordedCall extends Call {
     return contained(this.#recorder, "reading a model's response", () => {
       const { attributes, asked } = readResponse(model.protocol, body);
       this.#recorder.pending.add(asked, model.scope);
+      noteRequestedTools(this.#recorder, asked, model.request);
       return attributes;
     });
   }

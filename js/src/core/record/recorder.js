@@ -7,6 +7,7 @@ const { READS_PER_RUN, WHOLE_BYTES } = require("../config/limits.js");
 const { notice } = require("../hooks/ambient/held_variables.js");
 const { endOf } = require("../hooks/output_log.js");
 const { finishOutput } = require("../hooks/stdout_log.js");
+const { reportUnseenTools } = require("../hooks/tools/missed_tools.js");
 const { describeError, hideOurFrames } = require("../errors.js");
 const { Call, Session, contained } = require("../session.js");
 const { appTraceNotes } = require("./app_trace.js");
@@ -71,7 +72,13 @@ class Recorder extends Session {
       for (const attributes of appTraceNotes()) this.note(attributes);
       const parent = scope.parent?.spanId || this.scopeId;
       const model =
-        effect.kind === "model" ? { protocol: effect.details?.protocol, scope: parent } : undefined;
+        effect.kind === "model"
+          ? {
+              protocol: effect.details?.protocol,
+              scope: parent,
+              request: scope.tool ? null : effect.request.json,
+            }
+          : undefined;
       return new RecordedCall(this, this.#start(this.#withCallId(effect, parent), parent), model);
     });
     return call ?? new Call();
@@ -268,6 +275,7 @@ class Recorder extends Session {
    * @param {string} [failure]
    */
   close(span, error, given, failure) {
+    if (error === undefined && !failure) reportUnseenTools(this);
     if (error instanceof Error) notice(this, error.message);
     const [printed, output] = [endOf(this.state.printed), finishOutput(this)];
     const text = output.text === printed ? undefined : this.redactor.text(output.text);

@@ -5,6 +5,7 @@
 const { LIBRARY_READS, READS_PER_RUN } = require("../../config/limits.js");
 const { MISSING, contained, current } = require("../../session.js");
 const callers = require("../callers.js");
+const { libraryKey } = require("./library_reads.js");
 
 /** The number of reads by libraries since the program last awaited anything. */
 let libraryReads = 0;
@@ -40,7 +41,7 @@ function read(scope, kind, key, fresh) {
 }
 
 /**
- * Like `read`, with the calling line as the key. Returns `fresh` unless the user's code made the call.
+ * Like `read`, with the calling line as the key. Returns `fresh` if plumbing made the call.
  * @template T @param {Function} hook The function that was called. @param {string} kind @param {T} fresh
  * @returns {T}
  */
@@ -52,7 +53,11 @@ function readHere(hook, kind, fresh) {
   const { session } = scope;
   const value = contained(session, "recording a read", () => {
     const frames = callers.readers(hook);
-    if (!callers.isUser(frames[0])) return void countLibraryRead(scope);
+    if (!callers.isUser(frames[0])) {
+      countLibraryRead(scope);
+      const key = libraryKey(session, frames);
+      return key ? read(scope, kind, key, fresh) : fresh;
+    }
     session.state.reads += 1;
     return read(scope, kind, callers.readKey(frames, session.root), fresh);
   });

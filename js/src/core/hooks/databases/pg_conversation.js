@@ -7,6 +7,7 @@ const { OfflineSocket } = require("./offline_socket.js");
 const { guarded, unsupported } = require("./origin.js");
 const { Answer, messagesOf } = require("./pg_messages.js");
 const { Query } = require("./query.js");
+const { operationOf, writesData } = require("./sql_verbs.js");
 
 /**
  * What the app gave to `client.query`.
@@ -33,9 +34,6 @@ const { Query } = require("./query.js");
  */
 
 const SYSTEM = "postgresql";
-const FIRST_WORD = /^(?:\s|\(|--[^\n]*\n|\/\*(?:[^*]|\*(?!\/))*\*\/)*(\w+)/;
-const READING_VERBS = new Set(["SELECT", "WITH", "VALUES", "TABLE", "SHOW", "DESCRIBE", "EXPLAIN", "FETCH"]);
-const WRITING_WORD = /\b(?:insert|(?<!for )update|delete|merge|into)\b/i;
 const ENDS_EXECUTION = ["portalSuspended", "commandComplete", "emptyQuery", "errorMessage"];
 const ENDS_DESCRIPTION = ["rowDescription", "noData", "errorMessage"];
 
@@ -107,7 +105,7 @@ class Conversation {
   /** @param {Round} round @param {Submission} submission */
   #begin(round, submission) {
     const { origin, statement, parameters, offset, isSetup, attributes } = submission;
-    const operation = FIRST_WORD.exec(statement ?? "")?.[1].toUpperCase() ?? "";
+    const operation = operationOf(statement ?? "");
     const isCopy = operation === "COPY" && /\bstd(?:in|out)\b/i.test(statement ?? "");
     if (isCopy || operation === "LISTEN") {
       const action = isCopy ? "stream data with Postgres's COPY" : "listen for Postgres's notifications";
@@ -121,7 +119,7 @@ class Conversation {
       if (parameters?.length) request.parameters = parameters.map(storedParameter);
       if (offset !== undefined) request.offset = offset;
       if (round.limit) request.options = { rows: round.limit };
-      const writes = offset === undefined && (!READING_VERBS.has(operation) || WRITING_WORD.test(statement));
+      const writes = offset === undefined && writesData(statement);
       round.query = new Query(origin.scope, request, {
         operation,
         writes,

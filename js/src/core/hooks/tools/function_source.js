@@ -5,6 +5,8 @@ const QUOTED = /\/\/.*|\/\*[\s\S]*?\*\/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|
 const NAME = /[A-Za-z_$][\w$]*/g;
 const DECLARED =
   /\b(?:const|let|var)\b\s*(?:[\w$]+|[{[][^=;]*)|,\s*[\w$]+\s*=(?!=)|\([^()]*\)\s*(?:=>|\{)|[\w$]+\s*=>/g;
+/** `++count`, which is turned into `count++` for CHANGED. */
+const PREFIXED = /(\+\+|--)([A-Za-z_$][\w$.#]*)/g;
 const CHANGED =
   /(?<![\w$.])([A-Za-z_$][\w$]*)(?:\.[\w$#]+|\[[^\]\n]{0,80}\]){0,8}\s*(?:\+\+|--|(?:[-+*/]|\?\?|\|\|)?=(?![=>])|\.(?:push|pop|shift|unshift|splice|set|add|clear)\()/g;
 
@@ -24,10 +26,20 @@ function parameterNames(source) {
  * @param {string} source
  */
 function outerVariableChanged(source) {
-  const code = source.slice(0, 20_000).replace(QUOTED, '""');
+  const code = source.slice(0, 20_000).replace(QUOTED, '""').replace(PREFIXED, "$2$1");
   const declaring = (code.match(DECLARED) ?? []).filter((text, at) => !at || !/^\(.*\{$/s.test(text));
   const own = new Set(declaring.flatMap((text) => text.match(NAME) ?? []));
   return [...code.matchAll(CHANGED)].map((found) => found[1]).find((name) => !own.has(name));
 }
 
-module.exports = { outerVariableChanged, parameterNames };
+/** @type {WeakMap<Function, Set<string>>} */
+const words = new WeakMap();
+
+/** Returns every word in a function's text that could be a name. @param {Function} body */
+function wordsOf(body) {
+  const found = words.get(body) ?? new Set(Function.prototype.toString.call(body).match(NAME));
+  words.set(body, found);
+  return found;
+}
+
+module.exports = { outerVariableChanged, parameterNames, wordsOf };

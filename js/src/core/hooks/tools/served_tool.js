@@ -1,11 +1,12 @@
 "use strict";
-// Returns a tool's recorded result and prints its recorded output, without running the tool.
+// Returns a tool's recorded result and repeats its recorded output and changes, without running the tool.
 
 const { types } = require("node:util");
 const { END } = require("../../session.js");
 const { decode, plain } = require("../../values.js");
 const { unlessAborted, wasInterrupted } = require("../playback.js");
 const { printAgain } = require("../stdout_log.js");
+const { prepareChanges } = require("./tool_state.js");
 
 /** One replayed tool call. */
 class ServedTool {
@@ -16,6 +17,7 @@ class ServedTool {
   #result;
   #error;
   #items;
+  #restoreState;
 
   /**
    * Decodes everything first, so that a `NotRebuildableError` is thrown before any side effect.
@@ -31,6 +33,8 @@ class ServedTool {
     this.#result = decode(this.#value.result);
     this.#error = error ? { thrown: decode(error) } : null;
     this.#items = chunks.map((item) => decode(item.value));
+    const { body, reachable } = invocation;
+    this.#restoreState = prepareChanges(this.#value.state ?? [], { ...reachable, closure: body }, body);
   }
 
   /** Returns the result in the form that the tool did: a value, a promise or a generator. */
@@ -52,7 +56,14 @@ class ServedTool {
   }
 
   async #serveAsync() {
-    const { signal } = this.#invocation;
+    const { signal, outlets } = this.#invocation;
+    for (const [at, { outlet }] of this.#answer.outcome.chunks.entries()) {
+      if (!outlet) continue;
+      if (!at) this.#call.opened({ shape: "coroutine" });
+      await this.#answer.turn(at + 1);
+      const args = this.#next(at);
+      await outlets?.[outlet]?.(...args);
+    }
     if (wasInterrupted(this.#answer)) await this.#answer.stall(signal);
     else await unlessAborted(this.#answer.turn(END), signal).catch(() => {});
     return this.#deliver();
@@ -99,6 +110,7 @@ class ServedTool {
   #settle(end, error) {
     if (this.#isSettled) return;
     this.#isSettled = true;
+    this.#restoreState();
     printAgain(this.#value);
     const attributes = { "gen_ai.tool.call.result": plain(this.#value.result) };
     this.#call.finish(this.#value, { error, end, attributes });

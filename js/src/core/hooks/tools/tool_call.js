@@ -3,30 +3,36 @@
 
 const { isDeepStrictEqual, types } = require("node:util");
 const { hideOurFrames, rethrow } = require("../../errors.js");
-const { Call, contained } = require("../../session.js");
+const { Call, contained, processSession, within } = require("../../session.js");
 const { Encoder, NotRebuildableError, TooLargeError, plain } = require("../../values.js");
 const callers = require("../callers.js");
 const { printedMembers } = require("../stdout_log.js");
 const { ServedTool } = require("./served_tool.js");
 const { outerVariableChanged } = require("./function_source.js");
+const { isLibraryFunction } = require("./closures.js");
+const { Snapshot } = require("./tool_state.js");
 
 /**
  * One call of a tool, as `tool()` or a framework's hook describes it.
  * @typedef {object} Invocation
  * @property {string} name
  * @property {Function} body The user's function.
- * @property {() => any} run Calls the function with its arguments.
+ * @property {(outlets?: Record<string, Function>) => any} run Calls the function with its arguments. It is
+ *   given recording stand-ins for `outlets`.
  * @property {unknown} given The arguments that a replay must match.
  * @property {string | null} callId The model's id for the call.
  * @property {AbortSignal} [signal]
  * @property {boolean} [isForModel] The result goes to a model as JSON, so it needs no methods.
+ * @property {boolean} [isDispatched] A framework runs it, and the user has not marked it.
+ * @property {boolean} [sharesAgents] The framework streams and counts the model calls of agents inside a tool.
+ * @property {Record<string, unknown>} [reachable] Data whose changes are restored, by a label that is the same in
+ *   every run.
+ * @property {Record<string, Function>} [outlets] The framework's functions through which the tool streams data.
+ *   A replay makes the same calls.
  */
 
-/**
- * The tools whose source has already been checked for changes to outer variables.
- * @type {WeakSet<Function>}
- */
-const examined = new WeakSet();
+/** The outer variable that each tool's text seems to change, or "". @type {WeakMap<Function, string>} */
+const suspects = new WeakMap();
 
 /** Starts a tool call's effect, and can run the tool and record its result. */
 class ToolCall {
@@ -34,14 +40,20 @@ class ToolCall {
   #shape = "value";
   #isFinished = false;
   #arguments = null;
+  #scope;
   #session;
   #invocation;
   #toolScope;
+  /** @type {Snapshot | undefined} */
+  #before;
+  #hasSent = false;
+  #runsAgain = false;
   #onRunEnd = () => this.#finish(undefined, { end: "closed" });
 
   /** @param {import("../../session.js").Scope} scope @param {Invocation} invocation */
   constructor(scope, invocation) {
     const { name, callId } = invocation;
+    this.#scope = scope;
     this.#session = scope.session;
     this.#invocation = invocation;
     contained(scope.session, `starting the tool ${name}`, () => {
@@ -65,7 +77,14 @@ class ToolCall {
     this.#toolScope = {
       ...scope,
       parent: this.call,
-      tool: { name, outer: scope.tool ?? null, callId, printed: [] },
+      tool: {
+        name,
+        outer: scope.tool ?? null,
+        callId,
+        printed: [],
+        runAgain: () => this.#runAgain(),
+        hasCalledModel: false,
+      },
     };
   }
 
@@ -85,8 +104,11 @@ class ToolCall {
   perform() {
     /** @type {any} */
     let result;
+    this.#before = contained(this.#session, `reading the state of ${this.#invocation.name}`, () =>
+      this.#snapshot(),
+    );
     try {
-      result = this.#within(this.#invocation.run);
+      result = this.#within(() => this.#invocation.run(this.#recordedOutlets()));
     } catch (error) {
       rethrow(this.#failed(error));
     }
@@ -107,6 +129,31 @@ class ToolCall {
     this.call.opened({ shape: this.#shape });
     this.#session.state.unfinished.add(this.#onRunEnd);
     return this.#follow(result[Symbol.asyncIterator]?.() ?? result);
+  }
+
+  #snapshot() {
+    const { body, reachable } = this.#invocation;
+    // Captured calls share their variables, so one run's changes could hold another's data.
+    const isAlone = this.#session === processSession();
+    return new Snapshot({ ...reachable, closure: isAlone ? body : null }, body);
+  }
+
+  /** Each call of an outlet is a chunk, so that a replay makes it in the same order among other tools' calls. */
+  #recordedOutlets() {
+    const outlets = Object.entries(this.#invocation.outlets ?? {}).map(([outlet, send]) => [
+      outlet,
+      (/** @type {unknown[]} */ ...args) => {
+        this.#guard(() => {
+          if (this.#isFinished) return;
+          if (!this.#hasSent) this.call.opened({ shape: "coroutine" });
+          this.#hasSent = true;
+          this.call.chunk({ outlet, value: this.#encode(args), ...this.#printed() });
+        });
+        // What the framework does with the data happens in a replay too, and so is not the tool's.
+        return within(this.#scope, () => send(...args));
+      },
+    ]);
+    return Object.fromEntries(outlets);
   }
 
   /** @param {() => any} run */
@@ -174,30 +221,59 @@ class ToolCall {
     }
   }
 
+  #runAgain() {
+    if (!this.#runsAgain) this.#session.note({ "agent_replay.rerun": [this.call.spanId] });
+    this.#runsAgain = true;
+  }
+
   /** Marks the call as one that a replay must run again, and says why in a gap. @param {string} reason */
   #markForRerun(reason) {
-    this.#session.note({ "agent_replay.rerun": [this.call.spanId] });
+    if (this.#runsAgain) return;
+    this.#runAgain();
     this.#session.gap(
       `The tool ${this.#invocation.name} ${reason}. A replay runs it again under the guard, with its HTTP calls ` +
         "and processes answered. Take and return plain data to have it answered instead.",
     );
   }
 
+  /** Returns an outer variable that the tool's text seems to change and the snapshot does not follow, or "". */
+  #suspectedChange() {
+    const { body, isDispatched } = this.#invocation;
+    if (!suspects.has(body)) {
+      const name = outerVariableChanged(Function.prototype.toString.call(body));
+      suspects.set(body, name && !(isDispatched && isLibraryFunction(body)) ? name : "");
+    }
+    const name = suspects.get(body);
+    return name && !this.#before?.follows(body, name) ? name : "";
+  }
+
   /**
-   * Notes if the tool changed its arguments or an outer variable, which a replayed result would not repeat.
+   * Returns the changes that a replay is to restore. For any other change, it runs the tool again. It does not if
+   * the user marked the tool to be answered, or if it could stop at an unrecorded call.
    */
   #noteChanges() {
-    const { name, body } = this.#invocation;
+    const { name, isDispatched, sharesAgents } = this.#invocation;
     if (!isDeepStrictEqual(this.#arguments, this.#encodeArguments()))
       this.#markForRerun("changed its arguments");
-    const changed = !examined.has(body) && outerVariableChanged(Function.prototype.toString.call(body));
-    examined.add(body);
+    const changes = this.#before?.changes() ?? [];
+    const changed = this.#before?.lost || this.#suspectedChange();
+    const isTooLarge = this.#before?.isComplete === false;
+    const canRun = isDispatched && !this.#session.state.hasUnrecordedCalls;
+    if (canRun && (changed || isTooLarge || (sharesAgents && this.#toolScope.tool.hasCalledModel)))
+      this.#runAgain();
+    if (this.#runsAgain) return [];
     if (changed) {
       this.#session.gap(
         `The tool ${name} seems to change \`${changed}\`, which a replay does not do again. ` +
           `If code outside the tools uses it, replay with --run-tool ${name}.`,
       );
+    } else if (isTooLarge) {
+      this.#session.gap(
+        `The tool ${name} can reach too much data to compare, so a replay may not repeat what it changes. ` +
+          `If it changes any, replay with --run-tool ${name}.`,
+      );
     }
+    return changes;
   }
 
   /** @param {unknown} error */
@@ -216,8 +292,14 @@ class ToolCall {
     this.#session.state.unfinished.delete(this.#onRunEnd);
     this.#guard(() => {
       const encoded = "error" in ending ? null : this.#encode(result);
-      this.#noteChanges();
-      const value = { shape: this.#shape, result: encoded, ...this.#printed(), changes: [] };
+      const state = this.#noteChanges();
+      const value = {
+        shape: this.#shape,
+        result: encoded,
+        ...this.#printed(),
+        changes: [],
+        ...(state.length && { state }),
+      };
       this.call.finish(value, { ...ending, attributes: { "gen_ai.tool.call.result": plain(encoded) } });
     });
     return result;
