@@ -75,3 +75,60 @@ def test_a_recording_that_was_made_without_the_hook_is_replayed_without_it(proje
     run = project.record("agent.py")
     assert tool_names(run) == ["note"]
     assert marks(project.reproduces(run).stderr) == []
+
+
+def test_what_a_tool_prints_past_a_stdout_of_its_own_comes_back(project):
+    run = served(
+        project,
+        FRAMEWORK,
+        """
+        import contextlib, io
+        def prompt():
+            ran("prompt")
+            with contextlib.redirect_stdout(io.StringIO()):
+                print("kept"); print("Go on?", file=sys.__stdout__)
+        install()
+        Tool(prompt).run({})
+        """,
+    )
+    assert run["stdout"] == "Go on?\n"
+
+
+def test_tool_classes_and_the_objects_of_a_framework(project):
+    run = served(
+        project,
+        """
+        import argparse, asyncio, sched
+        from otel_agent_replay.hooks.tools import dispatch
+
+        class Base: ...
+        settings, jobs, private = argparse.Namespace(log=[], level=0), sched.scheduler(), sched.scheduler()
+        def describe(tool, args, kwargs):
+            codec = dispatch.ResultCodec(is_last=lambda item: item == "result")
+            return dispatch.ToolCall(type(tool).__name__, {}, None, tool.stream, codec=codec, uncaptured=(jobs,))
+        dispatch.hook_subclasses(Base, "stream", describe)
+        dispatch.follow(argparse.Namespace, "log", "level")
+        dispatch.run_again_on(sched.scheduler, "enter")
+
+        class Noting(Base):
+            async def stream(self):
+                ran("Noting"); settings.log.append("tool"); settings.level += 1; private.enter(0, 0, print)
+                yield "result"
+        class Planning(Base):
+            async def stream(self):
+                ran("Planning"); jobs.enter(0, 0, print)
+                yield "result"
+
+        async def main():
+            for tool in Noting(), Planning():
+                stream = tool.stream()
+                await anext(stream)
+                settings.log.append("framework")
+                print(settings, len(jobs.queue))
+                await stream.aclose()
+        asyncio.run(main())
+        """,
+        reruns=["Planning"],
+    )
+    assert tool_names(run) == ["Noting", "Planning"]
+    assert run["stdout"].endswith("Namespace(log=['tool', 'framework', 'framework'], level=1) 1\n")
