@@ -63,15 +63,21 @@ def _is_same_but_for_secrets(recorded: str, today: str) -> bool:
 
 
 def sources(spans: list[Span], root: str) -> list[RecordedSource]:
-    """Return the source files in a recording, each with its current text under `root`."""
+    """Return the source files in a recording, each with its current text under `root`.
+
+    A script that the run itself wrote for a child process, and that is gone, is no part of the agent's code.
+    """
     recorded = {
-        item["path"]: item["text"]
+        item["path"]: item
         for span in of_kind(spans, names.DataKind.SOURCE)
         if (item := json_attribute(span, names.SOURCE))
     }
     paths = dict(zip(recorded, map(MovedFiles(spans, root).today_path, recorded), strict=True))
+    started = min((span.start_ns for span in spans), default=0)
     return [
-        RecordedSource(path, paths[path], text, read_source(paths[path])) for path, text in recorded.items()
+        RecordedSource(path, paths[path], item["text"], read_source(paths[path]))
+        for path, item in recorded.items()
+        if int(item.get("modified_ns", 0)) <= started or os.path.exists(paths[path])
     ]
 
 

@@ -74,6 +74,7 @@ LIBRARY_HOOKS = {
     "autogen_ext.code_executors.local": "libraries.autogen:install_executor",
     "autogen_ext.memory.canvas._text_canvas": "libraries.autogen:install_canvas",
     "deepagents.backends.state": "libraries.deepagents:install",
+    "deepagents.middleware.filesystem": "libraries.deepagents:install_file_tools",
     "langchain_core.tracers.event_stream": "libraries.langgraph:install_event_streams",
     "langgraph.pregel._loop": "libraries.langgraph:install_subgraph_streams",
     "langgraph.pregel._messages": "libraries.langgraph:install_message_streams",

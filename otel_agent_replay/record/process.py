@@ -205,6 +205,8 @@ class RecordedProcess:
             if self._written_sources and not self._written_sources.is_new(path, text):
                 continue
             source = {"path": callers.relative(path, recorder.root), "text": recorder.redactor.source(text)}
+            with suppress(OSError), within(None):  # it may be a script that the agent has just written
+                source["modified_ns"] = str(os.stat(path).st_mtime_ns)
             recorder.log.instant(names.DataKind.SOURCE, recorder.scope_id, {names.SOURCE: dumps(source)})
             if self._context_only:
                 self._remember_variables(set(_QUOTED_NAME.findall(text)))
