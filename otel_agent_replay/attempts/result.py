@@ -42,6 +42,7 @@ class AttemptResult:
         self.spec, self.plan, self.report = spec, spec.plan, report
         self.exit = ended  # of the last command
         self.notes = list(report.notes)
+        self._spans: dict[str, list[Span]] = {}
         self._target = target = spec.target
         # A hosted run is judged without the rest of its process.
         self._traces = self.plan.hosted if target.is_hosted else [self.plan.host, *self.plan.hosted]
@@ -57,14 +58,20 @@ class AttemptResult:
     def spool_path(self, trace_id: str) -> str:
         return spool.path_for(self.spec.home, trace_id, replay=True)
 
-    def spans(self) -> list[Span]:
-        """Return the spans that the attempt recorded for the target, while they are still in the spool."""
+    def spans(self, recorded_id: str | None = None) -> list[Span]:
+        """Return the spans that the attempt recorded for the target, or for another of the plan's traces.
+
+        They are read once, and that must be while they are still in the spool.
+        """
         from ..wire.spool import reader
 
-        try:
-            return reader.read(self.spool_path(self.trace_id))
-        except FileNotFoundError:
-            return []
+        trace_id = self.plan.replay_ids[recorded_id or self.plan.target]
+        if trace_id not in self._spans:
+            try:
+                self._spans[trace_id] = reader.read(self.spool_path(trace_id))
+            except FileNotFoundError:
+                return []
+        return self._spans[trace_id]
 
     def discard(self) -> None:
         """Erase the recording of an attempt that nobody will want to read."""

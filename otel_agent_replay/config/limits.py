@@ -20,6 +20,12 @@ WHOLE_BYTES = 1 * MIB
 REDACTION_OVERLAP_BYTES = 16 * 1024
 """What is searched on each side of a piece of larger content."""
 
+WRITTEN_FILES = 1000
+"""The files whose changes one run keeps track of."""
+
+DIGESTED_BYTES = 16 * MIB
+"""What one run reads back from the files that it wrote, for their digests."""
+
 SQL_FUNCTION_CALLS = 1000
 """The calls of the app's own SQL functions that are kept with one SQLite query."""
 

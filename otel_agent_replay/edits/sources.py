@@ -105,11 +105,7 @@ def changed_definitions_in(files: list[RecordedSource], tools: set[str]) -> dict
             from .definitions import changed_definitions
 
             definitions |= changed_definitions(source.today_path, source.recorded_today(), source.today or "")
-    if any(source in scripts for source in changed):
-        from .javascript.definitions import changed_tools
-
-        before = {source.today_path: source.recorded_today() for source in scripts}
-        definitions |= changed_tools(
-            before, {source.today_path: source.today or "" for source in scripts}, tools
-        )
+    if any(source in scripts for source in changed):  # any JavaScript tool may depend on the edit
+        text = "".join(source.today or "" for source in changed)
+        definitions |= {f"tool {name}": text for name in tools}
     return definitions

@@ -17,6 +17,7 @@ from ..wire.values import Decoder
 from .buffers import ByteBuffer
 from .output_log import OutputLog
 from .pending_calls import PendingCalls
+from .written_files import WrittenFiles
 
 MISSING: Any = object()
 """Stands for a value that the recording does not have, since None can be a recorded value."""
@@ -171,6 +172,7 @@ class RunState:
     printed: list[str] = field(default_factory=list)  # the latest writes to stdout
     printed_size: int = 0
     output: OutputLog = field(default_factory=OutputLog)  # what a replay has to print again
+    written_files: WrittenFiles = field(default_factory=WrittenFiles)
     error: BaseException | None = None  # an exception that a web framework turned into a response
 
 
@@ -185,6 +187,9 @@ class Session(ABC):
 
     reads_stdin = False
     """True if a replay has no record of stdin, and so reads the real one."""
+
+    captures_changes = False
+    """True if a replay lets an unrecorded move or deletion happen in its overlay, as part of the outcome."""
 
     is_judged = True
     """False in a replay for the program around the one request or job that is wanted."""

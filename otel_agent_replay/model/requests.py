@@ -181,6 +181,7 @@ class McpDetails(Details, total=False):
 class ToolDetails(McpDetails, total=False):
     is_reported: bool  # another program ran it, and only told the agent
     call_id: str | None  # the model's id for the call
+    defaults: list[str]  # the arguments that were left at their defaults
     dispatched: bool  # the step is a call of a framework's dispatch method
 
 

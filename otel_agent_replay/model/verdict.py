@@ -15,7 +15,7 @@ class VerdictKind(Term):
     DIVERGED = "diverged"
     PASSED = "passed"
     FAILED = "failed"
-    CLEARED = "cleared"  # the failure is gone, but nothing shows that the rest of the run is correct
+    CLEARED = "cleared"  # the failure is gone, but nobody has accepted what happens instead
 
 
 class RedProof(Term):
@@ -32,6 +32,7 @@ class DivergenceReason(OpenTerm):
     BLOCKED = "blocked"  # the guard stopped a side effect
     ENDING = "ending"  # every step matched, but the run ended differently
     OUTPUT = "output"  # every step and the ending matched, but unchanged code printed something else
+    OUTCOME = "outcome"  # under `verify`, it finished, but did something else to the world
     UNANSWERED = "unanswered"  # past the recording, it needed an answer that nothing could give
 
 
@@ -73,6 +74,13 @@ class Verdict:
     red: RedProof | None = None  # None for a run that never failed
     error: str | None = None  # the traceback, where the agent failed
     diff: str = ""  # from the recorded source to the code that was tried
+    # From the accepted outcome, or else the recorded one, to the attempt's. Each line starts with - or +.
+    changes: list[str] = field(default_factory=list)
+    may_accept: bool = False  # it finished cleanly, so its outcome can become the accepted one
+    warnings: list[str] = field(default_factory=list)  # what to look at before accepting a first fix
+    only_catches: bool = False  # the recorded error is still raised
+    drops_work: bool = False  # something that worked in the failed run is no longer done
+    not_exercised: list[str] = field(default_factory=list)
     time: str | None = None
     duration_ms: float | None = None
     samples: int | None = None

@@ -46,6 +46,7 @@ class HostedRecorder(Recorder):
     """
 
     process: HostingProcess
+    shares_files = True
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from ..hooks import callers, installed_agent, lanes, patches
 from ..hooks.ambient import variables
 from ..hooks.containment import contained
 from ..hooks.session import RunEntry, Scope, current, within
+from ..hooks.written_files import WrittenFiles
 from ..redact import Redactor
 from ..wire import attributes as names
 from ..wire import spool, store_key
@@ -67,7 +68,7 @@ class RecordedProcess:
         self._written_sources: WrittenSources | None = None  # made at the first fork
         self._root = None if handover.parent else self._start_root()
         self._span = self._start_interpreter()
-        atexit.register(self.finish)
+        atexit.register(self._finish_at_exit)
         patches.patch(os, "_exit", self._exit)  # `os._exit` skips the `atexit` handlers
         shared_writer.reserve_descriptor()
         self._forking: spool.SpoolWriter | None = None  # the file of the hosted run that is forking
@@ -228,6 +229,11 @@ class RecordedProcess:
             self.finish(exit_code=args[0] if args and isinstance(args[0], int) else None)
         return wrapped(*args, **kwargs)
 
+    def _finish_at_exit(self) -> None:
+        with within(None):
+            self.recorder.state.written_files.flush()
+        self.finish()
+
     def finish(self, exit_code: int | None = None) -> None:
         """End the recording, then call `after_exit`. It is safe to call this more than once."""
         self._finish(exit_code)
@@ -250,11 +256,15 @@ class RecordedProcess:
                 for finish in list(recorder.state.unfinished.values()):
                     finish()
                 recorder.flush()
+                if recorder.state.written_files:
+                    recorder.log.instant(names.DataKind.NOTE, recorder.scope_id, recorder.file_attributes())
+                    recorder.state.written_files = WrittenFiles()
                 return
             self.snapshot_sources()
             for sentence in patches.failures:
                 recorder.gap(sentence)
             recorder.close(span, error, {})
+            recorder.state.written_files = WrittenFiles()
             if recorder.declared_failure:
                 self.keep()
             if self._root is not None:

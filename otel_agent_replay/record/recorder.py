@@ -19,6 +19,7 @@ from ..hooks.session import Call, RunEntry, RunState, Scope, Session, is_unguard
 from ..hooks.tools import unseen_calls
 from ..hooks.tools.state import is_data
 from ..hooks.tools.stdout_log import printed_tail, watch_real_stdout
+from ..hooks.written_files import Mask, WrittenFiles
 from ..model.effect import Effect, End, Outcome, ReadKind
 from ..model.kinds import Kind
 from ..redact import Redactor
@@ -94,6 +95,7 @@ class Recorder(Session):
     """
 
     is_live = True
+    shares_files = False  # other runs of its process may write to the same files
 
     def __init__(self, process: RecorderOwner, log: span_log.SpanLog, redactor: Redactor) -> None:
         self.process, self.log, self.redactor = process, log, redactor
@@ -122,6 +124,8 @@ class Recorder(Session):
             self.process.snapshot_sources()
             self.flush()
             self._note_app_trace()
+            if self.state.written_files and (self.shares_files or effect.kind == Kind.PROCESS):
+                self.state.written_files.read_closed(self._mask(), only_cheap=effect.kind != Kind.PROCESS)
             return RecordedCall(self, self._start_span(scope, effect, start_ns or 0), effect.kind)
         return Call()
 
@@ -246,6 +250,7 @@ class Recorder(Session):
         """In a forked child, drop the buffered reads and open effects, which the parent writes itself."""
         self.drop_reads()
         self.state.unfinished.clear()
+        self.state.written_files = WrittenFiles()
 
     def note(self, attributes: dict[str, Any]) -> None:
         # A fault here must not become a gap, because a gap is itself written as a note.
@@ -313,7 +318,7 @@ class Recorder(Session):
         for finish in list(self.state.unfinished.values()):
             finish()
         events = []
-        attributes = attributes | self.output_attributes()
+        attributes = attributes | self.output_attributes() | self.file_attributes()
         if error is not None:
             hide_our_frames(error)
             events.append(("exception", event := redaction.exception(self.redactor, error)))
@@ -332,6 +337,16 @@ class Recorder(Session):
         with within(None):
             output = dumps(self.state.output.summary(printed))
             return {names.PRINTED: self.redactor.text(printed) or None, names.OUTPUT: output}
+
+    def file_attributes(self) -> dict[str, Any]:
+        """Return the attribute that says what the run has done to files."""
+        with contained(self, "reading back the written files"):
+            is_replay = bool(self.process.handover.scratch)
+            return {names.FILES: dumps(self.state.written_files.summary(self._mask(), with_text=is_replay))}
+        return {}
+
+    def _mask(self) -> Mask:
+        return Mask(self.redactor.child().data, self.root, self.state.output.folders)
 
     def _redact_last_conversation(self) -> None:
         """Write the last model call's body again, if a later step gave away a secret that it holds."""

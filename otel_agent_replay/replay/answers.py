@@ -65,6 +65,9 @@ class MatchedCall(Call):
         end: End = End.COMPLETE,
         attributes: dict[str, Any] | None = None,
     ) -> None:
+        if self.run.context.plan.policy:
+            pairing = {names.MATCHED: self.recorded.span.span_id, names.ANSWERED: bool(self.answer) or None}
+            attributes = (attributes or {}) | pairing
         self._own_call.finish(value, error=error, end=end, attributes=attributes)
         self.run.effect_finished(self.recorded)
 

@@ -177,7 +177,9 @@ class ContinuationPolicy:
         if may_leave and name in rules.stubs:
             self.has_left_recording = True
             return GiveOutcome(AnswerSource.STUB, {"result": rules.stubs[name]})
-        runs_anyway = recorded is not None and (recorded.span.span_id in rules.run or name in self._run_tools)
+        runs_anyway = recorded is not None and (
+            rules.run.get(recorded.span.span_id) or name in self._run_tools
+        )
         if name in rules.allowed and (may_leave or runs_anyway):
             if effect.is_mcp_tool:
                 return RejectOptions(
@@ -228,7 +230,7 @@ class ContinuationPolicy:
         """
         rules, span_id, name = self._rules, recorded.span.span_id, recorded.effect.name
         is_pure = self.has_left_recording and span_id in rules.pure
-        if name in rules.served or not (rules.run.get(span_id) or is_pure):
+        if name in rules.served or not (span_id in rules.run or is_pure):
             return None
         self._optional_calls.add(span_id)
         return rules.run.get(span_id, "")

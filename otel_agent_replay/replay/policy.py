@@ -6,8 +6,14 @@ from typing import Any
 
 from ..model.span import Span
 
-Place = tuple[int, int]
-"""The line and column at which a statement starts."""
+
+@dataclass(slots=True)
+class FailureWatch:
+    """A recorded failure, which an attempt reports if it comes to its line or raises its error again."""
+
+    error_type: str | None  # None to report every error, with its stack
+    file: str = ""
+    line: int = 0  # in today's code, or 0 if that is not known
 
 
 @dataclass(slots=True)
@@ -39,12 +45,7 @@ class AttemptRules:
 
     # The code. `supplied` is used in place of the files on disk, where None stands for a deleted file.
     supplied: dict[str, bytes | None] = field(default_factory=dict)
-    probes: dict[str, dict[Place, int]] = field(default_factory=dict)  # by file: a watched statement's number
-    probed_lines: dict[str, dict[int, int]] = field(default_factory=dict)  # the same in JavaScript, by line
-    last_step: str | None = None  # the span of the last recorded step, after which the failure came
-    error_type: str | None = None  # of the recorded failure
-    # The files that `verify` knows about. The user's other files report the exceptions that they catch.
-    known: set[str] | None = None
+    watch: FailureWatch | None = None
     # The surroundings.
     fresh: set[str] = field(default_factory=set)  # recorded files that are read as they are today
     variables: dict[str, str] = field(default_factory=dict)  # used in place of the recorded values

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 from collections import defaultdict, deque
 from typing import Any
 
@@ -16,7 +17,6 @@ from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
 from ..wire.file_contents import FileContents
 from .moved_files import MovedFiles
-from .report import SkippedWrite
 
 CLOCK_READS = frozenset({ReadKind.TIME, ReadKind.MONOTONIC, ReadKind.PERF_COUNTER})
 FILE_READS = frozenset(
@@ -24,19 +24,8 @@ FILE_READS = frozenset(
 )
 STDIN_READS = frozenset({ReadKind.STDIN, ReadKind.STDIN_BYTES})
 VARIABLE_READS = frozenset({ReadKind.VARIABLE, ReadKind.LIBRARY_VARIABLE, ReadKind.VARIABLE_NAMES})
-_FILE_CHANGES = frozenset({ReadKind.WRITE, ReadKind.CHANGE})
 _READS_OF_PATHS = FILE_READS | {ReadKind.DATABASE}
 _READS_WITH_CONTENT = frozenset({ReadKind.FILE, ReadKind.DATABASE})
-
-# For each action in the key of a `change`, the verb that tells the user about it.
-_VERBS = {
-    "write": "writes",
-    "copy": "copies",
-    "rename": "moves",
-    "remove": "deletes",
-    "rmdir": "deletes",
-    "rmtree": "deletes",
-}
 
 _QueueKey = tuple[str, ReadKind, str]
 """A scope, a kind and a key.
@@ -56,11 +45,17 @@ class EditedLines:
 
     def is_same_line(self, recorded: list[str], today: list[str]) -> bool:
         """True if two frames of a read's key stand for one line, though it was edited or its file moved."""
-        if not (len(recorded) == len(today) == 3 and recorded[1] == today[1]):
+        is_whole = len(recorded) == len(today) == 3
+        if not (is_whole and (recorded[1] == today[1] or self._was_renamed(recorded, today))):
             return False
         return self.moved.is_same(recorded[0], today[0]) and (
             recorded[2] == today[2] or self._replacement(recorded[0], recorded[2], today[0]) == today[2]
         )
+
+    def _was_renamed(self, recorded: list[str], today: list[str]) -> bool:
+        """True if today's file no longer defines or calls the function that held the recorded line."""
+        text = "".join(linecache.getlines(os.path.join(self._root, today[0])))
+        return recorded[1].isidentifier() and not re.search(rf"\b{recorded[1]} ?[=(]", text)
 
     def _replacement(self, file: str, recorded_hash: str, todays_file: str) -> str | None:
         """Return the hash of the added line that is most like a removed one, or None."""
@@ -92,7 +87,6 @@ class RecordedReads:
         self._edits = edits
         self._queues: dict[_QueueKey, dict[str, deque[Any]]] = defaultdict(dict)  # the inner key is the lane
         self._last_file_reads: dict[_QueueKey, Any] = {}
-        self._repeated_changes: set[tuple[ReadKind, str]] = set()  # those that this replay has made too
         self._recorded_keys: dict[_QueueKey, _QueueKey] = {}  # by today's, where the recording lacks that
         self._contents = FileContents()
         self._clocks: dict[ReadKind, tuple[float, int]] = {}  # the last value served, and when it was served
@@ -122,21 +116,6 @@ class RecordedReads:
                 queue = lanes.setdefault(lane, deque())
                 queue.extend(list(values)[len(queue) :])
 
-    def skipped_writes(self) -> list[SkippedWrite]:
-        """Return the changes to files that succeeded in the recording, and that this replay has not made."""
-        skipped = []
-        for (scope, kind, key), lanes in self._queues.items():
-            if kind not in _FILE_CHANGES or (kind, key) in self._repeated_changes:
-                continue
-            if kind == ReadKind.WRITE:
-                skipped.append(SkippedWrite(scope, _VERBS[kind], key))
-                continue
-            action, _, paths = key.partition(" ")
-            results = (result for queue in lanes.values() for result in queue)
-            if action in _VERBS and any("errno" not in result for result in results):
-                skipped.append(SkippedWrite(scope, _VERBS[action], paths))
-        return skipped
-
     def first(self, scope: str, kind: ReadKind, key: str) -> Any:
         """Return a value that is recorded once however often it is read, or MISSING."""
         return next((queue[0] for queue in self._queues.get((scope, kind, key), {}).values()), MISSING)
@@ -144,8 +123,6 @@ class RecordedReads:
     def take(self, scope: str, kind: ReadKind, key: str, lane: str) -> Any:
         """Remove and return the next value, or MISSING. A lane with no queue of its own uses any other's."""
         queue_key = scope, kind, key
-        if kind in _FILE_CHANGES:
-            self._repeated_changes.add((kind, key))
         if queue_key not in self._queues and ("\t" in key or kind in _READS_OF_PATHS):
             if queue_key not in self._recorded_keys:
                 self._recorded_keys[queue_key] = scope, kind, self._recorded_key(scope, kind, key)

@@ -12,7 +12,15 @@ from ..hooks.session import MISSING, Call, RunEntry, Scope, Session, current, wi
 from ..hooks.unrecorded_calls import MOVE_INTO_TOOL_ADVICE
 from ..model.effect import Effect, End, EntryKind, Outcome, ReadKind
 from ..model.kinds import Kind
-from ..model.requests import AnswerSource, HttpDetails, HttpRequest, McpDetails, QueryRequest
+from ..model.requests import (
+    AnswerSource,
+    HttpDetails,
+    HttpRequest,
+    McpDetails,
+    QueryRequest,
+    ToolDetails,
+    ToolRequest,
+)
 from ..model.span import Span, SpanStatus
 from ..model.verdict import Divergence, DivergenceReason
 from ..record.ids import new_span_id
@@ -129,6 +137,7 @@ class Replayer(Session):
         }
         self._lanes_awaiting_retry: set[str] = set()
         is_target = plan.target == self.recorded_id
+        self.captures_changes = bool(plan.policy)
         self.is_judged = is_target or spans is not plan.host
         if self.is_judged:
             self.context.order.expect(self._effects_by_parent[scope_id])
@@ -215,6 +224,9 @@ class Replayer(Session):
             if comparer.difference(old, new, commit=False):  # two MCP servers may have the same tool
                 return Difference(("server",), old, new)
         request: object = effect.request
+        if recorded.kind == Kind.TOOL and ("defaults" in recorded.details or "defaults" in effect.details):
+            old, new = _without_defaults(recorded, effect)
+            return comparer.difference(old, new, commit=commit)
         if recorded.details.get("partial"):  # the recording never saw its body
             request = {name: value for name, value in effect.request.items() if name in ("method", "url")}
         return comparer.difference(recorded.request, request, commit=commit)
@@ -629,7 +641,6 @@ class Replayer(Session):
             return self.context.sign_ins.settings(key)
         context = self.context
         if kind in FILE_READS and context.plan.policy and key in context.plan.policy.fresh:
-            context.report.add(ReportEvent.FRESH, key)
             return MISSING
         scope_id = self.scope_id_of(scope)
         with within(None):
@@ -754,6 +765,21 @@ class Replayer(Session):
 def _enclosing_tool(scope: Scope) -> RecordedEffect | None:
     """Return the recorded call of the tool whose code is running in this scope."""
     return scope.parent.recorded if isinstance(scope.parent, MatchedCall) else None
+
+
+def _without_defaults(*calls: Effect) -> list[object]:
+    """Return the requests of two tool calls, less each argument that both leave at its default or omit."""
+    arguments = [call.request_as(ToolRequest)["arguments"] for call in calls]
+    if not all(isinstance(each, dict) for each in arguments):
+        return [call.request for call in calls]
+    defaults = (call.details_as(ToolDetails).get("defaults", ()) for call in calls)
+    given = {
+        name for each, left in zip(arguments, defaults, strict=True) for name in each if name not in left
+    }
+    return [
+        {**call.request, "arguments": {name: value for name, value in each.items() if name in given}}
+        for call, each in zip(calls, arguments, strict=True)
+    ]
 
 
 def _tool_name(scope: Scope, effect: Effect | None = None) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..hooks.session import within
-from ..model.effect import EntryKind
+from ..model.effect import EntryKind, Site
 from ..model.terms import Term
 from ..model.verdict import Divergence
 from ..record import span_log
@@ -35,17 +35,14 @@ class ReportEvent(Term):
     LEFT_RECORDING = "free"
     ALLOWED = "allowed"
     UNRUNNABLE = "unrunnable"
-    FRESH = "fresh"
-    UNWRITTEN = "unwritten"
+    NOT_EXERCISED = "not exercised"
+    STACK = "stack"
     TOOL_FUNCTIONS = "functions"
     BUILT_IN_TOOLS = "built in"
     GUESS = "guess"
     REACHED = "reached"
-    REPEATED = "repeated"
-    ITEMS = "items"
     RAISED = "raised"
-    THROWN = "thrown"
-    UNWATCHED = "unwatched"
+    WATCHED = "watched"
 
 
 class ReportedDivergence(NamedTuple):
@@ -68,14 +65,6 @@ class DeclaredFailure(NamedTuple):
     reason: str
 
 
-class SkippedWrite(NamedTuple):
-    """A change to a file that the recording made and the replay did not."""
-
-    scope: str
-    verb: str
-    paths: str
-
-
 class ResultGuess(NamedTuple):
     """A traced tool result that could stand for several Python values."""
 
@@ -83,27 +72,13 @@ class ResultGuess(NamedTuple):
     readings: int
 
 
-class ThrownError(NamedTuple):
-    """An error in a Node agent."""
+class RaisedError(NamedTuple):
+    """An error that was raised in the user's code, whether or not it was caught."""
 
     type: str
     message: str
-    stack: str
-
-
-@dataclass(slots=True)
-class ProbeReport:
-    """What the statements that `verify` watches did. Each is known by its number.
-
-    "Late" means from the last recorded step on.
-    """
-
-    reached: list[tuple[int, bool]] = field(default_factory=list)  # statement, late
-    repeated: list[int] = field(default_factory=list)
-    items: list[tuple[int, str, int]] = field(default_factory=list)  # a comprehension, its stage, a count
-    raised: list[tuple[int, bool, str, str]] = field(default_factory=list)  # statement, late, type, message
-    thrown: list[ThrownError] = field(default_factory=list)
-    unwatched: bool = False  # Node loaded a watched file without its probes
+    is_at_the_line: bool = False  # of the recorded failure
+    stack: str = ""
 
 
 @dataclass(slots=True)
@@ -132,9 +107,15 @@ class AttemptReport:
     diverged_tool: str | None = None  # the same for a divergence
     allowed: set[str] = field(default_factory=set)  # the recorded tool calls that ran for real
     unrunnable: set[str] = field(default_factory=set)  # optional tools that the guard stopped
-    used_fresh_input: bool = False  # it read today's version of a file, or ran changed code behind the proxy
-    skipped_writes: list[SkippedWrite] = field(default_factory=list)
-    probes: ProbeReport = field(default_factory=ProbeReport)
+    not_exercised: dict[str, str] = field(default_factory=dict)  # a tool or child -> why, to follow "since"
+    stopped_at: list[Site] = field(
+        default_factory=list
+    )  # the user's frames at the first stop, innermost first
+
+    # What a `FailureWatch` saw.
+    reached_failure: bool = False  # the line ran
+    watched_failure: bool = False  # it would have been seen to run
+    raised: list[RaisedError] = field(default_factory=list)  # errors of the recorded type, or from that line
 
     # Of a run that was rebuilt from other tracing.
     tool_functions: set[str] | None = None  # the tools whose functions were found: None if it never looked
@@ -174,10 +155,10 @@ class AttemptReport:
                 self.allowed.add(data)
             case ReportEvent.UNRUNNABLE:
                 self.unrunnable.add(data)
-            case ReportEvent.FRESH:
-                self.used_fresh_input = True
-            case ReportEvent.UNWRITTEN:
-                self.skipped_writes += [SkippedWrite(*row) for row in data]
+            case ReportEvent.NOT_EXERCISED:
+                self.not_exercised.setdefault(*data)
+            case ReportEvent.STACK:
+                self.stopped_at = self.stopped_at or [Site(*frame) for frame in data]
             case ReportEvent.TOOL_FUNCTIONS if self.tool_functions is None:
                 self.tool_functions = set(data)
             case ReportEvent.BUILT_IN_TOOLS if self.built_in_tools is None:
@@ -185,17 +166,11 @@ class AttemptReport:
             case ReportEvent.GUESS:
                 self.guesses.append(ResultGuess(*data))
             case ReportEvent.REACHED:
-                self.probes.reached.append(tuple(data))
-            case ReportEvent.REPEATED:
-                self.probes.repeated.append(data)
-            case ReportEvent.ITEMS:
-                self.probes.items.append(tuple(data))
+                self.reached_failure = True
+            case ReportEvent.WATCHED:
+                self.watched_failure = True
             case ReportEvent.RAISED:
-                self.probes.raised.append(tuple(data))
-            case ReportEvent.THROWN:
-                self.probes.thrown.append(ThrownError(*data))
-            case ReportEvent.UNWATCHED:
-                self.probes.unwatched = True
+                self.raised.append(RaisedError(*data))
 
 
 class ReportFile:

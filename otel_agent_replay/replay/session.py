@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 from ..hooks import callers
 from ..hooks.session import RunEntry, Scope, within
-from ..model.effect import EntryKind
+from ..model.effect import EntryKind, Site
 from ..model.span import Span
 from ..model.verdict import Divergence, DivergenceReason
 from ..record import redaction
@@ -31,6 +31,7 @@ from ..wire.handover import Handover
 from . import debugger, landlock
 from .answers import ParkedCall
 from .context import ReplayContext
+from .failure_watch import FailureWatcher
 from .guard import Guard
 from .hosted_runs import HostedRuns
 from .ports import PortGuard
@@ -62,6 +63,7 @@ class ReplayProcess:
         self._stops: dict[Replayer, Callable[[], object]] = {}  # see `_expect_stop`
         self._exit_lock, self._start_lock = _thread.RLock(), _thread.RLock()
         self._was_interrupted = self._is_interruption_scheduled = False
+        self._watcher: FailureWatcher | None = None
         self._saved_gc_threshold = gc.get_threshold()[0]
         gc.set_threshold(_GC_THRESHOLD_WHILE_IMPORTING)
         host_replay_id = self.plan.replay_ids[self.plan.host[0].trace_id]
@@ -115,15 +117,18 @@ class ReplayProcess:
         PortGuard(
             self.context, refuse=self.top.refuse, call_later=self.call_later, may_wait=self._needs_no_client
         ).install()
-        if rules and (rules.supplied or rules.probes or rules.known is not None):
+        if rules and rules.supplied:
             from .source_supplier import SourceSupplier
 
-            SourceSupplier(rules, self.report).install(overlay, fill_overlay=self._is_first_process)
+            SourceSupplier(rules).install(overlay, fill_overlay=self._is_first_process)
         if rules:
             os.environ.update(rules.variables)
         Guard(overlay, self.top.refuse).install(in_the_kernel=not self.plan.lets_tools_run, stop=self.stop)
         self._stop_ignoring_recorded_signal()
         self.after_effect()
+        if rules and rules.watch:
+            self._watcher = FailureWatcher(rules.watch, self.report)
+            self._watcher.install()
 
     def _needs_no_client(self) -> bool:
         return bool(self.open_runs) or self.hosted_runs.has_served or self.interrupt_if_due()
@@ -327,7 +332,14 @@ class ReplayProcess:
         run = self._innermost_run()
         redacted: dict[str, Any] = run.recorder.redactor.value(asdict(divergence))
         self.report.add(ReportEvent.DIVERGENCE, redacted | {"trace_id": run.recorded_id})
+        if self.plan.policy and self.plan.policy.watch:
+            self.report.add(ReportEvent.STACK, self._user_stack())
         return redacted
+
+    def _user_stack(self) -> list[Site]:
+        """Return the lines of the user's code that are running, innermost first."""
+        frames = filter(callers.is_user, callers.stack())
+        return [Site(each.f_code.co_filename, each.f_lineno or 0, each.f_code.co_name) for each in frames]
 
     def _report_ending(
         self, run: Replayer, error: BaseException | None, result: dict[str, Any] | None = None
@@ -339,8 +351,8 @@ class ReplayProcess:
             self.context.note(landlock.DENIED_WRITE_NOTE)
         ending = {"scope": run.scope_id, "error": tagged_error, "result": redactor.value(result)}
         self.report.add(ReportEvent.ENDED, ending | {"output": run.recorder.output_attributes()})
-        if run.continuation:
-            self.report.add(ReportEvent.UNWRITTEN, run.reads.skipped_writes())
+        if self._watcher and run.recorded_id == self.plan.target:
+            self._watcher.finish()
         if error and self.plan.post_mortem and run.recorded_id == self.plan.target:
             debugger.post_mortem(error)
 

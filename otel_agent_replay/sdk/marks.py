@@ -15,7 +15,7 @@ from ..hooks.lanes import call_site
 from ..hooks.patches import hide_our_frames
 from ..hooks.session import Call, current, within
 from ..hooks.tools import discovery, trampoline
-from ..hooks.tools.invocation import Invocation, parameter_names
+from ..hooks.tools.invocation import Invocation, parameter_defaults, parameter_names
 from ..hooks.tools.stdout_log import log_tool_output
 from ..hooks.tools.tool_call import invoke
 from ..model.effect import Effect
@@ -48,7 +48,7 @@ def _as_tool(function: Any, name: str | None) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_as_tool(function.__func__, name))
     tool_name = name or getattr(function, "__name__", type(function).__name__)
-    parameters = parameter_names(function)
+    parameters, defaults = parameter_names(function), parameter_defaults(function)
     discovery.declare(tool_name)
 
     def handle(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -56,6 +56,7 @@ def _as_tool(function: Any, name: str | None) -> Any:
         if scope is not None:
             with contained(scope.session, "describing a tool call"):
                 invocation = Invocation.from_call(original, parameters, args, kwargs)
+                invocation.defaults = defaults
                 invocation.declare_as_tool(scope, tool_name)
         return invoke(scope, invocation) if scope and invocation else original(*args, **kwargs)
 

@@ -6,13 +6,16 @@ import tokenize
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from ..attempts.result import AttemptResult
 from ..attempts.target import ReplayTarget
 from ..edits.git import Git
-from ..edits.imports import newly_imported
 from ..edits.sources import RecordedSource, changed_definitions_in, read_source, sources
 from ..edits.tracebacks import TracebackFrame, javascript_frames, python_frames
 from ..errors import AgentReplayError
 from ..redact import Redactor
+from ..wire import attributes as names
+from ..wire.attributes import DataKind
+from ..wire.effects import json_attribute, of_kind
 
 _MAX_DIFF_CHARACTERS = 200_000
 
@@ -31,6 +34,17 @@ class CodeVersions:
     # The earlier and the current text of changed files that are not source, such as prompts.
     other_files: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
     tools: set[str] = field(default_factory=set)  # the names of the tools that the recording called
+    # The project files that an attempt imported and the recording did not. Each `recorded` is empty.
+    newly_imported: list[RecordedSource] = field(default_factory=list)
+
+    def add_imported(self, result: AttemptResult) -> None:
+        """Add the files that only this attempt imported."""
+        known = {os.path.realpath(each.today_path) for each in [*self.files, *self.newly_imported]}
+        for span in of_kind(result.spans(), DataKind.SOURCE):
+            path = os.path.join(self.folder, json_attribute(span, names.SOURCE)["path"])
+            if os.path.realpath(path) not in known:
+                known.add(os.path.realpath(path))
+                self.newly_imported.append(RecordedSource(path, path, "", self.text_of(path)))
 
     @cached_property
     def changed(self) -> list[RecordedSource]:
@@ -49,8 +63,9 @@ class CodeVersions:
 
         redactor = Redactor()
         redactor.learn_environment(os.environ)
+        changed = [*self.changed, *(self.newly_imported if self.is_exact else ())]
         texts = {
-            source.today_path: (source.recorded or None, _redacted_text(source)) for source in self.changed
+            source.today_path: (source.recorded or None, _redacted_text(source)) for source in changed
         } | self.other_files
         diff = "".join(
             format_diff(os.path.relpath(path, self.folder), *pair)
@@ -137,11 +152,6 @@ def examine(target: ReplayTarget, *, patch: str | None, base: str | None, folder
         RecordedSource(recorded_paths.get(path, path), path, text, code.text_of(path))
         for path, text in earlier_texts.items()
     ]
-    edited = {each.today_path: (each.recorded, each.today or "") for each in code.files if each.changed}
-    for path, text in newly_imported(edited, set(earlier_texts), code.text_of, folder).items():
-        # A module that is older than the run has not changed, although the run did not import it.
-        predates_run = os.path.getmtime(path) < target.run.started_at.timestamp()
-        code.files.append(RecordedSource(path, path, text if predates_run else "", text))
     return code
 
 

@@ -1,17 +1,21 @@
-"""Decides the verdict on one attempt. Each rule rejects one way in which a bad fix could look good."""
+"""Decides the verdict on one attempt. It is green only if its outcome is a known one."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 from ..attempts.result import AttemptResult
+from ..model.kinds import Kind
 from ..model.verdict import Divergence, DivergenceReason, Verdict, VerdictKind
 from ..replay.policy import tool_advice
-from ..wire.effects import read_effects
+from ..wire.attributes import DataKind
+from ..wire.effects import of_kind, read_effects
+from . import unverified
 from .clean_up import clean_up_queries
-from .coverage import Coverage, places
-from .doubts import Doubts
 from .expectations import Breach, ObservedRun, breaches
+from .outcome import Action, Behaviour, Part
+from .outcome_diff import compare
 from .preparation import VerifyContext
 
 _ADD_LIVE = "Add --live to continue with the real model once. Later checks are then offline."
@@ -22,12 +26,15 @@ _ADD_LIVE_IF_MEANT = (
 _RECORD_AGAIN = "If you meant this change, record the run again."
 _ONLY_MODELS_GO_LIVE = "Only model calls can go live."
 _ONLY_OWN_STEPS_GO_LIVE = "Only the run's own steps can go live, not its process's start-up or earlier runs."
-_ADD_EXPECTATION = (
-    "If this is the right fix, use `agent-replay expect` to state an expectation that the recorded run "
-    "breaks and the fix meets."
-)
 _TAKE_ALL_STEPS = "A fix has to take the recorded steps. Skipping them does not show that they work."
 _MCP_NOTE = "MCP tools were answered from the recording, so a change to their server has no effect here."
+_NO_DIGESTS_NOTE = (
+    "The recording has no digests of the files that it wrote, so only their names were compared. "
+    "Add --accept to hold later code to their content."
+)
+_NOT_SEEN_NOTE = (
+    "The recording does not show stdout or files, so only its steps and its ending were compared."
+)
 
 
 class _Ruling(NamedTuple):
@@ -36,14 +43,15 @@ class _Ruling(NamedTuple):
     kind: VerdictKind
     summary: str
     divergence: Divergence | None = None
+    may_accept: bool = False
 
     @classmethod
-    def diverged(cls, divergence: Divergence) -> "_Ruling":
-        return cls(VerdictKind.DIVERGED, divergence.summary, divergence)
+    def diverged(cls, divergence: Divergence, *, may_accept: bool = False) -> "_Ruling":
+        return cls(VerdictKind.DIVERGED, divergence.summary, divergence, may_accept)
 
 
 class Decision:
-    """Judges one finished attempt against the recorded run and its expectations."""
+    """Judges one finished attempt against `context.accepted`, or else the recording and its expectations."""
 
     def __init__(
         self, context: VerifyContext, result: AttemptResult, observe: Callable[[], ObservedRun]
@@ -53,11 +61,16 @@ class Decision:
         self._has_left_recording = result.report.has_left_recording
         self._is_live = bool(result.plan.policy and result.plan.policy.live)
         self._clean_up = clean_up_queries(context.target.own_spans) if context.crashed else set()
-        self._left_recording_early = (
-            self._has_left_recording and result.skipped_effect(self._is_required) is not None
-        )
-        self._coverage = Coverage(context.watch, result.report.probes, strayed=self._left_recording_early)
-        self._doubts = Doubts(context, result, self._coverage, lambda: observe().run)
+        self._recorded = Behaviour.recorded(result)
+        if result.plan.rebuilt and not result.skipped_effect():  # a trace has steps that no code takes
+            self._recorded.actions = [
+                action for action in self._recorded.actions if action.span_id in result.report.claimed
+            ]
+        self._known = context.accepted or self._recorded
+        self.behaviour = Behaviour.attempted(result, self._recorded)  # what an acceptance stores
+        self.behaviour.edits = unverified.edits_of(context)
+        self._diff = compare(self._known, self.behaviour)
+        self._unexercised = unverified.not_exercised(result, self._known, self.behaviour)
         self.suggests_live = False  # set by `verdict`, if its advice is to add --live
 
     @cached_property
@@ -66,33 +79,50 @@ class Decision:
 
     def verdict(self) -> Verdict:
         """Return the verdict, with notes on anything that the attempt could not test."""
-        kind, summary, divergence = self._decide()
+        kind, summary, divergence, may_accept = self._decide()
         result = self._result
-        if divergence and kind == VerdictKind.DIVERGED:
+        if divergence and kind == VerdictKind.DIVERGED and not self._context.accepted:
             divergence = result.explained(divergence)
+        was_stopped = bool(self._report.divergences or self._report.timeout)
         verdict = Verdict(
             result.plan.target,
             kind,
             notes=result.notes,
             divergence=divergence,
             steps=len(self._context.target.run.steps),
-            ending="was stopped" if self._report.divergences or self._report.timeout else result.ending(),
+            ending="was stopped" if was_stopped else result.ending(),
             replay_trace_id=result.trace_id,
             summary=summary,
+            may_accept=may_accept,
+            not_exercised=list(self._unexercised),
         )
-        if kind == VerdictKind.FAILED and (error := result.error()):
-            verdict.error = error.traceback or f"{error.type}: {error.message}"
-        if kind == VerdictKind.FAILED and self._has_mcp_calls():
-            verdict.notes.append(_MCP_NOTE)
-        if kind != VerdictKind.DIVERGED and (unreached := self._coverage.unreached()):
-            where = places(unreached, result.spec.folder)
-            verdict.notes.append(f"Changed code was never reached, so it is untested: {where}.")
+        if kind == VerdictKind.FAILED:
+            if error := result.error():
+                verdict.error = error.traceback or f"{error.type}: {error.message}"
+            verdict.notes += [_MCP_NOTE] * self._has_mcp_calls()
+            return verdict
+        if not was_stopped:
+            verdict.changes = self._diff.lines
+            verdict.notes += self._notes_on_what_was_compared()
+        if kind != VerdictKind.PASSED and self._context.failed and not self._context.accepted:
+            verdict.drops_work = self._drops_work()
+            verdict.only_catches = bool(caught := self._caught_error())
+            verdict.warnings += filter(None, [caught, None if was_stopped else self._avoided_line()])
         if divergence and kind == VerdictKind.DIVERGED:
             verdict.notes += result.hints(divergence)
         return verdict
 
+    def _notes_on_what_was_compared(self) -> list[str]:
+        notes = [f"Not exercised: {name}, since {why}." for name, why in self._unexercised.items()]
+        if Part.FILE_CONTENT in self._known.lacks and self.behaviour.files:
+            notes.append(_NO_DIGESTS_NOTE)
+        elif Part.OUTPUT in self._known.lacks and Part.OUTPUT not in self.behaviour.lacks:
+            notes.append(_NOT_SEEN_NOTE)
+        return notes
+
     def _has_mcp_calls(self) -> bool:
-        return any(item.effect.is_mcp_tool for item in read_effects(self._context.target.loaded.spans))
+        tools = of_kind(self._context.target.loaded.spans, Kind.TOOL)
+        return any(item.effect.is_mcp_tool for item in read_effects(tools))
 
     def _decide(self) -> _Ruling:
         """Apply the rules in order. The first that applies gives the ruling."""
@@ -104,45 +134,142 @@ class Decision:
             return self._judge_stopped_attempt(stopped)
         if failure := self._describe_failure():
             return _Ruling(VerdictKind.FAILED, failure)
-        if not self._has_left_recording and (skipped := result.skipped_effect(self._is_required)):
+        is_accepted = context.accepted is not None and not self._diff.lines
+        if not (is_accepted or self._has_left_recording) and (skipped := self._skipped()):
+            return self._judge_skipping_attempt(skipped)
+        if self._breaches:
+            return _Ruling(VerdictKind.FAILED, " ".join(map(str, self._breaches)))
+        if not of_kind(result.spans(), DataKind.RUN):
+            summary = "The attempt was not recorded. Check the free space of the temporary folder."
+            return _Ruling(VerdictKind.FAILED, summary)
+        if context.failed and not context.accepted:
+            return self._judge_fix()
+        name = "accepted" if context.accepted else "recorded"
+        if self._diff.lines:
+            summary = f"Its outcome differs from the {name} one."
+            return _Ruling.diverged(Divergence(DivergenceReason.OUTCOME, summary), may_accept=True)
+        return self._passed(f"Its outcome is the {name} one.")
+
+    def _passed(self, summary: str) -> _Ruling:
+        """Pass an attempt whose outcome is known, unless an edit may lie in what it did not exercise."""
+        doubt = unverified.reason_to_accept_again(
+            self._context, self._known, self.behaviour, self._unexercised
+        )
+        if doubt:
+            return _Ruling(VerdictKind.CLEARED, f"{summary[:-1]}, but {doubt}", may_accept=True)
+        return _Ruling(VerdictKind.PASSED, summary, may_accept=True)
+
+    def _judge_fix(self) -> _Ruling:
+        """Rule on a clean attempt at a failed run that has no accepted outcome."""
+        context, diff = self._context, self._diff
+        if context.may_pass_by_expectations:
+            if diff.has_new_write:
+                summary = "It meets every expectation, but also writes something new."
+            elif self._drops_work():
+                summary = "It meets every expectation, but leaves out work that the recording did."
+            else:
+                return self._passed("It meets every expectation, and finishes cleanly.")
+            return _Ruling(VerdictKind.CLEARED, summary, may_accept=True)
+        if self._avoided_line() and not self._does_something_new:
+            summary = "It ends before the place of the failure, and does nothing in its stead."
+            return _Ruling.diverged(Divergence(DivergenceReason.SKIPPED, summary), may_accept=True)
+        summary = "The failure is gone. Nobody has accepted what the code does instead."
+        return _Ruling(VerdictKind.CLEARED, summary, may_accept=True)
+
+    @property
+    def _does_something_new(self) -> bool:
+        return any(line.startswith("+") for line in self._diff.lines)
+
+    def _judge_skipping_attempt(self, skipped: Divergence) -> _Ruling:
+        """Rule on a clean attempt that left out a recorded step.
+
+        For a failure, one that only stops early cannot be accepted, as it shows nothing about the bug.
+        """
+        context = self._context
+        is_the_failed_step = not self._result.skipped_effect(
+            lambda span_id, parent_id: (
+                self._is_required(span_id, parent_id) and span_id not in self._failed_spans
+            )
+        )
+        only_stops = context.failed and not is_the_failed_step and not self._goes_on_past(skipped)
+        may_accept = not (only_stops or self._breaches)
+        if not may_accept:
             skipped.advice = skipped.advice or _TAKE_ALL_STEPS
             if any(each.expectation.kind.is_limit for each in context.recorded_breaches):
                 skipped.advice += " If it is right to stop this early, set a lower limit with `expect`."
-            return _Ruling.diverged(skipped)
-        if self._breaches:
-            return _Ruling(VerdictKind.FAILED, " ".join(map(str, self._breaches)))
-        return self._judge_fix() if context.failed else self._judge_successful_run()
+        return _Ruling.diverged(skipped, may_accept=may_accept)
 
-    def _judge_successful_run(self) -> _Ruling:
-        """Rule on a clean attempt at a run that never failed, which only has to behave as recorded."""
-        if not self._has_left_recording and (divergence := self._result.divergence()):
-            return _Ruling.diverged(divergence)
-        if unwritten := self._doubts.unwritten():
-            return _Ruling.diverged(Divergence(DivergenceReason.SKIPPED, unwritten))
-        if self._has_left_recording:
-            return _Ruling(VerdictKind.PASSED, "It continued with live calls and finished cleanly.")
-        return _Ruling(VerdictKind.PASSED, "It takes the recorded steps, and ends as recorded.")
+    def _goes_on_past(self, skipped: Divergence) -> bool:
+        """True if the attempt took a later step, or got to the line that failed."""
+        steps = self._result.plan.steps
+        later = (steps.get(span_id, 0) > (skipped.step or len(steps)) for span_id in self._report.claimed)
+        return self._report.reached_failure or any(later)
 
-    def _judge_fix(self) -> _Ruling:
-        """Rule on a clean attempt at a failed run. It is only `cleared` if the fix is in doubt."""
-        context = self._context
-        if not self._exercised_a_change():
-            return _Ruling(
-                VerdictKind.CLEARED,
-                "It did not fail this time, but no changed code ran, so nothing shows that it is fixed.",
+    @cached_property
+    def _failed_spans(self) -> set[str | None]:
+        failed = {action.span_id for action in self._recorded.actions if action.has_failed}
+        return {self._context.target.failed_at, *failed}
+
+    def _drops_work(self) -> bool:
+        """True if recorded work is gone, and no breach of an expectation covers that."""
+        if self._report.divergences:
+            return self._skipped() is not None
+        diff, steps = self._diff, self._result.plan.steps
+
+        def is_optional(action: Action) -> bool:
+            return steps.get(action.span_id, 0) >= self._context.first_optional_step
+
+        replacements = Counter((action.kind, action.name) for action in diff.added)
+        gone = Counter(
+            (action.kind, action.name)
+            for action in diff.removed
+            if not (action.has_failed or action.span_id in self._clean_up or is_optional(action))
+        )
+        optional_tools = {action.name for action in diff.removed if is_optional(action)}
+        return bool(gone - replacements) or any(
+            optional_tools.isdisjoint(change.get("tools", ())) for change in diff.unwritten_files
+        )
+
+    def _avoided_line(self) -> str | None:
+        line = self._context.place.line
+        if line and self._report.watched_failure and not self._report.reached_failure:
+            return f"The line that failed, {line.name}:{line.line}, no longer runs."
+        return None
+
+    def _caught_error(self) -> str | None:
+        """Return a warning if the recorded error came back, and something caught it."""
+        target, report = self._context.target, self._report
+        if not (recorded := target.run.error) or self._was_retried():
+            return None
+        at = target.failed_at
+        is_served_again = at is not None and at in report.claimed - report.ran - report.allowed
+        if is_served_again or any(
+            each.type == recorded.type and self._result.is_same_text(recorded.message, each.message)
+            for each in report.raised
+        ):
+            return f"The {recorded.type} is still raised, and only caught."
+        if other := next((each for each in report.raised if each.is_at_the_line), None):
+            return f"The line that failed raises {other.type}, which is only caught."
+        if not target.capabilities.can_replace_code and any(step.error for step in target.run.steps[-1:]):
+            return None if self._has_left_recording else "The last call still fails, and that is only caught."
+        return None
+
+    def _was_retried(self) -> bool:
+        """True if the step that failed was taken again, and worked."""
+        run = self._context.target.run
+        number = run.error and run.error.step
+        if not number or not run.steps[number - 1].error or not self._has_left_recording:
+            return False
+        first, *later = self._observe().run.steps[number - 1 :] or [run.steps[number - 1]]
+        return first.kind in (Kind.MODEL, Kind.HTTP) and (
+            (first.retries > 0 and not first.error)
+            or any(
+                not step.error
+                and (step.kind, step.input) == (first.kind, first.input)
+                and (step.kind == Kind.MODEL or step.name == first.name)  # another model may stand in
+                for step in later
             )
-        if doubt := self._doubts.of_an_expectation() or (not context.crashed and self._doubts.unwritten()):
-            return _Ruling(VerdictKind.CLEARED, doubt)
-        # A positive expectation that only the fix meets outweighs doubts about how the crash was avoided.
-        has_positive_evidence = any(breach.expectation.is_positive for breach in context.recorded_breaches)
-        if context.crashed and not has_positive_evidence and (doubt := self._doubts.of_a_crash()):
-            return _Ruling(VerdictKind.CLEARED, f"{doubt} {_ADD_EXPECTATION}")
-        left = self._result.skipped_effect(lambda span_id, _: span_id in self._clean_up)
-        if left and not self._has_left_recording:
-            summary = f"The failure is gone, and so is {left.recorded}, which followed it."
-            return _Ruling(VerdictKind.CLEARED, summary)
-        how = "meets every expectation" if context.expectations else "gets past the failure"
-        return _Ruling(VerdictKind.PASSED, f"It {how}, and finishes cleanly.")
+        )
 
     def _judge_stopped_attempt(self, stopped: Divergence) -> _Ruling:
         """Rule on an attempt that was stopped because it made a request that nothing could answer."""
@@ -155,12 +282,10 @@ class Decision:
         if self._is_live and self._has_left_recording:
             summary = f"It continued with live calls, and then had to stop. {stopped.summary}"
             return _Ruling(VerdictKind.CLEARED, summary, stopped)
-        in_required_tool = tool and stopped.step is not None and stopped.step < context.first_optional_step
-        failure_has_no_location = not context.crashed or context.watch.failing.place is None
-        is_past_failure = self._coverage.has_come_to_the_failure() or (
-            failure_has_no_location and not in_required_tool
-        )
-        if context.failed and is_past_failure and not self._result.skipped_effect(self._is_required):
+        is_past_failure = not (self._skipped() or context.place.lies_after(report.stopped_at))
+        if tool and not self._has_left_recording and self._has_steps_left_in(stopped):
+            is_past_failure = False
+        if context.failed and not context.accepted and is_past_failure:
             summary = (
                 "The failure is gone, but the recording cannot show that the rest of the run is correct. "
                 f"{stopped.summary}"
@@ -187,16 +312,30 @@ class Decision:
             return stopped.advice, False
         return _ADD_LIVE_IF_MEANT if is_changed else _ADD_LIVE, True
 
-    def _is_required(self, span_id: str, parent_id: str | None) -> bool:
-        """True if skipping this recorded effect is a divergence.
-
-        Effects inside a tool are not required here. `Doubts` checks them later, and makes the verdict
-        `cleared`.
-        """
-        if span_id in self._clean_up:  # a fix that leaves it out is at most `cleared`
+    def _has_steps_left_in(self, stopped: Divergence) -> bool:
+        """True if it stopped in a required tool, other than to go on where that tool had failed."""
+        if stopped.step is None or stopped.step >= self._context.first_optional_step:
             return False
+        error = self._context.target.run.error
+        return stopped.recorded is not None or not (error and error.step == stopped.step)
+
+    def _skipped(self) -> Divergence | None:
+        return self._result.skipped_effect(self._is_required)
+
+    @cached_property
+    def _action_spans(self) -> set[str]:
+        return {action.span_id for action in self._recorded.actions}
+
+    def _is_required(self, span_id: str, parent_id: str | None) -> bool:
+        """True if skipping this recorded effect is a divergence, whatever the rest of the outcome is.
+
+        The effects inside a tool are left to the comparison of outcomes, and a query that reads is free.
+        """
         steps = self._result.plan.steps
-        return parent_id not in steps and steps.get(span_id, 0) < self._context.first_optional_step
+        if span_id in self._clean_up or parent_id in steps:
+            return False
+        is_work = span_id in steps or span_id in self._action_spans
+        return is_work and steps.get(span_id, 0) < self._context.first_optional_step
 
     def _describe_failure(self) -> str | None:
         """Return a sentence that says how the attempt failed, or None if it did not fail."""
@@ -213,16 +352,3 @@ class Decision:
         if reasons := [each.reason for each in self._report.failures if each.trace_id == result.plan.target]:
             return f"It declares a failure: {reasons[0]}"
         return f"It {result.ending()}." if result.failed_without_exception() else None
-
-    def _exercised_a_change(self) -> bool:
-        """True if something that differs from the recording could explain why the failure is gone."""
-        ran_changed_code = (
-            any(each.changed for each in self._coverage.reached) or self._report.used_fresh_input
-        )
-        edit = self._context.watch.edit
-        changed_a_request = (
-            self._left_recording_early and not edit.is_empty
-        )  # even a docstring can be a prompt
-        return (
-            ran_changed_code or changed_a_request or self._context.has_other_changes or edit.removes_or_moves
-        )

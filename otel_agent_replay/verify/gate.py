@@ -24,6 +24,7 @@ from ..store.audit.user_actions import actor
 from ..wire import annotations, spool
 from . import continuations, run_annotations
 from .code import CodeVersions, examine
+from .failure_place import recover_caught_error
 from .options import AgentOutput, VerifyOptions
 from .policies import PlannedAttempt
 from .preparation import prepare
@@ -98,17 +99,14 @@ def _check(
     target, live = runner.target, options.live
     code = examine(target, patch=options.patch, base=options.base, folder=runner.spec.folder)
     if target.capabilities.has_javascript:
-        from .node import recover_caught_error
-
         recover_caught_error(runner, code)
-    context = prepare(target, code, has_variables=bool(live.variables))
+    context = prepare(target, code)
     planned = PlannedAttempt(runner, context, code, options, is_file=is_file(name))
     code.other_files = planned.files.texts | code.other_files
     sampler = AttemptSampler(runner, context, planned.plan)
     red = RedCheck(runner, code, use_cache=options.keep, with_earlier=options.with_earlier)
     if context.failed:
         _prove_old_code_fails(red, code, planned, sampler)
-        context.has_other_changes |= red.packages_changed
     planned.policy.served |= red.served_tools
     planned.policy.live = goes_live = options.go_live and not red.blocks_passing
     if goes_live:

@@ -44,6 +44,7 @@ def verdicts(annotations: Iterable[str]) -> list[Verdict]:
 def _is_displayable(verdict: Verdict) -> bool:
     """True if the fields that the viewers format have the right types and plausible values."""
     texts = [verdict.summary, verdict.diff or "", verdict.error or "", *verdict.notes]
+    texts += [*verdict.changes, *verdict.warnings, *verdict.not_exercised]
     time = datetime.fromisoformat(verdict.time) if verdict.time else datetime.now(UTC)
     return (
         all(isinstance(text, str) for text in texts)

@@ -5,10 +5,8 @@ from dataclasses import replace
 from ..attempts import replay
 from ..attempts.runner import AttemptRunner
 from ..attempts.tool_facts import tools_in
-from ..model.kinds import Kind
 from ..model.span import Span
 from ..model.verdict import VerdictKind
-from ..replay.plan import Plan
 from ..replay.policy import AttemptRules
 from . import continuations, surroundings
 from .code import CodeVersions
@@ -35,6 +33,7 @@ class PlannedAttempt:
             runner.warn(warning)
         own_spans = target.own_spans
         self.files = surroundings.compare(target.spans_with_host, options.fresh, code.patched, code.folder)
+        context.doubtful_files = self.files.doubtful
         if self.files.stale:
             self.notes.append(
                 f"These files differ on disk, but were served as recorded: {', '.join(self.files.stale)}. "
@@ -42,8 +41,6 @@ class PlannedAttempt:
             )
         self.policy = plan.policy = AttemptRules(
             supplied=code.patched,
-            probes=context.watch.probes(),
-            last_step=_last_step_span(context, plan, own_spans),
             fresh=self.files.fresh,
             variables=live.variables,
             stubs=live.stubs,
@@ -51,12 +48,11 @@ class PlannedAttempt:
             live=options.go_live,
             interrupts=False,
         )
-        if target.run.error:
-            self.policy.error_type, self.policy.known = target.run.error.type, context.known_files
-        if target.capabilities.has_javascript:
-            from .node import put_probes
-
-            put_probes(self.policy, context.watch, code)
+        # Watching slows the agent, and only informs the review of a first fix.
+        has_changes = code.changed or code.other_files or self.files.fresh or live.variables
+        is_first_fix = (has_changes or not code.is_exact) and not context.accepted
+        if target.run.error and is_first_fix and not context.may_pass_by_expectations:
+            self.policy.watch = context.place.watch(target.run.error)
         self.failing_tools = self._choose_tools_to_run(context, own_spans)
         plan.changed = list(code.definitions)
         stored = continuations.load(target, look_in_store=options.keep and is_file)
@@ -72,24 +68,10 @@ class PlannedAttempt:
         """Mark the tool calls that must run, and return the names of the tools in which the run failed."""
         tools, policy = tools_in(spans), self.policy
         policy.pure = tools.pure
-        if policy.fresh or policy.variables:
-            # Any tool may use a file or variable that was read at start-up. An empty reason does not make
-            # a tool run by itself, but it lets `--allow-tool` run it before the attempt leaves the recording.
-            policy.run |= dict.fromkeys(tools.pure, "")
+        if context.target.capabilities.has_exact_tools:
+            policy.run |= dict.fromkeys(tools.calls, "")
         for scope in self.files.readers:
             policy.run |= dict.fromkeys(tools.enclosing_calls(scope), "a file that it reads has changed")
         failing = tools.enclosing_calls(context.target.failed_at) if context.target.run.error else []
         policy.run |= dict.fromkeys(failing, "the run failed in it")
         return {tools.calls[key].effect.name for key in failing}
-
-
-def _last_step_span(context: VerifyContext, plan: Plan, spans: list[Span]) -> str | None:
-    """Return the span id of the run's last top-level step that is not a retrieval."""
-    steps = context.target.run.steps
-    last = max(
-        (step.step for step in steps if step.parent is None and step.kind != Kind.RETRIEVAL), default=-1
-    )
-    matching = (
-        span for span in spans if plan.steps.get(span.span_id) == last and span.parent_id not in plan.steps
-    )
-    return next((span.span_id for span in matching), None)

@@ -62,6 +62,7 @@ class RedCheck:
     def apply_to(self, verdict: Verdict) -> None:
         """Set the verdict's `red` field, and overrule the verdict if the old code did not fail."""
         verdict.red = RedProof.PROVED if self.is_proved else RedProof.RECORDED
+        verdict.may_accept &= not self.blocks_passing
         if self.served_tools:
             tool = min(self.served_tools)
             verdict.notes.append(
@@ -97,9 +98,7 @@ class RedCheck:
     def prove(self, plan: Plan, failing_tools: set[str]) -> None:
         """Run the old code with the recorded files and variables, and `plan`'s choice of tools."""
         assert plan.policy is not None and self._code.old_files is not None
-        policy = replace(
-            plan.policy, supplied=self._code.old_files, probes={}, known=None, fresh=set(), variables={}
-        )
+        policy = replace(plan.policy, supplied=self._code.old_files, watch=None, fresh=set(), variables={})
         policy = replace(policy, live=False, continuations=[], stubs={}, allowed=[], interrupts=True)
         # First run the failing tools. If the failure does not come back, serve their recorded answers:
         # a tool may have failed for a reason that was not recorded, or may be unable to run here.

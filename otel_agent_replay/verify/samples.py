@@ -15,6 +15,7 @@ from .code import CodeVersions
 from .decision import Decision
 from .expectations import ObservedRun
 from .options import LiveOptions
+from .outcome import Behaviour
 from .preparation import VerifyContext
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class JudgedAttempt:
 
     result: AttemptResult
     verdict: Verdict
+    behaviour: Behaviour  # what it did, which an acceptance stores
     suggests_live: bool  # the verdict's advice is to verify again with --live
 
     def reproduces_the_failure(self) -> bool:
@@ -91,6 +93,7 @@ class AttemptSampler:
         def observe() -> ObservedRun:
             return run_annotations.observe_run(result.spans(), context.expectations, context.target)
 
+        context.code.add_imported(result)
         decision = Decision(context, result, observe)
         verdict = decision.verdict()
-        return JudgedAttempt(result, verdict, decision.suggests_live)
+        return JudgedAttempt(result, verdict, decision.behaviour, decision.suggests_live)

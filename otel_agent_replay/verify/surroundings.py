@@ -15,8 +15,10 @@ from ..redact import Bindings
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind
+from ..wire.file_changes import FileChange
 from ..wire.file_contents import FileContents
 from ..wire.lossless_json import unpack_bytes
+from .outcome import files_named_in
 
 
 @dataclass(slots=True)
@@ -25,6 +27,8 @@ class FileChoices:
 
     fresh: set[str] = field(default_factory=set)  # changed files that are read from disk
     stale: list[str] = field(default_factory=list)  # changed files that are served as recorded
+    # By path, today's text of the stale files that may be prompts: the project's, unless git ignores them.
+    doubtful: dict[str, str | None] = field(default_factory=dict)
     # The recorded and the current text of each fresh file, for the diff.
     texts: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
     readers: set[str] = field(default_factory=set)  # the spans within which a fresh file was read
@@ -40,6 +44,8 @@ def compare(
     """
     rows = [row for span in of_kind(spans, DataKind.READS) for row in json_attribute(span, names.READS, [])]
     written = {key for _, kind, key, _, _ in rows if kind == ReadKind.WRITE}
+    for change in [*files_named_in([spans]), *(each for span in spans for each in _file_changes(span))]:
+        written |= {change["path"], change.get("source", "")}
     contents = FileContents()
     contents.add(value for _, kind, _, _, values in rows if kind == ReadKind.FILE for value in values)
     differing: dict[str, tuple[bytes | None, bytes | None]] = {}
@@ -77,8 +83,27 @@ def compare(
                 choices.texts[path] = _decode(differing[key][0]), _decode(differing[key][1])
         elif key in differing:
             choices.stale.append(key)
+    period = min(span.start_ns for span in spans), max(span.end_ns or span.start_ns for span in spans)
+    inside = [key for key in choices.stale if not os.path.isabs(key)]
+    ignored = Git(folder).ignored(inside)
+    for key in inside:
+        path = os.path.join(folder, key)
+        if key not in ignored and not _was_changed_within(path, *period):
+            choices.doubtful[path] = _decode(differing[key][1])
     choices.readers = {scope for scope, _, key, _, _ in rows if key in choices.fresh}
     return choices
+
+
+def _file_changes(span: Span) -> list[FileChange]:
+    return list(json_attribute(span, names.FILES, []))
+
+
+def _was_changed_within(path: str, start_ns: int, end_ns: int) -> bool:
+    """True if the file last changed during the run, as when one of its child processes wrote it."""
+    try:
+        return start_ns <= os.stat(path).st_ctime_ns <= end_ns
+    except (OSError, ValueError):
+        return False
 
 
 def _read_file(path: str) -> bytes | None:

@@ -56,9 +56,14 @@ LANE = "agent_replay.lane"
 RETRY_OF = "agent_replay.retry_of"
 BACKGROUND = "agent_replay.background"
 
+# On the effects of an attempt of `verify` or `fork`.
+MATCHED = "agent_replay.matched"
+ANSWERED = "agent_replay.answered"
+
 # On `interpreter` spans, and the `run` span of a request or job.
 PRINTED = "agent_replay.printed"
 OUTPUT = "agent_replay.output"
+FILES = "agent_replay.files"
 
 # On annotations.
 ANNOTATION = "agent_replay.annotation"

@@ -42,7 +42,17 @@ def _is_read(read: Any) -> bool:
     return False
 
 
-def _is_output(output: Any) -> bool:
+def is_file_change(change: Any) -> bool:
+    match change:
+        case {"path": str(), "verb": str()}:
+            texts = [change.get(name, "") for name in ("source", "digest", "any_order", "text")]
+            tools = change.get("tools", [])
+            is_typed = isinstance(change.get("size", 0), int) and isinstance(tools, list)
+            return is_typed and all(isinstance(text, str) for text in [*texts, *tools])
+    return False
+
+
+def is_output(output: Any) -> bool:
     if not isinstance(output, dict) or not isinstance(output.get("text", ""), str):
         return False
     match output.get("digests"):
@@ -66,6 +76,7 @@ _VALIDATORS: dict[str, Callable[[Any], bool]] = {
     names.SOURCE: _is_source,
     names.READS: lambda reads: isinstance(reads, list) and all(map(_is_read, reads)),
     names.CONTEXT: _is_context,
-    names.OUTPUT: _is_output,
+    names.OUTPUT: is_output,
+    names.FILES: lambda files: isinstance(files, list) and all(map(is_file_change, files)),
     names.ENTRY: lambda entry: isinstance(entry, dict),
 }

@@ -230,6 +230,12 @@ class Session {
    */
   gap(_sentence, _options) {}
 
+  /**
+   * Notes a change to a file, whose content is read back later.
+   * @param {Scope} _scope @param {import("./record/written_files.js").FileEvent} _event
+   */
+  fileChanged(_scope, _event) {}
+
   /** Reports a bug in our own code. @param {string} _activity @param {unknown} _error */
   fault(_activity, _error) {}
 
@@ -296,8 +302,8 @@ class Session {
   refuseToLose(_file, _action) {}
 
   /**
-   * True if a tool's function, or anything that it uses, has been edited since the recording.
-   * @param {{name: string, source: string, site: Site | null}} _tool `source` is the function's text today.
+   * True if the tool may have changed, because a source file has been edited since the recording.
+   * @param {{name: string}} _tool
    */
   hasChanged(_tool) {
     return false;

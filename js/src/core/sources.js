@@ -104,9 +104,4 @@ function fileOf(url) {
   }
 }
 
-/** Removes the probes that `verify` inserts into source. @param {string} text */
-function withoutProbes(text) {
-  return text.replace(/\/\*@probe\*\/.*?\/\*@probe\*\//g, "");
-}
-
-module.exports = { Sources, fileOf, isUserScript, withoutProbes };
+module.exports = { Sources, fileOf, isUserScript };

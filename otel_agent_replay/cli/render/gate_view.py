@@ -15,8 +15,9 @@ from ...wire.terminal import visible
 from . import progress
 from .verdict_view import divergence_lines, styled
 
-_COLOURS: dict[str, str] = {VerdictKind.PASSED: "1;32", VerdictKind.CLEARED: "1;33"}
-_RED = "1;31"
+_RED, _YELLOW = "1;31", "1;33"
+_COLOURS: dict[str, str] = {VerdictKind.PASSED: "1;32", VerdictKind.CLEARED: _YELLOW}
+_SIGN_COLOURS = {"-": "31", "+": "32"}
 
 
 def _outcome(checked: CheckedRun) -> str:
@@ -42,6 +43,10 @@ def render(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[
     )
     lines = [f"\nagent-replay: {_display_name(checked)} {outcome}{where}. {visible(verdict.summary)}"]
     lines += divergence_lines(divergence) if divergence else []
+    if verdict.changes and verdict.verdict != VerdictKind.PASSED:
+        signed = (styled(visible(line), _SIGN_COLOURS.get(line[:1], "0")) for line in verdict.changes)
+        lines += ["", *(f"  {line}" for line in signed), ""]
+    lines += [f"  {styled('warning:', _YELLOW)} {visible(warning)}" for warning in verdict.warnings]
     if checked.output is not None and verdict.error:  # otherwise the agent has just printed it
         lines += [f"  {visible(line)}" for line in verdict.error.splitlines()[-8:]]
     if verdict.red == RedProof.PROVED and verdict.verdict in _COLOURS:
@@ -57,11 +62,22 @@ def render(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[
     if divergence and divergence.advice:
         lines += ["", *map(visible, divergence.advice.split("\n"))]
         if checked.suggests_live:
-            name = shlex.quote(checked.name) if os.path.isfile(checked.name) else _display_name(checked)
-            tail = f" -- {shlex.join(options.command)}" if options.command else ""
-            patch = " --patch FILE" if options.patch is not None else ""
-            lines.append(visible(f"  agent-replay verify {name}{patch} --live{tail}"))
-    return "\n".join(lines)
+            lines.append(_command(checked, options, "--live"))
+    if verdict.may_accept and verdict.verdict != VerdictKind.PASSED:
+        lines += [""] * bool(lines[-1])
+        lines += ["If this is right, accept it:", _command(checked, options, "--accept")]
+    return "\n".join(lines).rstrip()
+
+
+def _command(checked: CheckedRun, options: VerifyOptions, flag: str) -> str:
+    """Return the command that verifies this run again with one more flag."""
+    words = [checked.name if os.path.isfile(checked.name) else _display_name(checked)]
+    words += ["--patch", "FILE"] if options.patch is not None else []
+    words += ["--base", options.base] if options.base else []
+    words += [word for path in options.fresh for word in ("--fresh", path)]
+    words += ["--with-earlier"] * options.with_earlier
+    words += [flag, *(["--", *options.command] if options.command else [])]
+    return visible(f"  agent-replay verify {shlex.join(words)}")
 
 
 def tally(results: list[CheckedRun]) -> str:

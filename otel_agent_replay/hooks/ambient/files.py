@@ -15,7 +15,7 @@ from ...wire.lossless_json import unpack_bytes
 from ..containment import contained
 from ..patches import argument, patch, replaced
 from ..session import MISSING, Scope, current, within
-from . import file_content, paths
+from . import file_content, file_writes, paths
 from .held_variables import record_env_file
 
 UNKNOWN_WRITER = object()
@@ -33,7 +33,10 @@ def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return wrapped(*args, **kwargs)
     absolute = paths.recorded_path(scope, path, libraries_too=not writes)
     if absolute is None:
-        return wrapped(*args, **kwargs)
+        file = wrapped(*args, **kwargs)
+        if writes:
+            file_writes.note_opened(scope, path, file.fileno(), appends="a" in mode, handle=file)
+        return file
     replaces = "w" in mode or "x" in mode
     reads = not writes or ("+" in mode and not replaces)
     file_writers = scope.session.state.file_writers
@@ -58,6 +61,8 @@ def _open(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         if error.errno:
             scope.session.record_read(scope, kind, key, {"errno": error.errno})
         raise
+    if writes:
+        file_writes.note_opened(scope, path, file.fileno(), appends="a" in mode, handle=file)
     with contained(scope.session, "recording a file"), within(None):
         if reads:
             _remember_content(scope, absolute, file.fileno(), written_by_other=written_by_other)
@@ -118,6 +123,7 @@ def store_once(scope: Scope, content: bytes) -> dict[str, Any]:
 
 
 def install() -> None:
+    file_writes.install()
     patch(builtins, "open", _open)
     # `io.open` is the same function under another name, and is the one that `pathlib` calls.
     replaced[id(io.open)] = builtins.open

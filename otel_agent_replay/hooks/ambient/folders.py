@@ -10,7 +10,7 @@ from typing import Any, Self
 from ...model.effect import ReadKind
 from ..patches import Wrapper, argument, patch
 from ..session import MISSING, Scope, current, within
-from . import paths
+from . import file_writes, paths
 from .files import UNKNOWN_WRITER
 
 
@@ -142,7 +142,10 @@ def _change_wrapper(name: str, parameters: tuple[str, ...]) -> Wrapper:
         uses_dir_fd = any(keyword.endswith("dir_fd") and fd is not None for keyword, fd in kwargs.items())
         found = [scope and not uses_dir_fd and paths.checked_path(scope, path) for path in path_arguments]
         if scope is None or not all(found):
-            return wrapped(*args, **kwargs)
+            result = wrapped(*args, **kwargs)
+            if scope and not uses_dir_fd:
+                file_writes.note_change(scope, name, path_arguments)
+            return result
         targets = [str(absolute) for absolute in found]
         key = " ".join([name, *(paths.key(scope, absolute) for absolute in targets)])
         recorded = scope.session.recorded_read(scope, ReadKind.CHANGE, key)
@@ -163,6 +166,7 @@ def _change_wrapper(name: str, parameters: tuple[str, ...]) -> Wrapper:
                 scope.session.record_read(scope, ReadKind.CHANGE, key, {"errno": error.errno})
             raise
         scope.session.record_read(scope, ReadKind.CHANGE, key, {})
+        file_writes.note_change(scope, name, path_arguments)
         if len(targets) == 2:  # a rename, which takes the file's last writer along
             file_writers = scope.session.state.file_writers
             file_writers[targets[1]] = file_writers.pop(targets[0], UNKNOWN_WRITER)
@@ -175,7 +179,7 @@ def _refuse_if_destructive(scope: Scope, name: str, absolute: str) -> None:
     """Stop a replay at an unrecorded move or deletion of something that it did not make itself."""
     session = scope.session
     if (
-        not session.is_live
+        not (session.is_live or session.captures_changes)
         and name != "mkdir"
         and os.path.lexists(absolute)
         and not session.has_written(absolute)

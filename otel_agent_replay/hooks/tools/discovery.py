@@ -22,7 +22,7 @@ from ..session import Scope, current, within
 from . import trampoline
 from .closures import ToolCode
 from .heap import HeapSearch
-from .invocation import Invocation, parameter_names, returns_of
+from .invocation import Invocation, parameter_defaults, parameter_names, returns_of
 from .tool_call import invoke
 
 # A search walks the whole heap, so each tool gets only a few.
@@ -232,6 +232,7 @@ class _ToolCandidate:
     def __init__(self, function: FunctionType, names: frozenset[str], dispatched: frozenset[str]) -> None:
         self.names, self.dispatched = names, dispatched
         self._parameters, self._returns = parameter_names(function), returns_of(function)
+        self._defaults = parameter_defaults(function)
 
     def __call__(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scope = current()
@@ -243,7 +244,7 @@ class _ToolCandidate:
                 )
         if scope is None or invocation is None:
             return function(*args, **kwargs)
-        invocation.returns = self._returns
+        invocation.returns, invocation.defaults = self._returns, self._defaults
         return invoke(scope, invocation)
 
     def _claim(self, scope: Scope, invocation: Invocation) -> Invocation | None:

@@ -20,6 +20,15 @@ def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
 
 
+def parameter_defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the default of each parameter that has one."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
 def returns_of(function: Callable[..., Any]) -> ReturnType:
     """Return the return annotation of a function, looking through its decorators."""
     inner, annotation = function, Any
@@ -81,6 +90,15 @@ class Invocation:
     uncaptured: tuple[object, ...] = ()
     codec: ResultCodec | None = None
     framework_id: str | None = None  # the framework's id for the call, which may not be the model's
+    defaults: dict[str, Any] = field(default_factory=dict)  # of the function's parameters
+
+    def left_at_default(self) -> list[str]:
+        """Return the names of the arguments that have their default values."""
+        return [
+            name
+            for name, default in self.defaults.items()
+            if name in self.arguments and _is_same_value(self.arguments[name], default)
+        ]
 
     @classmethod
     def from_call(
@@ -129,6 +147,12 @@ class Invocation:
     @property
     def code(self) -> object:
         return getattr(self.function, "__code__", None)
+
+
+def _is_same_value(value: Any, default: Any) -> bool:
+    """Only plain values are compared, since any other's `==` is the agent's own code."""
+    is_plain = type(value) is type(default) and type(value) in (str, int, float)
+    return value is default or (is_plain and value == default)
 
 
 def is_framework_argument(name: str, value: Any) -> bool:

@@ -116,6 +116,8 @@ class _ToolExecution:
         details = ToolDetails(call_id=call_id)
         if self._invocation.is_dispatched:
             details["dispatched"] = True
+        if defaults := self._invocation.left_at_default():
+            details["defaults"] = defaults
         return Effect(
             Kind.TOOL,
             name,

@@ -12,7 +12,6 @@ from ...config.limits import MIB
 from ...model.effect import ReadKind
 from ...record.commands import redact_command
 from ...record.process import RecordedProcess
-from ...replay.report import ReportEvent
 from ...replay.session import ReplayProcess
 from ...wire import attributes as names
 from ...wire.attributes import DataKind
@@ -64,9 +63,6 @@ class ProxiedReplay(ReplayProcess):
         self._stop_ignoring_recorded_signal()
         if (rules := self.plan.policy) and not rules.fork:
             self.context.note(_LIMITED_VERDICT_NOTE)
-            interpreter = of_kind(self.plan.host, DataKind.INTERPRETER)[0]
-            if json_attribute(interpreter, names.CONTEXT, {}).get("fingerprint") != self.process.fingerprint:
-                self.report.add(ReportEvent.FRESH, "code")
 
     def _start_own_recording(self, handover: Handover) -> RecordedProcess:
         handover = handover._replace(root=self._real_project)

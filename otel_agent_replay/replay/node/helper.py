@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -17,6 +18,7 @@ from ...model.requests import AnswerSource, Details, HttpDetails
 from ...model.verdict import Divergence, DivergenceReason
 from ...record.redaction import ForeignError
 from ...wire import spool
+from ...wire.file_changes import FileVerb
 from ...wire.handover import Handover
 from ..answers import MatchedCall, ParkedCall, RecordedAnswer
 from ..overlay import Overlay
@@ -99,7 +101,7 @@ class NodeHelper:
             "traceId": replay.top.trace_id,
             "recordedRoot": replay.plan.recorded_root,
             "environment": replay.handover.variables() | (rules.variables if rules else {}),
-            "watchesErrors": bool(rules and rules.known is not None),
+            "watch": asdict(rules.watch) if rules and rules.watch else None,
         }
 
     def dispatch(self, method: str, scope: dict[str, Any] | None = None, **arguments: Any) -> Any:
@@ -114,7 +116,8 @@ class NodeHelper:
 
     # Effects.
 
-    def begin(self, effect: dict[str, Any]) -> dict[str, Any]:
+    def begin(self, effect: dict[str, Any], stack: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
+        self._replay.agent_stack = [Site(**frame) for frame in stack]
         node_call = _NodeCall(self._scope, _parse_effect(effect))
         self._calls.append(node_call)
         return {"id": len(self._calls) - 1} | node_call.instructions()
@@ -170,9 +173,8 @@ class NodeHelper:
             for each in left
         )
 
-    def has_changed(self, name: str, words: list[str]) -> bool:
-        """True if the tool has been edited, or a definition that one of the words in its source names."""
-        return self._run.has_changed({f"tool {name}", *(f"uses {word}" for word in words)})
+    def has_changed(self, name: str) -> bool:
+        return self._run.has_changed({f"tool {name}"})
 
     def refuse(self, action: str, advice: str | None, can_wait: bool) -> None:
         """Diverge. If the action lies outside the job that is being replayed and `can_wait`, it blocks."""
@@ -201,7 +203,8 @@ class NodeHelper:
         """
         plan, run = self._replay.plan, self._run
         were_files_recorded = run is not self._replay.top or (plan.is_for_host and not plan.rebuilt)
-        return were_files_recorded and os.path.lexists(path) and not run.has_written(path)
+        may_refuse = were_files_recorded and not run.captures_changes
+        return may_refuse and os.path.lexists(path) and not run.has_written(path)
 
     # Reads of the surroundings, and the replay's own recording.
 
@@ -212,6 +215,24 @@ class NodeHelper:
 
     def remember(self, kind: str, key: str, value: Any) -> None:
         self._run.record_read(self._scope, ReadKind(kind), key, unpacked(value))
+
+    def file_changed(
+        self, verb: str, path: str, source: str = "", offset: int | None = None, is_open: bool = False
+    ) -> None:
+        """Take a `FileEvent` of js/src/core/record/written_files.js."""
+        files, overlay = self._run.state.written_files, self._replay.context.overlay
+        root, tool = self._run.root, self._scope.tool.name if self._scope.tool else None
+        files.locate = lambda each: overlay.locate(overlay.resolve(each))
+        if verb == "temporary":
+            files.made_temporary(path)
+        elif verb == FileVerb.MOVE:
+            files.moved(source, path, root=root, tool=tool)
+        elif verb == FileVerb.COPY:
+            files.copied(source, path, tool=tool)
+        elif verb == FileVerb.DELETE:
+            files.deleted(path, root=root, tool=tool)
+        else:
+            files.opened(path, offset=offset, handle=None if is_open else False, tool=tool)
 
     def pause(self, seconds: float, by_user: bool) -> float:
         return self._run.sleep_duration(seconds, by_user=by_user)
@@ -233,14 +254,14 @@ class NodeHelper:
 
     # Probes.
 
-    def reached(self, number: int) -> None:
-        self._probes.reached(number)
+    def watching(self) -> None:
+        self._replay.report.add(ReportEvent.WATCHED)
 
-    def raised(self, type: str, message: str, stacktrace: str, last: int | None) -> None:
-        self._probes.raised(type, message, stacktrace, last_reached=last)
+    def reached(self) -> None:
+        self._replay.report.add(ReportEvent.REACHED)
 
-    def stopped_watching(self) -> None:
-        self._replay.report.add(ReportEvent.UNWATCHED, True)
+    def raised(self, type: str, message: str, stacktrace: str) -> None:
+        self._probes.raised(type, message, stacktrace)
 
     # Jobs and endings.
 

@@ -5,6 +5,7 @@ import signal
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from ...model.effect import Site
 from ...record.commands import redact_command
 from ...record.process import RecordedProcess
 from ...wire.handover import Handover
@@ -52,6 +53,7 @@ class NodeReplay(ReplayProcess):
         """`description` is what Node says about its own process, such as `argv`."""
         self._channel, self._description = channel, description
         self.agent_awaits_reply = False
+        self.agent_stack: list[Site] = []  # at its latest effect, if the failure is being watched
         super().__init__(handover, agent_pid=agent_pid)
         self.process.before_exit = None
         self.before_effect()  # restores the garbage collector, as no agent is imported here
@@ -67,6 +69,9 @@ class NodeReplay(ReplayProcess):
             with suppress(OSError):
                 os.kill(self.pid, signal.SIGKILL)
         os._exit(0)
+
+    def _user_stack(self) -> list[Site]:
+        return self.agent_stack
 
     def _wait_for_signal(self) -> None:
         raise MustWait

@@ -6,7 +6,7 @@ const { findSourceMap } = require("node:module");
 const path = require("node:path");
 const { crc32 } = require("../redact/eventstream.js");
 const { withoutHooks } = require("../session.js");
-const { fileOf, withoutProbes } = require("../sources.js");
+const { fileOf } = require("../sources.js");
 
 /** @typedef {NodeJS.CallSite} Frame */
 /** @typedef {{kind: "user" | "helper" | "library" | "node", file: string, owner: string}} Origin */
@@ -178,6 +178,13 @@ function siteIn(frames, root) {
   return { file: relative(originOf(frame).file, root), line: lineOf(frame), function: functionOf(frame) };
 }
 
+/** Returns the lines of the user's code that are running, innermost first, with absolute paths. */
+function userStack() {
+  return stack(64)
+    .filter(isUser)
+    .map((frame) => ({ file: originOf(frame).file, line: lineOf(frame), function: functionOf(frame) }));
+}
+
 /**
  * Returns the key under which a read is recorded: its line, and the line that called it.
  * @param {Frame[]} frames @param {string} root
@@ -210,7 +217,7 @@ function linesOf(file) {
     try {
       sourceLines.set(
         file,
-        withoutProbes(withoutHooks(() => fs.readFileSync(file, "utf8"))).split(/\r\n|[\n\r\u2028\u2029]/),
+        withoutHooks(() => fs.readFileSync(file, "utf8")).split(/\r\n|[\n\r\u2028\u2029]/),
       );
     } catch {
       sourceLines.set(file, []); // There is no file, as with `node -e`.
@@ -232,4 +239,5 @@ module.exports = {
   site,
   siteIn,
   stack,
+  userStack,
 };

@@ -10,6 +10,7 @@ const { ignoreErrors } = require("./spool.js");
 
 /** A run with its own trace, which refers to the host process's trace for source files and start-up reads. */
 class HostedRecorder extends Recorder {
+  sharesFiles = true;
   #agent;
   #failuresOnly;
   #span;

@@ -27,6 +27,7 @@ module.exports = Object.freeze({
   OUTCOME: "agent_replay.outcome",
   RETRY_OF: "agent_replay.retry_of",
   OUTPUT: "agent_replay.output",
+  FILES: "agent_replay.files",
   PRINTED: "agent_replay.printed",
   READS: "agent_replay.reads",
   REDACTED_BODY: "agent_replay.redacted.body",

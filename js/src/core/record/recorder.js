@@ -36,6 +36,10 @@ class Recorder extends Session {
   /** The id of the parent span for effects outside any tool. */
   scopeId = "";
   declaredFailure = false;
+  /** True if other runs of its process may write to the same files. */
+  sharesFiles = false;
+  /** @type {import("./written_files.js").WrittenFiles | undefined} */
+  #writtenFiles;
   pending = new PendingCalls();
   #pieces = new PieceWriter();
   /** @type {Map<string, [string, string, string, any[]]>} */
@@ -69,6 +73,8 @@ class Recorder extends Session {
     const call = contained(this, "recording a request", () => {
       this.process.beforeEffect();
       this.flush();
+      if (this.sharesFiles || effect.kind === "process")
+        this.#writtenFiles?.readClosed(effect.kind !== "process");
       for (const attributes of appTraceNotes()) this.note(attributes);
       const parent = scope.parent?.spanId || this.scopeId;
       const model =
@@ -155,6 +161,13 @@ class Recorder extends Session {
           "were not recorded. Move the busy loop into a tool(), or use capture() around each job.",
       );
     }
+  }
+
+  /** @type {Session["fileChanged"]} */
+  fileChanged(scope, event) {
+    const { WrittenFiles } = require("./written_files.js"); // Many agents write no file.
+    this.#writtenFiles ??= new WrittenFiles(this.root, this.redactor.child());
+    this.#writtenFiles.add(event, scope.tool?.name);
   }
 
   /** Writes the reads and notes that have accumulated since the last effect. */
@@ -291,6 +304,9 @@ class Recorder extends Session {
       attributes["error.type"] = exception["exception.type"];
       attributes[names.FAILED_AT] = this.#findThrower(error);
     }
+    attributes[names.FILES] = contained(this, "reading back the written files", () =>
+      JSON.stringify(this.#writtenFiles?.summary() ?? []),
+    );
     this.settle();
     this.#redactLastConversation();
     this.log.end(span, attributes, { error: exception?.["exception.message"] ?? failure, exception });

@@ -8,9 +8,9 @@ const CRC_TABLE = Uint32Array.from({ length: 256 }, (_, byte) => {
   return crc;
 });
 
-/** Computes a CRC-32. `zlib.crc32` needs Node 20.15. @param {Uint8Array} data */
-function crc32(data) {
-  let crc = -1;
+/** Computes a CRC-32, or goes on with one. `zlib.crc32` needs Node 20.15. @param {Uint8Array} data */
+function crc32(data, soFar = 0) {
+  let crc = ~soFar;
   for (const byte of data) crc = CRC_TABLE[(crc ^ byte) & 255] ^ (crc >>> 8);
   return ~crc >>> 0;
 }

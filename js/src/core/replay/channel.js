@@ -41,8 +41,8 @@ class Channel {
    * @type {(name: string) => void}
    */
   onJob = () => {};
-  /** The number of effects that have started. */
-  steps = 0;
+  /** True if each effect is sent with the user's frames, because a failure is being watched. */
+  sendsStacks = false;
   #scratch;
   #asks;
   #replies;

@@ -12,7 +12,7 @@ const { Jobs } = require("./jobs.js");
 const { guardAddons } = require("./native_code.js");
 const { Overlay } = require("./overlay.js");
 const { guardPorts } = require("./ports.js");
-const { ignoreProbes, installProbes } = require("./probes.js");
+const { watchFailure } = require("./probes.js");
 const { Replayer } = require("./session.js");
 const { supply } = require("./source_supplier.js");
 const { Turns } = require("./turns.js");
@@ -41,7 +41,7 @@ function start(handover) {
  */
 function connect(handover, scratch) {
   const channel = new Channel(scratch);
-  const { traceId, recordedRoot, environment, watchesErrors } = channel.ask("process", {
+  const { traceId, recordedRoot, environment, watch } = channel.ask("process", {
     handover,
     pid: process.pid,
     environment: process.env,
@@ -70,7 +70,8 @@ function connect(handover, scratch) {
   supply(scratch);
   guardPorts(refuse, (advice, seconds) => channel.ask("listening", { advice, idle_seconds: seconds }));
   isolate(scratch, refuse, (given) => channel.ask("files", given));
-  installProbes(channel, watchesErrors);
+  if (watch) watchFailure(channel, watch);
+  channel.sendsStacks = Boolean(watch);
 
   return processReplayer;
 }
@@ -95,7 +96,6 @@ function guardThread(handover) {
   const refuse = (action) => ask("refuse", { action });
   guardPorts(refuse, () => {});
   isolate(scratch, refuse, (given) => ask("files", given));
-  ignoreProbes();
 }
 
 /**

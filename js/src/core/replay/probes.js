@@ -1,44 +1,24 @@
 "use strict";
-// Reports to `verify` the watched statements that run, and every error that is thrown, even if it is caught.
+// Reports to `verify` whether the line of a recorded failure runs, and every error that is thrown, even if it
+// is caught.
 
+const { realpathSync } = require("node:fs");
+const { pathToFileURL } = require("node:url");
 const { withoutHooks } = require("../session.js");
 
 const MAX_ERRORS = 5000;
 
 /**
- * Defines the global function that the probes in the source call.
- * @param {import("./channel.js").Channel} channel @param {boolean} watchesErrors
+ * Watches through the debugger. Without the inspector this throws, and the replay has no verdict.
+ * @param {import("./channel.js").Channel} channel @param {{file: string, line: number}} failure
  */
-function installProbes(channel, watchesErrors) {
-  /**
-   * For each probe, the number of effects that had started when it last reported.
-   * @type {Map<number, number>}
-   */
-  const reported = new Map();
-  /** @type {number | null} */
-  let last = null;
-  /** @param {number} number */
-  const probe = (number) => {
-    last = number;
-    if (reported.get(number) === channel.steps) return;
-    reported.set(number, channel.steps);
-    channel.tell("reached", { number });
-  };
-  Object.defineProperty(globalThis, "__agentReplay", { value: probe });
-  if (watchesErrors) watchErrors(channel, () => last);
-}
-
-/**
- * Reports each exception through the debugger. Without the inspector this throws, and the replay has no
- * verdict.
- * @param {import("./channel.js").Channel} channel @param {() => number | null} last
- */
-function watchErrors(channel, last) {
+function watchFailure(channel, { file, line }) {
   const session = new (require("node:inspector").Session)();
   const { describeError } = require("../values.js");
   /** @type {unknown} */
   let caught;
   let count = 0;
+  let isAsWritten = false;
   Object.defineProperty(globalThis, Symbol.for("otel-agent-replay.caught"), {
     value: (/** @type {unknown} */ value) => {
       caught = value;
@@ -47,6 +27,10 @@ function watchErrors(channel, last) {
   session.connect();
   session.on("Debugger.paused", ({ params }) => {
     const data = /** @type {any} */ (params.data);
+    for (const breakpointId of params.hitBreakpoints ?? []) {
+      channel.tell("reached", {});
+      session.post("Debugger.removeBreakpoint", { breakpointId });
+    }
     if (!data || !/exception|promiseRejection/.test(params.reason)) return;
     caught = data.value;
     if (data.objectId) {
@@ -54,19 +38,29 @@ function watchErrors(channel, last) {
         'function () { globalThis[Symbol.for("otel-agent-replay.caught")]?.(this) }';
       session.post("Runtime.callFunctionOn", { objectId: data.objectId, functionDeclaration });
     }
-    channel.tell("raised", { ...withoutHooks(() => describeError(caught)), last: last() });
-    if (++count === MAX_ERRORS) {
-      channel.tell("stopped_watching", {});
-      session.post("Debugger.setPauseOnExceptions", { state: "none" });
-    }
+    channel.tell("raised", { ...withoutHooks(() => describeError(caught)) });
+    if (++count === MAX_ERRORS) session.post("Debugger.setPauseOnExceptions", { state: "none" });
+  });
+  const url = line && urlOf(file);
+  session.on("Debugger.scriptParsed", ({ params }) => {
+    // A compiler such as tsx moves the lines, and leaves a source map.
+    if (url && params.url === url && !params.sourceMapURL) isAsWritten = true;
+  });
+  session.on("Debugger.breakpointResolved", ({ params }) => {
+    if (isAsWritten && params.location.lineNumber === line - 1) channel.tell("watching", {});
   });
   session.post("Debugger.enable");
   session.post("Debugger.setPauseOnExceptions", { state: "all" });
+  if (url) session.post("Debugger.setBreakpointByUrl", { url, lineNumber: line - 1 });
 }
 
-/** Makes probes do nothing. A worker thread's statements are not reported, so `verify` cannot check them. */
-function ignoreProbes() {
-  Object.defineProperty(globalThis, "__agentReplay", { value: () => {} });
+/** Returns the name that V8 has for a plain JavaScript file, or "". @param {string} file */
+function urlOf(file) {
+  try {
+    return /\.[cm]?js$/.test(file) ? pathToFileURL(realpathSync(file)).href : "";
+  } catch {
+    return "";
+  }
 }
 
-module.exports = { ignoreProbes, installProbes };
+module.exports = { watchFailure };

@@ -1,8 +1,8 @@
 "use strict";
 // The session that replays one run. It forwards everything to the Python helper, which makes the decisions.
 
-const { site } = require("../hooks/callers.js");
 const { finishOutput } = require("../hooks/stdout_log.js");
+const { site, userStack } = require("../hooks/callers.js");
 const { MISSING, Session, withoutHooks, shared } = require("../session.js");
 const { ReplayedCall, describeThrown } = require("./call.js");
 const { packed } = require("./channel.js");
@@ -71,9 +71,9 @@ class Replayer extends Session {
   begin(scope, effect) {
     const sent = effect.sent && { headers: effect.sent.headers, body: packed(Buffer.from(effect.sent.body)) };
     const given = { scope: this.#describeScope(scope, effect.site), effect: { ...effect, sent } };
-    this.channel.steps += 1;
+    const stack = this.channel.sendsStacks ? withoutHooks(userStack) : [];
     this.state.hasStepped = true;
-    return new ReplayedCall(this, this.channel.ask("begin", given));
+    return new ReplayedCall(this, this.channel.ask("begin", { ...given, stack }));
   }
 
   /** @param {Scope} scope @param {string} kind @param {string} key */
@@ -87,6 +87,11 @@ class Replayer extends Session {
   /** @param {Scope} scope @param {string} kind @param {string} key @param {any} value */
   remember(scope, kind, key, value) {
     this.channel.tell("remember", { scope: this.#describeScope(scope), kind, key, value: packed(value) });
+  }
+
+  /** @type {Session["fileChanged"]} */
+  fileChanged(scope, { isOpen, ...event }) {
+    this.channel.tell("file_changed", { scope: this.#describeScope(scope), ...event, is_open: isOpen });
   }
 
   /** @param {number} seconds @param {{byUser: boolean}} options */
@@ -121,10 +126,9 @@ class Replayer extends Session {
     if (this.channel.ask("would_lose", { scope: this.#describeScope(), path: file })) this.refuse(action);
   }
 
-  /** @param {{name: string, source: string}} tool */
-  hasChanged({ name, source }) {
-    const words = [...new Set(source.match(/(?<![.\w$])[\w$]+/g))];
-    return !this.live && this.channel.ask("has_changed", { name, words });
+  /** @param {{name: string}} tool */
+  hasChanged({ name }) {
+    return !this.live && this.channel.ask("has_changed", { name });
   }
 
   /** @param {import("../session.js").Attributes} attributes */

@@ -1,5 +1,5 @@
 "use strict";
-// Loads other source in place of a project's files: the old code, a patch, or the current code with probes.
+// Loads other source in place of a project's files: the old code, or a patch.
 // Running a scratch copy instead would change `import.meta.url` and the working directory, and so any prompt
 // that holds them. The text is in the overlay. These hooks sit beneath any others, so tsx compiles what they
 // return.

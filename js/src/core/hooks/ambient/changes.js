@@ -3,6 +3,7 @@
 // result, even though the recorded run has already changed the disk.
 
 const fs = require("node:fs");
+const path = require("node:path");
 const { MISSING, withoutHooks } = require("../../session.js");
 const callers = require("../callers.js");
 const { MIXED, absolute, hookEachForm } = require("./file_calls.js");
@@ -59,6 +60,12 @@ function changeHook(name, defaultKind) {
     /** @param {unknown} value */
     function done(value) {
       session.remember(scope, "change", key, typeof value === "string" ? { value } : {});
+      if (kind === "mkdtemp")
+        session.fileChanged(scope, { verb: "temporary", path: path.resolve(`${value}`) });
+      else if (kind === "remove" || kind === "rmtree")
+        session.fileChanged(scope, { verb: "delete", path: file });
+      else if (target)
+        session.fileChanged(scope, { verb: kind === "copy" ? "copy" : "move", path: target, source: file });
       if (target) state.written.set(target, state.written.get(file) === parent ? parent : MIXED);
     }
     /** @param {any} error */

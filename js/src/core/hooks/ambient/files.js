@@ -177,9 +177,10 @@ function exists(scope, file, [given]) {
 
 /**
  * Returns the hook for a function that writes a file.
+ * `isOpen` means that it only opens the file.
  * @param {string} defaultFlag @returns {FileHook}
  */
-function writeHook(defaultFlag) {
+function writeHook(defaultFlag, isOpen = false) {
   return (scope, file, [, , options]) => {
     const { session, parent = null } = scope;
     const { written } = session.state;
@@ -190,16 +191,28 @@ function writeHook(defaultFlag) {
     // The recorded run has created the file, so an exclusive open would fail.
     else if (flag.includes("x")) fs.rmSync(file, { force: true });
     written.set(file, flag.startsWith("w") || written.get(file) === parent ? parent : MIXED);
-    return { serve: null, done: () => session.remember(scope, "write", key, {}), failed() {} };
+    const appends = flag.includes("a") || Boolean(Number(flag) & fs.constants.O_APPEND);
+    const offset = appends ? sizeOf(file) : undefined;
+    function done() {
+      session.remember(scope, "write", key, {});
+      session.fileChanged(scope, { verb: appends ? "append" : "write", path: file, offset, isOpen });
+    }
+    return { serve: null, done, failed() {} };
   };
 }
 
-/**
- * Records only that a file was opened for writing, and not what goes through the descriptor.
- * @type {FileHook}
- */
+/** @param {string} file */
+function sizeOf(file) {
+  try {
+    return fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0;
+  } catch {
+    return 0; // The write will fail too.
+  }
+}
+
+/** @type {FileHook} */
 function open(scope, file, [, flags]) {
-  return isWriting(flags) ? writeHook(String(flags))(scope, file, []) : null;
+  return isWriting(flags) ? writeHook(String(flags), true)(scope, file, []) : null;
 }
 
 /** @type {FileHook} */
@@ -207,7 +220,17 @@ function createWriteStream(scope, file, [given, options]) {
   return open(scope, file, [given, options?.flags ?? "w"]);
 }
 
+/** @type {FileHook} */
+function truncate(scope, file) {
+  return {
+    serve: null,
+    done: () => scope.session.fileChanged(scope, { verb: "write", path: file }),
+    failed() {},
+  };
+}
+
 function install() {
+  hookEachForm("truncate", truncate);
   const described = { readFile, readdir, open, writeFile: writeHook("w"), appendFile: writeHook("a") };
   for (const [name, describe] of Object.entries(described)) hookEachForm(name, describe);
   for (const [name, describe] of Object.entries({ existsSync: exists, createReadStream, createWriteStream }))

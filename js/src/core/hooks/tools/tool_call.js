@@ -312,12 +312,12 @@ class ToolCall {
  */
 function invoke(scope, invocation) {
   const { session } = scope;
-  const { name, body } = invocation;
+  const { name } = invocation;
   const tool = new ToolCall(scope, invocation);
   const served = contained(session, `rebuilding the result of ${name}`, () => {
     const { answer } = tool.call;
     if (session.live) return null;
-    const isEdited = !answer?.isFinal && session.hasChanged({ name, source: String(body), site: null });
+    const isEdited = !answer?.isFinal && session.hasChanged({ name });
     if (!answer) return isEdited ? tool.call.hasChanged() : null;
     if (isEdited) return answer.runInstead("its code has changed");
     try {

@@ -1,4 +1,4 @@
-"""Reads JavaScript and TypeScript, so that the rules of `verify` hold for them as they do for Python."""
+"""The names of JavaScript and TypeScript files."""
 
 SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 MODULES = (*SUFFIXES, ".json")

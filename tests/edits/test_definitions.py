@@ -1,10 +1,8 @@
-"""What is read from an edit before anything runs."""
+"""Which definitions an edit changes, which decides the tools that `replay` and `fork` run."""
 
 import pytest
 
 from otel_agent_replay.edits.definitions import changed_definitions
-from otel_agent_replay.edits.tracebacks import TracebackFrame
-from otel_agent_replay.verify.watch import watch
 
 SOURCE = """\
 import os, json
@@ -58,26 +56,3 @@ TOOLS = [helper]
 def test_what_an_edit_changes(old, new, expected):
     found = changed_definitions("/shop.py", SOURCE, SOURCE.replace(old, new))
     assert found.keys() == (expected and expected | {"import shop"})
-
-
-@pytest.mark.parametrize(
-    ("guard", "is_doubted"),
-    [
-        ("order.id == 17: continue", True),
-        ("'A17' == order['orderId']: continue", True),
-        ("order['order_id'] in BROKEN: continue", True),
-        ("at == 3: continue", True),
-        ("at == 0: continue", False),
-        ("order.id == -1: continue", False),
-        ("order.id == 'N/A': continue", False),
-        ("order.status == 404: continue", False),
-        ("order.paid == 1: continue", False),
-        ("order.model_id == 'o1': order.price = order.cost", False),
-    ],
-)
-def test_an_item_that_is_left_out_for_which_one_it_is(guard, is_doubted):
-    before = "for at, order in enumerate(orders):\n    total += order.price\n"
-    today = "BROKEN = {'A17'}\n" + before.replace("    total", f"    if {guard}\n    total")
-    frames = [TracebackFrame("a.py", "a.py", 2, "<module>", "total += order.price")]
-    found = watch({"a.py": before}, {"a.py": today}, frames, [], exact=True, folder=".").shortcuts
-    assert ["by its id or position" in each.sentence for each in found] == [True] * is_doubted
