@@ -11,7 +11,7 @@ from .. import approvals
 from ..containment import contained
 from ..patches import Wrapper, argument, patch
 from ..session import current, process_session
-from ..tools import discovery, trampoline
+from ..tools import discovery, dispatch, trampoline
 from ..tools.invocation import Invocation
 from ..tools.tool_call import invoke
 
@@ -73,6 +73,11 @@ def _init_handoff(wrapped: Any, handoff: Any, args: tuple[Any, ...], kwargs: dic
     discovery.declare_without_code(handoff.tool_name)
 
 
+def _describe_handoff(handoff: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dispatch.ToolCall:
+    """Describe the method that makes a hand-off's result for the model, once the next agent is chosen."""
+    return dispatch.ToolCall(handoff.tool_name, {"agent": argument(args, kwargs, 0, "agent").name})
+
+
 def install_approvals(module: Any) -> None:
     if hasattr(module, "RunState"):
         patch(module.RunState, "approve", _decision_wrapper(approved=True))
@@ -82,6 +87,7 @@ def install_approvals(module: Any) -> None:
 def install_handoffs(module: Any) -> None:
     if hasattr(module, "HandoffInputData"):
         patch(module.Handoff, "__init__", _init_handoff)
+        dispatch.hook(module.Handoff, "get_transfer_message", _describe_handoff)
 
 
 def install_agent_tools(module: Any) -> None:
