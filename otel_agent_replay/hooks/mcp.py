@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from itertools import count
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from ..model.effect import Effect
@@ -201,7 +201,7 @@ def _tool_effect(scope: Scope, params: dict[str, Any], connection: McpDetails) -
     encoded = Encoder(is_data).encode(params)
     name, arguments = str(params.get("name")), encoded.pop("arguments", None) or {}
     call_id = _claim_pending_call(scope, name, params.get("arguments"))
-    details: ToolDetails = {**connection, "call_id": call_id}
+    details = cast(ToolDetails, {**connection, "call_id": call_id})
     return Effect(
         Kind.TOOL,
         name,
