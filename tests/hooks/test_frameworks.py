@@ -250,8 +250,9 @@ def test_openai_agents(project, world, obedient_model):
         """,
     )
     assert world.received("/v1/traces/ingest") and not steps_of(run, "http")
-    assert tool_names(run) == ["renamed", "seat", "broken", "consult", "seat", "seat", "refund"]
-    consult, inner = steps_of(run, "tool")[3:5]
+    handoffs = "transfer_to_expert", "escalate"
+    assert tool_names(run) == ["renamed", "seat", "broken", *handoffs, "consult", "seat", "seat", "refund"]
+    consult, inner = steps_of(run, "tool")[5:7]
     assert inner["parent"] == consult["step"]
     assert decisions(run) == [("refund", "approved"), ("refund", "denied")]
 
