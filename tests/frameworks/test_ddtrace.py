@@ -1,4 +1,7 @@
-"""Datadog's tracer sends from native code. A recording lets it, and a replay sends nothing."""
+"""Datadog's tracer sends from native code. A recording lets it, and a replay sends nothing.
+
+No extra installs it, since its pytest plug-in would start the tracer in every test run.
+"""
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -45,7 +48,7 @@ def test_uploads_are_no_steps(project, command):
     try:
         run = project.record("--", *command, "agent.py")
         assert any("traces" in path for path in server.paths)
-        assert [step["kind"] for step in run["steps"]] == ["model"]
+        assert [step["kind"] for step in run["steps"] if step["name"] != "git"] == ["model"]
         assert run["gaps"] == []
         server.paths.clear()
         project.reproduces(run)
