@@ -48,7 +48,7 @@ def test_uploads_are_no_steps(project, command):
     try:
         run = project.record("--", *command, "agent.py")
         assert any("traces" in path for path in server.paths)
-        assert [step["kind"] for step in run["steps"] if step["name"] != "git"] == ["model"]
+        assert [step["kind"] for step in run["steps"]] == ["model"]
         assert run["gaps"] == []
         server.paths.clear()
         project.reproduces(run)

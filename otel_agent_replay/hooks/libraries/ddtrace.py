@@ -48,3 +48,13 @@ def install(module: Any) -> None:
     name, method, stand_in = _SENDERS[module.__name__]
     if hasattr(cls := getattr(module, name, None), method):  # older releases send in Python
         patch(cls, method, partial(_send, stand_in))
+
+
+def _no_repository() -> Any:
+    return "", "not a git repository", 0.0, 128  # the output, the errors, the duration and the exit code
+
+
+def install_git(module: Any) -> None:
+    """Hide what the tracer asks git for its tags. Under `ddtrace-run` it asks before the hooks start."""
+    if hasattr(module, "_git_subprocess_cmd_with_details"):
+        patch(module, "_git_subprocess_cmd_with_details", partial(_send, _no_repository))
