@@ -113,6 +113,7 @@ LIBRARY_HOOKS = {
     "concurrent.futures.process": "workers:install_executor",
     "multiprocessing.pool": "workers:install_pool",
     "multiprocessing.spawn": "workers:install_spawn",
+    "ddtrace.ext.git": "libraries.ddtrace:install_git",
     "ddtrace.internal.http": "libraries.ddtrace:install",
     "ddtrace.internal.remoteconfig.client": "libraries.ddtrace:install",
     "ddtrace.internal.telemetry.writer": "libraries.ddtrace:install",
