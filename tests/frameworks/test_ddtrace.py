@@ -1,4 +1,7 @@
-"""Datadog's tracer sends from native code. A recording lets it, and a replay sends nothing."""
+"""Datadog's tracer sends from native code. A recording lets it, and a replay sends nothing.
+
+No extra installs it, since its pytest plug-in would start the tracer in every test run.
+"""
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
