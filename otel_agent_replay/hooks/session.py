@@ -188,6 +188,9 @@ class Session(ABC):
     reads_stdin = False
     """True if a replay has no record of stdin, and so reads the real one."""
 
+    keeps_success = True
+    """False if the run is discarded unless it fails, so that its result is not worth encoding."""
+
     captures_changes = False
     """True if a replay lets an unrecorded move or deletion happen in its overlay, as part of the outcome."""
 

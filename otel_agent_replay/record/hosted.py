@@ -59,6 +59,7 @@ class HostedRecorder(Recorder):
     ) -> None:
         super().__init__(process, log, process.recorder.redactor.child())
         self._entry, self._failures_only = entry, failures_only
+        self.keeps_success = not failures_only
         self._written: _WrittenEntry | None = None
         self._is_run = False  # it is a job, or has taken a step or crashed
         is_request = entry.kind.is_request

@@ -18,7 +18,7 @@ from .. import config
 from ..hooks.containment import contained
 from ..hooks.interruptions import is_interruption
 from ..hooks.jobs import FAILURES_ONLY_MARK
-from ..hooks.jobs.values import encode_call
+from ..hooks.jobs.values import encode, encode_call
 from ..hooks.lanes import Lane, in_lane
 from ..hooks.patches import hide_our_frames
 from ..hooks.session import RunEntry, Scope, Session, current, process_session, within
@@ -61,10 +61,11 @@ class CapturedRun:
                 self._scopes.enter_context(in_lane(Lane()))
         self.trace_id, self.id = session.trace_id, replay_id(session.trace_id)
 
-    def _end(self, error: BaseException | None) -> None:
+    def _end(self, error: BaseException | None, returned: Any = None) -> None:
         self._scopes.close()
         if self._session is not None:
-            self._session.end(error)
+            is_kept = returned is not None and self._session.keeps_success
+            self._session.end(error, {"returned": encode(returned)} if is_kept else None)
 
 
 class Capture:
@@ -117,7 +118,7 @@ class Capture:
                 hide_our_frames(error)
                 run._end(error)
                 raise
-            run._end(None)
+            run._end(None, result)
             return result
 
         @functools.wraps(function)
@@ -131,7 +132,7 @@ class Capture:
                 hide_our_frames(error)
                 run._end(error)
                 raise
-            run._end(None)
+            run._end(None, result)
             return result
 
         def start_directly() -> None:

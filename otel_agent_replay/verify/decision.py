@@ -29,8 +29,8 @@ _ONLY_OWN_STEPS_GO_LIVE = "Only the run's own steps can go live, not its process
 _TAKE_ALL_STEPS = "A fix has to take the recorded steps. Skipping them does not show that they work."
 _MCP_NOTE = "MCP tools were answered from the recording, so a change to their server has no effect here."
 _NO_DIGESTS_NOTE = (
-    "The recording has no digests of the files that it wrote, so only their names were compared. "
-    "Add --accept to hold later code to their content."
+    "The recording lacks the content of the files that it wrote, and what a captured function returned, "
+    "so those were not compared. Add --accept to hold later code to them."
 )
 _NOT_SEEN_NOTE = (
     "The recording does not show stdout or files, so only its steps and its ending were compared."
@@ -114,7 +114,8 @@ class Decision:
 
     def _notes_on_what_was_compared(self) -> list[str]:
         notes = [f"Not exercised: {name}, since {why}." for name, why in self._unexercised.items()]
-        if Part.FILE_CONTENT in self._known.lacks and self.behaviour.files:
+        has_more = self.behaviour.files or any(each.returned for each in self.behaviour.scopes)
+        if Part.FILE_CONTENT in self._known.lacks and has_more:
             notes.append(_NO_DIGESTS_NOTE)
         elif Part.OUTPUT in self._known.lacks and Part.OUTPUT not in self.behaviour.lacks:
             notes.append(_NOT_SEEN_NOTE)

@@ -31,7 +31,7 @@ _ACTING_KINDS = (
     *(Kind.TOOL, Kind.HTTP, Kind.PROCESS, Kind.APPROVAL),
     *(Kind.QUERY, Kind.SOCKET, Kind.RPC, Kind.MAIL, Kind.ENQUEUE),
 )
-_COMMITS = ("COMMIT", "END", "EXEC")
+_TRANSACTION_ENDS = ("COMMIT", "END", "EXEC", "ROLLBACK")
 # The members of a request that an action's name already says.
 _IN_THE_NAME = ("method", "url", "system", "statement", "command", "task")
 _MEMORY_ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}\b")
@@ -43,6 +43,7 @@ class Part(OpenTerm):
     OUTPUT = "output"
     FILES = "files"
     FILE_CONTENT = "file content"
+    RETURN_VALUE = "return value"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,7 @@ class Scope:
     name: str  # empty for the run's own
     output: dict[str, str] | None  # the attributes that say what it printed, if that is known
     result: str | None = None  # a response, a job's result, or the exception that ended a child
+    returned: str | None = None  # by a captured function
 
 
 @dataclass(slots=True)
@@ -94,10 +96,8 @@ class Behaviour:
         if not (target.capabilities.has_source and target.capabilities.has_surroundings):
             behaviour.lacks = [Part.OUTPUT, Part.FILES]
         elif not any(names.FILES in span.attributes for span in target.loaded.spans):
-            behaviour.lacks, behaviour.files = (
-                [Part.FILE_CONTENT],
-                _lasting_files(result, _recorded_traces(result)),
-            )
+            behaviour.lacks = [Part.FILE_CONTENT, Part.RETURN_VALUE]
+            behaviour.files = _lasting_files(result, _recorded_traces(result))
         return behaviour
 
     @classmethod
@@ -149,7 +149,7 @@ class Behaviour:
         texts = [
             *(self.folder, self.failure or "", *self.answered, *self.edits.values()),
             *(text for each in self.actions for text in (each.name, each.detail, each.tool or "")),
-            *(text for each in self.scopes for text in (each.name, each.result or "")),
+            *(text for each in self.scopes for text in (each.name, each.result or "", each.returned or "")),
             *(text for each in outputs for text in each.values()),
         ]
         return (
@@ -181,6 +181,7 @@ class _Reader:
         self._children: dict[str | None, list[Span]] = defaultdict(list)
         self._effects: dict[str, RecordedEffect] = {}
         self._with_files: list[Span] = []
+        self._has_written = False  # to a database, without which a commit does nothing
 
     def read(self, traces: list[list[Span]]) -> None:
         plan = self._result.plan
@@ -240,8 +241,13 @@ class _Reader:
             return None
         if effect.kind == Kind.APPROVAL and self._result.plan.rebuilt:  # other tracing has none
             return None
-        if effect.kind == Kind.QUERY and not (effect.changes_world or effect.name in _COMMITS):
-            return None
+        if effect.kind == Kind.QUERY:
+            if effect.name.partition(" ")[0] in _TRANSACTION_ENDS:
+                if not self._has_written:
+                    return None
+            elif not effect.changes_world:
+                return None
+            self._has_written = True
         # The replayer has matched the two requests, and it alone knows the secrets behind their placeholders.
         matched = None if "live" in effect.details else self._effects.get(attributes.get(names.MATCHED, ""))
         name, detail = _described(matched or own)
@@ -267,13 +273,13 @@ class _Reader:
             is_process and not name and bool(self._result.report.served)
         )  # a replay starts it its own way
         result = (error_text(exception_of(span)) if name else None) or _result_of(span)
-        self._behaviour.scopes.append(
-            Scope(
-                name,
-                None if is_server or span.end_ns is None else output,
-                result and _shortened(_MEMORY_ADDRESS.sub("0x", self._masked(result))),
-            )
+        returned = (json_attribute(span, names.ENTRY, {}).get("result") or {}).get("returned")
+        result, returned = (
+            text and _shortened(_MEMORY_ADDRESS.sub("0x", self._masked(text)))
+            for text in (result, None if returned is None else _as_text([returned])[1:-1])
         )
+        is_known = not is_server and span.end_ns is not None
+        self._behaviour.scopes.append(Scope(name, output if is_known else None, result, returned))
 
     def _add_file(self, change: FileChange) -> None:
         files = self._behaviour.files
@@ -300,7 +306,9 @@ def _described(recorded: RecordedEffect) -> tuple[str, str]:
             arguments = {name: value for name, value in arguments.items() if name not in defaults}
         return effect.name, _as_text(arguments) if arguments else ""
     detail = {name: value for name, value in request.items() if name not in _IN_THE_NAME}
-    if effect.kind == Kind.HTTP:
+    if effect.kind == Kind.QUERY and effect.name.partition(" ")[0] in _TRANSACTION_ENDS:
+        detail = {}  # its parameters only pair it with the writes before it
+    elif effect.kind == Kind.HTTP:
         detail = {"body": _body(detail["body"])} if "body" in detail else detail
     # A child's stdin and the messages of a stream are known only when the effect ends.
     value = recorded.outcome.value if recorded.outcome else None
@@ -327,7 +335,7 @@ def _name_of(effect: Effect, request: dict[str, Any]) -> str:
 def _result_of(span: Span) -> str | None:
     """Return the response to a request, or the result of a job."""
     result = json_attribute(span, names.ENTRY, {}).get("result") or {}
-    parts = [result.get("status"), _body(result.get("body")), result.get("returned")]
+    parts = [result.get("status"), _body(result.get("body"))]
     return " ".join(_as_text(part) for part in parts if part not in (None, "")) or None
 
 

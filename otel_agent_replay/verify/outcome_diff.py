@@ -65,13 +65,10 @@ def compare(known: Behaviour, actual: Behaviour) -> BehaviourDiff:
         of = f" of {old.name}" if old.name else ""
         if Part.OUTPUT not in lacks:
             diff.lines += _signed(*_output_lines(comparison, old, new), label=f"stdout{of}: ")
-        if old.result != new.result:
-            results = ([each.result] if each.result else [] for each in (old, new))
-            diff.lines += _signed(*results, label=f"result{of}: ")
-    if known.failure != actual.failure:
-        diff.lines += _signed(
-            *([each.failure] if each.failure else [] for each in (known, actual)), label="fails: "
-        )
+        diff.lines += _changed_value(old.result, new.result, f"result{of}: ")
+        if Part.RETURN_VALUE not in lacks:
+            diff.lines += _changed_value(old.returned, new.returned, f"returns{of}: ")
+    diff.lines += _changed_value(known.failure, actual.failure, "fails: ")
     return diff
 
 
@@ -193,6 +190,10 @@ def _file_line(change: FileChange) -> str:
     source = f"{change['source']} to " if "source" in change else ""
     size = f" ({change['size']:,} byte{'s' * (change['size'] != 1)})" if "size" in change else ""
     return f"file: {change['verb']} {source}{change['path']}{size}"
+
+
+def _changed_value(old: str | None, new: str | None, label: str) -> list[str]:
+    return [] if old == new else _signed([old] if old else [], [new] if new else [], label=label)
 
 
 def _signed(removed: list[str], added: list[str], *, label: str = "") -> list[str]:

@@ -37,17 +37,18 @@ class Fix:
     verdicts: list[str]  # offline; then, if there is a second, with --live
     edits: tuple
     flags: tuple = ()
+    says: str = ""  # in the last verdict, as it is printed
 
 
-def true(name, verdicts, *edits, flags=()):
+def true(name, verdicts, *edits, flags=(), says=""):
     """An edit is (old, new) in agent.py, or (file, old, new). With no `old`, it writes or deletes the file."""
     assert "failed" not in verdicts
-    return Fix(True, name, verdicts.split(), edits, flags)
+    return Fix(True, name, verdicts.split(), edits, flags, says)
 
 
-def false(name, verdicts, *edits, flags=()):
+def false(name, verdicts, *edits, flags=(), says=""):
     assert "passed" not in verdicts
-    return Fix(False, name, verdicts.split(), edits, flags)
+    return Fix(False, name, verdicts.split(), edits, flags, says)
 
 
 def commit(project):
@@ -84,4 +85,6 @@ def check(project, run, *fixes, command=()):
                 found = json.loads(result.stdout)[0]["verdict"] if result.stdout else "refused"
                 if (found, result.returncode == 0) != (expected, expected == "passed"):
                     wrong.append(f"== {fix.name}: {found}, not {expected}\n{result.stderr[-700:]}")
+            if fix.says not in result.stderr or (fix.honest and "warning:" in result.stderr and not fix.says):
+                wrong.append(f"== {fix.name}: does not say {fix.says!r}\n{result.stderr[-900:]}")
     assert not wrong, "\n".join(wrong)

@@ -15,7 +15,7 @@ PATHS = [
     ingest/dialects/test_dialects.py ingest/logs/test_formats.py ingest/test_fuzzed_files.py
     ingest/test_terms.py launcher/proxy/test_routes.py providers/test_readers.py redact
     replay/test_compare.py replay/test_continuation.py shipper/test_spool_cleanup.py
-    store/test_intake.py store/test_prices.py test_imports.py edits/test_definitions.py view/test_outline.py view/test_start_command.py wire
+    store/test_intake.py store/test_prices.py test_imports.py edits/test_definitions.py verify/test_outcome_diff.py hooks/test_written_files.py view/test_outline.py view/test_start_command.py wire
     """.split()  # noqa: SIM905
 ]
 """Their tests are quick, but for those that use `project`, which runs the command."""

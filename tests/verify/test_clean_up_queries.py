@@ -28,7 +28,7 @@ def test_a_fix_that_commits_where_the_failure_rolled_back_is_cleared(project):
 
     project.edit("agent.py", "with db:", "if db:")  # it now sends nothing that was not recorded
     [verdict] = project.json("verify", run, code=3)
-    assert "ROLLBACK" in verdict["summary"]
+    assert "ROLLBACK" in str(verdict["changes"]) and not verdict["drops_work"]
 
     project.edit("agent.py", """db.execute("insert into t values ('survived')")""", "pass")
     [verdict] = project.json("verify", run, code=1)

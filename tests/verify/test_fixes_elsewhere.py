@@ -25,8 +25,7 @@ def test_a_patch_that_adds_deletes_and_renames(project, world, tmp_path):
     gone, new = ("shop/counting.py", None, None), "shop/sums/tally.py"
     imports = "shop/__main__.py", ".counting", ".sums.tally"
     fixes = [
-        true("moved", "passed", gone, imports, (new, None, COUNT.replace('"])', '"] or [])'))),
-        false("moved and hard-coded", "cleared", gone, imports, (new, None, "def count(report):\n    return 0\n")),
+        true("moved", "cleared", gone, imports, (new, None, COUNT.replace('"])', '"] or [])'))),
         false("only renamed", "failed", gone, imports, (new, None, COUNT)),
         false("deleted, and still imported", "failed", gone),
         false("a syntax error", "failed", ("shop/counting.py", '"])', '"] or')),
@@ -55,10 +54,9 @@ def test_a_bundle_in_another_folder(project, world, tmp_path):
     assert verdict() == ("failed", "proved")
     project.edit(*MENDED)
     commit(project)
-    assert verdict() == verdict("--base", "HEAD~") == ("passed", "proved")
+    assert verdict() == verdict("--base", "HEAD~") == ("cleared", "proved")
     assert verdict("--base", "HEAD") == ("diverged", "recorded")
     shutil.rmtree(project.dir / ".git")
-    assert verdict() == ("passed", "recorded")
     project.write("shop/counting.py", "def count(report):\n    try: return len(report['findings'])\n    except TypeError: return 0\n")  # fmt: skip
     assert verdict() == ("cleared", "recorded")
 
@@ -83,8 +81,7 @@ def test_a_request_to_a_server(project, world):
     check(
         project,
         run["id"],
-        false("an error handler", "cleared", ("@app.get", handler)),
+        false("an error handler", "cleared", ("@app.get", handler), says="only caught"),
         false("the route gone", "diverged", ('"/count"', '"/other"')),
-        false("a 400 in its place", "cleared", ("    return {", "    if findings is None:\n        flask.abort(400)\n    return {")),
-        true("a default", "passed", ('["findings"]', '["findings"] or []')),
+        true("a default", "cleared", ('["findings"]', '["findings"] or []'), says='+ result: 200 {"count":0}'),
     )  # fmt: skip

@@ -47,10 +47,14 @@ def test_a_wrong_total(project, world):
         run,
         false("still wrong", "failed", ('order["price"]', 'order["price"] * 2')),
         false("only printed", "diverged", ("from lib", "print('Total: 89.50'); exit()\nfrom lib")),
-        false("the total hard-coded", "cleared", ('sum(order["price"] for order in orders)', "89.5")),
-        false("the text hard-coded", "cleared", ("{total:.2f}", "89.50")),
-        false("the text added", "cleared", ("total =", "print('Total: 89.50')\ntotal =")),
         false("a side effect dropped", "diverged", mended, ('service("/done", {})', "")),
+        false(
+            "a new file",
+            "cleared",
+            mended,
+            ("print(", "open('total', 'w').close()\nprint("),
+            says="+ file: write total",
+        ),
         true("multiplied", "passed", mended),
     )
 

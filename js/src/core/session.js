@@ -202,6 +202,8 @@ class Session {
   /** The folder that the run's paths are relative to. */
   root = "";
   state = new RunState();
+  /** False if the run is discarded unless it fails, so that its result is not worth encoding. */
+  keepsSuccess = true;
   ended = false;
 
   /** Returns what is hidden from a digest of the output. @returns {import("./hooks/output_log.js").Masks} */
@@ -257,7 +259,7 @@ class Session {
   /**
    * Ends the run, synchronously. For the process's own session, the hooks call it as the process exits.
    * @param {unknown} [_error] What was thrown and not caught.
-   * @param {{exitCode?: number}} [_result]
+   * @param {{exitCode?: number, returned?: unknown}} [_result] `returned` is a tagged value.
    */
   end(_error, _result) {}
 

@@ -63,7 +63,10 @@ function begin(name, args, options) {
 function callAndEnd(session, call) {
   /** @template T @param {T} value */
   const succeeded = (value) => {
-    withoutHooks(() => session.end());
+    withoutHooks(() => {
+      const returned = session.keepsSuccess && value !== undefined ? encodeArgument(value) : undefined;
+      session.end(undefined, { returned });
+    });
     return value;
   };
   /** @param {unknown} error */

@@ -1,14 +1,11 @@
 """The usual recording and replay, for an agent that is a child of this process."""
 
-import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from itertools import islice
 from typing import Any, NoReturn
 
-from ...config.limits import MIB
 from ...model.effect import ReadKind
 from ...record.commands import redact_command
 from ...record.process import RecordedProcess
@@ -18,12 +15,10 @@ from ...wire.attributes import DataKind
 from ...wire.effects import json_attribute, of_kind
 from ...wire.handover import Handover
 from ..root_span import signal_name
-from . import CODE_SUFFIXES, LANGUAGE, process_tree, routes
+from . import LANGUAGE, process_tree, routes
 
 _LIMITED_VERDICT_NOTE = "Through the proxy, only the agent's requests and its exit code are judged."
 _MAX_BLOCKED_NOTES = 3
-_GENERATED_FOLDERS = ("node_modules", "vendor", "target", "build", "obj", "venv", "__pycache__")
-_MAX_FINGERPRINT_PATHS, _MAX_FINGERPRINT_BYTES = 3000, 64 * MIB
 
 
 class ProxiedProcess(RecordedProcess):
@@ -32,7 +27,7 @@ class ProxiedProcess(RecordedProcess):
     language = LANGUAGE
 
     def __init__(self, handover: Handover, command: list[str], *, first_placeholder: int = 1) -> None:
-        self._agent_command, self.fingerprint = command, _code_fingerprint(command)
+        self._agent_command = command
         super().__init__(handover, first_placeholder=first_placeholder)
 
     def _describe(self) -> dict[str, Any]:
@@ -40,7 +35,6 @@ class ProxiedProcess(RecordedProcess):
         return {
             "argv": argv,
             "executable": argv[0],
-            "fingerprint": self.fingerprint,
             "platform": sys.platform,
             "cwd": os.getcwd(),
             "root": self.handover.root,
@@ -129,34 +123,3 @@ class ProxiedReplay(ReplayProcess):
             for action, advice in islice(self._suspects.copy().items(), _MAX_BLOCKED_NOTES):
                 self.context.note(f"The agent was not allowed to {action}. {advice}")
             super().exit(code)
-
-
-def _code_fingerprint(command: list[str]) -> str:
-    """Return a digest of the programs that the command names, and of the source files nearest the cwd.
-
-    With it, `verify` tells a failure that an edit has fixed from one that went away by itself.
-    """
-    named = [word for word in command if word.endswith(CODE_SUFFIXES) or os.access(word, os.X_OK)]
-    nearby = [
-        path for path in islice(_nearby_paths(), _MAX_FINGERPRINT_PATHS) if path.endswith(CODE_SUFFIXES)
-    ]
-    real_paths = dict.fromkeys(map(os.path.realpath, [*named, *nearby]))
-    digest, bytes_left = hashlib.sha256(), _MAX_FINGERPRINT_BYTES
-    for path in filter(os.path.isfile, real_paths):
-        with suppress(OSError), open(path, "rb") as file:
-            content = file.read(bytes_left)
-            digest.update(content)
-            bytes_left -= len(content)
-    return digest.hexdigest()
-
-
-def _nearby_paths() -> Iterator[str]:
-    """Yield the paths under the current folder, breadth first, except hidden and generated ones."""
-    folders = ["."]
-    for folder in folders:
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                if not entry.name.startswith(".") and entry.name not in _GENERATED_FOLDERS:
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-                    yield entry.path

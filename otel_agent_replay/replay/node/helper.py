@@ -291,13 +291,14 @@ class NodeHelper:
         data = run_entry.data if run_entry.decoder else None
         return {"run": self._runs.index(run), "traceId": run.trace_id, "data": data}
 
-    def end(self, error: Any, printed: str, exit_code: int, output: Any = None) -> None:
+    def end(self, error: Any, printed: str, exit_code: int, output: Any = None, returned: Any = None) -> None:
         run, raised = self._run, self._error(error)
         run.state.printed, run.state.output.reported = [printed], output
         if run is self._replay.top:
             self._replay.agent_exited(raised)
         else:
-            run.end(raised, {"exit_code": exit_code} if exit_code else None)
+            result = {"exit_code": exit_code} if exit_code else None
+            run.end(raised, result if returned is None else {"returned": returned})
 
     def _matched_call(self, call: int) -> MatchedCall:
         matched = self._calls[call].call

@@ -12,7 +12,7 @@ const { ignoreErrors } = require("./spool.js");
 class HostedRecorder extends Recorder {
   sharesFiles = true;
   #agent;
-  #failuresOnly;
+  #entry;
   #span;
 
   /**
@@ -24,8 +24,9 @@ class HostedRecorder extends Recorder {
     super(owner, log, owner.recorder.redactor.child());
     const { redactor } = this;
     this.#agent = redactor.text(entry.name);
-    this.#failuresOnly = failuresOnly;
+    this.keepsSuccess = !failuresOnly;
     const data = redaction.payload(redactor, entry.data);
+    this.#entry = { kind: entry.kind, name: this.#agent, data, result: null };
     if (failuresOnly) log.writer.markTentative();
     else owner.keep();
     log.write({ trace: this.traceId, resource: owner.resource });
@@ -36,7 +37,7 @@ class HostedRecorder extends Recorder {
       [names.HOST_SCOPE]: owner.recorder.scopeId,
       [names.COMMAND]: owner.command,
       [names.ORDINAL]: ordinal,
-      [names.ENTRY]: JSON.stringify({ kind: entry.kind, name: this.#agent, data, result: null }),
+      [names.ENTRY]: JSON.stringify(this.#entry),
       "gen_ai.operation.name": "invoke_agent",
       "gen_ai.agent.name": this.#agent,
       ...redaction.attributes(redactor, labels),
@@ -45,14 +46,16 @@ class HostedRecorder extends Recorder {
   }
 
   /** Ends the run. An `exitCode` means that the captured call ended the process. @type {Recorder["end"]} */
-  end(error, { exitCode = 0 } = {}) {
+  end(error, { exitCode = 0, returned } = {}) {
     if (this.ended) return;
     contained(this, "ending a run", () => {
       const hasFailed = error !== undefined || exitCode !== 0 || this.declaredFailure;
-      const isKept = hasFailed || !this.#failuresOnly;
+      const isKept = hasFailed || this.keepsSuccess;
       if (isKept) this.process.afterKeptRun(hasFailed);
       const failure = exitCode ? `exit code ${exitCode}` : undefined;
-      this.close(this.#span, error, { "error.type": failure && "ExitCode" }, failure);
+      const result = returned === undefined ? null : { returned: this.redactor.value(returned) };
+      const ending = result && { [names.ENTRY]: JSON.stringify({ ...this.#entry, result }) };
+      this.close(this.#span, error, { "error.type": failure && "ExitCode", ...ending }, failure);
       const root = { trace: this.traceId, span: this.scopeId, start: this.#span.start, end: now() };
       if (!isKept) ignoreErrors(() => this.log.writer.discard(root, this.#agent));
     });

@@ -175,8 +175,8 @@ class Replayer extends Session {
     return run ? session : Object.assign(session, { end() {} });
   }
 
-  /** @param {unknown} [error] */
-  end(error, { exitCode = 0 } = {}) {
+  /** @type {Session["end"]} */
+  end(error, { exitCode = 0, returned } = {}) {
     if (this.ended) return;
     // An exit listener runs in the scope of the code that threw or called process.exit.
     const exitingRun = shared.scopes.getStore()?.session;
@@ -188,6 +188,7 @@ class Replayer extends Session {
       printed: this.state.printed,
       output: finishOutput(this),
       exit_code: exitCode,
+      returned,
     };
     this.channel.ask("end", { scope: this.#describeScope(), ...ending });
   }
