@@ -91,9 +91,11 @@ class WrittenFiles:
             self._put(path, file)
         if file.unread_from is None:
             file.unread_from = offset or 0
-        file.handles = [each for each in dict.fromkeys(file.handles) if _is_open(each)]
-        if handle is not False:
-            file.handles.append(None if handle is None else weakref.ref(handle))
+        file.handles = [each for each in file.handles if _is_open(each)]
+        if handle is None and None not in file.handles:
+            file.handles.append(None)
+        elif handle is not None and handle is not False:
+            file.handles.append(weakref.ref(handle))
         _add_tool(file, tool)
 
     def made_temporary(self, path: str) -> None:

@@ -69,7 +69,7 @@ class Decision:
         self._known = context.accepted or self._recorded
         self.behaviour = Behaviour.attempted(result, self._recorded)  # what an acceptance stores
         self.behaviour.edits = unverified.edits_of(context)
-        self._diff = compare(self._known, self.behaviour)
+        self._diff = compare(self._known, self.behaviour, first_placeholder=result.plan.first_placeholder)
         self._unexercised = unverified.not_exercised(result, self._known, self.behaviour)
         self.suggests_live = False  # set by `verdict`, if its advice is to add --live
 

@@ -46,8 +46,11 @@ class BehaviourDiff:
         return [each for each in self.old_files if each["path"] not in paths]
 
 
-def compare(known: Behaviour, actual: Behaviour) -> BehaviourDiff:
-    """Return the difference between two outcomes, in the parts that both have."""
+def compare(known: Behaviour, actual: Behaviour, *, first_placeholder: int = 1) -> BehaviourDiff:
+    """Return the difference between two outcomes, in the parts that both have.
+
+    `first_placeholder` is the lowest number that the attempt's own redaction gave.
+    """
     lacks, is_concurrent = {*known.lacks, *actual.lacks}, known.is_concurrent or actual.is_concurrent
     diff = BehaviourDiff()
     diff.removed, diff.added = _unmatched(known.actions, actual.actions, in_order=not is_concurrent)
@@ -59,6 +62,7 @@ def compare(known: Behaviour, actual: Behaviour) -> BehaviourDiff:
         folders={known.folder, actual.folder},
         is_concurrent=is_concurrent,
         is_interrupted=False,
+        first_placeholder=first_placeholder,
         prompts=set(filter(None, map(_prompt_of, approvals))),
     )
     for old, new in _paired(known.scopes, actual.scopes):
