@@ -55,7 +55,10 @@ class AttemptRules:
     served: set[str] = field(default_factory=set)  # tools to answer, since the guard stopped them before
     stubs: dict[str, Any] = field(default_factory=dict)  # from `--stub-tool`: a tool -> its result
     allowed: list[str] = field(default_factory=list)  # from `--allow-tool`: tools that may run for real
+    # The model.
+    same_answers: bool = False  # from `--same-answers`: instructions and tool definitions need not match
     # Past the recording.
+    allow_reads: bool = False  # from `--allow-reads`: a read that nothing answers is made for real
     live: bool = False  # model calls and approvals may happen for real
     fork: Fork | None = None
     continuations: list[Continuation] = field(default_factory=list)

@@ -36,6 +36,7 @@ class ReportEvent(Term):
     ALLOWED = "allowed"
     UNRUNNABLE = "unrunnable"
     NOT_EXERCISED = "not exercised"
+    SAME_ANSWERS = "same answers"
     STACK = "stack"
     TOOL_FUNCTIONS = "functions"
     BUILT_IN_TOOLS = "built in"
@@ -107,6 +108,7 @@ class AttemptReport:
     diverged_tool: str | None = None  # the same for a divergence
     allowed: set[str] = field(default_factory=set)  # the recorded tool calls that ran for real
     unrunnable: set[str] = field(default_factory=set)  # optional tools that the guard stopped
+    needed_same_answers: bool = False  # a model call matched only without its instructions and tools
     not_exercised: dict[str, str] = field(default_factory=dict)  # a tool or child -> why, to follow "since"
     stopped_at: list[Site] = field(
         default_factory=list
@@ -157,6 +159,8 @@ class AttemptReport:
                 self.unrunnable.add(data)
             case ReportEvent.NOT_EXERCISED:
                 self.not_exercised.setdefault(*data)
+            case ReportEvent.SAME_ANSWERS:
+                self.needed_same_answers = True
             case ReportEvent.STACK:
                 self.stopped_at = self.stopped_at or [Site(*frame) for frame in data]
             case ReportEvent.TOOL_FUNCTIONS if self.tool_functions is None:
