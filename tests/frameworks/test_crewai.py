@@ -12,12 +12,18 @@ START = """
     from crewai.flow.flow import Flow, listen, start
     from crewai.flow.persistence import persist
     from crewai.tools import BaseTool, tool
-    from pydantic import BaseModel
+    from pydantic import BaseModel, field_validator
 
     def agent(role, *tools, **options):
         return Agent(role=role, goal="Help", backstory="Kind", tools=list(tools), inject_date=True, **options)
 
+    class Amount(BaseModel):
+        by: int
+        @field_validator("by")
+        def scaled(cls, by): return by * 1
+
     class Tally(BaseTool):
+        args_schema: type[BaseModel] = Amount
         name: str = "Tally Up"
         description: str = "Counts"
         total: int = 0
@@ -82,6 +88,7 @@ def test_calls_in_plain_text(project, world):
     world.turns = [
         say('Thought: Count.\nAction: tally_up\nAction Input: {"by": 2}'),
         say("Thought: That is all.\nFinal Answer: Done {nonce}"),
+        call("double", n=4),
     ]
     run = served(
         project,
@@ -91,9 +98,15 @@ def test_calls_in_plain_text(project, world):
         type(llm).supports_function_calling = lambda self: False
         task = Task(description="Count", expected_output="A sum", agent=agent("clerk", tally, llm=llm))
         print(Crew(agents=[task.agent], tasks=[task]).kickoff(), tally.total)
+        offer = [{"type": "function", "function": {"name": "double", "description": "Doubles", "parameters": {}}}]
+        said = [{"role": role, "content": "Double"} for role in ["user", *["assistant", "user"] * 2]]
+        print(llm.call(said, tools=offer, available_functions={"double": lambda n: ran("double") or n * 2}))
         """,
     )
-    assert run["stdout"].endswith(" 2\n")
-    assert [(step["input"], step["output"]) for step in steps_of(run, "tool")] == [({"by": 2}, "now 2")]
-    project.edit("agent.py", "now {", "then {")
+    assert run["stdout"].endswith(" 2\n8\n")
+    assert [(step["input"], step["output"]) for step in steps_of(run, "tool")] == [
+        ({"by": 2}, "now 2"),
+        ({"n": 4}, 8),
+    ]
+    project.edit("agent.py", "by * 1", "by * 2")
     assert project.json("verify", run["trace_id"], code=1)[0]["verdict"] == "diverged"

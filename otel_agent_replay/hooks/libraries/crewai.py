@@ -6,10 +6,12 @@ A model's native tool call goes through `BaseTool.run`, and one in plain text th
 
 import json
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ..patches import patch
+from .. import callers
+from ..patches import Wrapper, argument, patch, with_argument
 from ..tools import dispatch
 from ..tools.invocation import named_arguments, parameter_names
 from . import shared_objects
@@ -33,11 +35,15 @@ def _call(tool: Any, original: Any, function: Any, arguments: dict[str, Any]) ->
     name = _name(tool)
     if any(base.__module__ in _CREW_TOOLS for base in type(original).__mro__):
         return dispatch.ToolCall(name, arguments, always_runs=True)
+    reachable = {"tool": tool}  # it counts its uses, for `max_usage_count`
+    if isinstance(schema := tool.args_schema, type) and callers.is_user_class(schema):
+        # Its validators run inside the step, and an edit is noticed in the class of any object given here.
+        reachable["schema"] = object.__new__(schema)
     return dispatch.ToolCall(
         name,
         arguments,
         function=function,
-        reachable={"tool": tool},  # it counts its uses, for `max_usage_count`
+        reachable=reachable,
         codec=dispatch.ResultCodec(lambda result: result, lambda data: data, _failure),
     )
 
@@ -66,6 +72,29 @@ def _describe_invoke(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return _call(tool, original, function or tool.func, arguments)
 
 
+def _call_function(name: str, function: Any, /, **arguments: Any) -> Any:
+    def describe() -> dispatch.ToolCall | None:
+        if hasattr(getattr(function, "__self__", None), "to_structured_tool"):
+            return None  # the `run` of a tool, which is hooked itself
+        # CrewAI's own functions, such as the planner's, only pass the model's answer on.
+        is_own = str(getattr(function, "__module__", "")).startswith("crewai.")
+        return dispatch.ToolCall(name, arguments, function=function, always_runs=is_own)
+
+    return dispatch.call_tool(describe, function, (), arguments)
+
+
+def _functions_wrapper(position: int) -> Wrapper:
+    """Return a hook for a method in which a model object itself calls one of its `available_functions`."""
+
+    def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if type(functions := argument(args, kwargs, position, "available_functions")) is dict:
+            hooked = {name: partial(_call_function, name, function) for name, function in functions.items()}
+            args, kwargs = with_argument(args, kwargs, position, "available_functions", hooked)
+        return wrapped(*args, **kwargs)
+
+    return wrapper
+
+
 def _declare_tool(wrapped: Any, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     wrapped(*args, **kwargs)
     dispatch.declare(_name(tool))
@@ -84,6 +113,13 @@ def install_structured_tools(module: Any) -> None:
     dispatch.hook(module.CrewStructuredTool, "ainvoke", _describe_invoke)
 
 
+def install_litellm(module: Any) -> None:
+    patch(module.LLM, "_handle_tool_call", _functions_wrapper(1))
+
+
 def install_models(module: Any) -> None:
-    """A model adds up its tokens for the crew's `usage_metrics`, those of calls inside a tool included."""
+    if hasattr(module.BaseLLM, "_handle_tool_execution"):  # since CrewAI 1
+        patch(module.BaseLLM, "_handle_tool_execution", _functions_wrapper(2))
+    dispatch.declare_without_code("structured_output")  # how it asks some providers for a typed answer
+    # A model adds up its tokens for the crew's `usage_metrics`, those of calls inside a tool included.
     shared_objects.watch(module.BaseLLM, "_track_token_usage_internal")

@@ -31,6 +31,9 @@ def _describe(
         function=function or getattr(tool, method),
         reachable=getattr(tool, "partial_params", {}) | arguments,
         codec=_codec(tool, args, kwargs),
+        always_runs=_runs_an_engine(tool)
+        # LlamaIndex asks for structured output with a tool that builds the user's model, and so validates it.
+        or str(getattr(function, "__module__", "")).startswith("llama_index.core.program."),
     )
     if context is not None:
         llama_workflows.capture_state(context, call)
@@ -60,6 +63,14 @@ def _codec(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dispatch
         return str(output) if getattr(output, "is_error", False) else None
 
     return dispatch.ResultCodec(store, rebuild, failure)
+
+
+def _runs_an_engine(tool: Any) -> bool:
+    """True for a tool that passes a query to an engine or a retriever.
+
+    Those are built from the user's prompts, settings and documents, so only running them shows an edit.
+    """
+    return any(base.__name__ in ("QueryEngineTool", "RetrieverTool") for base in type(tool).__mro__)
 
 
 def _is_adapter(function: Any) -> bool:
