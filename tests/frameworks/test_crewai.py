@@ -23,7 +23,6 @@ START = """
         def scaled(cls, by): return by * 1
 
     class Tally(BaseTool):
-        args_schema: type[BaseModel] = Amount
         name: str = "Tally Up"
         description: str = "Counts"
         total: int = 0
@@ -94,7 +93,7 @@ def test_calls_in_plain_text(project, world):
         project,
         START,
         """
-        llm, tally = LLM(model="gpt-4o-mini"), Tally()
+        llm, tally = LLM(model="gpt-4o-mini"), Tally(args_schema=Amount)
         type(llm).supports_function_calling = lambda self: False
         task = Task(description="Count", expected_output="A sum", agent=agent("clerk", tally, llm=llm))
         print(Crew(agents=[task.agent], tasks=[task]).kickoff(), tally.total)
@@ -102,6 +101,7 @@ def test_calls_in_plain_text(project, world):
         said = [{"role": role, "content": "Double"} for role in ["user", *["assistant", "user"] * 2]]
         print(llm.call(said, tools=offer, available_functions={"double": lambda n: ran("double") or n * 2}))
         """,
+        reruns=["tally"],  # for its validator
     )
     assert run["stdout"].endswith(" 2\n8\n")
     assert [(step["input"], step["output"]) for step in steps_of(run, "tool")] == [

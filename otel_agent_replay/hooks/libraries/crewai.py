@@ -31,19 +31,24 @@ def _failure(result: Any) -> str | None:
     return result.message if type(result).__module__ == "crewai.tools.tool_failure" else None
 
 
+def _has_validators(schema: Any) -> bool:
+    """True if the user's code checks a tool's arguments. Only running the tool shows an edit to it."""
+    decorators = getattr(schema, "__pydantic_decorators__", None)
+    if decorators is None or not callers.is_user_class(schema):
+        return False
+    return bool(decorators.field_validators or decorators.model_validators or decorators.validators)
+
+
 def _call(tool: Any, original: Any, function: Any, arguments: dict[str, Any]) -> dispatch.ToolCall:
     name = _name(tool)
     if any(base.__module__ in _CREW_TOOLS for base in type(original).__mro__):
         return dispatch.ToolCall(name, arguments, always_runs=True)
-    reachable = {"tool": tool}  # it counts its uses, for `max_usage_count`
-    if isinstance(schema := tool.args_schema, type) and callers.is_user_class(schema):
-        # Its validators run inside the step, and an edit is noticed in the class of any object given here.
-        reachable["schema"] = object.__new__(schema)
     return dispatch.ToolCall(
         name,
         arguments,
         function=function,
-        reachable=reachable,
+        reachable={"tool": tool},  # it counts its uses, for `max_usage_count`
+        always_runs=_has_validators(tool.args_schema),
         codec=dispatch.ResultCodec(lambda result: result, lambda data: data, _failure),
     )
 
