@@ -93,6 +93,7 @@ LIBRARY_HOOKS = {
     "passlib.context": "libraries.password_checks:install_passlib",
     "pwdlib": "libraries.password_checks:install_pwdlib",
     "werkzeug.security": "libraries.password_checks:install_werkzeug",
+    "crewai.llm": "libraries.crewai:install_litellm",
     "crewai.llms.base_llm": "libraries.crewai:install_models",
     "crewai.tools.base_tool": "libraries.crewai:install_tools",
     "crewai.tools.structured_tool": "libraries.crewai:install_structured_tools",
