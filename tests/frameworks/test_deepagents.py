@@ -76,3 +76,17 @@ def test_a_sub_agent_is_streamed_again(project):
         asyncio.run(main())
         """,
     )
+
+
+def test_a_memory_file_that_the_agent_edits_is_read_as_it_was(project):
+    project.write("AGENTS.md", "Likes tea.")
+    served(
+        project,
+        PRELUDE,
+        """
+        agent = create_deep_agent(ChatOpenAI(model="gpt-4o"), backend=routes["/disk/"], memory=["/AGENTS.md"])
+        for old, new in ("tea", "jam"), ("jam", "gin"):
+            edit = ["edit_file", {"file_path": "/AGENTS.md", "old_string": old, "new_string": new}]
+            print(agent.invoke(asking(edit))["messages"][-2].content)
+        """,
+    )

@@ -11,6 +11,7 @@ from ..patches import argument, patch
 from ..session import current
 from ..tools import dispatch
 from ..tools.invocation import Captured
+from . import file_stores
 
 # The tools that these modules define run other agents: `Agent.as_tool`, and the background agents.
 _DELEGATING_MODULES = ("agent_framework._agents", "agent_framework._harness._background_agents")
@@ -102,6 +103,11 @@ def install_state(module: Any) -> None:
         value for name, value in vars(module).items() if name.endswith(("Session", "Provider", "Store"))
     )
     dispatch.track(*(holder for holder in holders if isinstance(holder, type)))
+
+
+def install_file_stores(module: Any) -> None:
+    install_state(module)
+    file_stores.install(module)
 
 
 def install_handoffs(module: Any) -> None:
