@@ -6,12 +6,12 @@ import sys
 import sysconfig
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from enum import Enum, auto
 from functools import lru_cache
 from types import CodeType, FrameType, ModuleType
 
 from ..model.effect import Site
+from ..wire.own_errors import suppress_own
 from ..wire.values.tracebacks import PACKAGE, TRAMPOLINE
 from .session import within
 
@@ -57,7 +57,7 @@ user_files: set[str] = set()
 def classify(file: str) -> CodeOwner:
     """Return whose code a file holds. `file` is a path, or a code object's name such as `<string>`."""
     if (owner := _owner(file)) is USER:
-        with suppress(OSError):  # the working folder is gone
+        with suppress_own(OSError):  # the working folder is gone
             user_files.add(os.path.abspath(file))
     return owner
 
@@ -78,7 +78,7 @@ def _owner(file: str) -> CodeOwner:
             package = file.rpartition(marker)[2].partition(os.sep)[0].removesuffix(".py")
             return USER if package in own_packages else HELPER if package in _HELPERS else LIBRARY
     if not file.endswith(".py"):  # pipx and `uv tool` link to a console script from another folder
-        with within(None), suppress(OSError, ValueError):
+        with within(None), suppress_own(OSError, ValueError):
             file = os.path.join(os.path.dirname(file), os.readlink(file))
     return LIBRARY if file.startswith(_SCRIPTS_FOLDER) else USER
 

@@ -13,6 +13,7 @@ from ..config.limits import DOWNLOAD_BYTES, MIB
 from ..model.effect import ReadKind
 from ..redact import has_placeholder
 from ..wire.lossless_json import unpack_bytes
+from ..wire.own_errors import raise_if_thrown_in
 from .containment import contained
 from .interruptions import is_interruption
 from .session import MISSING, Scope, current, process_session, within
@@ -130,5 +131,6 @@ def _holds(path: str, content: bytes) -> bool:
     try:
         with open(path, "rb") as file:
             return file.read() == content or has_placeholder(content.decode("latin-1"))
-    except OSError:
+    except OSError as error:
+        raise_if_thrown_in(error)
         return False

@@ -13,6 +13,7 @@ from typing import Any
 from ..model.effect import Effect
 from ..model.kinds import Kind
 from ..model.requests import ProcessRequest
+from ..wire.own_errors import suppress_own
 from . import callers, playback
 from .containment import contained
 from .lanes import call_site
@@ -51,7 +52,7 @@ def _is_child(pid: int) -> bool:
 
         siginfo = ctypes.create_string_buffer(256)
         return bool(ctypes.CDLL(None).waitid(os.P_PID, pid, siginfo, without_reaping) == 0)
-    with suppress(OSError):
+    with suppress_own(OSError):
         os.waitid(os.P_PID, pid, without_reaping)
         return True
     return False
@@ -69,7 +70,7 @@ def _ends_recording(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     It does not when the original process becomes another Python, which goes on being recorded and is replayed
     from there.
     """
-    with within(None), suppress(OSError, TypeError, ValueError):
+    with within(None), suppress_own(OSError, TypeError, ValueError):
         path = os.fsdecode(argument(args, kwargs, 0, "path"))
         with open(path, "rb") as program:
             first_line = program.readline(256)

@@ -7,10 +7,10 @@ files, the repository, and what it keeps in the home folder.
 import os
 import re
 import sys
-from contextlib import suppress
 from functools import cache
 
 from ..model.effect import ReadKind
+from ..wire.own_errors import suppress_own
 from . import callers
 from .session import MISSING, Scope, Session, process_session, within
 
@@ -35,7 +35,7 @@ def _entry_package() -> str:
     argv = sys.orig_argv
     if argv[1:2] == ["-m"] and argv[2:]:
         return argv[2].partition(".")[0]
-    with within(None), suppress(OSError, ValueError, IndexError):
+    with within(None), suppress_own(OSError, ValueError, IndexError):
         if not argv[1].endswith(".py") and callers.classify(os.path.abspath(argv[1])) is callers.LIBRARY:
             with open(argv[1], encoding="utf-8") as script:
                 found = re.search(r"^from (\w+)", script.read(2000), re.MULTILINE)

@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from ..model.terms import Term
+from ..wire.own_errors import suppress_own
 from ..wire.values import Encoder
 from .containment import contained
 from .patches import hide_our_frames, patch
@@ -78,7 +79,7 @@ class NotificationLog:
         session = _sessions[self.sender]() if self.sender in _sessions else None
         for channel, encoded in (answer.outcome.value or {}).get("notifications", ()):
             arguments = answer.decoder.decode(encoded)
-            with suppress(Exception):  # the SDK, too, lets no handler fail a request
+            with suppress_own(Exception):  # the SDK, too, lets no handler fail a request
                 if channel == _NotificationChannel.PROGRESS:
                     await self.on_progress(*arguments)
                 elif session and channel == _NotificationChannel.SUBSCRIPTION:

@@ -4,11 +4,11 @@ import _thread
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 
 from ..config.limits import PRINTED_CHARACTERS
 from ..wire.output import Digester, Output, masked, on_screen
+from ..wire.own_errors import suppress_own
 
 _HELD_CHARACTERS = 4 * PRINTED_CHARACTERS
 # Well under the limit of the text, so that if one of two like runs is cut, both have digests.
@@ -130,6 +130,6 @@ def _screen() -> tuple[bool, int]:
     if columns.isdecimal():
         return os.isatty(1), int(columns)
     for descriptor in 0, 1, 2:  # Rich takes the width of any of them
-        with suppress(OSError):
+        with suppress_own(OSError):
             return os.isatty(1), os.get_terminal_size(descriptor).columns
     return False, 0

@@ -5,7 +5,6 @@ import sys
 import time
 import tokenize
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from .. import config
@@ -14,6 +13,7 @@ from ..hooks import callers
 from ..hooks.session import process_session
 from ..installation import installed
 from ..redact import Redactor
+from ..wire.own_errors import suppress_own
 from ..wire.spool.shared_writer import spare_descriptor
 from .commands import redact_command
 
@@ -64,7 +64,7 @@ class SourceTracker:
             path = vars(module).get("__file__") or getattr(vars(module).get("__loader__"), "path", None)
             if isinstance(path, str) and path not in self._seen_paths and not path.endswith((".so", ".pyc")):
                 self._seen_paths.add(path)
-                with suppress(OSError, SyntaxError, ValueError):
+                with suppress_own(OSError, SyntaxError, ValueError):
                     if os.path.getsize(path) <= SOURCE_BYTES:
                         with spare_descriptor(), tokenize.open(path) as file:
                             text = file.read()

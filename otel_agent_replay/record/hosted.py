@@ -1,13 +1,13 @@
 """Records one request or job as a run of its own, inside a longer process."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from ..hooks.containment import contained
 from ..hooks.session import RunEntry, within
 from ..wire import attributes as names
 from ..wire.lossless_json import dumps, pack_bytes
+from ..wire.own_errors import suppress_own
 from ..wire.spool.spills import SpillForm
 from . import redaction, span_log
 from .recorder import Recorder, RecorderOwner
@@ -86,7 +86,7 @@ class HostedRecorder(Recorder):
     def start_writing(self) -> None:
         """Write a request that is still held, but hide it, since it may yet end without a step."""
         if self.log.is_held and not self.ended:
-            with suppress(OSError):
+            with suppress_own(OSError):
                 self.log.writer.mark_tentative()
             self._start_entry({})
 
@@ -94,7 +94,7 @@ class HostedRecorder(Recorder):
         """Make this a run, and start writing it to the disk if it is still held in memory."""
         if not self._is_run:
             self._is_run = True
-            with suppress(OSError):
+            with suppress_own(OSError):
                 if self._failures_only:
                     self.log.writer.mark_tentative()
                 else:
@@ -130,12 +130,12 @@ class HostedRecorder(Recorder):
                 }
                 failure = f"{self._entry.name} failed" if is_server_error else None
                 self.close(self._span, error, attributes, failure=failure)
-                with suppress(OSError):
+                with suppress_own(OSError):
                     self._keep_or_discard(keep=failed or not self._failures_only)
             else:
                 self.drop_reads()
                 if not self.log.is_held:
-                    with suppress(OSError):
+                    with suppress_own(OSError):
                         self.log.writer.erase()
         self.ended = True
 

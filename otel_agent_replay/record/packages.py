@@ -4,7 +4,8 @@ import os
 import re
 import sys
 import sysconfig
-from contextlib import suppress
+
+from ..wire.own_errors import suppress_own
 
 
 def own_entry_point(argv: list[str]) -> list[str]:
@@ -15,7 +16,7 @@ def own_entry_point(argv: list[str]) -> list[str]:
     package = argv[2].partition(".")[0] if argv[1:2] == ["-m"] and argv[2:] else ""
     if argv[1:] and os.path.dirname(argv[1]) == sysconfig.get_path("scripts"):
         # A console script starts with `from package.module import main`.
-        with suppress(OSError, ValueError), open(argv[1], encoding="utf-8") as script:
+        with suppress_own(OSError, ValueError), open(argv[1], encoding="utf-8") as script:
             found = re.search(r"^from (\w+)", script.read(2000), re.MULTILINE)
             package = found[1] if found else ""
     if not package or package in (*sys.stdlib_module_names, "otel_agent_replay"):

@@ -8,7 +8,6 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -22,6 +21,7 @@ from ..wire import attributes as names
 from ..wire import spool, store_key
 from ..wire.handover import Handover
 from ..wire.lossless_json import dumps
+from ..wire.own_errors import suppress_own
 from ..wire.spool import shared_writer
 from . import context, resource, span_log
 from .commands import redact_command
@@ -104,7 +104,7 @@ class RecordedProcess:
         session, self._forking = scope.session if (scope := current()) else None, None
         if isinstance(session, Recorder) and isinstance(session.log.writer, shared_writer.SharedWriter):
             self._forking = session.log.writer
-            with suppress(OSError), within(None):
+            with suppress_own(OSError), within(None):
                 session.log.writer.lock_for_fork()
 
     def _after_fork(self) -> None:
@@ -123,7 +123,7 @@ class RecordedProcess:
         """Start the run's root span, which the launcher writes when there is one."""
         log, agent = self.recorder.log, self.handover.agent
         if self._tentative:
-            with suppress(OSError):
+            with suppress_own(OSError):
                 log.writer.mark_tentative()
         log.write({"trace": log.trace_id, "resource": self.resource})
         attributes = {
@@ -175,7 +175,7 @@ class RecordedProcess:
         """Keep this process's trace, because a hosted run that is kept cannot be replayed without it."""
         if self._tentative:
             self._tentative = False
-            with suppress(OSError):
+            with suppress_own(OSError):
                 self.recorder.log.writer.keep()
 
     def flush(self) -> None:
@@ -205,7 +205,7 @@ class RecordedProcess:
             if self._written_sources and not self._written_sources.is_new(path, text):
                 continue
             source = {"path": callers.relative(path, recorder.root), "text": recorder.redactor.source(text)}
-            with suppress(OSError), within(None):  # it may be a script that the agent has just written
+            with suppress_own(OSError), within(None):  # it may be a script that the agent has just written
                 source["modified_ns"] = str(os.stat(path).st_mtime_ns)
             recorder.log.instant(names.DataKind.SOURCE, recorder.scope_id, {names.SOURCE: dumps(source)})
             if self._context_only:
@@ -266,7 +266,7 @@ class RecordedProcess:
         attributes: dict[str, Any] = {"process.exit.code": code, names.ENDING_UNKNOWN: code is None or None}
         attributes["error.type"] = "ExitCode" if code else None
         log.end(root, attributes, error=f"exit code {code}" if code else None)
-        with suppress(OSError):
+        with suppress_own(OSError):
             if self._context_only and self._tentative and spool.is_tentative(log.writer.path):
                 log.writer.erase()
 

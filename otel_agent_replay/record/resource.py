@@ -1,12 +1,12 @@
 """Describes a run as a whole, with the usual OpenTelemetry resource attributes and the git commit."""
 
 import os
-from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import unquote
 
 from ..redact import Redactor
 from ..version import __version__
+from ..wire.own_errors import suppress_own
 
 _NODE_SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx")
 _NODE_PRELOAD_OPTIONS = ("-r", "--require", "--import")
@@ -76,6 +76,6 @@ def git_commit(folder: str) -> str | None:
 
 def _read_text(path: str) -> str:
     """Return a file's stripped text, or an empty string if it cannot be read."""
-    with suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
+    with suppress_own(OSError, ValueError), open(path, encoding="utf-8") as file:
         return file.read().strip()
     return ""

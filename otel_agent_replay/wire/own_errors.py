@@ -33,7 +33,7 @@ def was_thrown_in(error: BaseException) -> bool:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    if last is None:
+    if last is None or (isinstance(error, OSError) and error.errno is not None):
         return False
     if str(last.tb_frame.f_globals.get("__name__")).startswith(_GREENLET_PACKAGES):  # while we waited
         return True

@@ -96,3 +96,46 @@ def test_what_another_thread_or_a_greenlets_timer_raises_is_never_swallowed(proj
         """,
     )
     assert project.record("agent.py")["stdout"] == "reached\n" * 3
+
+
+def test_a_timeout_from_another_thread_is_not_taken_for_a_failed_system_call(project):
+    """It is thrown in at each line of ours in turn, as `PyThreadState_SetAsyncExc` does it."""
+    project.write(
+        "agent.py",
+        """
+        import ctypes, itertools, os, sys, threading
+        import otel_agent_replay
+
+        OURS = os.path.dirname(otel_agent_replay.__file__)
+        throw, this_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc, ctypes.c_ulong(threading.get_ident())
+
+        @otel_agent_replay.tool
+        def work(number):
+            os.listdir("."), os.stat("agent.py")
+
+        def tracer(frame, event, _):
+            if not frame.f_code.co_filename.startswith(OURS):
+                return None
+            place = frame.f_code, frame.f_lineno
+            if event == "line" and place not in tried and not frame.f_code.co_flags & 0x20:  # no generator
+                tried[place] = None
+                throw(this_thread, ctypes.py_object(TimeoutError))
+            return tracer
+
+        work(-1)
+        tried, swallowed = {}, []
+        for number in itertools.count():
+            known = len(tried)
+            try:
+                sys.settrace(tracer)
+                work(number)
+                sys.settrace(None)
+            except TimeoutError:
+                continue
+            if len(tried) == known:
+                break
+            swallowed.append(next(reversed(tried)))
+        print(len(tried) > 100, swallowed)
+        """,
+    )
+    assert project.cli("run", "agent.py").stdout == "True []\n"

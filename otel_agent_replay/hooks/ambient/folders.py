@@ -4,10 +4,10 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, Self
 
 from ...model.effect import ReadKind
+from ...wire.own_errors import suppress_own
 from ..patches import Wrapper, argument, patch
 from ..session import MISSING, Scope, current, within
 from . import paths
@@ -71,7 +71,7 @@ class Listing:
 
 def describe(entry: Any) -> list[Any]:
     """Return an entry's name, and whether it is a folder, a file and a symbolic link."""
-    with suppress(OSError):
+    with suppress_own(OSError):
         return [os.fsdecode(entry.name), entry.is_dir(), entry.is_file(), entry.is_symlink()]
     return [os.fsdecode(entry.name), False, False, False]
 
@@ -115,7 +115,7 @@ def _lookup_wrapper(
 def _provide_folder(scope: Scope, path: Any) -> None:
     """Make, in the overlay, a folder that a library is told exists, since its writes go there unrecorded."""
     if paths.recorded_path(scope, path) is None:
-        with within(None), suppress(OSError):
+        with within(None), suppress_own(OSError):
             if not os.path.lexists(path):
                 os.makedirs(path)
 
@@ -125,7 +125,7 @@ def _scan_to_json(path: Any, _: Any) -> list[list[Any]]:
 
     It is scanned again, so that the agent's own iterator is not used up.
     """
-    with suppress(OSError), os.scandir(path) as entries:
+    with suppress_own(OSError), os.scandir(path) as entries:
         return list(map(describe, entries))
     return []
 
@@ -156,7 +156,7 @@ def _change_wrapper(name: str, parameters: tuple[str, ...]) -> Wrapper:
                 elif "errno" in recorded:
                     raise paths.os_error(recorded["errno"], *path_arguments)
                 else:
-                    with suppress(OSError):  # the recorded run has already done it for real
+                    with suppress_own(OSError):  # the recorded run has already done it for real
                         wrapped(*args, **kwargs)
         except OSError as error:
             if error.errno:

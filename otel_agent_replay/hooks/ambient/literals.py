@@ -15,6 +15,7 @@ from importlib import _bootstrap_external
 from types import CodeType
 from typing import Any
 
+from ...wire.own_errors import suppress_own
 from ..patches import hide_our_frames, on_import
 
 _interned: dict[bytes, CodeType] = {}  # keeping the code keeps its strings interned
@@ -33,7 +34,7 @@ def install() -> None:
     vars(_bootstrap_external)["compile"] = compile_module
     for name in "runpy", "_pytest.assertion.rewrite":  # they compile files themselves
         on_import(name, lambda module: vars(module).update(compile=compile_module))
-    with suppress(OSError, IndexError):
+    with suppress_own(OSError, IndexError):
         if sys.argv[0] == "-c":
             # The word after `-c`.
             intern_constants(sys.orig_argv[-len(sys.argv)].encode(errors="surrogateescape"))

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from ...wire.own_errors import raise_if_thrown_in
 from .. import callers, installed_agent
 from ..session import Scope
 from .library_reads import library_key
@@ -32,7 +33,8 @@ def recorded_path(scope: Scope, path: Any, *, libraries_too: bool = False) -> st
         if not by_user and installed_agent.is_running():
             by_user = installed_agent.uses(scope, os.path.abspath(name))
         absolute = os.path.abspath(name) if by_user or is_env_file or libraries_too else ""
-    except (TypeError, OSError):
+    except (TypeError, OSError) as error:
+        raise_if_thrown_in(error)
         return None
     if by_user or is_env_file:
         return None if absolute.startswith(_SYSTEM_FOLDERS) or "\0" in absolute else absolute

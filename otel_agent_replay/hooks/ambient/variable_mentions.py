@@ -1,12 +1,12 @@
 """Tells whether the user's source names an environment variable, or a text shows its value."""
 
 import sys
-from contextlib import suppress
 
 from ...config.limits import SOURCE_BYTES
 from ...config.redaction import PATTERNS
 from ...redact.shapes import compiled
 from ...redact.vault import is_whole_word
+from ...wire.own_errors import suppress_own
 from .. import callers
 from ..session import within
 
@@ -33,7 +33,7 @@ class SourceNames:
                 vars(module).get("__file__") or "" for module in callers.user_modules()
             } - self._files:
                 self._files.add(file)
-                with within(None), suppress(OSError), open(file, errors="replace") as source:
+                with within(None), suppress_own(OSError), open(file, errors="replace") as source:
                     self._add(source.read(SOURCE_BYTES))
         return len(self._files)
 

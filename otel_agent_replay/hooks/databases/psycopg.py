@@ -17,6 +17,7 @@ from importlib import import_module
 from typing import Any
 
 from ...model.requests import QueryResult
+from ...wire.own_errors import raise_if_thrown_in
 from .. import callers, playback
 from ..containment import contained
 from ..patches import Wrapper, argument, patch
@@ -196,7 +197,8 @@ def _new_link(args: _Args, kwargs: _Keywords) -> tuple[_Link, dict[str, Any]] | 
     given = {name: value for name, value in kwargs.items() if name not in (*_CONNECT_OPTIONS, "conninfo")}
     try:
         parameters = conninfo.conninfo_to_dict(argument(args, kwargs, 0, "conninfo", ""), **given)
-    except Exception:
+    except Exception as error:
+        raise_if_thrown_in(error)
         return None
     if host is None:
         return None

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache, wraps
 from typing import Any, Literal
 
+from ...wire.own_errors import raise_if_thrown_in
 from .. import playback
 from ..containment import contained
 from ..patches import argument, hide_our_frames, patch
@@ -398,7 +399,8 @@ def _open(connection: Any, dsn: str, args: tuple[Any, ...], kwargs: dict[str, An
     extensions, host = _extensions(), process_session()
     try:
         parameters = extensions.parse_dsn(dsn)
-    except Exception:
+    except Exception as error:
+        raise_if_thrown_in(error)
         parameters = None  # connecting raises psycopg2's own error for it
     if host is None or parameters is None:
         extensions.connection.__init__(connection, dsn, *args, **kwargs)

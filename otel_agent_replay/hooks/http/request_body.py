@@ -3,6 +3,7 @@
 import re
 
 from ...config.limits import BODY_BYTES, REDACTION_OVERLAP_BYTES, WHOLE_BYTES
+from ...wire.own_errors import raise_if_thrown_in
 from ..buffers import ByteBuffer
 from ..session import Session
 from . import codings
@@ -52,7 +53,8 @@ class RequestBody:
         if decode := codings.decoder(self._headers.get("content-encoding", "").lower()):
             try:
                 body = decode(body)
-            except Exception:
+            except Exception as error:
+                raise_if_thrown_in(error)
                 return body
         return body if len(body) <= BODY_BYTES else None
 

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,6 +10,7 @@ from typing import Any
 
 from ...model.effect import EntryKind
 from ...model.requests import QueryRequest
+from ...wire.own_errors import suppress_own
 from .. import callers, playback
 from ..containment import contained
 from ..patches import Wrapper, argument, patch
@@ -186,7 +186,7 @@ def _run_inline(scope: Scope, job: Any, perform: Any) -> Any:
         with within(None):
             if not is_replay():
                 return perform()
-            with suppress(Exception):  # RQ only marks the job as failed
+            with suppress_own(Exception):  # RQ only marks the job as failed
                 job.perform()
             return job
     finally:

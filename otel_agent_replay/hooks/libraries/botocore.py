@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ...wire.own_errors import suppress_own
 from .. import sign_in
 from ..patches import patch
 from ..sign_in import STAND_IN, Cloud
@@ -35,7 +36,7 @@ def _profile_settings(wrapped: Any, session: Any, args: tuple[Any, ...], kwargs:
     section = recorded.get("profile")
     if not isinstance(section, dict):  # the client was made before the recording began
         section = {"region": recorded["region"]} if "region" in recorded else {}
-        with suppress(Exception):  # the profile may not exist here
+        with suppress_own(Exception):  # the profile may not exist here
             section = wrapped(*args, **kwargs) | section
     return {name: section[name] for name in _PROFILE_SETTINGS if name in section}
 

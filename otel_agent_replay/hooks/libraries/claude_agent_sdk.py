@@ -7,7 +7,6 @@ answer must match the recording.
 
 import copy
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypedDict
 from weakref import WeakSet
@@ -18,6 +17,7 @@ from ...model.effect import Effect, End
 from ...model.kinds import Kind
 from ...model.requests import ProcessDetails, ProcessRequest, SocketRequest
 from ...providers.loose_json import JsonObject, as_object, parse_json
+from ...wire.own_errors import suppress_own
 from .. import callers, playback, real_clock
 from ..containment import contained
 from ..lanes import call_site
@@ -131,7 +131,7 @@ class _ClaudeCode:
     async def read_rest(self, stdout: AsyncIterator[str]) -> None:
         """Record what the process, which has ended, said while it was being closed. Sub-agents work on."""
         pieces = []
-        with anyio.move_on_after(_REST_SECONDS, shield=True), suppress(Exception):
+        with anyio.move_on_after(_REST_SECONDS, shield=True), suppress_own(Exception):
             async for piece in stdout:
                 pieces.append(piece)
         for line in "".join(pieces).split("\n"):
@@ -174,7 +174,7 @@ class _ClaudeCode:
             with contained(self.scope.session, "replaying a message from Claude Code"):
                 self._take(output)
             if "stderr" in output and self._on_stderr:
-                with suppress(Exception):  # as the SDK does
+                with suppress_own(Exception):  # as the SDK does
                     self._on_stderr(output["stderr"])
             elif "message" in output:
                 output = copy.deepcopy(output)
@@ -215,7 +215,7 @@ def _is_recorded_by_message(scope: Scope) -> bool:
 async def _connect(wrapped: Any, transport: Any, args: _Arguments, kwargs: dict[str, Any]) -> Any:
     scope, effect = current(), None
     if scope is not None and not transport.is_ready() and _is_recorded_by_message(scope):
-        with suppress(Exception):  # for bad options, which `connect` reports itself
+        with suppress_own(Exception):  # for bad options, which `connect` reports itself
             effect = _describe_process(scope, transport)
     if scope is None or effect is None:
         return await wrapped(*args, **kwargs)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from ...model.effect import ReadKind
+from ...wire.own_errors import raise_if_thrown_in
 from ...wire.values import Decoder, Encoder, NotRebuildableError
 from .. import callers
 from ..containment import contained
@@ -70,7 +71,8 @@ def _get(wrapped: Any, cache: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         found = wrapped(*args, **kwargs)
         try:
             key = f"dspy {cache.cache_key(*args, **kwargs)}"
-        except Exception:  # DSPy does not cache such a request
+        except Exception as error:  # DSPy does not cache such a request
+            raise_if_thrown_in(error)
             return found
     if scope is None:
         return found

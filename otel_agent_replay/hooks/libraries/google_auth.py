@@ -1,12 +1,12 @@
 """Hooks for how google-auth signs in, which google-genai and the Vertex clients of other SDKs rely on."""
 
 import os
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from importlib import import_module
 from typing import Any
 
+from ...wire.own_errors import suppress_own
 from .. import sign_in
 from ..patches import argument, on_import, patch
 from ..session import within
@@ -94,7 +94,7 @@ def _load_key(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     fields = {"client_email": STAND_IN, "token_uri": STAND_IN, "project_id": recorded.get("project")}
     signer = _StandInSigner()
     if recorded[TOOLS_MAY_RUN]:
-        with within(None), suppress(OSError, ValueError):
+        with within(None), suppress_own(OSError, ValueError):
             fields, signer = wrapped(*args, **kwargs)
     return fields | recorded.get("fields", {}), signer
 
@@ -105,7 +105,7 @@ def _parse_key(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if sign_in.replayed(key) is None:
         with sign_in.hidden(key):
             return wrapped(*args, **kwargs)
-    with suppress(Exception):
+    with suppress_own(Exception):
         return wrapped(*args, **kwargs)
     return _StandInSigner()
 

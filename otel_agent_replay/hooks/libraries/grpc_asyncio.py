@@ -7,7 +7,6 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ import grpc
 from grpc._cython import cygrpc
 
 from ...model.effect import End
+from ...wire.own_errors import suppress_own
 from ..containment import contained
 from ..handshakes import Handshake, replayed_scope
 from ..patches import argument, patch
@@ -197,7 +197,7 @@ class _ReplayedCall:
         while not (self.done() or is_ready()):
             self._changed.clear()
             is_bounded = is_bounded and self._ending is None and hasattr(self, "script")
-            with suppress(TimeoutError):
+            with suppress_own(TimeoutError):
                 async with asyncio.timeout(self.script.patience if is_bounded else None):
                     await self._changed.wait()
                 continue

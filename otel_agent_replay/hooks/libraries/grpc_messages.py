@@ -7,6 +7,7 @@ protobuf's own JSON, bytes stay searchable and numbers stay numbers. Any other m
 from contextlib import suppress
 from typing import Any
 
+from ...wire.own_errors import suppress_own
 from ..databases.queries import raw_cell, stored_cell
 
 _BYTES = "$bytes"
@@ -24,7 +25,7 @@ def protobuf_class(owner: Any) -> Any:
 
 def stored_message(raw: bytes, cls: Any) -> dict[str, Any]:
     if cls is not None:
-        with suppress(Exception):  # it is damaged, or its serializer does not write protobuf
+        with suppress_own(Exception):  # it is damaged, or its serializer does not write protobuf
             return _to_json(cls.FromString(raw))
     return {_BYTES: stored_cell(raw)}
 

@@ -2,10 +2,10 @@
 
 import os
 import stat
-from contextlib import suppress
 from typing import Any
 
 from ...config.limits import BODY_BYTES
+from ...wire.own_errors import suppress_own
 from .pace import PIPES
 
 
@@ -22,7 +22,7 @@ class RedirectedFiles:
         ] = {}  # each file, and where the output starts
         seen = set()
         for name in PIPES:
-            with suppress(OSError, ValueError):
+            with suppress_own(OSError, ValueError):
                 fd = descriptor(options.get(name))
                 if fd > 2 and fd not in seen and stat.S_ISREG(os.fstat(fd).st_mode):
                     seen.add(fd)
@@ -59,7 +59,7 @@ def descriptor(stream: Any) -> int:
     """Return the descriptor of a `Popen` stream argument. It is negative for a pipe, `DEVNULL` or None."""
     if isinstance(stream, int):
         return stream
-    with suppress(AttributeError, OSError, ValueError):
+    with suppress_own(AttributeError, OSError, ValueError):
         return int(stream.fileno())
     return -1
 

@@ -6,13 +6,13 @@ the app sends is the run's response, a line for each message, and is compared at
 
 import asyncio
 import traceback
-from contextlib import suppress
 from typing import Any
 
 from ...model.effect import Effect, EntryKind
 from ...model.kinds import Kind
 from ...model.requests import SocketRequest
 from ...wire.lossless_json import pack_bytes, unpack_bytes
+from ...wire.own_errors import suppress_own
 from .. import playback
 from ..asgi_connections import describe_connection, rebuild_connection
 from ..containment import contained
@@ -97,7 +97,7 @@ async def _served(answer: ServedOutcome, *, is_last: bool) -> dict[str, Any]:
     if is_last and playback.was_interrupted(answer):
         # A crash may have ended this wait. If the app now waits for longer, the client leaves.
         waited = (answer.outcome.value or {}).get("waited", 0)
-        with suppress(TimeoutError):
+        with suppress_own(TimeoutError):
             await asyncio.wait_for(asyncio.Event().wait(), waited + _CANCELLATION_SECONDS)
         return dict(_CLIENT_LEFT)
     message = dict(await playback.async_result(answer))

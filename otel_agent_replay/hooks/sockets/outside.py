@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from ...wire.own_errors import suppress_own
 from ...wire.values.tracebacks import PACKAGE
 from .. import callers
 from ..patches import hide_our_frames
@@ -40,7 +41,7 @@ def _watched_method(cls: Any, name: str) -> Any:
     def method(sock: Any, *args: Any, **kwargs: Any) -> Any:
         scope = current()
         if scope and scope.tool is None and not (_belongs_to_another_hook() or is_infrastructure_call()):
-            with suppress(OSError):
+            with suppress_own(OSError):
                 address = address_text(sock.getpeername())
                 warn_if_outside_tool(scope, f"The connection to {address}", _CONSEQUENCE)
         try:
@@ -80,9 +81,9 @@ def _watch(sock: Any) -> None:
 
 
 def _has_sockets() -> bool:
-    with suppress(OSError):
+    with suppress_own(OSError):
         for name in os.listdir("/dev/fd"):
-            with suppress(OSError):
+            with suppress_own(OSError):
                 if int(name) > 2 and stat.S_ISSOCK(os.fstat(int(name)).st_mode):
                     return True
     return False
@@ -101,11 +102,11 @@ def install() -> None:
     sockets = [each for each in gc.get_referrers(*classes) if type(each) in classes]
     listening = set()
     for sock in sockets:
-        with suppress(OSError):
+        with suppress_own(OSError):
             if sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
                 listening.add(_port_or_path(sock))
     for sock in sockets:
-        with suppress(OSError):
+        with suppress_own(OSError):
             if sock.getpeername() and _port_or_path(sock) not in listening:
                 _watch(sock)
 

@@ -6,9 +6,9 @@ import os
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
+from ...wire.own_errors import suppress_own
 from .. import real_clock
 from ..session import current, within
 from .peer import Peer, Piece, ReplyPiece
@@ -27,7 +27,7 @@ def is_failure(error: BaseException) -> bool:
 
 def addresses_of(get: Callable[[str], Any]) -> Facts:
     """Return the two ends of a connection. `get` takes `peername` or `sockname`."""
-    with suppress(OSError):
+    with suppress_own(OSError):
         peer, own = (
             os.fsdecode(each) if isinstance(each, bytes) else each
             for each in map(get, ("peername", "sockname"))
@@ -100,7 +100,7 @@ class ReplayWire:
             self._changed.notify_all()
             peer = self.connection
             is_readable = bool(self._rest) or self._is_at_end or peer.is_closed or self._is_due()
-            with suppress(OSError):  # the pair has been closed
+            with suppress_own(OSError):  # the pair has been closed
                 if is_readable and not self._is_readable:
                     self._far.send(b".")
                 elif self._is_readable and not is_readable:

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ...wire.own_errors import suppress_own
 from .. import callers
 from ..pending_calls import PendingCall
 from ..session import ReturnType, Scope
@@ -23,7 +23,7 @@ def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
 def returns_of(function: Callable[..., Any]) -> ReturnType:
     """Return the return annotation of a function, looking through its decorators."""
     inner, annotation = function, Any
-    with suppress(Exception):  # since Python 3.14, reading annotations evaluates them
+    with suppress_own(Exception):  # since Python 3.14, reading annotations evaluates them
         inner = inspect.unwrap(function)
         annotation = inner.__annotations__.get("return", Any)
     code = getattr(inner, "__code__", None)

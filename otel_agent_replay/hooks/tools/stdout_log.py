@@ -19,6 +19,7 @@ from itertools import groupby
 from typing import Any
 
 from ...config.limits import PRINTED_CHARACTERS
+from ...wire.own_errors import suppress_own
 from ..containment import contained
 from ..output_log import end_of
 from ..patches import hide_our_frames
@@ -89,7 +90,7 @@ def watch_real_stdout() -> None:
         return
     _last_stream = id(sys.stdout)
     for stream in sys.__stdout__, sys.stdout:
-        with suppress(ValueError, OSError):  # it is closed or detached, or has no descriptor
+        with suppress_own(ValueError, OSError):  # it is closed or detached, or has no descriptor
             if type(stream) is TextIOWrapper and "write" not in vars(stream) and stream.fileno() == 1:
                 _watch_bytes(stream.buffer)
                 if stream is not sys.__stdout__:

@@ -19,6 +19,7 @@ from ...errors import AgentReplayError
 from .. import attributes as names
 from ..attributes import DataKind
 from ..files import make_private_folder
+from ..own_errors import raise_if_thrown_in, suppress_own
 from .lines import HEADER_BYTES, LineCodec, SpanRecord, SpoolRecord, WriterProcess
 from .liveness import has_live_writer
 
@@ -70,7 +71,8 @@ class Descriptor:
             return False
         try:
             status = os.fstat(self.fd)
-        except OSError:
+        except OSError as error:
+            raise_if_thrown_in(error)
             return False
         return status.st_ino == self.status.st_ino and status.st_dev == self.status.st_dev
 
@@ -191,7 +193,7 @@ def _new_shipping_name() -> str:
 
 def shipping_name(path: str) -> str | None:
     """Return the name that a file is shipped under, or None if it is gone or not meant for a collector."""
-    with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
+    with suppress_own(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
         return str(json.loads(file.read(HEADER_BYTES).split(b"\n", 2)[1])["ship"])
     return None
 

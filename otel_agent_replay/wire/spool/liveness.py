@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache
 
 from ...config.limits import WRITER_SILENCE_SECONDS
+from ..own_errors import suppress_own
 from .lines import HEADER_BYTES, WriterProcess
 
 _NODE_CLOSED_RECORD_END = b',"closed":true}\n'
@@ -60,14 +61,14 @@ def _is_locked_by_writer(path: str) -> bool:
 @cache
 def _pid_namespace() -> str:
     """Name the scope in which process ids are unique: one boot of one container, or else one machine."""
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+    with suppress_own(OSError), open("/proc/sys/kernel/random/boot_id") as file:
         return f"{file.read(8)} {os.readlink('/proc/self/ns/pid')}"
     return os.uname().nodename[:40]
 
 
 def _process_start_time(pid: int) -> str | None:
     """Return the start time that tells a process from a later one with its id, or None if it has ended."""
-    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", encoding="latin-1") as file:
+    with suppress_own(OSError, IndexError), open(f"/proc/{pid}/stat", encoding="latin-1") as file:
         fields = file.read().rpartition(")")[2].split()  # those after the command, which may hold spaces
         return None if fields[0] == "Z" else fields[19]  # Z is the state of a zombie
     return None

@@ -15,6 +15,7 @@ from functools import partial
 from typing import ClassVar, NamedTuple
 
 from ...config.limits import HELD_BYTES
+from ..own_errors import raise_if_thrown_in, suppress_own
 from . import Descriptor, SpoolWriter, liveness
 from .lines import LineCodec, SpoolRecord
 
@@ -70,7 +71,7 @@ class _Slot:
         finally:
             self.is_busy = False
             if self.file.fd < 0:
-                with suppress(OSError):
+                with suppress_own(OSError):
                     self.file = Descriptor(os.open(os.devnull, os.O_RDONLY))
 
 
@@ -137,7 +138,8 @@ class SharedWriter(SpoolWriter):
         home = self.path.rsplit(os.sep, 2)[0]
         try:
             status = _real_stat(home)
-        except OSError:
+        except OSError as error:
+            raise_if_thrown_in(error)
             super()._prepare()
             return
         version, checked = (home, status.st_ino, status.st_mtime_ns), self._checked

@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, Modul
 from typing import Any, get_args, get_origin
 
 from ...config.limits import BODY_BYTES, VALUE_DEPTH, VALUE_NODES
+from ..own_errors import raise_if_thrown_in
 from . import foreign, scalars
 from .tracebacks import frames_of
 
@@ -53,7 +54,8 @@ def safe_text(value: Any, render: Callable[[Any], str] = str) -> str:
     """Return `render(value)`, or a placeholder if that raises."""
     try:
         return render(value)
-    except Exception:
+    except Exception as error:
+        raise_if_thrown_in(error)
         return f"<unprintable {type(value).__name__}>"
 
 

@@ -8,7 +8,6 @@ fact, most only if they failed, and a replay uses one only if it comes next.
 import itertools
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from ....config import limits
 from ....model.effect import Effect, End
 from ....model.kinds import Kind
 from ....model.requests import QueryDetails, QueryResult
+from ....wire.own_errors import suppress_own
 from ... import playback
 from ...containment import contained
 from ...lanes import call_site
@@ -441,6 +441,6 @@ def _description_in(result: QueryResult) -> QueryResult:
 def without_connection(error: BaseException) -> BaseException:
     """Return a psycopg error without the objects that it refers to, one of which holds the password."""
     if type(error).__module__.startswith("psycopg"):
-        with suppress(Exception):
+        with suppress_own(Exception):
             return type(error)(*error.args).with_traceback(error.__traceback__)
     return error

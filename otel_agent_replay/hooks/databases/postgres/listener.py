@@ -4,8 +4,8 @@ import _socket
 import os
 import struct
 import sys
-from contextlib import suppress
 
+from ....wire.own_errors import suppress_own
 from ...lanes import start_real_thread
 from ...session import Session, within
 from .stand_in import StandIn
@@ -46,7 +46,7 @@ def listen(stand_in: StandIn, session: Session, *, libpq_version: int) -> dict[s
 
 
 def _serve(listener: _socket.socket, address: str, stand_in: StandIn) -> None:
-    with within(None), suppress(OSError):
+    with within(None), suppress_own(OSError):
         client = _accept(listener)
         listener.close()
         if not address.startswith("\0"):

@@ -5,12 +5,12 @@ recording did not watch runs for real, on the overlay's copy of the file.
 """
 
 import os
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ....model.effect import ReadKind
 from ....wire.lossless_json import unpack_bytes
+from ....wire.own_errors import suppress_own
 from ...ambient import paths
 from ...lanes import Lane, call_site, in_lane, lane
 from ...patches import argument, on_import, patch, with_argument
@@ -60,7 +60,7 @@ def _signature(file: str) -> list[int]:
     """Return the size and modification time of the database and of its write-ahead log, if not empty."""
     found = []
     for path in file, f"{file}-wal":
-        with suppress(OSError):
+        with suppress_own(OSError):
             status = os.stat(path)
             found += [status.st_size, status.st_mtime_ns] if status.st_size else []
     return found

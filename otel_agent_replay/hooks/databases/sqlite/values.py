@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ....config.limits import QUERY_ANSWER_BYTES, SQL_FUNCTION_CALLS
+from ....wire.own_errors import raise_if_thrown_in
 from ... import callers
 from ..cells import raw_cell, stored_cell
 
@@ -123,8 +124,8 @@ def bind(statement: str, parameters: Any) -> Bound:
         if isinstance(parameters, tuple | list | _sqlite3.Row) or not hasattr(parameters, "keys"):
             listed = [_adapted(parameters[at]) for at in range(len(parameters))]
             return Bound(listed, list(map(stored, listed)), size_of(listed))
-    except Exception:  # SQLite meets the same fault, and reports it in its own way
-        pass
+    except Exception as error:  # SQLite meets the same fault, and reports it in its own way
+        raise_if_thrown_in(error)
     return Bound(parameters, {"unsupported": type(parameters).__name__}, 0)
 
 
