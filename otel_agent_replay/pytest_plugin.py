@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 
-_ADVICE = {  # by the exit code of `verify`
-    2: '\nIn a test, give a flag of `verify` as options=["--FLAG"].',
-    3: "\nTo let `cleared` pass, add accept_cleared=True.",
-}
 # The flags of `verify` that pytest takes for every test, as `--agent-replay-FLAG`.
 _SHARED_FLAGS = {
-    "accept-cleared": "let a `cleared` verdict pass",
+    "accept": "keep what the code does as each test's accepted outcome, in its bundle",
+    "accept-cleared": "let a `cleared` verdict pass, and accept nothing",
+    "live": "call the real model where a bundle has no answer",
+    "allow-reads": "make a GET or a read-only query for real where a bundle has no answer",
     "unconfined": "go on where this machine cannot confine the agent",
 }
 _STORE_VARIABLES = tuple(f"AGENT_REPLAY_{name}" for name in ("SERVER", "TOKEN", "STORE", "CATALOG"))
@@ -24,8 +23,10 @@ _STORE_VARIABLES = tuple(f"AGENT_REPLAY_{name}" for name in ("SERVER", "TOKEN", 
 class ReplayVerifier:
     """The value of the `agent_replay` fixture. It runs `agent-replay verify` with a temporary store."""
 
-    def __init__(self, test_folder: Path, store: Path, flags: Sequence[str]) -> None:
+    def __init__(self, test_folder: Path, store: Path, flags: Sequence[str], test_name: str) -> None:
+        """`test_name` selects the test on pytest's command line."""
         self._test_folder, self._store, self._flags = test_folder, store, flags
+        self._test_name = test_name
 
     def verify(
         self,
@@ -64,7 +65,7 @@ class ReplayVerifier:
         environment["AGENT_REPLAY_HOME"] = str(self._store)
         environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
         process = subprocess.run(
-            [*verify_command, *flags, *options, "--", *agent_command],
+            [*verify_command, "--json", *flags, *options, "--", *agent_command],
             cwd=self._test_folder / folder,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -72,10 +73,30 @@ class ReplayVerifier:
             text=True,
             errors="backslashreplace",
         )
-        print(process.stdout, end="")
         if process.returncode:
-            pytest.fail(process.stderr.strip() + _ADVICE.get(process.returncode, ""), pytrace=False)
+            pytest.fail(f"{process.stderr.strip()}\n\n{self._advice(process.stdout, options)}", pytrace=False)
         print(process.stderr, end="", file=sys.stderr)
+
+    def _advice(self, output: str, options: Sequence[str]) -> str:
+        """Return the next step for a test that failed, given what `verify --json` printed."""
+        import json
+        import shlex
+
+        try:
+            verdict = json.loads(output)[0]
+        except (ValueError, LookupError):
+            return 'In a test, give a flag of `verify` as options=["--FLAG"].'
+        if verdict["may_accept"]:
+            flags = dict.fromkeys(f"--agent-replay-{flag[2:]}" for flag in [*self._flags, "--accept"])
+            return f"To accept it from pytest:\n  {shlex.join(['pytest', self._test_name, *flags])}"
+        if verdict["verdict"] == "failed":
+            is_loose = "--same-answers" in options
+            return 'If the fix lies in the prompt, take "--same-answers" out of this test.' * is_loose
+        refresh = ["pytest", self._test_name, "--agent-replay-live", "--agent-replay-accept"]
+        return (
+            'In a test, give a flag of `verify` as options=["--FLAG"]. '
+            f"To ask the real model and accept the outcome:\n  {shlex.join(refresh)}"
+        )
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -87,4 +108,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def agent_replay(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> ReplayVerifier:
     """Verify today's code against a recorded run, with no need for a store or an API key."""
     flags = [f"--{flag}" for flag in _SHARED_FLAGS if request.config.getoption(f"--agent-replay-{flag}")]
-    return ReplayVerifier(request.path.resolve().parent, tmp_path_factory.mktemp("agent-replay"), flags)
+    path = os.path.relpath(request.path, request.config.invocation_params.dir)
+    test_name = f"{path}::{request.node.nodeid.partition('::')[2]}"
+    store = tmp_path_factory.mktemp("agent-replay")
+    return ReplayVerifier(request.path.resolve().parent, store, flags, test_name)

@@ -8,6 +8,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from otel_agent_replay.admin import tokens
 from otel_agent_replay.store.access.tokens import TokenRole
 from otel_agent_replay.wire.otlp.signals import OtlpSignal
 
@@ -55,8 +56,8 @@ def role_for(method: str, path: str) -> TokenRole | None:
 class RouteGuard:
     """Refuses requests that are not allowed.
 
-    It sets `request.state.token` to the caller's `Token`, or to None. No cache may keep a response, unless
-    its route says so.
+    It sets `request.state.token` to the caller's `Token`, or to None, and `request.state.is_admin` to an
+    `AdminCheck`. No cache may keep a response, unless its route says so.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class RouteGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, keys = HTTPConnection(scope), await self._gate.keys()
         request.state.token = None
+        request.state.is_admin = lambda: self._is_admin(request, keys)
 
         async def send_uncached(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -89,6 +91,16 @@ class RouteGuard:
             await self._refuse(refusal, scope, receive, send_uncached)
         else:
             await self._app(scope, receive, send_uncached)
+
+    def _is_admin(self, request: HTTPConnection, keys: TokenSnapshot) -> bool:
+        """True for an admin's token or, on a collector without tokens, for the user who started it."""
+        if keys.required:
+            return bool(request.state.token and request.state.token.role == TokenRole.ADMIN)
+        if secret := self._gate.owner_secret:
+            given = access.bearer_secret(request.headers.get("authorization", ""))
+            return access.owner_snapshot(secret).find(tokens.hash_of(given)) is not None
+        client, server = request.scope.get("client"), request.scope.get("server")
+        return bool(client and server and local_users.is_own_user(client, server))
 
     async def _check_token(self, request: HTTPConnection, keys: TokenSnapshot, role: TokenRole) -> None:
         """Authenticate by dashboard sign-in or bearer token, and check the role."""

@@ -57,10 +57,10 @@ class _Service:
 
     async def export(self, signal: OtlpSignal, _: object, context: Any) -> bytes:
         try:
-            await self._authorise(dict(context.invocation_metadata() or ()))
+            role = await self._authorise(dict(context.invocation_metadata() or ()))
             # Shielded, because a sender that hangs up must not free its share of memory while a worker
             # thread still holds the message.
-            response = await asyncio.shield(self._receive(signal, context))
+            response = await asyncio.shield(self._receive(signal, context, role))
         except Refusal as error:
             response = error.with_traceback(None)  # the traceback would keep the message in memory
         if isinstance(response, Refusal):
@@ -73,17 +73,18 @@ class _Service:
         encoded: bytes = response.SerializeToString()
         return encoded
 
-    async def _authorise(self, metadata: dict[str, str]) -> None:
-        """Raise `Refusal` unless the call may ingest. Without tokens, any caller but a web page may."""
+    async def _authorise(self, metadata: dict[str, str]) -> TokenRole:
+        """Return the caller's role, or raise `Refusal`. Without tokens, all but a web page may ingest."""
         keys = await self._gate.keys()
         if keys.required:
-            access.require_role(
-                keys.bearer(metadata.get("authorization", ""), TokenRole.INGEST), TokenRole.INGEST
-            )
-        elif "origin" in metadata:
+            token = keys.bearer(metadata.get("authorization", ""), TokenRole.INGEST)
+            access.require_role(token, TokenRole.INGEST)
+            return token.role
+        if "origin" in metadata:
             raise access.cross_origin_refusal()
+        return TokenRole.INGEST
 
-    async def _receive(self, signal: OtlpSignal, context: Any) -> Any:
+    async def _receive(self, signal: OtlpSignal, context: Any, role: TokenRole) -> Any:
         """Wait for a turn, read the message and store it."""
         async with AsyncExitStack() as reader_slot, AsyncExitStack() as turn:
             await self._wait_for_turn(reader_slot, turn)
@@ -93,7 +94,9 @@ class _Service:
                 await reader_slot.aclose()
             with self._receiver.in_flight.share() as grow:
                 grow(len(message))
-                return await self._receiver.export(signal, message, compression.detect(message))
+                return await self._receiver.export(
+                    signal, message, compression.detect(message), lambda: role == TokenRole.ADMIN
+                )
 
     async def _read(self, context: Any, turn: AsyncExitStack) -> bytes:
         """Read the message, and give up the turn if that is slow."""

@@ -56,7 +56,11 @@ class _ExportEndpoint:
             coding = exchange.check_headers()
             with self._receiver.in_flight.share() as grow:
                 response = await self._receiver.export(
-                    self._signal, await exchange.body(grow), coding, is_json=exchange.media_type == _JSON
+                    self._signal,
+                    await exchange.body(grow),
+                    coding,
+                    scope["state"]["is_admin"],
+                    is_json=exchange.media_type == _JSON,
                 )
         except ClientDisconnect:
             return

@@ -16,6 +16,7 @@ from otel_agent_replay.backend.redaction import scrub_request, scrubber_for
 from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.writes import inbox
+from otel_agent_replay.wire.annotations import ACCEPTANCE_NAME
 from otel_agent_replay.wire.otlp import json_codec as otlp_json
 from otel_agent_replay.wire.otlp import logs as otlp_logs
 from otel_agent_replay.wire.otlp import parts as otlp_parts
@@ -33,6 +34,11 @@ _log = logging.getLogger(__package__)
 # These threads mostly wait for the disk, or far longer for the bucket.
 _WRITERS, _BUCKET_WRITERS = 4, 32
 _WARNING_INTERVAL_SECONDS = 10
+
+_NEEDS_ADMIN = "an acceptance, which needs an admin token"
+
+AdminCheck = Callable[[], bool]
+"""Tells whether a request's sender has an admin's rights. It may be slow, so it is called only if needed."""
 
 _Problems = Counter[str | None]
 """How many items have each problem. None counts the valid ones."""
@@ -63,16 +69,22 @@ class Receiver:
                 metrics.add(name, 0, signal=signal)
 
     async def export(
-        self, signal: OtlpSignal, body: bytes, coding: Compression | None, *, is_json: bool = False
+        self,
+        signal: OtlpSignal,
+        body: bytes,
+        coding: Compression | None,
+        is_admin: AdminCheck = lambda: False,
+        *,
+        is_json: bool = False,
     ) -> Any:
         """Store a request, and return the response message once it is durable. Raise `Refusal` otherwise."""
 
         def store_if_small() -> Any:
             request = compression.inflate_small(body, coding, otlp_parts.PART_BYTES)
-            return None if request is None else self._store(signal, request, is_json=is_json)
+            return None if request is None else self._store(signal, request, is_admin, is_json=is_json)
 
         def store_any_size() -> Any:
-            return self._store(signal, compression.inflate(body, coding), is_json=is_json)
+            return self._store(signal, compression.inflate(body, coding), is_admin, is_json=is_json)
 
         run = asyncio.get_running_loop().run_in_executor
         try:
@@ -107,11 +119,11 @@ class Receiver:
             self._quiet_until[topic] = time.monotonic() + _WARNING_INTERVAL_SECONDS
             _log.warning("agent-replay: %s", message)
 
-    def _store(self, signal: OtlpSignal, request: bytes, *, is_json: bool) -> Any:
+    def _store(self, signal: OtlpSignal, request: bytes, is_admin: AdminCheck, *, is_json: bool) -> Any:
         try:
             if is_json:
                 request = otlp_json.to_protobuf(request or b"{}", signal)
-            parts = [self._check_part(signal, part) for part in otlp_parts.split(request)]
+            parts = [self._check_part(signal, part, is_admin) for part in otlp_parts.split(request)]
         except (ValueError, DecodeError) as error:
             encoding = "JSON" if is_json else "protobuf"
             raise Refusal(MALFORMED, f"The body is not OTLP {signal} in {encoding}: {error}.") from None
@@ -129,17 +141,31 @@ class Receiver:
         self._metrics.add("rejected_total", problems.total(), signal=signal)
         return _response(signal, problems)
 
-    def _check_part(self, signal: OtlpSignal, part: bytes) -> _CheckedPart:
+    def _check_part(self, signal: OtlpSignal, part: bytes, is_admin: AdminCheck) -> _CheckedPart:
         """Parse, validate and redact one part of a request."""
         message_class = otlp_json.MESSAGES[signal]
         if otlp_parts.holds_too_much(part, message_class.DESCRIPTOR):
             raise too_many_values()
         message = message_class.FromString(part)
-        problems = Counter(_problems(signal, message))
-        clean = message.SerializeToString() if scrub_request(self._scrubber, message) else part
+        may_hold_acceptance = signal == OtlpSignal.TRACES and ACCEPTANCE_NAME.encode() in part
+        refused = _remove_acceptances(message) if may_hold_acceptance and not is_admin() else 0
+        problems = Counter(_problems(signal, message)) + Counter({_NEEDS_ADMIN: refused})
+        clean = message.SerializeToString() if scrub_request(self._scrubber, message) or refused else part
         sources = message.resource_spans if signal == OtlpSignal.TRACES else message.resource_logs
         sender = sources[0].resource.SerializeToString() if sources else b""
         return _CheckedPart(problems, clean, sender)
+
+
+def _remove_acceptances(message: Any) -> int:
+    """Remove the acceptances from a request, since one decides what `verify` passes. Return their number."""
+    removed = 0
+    for spans in message.resource_spans:
+        for scoped in spans.scope_spans:
+            for index in reversed(range(len(scoped.spans))):
+                if scoped.spans[index].name == ACCEPTANCE_NAME:
+                    del scoped.spans[index]
+                    removed += 1
+    return removed
 
 
 def _problems(signal: OtlpSignal, message: Any) -> Iterator[str | None]:

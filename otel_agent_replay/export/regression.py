@@ -23,6 +23,7 @@ def test_{name}(agent_replay):
         folder={folder},  # where the command runs, relative to this file{more}
     )
 '''
+_SAME_ANSWERS_COMMENT = "# This tests the code: the model's answers stay if instructions or tools change."
 
 
 @dataclass(slots=True)
@@ -62,12 +63,32 @@ def export_test(name: str, path: str, command: list[str], *, with_earlier: bool)
         bundle=_literal(os.path.basename(bundle_path)),
         command=", ".join(map(_literal, command)),
         folder=_literal(os.path.relpath(os.path.realpath(folder), os.path.dirname(os.path.realpath(path)))),
-        more='\n        options=["--with-earlier"],' if with_earlier else "",
+        more=_options_lines(target, with_earlier=with_earlier),
     )
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     export(name if os.path.exists(name) else run.trace_id, bundle_path, "bundle", with_earlier=with_earlier)
     save_file(path, [test.encode()])
     return WrittenTest(run.id, bundle_path, command)
+
+
+def _options_lines(target: ReplayTarget, *, with_earlier: bool) -> str:
+    """Return the test's `options` argument, if it needs one."""
+    is_loose = _is_crash_in_code(target)
+    flags = ["--same-answers"] * is_loose + ["--with-earlier"] * with_earlier
+    lines = [_SAME_ANSWERS_COMMENT] * is_loose + [f"options={json.dumps(flags)},"] * bool(flags)
+    return "".join(f"\n        {line}" for line in lines)
+
+
+def _is_crash_in_code(target: ReplayTarget) -> bool:
+    """True if the run crashed, and its fix is not known to have changed the instructions or the tools."""
+    from ..verify import acceptance, continuations, refresh
+
+    if target.run.status != Status.FAILED:
+        return False
+    if accepted := acceptance.load(target):
+        return not accepted.is_prompt_fix
+    newest = continuations.load(target, look_in_store=False)[:1]
+    return not any(refresh.changes_prompt(target, continuations.unpack(each).spans) for each in newest)
 
 
 def command_of(target: ReplayTarget) -> list[str]:

@@ -22,13 +22,15 @@ from ..model.verdict import Verdict, VerdictKind
 from ..store import temporary
 from ..store.audit.user_actions import actor
 from ..wire import annotations, spool
-from . import continuations, run_annotations
+from . import acceptance, run_annotations
+from .acceptance import Acceptance
 from .code import CodeVersions, examine
 from .failure_place import recover_caught_error
 from .options import AgentOutput, VerifyOptions
 from .policies import PlannedAttempt
 from .preparation import prepare
 from .red import RedCheck
+from .review import Review, accepted_for
 from .samples import AttemptSampler, JudgedAttempt
 
 _MIN_TIMEOUT_SECONDS = 120.0
@@ -44,6 +46,12 @@ class CheckedRun:
     output: str | None = None  # what the agent printed, with `AgentOutput.HELD`
     problem: str | None = None  # why there is no verdict
     suggests_live: bool = False  # the verdict's advice is to verify again with --live
+    was_accepted: bool = False  # this verification made its outcome the accepted one
+    offer: Acceptance | None = None  # with `VerifyOptions.offer`, what `acceptance.save` would keep
+
+
+Reviewer = Callable[[CheckedRun], bool]
+"""Shows a verdict to a person, and returns whether they accept its outcome."""
 
 
 def verify(
@@ -52,11 +60,13 @@ def verify(
     warn: Callable[[str], None],
     confirm: Callable[[str], bool],
     budget: Budget | None = None,
+    reviewer: Reviewer | None = None,
 ) -> CheckedRun:
     """Verify today's code against one run.
 
     `warn` is told what may go wrong, before anything runs. `confirm` is given the questions of
     `commands_for`. Verifications that are given the same `budget` share one `--max-cost`.
+    `reviewer` is asked about an outcome that is not known, and that could be accepted.
     """
     started_ns, target = time.time_ns(), find(name)
     if options.update and not is_file(name):
@@ -85,7 +95,7 @@ def verify(
             spec = replace(spec, streams=Streams(stdout=output_file.fileno(), stderr=output_file.fileno()))
             stack.enter_context(rewinding(spec.streams, detached=spec.detached))
         runner = stack.enter_context(attempt_runner(spec, warn))
-        checked = _check(name, replace(options, fresh=fresh), runner, budget, started_ns)
+        checked = _check(name, replace(options, fresh=fresh), runner, budget, started_ns, reviewer)
         if output_file:  # keep only the end of a long output
             output_file.seek(max(output_file.seek(0, os.SEEK_END) - MIB, 0))
             checked.output = output_file.read().decode(errors="replace")
@@ -93,17 +103,24 @@ def verify(
 
 
 def _check(
-    name: str, options: VerifyOptions, runner: AttemptRunner, budget: Budget | None, started_ns: int
+    name: str,
+    options: VerifyOptions,
+    runner: AttemptRunner,
+    budget: Budget | None,
+    started_ns: int,
+    reviewer: Reviewer | None,
 ) -> CheckedRun:
     """Run the attempts for one verification, complete the verdict, and store what should be kept."""
     target, live = runner.target, options.live
     code = examine(target, patch=options.patch, base=options.base, folder=runner.spec.folder)
     if target.capabilities.has_javascript:
         recover_caught_error(runner, code)
-    context = prepare(target, code)
+    accepted = accepted_for(runner, options)
+    context = prepare(target, code, accepted=accepted.behaviour if accepted else None)
     planned = PlannedAttempt(runner, context, code, options, is_file=is_file(name))
     code.other_files = planned.files.texts | code.other_files
-    sampler = AttemptSampler(runner, context, planned.plan)
+    review = Review(runner, context, planned, options, accepted, is_file=is_file(name))
+    sampler = AttemptSampler(runner, context, review.plan)
     red = RedCheck(runner, code, use_cache=options.keep, with_earlier=options.with_earlier)
     if context.failed:
         _prove_old_code_fails(red, code, planned, sampler)
@@ -118,15 +135,54 @@ def _check(
     if context.failed:
         suggests_live = suggests_live and not red.overrules(verdict)
         red.apply_to(verdict)
+    verdict.may_accept &= all(each.verdict.may_accept for each in sampler.attempts)
+    review.check_new_answers(worst)
     verdict.notes[:0] = planned.notes
     verdict.diff = code.diff()
-    verdict.time = moment(started_ns).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    verdict.time = _time_text(started_ns)
     verdict.duration_ms = round((time.time_ns() - started_ns) / 1e6)
-    if goes_live and (sampler.called_a_model or live.stubs or live.allowed or options.update):
-        _keep_live_steps(name, worst, code, options)
+    checked = CheckedRun(name, target.run.agent, verdict, suggests_live=suggests_live)
+    if review.is_accepted_already(worst):
+        verdict.notes.append(str(accepted))
+    else:
+        _accept_or_offer(checked, worst, review, options, reviewer)
+    has_live_steps = goes_live and (sampler.called_a_model or live.stubs or live.allowed or options.update)
+    if has_live_steps and not (checked.was_accepted or review.has_lost_bug):
+        _keep_live_steps(name, worst, review, options)
     if options.keep:
-        _keep_attempts(sampler, worst)
-    return CheckedRun(name, target.run.agent, verdict, suggests_live=suggests_live)
+        _keep_attempts(sampler, worst, was_accepted=checked.was_accepted)
+    return checked
+
+
+def _accept_or_offer(
+    checked: CheckedRun,
+    sample: JudgedAttempt,
+    review: Review,
+    options: VerifyOptions,
+    reviewer: Reviewer | None,
+) -> None:
+    """Make the attempt's outcome the accepted one, if it may be and the user says so."""
+    verdict = sample.verdict
+    if not verdict.may_accept:
+        verdict.notes += ["Nothing was accepted."] * options.accept
+    elif options.offer:
+        if options.accept or verdict.verdict != VerdictKind.PASSED:
+            checked.offer = review.acceptance_of(sample, _time_text(time.time_ns()))
+    elif options.accept or (reviewer and verdict.verdict != VerdictKind.PASSED and reviewer(checked)):
+        new = review.acceptance_of(sample, _time_text(time.time_ns()))
+        acceptance.save(checked.name, new, verdict, sample.result.spec.target)
+        checked.was_accepted = True
+
+
+def take_offer(checked: CheckedRun) -> None:
+    """Accept the outcome of a verification that was made with `VerifyOptions.offer`."""
+    assert checked.offer and checked.verdict
+    acceptance.save(checked.name, replace(checked.offer, time=_time_text(time.time_ns())), checked.verdict)
+    checked.was_accepted, checked.offer = True, None
+
+
+def _time_text(time_ns: int) -> str:
+    return moment(time_ns).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _prove_old_code_fails(
@@ -147,16 +203,16 @@ def _prove_old_code_fails(
         sampler.attempts.clear()  # they were judged without what the proof has just found
 
 
-def _keep_live_steps(name: str, sample: JudgedAttempt, code: CodeVersions, options: VerifyOptions) -> None:
+def _keep_live_steps(name: str, sample: JudgedAttempt, review: Review, options: VerifyOptions) -> None:
     """Store the attempt as the run's continuation, if it went past the recording.
 
     A bundle file is rewritten only for `--update` and a passing attempt. Otherwise the steps go to the
     local store.
     """
     target, verdict = sample.result.spec.target, sample.verdict
-    if not sample.result.report.has_left_recording or not (spans := sample.result.spans()):
+    if not sample.result.report.has_left_recording or not sample.result.spans():
         return
-    content = continuations.pack(spans, verdict.verdict, code, hosted=target.is_hosted)
+    content = review.continuation_of(sample)
     if not is_file(name) or (options.update and verdict.verdict == VerdictKind.PASSED):
         run_annotations.save(name, target, annotations.AnnotationKind.CONTINUATION, content)
         verdict.notes.append("The live steps are kept with the run, so the next check is offline.")
@@ -175,9 +231,10 @@ def _keep_live_steps(name: str, sample: JudgedAttempt, code: CodeVersions, optio
         verdict.notes.append("The live steps are kept in your store. Add --update to put them in the bundle.")
 
 
-def _keep_attempts(sampler: AttemptSampler, worst: JudgedAttempt) -> None:
+def _keep_attempts(sampler: AttemptSampler, worst: JudgedAttempt, *, was_accepted: bool) -> None:
     """Store every attempt as a run, and attach the verdict to the one that decided it."""
-    trace_id, content = worst.result.trace_id, worst.verdict.to_json() | {"actor": actor()}
+    trace_id = worst.result.trace_id
+    content = worst.verdict.to_json() | {"actor": actor(), "accepted": was_accepted}
     append_annotation(
         worst.result.spool_path(trace_id), annotations.AnnotationKind.ATTEMPT, trace_id, content
     )

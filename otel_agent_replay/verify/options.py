@@ -22,6 +22,7 @@ class LiveOptions:
     stubs: dict[str, Any] = field(default_factory=dict)  # a tool -> its result
     allowed: list[str] = field(default_factory=list)  # tools that run for real
     run_tools: list[str] = field(default_factory=list)  # tools that run under the guard
+    allow_reads: bool = False  # a read that nothing answers is made for real
     samples: int | None = None
     max_cost: float | None = None  # in US dollars
     timeout: float | None = None  # in seconds
@@ -38,6 +39,9 @@ class VerifyOptions:
     fresh: list[str] = field(default_factory=list)  # files and folders to read as they are today
     go_live: bool = False  # `--live`
     update: bool = False  # write the live steps into the bundle file
+    accept: bool = False  # keep what the code does as the run's accepted outcome
+    offer: bool = False  # return that acceptance in `CheckedRun.offer`, for the caller to keep or drop
+    same_answers: bool = False  # serve a model's answers although its instructions or tools have changed
     with_earlier: bool = False  # first replay the earlier requests or jobs of the same process
     live: LiveOptions = field(default_factory=LiveOptions)
     keep: bool = True  # whether to save attempts in the store, and reuse earlier results from it

@@ -99,7 +99,8 @@ class RedCheck:
         """Run the old code with the recorded files and variables, and `plan`'s choice of tools."""
         assert plan.policy is not None and self._code.old_files is not None
         policy = replace(plan.policy, supplied=self._code.old_files, watch=None, fresh=set(), variables={})
-        policy = replace(policy, live=False, continuations=[], stubs={}, allowed=[], interrupts=True)
+        policy = replace(policy, live=False, continuations=[], stubs={}, allowed=[], allow_reads=False)
+        policy.interrupts = True
         # First run the failing tools. If the failure does not come back, serve their recorded answers:
         # a tool may have failed for a reason that was not recorded, or may be unable to run here.
         for served, changed in [(set[str](), plan.changed), (failing_tools, [])]:

@@ -30,7 +30,7 @@ def _is_accepted(result: "CheckedRun", accept_cleared: bool) -> bool:
 
 
 def explain_verdict(verdict: Verdict) -> str:
-    """Return the reason for a verdict as plain text, with its divergence, notes and traceback."""
+    """Return the reason for a verdict as plain text, with its divergence, diff, notes and traceback."""
     lines: list[str] = [verdict.summary or verdict.verdict]
     if divergence := verdict.divergence:
         if not verdict.summary:  # a summary from `verify` includes the divergence's
@@ -41,6 +41,7 @@ def explain_verdict(verdict: Verdict) -> str:
             if divergence.path:
                 text = json.dumps(value, ensure_ascii=False, default=str)
                 lines.append(f"  {name}: {truncate_middle(text, _MAX_VALUE_CHARACTERS)}")
+    lines += verdict.changes + [f"warning: {warning}" for warning in verdict.warnings]
     lines += [f"note: {note}" for note in verdict.notes]
     return "\n".join([*lines, *([verdict.error.rstrip()] if verdict.error else [])])
 

@@ -87,6 +87,10 @@ def expect(name: str, added: list[Expectation], *, clear: bool) -> ExpectationRe
 def save(name: str, target: ReplayTarget, kind: annotations.AnnotationKind, content: dict[str, Any]) -> None:
     """Attach an annotation to the run. `name` is how the user named it, and may be a bundle file's path."""
     span = annotations.make(kind, target.run.trace_id, new_span_id(), content)
+    # The newest annotation counts, and an earlier one may come from a machine whose clock is ahead.
+    span.start_ns = span.end_ns = max(
+        [span.start_ns, *(each.start_ns + 1 for each in _ordered_with(span, target))]
+    )
     if is_file(name):
         _add_to_bundle(name, span)
     elif not open_backend().add_annotation(span):
@@ -94,6 +98,11 @@ def save(name: str, target: ReplayTarget, kind: annotations.AnnotationKind, cont
             f"The collector did not keep the {kind}. A run that its own machine recorded can be changed "
             "only there, with AGENT_REPLAY_SERVER unset."
         )
+
+
+def _ordered_with(span: Span, target: ReplayTarget) -> list[Span]:
+    """Return the run's annotations that a new one has to come after."""
+    return [each for each in target.annotations if each.name in (span.name, annotations.ACCEPTANCE_NAME)]
 
 
 def _add_to_bundle(path: str, span: Span) -> None:

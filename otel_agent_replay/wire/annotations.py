@@ -19,17 +19,32 @@ class AnnotationKind(Term):
     """What an annotation holds. `docs/span-format.md` lists the fields of each."""
 
     EXPECTATIONS = "expectations"  # what `expect` says should hold
-    CONTINUATION = "continuation"  # the accepted behaviour past the end of the recording
+    ACCEPTANCE = "acceptance"  # the outcome that `verify` holds the code to
+    CONTINUATION = "continuation"  # the answers that an attempt got past the end of the recording
     ATTEMPT = "attempt"  # the verdict of `verify`
     REPLAY = "replay"  # the verdict of `replay`
     FORK = "fork"  # where a fork left its origin
 
 
 KINDS = tuple(AnnotationKind)
+ACCEPTANCE_NAME = f"agent_replay.{AnnotationKind.ACCEPTANCE}"
 
 
 def is_annotation(span: Span) -> bool:
     return span.attributes.get(names.KIND) in KINDS
+
+
+def acceptances(spans: list[Span]) -> list[Span]:
+    """Return the acceptances among the spans, oldest first.
+
+    A collector takes a span of this name only from an admin, so a span of any other name is not one.
+    """
+    found = (
+        span
+        for span in spans
+        if span.name == ACCEPTANCE_NAME and span.attributes.get(names.KIND) == AnnotationKind.ACCEPTANCE
+    )
+    return sorted(found, key=lambda span: (span.start_ns, span.span_id))
 
 
 def make(kind: AnnotationKind, trace_id: str, span_id: str, content: dict[str, Any]) -> Span:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from otel_agent_replay.config import limits
@@ -9,12 +10,12 @@ from otel_agent_replay.model.run import Run
 from otel_agent_replay.model.verdict import VerdictKind
 from otel_agent_replay.store.query import engine, search, views
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.verify.history import verdicts
+from otel_agent_replay.verify.history import AcceptanceEntry, parse_acceptances, verdicts, with_acceptances
 from otel_agent_replay.wire import annotations, attributes
 
 
 def offspring(store: Store, connect: engine.Connect, trace_id: str, is_log: bool) -> dict[str, Any]:
-    """Return the run's `attempts`, `replays` and `forks`, each oldest first.
+    """Return the run's `acceptances`, `attempts`, `replays` and `forks`, each oldest first.
 
     A session log cannot be replayed, so every run that was made from one is a fork.
     """
@@ -25,16 +26,28 @@ def offspring(store: Store, connect: engine.Connect, trace_id: str, is_log: bool
     annotation_texts = _read_annotations(
         store, connect, [run for run in runs if run.ending != VerdictKind.REPRODUCED]
     )
+    accepted = _read_acceptances(store, connect, trace_id)
     derived: dict[str, list[Any]] = {"attempts": [], "replays": [], "forks": []}
+    derived["acceptances"] = list(map(asdict, accepted))
     for run in runs:
         run_json = run.to_json(steps=False)
         if text := annotation_texts.get((run.trace_id, annotations.AnnotationKind.ATTEMPT)):
-            derived["attempts"] += [verdict.to_json() | {"run": run_json} for verdict in verdicts([text])]
+            own = [each for each in accepted if each.attempt == run.trace_id]
+            found = with_acceptances(trace_id, verdicts([text]), own)
+            derived["attempts"] += [verdict.to_json() | {"run": run_json} for verdict in found]
         elif (text := annotation_texts.get((run.trace_id, annotations.AnnotationKind.FORK))) or is_log:
             derived["forks"].append({"run": run_json, "at": _fork_step(text)})
         elif run.ending:
             derived["replays"].append({"run": run_json})
     return derived
+
+
+def _read_acceptances(store: Store, connect: engine.Connect, trace_id: str) -> list[AcceptanceEntry]:
+    sql = f"""
+        SELECT attributes->>'$."{attributes.ANNOTATION}"' FROM spans
+        WHERE trace_id = {views.literal(trace_id)} AND name = '{annotations.ACCEPTANCE_NAME}'
+        ORDER BY start_ns"""
+    return parse_acceptances(text for [text] in engine.query(store, lambda _: sql, None, connect).rows)
 
 
 def _read_annotations(store: Store, connect: engine.Connect, runs: list[Run]) -> dict[tuple[str, str], str]:

@@ -4,10 +4,10 @@ import argparse
 import sys
 from datetime import datetime, timedelta
 
-from ...backend.loader import load_run
+from ...backend.loader import assemble_run, load
 from ...model.run import Status
 from ...model.verdict import VerdictKind
-from ...verify.history import attempts
+from ...verify.history import acceptances, attempts, with_acceptances
 from ...view.text import count, duration, local_time
 from ...wire.terminal import visible
 from ..render.blocks import print_heading, print_passage
@@ -24,8 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    origin = load_run(arguments.run)
-    verdicts = attempts(origin.trace_id)
+    loaded = load(arguments.run)
+    origin = assemble_run(loaded, arguments.run)
+    verdicts = with_acceptances(origin.trace_id, attempts(origin.trace_id), acceptances(loaded.spans))
     if arguments.json:
         write_json([verdict.to_json() for verdict in verdicts])
         return 0
@@ -44,7 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
             _STYLES.get(verdict.verdict, "red"),
         )
         print_passage(verdict.summary, full=True)
-        print_passage(verdict.diff or "(no change to the code)", full=arguments.full, depth=2)
+        if verdict.changes:
+            print_passage("\n".join(verdict.changes), full=arguments.full, depth=2)
+        if verdict.replay_trace_id:  # otherwise only its acceptance is here
+            print_passage(verdict.diff or "(no change to the code)", full=arguments.full, depth=2)
     first_pass = next(
         (number for number, verdict in enumerate(verdicts) if verdict.verdict == VerdictKind.PASSED), None
     )

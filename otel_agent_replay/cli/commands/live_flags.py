@@ -18,6 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--env", "NAME=VALUE", "replace a recorded environment variable"),
     ):
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
+    group.add_argument(
+        "--allow-reads", action="store_true", help="make a GET or a read-only query for real, if it is new"
+    )
     group.add_argument("--samples", type=int, metavar="K", help="continue with live calls K times")
     group.add_argument(
         "--max-cost", type=float, metavar="USD", help="make no live call that could exceed this total"
@@ -40,6 +43,7 @@ def live_options_from(arguments: argparse.Namespace) -> LiveOptions:
         stubs=stubs,
         allowed=arguments.allow_tool,
         run_tools=arguments.run_tool,
+        allow_reads=arguments.allow_reads,
         samples=arguments.samples,
         max_cost=arguments.max_cost,
         timeout=arguments.timeout,

@@ -4,12 +4,13 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ...admin import alerts
 from ...errors import AgentReplayError
 from ...model.verdict import Verdict, VerdictKind
-from ...verify.gate import CheckedRun, verify
+from ...verify.gate import CheckedRun, take_offer, verify
 from ...verify.options import AgentOutput, VerifyOptions
 from ...wire.terminal import visible
 from ..render import progress
@@ -23,6 +24,7 @@ A COMMAND after -- replaces the recorded one.
 
 Examples:
   agent-replay verify last
+  agent-replay verify last --accept
   agent-replay verify rpl_3f9c --patch fix.patch
   agent-replay verify rpl_3f9c --live --stub-tool 'send_email={"id": 1}'
   agent-replay verify tests/bundles/ --junit junit.xml -- python agent.py
@@ -35,6 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "runs", nargs="*", metavar="RUN", help="an id, `last`, a bundle file, or a folder of bundles"
     )
     parser.add_argument("--patch", metavar="FILE", help="try this diff, and leave the working tree alone")
+    parser.add_argument(
+        "--accept", action="store_true", help="keep what the code does as the run's accepted outcome"
+    )
     add_arguments(parser)
     parser.add_argument(
         "--update", action="store_true", help="with --live: put the new steps in the bundle file"
@@ -61,7 +66,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--live", action="store_true", help="call the real model where the recording has no answer"
     )
-    parser.add_argument("--accept-cleared", action="store_true", help="exit 0 for a `cleared` verdict")
+    parser.add_argument(
+        "--same-answers",
+        action="store_true",
+        help="serve the model's answers although its instructions or tools have changed",
+    )
+    parser.add_argument(
+        "--accept-cleared", action="store_true", help="exit 0 for a `cleared` verdict, and accept nothing"
+    )
     parser.add_argument(
         "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
     )
@@ -77,6 +89,7 @@ def options_from(arguments: argparse.Namespace) -> VerifyOptions:
         fresh=arguments.fresh,
         go_live=arguments.live,
         update=getattr(arguments, "update", False),
+        same_answers=arguments.same_answers,
         with_earlier=arguments.with_earlier,
         live=live_flags.live_options_from(arguments),
         output=AgentOutput.STDERR if getattr(arguments, "json", False) else AgentOutput.PASSED_THROUGH,
@@ -99,7 +112,7 @@ def exit_code(verdicts: Iterable[Verdict], accept_cleared: bool) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = options_from(arguments)
+    options = replace(options_from(arguments), accept=arguments.accept)
     if arguments.jobs is not None and arguments.jobs < 1:
         raise AgentReplayError("--jobs must be 1 or more.")
     if arguments.jobs is not None and arguments.scheduler is not None:
@@ -145,13 +158,42 @@ def _verify_one(name: str, options: VerifyOptions) -> CheckedRun:
         warned.append(warning)
         print(f"agent-replay: {visible(warning)}", file=sys.stderr)
 
+    asked = []
+
+    def review(checked: CheckedRun) -> bool:
+        asked.append(checked)
+        return _ask(checked, options, warned)
+
     try:
-        checked = verify(name, options, warn, confirm)
+        checked = verify(name, options, warn, confirm, reviewer=review if can_ask() else None)
     except AgentReplayError as error:
         print(f"agent-replay: {visible(str(error))}", file=sys.stderr)
         return CheckedRun(name, problem=str(error))
-    print(render(checked, options, warned), file=sys.stderr)
+    if asked:
+        _print_answer(checked)
+    else:
+        _print_verdict(checked, options, warned)
     return checked
+
+
+def _ask(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[str] = ()) -> bool:
+    """Show a verdict, and ask whether to accept its outcome."""
+    assert checked.verdict
+    shown = replace(checked, verdict=replace(checked.verdict, may_accept=False))  # leaves out the command
+    print(render(shown, options, printed_notes), end="\n\n", file=sys.stderr)
+    return confirm("Accept this outcome?")
+
+
+def _print_answer(checked: CheckedRun) -> None:
+    said = checked.verdict.summary if checked.verdict and checked.was_accepted else "Nothing was accepted."
+    print(f"agent-replay: {visible(checked.problem or said)}", file=sys.stderr)
+
+
+def _print_verdict(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[str] = ()) -> None:
+    """Print a verdict, and after it what was accepted, if anything was."""
+    changes = checked.verdict.changes if checked.verdict and checked.was_accepted else []
+    lines = [render(checked, options, printed_notes), *(f"  {visible(line)}" for line in changes)]
+    print("\n".join(lines), file=sys.stderr)
 
 
 def _verify_many(arguments: argparse.Namespace, options: VerifyOptions) -> list[CheckedRun]:
@@ -159,6 +201,7 @@ def _verify_many(arguments: argparse.Namespace, options: VerifyOptions) -> list[
     from ...verify.suite import verify_all
 
     names = _selected_runs(arguments)
+    options = replace(options, offer=can_ask() and not options.accept)
     finished = verify_all(names, options, arguments.jobs, confirm if can_ask() else None)
     return _collect_results(finished, len(names), options)
 
@@ -167,6 +210,7 @@ def _verify_on_fleet(arguments: argparse.Namespace, options: VerifyOptions) -> l
     from ...fleet import client, verification
 
     verification.check_options(options)
+    options = replace(options, offer=options.accept or can_ask())  # a worker's bundles are only copies
     outputs = list(filter(None, [arguments.junit, arguments.summary, arguments.patch]))
     with client.connect_fleet(arguments.scheduler, lambda line: progress.say(visible(line))) as fleet:
         names = _selected_runs(arguments)
@@ -202,7 +246,15 @@ def _collect_results(
         progress_view.close()
     ordered = [results[index] for index in range(total)]
     for checked in ordered:
-        if checked.verdict is None or checked.verdict.verdict != VerdictKind.PASSED:
-            print(render(checked, options), file=sys.stderr)
+        is_asked = bool(checked.offer) and not options.accept
+        if checked.offer and (options.accept or _ask(checked, options)):
+            try:
+                take_offer(checked)
+            except AgentReplayError as error:
+                checked.verdict, checked.problem = None, str(error)
+        if is_asked:
+            _print_answer(checked)
+        elif checked.was_accepted or not checked.verdict or checked.verdict.verdict != VerdictKind.PASSED:
+            _print_verdict(checked, options)
     print(tally(ordered), file=sys.stderr)
     return ordered

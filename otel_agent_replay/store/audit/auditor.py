@@ -95,6 +95,8 @@ class Auditor:
             if not old.verified and (row := steps.verification_row(run, template, spans)):
                 self._rows.append(row)
                 state = state._replace(verified=1)
+        earlier = self._previous.get(trace_id)
+        self._rows += steps.acceptance_rows(template, version.spans, earlier.spans if earlier else [])
         previous_hash = self._previous_spans_hash(trace_id, version.spans, content["spans"], old)
         if run_hash != old.run_hash or previous_hash != digests.spans_part(run_hash):
             detail = "recorded" if version.trusted else "received"

@@ -34,6 +34,7 @@ class AuditEvent(Term):
     APPROVAL = "approval"
     CORRECTION = "correction"  # a late span changed a step that was already logged
     VERIFICATION = "verification"
+    ACCEPTANCE = "acceptance"
     # The life of a trace in the store.
     STORED = "stored"
     FOUND = "found"  # it was in the store before the log began

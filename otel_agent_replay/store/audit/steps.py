@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...model.kinds import Kind
-from ...model.run import Failure, Run, RunSource, Step, StepOutcome, is_logged
+from ...model.run import Failure, Run, RunSource, Step, StepOutcome, is_logged, moment
 from ...model.span import Span
 from ...model.verdict import VerdictKind
 from ...wire import annotations
@@ -106,15 +106,32 @@ def verification_row(run: Run, template: AuditRow, spans: list[Span]) -> AuditRo
     with suppress(ValueError, RecursionError):
         for attempt in annotations.contents(spans, annotations.AnnotationKind.ATTEMPT)[:1]:
             if attempt.get("verdict") in _VERIFY_VERDICTS:
+                accepted = ", accepted" if attempt.get("accepted") else ""
                 return template._replace(
                     event=AuditEvent.VERIFICATION,
                     timestamp=time_text(run.started_at),
                     trace_id=template.origin,
                     origin="",
                     actor=safe_cell(str(attempt.get("actor") or "unknown")),
-                    detail=f"{attempt['verdict']} in {run.trace_id}",
+                    detail=f"{attempt['verdict']} in {run.trace_id}{accepted}",
                 )
     return None
+
+
+def acceptance_rows(template: AuditRow, spans: list[Span], earlier: list[Span]) -> Iterator[AuditRow]:
+    """Yield a row for each acceptance among a trace's spans that its `earlier` version lacks."""
+    for span in annotations.acceptances(spans):
+        if all(each.span_id != span.span_id for each in earlier):
+            content: dict[str, Any] = {}
+            with suppress(ValueError, RecursionError):
+                [content] = annotations.contents([span], annotations.AnnotationKind.ACCEPTANCE)
+            yield template._replace(
+                event=AuditEvent.ACCEPTANCE,
+                timestamp=time_text(moment(span.start_ns)),
+                span_id=_span_id_cell(span.span_id),
+                actor=safe_cell(str(content.get("actor") or "unknown")),
+                detail=safe_cell(f"the outcome of {content.get('attempt') or 'an unknown attempt'}"),
+            )
 
 
 def arguments_hash(key: bytes, arguments: Any) -> str:

@@ -1,13 +1,17 @@
 // The panels that list a run's fix attempts, forks and replays, with the commands that make more.
 
-function attemptsPanel(run, { attempts }) {
+function attemptsPanel(run, { attempts, acceptances }) {
+  const changes = (lines) => lines.length > 0 && AgentReplay.patch(lines.map(visible).join("\n"));
+  const accepted = acceptances.slice(-1).map((acceptance) => el("section", { class: "d-card d-acceptance" },
+    el("header", {}, el("h2", {}, `Accepted by ${visible(acceptance.actor)}`), el("span", { class: "muted" }, ago(acceptance.time))),
+    el("div", { class: "d-body" }, el("p", {}, "Later code passes only with this outcome."), changes(acceptance.changes))));
   const cards = attempts.map((attempt, at) => el("section", { class: "d-card d-attempt" },
     el("header", {}, el("h2", {}, `Attempt ${at + 1}`), status(String(attempt.verdict)),
       el("span", { class: "muted" }, ago(attempt.run.started_at)), attemptLinks(run, attempt.run)),
-    el("div", { class: "d-body" }, el("p", {}, String(attempt.summary)),
+    el("div", { class: "d-body" }, el("p", {}, String(attempt.summary)), changes(attempt.changes),
       attempt.diff ? AgentReplay.patch(visible(String(attempt.diff))) : el("p", { class: "muted" }, "No change to the code."))));
-  const words = attempts.length ? "To check another change:" : "No fix has been tried. Change the code, then check it against this run:";
-  return [...cards, ...commandHelp(run, words, "verify")];
+  const words = attempts.length || accepted.length ? "To check another change:" : "No fix has been tried. Change the code, then check it against this run:";
+  return [...accepted, ...cards, ...commandHelp(run, words, "verify")];
 }
 
 function forksPanel(run, { forks }) {
