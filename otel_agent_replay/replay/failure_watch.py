@@ -23,6 +23,7 @@ class FailureWatcher:
     def __init__(self, watch: FailureWatch, report: ReportFile) -> None:
         self._watch, self._report = watch, report
         self._has_reached = False
+        self._is_finalizing = sys.is_finalizing  # by then, this module's globals may be gone
         self._reported: set[RaisedError] = set()
         self._is_failing_file = lru_cache(maxsize=None)(self._names_failing_file)
         self._real_path = os.path.realpath(watch.file)
@@ -43,7 +44,7 @@ class FailureWatcher:
 
     def _on_call(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         file = frame.f_code.co_filename
-        if classify(file) is not USER:
+        if self._is_finalizing() or classify(file) is not USER:
             return None
         frame.f_trace_lines = not self._has_reached and self._is_failing_file(file)
         return self._on_event

@@ -36,15 +36,18 @@ class CodeVersions:
     tools: set[str] = field(default_factory=set)  # the names of the tools that the recording called
     # The project files that an attempt imported and the recording did not. Each `recorded` is empty.
     newly_imported: list[RecordedSource] = field(default_factory=list)
+    imported: set[str] = field(default_factory=set)  # the real paths of all that the attempts imported
 
     def add_imported(self, result: AttemptResult) -> None:
-        """Add the files that only this attempt imported."""
-        known = {os.path.realpath(each.today_path) for each in [*self.files, *self.newly_imported]}
-        for span in of_kind(result.spans(), DataKind.SOURCE):
+        """Note the files that an attempt imported."""
+        known = self.imported | {os.path.realpath(each.today_path) for each in self.files}
+        for span in of_kind(result.spans(result.plan.host[0].trace_id), DataKind.SOURCE):
             path = os.path.join(self.folder, json_attribute(span, names.SOURCE)["path"])
-            if os.path.realpath(path) not in known:
-                known.add(os.path.realpath(path))
-                self.newly_imported.append(RecordedSource(path, path, "", self.text_of(path)))
+            self.imported.add(real_path := os.path.realpath(path))
+            # A script that the attempt wrote for a child is gone with its overlay.
+            if real_path not in known and (text := self.text_of(path)) is not None:
+                known.add(real_path)
+                self.newly_imported.append(RecordedSource(path, path, "", text))
 
     @cached_property
     def changed(self) -> list[RecordedSource]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..attempts.result import AttemptResult
+from ..errors import AgentReplayError
 from ..model.kinds import Kind
 from ..model.verdict import Divergence, DivergenceReason, Verdict, VerdictKind
 from ..replay.policy import tool_advice
@@ -50,6 +51,22 @@ class _Ruling(NamedTuple):
         return cls(VerdictKind.DIVERGED, divergence.summary, divergence, may_accept)
 
 
+def _recorded_behaviour(result: AttemptResult) -> Behaviour:
+    """Return the recording's outcome, less the steps of a trace that no code of the agent's takes."""
+    target = result.spec.target
+    try:
+        behaviour = Behaviour.recorded(result)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        if target.loaded.trusted:  # our own recording cannot be malformed, so this is a bug
+            raise
+        raise AgentReplayError(
+            f"{target.run.id} is damaged ({str(error)[:300]}). Export it again from where it was recorded."
+        ) from error
+    if result.plan.rebuilt and not result.skipped_effect():
+        behaviour.actions = [each for each in behaviour.actions if each.span_id in result.report.claimed]
+    return behaviour
+
+
 class Decision:
     """Judges one finished attempt against `context.accepted`, or else the recording and its expectations."""
 
@@ -61,11 +78,7 @@ class Decision:
         self._has_left_recording = result.report.has_left_recording
         self._is_live = bool(result.plan.policy and result.plan.policy.live)
         self._clean_up = clean_up_queries(context.target.own_spans) if context.crashed else set()
-        self._recorded = Behaviour.recorded(result)
-        if result.plan.rebuilt and not result.skipped_effect():  # a trace has steps that no code takes
-            self._recorded.actions = [
-                action for action in self._recorded.actions if action.span_id in result.report.claimed
-            ]
+        self._recorded = _recorded_behaviour(result)
         self._known = context.accepted or self._recorded
         self.behaviour = Behaviour.attempted(result, self._recorded)  # what an acceptance stores
         self.behaviour.edits = unverified.edits_of(context)
@@ -101,7 +114,7 @@ class Decision:
                 verdict.error = error.traceback or f"{error.type}: {error.message}"
             verdict.notes += [_MCP_NOTE] * self._has_mcp_calls()
             return verdict
-        if not was_stopped:
+        if not was_stopped or kind == VerdictKind.CLEARED:
             verdict.changes = self._diff.lines
             verdict.notes += self._notes_on_what_was_compared()
         if kind != VerdictKind.PASSED and self._context.failed and not self._context.accepted:
@@ -213,8 +226,6 @@ class Decision:
 
     def _drops_work(self) -> bool:
         """True if recorded work is gone, and no breach of an expectation covers that."""
-        if self._report.divergences:
-            return self._skipped() is not None
         diff, steps = self._diff, self._result.plan.steps
 
         def is_optional(action: Action) -> bool:

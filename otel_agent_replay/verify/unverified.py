@@ -15,7 +15,10 @@ _MAX_NAMED = 5
 def edits_of(context: VerifyContext) -> dict[str, str]:
     """Return a digest of each file that the run uses, and that is not as it was recorded."""
     code, redactor = context.code, Redactor()
-    texts = {each.today_path: each.redacted_today() for each in [*code.changed, *code.newly_imported]}
+    changed = code.changed
+    if code.imported and not code.is_exact:  # git lists the edits to any file
+        changed = [each for each in changed if os.path.realpath(each.today_path) in code.imported]
+    texts = {each.today_path: each.redacted_today() for each in [*changed, *code.newly_imported]}
     others = {path: today for path, (_, today) in code.other_files.items()} | context.doubtful_files
     if others:
         redactor.learn_environment(os.environ)

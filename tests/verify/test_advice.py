@@ -63,4 +63,4 @@ def test_a_changed_model_call_of_the_job_is_told_to_go_live(project, job):
     project.edit("agent.py", "the job", "the task")
     said = project.offline("verify", job, code=1).stderr
     assert "add --live" in said and f"\n  agent-replay verify {job} --live\n" in said
-    project.cli("verify", job, "--live")
+    assert "+ stdout: Hello" in project.cli("verify", job, "--live", code=1).stderr

@@ -75,6 +75,7 @@ def _command(checked: CheckedRun, options: VerifyOptions, flag: str) -> str:
     words += ["--patch", "FILE"] if options.patch is not None else []
     words += ["--base", options.base] if options.base else []
     words += [word for path in options.fresh for word in ("--fresh", path)]
+    words += [word for pair in options.live.variables.items() for word in ("--env", "=".join(pair))]
     words += ["--with-earlier"] * options.with_earlier
     words += [flag, *(["--", *options.command] if options.command else [])]
     return visible(f"  agent-replay verify {shlex.join(words)}")

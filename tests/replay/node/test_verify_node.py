@@ -112,7 +112,7 @@ def test_typescript_with_a_patch_that_goes_on_live_and_a_fork(project, world, pa
 """
     before = project.files()
     verify = "verify", run["id"], "--json", "--patch", "-"
-    (live,) = json.loads(project.cli(*verify, "--live", stdin=patch).stdout)
+    (live,) = json.loads(project.cli(*verify, "--live", stdin=patch, code=3).stdout)
     assert (live["verdict"], live["red"]) == ("cleared", "proved")
     assert world.requests[-1].body["messages"][-1]["content"] == "0"
     assert project.files() == before
