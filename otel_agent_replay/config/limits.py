@@ -32,6 +32,12 @@ SQL_FUNCTION_CALLS = 1000
 QUERY_ANSWER_BYTES = 8 * MIB
 """The result of one database query that is recorded."""
 
+LENDING_RUNS = 50
+"""The newest runs of an agent in which `verify` looks for an answer that a recording lacks."""
+
+REAL_READ_SECONDS = 60
+"""How long a read under `--allow-reads` waits for the network."""
+
 SOCKET_TURN_BYTES = 8 * MIB
 """What is recorded of one turn on a socket, in each direction."""
 

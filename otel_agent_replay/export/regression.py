@@ -56,25 +56,39 @@ def export_test(name: str, path: str, command: list[str], *, with_earlier: bool)
             f"  agent-replay export {run.id} --format pytest -o test_agent.py -- python agent.py"
         )
     bundle_path = path.removesuffix(".py") + bundle.SUFFIX
-    ending = f"ended with {run.error.type}" if run.error else "raised no error"
-    test = _TEST_TEMPLATE.format(
-        name=f"{re.sub(r'[^a-z0-9]+', '_', run.agent.lower()).strip('_')[:40] or 'agent'}_{run.id}",
-        about=re.sub(r"[^\w .,-]", "?", f"{run.id}, of {run.started_at:%Y-%m-%d}, {ending}."[:100]),
-        bundle=_literal(os.path.basename(bundle_path)),
-        command=", ".join(map(_literal, command)),
-        folder=_literal(os.path.relpath(os.path.realpath(folder), os.path.dirname(os.path.realpath(path)))),
-        more=_options_lines(target, with_earlier=with_earlier),
-    )
+    test = source_of_test(target, path, command, folder, ["--with-earlier"] * with_earlier)
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     export(name if os.path.exists(name) else run.trace_id, bundle_path, "bundle", with_earlier=with_earlier)
     save_file(path, [test.encode()])
     return WrittenTest(run.id, bundle_path, command)
 
 
-def _options_lines(target: ReplayTarget, *, with_earlier: bool) -> str:
+def source_of_test(
+    target: ReplayTarget,
+    path: str,
+    command: list[str],
+    folder: str,
+    flags: list[str],
+    *,
+    accept_cleared: bool = False,
+) -> str:
+    """Return the text of a test at `path`, which runs `command` in `folder` with these flags of `verify`."""
+    run, bundle_path = target.run, path.removesuffix(".py") + bundle.SUFFIX
+    ending = f"ended with {run.error.type}" if run.error else "raised no error"
+    return _TEST_TEMPLATE.format(
+        name=f"{re.sub(r'[^a-z0-9]+', '_', run.agent.lower()).strip('_')[:40] or 'agent'}_{run.id}",
+        about=re.sub(r"[^\w .,-]", "?", f"{run.id}, of {run.started_at:%Y-%m-%d}, {ending}."[:100]),
+        bundle=_literal(os.path.basename(bundle_path)),
+        command=", ".join(map(_literal, command)),
+        folder=_literal(os.path.relpath(os.path.realpath(folder), os.path.dirname(os.path.realpath(path)))),
+        more=_options_lines(target, flags) + "\n        accept_cleared=True," * accept_cleared,
+    )
+
+
+def _options_lines(target: ReplayTarget, flags: list[str]) -> str:
     """Return the test's `options` argument, if it needs one."""
     is_loose = _is_crash_in_code(target)
-    flags = ["--same-answers"] * is_loose + ["--with-earlier"] * with_earlier
+    flags = ["--same-answers"] * (is_loose and "--same-answers" not in flags) + flags
     lines = [_SAME_ANSWERS_COMMENT] * is_loose + [f"options={json.dumps(flags)},"] * bool(flags)
     return "".join(f"\n        {line}" for line in lines)
 

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .kinds import Kind, WriteRule
-from .requests import Details, EffectDetails, EffectRequest, HttpRequest, ProcessRequest, QueryRequest
+from .requests import (
+    Details,
+    EffectDetails,
+    EffectRequest,
+    HttpRequest,
+    ProcessRequest,
+    QueryRequest,
+    QuerySource,
+)
 from .terms import OpenTerm
 
 _Request = TypeVar("_Request", bound=EffectRequest)
@@ -38,8 +46,9 @@ class Effect:
     attributes: dict[str, Any] = field(default_factory=dict)  # standard OpenTelemetry attributes
     background: bool = False  # it is no step, and a replay may leave it out
     retry_of: str | None = None  # the span of the first attempt
-    # A model call's headers and body, for going live. They are never stored.
+    # A request's headers and body, for going live. They are never stored.
     sent: tuple[dict[str, str], bytes] | None = None
+    source: QuerySource | None = None  # the same for a query
 
     def request_as(self, shape: type[_Request]) -> _Request:
         """Return `request` with the type that the caller knows from `kind`. Nothing is checked."""

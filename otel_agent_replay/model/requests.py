@@ -82,6 +82,16 @@ class QueryRequest(TypedDict):
     offset: NotRequired[int]  # for a later fetch from a lazy cursor, the rows that were read before it
 
 
+class QuerySource(TypedDict, total=False):
+    """What it takes to send a query for real, from another process. It is never stored."""
+
+    request: QueryRequest  # with its secrets
+    connection: dict[str, Any]  # libpq's parameters, such as `host` and `password`
+    settings: list[str]  # the `SET` statements that the connection has had
+    binary: bool  # the driver reads every column in binary, unless the request says otherwise
+    describes: bool  # it asks only for the types of the parameters and columns
+
+
 class QueryError(TypedDict):
     type: str  # the server's name or code for it
     message: str
@@ -151,6 +161,10 @@ class AnswerSource(OpenTerm):
     STUB = "stub"  # `--stub-tool`
     INJECTED = "injected"  # a fork's `--tool-result` or `--tool-error`
     STORED = "stored"  # an earlier attempt that went live
+    BORROWED = "borrowed"  # the same call in another stored run of the agent
+    READ = "read"  # a read that was made for real, by `--allow-reads`
+    INVENTED = "invented"  # an empty success, for a write that was not sent
+    CAPTURED = "captured"  # nowhere: a stubbed tool was stopped at this effect
     AGAIN = "again"  # an identical request earlier in the recording
     OBSERVED = "observed"  # nowhere, since the effect needs no answer
 

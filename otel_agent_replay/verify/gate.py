@@ -164,7 +164,7 @@ def _accept_or_offer(
     """Make the attempt's outcome the accepted one, if it may be and the user says so."""
     verdict = sample.verdict
     if not verdict.may_accept:
-        verdict.notes += ["Nothing was accepted."] * options.accept
+        verdict.notes += ["Nothing was accepted."] * (options.accept and not options.offer)
     elif options.offer:
         if options.accept or verdict.verdict != VerdictKind.PASSED:
             checked.offer = review.acceptance_of(sample, _time_text(time.time_ns()))

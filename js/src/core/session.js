@@ -46,6 +46,7 @@ const WRAP_IN_TOOL = "Move that call into a function wrapped by tool(), and reco
  * @property {Site | null} [site]
  * @property {Record<string, any>} [details] JSON data that is stored but not compared.
  * @property {Attributes} [attributes] For a model call, the session adds gen_ai.* from `details.protocol`.
+ * @property {Record<string, unknown>} [source] Python's `QuerySource`. It is never stored.
  * @property {boolean} [background] It is no step, and a replay may leave it out.
  * @property {string | null} [retryOf] For a retry, the span id of the first attempt.
  * @property {{headers: Record<string, string>, body: Buffer | string}} [sent] A model call's raw request.

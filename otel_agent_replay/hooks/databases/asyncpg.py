@@ -173,7 +173,10 @@ async def _connect(wrapped: Any, _: Any, args: _Args, kwargs: _Keywords) -> Any:
     password = parameters.password if isinstance(parameters.password, str) else None
     # Where no database is named, asyncpg takes the name of the user, who may be another in a replay.
     database = "" if parameters.database == parameters.user else parameters.database
-    link = Link.to(host, place | {"password": password, "dbname": database})
+    link = Link.to(host, place | {"user": parameters.user, "password": password, "dbname": database})
+    link.source["binary"] = True
+    if "connection" in link.source:
+        link.source["connection"]["sslmode"] = parameters.sslmode.name.replace("_", "-")
     try:
         if answer := link.begin_connecting():
             link.start_stand_in(await playback.async_result(answer))

@@ -8,7 +8,7 @@ from typing import Any
 from ...config.limits import MIB, QUERY_ANSWER_BYTES
 from ...model.effect import Effect, End
 from ...model.kinds import Kind
-from ...model.requests import QueryDetails, QueryRequest, QueryResult
+from ...model.requests import QueryDetails, QueryRequest, QueryResult, QuerySource
 from ...redact import TYPED
 from ...redact.redactor import strings_of
 from ..containment import contained
@@ -39,6 +39,7 @@ class Query:
         is_setup: bool = False,
         attributes: dict[str, Any] | None = None,
         start_ns: int | None = None,
+        source: QuerySource | None = None,
     ) -> None:
         """Begin the effect. `operation` and `writes` are read from the statement if that is SQL.
 
@@ -54,6 +55,7 @@ class Query:
         if session.is_live and self._setup_key in session.state.recorded_setup:
             return
         with contained(session, "describing a query"):
+            source = source | {"request": request} if source and not session.is_live else None
             self._secrets = QuerySecrets(request)
             request = self._secrets.request
             statement = request["statement"]
@@ -72,6 +74,7 @@ class Query:
                 details=details,
                 attributes=standard | {"db.query.text": _shortened(statement)} | (attributes or {}),
                 background=is_setup,
+                source=source,
             )
             self._call = session.begin(scope, effect, start_ns)
             if answer := self._call.answer:

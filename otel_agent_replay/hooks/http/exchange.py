@@ -183,6 +183,8 @@ class Exchange:
             request["body"] = pack_bytes(self._body.without_boundary(body))
         else:
             self._model = Poll.of(self.scope, effect)
+        if not (session.is_live or effect.changes_world or effect.sent or body):
+            effect.sent = self._headers, b""
         upload = {"body": body.fingerprint()} if isinstance(body, ByteBuffer) else {}
         if isinstance(unparsed := request.get("body"), bytes):
             upload = {"body": (len(unparsed), zlib.crc32(unparsed))}

@@ -14,7 +14,7 @@ from typing import Any, Self
 from ....config import limits
 from ....model.effect import Effect, End
 from ....model.kinds import Kind
-from ....model.requests import QueryDetails, QueryResult
+from ....model.requests import QueryDetails, QueryResult, QuerySource
 from ....wire.own_errors import suppress_own
 from ... import playback
 from ...containment import contained
@@ -111,6 +111,7 @@ class Link:
         self.attributes = attributes | {"db.namespace": database} if database else attributes
         self.transaction = Transaction()
         self.stand_in: StandIn | None = None
+        self.source = QuerySource()  # in a replay, how to reach the real server
         self._first_settings: dict[str, str] = {}
         self._attempt = Statement()
         self._copied, self._copied_size = bytearray(), 0
@@ -125,7 +126,10 @@ class Link:
         attributes: dict[str, Any] = {name: str(value) for name, value in address.items() if value}
         if (port := attributes.pop("server.port", "")).isdigit():
             attributes["server.port"] = int(port)
-        return cls(host, str(parameters.get("dbname") or ""), attributes)
+        link = cls(host, str(parameters.get("dbname") or ""), attributes)
+        if not host.is_live:
+            link.source = QuerySource(connection=dict(parameters), settings=[])
+        return link
 
     def unseen(self, what: str) -> None:
         """Note something on this connection that cannot be recorded. A replay stops at it."""
@@ -249,8 +253,9 @@ class Link:
                     return _description_in(result)
             if not sql_verb(sql) or is_control(sql):
                 return QueryResult()
-            # The replay diverges here. With no more in its request, it shows the statement as what differs.
-            statement.query = Query(scope, Request(system=SYSTEM, statement=sql), attributes=self.attributes)
+            # With no more in its request, a replay that diverges here shows the statement as what differs.
+            bare, source = Request(system=SYSTEM, statement=sql), self.source | {"describes": True}
+            statement.query = Query(scope, bare, writes=False, attributes=self.attributes, source=source)
             statement.answer = statement.query.answer
         return _wire_result(statement.answer, "")
 
@@ -265,6 +270,8 @@ class Link:
         verb = sql_verb(sql)
         statement.is_setup = is_setup() and not (scope and scope.session.is_live and not self.host.is_live)
         self._check_reach(scope, sql)
+        if verb == "SET" and "settings" in self.source:
+            self.source["settings"].append(sql)
         steered = None
         if verb in _CONTROL_VERBS:
             steered = self.transaction.steer(sql, None if statement.is_setup else scope)
@@ -314,7 +321,12 @@ class Link:
         if verb and not is_answered:  # a ping that is empty needs no recorded answer
             request = request | {"database": self.database}
             statement.query = Query(
-                Scope(self.host), request, operation=verb, is_setup=True, attributes=self.attributes
+                Scope(self.host),
+                request,
+                operation=verb,
+                is_setup=True,
+                attributes=self.attributes,
+                source=self.source,
             )
 
     def _begin_query(self, statement: Statement, scope: Scope, request: Request, verb: str) -> None:
@@ -327,7 +339,7 @@ class Link:
         if self.transaction.is_assumed or not self.transaction.is_open:
             request["autocommit"] = True
         statement.query = query = Query(
-            scope, request, operation=verb, writes=writes, attributes=self.attributes
+            scope, request, operation=verb, writes=writes, attributes=self.attributes, source=self.source
         )
         if self.transaction.is_open:
             if writes and query.answer:

@@ -83,7 +83,15 @@ function describe(client, config) {
     beingSetUp.has(client) ||
     frames.some((frame) => frame.getFunctionName() === "afterCreate") || // Knex's option.
     (LIBRARY_SETUP.test(statement) && !frames.some((frame) => callers.isUser(frame) && !frame.isAsync()));
-  return { origin: new Origin(frames), statement, isSetup, attributes: attributesOf(client) };
+  const connection = () => connectionOf(client);
+  return { origin: new Origin(frames), statement, isSetup, attributes: attributesOf(client), connection };
+}
+
+/** Returns a client's parameters under libpq's names. @param {any} client */
+function connectionOf({ host, port, user, database, password, ssl, connectionParameters }) {
+  const secure = ssl?.rejectUnauthorized === false ? "require" : "verify-full";
+  const given = { host, port, user, dbname: database, options: connectionParameters?.options };
+  return { ...given, password: typeof password === "string" ? password : null, sslmode: ssl ? secure : "disable" };
 }
 
 /** Ties the query that was just queued to its submission. @param {any} client @param {Submission} submission */

@@ -12,6 +12,7 @@ const { operationOf, writesData } = require("./sql_verbs.js");
 /**
  * What the app gave to `client.query`.
  * @typedef {object} Submission
+ * @property {() => Record<string, unknown>} [connection] Says how to reach the real server.
  * @property {import("./origin.js").Origin} origin
  * @property {boolean} isSetup
  * @property {import("../../session.js").Attributes} attributes
@@ -126,6 +127,7 @@ class Conversation {
         site: origin.site,
         isSetup,
         attributes,
+        connection: round.isReplayed ? submission.connection?.() : undefined,
       });
       if (!awaitsReady(round)) submission.offset = (offset ?? 0) + (round.limit ?? 0);
     }

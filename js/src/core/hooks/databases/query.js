@@ -25,6 +25,7 @@ const { unmarked } = require("./secret_marks.js");
  * @property {import("../../session.js").Attributes} [attributes] Such as `server.address`.
  * @property {boolean} [isSetup] It only prepares a connection. Whichever run opens a pooled connection sends
  *   it, so it is kept once, with the process, and a replay answers it any number of times.
+ * @property {Record<string, unknown>} [connection] In a replay, how to reach the real server, by libpq's names.
  * @property {QueryRequest[]} [queued] For Redis's EXEC, the commands that it runs.
  */
 
@@ -71,7 +72,7 @@ class Query {
   }
 
   /** @param {Scope} scope @param {QueryRequest} original @param {Description} description */
-  #begin(scope, original, { operation, writes, site, attributes, isSetup, queued }) {
+  #begin(scope, original, { operation, writes, site, attributes, isSetup, queued, connection }) {
     const { session } = scope;
     this.#session = session;
     contained(session, "describing a query", () => {
@@ -84,6 +85,7 @@ class Query {
         site,
         details: isSetup ? { writes, setup: true } : { writes },
         background: isSetup,
+        source: connection && { request: original, connection },
         attributes: {
           "db.system.name": request.system,
           "db.operation.name": operation,

@@ -190,6 +190,7 @@ class Exchange {
         boundary && Buffer.from(bytes.toString("latin1").replaceAll(boundary, "BOUNDARY"), "latin1");
       effect.request.body = pack(normalized || bytes);
     }
+    if (!this.scope.session.live && body?.length === 0) effect.sent = { headers: this.headers, body };
     const { failedRequests } = this.scope.session.state;
     const failed = failedRequests.findIndex(({ request }) => isDeepStrictEqual(request, effect.request));
     const first = failed < 0 ? null : failedRequests.splice(failed, 1)[0].first;

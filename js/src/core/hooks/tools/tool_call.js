@@ -108,7 +108,9 @@ class ToolCall {
       this.#snapshot(),
     );
     try {
-      result = this.#within(() => this.#invocation.run(this.#recordedOutlets()));
+      const run = () => this.#invocation.run(this.#recordedOutlets());
+      const stubFor = Reflect.get(this.call, "stubFor");
+      result = this.#within(stubFor ? () => require("./stubbed_tool.js").runStubbed(run, stubFor) : run);
     } catch (error) {
       rethrow(this.#failed(error));
     }
