@@ -73,3 +73,24 @@ def test_a_recording_without_digests_is_compared_by_the_names_of_its_files(proje
         false("another name", "diverged", ("report.txt", "other.txt"), says="- file: write report.txt"),
         command=["--", "python", "agent.py"],
     )
+
+
+def test_what_a_library_or_a_worker_writes_counts_and_what_has_no_digest_needs_accepting(project):
+    project.write("agent.py", """
+        import multiprocessing, pathlib
+        from xml.etree import ElementTree
+
+        ElementTree.ElementTree(ElementTree.Element("paid")).write("bill.xml")
+        worker = multiprocessing.get_context("fork").Process(target=lambda: pathlib.Path("part").write_text("1"))
+        worker.start()
+        worker.join()
+        pathlib.Path(".env").write_text("MODE=live")
+    """)  # fmt: skip
+    project.cli("run", "agent.py")
+    check(
+        project,
+        "last",
+        false("other content", "diverged", ("paid", "lost"), ("1", "2"), says="<lost />\n  - file: write part"),
+        true("accepted", "passed", ("MODE=live", "MODE=dry"), flags=["--accept"], says="Not exercised"),
+        false("edited again", "cleared", ("MODE=live", "MODE=off"), says="content of .env could not be checked"),
+    )  # fmt: skip
