@@ -52,8 +52,19 @@ def test_a_good_run_is_held_to_its_files_and_its_return_value(project):
           fs.writeFileSync("out.txt", `${process.env.OPENAI_API_KEY} in ${process.cwd()}\\n€1`);
           await fs.promises.appendFile("log.txt", "paid\\n");
           fs.writeFileSync(`${fs.mkdtempSync("work-")}/part`, String(process.pid));
+          await require("store").save("db.json", "[1]");
           return { total: 1 };
         })();
+        """,
+    )
+    project.write(
+        "node_modules/store/index.js",
+        """
+        const fs = require("node:fs/promises");
+        exports.save = async (file, text) => {
+          await fs.writeFile(`.${process.pid}`, text);
+          await fs.rename(`.${process.pid}`, file);
+        };
         """,
     )
     project.write("log.txt", "earlier\n")
@@ -63,9 +74,13 @@ def test_a_good_run_is_held_to_its_files_and_its_return_value(project):
     project.edit("agent.cjs", "  return", '  fs.renameSync("out.tmp", "out.txt");\n  return')
     project.offline("verify", run)
     project.edit("agent.cjs", "paid", "lost")
+    project.edit("agent.cjs", "[1]", "[]")
     project.edit("agent.cjs", "total: 1", "total: 2")
     (found,) = project.json("verify", run, code=1)
     assert found["changes"] == [
+        "- file: write db.json (3 bytes)",
+        "+ file: write db.json (2 bytes)",
+        "+     []",
         "- file: append log.txt (5 bytes)",
         "+ file: append log.txt (5 bytes)",
         "+     lost",

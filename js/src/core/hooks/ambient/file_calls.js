@@ -9,6 +9,7 @@ const { rethrow, withDeeperStack } = require("../../errors.js");
 const { withoutHooks, contained, current } = require("../../session.js");
 const callers = require("../callers.js");
 const { patch } = require("../patches.js");
+const { libraryChange, writeEvent } = require("./library_writes.js");
 
 /**
  * How a hook handles one call of a node:fs function.
@@ -25,6 +26,7 @@ const { patch } = require("../patches.js");
 const { O_APPEND, O_CREAT, O_RDWR, O_TRUNC, O_WRONLY } = fs.constants;
 const STDIN = "/dev/stdin";
 const SYSTEM = /^\/(dev|proc|sys)\//;
+const CHANGING = new Set(["open", "createWriteStream", "writeFile", "appendFile", "rename", "unlink", "rm"]);
 /** Marks a file that may have more than one writer. */
 const MIXED = Symbol("mixed");
 
@@ -57,6 +59,21 @@ function isWriting(flags) {
     : typeof flags === "string" && /[wa+]/.test(flags);
 }
 
+/**
+ * Returns the change that a call of a node:fs function makes, if it is one that a package's is noted for.
+ * @param {string} name @param {any[]} args @returns {import("../../record/written_files.js").FileEvent | null}
+ */
+function changeOf(name, [first, second, third]) {
+  const file = CHANGING.has(name) && absolute(first);
+  if (!file) return null;
+  if (name === "open") return isWriting(second) ? writeEvent(file, second, true) : null;
+  if (name === "createWriteStream") return writeEvent(file, second?.flags ?? "w", true);
+  if (name === "unlink" || name === "rm") return { verb: "delete", path: file };
+  if (name !== "rename") return writeEvent(file, third?.flag ?? (name === "appendFile" ? "a" : "w"), false);
+  const target = absolute(second);
+  return target ? { verb: "move", path: target, source: file } : null;
+}
+
 /** @param {any} options @returns {BufferEncoding | undefined} */
 function encodingOf(options) {
   const encoding = typeof options === "string" ? options : options?.encoding;
@@ -77,7 +94,10 @@ function hook(owner, name, describe, form) {
     const guarded = (run) => contained(scope.session, "recording a file", run);
     const fileCall = guarded(() => {
       const file = recordedPath(entry, args[0]);
-      return file && describe(scope, file, form === "callback" ? args.slice(0, -1) : args);
+      const given = form === "callback" ? args.slice(0, -1) : args;
+      if (file) return describe(scope, file, given);
+      const event = changeOf(name.replace(/Sync$/, ""), given);
+      return event && libraryChange(scope, event);
     });
     if (!fileCall) return real.apply(self, args);
     /** @param {any} result */

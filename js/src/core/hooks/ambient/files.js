@@ -14,6 +14,7 @@ const { unpack } = require("../../values.js");
 const callers = require("../callers.js");
 const { MIXED, STDIN, encodingOf, hook, hookEachForm, isWriting } = require("./file_calls.js");
 const { heldBy } = require("./held_variables.js");
+const { writeEvent } = require("./library_writes.js");
 const { readWhole } = require("./stdin.js");
 
 /** @typedef {import("../../session.js").Scope} Scope */
@@ -191,23 +192,13 @@ function writeHook(defaultFlag, isOpen = false) {
     // The recorded run has created the file, so an exclusive open would fail.
     else if (flag.includes("x")) fs.rmSync(file, { force: true });
     written.set(file, flag.startsWith("w") || written.get(file) === parent ? parent : MIXED);
-    const appends = flag.includes("a") || Boolean(Number(flag) & fs.constants.O_APPEND);
-    const offset = appends ? sizeOf(file) : undefined;
+    const event = writeEvent(file, flag, isOpen);
     function done() {
       session.remember(scope, "write", key, {});
-      session.fileChanged(scope, { verb: appends ? "append" : "write", path: file, offset, isOpen });
+      session.fileChanged(scope, event);
     }
     return { serve: null, done, failed() {} };
   };
-}
-
-/** @param {string} file */
-function sizeOf(file) {
-  try {
-    return fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0;
-  } catch {
-    return 0; // The write will fail too.
-  }
 }
 
 /** @type {FileHook} */
