@@ -197,7 +197,11 @@ def _file_line(change: FileChange) -> str:
 
 
 def _changed_value(old: str | None, new: str | None, label: str) -> list[str]:
-    return [] if old == new else _signed([old] if old else [], [new] if new else [], label=label)
+    before, after = (text.split("\n") if text else [] for text in (old, new))
+    removed, added = _unmatched(before, after)
+    if any(map(str.strip, [*removed, *added])):  # blank lines are shown only if nothing else differs
+        removed, added = ([line for line in lines if line.strip()] for lines in (removed, added))
+    return _signed(removed, added, label=label)
 
 
 def _signed(removed: list[str], added: list[str], *, label: str = "") -> list[str]:
