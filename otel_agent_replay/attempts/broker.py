@@ -5,11 +5,8 @@ The process writes its question to a file, and sends the path down a FIFO. The a
 
 import json
 import os
-import pickle
-import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -27,8 +24,8 @@ from ..providers.loose_json import JsonObject, as_object, as_text, without
 from ..providers.openai_chat import OpenAIChat
 from ..providers.openai_responses import OpenAIResponses
 from ..replay.broker_client import PIPE, LiveCallRequest, LiveCallResult
-from ..replay.plan import load_pickle
 from ..wire import http
+from . import pipe_service
 from .budget import Budget
 from .cost_limit import CostLimit, CostLimitReached, PlannedCall, cost_of
 from .live_address import LiveAddresser
@@ -60,35 +57,18 @@ class Broker:
         self._unused: dict[bytes, list[LiveCallResult]] = {}  # those that this attempt has not had yet
         self._live_bodies: list[bytes] = []
 
-    @contextmanager
-    def serving(self, scratch: str) -> Iterator[None]:
+    def serving(self, scratch: str) -> AbstractContextManager[None]:
         """Answer the processes of the attempt that has this scratch folder."""
         self._unused = {body: list(answers) for body, answers in self._answers.items()}
-        os.mkfifo(path := os.path.join(scratch, PIPE), 0o600)
-        pipe = os.open(path, os.O_RDWR)  # as a writer too, so that it never reads the end of the file
-        # A new thread inherits this mask, and so leaves all signals to the launcher's thread.
-        old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        threading.Thread(target=self._listen, args=[pipe], daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
-        try:
-            yield
-        finally:
-            os.write(pipe, b"null\n")  # which ends the listener
-
-    def _listen(self, pipe: int) -> None:
         history = HeldHistory()
-        with open(pipe, "rb") as lines:
-            while path := json.loads(lines.readline()):
-                # The attempt may be over, and its folder gone.
-                with suppress(OSError), open(path, "rb") as file:
-                    message = load_pickle(file)
-                    os.unlink(path)
-                    if isinstance(message, Exchange):  # taken in here, before any later question is read
-                        history.observe(message)
-                    else:
-                        threading.Thread(
-                            target=self._answer, args=[path, message, history], daemon=True
-                        ).start()
+
+        def receive(path: str, message: LiveCallRequest | Exchange) -> None:
+            if isinstance(message, Exchange):  # taken in here, before any later question is read
+                history.observe(message)
+            else:
+                threading.Thread(target=self._answer, args=[path, message, history], daemon=True).start()
+
+        return pipe_service.listening(os.path.join(scratch, PIPE), receive)
 
     def _answer(self, path: str, question: LiveCallRequest, history: HeldHistory) -> None:
         try:
@@ -100,10 +80,7 @@ class Broker:
             answer = {"problem": str(error)}
         except Exception as error:
             answer = {"problem": f"The live call failed in agent-replay ({error!r}). Please report this."}
-        with suppress(OSError):  # the attempt is over, and its folder is gone
-            with open(path + ".partial", "wb") as file:
-                pickle.dump(answer, file)
-            os.replace(path + ".partial", path + ".answer")
+        pipe_service.reply(path, answer)
 
     def _call(self, question: LiveCallRequest, history: HeldHistory) -> LiveCallResult:
         """Call the model, and return its response as the agent expects it."""

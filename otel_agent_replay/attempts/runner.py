@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,11 @@ from ..backend.selection import open_backend
 from ..errors import AgentReplayError
 from ..errors import warn as log
 from ..replay.plan import Plan
+from ..replay.policy import AttemptRules
+from ..replay.report import Unrunnable
 from ..store import temporary
 from ..wire import store_key
+from .lookups import Lookups
 from .processes import rewinding
 from .result import AttemptResult
 from .result_guesses import run_with_best_guess
@@ -36,20 +39,39 @@ class AttemptRunner:
 
     def attempt(self, plan: Plan, broker: "Broker | None" = None) -> AttemptResult:
         """Run an attempt. If the guard stops a tool that need not have run, answer it and start again."""
+        lookups = Lookups(replace(self.spec, plan=plan))
+
+        @contextmanager
+        def service(scratch: str) -> Iterator[None]:
+            with lookups.serving(scratch), broker.serving(scratch) if broker else nullcontext():
+                yield
+
         while True:
-            spec = replace(self.spec, plan=plan, service=broker.serving if broker else None)
-            result = run_with_best_guess(spec, _is_settled, self.warn)
-            stopped = result.report.unrunnable
+            result = run_with_best_guess(
+                replace(self.spec, plan=plan, service=service), _is_settled, self.warn
+            )
             # A tool that has run for real must not run twice.
             can_retry = self.target.capabilities.has_exact_tools and not result.report.allowed
-            if not (stopped and plan.policy and can_retry):
+            if not ((rules := plan.policy) and can_retry and (stopped := self._unrunnable(result, rules))):
                 return result
             result.discard()
-            self.warn(
-                f"The tool {min(stopped)} cannot run offline, so it is answered from the recording. "
-                "Starting again."
-            )
-            plan = replace(plan, policy=replace(plan.policy, served=plan.policy.served | stopped))
+            self.warn(f"{stopped[0].name} cannot run offline, so it is answered instead. Starting again.")
+            why = rules.why_served | {each.key: each.why for each in stopped}
+            served = rules.served | {each.key for each in stopped}
+            plan = replace(plan, policy=replace(rules, served=served, why_served=why))
+
+    def _unrunnable(self, result: AttemptResult, rules: AttemptRules) -> list[Unrunnable]:
+        """Return what was stopped, less anything that the old code can run, since an edit stopped that."""
+        stopped = [each for each in result.report.unrunnable if each.key not in rules.served]
+        may_be_edited = rules.old_code is not None and rules.supplied is not rules.old_code
+        if not (may_be_edited and any(each.is_recorded for each in stopped)):
+            return stopped
+        old = AttemptRules(supplied=rules.old_code or {}, run=rules.run, served=rules.served)
+        old.captures_writes = rules.captures_writes
+        old_result = self.attempt_quietly(replace(result.plan, policy=old))
+        old_result.discard()
+        served = (old_result.plan.policy or old).served
+        return [each for each in stopped if each.key in served or not each.is_recorded]
 
     def attempt_quietly(self, plan: Plan) -> AttemptResult:
         """Run an attempt that the user does not see. It leaves stdin for the next, if that is a file."""

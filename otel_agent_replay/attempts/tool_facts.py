@@ -1,9 +1,11 @@
 """What a recording shows of its tools: which did nothing but compute, and which changed the world."""
 
+import os
 from dataclasses import dataclass, field
 
 from ..model.effect import ReadKind
 from ..model.kinds import Kind
+from ..model.requests import ProcessRequest
 from ..model.span import Span
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
@@ -20,6 +22,9 @@ class ToolFacts:
     calls: dict[str, RecordedEffect]  # by span id
     parents: dict[str, str | None]  # the parent of every span in the trace
     pure: set[str] = field(default_factory=set)  # the span ids of calls to tools that only compute
+    children: list[RecordedEffect] = field(default_factory=list)  # Python processes that the hooks were in
+    # The names of tools that used a database whose queries were not recorded.
+    with_unrecorded_queries: set[str] = field(default_factory=set)
     writers: set[str] = field(default_factory=set)  # the names of tools that changed the world
 
     def enclosing_calls(self, span_id: str | None) -> list[str]:
@@ -56,4 +61,25 @@ def tools_in(spans: list[Span]) -> ToolFacts:
     tools.writers = {
         calls[each].effect.name for scope in with_writes for each in tools.enclosing_calls(scope)
     }
+    unrecorded = [item.span.parent_id for item in effects if item.effect.kind == Kind.CONNECTION]
+    tools.with_unrecorded_queries = {
+        calls[each].effect.name for scope in unrecorded for each in tools.enclosing_calls(scope)[:1]
+    }
+    hooked = {span.parent_id for span in of_kind(spans, DataKind.INTERPRETER)}
+    tools.children = [
+        item for item in effects if item.effect.details.get("python") and item.span.span_id in hooked
+    ]
     return tools
+
+
+def is_projects_child(child: RecordedEffect, folder: str) -> bool:
+    """True unless it runs a module that is installed, as `python -m pip` does."""
+    request = child.effect.request_as(ProcessRequest)
+    words = request["command"][1:]
+    while words and words[0].startswith("-") and words[0] not in ("-c", "-m"):
+        words = words[1:]
+    if words[:1] != ["-m"] or not words[1:]:
+        return True
+    package = words[1].partition(".")[0]
+    places = (os.path.join(folder, each, package) for each in (request.get("cwd", ""), "", "src"))
+    return any(os.path.isdir(place) or os.path.isfile(place + ".py") for place in places)

@@ -29,6 +29,8 @@ class CallOwner(Protocol):
 
     def effect_finished(self, recorded: RecordedEffect) -> None: ...
 
+    def code_failed(self, recorded: RecordedEffect, error: BaseException) -> None: ...
+
     def confirm_sent(self, recorded: RecordedEffect, name: str, sent: bytes) -> None: ...
 
     def tool_has_changed(self, recorded: RecordedEffect) -> None: ...
@@ -44,6 +46,8 @@ class CallOwner(Protocol):
 
 class MatchedCall(Call):
     """An effect that is paired with a recorded one. It is also written to the replay's own recording."""
+
+    stubbed_tool: Any = None  # the `StubbedCall` that it is, or lies within
 
     def __init__(self, run: CallOwner, recorded: RecordedEffect, own_call: Call) -> None:
         """`own_call` is this effect in the replay's own recording."""
@@ -69,6 +73,8 @@ class MatchedCall(Call):
             pairing = {names.MATCHED: self.recorded.span.span_id, names.ANSWERED: bool(self.answer) or None}
             attributes = (attributes or {}) | pairing
         self._own_call.finish(value, error=error, end=end, attributes=attributes)
+        if error is not None and self.answer is None:
+            self.run.code_failed(self.recorded, error)
         self.run.effect_finished(self.recorded)
 
     def confirm(self, name: str, sent: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Asks the launcher to call a real model, so that the replaying process can stay behind its guard.
+"""Asks the launcher to call a real model or look an answer up, so that a replay can stay behind its guard.
 
 A request is a pickled file in the scratch folder, whose path is written to a named pipe. The launcher's
 broker writes the result beside it. This works whichever HTTP client the agent uses. The broker is also told
@@ -10,19 +10,20 @@ import os
 import pickle
 import time
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from .. import providers
 from ..hooks.session import within
 from ..model.effect import Effect, Outcome
 from ..model.kinds import Kind
 from ..model.requests import HttpDetails, HttpRequest
+from ..model.terms import Term
 from ..providers.live.history import Exchange, may_be_held
 from ..providers.loose_json import as_count, as_object
 from ..wire.effects import RecordedEffect
 from .plan import load_pickle
 
-PIPE = "asks"
+PIPE, LOOKUP_PIPE = "asks", "lookups"
 _POLL_SECONDS = 0.004
 
 _sleep, _open, _urandom = time.sleep, os.open, os.urandom
@@ -51,15 +52,40 @@ class LiveCallResult(TypedDict, total=False):
     halt: str  # why the call was not made: it could have gone over `--max-cost`
 
 
+class LookupKind(Term):
+    STORED = "stored"  # find the same call in another run of the agent
+    READ = "read"  # make the read for real
+
+
+class Lookup(NamedTuple):
+    kind: LookupKind
+    effect: Effect
+
+
+class LookupResult(TypedDict, total=False):
+    outcome: Outcome
+    run: str  # the id of the run that it is from
+    problem: str  # why a read failed, which leaves the replay with no verdict
+
+
 def call_model(scratch: str, request: LiveCallRequest) -> LiveCallResult:
-    """Send the request to the broker, and block until it replies."""
+    result: LiveCallResult = _ask(scratch, request, PIPE)
+    return result
+
+
+def look_up(scratch: str, lookup: Lookup) -> LookupResult:
+    result: LookupResult = _ask(scratch, lookup, LOOKUP_PIPE)
+    return result
+
+
+def _ask(scratch: str, question: object, pipe_name: str) -> Any:
+    """Send a question to the launcher, and block until it replies."""
     with within(None):
-        path = _send(scratch, request)
+        path = _send(scratch, question, pipe_name)
         while not os.access(path + ".answer", os.F_OK):
             _sleep(_POLL_SECONDS)
         with open(path + ".answer", "rb") as file:
-            result: LiveCallResult = load_pickle(file)
-    return result
+            return load_pickle(file)
 
 
 def report_exchange(scratch: str, effect: Effect, outcome: Outcome | None) -> None:
@@ -71,7 +97,7 @@ def report_exchange(scratch: str, effect: Effect, outcome: Outcome | None) -> No
     if status and status < 300 and may_be_held(request["url"], body):
         exchange = Exchange(request["method"], request["url"], body, b"".join(outcome.chunks))
         with within(None), suppress(FileNotFoundError):  # an attempt with the old code has no broker
-            _send(scratch, exchange)
+            _send(scratch, exchange, PIPE)
 
 
 def recorded_tokens(recorded: RecordedEffect | None) -> tuple[int, int]:
@@ -85,10 +111,10 @@ def recorded_tokens(recorded: RecordedEffect | None) -> tuple[int, int]:
     return reply.input_tokens or 0, reply.output_tokens or 0
 
 
-def _send(scratch: str, message: LiveCallRequest | Exchange) -> str:
+def _send(scratch: str, message: object, pipe_name: str) -> str:
     """Write a message for the broker, and return the path of its file."""
     path = os.path.join(scratch, "served", _urandom(8).hex())
-    pipe = _open(os.path.join(scratch, PIPE), os.O_WRONLY)
+    pipe = _open(os.path.join(scratch, pipe_name), os.O_WRONLY)
     try:
         with open(path, "wb") as file:
             pickle.dump(message, file)

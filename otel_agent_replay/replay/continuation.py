@@ -55,6 +55,15 @@ class PerformGuarded:
 
 
 @dataclass(frozen=True)
+class RunStubbed:
+    """Run a tool under the guard until an effect that nothing answers, and then give it its stub."""
+
+    stub: dict[str, Any] | RecordedEffect  # the user's `result`, or an earlier call that was given one
+    is_certain: bool  # False for a recorded call, which needs no stub while it follows the recording
+    recorded: RecordedEffect | None = None  # the call that answers the effects inside it
+
+
+@dataclass(frozen=True)
 class RunUnguarded:
     """Run a tool for real, with the guard lifted."""
 
@@ -83,6 +92,7 @@ ContinuationDecision = (
     | ServeAnswer
     | GiveOutcome
     | PerformGuarded
+    | RunStubbed
     | RunUnguarded
     | CallModel
     | HaltAttempt
@@ -109,6 +119,8 @@ class ContinuationPolicy:
         # Live answers by id. The provider has not stored them, so a request for one is answered from here.
         self.retrievable: dict[str, RecordedEffect] = {}
         self.has_left_recording = False
+        # Code that is to end as the recording did, as the old code is, must not go on past it.
+        self._runs_new_code = rules.runs_new_code and not rules.interrupts
 
     def decide(
         self, effect: Effect, recorded: RecordedEffect | None, *, scope: str, lane: str
@@ -139,7 +151,9 @@ class ContinuationPolicy:
         if recorded and not (rules.fork and effect.kind == Kind.MODEL):
             return FollowRecording()
         if recorded is None and (spare := self._take_spare(effect, scope, lane)):
-            return ServeAnswer(AnswerSource.STORED, spare, is_spare=True)
+            source = spare.effect.details.get("live")
+            kept = source if source in (AnswerSource.BORROWED, AnswerSource.READ) else AnswerSource.STORED
+            return ServeAnswer(AnswerSource(kept), spare, is_spare=True)
         if retrieved := self._retrieved_answer(effect):
             return ServeAnswer(AnswerSource.AGAIN, retrieved)
         if rules.live and traits.may_go_live:
@@ -147,6 +161,9 @@ class ContinuationPolicy:
             if effect.kind == Kind.MODEL:
                 return CallModel(rules.fork.request if rules.fork else {})
             return PerformGuarded(AnswerSource.ASKED)  # an approval covers one action, so it is never reused
+        if self._runs_new_code and effect.details.get("python") and self._is_past_the_end():
+            self.has_left_recording = True
+            return PerformGuarded(AnswerSource.RUN)
         if not self.has_left_recording:
             return FollowRecording()
         if not traits.needs_answer:
@@ -154,6 +171,9 @@ class ContinuationPolicy:
         if traits.is_repeatable and (identical := self._recording.last_identical(effect)):
             return ServeAnswer(AnswerSource.AGAIN, identical)
         return HaltAttempt()
+
+    def _is_past_the_end(self) -> bool:
+        return self.has_left_recording or not self._recording.has_steps_left(self._root_scope)
 
     def _retrieved_answer(self, effect: Effect) -> RecordedEffect | None:
         if effect.kind != Kind.HTTP or not self.retrievable:
@@ -174,12 +194,15 @@ class ContinuationPolicy:
         )
         if injected := self._injected_outcome(effect):
             return GiveOutcome(AnswerSource.INJECTED, injected)
-        if may_leave and name in rules.stubs:
+        can_run = self._runs_new_code and has_code(effect) and name not in rules.served
+        must_run = recorded is not None and bool(rules.run.get(recorded.span.span_id))
+        if name in rules.stubs and (may_leave or (must_run and name in rules.served)):
             self.has_left_recording = True
-            return GiveOutcome(AnswerSource.STUB, {"result": rules.stubs[name]})
-        runs_anyway = recorded is not None and (
-            rules.run.get(recorded.span.span_id) or name in self._run_tools
-        )
+            stub = {"result": rules.stubs[name]}
+            if can_run:
+                return RunStubbed(stub, True, recorded or self._take_spare(effect, scope, lane))
+            return GiveOutcome(AnswerSource.STUB, stub)
+        runs_anyway = must_run or (recorded is not None and name in self._run_tools)
         if name in rules.allowed and (may_leave or runs_anyway):
             if effect.is_mcp_tool:
                 return RejectOptions(
@@ -189,22 +212,30 @@ class ContinuationPolicy:
                 self.has_left_recording = True
             return RunUnguarded()
         if recorded:
+            if can_run and name in rules.stubs and recorded.span.span_id in rules.run:
+                return RunStubbed({"result": rules.stubs[name]}, False, recorded)
             return FollowRecording()
         if spare := self._take_spare(effect, scope, lane):
             source = AnswerSource(str(spare.effect.details.get("live", AnswerSource.STORED)))
-            if source == AnswerSource.RUN:
-                return PerformGuarded(source, spare, is_spare=True)
+            if can_run and source == AnswerSource.STUB:
+                return RunStubbed(spare, True, spare)
+            if can_run:
+                self._optional_calls.add(spare.span.span_id)
+            if can_run or (source == AnswerSource.RUN and name not in rules.served):
+                return PerformGuarded(AnswerSource.RUN, spare, is_spare=True)
             return ServeAnswer(source, spare, is_spare=True)
-        if may_leave and name in self._run_tools and not effect.is_mcp_tool:
+        if may_leave and name in self._run_tools and has_code(effect):
             self.has_left_recording = True
             return PerformGuarded(AnswerSource.RUN)
-        if not self.has_left_recording:
+        may_run = can_run or (rules.allow_reads and rules.fork is not None and has_code(effect))
+        if not (self.has_left_recording or (may_leave and may_run)):
             return FollowRecording()
+        self.has_left_recording = True
         if identical := self._recording.last_identical(effect):
             if self.reason_to_run(identical) is not None:
                 return PerformGuarded(AnswerSource.AGAIN, identical)
             return ServeAnswer(AnswerSource.AGAIN, identical)
-        return HaltAttempt()
+        return PerformGuarded(AnswerSource.RUN) if may_run else HaltAttempt()
 
     def _injected_outcome(self, effect: Effect) -> dict[str, Any] | None:
         """Return the fork's outcome if this is the forked call. A retry of that call gets it too."""
@@ -228,7 +259,7 @@ class ContinuationPolicy:
 
         The reason is empty for a tool that only computes, which the user need not be told about.
         """
-        rules, span_id, name = self._rules, recorded.span.span_id, recorded.effect.name
+        rules, span_id, name = self._rules, recorded.span.span_id, served_key(recorded)
         is_pure = self.has_left_recording and span_id in rules.pure
         if name in rules.served or not (span_id in rules.run or is_pure):
             return None
@@ -242,6 +273,31 @@ class ContinuationPolicy:
     def is_optional(self, recorded: RecordedEffect) -> bool:
         return recorded.span.span_id in self._optional_calls
 
+    def why_not_run(self, call: RecordedEffect) -> str | None:
+        """Return why a tool or Python child is answered, to follow "since". Return None for other effects."""
+        effect, key = call.effect, served_key(call)
+        if effect.is_mcp_tool:
+            return "it is in an MCP server"
+        if "traced" in effect.details and effect.kind == Kind.TOOL:
+            return f"the trace does not show what it did (--run-tool {key} runs it)"
+        if key in self._rules.served:
+            return self._rules.why_served.get(
+                key, f"it does not run here as recorded (--run-tool {key} runs it)"
+            )
+        if effect.details.get("python"):
+            return "it was not recorded as code of the project"
+        return None
+
+
+def has_code(tool: Effect) -> bool:
+    """True unless the tool is in another program, such as an MCP server."""
+    return not (tool.is_mcp_tool or tool.details.get("is_reported"))
+
+
+def served_key(call: RecordedEffect) -> str:
+    """Return what stands for a tool or child in `AttemptRules.served`."""
+    return call.effect.name if call.effect.kind == Kind.TOOL else call.span.span_id
+
 
 def spare_answers(continuations: list[Continuation]) -> list[RecordedEffect]:
     """Return the effects that earlier attempts answered past the recording, and those inside such tools."""
@@ -254,8 +310,12 @@ def spare_answers(continuations: list[Continuation]) -> list[RecordedEffect]:
             if recorded.effect.kind == Kind.TOOL and recorded.effect.details.get("live")
         }
         for recorded in effects:
+            source = recorded.effect.details.get("live")
+            is_child = source == AnswerSource.RUN and recorded.effect.kind == Kind.PROCESS
+            if is_child or source in (AnswerSource.INVENTED, AnswerSource.CAPTURED):  # each is made anew
+                continue
             if recorded.span.parent_id not in live_tools:
-                if not recorded.effect.details.get("live"):
+                if not source:
                     continue
                 recorded.span.parent_id = _ANY_SCOPE
             if not recorded.damaged:

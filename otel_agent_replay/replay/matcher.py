@@ -50,9 +50,13 @@ class Matcher:
         *,
         steps: Mapping[str, int],
         lock: "threading.RLock",
+        loosely: CompareFunction | None = None,
     ) -> None:
-        """`steps` gives the step number of a span. `lock` is held while `compare` runs."""
-        self.effects = effects
+        """`steps` gives the step number of a span. `lock` is held while `compare` runs.
+
+        If `compare` finds no match for a model call, the call is compared again `loosely`.
+        """
+        self.effects, self._loosely = effects, loosely
         self._compare, self._report, self._steps, self._lock = compare, report, steps, lock
         self._by_scope: dict[str | None, _Queue] = defaultdict(dict)
         self._by_lane: dict[tuple[str | None, str], _Queue] = defaultdict(dict)
@@ -63,16 +67,23 @@ class Matcher:
     def take(self, scope: str, effect: Effect, lane: str) -> RecordedEffect | None:
         """Claim and return the first unmatched effect with the same request."""
         with self._lock:
-            return self._take_from(self._by_lane[scope, lane], scope, effect) or self._take_from(
-                self._by_scope[scope], scope, effect
-            )
+            for compare in self._comparisons(effect):
+                for queue in self._by_lane[scope, lane], self._by_scope[scope]:
+                    if match := self._take_from(queue, scope, effect, compare):
+                        return match
+        return None
 
-    def _take_from(self, queue: _Queue, scope: str, effect: Effect) -> RecordedEffect | None:
+    def _comparisons(self, effect: Effect) -> list[CompareFunction]:
+        return (
+            [self._compare, self._loosely] if self._loosely and effect.kind == Kind.MODEL else [self._compare]
+        )
+
+    def _take_from(
+        self, queue: _Queue, scope: str, effect: Effect, compare: CompareFunction
+    ) -> RecordedEffect | None:
         claimed, match = [], None  # `claimed` also gets those that another process has taken
         for recorded in queue:
-            if _may_match(recorded.effect, effect) and not self._compare(
-                recorded.effect, effect, commit=True
-            ):
+            if _may_match(recorded.effect, effect) and not compare(recorded.effect, effect, commit=True):
                 claimed.append(recorded)
                 if self._report.claim(recorded.span.span_id):
                     match = recorded
@@ -184,7 +195,8 @@ class Matcher:
             recorded = next((each for each in candidates if each.lane == lane), candidates[0])
             if recorded.effect.kind != effect.kind:
                 return ExpectedEffect(recorded, None)
-            return ExpectedEffect(recorded, self._compare(recorded.effect, effect, commit=False))
+            compare = self._comparisons(effect)[-1]
+            return ExpectedEffect(recorded, compare(recorded.effect, effect, commit=False))
 
 
 def _bare_query(statement: str) -> Effect:

@@ -45,19 +45,24 @@ class AttemptRules:
 
     # The code. `supplied` is used in place of the files on disk, where None stands for a deleted file.
     supplied: dict[str, bytes | None] = field(default_factory=dict)
+    old_code: dict[str, bytes | None] | None = None  # the same for the recorded code, if anything has changed
     watch: FailureWatch | None = None
     # The surroundings.
     fresh: set[str] = field(default_factory=set)  # recorded files that are read as they are today
     variables: dict[str, str] = field(default_factory=dict)  # used in place of the recorded values
     # The tools.
     run: dict[str, str] = field(default_factory=dict)  # the span of a tool that is to run -> why
+    runs_new_code: bool = False  # a tool or Python child that the recording lacks runs too, under the guard
     pure: set[str] = field(default_factory=set)  # spans of tools that did nothing but compute
-    served: set[str] = field(default_factory=set)  # tools to answer, since the guard stopped them before
+    served: set[str] = field(default_factory=set)  # tools to answer, by name, and children, by span
+    why_served: dict[str, str] = field(default_factory=dict)  # for those, a phrase to follow "since"
     stubs: dict[str, Any] = field(default_factory=dict)  # from `--stub-tool`: a tool -> its result
     allowed: list[str] = field(default_factory=list)  # from `--allow-tool`: tools that may run for real
     # The model.
     same_answers: bool = False  # from `--same-answers`: instructions and tool definitions need not match
     # Past the recording.
+    captures_writes: bool = False  # a write outside any tool that nothing answers gets an empty success
+    borrows: bool = False  # another stored run of the agent may give an answer
     allow_reads: bool = False  # from `--allow-reads`: a read that nothing answers is made for real
     live: bool = False  # model calls and approvals may happen for real
     fork: Fork | None = None

@@ -1,9 +1,11 @@
 """The session of one run that is being replayed. The replay's own steps are recorded too, as a new run."""
 
 import os
+import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, assert_never
 from urllib.parse import urlsplit
 
@@ -17,6 +19,7 @@ from ..model.requests import (
     HttpDetails,
     HttpRequest,
     McpDetails,
+    ProcessRequest,
     QueryRequest,
     ToolDetails,
     ToolRequest,
@@ -31,27 +34,36 @@ from ..wire.attributes import DataKind
 from ..wire.effects import RecordedEffect, of_kind, read_effects
 from ..wire.handover import Handover
 from ..wire.lossless_json import pack_bytes, unpack_bytes
-from . import debugger
+from . import debugger, landlock
 from .answers import MatchedCall, ParkedCall, RecordedAnswer, UnguardedCall, restore_secrets
 from .compare import Difference
 from .context import ReplayContext
 from .env_files import with_todays_values
 from .hosted_runs import HostedRuns
-from .matcher import Matcher
+from .matcher import CompareFunction, Matcher
 from .policy import AttemptRules
 from .reads import CLOCK_READS, FILE_READS, STDIN_READS, VARIABLE_READS, EditedLines, RecordedReads
-from .report import ReportEvent
+from .report import ReportEvent, Unrunnable
 
 # A plain replay never loads `continuation`, `given_answer` or `broker_client`, to start faster.
 if TYPE_CHECKING:
     from .continuation import ContinuationDecision, ContinuationPolicy
+    from .outside_answers import OutsideAnswers
+    from .stubbed_call import StubbedCall
 
 BLOCKED_SUMMARY = "The agent tried to {}. The recording cannot answer that, so it was stopped."
 FAULT_MESSAGE = "agent-replay failed while {} ({}). The recording may be damaged; please report this."
+_SAME_ANSWERS_NOTE = (
+    "The instructions or tool definitions have changed. With --same-answers, the model's recorded answers "
+    "were served all the same, so that change is untested."
+)
 _OUTSIDE_CAPTURE_ADVICE = (
     "Only the code inside capture() was recorded. Move this call into it, or use capture() as a decorator "
     "on a function that takes the job as its argument."
 )
+# Earlier releases recorded none of these, and a recording does not say which kinds it was looking for.
+_MAYBE_UNRECORDED_KINDS = (Kind.QUERY, Kind.SOCKET, Kind.RPC, Kind.MAIL, Kind.ENQUEUE)
+_MAX_STOPS = 50  # a stubbed tool that goes on after so many refusals is taken to be retrying for ever
 _IDLE_SLEEP_SECONDS = 1  # a program that sleeps this long is taken to be waiting for work
 
 
@@ -123,9 +135,7 @@ class Replayer(Session):
         self._is_context_only = any(span.attributes.get(names.CONTEXT_ONLY) for span in spans)
         self._compare_lock = threading.RLock()
         effects = read_effects(spans)
-        self.matcher = Matcher(
-            effects, self.difference, self.context.report, steps=plan.steps, lock=self._compare_lock
-        )
+        self.matcher = self._matcher(effects, self.difference, plan.steps)
         self._effects_by_parent: dict[str | None, list[RecordedEffect]] = defaultdict(list)
         for recorded in effects:
             self._effects_by_parent[recorded.span.parent_id].append(recorded)
@@ -142,14 +152,36 @@ class Replayer(Session):
         if self.is_judged:
             self.context.order.expect(self._effects_by_parent[scope_id])
         self.continuation = self._continuation_policy(plan.policy) if plan.policy and is_target else None
+        self.captures_writes = bool(self.continuation and plan.policy and plan.policy.captures_writes)
         self._has_reported_leaving = False
+        self._running_tools: set[RecordedEffect] = set()
         self._being_served: set[RecordedEffect] = set()  # kept only if the attempt may go live
+
+    def _matcher(
+        self, effects: list[RecordedEffect], compare: CompareFunction, steps: dict[str, int]
+    ) -> Matcher:
+        def loosely(recorded: Effect, effect: Effect, *, commit: bool) -> Difference | None:
+            from .instructions import without_instructions
+
+            found = compare(without_instructions(recorded), without_instructions(effect), commit=commit)
+            if commit and not found:
+                self.context.report.add(ReportEvent.SAME_ANSWERS)
+                self.context.note(_SAME_ANSWERS_NOTE)
+            return found
+
+        rules, report = self.context.plan.policy, self.context.report
+        fallback = loosely if rules and rules.same_answers else None
+        return Matcher(effects, compare, report, steps=steps, lock=self._compare_lock, loosely=fallback)
 
     # Effects that follow the recording.
 
     def begin(self, scope: Scope, effect: Effect, start_ns: int | None = None) -> Call:
         call = self._begin(scope, effect, start_ns)
         rules = self.context.plan.policy
+        if rules and isinstance(call, MatchedCall):
+            call.stubbed_tool = call.stubbed_tool or _stubbed_tool(scope)
+            if self.continuation and call.answer and not rules.fork:
+                self._report_if_not_exercised(call.recorded)
         if rules and rules.live and isinstance(call, MatchedCall) and call.answer:
             self._report_exchange(effect, call.answer.outcome)
             self._being_served.add(call.recorded)
@@ -158,6 +190,8 @@ class Replayer(Session):
     def _begin(self, scope: Scope, effect: Effect, start_ns: int | None) -> Call:
         if effect.details.get("setup") and (setup := self.matcher.last_identical(effect)):
             return self._begin_recorded(scope, effect, setup, start_ns)
+        if (stubbed := _stubbed_tool(scope)) and stubbed.stops:
+            return self._stop_tool(stubbed, scope, effect, start_ns)
         scope_id, lane_name = self.scope_id_of(scope), lane().name
         recorded = self.matcher.take(scope_id, effect, lane_name)
         if recorded:
@@ -165,8 +199,10 @@ class Replayer(Session):
         self._process.before_effect()
         if self.continuation:
             decision = self.continuation.decide(effect, recorded, scope=scope_id, lane=lane_name)
+            if recorded is None and (call := self._answer_from_outside(decision, scope, effect, start_ns)):
+                return call
             if call := self._carry_out(decision, scope, effect, recorded, start_ns):
-                if recorded:
+                if recorded and getattr(call, "recorded", None) is not recorded:
                     self.context.order.done(recorded)
                 return call
         if recorded is None:
@@ -194,6 +230,7 @@ class Replayer(Session):
             step = self.matcher.step_of(recorded)
             self.context.note(f"The Python child at step {step} is an agent, so it was replayed too.")
         elif recorded.outcome and recorded.outcome.end == End.LOST:
+            self._report_unrunnable(scope, "an answer that it got was too large to record")
             self.diverge_at(recorded, "was too large to record")
         else:
             call.answer = self.answer(call, effect)
@@ -310,6 +347,7 @@ class Replayer(Session):
     def run_tool(self, recorded: RecordedEffect, reason: str | None) -> None:
         """Expect the effects inside a tool that is about to run. The user is told the `reason`, if any."""
         self._being_served.discard(recorded)
+        self._running_tools.add(recorded)
         self.context.report.add(ReportEvent.RAN, recorded.span.span_id)
         self.context.order.expect(self._effects_by_parent[recorded.span.span_id])
         if reason:
@@ -320,6 +358,7 @@ class Replayer(Session):
         if recorded in self._being_served:  # only now is it certain that a tool did not run instead
             self._being_served.discard(recorded)
             self._report_exchanges_inside(recorded)
+        self._running_tools.discard(recorded)
         self.context.order.done(recorded)
         was_retried = (recorded.effect.retry_of or recorded.span.span_id) in self._retried_spans
         if was_retried and (
@@ -328,13 +367,19 @@ class Replayer(Session):
             self.skip_retry_waits()
         self._process.after_effect()
 
+    def code_failed(self, recorded: RecordedEffect, error: BaseException) -> None:
+        """Learn that a tool which ran has raised. The kernel may have refused it something."""
+        is_new = self.continuation and not (recorded.outcome and recorded.outcome.error)
+        if is_new and recorded in self._running_tools and landlock.may_have_caused(error.args):
+            self._report_stopped(recorded, "it writes files from native code")
+
     def skip_retry_waits(self) -> None:
         """Make a library's sleeps in this lane return at once, until the lane's next effect."""
         self._lanes_awaiting_retry.add(lane().name)
 
     def confirm_sent(self, recorded: RecordedEffect, name: str, sent: bytes) -> None:
         """Diverge if a part of the request that is known only late, such as a child's stdin, has changed."""
-        if recorded.outcome is None:
+        if recorded.outcome is None or recorded.effect.details.get("live") == AnswerSource.INVENTED:
             return
         expected = unpack_bytes((recorded.outcome.value or {}).get(name, {}))
         if expected == sent:
@@ -373,13 +418,7 @@ class Replayer(Session):
     def _continuation_policy(self, rules: AttemptRules) -> "ContinuationPolicy":
         from .continuation import ContinuationPolicy, spare_answers
 
-        spare = Matcher(
-            spare_answers(rules.continuations),
-            self._spare_difference,
-            self.context.report,
-            steps={},
-            lock=self._compare_lock,
-        )
+        spare = self._matcher(spare_answers(rules.continuations), self._spare_difference, {})
         if rules.continuations:
             first = rules.continuations[0]
             self.reads.extend(first.spans, their_scope=first.scope, scope=self.scope_id)
@@ -399,6 +438,88 @@ class Replayer(Session):
         old, new = ({**request, "url": urlsplit(request["url"]).path} for request in requests)
         return self.context.comparer.difference(old, new, commit=commit)
 
+    @cached_property
+    def _outside_answers(self) -> "OutsideAnswers":
+        from .outside_answers import OutsideAnswers
+
+        return OutsideAnswers(
+            self.context, self.context.plan.policy or AttemptRules(), self._process.language
+        )
+
+    def _answer_from_outside(
+        self, decision: "ContinuationDecision", scope: Scope, effect: Effect, start_ns: int | None
+    ) -> Call | None:
+        """Return the call for an effect at which the policy would end the attempt, if it can go on."""
+        from .continuation import CallModel, FollowRecording, HaltAttempt
+
+        rules, stubbed = self.context.plan.policy, _stubbed_tool(scope)
+        assert rules and self.continuation
+        is_stubbed = bool(stubbed and stubbed.is_certain)
+        if stubbed and is_stubbed and (isinstance(decision, CallModel) or effect.kind == Kind.APPROVAL):
+            return self._stop_tool(stubbed, scope, effect, start_ns)
+        # The old code, and a fork before its step, must follow the recording.
+        is_held = rules.interrupts or (effect.kind == Kind.TOOL and not rules.live and self.has_steps_left())
+        if (is_held and not self.has_left_recording) or not isinstance(
+            decision, FollowRecording | HaltAttempt
+        ):
+            return None
+        may_borrow = not (stubbed and effect.changes_world)
+        found = self._outside_answers.find(effect, may_borrow=may_borrow, is_in_tool=scope.tool is not None)
+        if found is None:
+            return stubbed and self._stop_tool(stubbed, scope, effect, start_ns)
+        # A write in the middle of the recording does not excuse the steps that are left.
+        if found.source != AnswerSource.INVENTED or not (effect.background or self.has_steps_left()):
+            self._leave_recording()
+        effect.details["live"] = found.source
+        call = MatchedCall(self, self._blank_match(effect), self.recorder.begin(scope, effect, start_ns))
+        if found.outcome:
+            call.recorded.outcome = found.outcome
+            call.answer = RecordedAnswer(call)
+            call.answer.is_final = True
+        return call
+
+    def _stop_tool(self, tool: "StubbedCall", scope: Scope, effect: Effect, start_ns: int | None) -> Call:
+        """Answer an effect so that the stubbed tool around it unwinds. Only the first such is recorded."""
+        from . import invented
+        from .stubbed_call import StoppingAnswer
+
+        name, own_call = tool.recorded.effect.name, Call()
+        if not tool.stops:
+            self._leave_recording()
+            effect.details["live"] = AnswerSource.CAPTURED
+            own_call = self.recorder.begin(scope, effect, start_ns)
+            if not effect.changes_world:
+                why = "it needed an answer that nothing could give before it came to a write"
+                self.context.report.add(ReportEvent.NOT_EXERCISED, [name, why])
+        tool.stops += 1
+        if tool.stops > _MAX_STOPS:
+            self._report_unrunnable(scope, "it does not end when its requests fail")
+            self._process.halt(_unanswered(effect), tool=name)
+        call = MatchedCall(self, self._blank_match(effect), own_call)
+        if tool.stops > 1 and invented.only_prepares(effect):  # such as the rollback on its way out
+            call.recorded.outcome = invented.empty_success(effect, self._process.language)
+            call.answer = RecordedAnswer(call)
+        else:
+            call.answer = StoppingAnswer(call)
+        return call
+
+    def _leave_recording(self) -> None:
+        assert self.continuation
+        self.continuation.has_left_recording = True
+        self._report_leaving()
+
+    def _report_if_not_exercised(self, call: RecordedEffect) -> None:
+        if self.continuation and (why := self.continuation.why_not_run(call)):
+            self.context.report.add(ReportEvent.NOT_EXERCISED, [self._shown_name(call.effect), why])
+            if call.outcome and call.outcome.error:  # a verdict of `failed` lists nothing as not exercised
+                self.context.note(f"The error of {call.effect.name} is the recorded one, since {why}.")
+
+    def _shown_name(self, effect: Effect) -> str:
+        """Return a tool's name, or a child's command without its secrets."""
+        if effect.kind != Kind.PROCESS:
+            return effect.name
+        return self.recorder.redactor.text(shlex.join(effect.request_as(ProcessRequest)["command"]))
+
     def _carry_out(
         self,
         decision: "ContinuationDecision",
@@ -409,12 +530,11 @@ class Replayer(Session):
     ) -> Call | None:
         """Do what the policy has decided, and return the call. Return None to follow the recording."""
         from . import continuation
+        from .stubbed_call import StubbedCall, stub_note
 
         def begin(source: AnswerSource, answered_by: RecordedEffect | None = None) -> MatchedCall:
             if source == AnswerSource.STUB:
-                self.context.note(
-                    f"The tool {effect.name} was stubbed, so this run does not show that the real tool works."
-                )
+                self.context.note(stub_note(effect.name))
             effect.details["live"] = source
             own_call = self.recorder.begin(scope, effect, start_ns)
             return MatchedCall(self, answered_by or self._blank_match(effect), own_call)
@@ -439,6 +559,16 @@ class Replayer(Session):
                 return call
             case continuation.PerformGuarded(source, earlier_call):
                 return begin(source, earlier_call)
+            case continuation.RunStubbed(stub, is_certain, earlier_call):
+                if is_certain:
+                    effect.details["live"] = AnswerSource.STUB
+                if recorded:
+                    self.run_tool(recorded, None)
+                paired, own_call = (
+                    earlier_call or self._blank_match(effect),
+                    self.recorder.begin(scope, effect),
+                )
+                return StubbedCall(self, paired, own_call, stub=stub, is_certain=is_certain)
             case continuation.RunUnguarded():
                 self.context.note(f"The tool {effect.name} ran for real, since --allow-tool names it.")
                 if recorded:
@@ -452,7 +582,7 @@ class Replayer(Session):
                 call.answer.is_final = True
                 return call
             case continuation.HaltAttempt():
-                self._report_if_optional(scope)
+                self._report_if_unrunnable(scope, _unanswered(effect), effect)
                 self.recorder.begin(scope, effect, start_ns)
                 self._process.halt(_unanswered(effect), tool=_tool_name(scope, effect))
             case continuation.RejectOptions(message):
@@ -615,17 +745,50 @@ class Replayer(Session):
     def _diverge(self, scope: Scope, divergence: Divergence, effect: Effect | None = None) -> NoReturn:
         """End the process. Under `verify` and `fork`, first report which tool was involved."""
         if self.continuation:
-            self._report_if_optional(scope)
+            self._report_if_unrunnable(scope, divergence, effect)
             if self.has_left_recording:
                 self._process.halt(divergence, tool=_tool_name(scope))
             self.context.report.add(ReportEvent.WANTED, _tool_name(scope, effect))
         self._process.diverge(divergence)
 
-    def _report_if_optional(self, scope: Scope) -> None:
-        """If the run is about to end inside an optional tool, have the next attempt serve that tool."""
-        tool = _enclosing_tool(scope)
-        if tool and self.continuation and self.continuation.is_optional(tool):
-            self.context.report.add(ReportEvent.UNRUNNABLE, tool.effect.name)
+    def _report_if_unrunnable(self, scope: Scope, divergence: Divergence, effect: Effect | None) -> None:
+        """Tell a stop that shows what a replay cannot do from one that shows what the code now does."""
+        rules, scope = self.context.plan.policy, current() or scope  # a connection's set-up is in no tool
+        if effect is None:
+            self._report_unrunnable(scope, f"it tries to {divergence.actual}, which cannot be done offline")
+        elif rules and rules.fork:
+            self._report_unrunnable(scope, "it leaves the recording")
+        elif effect.kind in _MAYBE_UNRECORDED_KINDS and not any(
+            each.effect.kind == effect.kind for each in self.matcher.effects
+        ):
+            self._report_unrunnable(scope, f"the recording has nothing like {effect.described()}")
+
+    def _report_unrunnable(self, scope: Scope, why: str) -> None:
+        """Have the next attempt answer the tool or child in which this one is about to end, if it can."""
+        if not (self.continuation and (rules := self.context.plan.policy)):
+            return
+        why, stubbed, tool = self.recorder.redactor.text(why), _stubbed_tool(scope), _enclosing_tool(scope)
+        if stubbed:
+            name = stubbed.recorded.effect.name
+            self.context.report.add(ReportEvent.UNRUNNABLE, Unrunnable(name, name, why, is_recorded=False))
+        elif tool:
+            is_new = tool.effect.details.get("live") == AnswerSource.RUN
+            if self.continuation.is_optional(tool) or (is_new and self._outside_answers.borrow(tool.effect)):
+                self._report_stopped(tool, why)
+        elif self._running_tools:  # native code may act on a thread of its own, which is in no scope
+            for running in filter(self.continuation.is_optional, list(self._running_tools)):
+                self._report_stopped(running, why)
+        else:
+            for call in self.matcher.effects:
+                if call.span.span_id in rules.run and self.scope_id in self._interpreters_under(call):
+                    self._report_stopped(call, why)
+
+    def _report_stopped(self, call: RecordedEffect, why: str) -> None:
+        from .continuation import served_key
+
+        is_recorded = "live" not in call.effect.details
+        stopped = Unrunnable(served_key(call), self._shown_name(call.effect), why, is_recorded)
+        self.context.report.add(ReportEvent.UNRUNNABLE, stopped)
 
     def call_site(self) -> str | None:
         """Return the line of the user's code that is running."""
@@ -765,6 +928,11 @@ class Replayer(Session):
 def _enclosing_tool(scope: Scope) -> RecordedEffect | None:
     """Return the recorded call of the tool whose code is running in this scope."""
     return scope.parent.recorded if isinstance(scope.parent, MatchedCall) else None
+
+
+def _stubbed_tool(scope: Scope) -> "StubbedCall | None":
+    """Return the call of the innermost stubbed tool whose code is running in this scope."""
+    return scope.parent.stubbed_tool if isinstance(scope.parent, MatchedCall) else None
 
 
 def _without_defaults(*calls: Effect) -> list[object]:

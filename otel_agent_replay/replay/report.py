@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..hooks.session import within
 from ..model.effect import EntryKind, Site
+from ..model.requests import AnswerSource
 from ..model.terms import Term
 from ..model.verdict import Divergence
 from ..record import span_log
@@ -37,6 +38,8 @@ class ReportEvent(Term):
     UNRUNNABLE = "unrunnable"
     NOT_EXERCISED = "not exercised"
     SAME_ANSWERS = "same answers"
+    OUTSIDE_ANSWER = "outside answer"
+    WANTED_READ = "wanted read"
     STACK = "stack"
     TOOL_FUNCTIONS = "functions"
     BUILT_IN_TOOLS = "built in"
@@ -64,6 +67,22 @@ class DeclaredFailure(NamedTuple):
 
     trace_id: str
     reason: str
+
+
+class Unrunnable(NamedTuple):
+    """A tool or child that was stopped, and that the next attempt can answer instead."""
+
+    key: str  # for `AttemptRules.served`
+    name: str
+    why: str  # a phrase to follow "since"
+    is_recorded: bool  # the old code can show whether an edit is to blame
+
+
+class OutsideAnswerSource(NamedTuple):
+    """An answer that was borrowed from another run, invented, or read for real."""
+
+    source: AnswerSource
+    effect: str  # a phrase that names it
 
 
 class ResultGuess(NamedTuple):
@@ -107,7 +126,9 @@ class AttemptReport:
     halted_tool: str | None = None  # the tool that it was in, or was about to call, when it halted
     diverged_tool: str | None = None  # the same for a divergence
     allowed: set[str] = field(default_factory=set)  # the recorded tool calls that ran for real
-    unrunnable: set[str] = field(default_factory=set)  # optional tools that the guard stopped
+    unrunnable: list[Unrunnable] = field(default_factory=list)
+    outside_answers: list[OutsideAnswerSource] = field(default_factory=list)
+    wanted_read: bool = False  # it needed a read that `--allow-reads` would have made
     needed_same_answers: bool = False  # a model call matched only without its instructions and tools
     not_exercised: dict[str, str] = field(default_factory=dict)  # a tool or child -> why, to follow "since"
     stopped_at: list[Site] = field(
@@ -156,7 +177,11 @@ class AttemptReport:
             case ReportEvent.ALLOWED:
                 self.allowed.add(data)
             case ReportEvent.UNRUNNABLE:
-                self.unrunnable.add(data)
+                self.unrunnable.append(Unrunnable(*data))
+            case ReportEvent.OUTSIDE_ANSWER:
+                self.outside_answers.append(OutsideAnswerSource(AnswerSource(data[0]), data[1]))
+            case ReportEvent.WANTED_READ:
+                self.wanted_read = True
             case ReportEvent.NOT_EXERCISED:
                 self.not_exercised.setdefault(*data)
             case ReportEvent.SAME_ANSWERS:

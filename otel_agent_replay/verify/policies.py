@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from ..attempts import replay
 from ..attempts.runner import AttemptRunner
-from ..attempts.tool_facts import tools_in
-from ..model.span import Span
+from ..attempts.tool_facts import is_projects_child, tools_in
+from ..backend.selection import open_backend
 from ..model.verdict import VerdictKind
+from ..replay.continuation import has_code
 from ..replay.policy import AttemptRules
 from . import continuations, surroundings
 from .code import CodeVersions
@@ -31,7 +32,6 @@ class PlannedAttempt:
         self.notes = replay.warnings_about(runner.spec)
         for warning in self.notes:
             runner.warn(warning)
-        own_spans = target.own_spans
         self.files = surroundings.compare(target.spans_with_host, options.fresh, code.patched, code.folder)
         context.doubtful_files = self.files.doubtful
         if self.files.stale:
@@ -39,6 +39,7 @@ class PlannedAttempt:
                 f"These files differ on disk, but were served as recorded: {', '.join(self.files.stale)}. "
                 "To use today's version, add the file to git or name it with --fresh."
             )
+        is_exact = target.capabilities.has_exact_tools
         self.policy = plan.policy = AttemptRules(
             supplied=code.patched,
             fresh=self.files.fresh,
@@ -47,14 +48,17 @@ class PlannedAttempt:
             allowed=live.allowed,
             live=options.go_live,
             interrupts=False,
+            runs_new_code=is_exact,
+            captures_writes=is_exact,
+            borrows=is_exact and options.keep and open_backend().has_history(for_file=is_file),
         )
         # Watching slows the agent, and only informs the review of a first fix.
         has_changes = code.changed or code.other_files or self.files.fresh or live.variables
+        self.policy.old_code = code.old_files if has_changes else None
         is_first_fix = (has_changes or not code.is_exact) and not context.accepted
         if target.run.error and is_first_fix and not context.may_pass_by_expectations:
             self.policy.watch = context.place.watch(target.run.error)
-        self.failing_tools = self._choose_tools_to_run(context, own_spans)
-        plan.changed = list(code.definitions)
+        self.failing_tools = self._choose_code_to_run(context, code.folder)
         stored = continuations.load(target, look_in_store=options.keep and is_file)
         # Sampling needs new answers, and so does a retry after a continuation that failed.
         needs_new_answers = options.go_live and (
@@ -62,16 +66,20 @@ class PlannedAttempt:
         )
         if stored and not needs_new_answers:
             self.policy.continuations = list(map(continuations.unpack, stored))
-            plan.changed += continuations.changed_since(stored[0], code)
 
-    def _choose_tools_to_run(self, context: VerifyContext, spans: list[Span]) -> set[str]:
-        """Mark the tool calls that must run, and return the names of the tools in which the run failed."""
-        tools, policy = tools_in(spans), self.policy
-        policy.pure = tools.pure
-        if context.target.capabilities.has_exact_tools:
-            policy.run |= dict.fromkeys(tools.calls, "")
-        for scope in self.files.readers:
-            policy.run |= dict.fromkeys(tools.enclosing_calls(scope), "a file that it reads has changed")
-        failing = tools.enclosing_calls(context.target.failed_at) if context.target.run.error else []
+    def _choose_code_to_run(self, context: VerifyContext, folder: str) -> set[str]:
+        """Mark the tools and children that run, and return the names of the tools in which the run failed."""
+        target, policy = context.target, self.policy
+        tools = tools_in(target.spans_with_host)
+        failing = tools.enclosing_calls(target.failed_at) if target.run.error else []
+        failing_names = {tools.calls[key].effect.name for key in failing}
+        if target.capabilities.has_exact_tools:
+            policy.run = {key: "" for key, call in tools.calls.items() if has_code(call.effect)}
+            policy.run |= {
+                each.span.span_id: "" for each in tools.children if is_projects_child(each, folder)
+            }
+            unrecorded = tools.with_unrecorded_queries - failing_names
+            policy.why_served = dict.fromkeys(unrecorded, "its queries were not recorded")
+            policy.served = unrecorded
         policy.run |= dict.fromkeys(failing, "the run failed in it")
-        return {tools.calls[key].effect.name for key in failing}
+        return failing_names

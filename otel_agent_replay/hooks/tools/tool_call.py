@@ -21,6 +21,7 @@ from .invocation import Invocation, returns_of
 from .served_tool import ResultShape, ServedTool, result_attributes
 from .state import is_data
 from .stdout_log import take_printed, watch_stdout
+from .stubbed_tool import HasStub, StubbedTool
 
 _SHAPES = {
     CoroutineType: ResultShape.COROUTINE,
@@ -165,7 +166,10 @@ class _ToolExecution:
         invocation = self._invocation
         try:
             with self.call.inside(self._tool_scope):
-                result = invocation.function(*invocation.args, **invocation.kwargs)
+                if self._session.is_live or not isinstance(self.call, HasStub):
+                    result = invocation.function(*invocation.args, **invocation.kwargs)
+                else:
+                    result = StubbedTool(self.call, invocation).run()
         except BaseException as error:
             self._finish(error=error)
             raise

@@ -12,6 +12,7 @@ from ...hooks.containment import contained
 from ...hooks.http import model_call
 from ...hooks.lanes import Lane, in_lane
 from ...hooks.session import MISSING, Call, ReturnType, RunEntry, Scope, ToolFrame, within
+from ...hooks.tools.stubbed_tool import HasStub
 from ...model.effect import Effect, End, EntryKind, ReadKind, Site
 from ...model.kinds import Kind
 from ...model.requests import AnswerSource, Details, HttpDetails
@@ -136,6 +137,14 @@ class NodeHelper:
 
     def must_run(self, call: int) -> None:
         self._calls[call].call.mark_edited()
+
+    def stub(self, call: int, has_failed: bool) -> dict[str, Any] | None:
+        """Return the outcome that replaces that of a stubbed tool which has run, if one does."""
+        stubbed = self._calls[call].call
+        if not (isinstance(stubbed, HasStub) and (answer := stubbed.stub_answer(has_failed=has_failed))):
+            return None
+        answer.adapt_to(_NO_ANNOTATION)
+        return {"value": answer.outcome.value, "chunks": answer.outcome.chunks}
 
     def turn(self, waiting: list[list[int]]) -> int | None:
         """Return the index of the waiting call and position that may go next, if any."""
@@ -342,7 +351,7 @@ class _NodeCall:
             return {"parked": True}
         if answer is None:
             is_allowed = self._effect.details.get("live") == AnswerSource.ALLOWED
-            return {"spanId": call.span_id, "isAllowed": is_allowed}
+            return {"spanId": call.span_id, "isAllowed": is_allowed, "hasStub": isinstance(call, HasStub)}
         if self._effect.kind == Kind.TOOL and isinstance(call, MatchedCall):
             answer.adapt_to(_NO_ANNOTATION)
         # Unlike `asdict`, this does not copy the chunks.
@@ -390,4 +399,5 @@ def _parse_effect(data: dict[str, Any]) -> Effect:
         background=bool(data.get("background")),
         retry_of=data.get("retryOf"),
         sent=(sent["headers"], unpacked(sent["body"])) if sent else None,
+        source=data.get("source"),
     )

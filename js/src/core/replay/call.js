@@ -48,6 +48,10 @@ class ReplayedCall extends Call {
     this.spanId = reply.spanId ?? "";
     if (reply.parked) this.answer = this.#served({ value: null, chunks: [], times: [], end: "unfinished" });
     else if (reply.outcome) this.answer = this.#served(reply.outcome);
+    /** @type {import("../hooks/tools/stubbed_tool.js").StubSource | undefined} */
+    this.stubFor = reply.hasStub
+      ? (hasFailed) => session.channel.ask("stub", { call: this.id, has_failed: hasFailed })
+      : undefined;
   }
 
   /** @param {any} outcome @returns {import("../session.js").Served} */
