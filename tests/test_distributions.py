@@ -107,7 +107,8 @@ def test_a_failure_goes_from_the_recorder_through_a_collector_to_a_verified_fix(
         assert project.json("replay", run["id"], "--", "agent.py")["verdict"] == "reproduced"
         project.offline("verify", run["id"], "--", "agent.py", code=1)
         project.edit("agent.py", '["items"])', '["items"] or [])')
-        [verdict] = json.loads(project.cli("verify", "--json", "--live", run["id"], "--", "agent.py").stdout)
+        flags = "--json", "--live", "--accept"
+        [verdict] = json.loads(project.cli("verify", *flags, run["id"], "--", "agent.py").stdout)
         assert (verdict["verdict"], verdict["red"], len(world.received("/data/order"))) == (
             "passed",
             "recorded",

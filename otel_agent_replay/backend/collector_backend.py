@@ -91,9 +91,9 @@ class CollectorBackend:
         self.add_spans(spool_reader.read(path))
 
     def add_annotation(self, span: Span) -> bool:
-        from ..wire.otlp import protobuf as otlp_protobuf
+        from .upload import upload
 
-        connect().send(otlp_protobuf.encode([span]))
+        upload(connect(), [span])
         # The collector acknowledges a span before it decides whether to keep it, so read the run back.
         stored = self.find_run(span.trace_id)
         return stored is not None and any(each.span_id == span.span_id for each in stored.spans)

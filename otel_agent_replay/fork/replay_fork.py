@@ -89,6 +89,7 @@ def _fork_rules(spec: AttemptSpec, change: Fork, live: LiveOptions) -> AttemptRu
         allowed=live.allowed,
         variables=live.variables,
         live=True,
+        allow_reads=live.allow_reads,
         fork=change,
     )
 

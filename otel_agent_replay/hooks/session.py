@@ -194,6 +194,9 @@ class Session(ABC):
     captures_changes = False
     """True if a replay lets an unrecorded move or deletion happen in its overlay, as part of the outcome."""
 
+    captures_writes = False
+    """True if a replay makes an effect of any write, even of a kind that its recording has none of."""
+
     is_judged = True
     """False in a replay for the program around the one request or job that is wanted."""
 

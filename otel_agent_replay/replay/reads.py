@@ -52,6 +52,13 @@ class EditedLines:
             recorded[2] == today[2] or self._replacement(recorded[0], recorded[2], today[0]) == today[2]
         )
 
+    def is_gone(self, stack: str) -> bool:
+        """True if today's code lacks a line of this call stack, so that nothing can read under it."""
+        return any(
+            frame[-1] not in map(line_hash, linecache.getlines(os.path.join(self._root, frame[0])))
+            for frame in _frames(stack)
+        )
+
     def _was_renamed(self, recorded: list[str], today: list[str]) -> bool:
         """True if today's file no longer defines or calls the function that held the recorded line."""
         text = "".join(linecache.getlines(os.path.join(self._root, today[0])))
@@ -88,6 +95,7 @@ class RecordedReads:
         self._queues: dict[_QueueKey, dict[str, deque[Any]]] = defaultdict(dict)  # the inner key is the lane
         self._last_file_reads: dict[_QueueKey, Any] = {}
         self._recorded_keys: dict[_QueueKey, _QueueKey] = {}  # by today's, where the recording lacks that
+        self._later_keys: list[_QueueKey] = []  # call stacks that only a longer run read under, in order
         self._contents = FileContents()
         self._clocks: dict[ReadKind, tuple[float, int]] = {}  # the last value served, and when it was served
         for span in of_kind(spans, DataKind.READS):
@@ -111,10 +119,20 @@ class RecordedReads:
         for (read_in, kind, key), their_lanes in longer._queues.items():
             if kind in VARIABLE_READS or kind == ReadKind.WRITE:
                 continue
-            lanes = self._queues[scope if read_in == their_scope else read_in, kind, key]
+            queue_key = scope if read_in == their_scope else read_in, kind, key
+            is_new_stack = "\t" in key and queue_key not in self._queues
+            if is_new_stack and not self._starts_alike(queue_key, their_lanes):
+                self._later_keys.append(queue_key)
+            lanes = self._queues[queue_key]
             for lane, values in their_lanes.items():
                 queue = lanes.setdefault(lane, deque())
                 queue.extend(list(values)[len(queue) :])
+
+    def _starts_alike(self, queue_key: _QueueKey, lanes: dict[str, deque[Any]]) -> bool:
+        """True if these values were served from another queue here, as they are to a line that was edited."""
+        firsts = [queue[0] for queue in lanes.values() if queue]
+        others = (each for key, each in self._queues.items() if key[:2] == queue_key[:2])
+        return any(queue and queue[0] in firsts for each in others for queue in each.values())
 
     def first(self, scope: str, kind: ReadKind, key: str) -> Any:
         """Return a value that is recorded once however often it is read, or MISSING."""
@@ -165,6 +183,11 @@ class RecordedReads:
             old_frames = _frames(candidate)
             if len(old_frames) == len(frames) and all(map(self._edits.is_same_line, old_frames, frames)):
                 return candidate
+        # The longer run's source is not kept, so its rewritten lines are paired in the order of their reads.
+        for later in self._later_keys:
+            is_free = later[:2] == (scope, kind) and later not in self._recorded_keys.values()
+            if is_free and self._edits.is_gone(later[2]):
+                return later[2]
         return key
 
 

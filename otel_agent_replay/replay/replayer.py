@@ -419,9 +419,8 @@ class Replayer(Session):
         from .continuation import ContinuationPolicy, spare_answers
 
         spare = self._matcher(spare_answers(rules.continuations), self._spare_difference, {})
-        if rules.continuations:
-            first = rules.continuations[0]
-            self.reads.extend(first.spans, their_scope=first.scope, scope=self.scope_id)
+        for earlier in rules.continuations:
+            self.reads.extend(earlier.spans, their_scope=earlier.scope, scope=self.scope_id)
         return ContinuationPolicy(
             rules,
             recording=self.matcher,

@@ -9,7 +9,7 @@ from functools import cached_property
 from ..attempts.result import AttemptResult
 from ..attempts.target import ReplayTarget
 from ..edits.git import Git
-from ..edits.sources import RecordedSource, changed_definitions_in, read_source, sources
+from ..edits.sources import RecordedSource, read_source, sources
 from ..edits.tracebacks import TracebackFrame, javascript_frames, python_frames
 from ..errors import AgentReplayError
 from ..redact import Redactor
@@ -33,7 +33,6 @@ class CodeVersions:
     old_origin: str = "snapshot"  # where the old code is from: the recording's snapshot, or a commit's hash
     # The earlier and the current text of changed files that are not source, such as prompts.
     other_files: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
-    tools: set[str] = field(default_factory=set)  # the names of the tools that the recording called
     # The project files that an attempt imported and the recording did not. Each `recorded` is empty.
     newly_imported: list[RecordedSource] = field(default_factory=list)
     imported: set[str] = field(default_factory=set)  # the real paths of all that the attempts imported
@@ -52,11 +51,6 @@ class CodeVersions:
     @cached_property
     def changed(self) -> list[RecordedSource]:
         return [source for source in self.files if source.changed]
-
-    @cached_property
-    def definitions(self) -> dict[str, str]:
-        """The definitions that have changed since the recording, each with its text."""
-        return changed_definitions_in(self.files, self.tools)
 
     def diff(self) -> str:
         """Return a unified diff from the recorded code to today's. It is redacted, because it is stored."""
@@ -133,9 +127,7 @@ def examine(target: ReplayTarget, *, patch: str | None, base: str | None, folder
             for each in on_disk
             if each.path.endswith(suffixes) and not os.path.relpath(each.today_path, folder).startswith("..")
         ]
-    code = CodeVersions(
-        [], patched, is_exact=target.capabilities.has_source, folder=folder, tools=target.recorded_tools()
-    )
+    code = CodeVersions([], patched, is_exact=target.capabilities.has_source, folder=folder)
     earlier_texts = {os.path.normpath(source.today_path): source.recorded for source in on_disk}
     if base or not target.loaded.trusted:
         _load_old_code_from_git(code, target, base, on_disk, earlier_texts)

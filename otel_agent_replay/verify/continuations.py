@@ -4,7 +4,6 @@ A continuation holds what an attempt got past the end of its run: answers, stubs
 values. Later verifications reuse them, and so need no network. Each acceptance holds one too.
 """
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -31,11 +30,15 @@ from ..wire.attributes import DataKind
 from ..wire.effects import json_attribute, of_kind, read_effects
 from ..wire.lossless_json import dumps
 from ..wire.values import plain
-from .code import CodeVersions
 from .outcome import files_named_in
 from .run_annotations import annotation_contents
 
 _OMITTED_KINDS = (DataKind.SOURCE, DataKind.NOTE, *annotations.KINDS)
+# The answers that a later attempt cannot come by unless they are kept.
+_LASTING_SOURCES = (
+    *(AnswerSource.MODEL, AnswerSource.ASKED, AnswerSource.ALLOWED),
+    *(AnswerSource.STORED, AnswerSource.BORROWED, AnswerSource.READ),
+)
 _MAX_DEPTH = 32  # of calls inside calls, so that a forged circle ends
 
 
@@ -74,7 +77,7 @@ def _span_from_json(data: dict[str, Any]) -> Span:
     return span
 
 
-def pack(result: AttemptResult, verdict: VerdictKind, code: CodeVersions) -> dict[str, Any]:
+def pack(result: AttemptResult, verdict: VerdictKind) -> dict[str, Any]:
     """Return what an attempt got, as the content of a continuation."""
     spans, rules = result.spans(), result.plan.policy
     assert rules is not None
@@ -92,7 +95,6 @@ def pack(result: AttemptResult, verdict: VerdictKind, code: CodeVersions) -> dic
     return {
         "verdict": verdict,
         "scope": scope,
-        "definitions": _definition_digests(code),
         "stubs": redactor.value(rules.stubs),
         "spans": [asdict(span) | {"resource": {}} for span in [*kept, *_reusable_reads(result)]],
     }
@@ -109,7 +111,7 @@ def has_answers_beyond(spans: list[Span], known: Continuation) -> bool:
     return any(
         is_past_recording(span)
         and span.attributes.get(names.MATCHED) not in known_ids
-        and json_attribute(span, names.DETAILS)["live"] not in (AnswerSource.STUB, AnswerSource.OBSERVED)
+        and json_attribute(span, names.DETAILS)["live"] in _LASTING_SOURCES
         for span in spans
     )
 
@@ -188,22 +190,3 @@ def _recorded_scopes(result: AttemptResult) -> dict[str, str]:
             pairs = zip(interpreters, theirs.get(scopes[parent_id], ()), strict=False)
             scopes |= {own.span_id: other.span_id for own, other in pairs}
     return scopes
-
-
-def changed_since(content: dict[str, Any], code: CodeVersions) -> list[str]:
-    """Return the definitions that the continuation ran in an edited form, and that have changed again."""
-    today = _definition_digests(code)
-    differing = [
-        name for name, digest in dict(content.get("definitions", {})).items() if today.get(name) != digest
-    ]
-    return [os.path.normpath(os.path.join(code.folder, name)) if ":" in name else name for name in differing]
-
-
-def _definition_digests(code: CodeVersions) -> dict[str, str]:
-    """Return a digest of each changed definition, under a name that holds in any copy of the project."""
-    digests = {}
-    for name, text in code.definitions.items():
-        portable_name = os.path.relpath(name, code.folder) if ":" in name else name
-        # The digest is kept short, so that it cannot confirm a guess at a secret in the source.
-        digests[portable_name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
-    return digests

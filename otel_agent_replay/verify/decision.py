@@ -24,6 +24,7 @@ _ADD_LIVE_IF_MEANT = (
     "If you meant this change, add --live to continue with the real model once. "
     "Later checks are then offline."
 )
+_ALLOW_READS = "Add --allow-reads to make that read for real. With --accept, later checks are offline."
 _RECORD_AGAIN = "If you meant this change, record the run again."
 _ONLY_MODELS_GO_LIVE = "Only model calls can go live."
 _ONLY_OWN_STEPS_GO_LIVE = "Only the run's own steps can go live, not its process's start-up or earlier runs."
@@ -80,7 +81,7 @@ class Decision:
         self._clean_up = clean_up_queries(context.target.own_spans) if context.crashed else set()
         self._recorded = _recorded_behaviour(result)
         self._known = context.accepted or self._recorded
-        self.behaviour = Behaviour.attempted(result, self._recorded)  # what an acceptance stores
+        self.behaviour = Behaviour.attempted(result, self._recorded, self._known)  # what is accepted
         self.behaviour.edits = unverified.edits_of(context)
         self._diff = compare(self._known, self.behaviour, first_placeholder=result.plan.first_placeholder)
         self._unexercised = unverified.not_exercised(result, self._known, self.behaviour)
@@ -311,6 +312,8 @@ class Decision:
         may_go_live = bool(stopped.kind and stopped.kind.traits.may_go_live)
         if is_changed and self._result.has_same_code and not tool:  # there is no change that could be meant
             return stopped.advice, False
+        if self._report.wanted_read and stopped.kind in (Kind.HTTP, Kind.QUERY):
+            return _ALLOW_READS + (f" {tool_advice(tool)}" if tool else ""), False
         if tool:
             then_live = "" if self._is_live else " Add --live for any model calls after it."
             return tool_advice(tool) + then_live, False

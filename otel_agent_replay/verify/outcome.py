@@ -101,7 +101,7 @@ class Behaviour:
         return behaviour
 
     @classmethod
-    def attempted(cls, result: AttemptResult, recorded: "Behaviour") -> Self:
+    def attempted(cls, result: AttemptResult, recorded: "Behaviour", known: "Behaviour") -> Self:
         """Return the outcome of an attempt, from its own spans. `Decision` judges its ending."""
         behaviour = cls(folder=result.spec.folder)
         traces = [result.spans(spans[0].trace_id) for spans in _recorded_traces(result)]
@@ -109,7 +109,7 @@ class Behaviour:
         if not result.spec.target.capabilities.can_replace_code:
             behaviour.lacks = [Part.OUTPUT, Part.FILES]
         answered = set(behaviour.answered)
-        unwritten = [each for each in recorded.files if answered.intersection(each.get("tools", ()))]
+        unwritten = [each for each in known.files if answered.intersection(each.get("tools", ()))]
         paths = {each["path"] for each in unwritten}
         behaviour.files = [each for each in behaviour.files if each["path"] not in paths] + unwritten
         if Part.FILE_CONTENT in recorded.lacks:

@@ -63,11 +63,6 @@ class RedCheck:
         """Set the verdict's `red` field, and overrule the verdict if the old code did not fail."""
         verdict.red = RedProof.PROVED if self.is_proved else RedProof.RECORDED
         verdict.may_accept &= not self.blocks_passing
-        if self.served_tools:
-            tool = min(self.served_tools)
-            verdict.notes.append(
-                f"The old {tool} fails only in the recording, so it is served from there unless edited."
-            )
         if self.overrules(verdict):
             verdict.verdict = VerdictKind.DIVERGED
             verdict.summary = (
@@ -103,15 +98,13 @@ class RedCheck:
         policy.interrupts = True
         # First run the failing tools. If the failure does not come back, serve their recorded answers:
         # a tool may have failed for a reason that was not recorded, or may be unable to run here.
-        for served, changed in [(set[str](), plan.changed), (failing_tools, [])]:
-            result = self._runner.attempt_quietly(
-                replace(plan, changed=changed, policy=replace(policy, served=served))
-            )
+        for served in policy.served, policy.served | failing_tools:
+            result = self._runner.attempt_quietly(replace(plan, policy=replace(policy, served=served)))
             if (mismatch := _mismatch(result)) is None:
                 self.record_proof(result.plan)
                 return
             self._mismatch = self._mismatch or mismatch
-            if not (failing_tools or plan.changed):
+            if not failing_tools:
                 break
         self._changed_packages = _changed_packages(self._runner.target)
 

@@ -60,7 +60,6 @@ class Review:
         if accepted and self._answers:
             answers = continuations.without_model_answers(self._answers) if live.samples else self._answers
             policy.continuations.insert(0, answers)
-            planned.plan.changed += continuations.changed_since(accepted.continuation, context.code)
             if accepted.is_prompt_fix and options.same_answers:  # or it would pass with the fix undone
                 policy.same_answers = False
                 planned.notes.append(_PROMPT_FIX_NOTE)
@@ -97,7 +96,7 @@ class Review:
                 refresh.refuse(verdict)
 
     def continuation_of(self, sample: JudgedAttempt) -> dict[str, Any]:
-        return continuations.pack(sample.result, sample.verdict.verdict, self._context.code)
+        return continuations.pack(sample.result, sample.verdict.verdict)
 
     def is_accepted_already(self, sample: JudgedAttempt) -> bool:
         """True if the attempt has the accepted outcome, and needed no answer that the acceptance lacks."""

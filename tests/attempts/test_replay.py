@@ -211,7 +211,8 @@ def test_the_demo_needs_no_key_and_leaves_its_run(project, tmp_path):
     [run] = project.json("ls")
     assert "stand-in" in result.stdout and f"$ agent-replay replay {run['id']}" in result.stdout
     assert "holds 1 email" in result.stdout and "reproduced" in result.stderr and "(6 rows)" in result.stderr
-    assert [each["verdict"] for each in project.json("history", run["id"])] == ["failed", "passed", "passed"]
+    verdicts = [each["verdict"] for each in project.json("history", run["id"])]
+    assert verdicts == ["failed", "cleared", "passed", "diverged"] and "A-1042,8950.0" in result.stderr
     project.offline("replay", run["id"], "--run-tool", "refund", "--pdb", stdin="c\n")
 
 

@@ -75,7 +75,7 @@ BEFORE = {
     "tracing": ["cp traced_agent.py agent.py"],
 }
 
-EXITS = {r"^agent-replay diff rpl_3f9a": 1, r"# failed: the bug is still there": 1}
+EXITS = {r"^agent-replay diff rpl_3f9a": 1, r"# exits 3": 3, r"# failed: the bug is still there": 1}
 
 # A page's Python is one program, and its JavaScript another. Each stands at the `...` of its frame.
 FRAMES = {

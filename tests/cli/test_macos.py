@@ -55,7 +55,7 @@ def test_a_run_is_recorded_and_a_suite_is_verified_live(project, world, agent_re
     run = open_store(project.env["AGENT_REPLAY_HOME"]).run("last")
     assert run["gaps"] == []
     project.edit("agent.py", "rate = 0", "rate = 2")
-    done = agent_replay("verify", "--since", "1h", "--live", "--max-cost", 1, "--json")
+    done = agent_replay("verify", "--since", "1h", "--live", "--accept", "--max-cost", 1, "--json")
     assert [each["verdict"] for each in json.loads(done.stdout)] == ["passed"]
     assert "leaked" not in done.stderr and "0.5" in str(world.requests[-1].body)
 

@@ -67,7 +67,7 @@ def site(tmp_path_factory):
     project.edit("shop.py", BUG, f"{BUG} + 0")
     project.cli("verify", crash["id"], code=1)
     project.edit("shop.py", f"{BUG} + 0", FIX)
-    project.cli("verify", crash["id"], "--live", "--stub-tool", "mail=1")
+    project.cli("verify", crash["id"], "--live", "--accept", "--stub-tool", "mail=1")
     with project.collector() as collector:
         remote = {"AGENT_REPLAY_SERVER": collector.url}
         project.cli("replay", crash["id"], "--", "python", "shop.py", env=remote, code=1)  # it is fixed now

@@ -97,7 +97,7 @@ def test_a_continuation_chains_and_retrieves_and_is_then_checked_offline(project
     run = project.record("agent.py", code=1)
     world.requests.clear()
     project.edit("agent.py", "1 / 0;", 'question == "One" or send("/responses/" + response["id"])["output"];')
-    project.cli("verify", run["id"], "--live")
+    project.cli("verify", run["id"], "--live", "--accept")
     assert [texts(request) for request in world.requests] == [TWO, THREE]
     assert project.json("verify", run["id"])[0]["verdict"] == "passed"
 

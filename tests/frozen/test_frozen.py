@@ -42,7 +42,7 @@ def test_a_run_reads_replays_and_verifies(project, version, form):
     command = frozen["id"], "--", "python", "shop.py"
     assert project.json("replay", *command)["verdict"] == "reproduced"
     project.edit("shop.py", BUG, FIX)
-    assert project.json("verify", *command)[0]["verdict"] == "passed"
+    assert project.json("verify", "--accept", *command)[0]["verdict"] == "passed"
     if form == "store":
         assert project.json("history", frozen["id"])[0]["verdict"] == "passed"
         traced = [

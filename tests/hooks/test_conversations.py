@@ -95,7 +95,7 @@ def test_websocket_conversations_replay_and_their_fixes_are_verified(project):
     for run, text in (crashed, "history[-1]"), (listening, "text"):
         project.edit("service.py", f'1 / ({text} != "crash")', f'1 / max(1, {text} != "crash")')
         project.offline("expect", run["id"], "--output", r"1\.0")
-        project.offline("verify", run["id"])
+        project.offline("verify", run["id"], "--accept")
     project.edit("service.py", '"share"', '"part"')
     assert project.json("replay", good["id"], code=1)["divergence"]["path"] == "response.body"
 

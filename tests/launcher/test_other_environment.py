@@ -76,7 +76,7 @@ def test_a_crash_is_replayed_forked_and_verified(project, world, python, env):
     assert world.requests[-1].body["model"] == "gpt-4.1"
     project.offline("verify", run["id"], code=1)
     project.edit("agent.py", '{"total": None}', '{"total": 1}')
-    project.offline("verify", run["id"])
+    project.offline("verify", run["id"], "--accept")
     assert project.read("calls.log") == "A-1A-1"
 
 

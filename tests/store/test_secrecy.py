@@ -52,7 +52,8 @@ def test_a_crash_is_recorded_replayed_and_fixed(project, world, key):
     project.cli("run", "shop.py", code=1)
     assert project.json("replay", "last")["verdict"] == "reproduced"
     project.edit("shop.py", BUG, FIX)
-    [verdict] = json.loads(project.cli("verify", "last", "--live", "--stub-tool", "mail=1", "--json").stdout)
+    flags = "--live", "--accept", "--stub-tool", "mail=1", "--json"
+    [verdict] = json.loads(project.cli("verify", "last", *flags).stdout)
     assert (verdict["verdict"], verdict["red"]) == ("passed", "proved")
     assert project.json("sql", f"select count(*) > 0 as found from messages where text like '{MARKER}%'") == [
         {"found": True}

@@ -1,5 +1,6 @@
 """Formats the verdicts of `verify` for the terminal."""
 
+import json
 import os
 import shlex
 import sys
@@ -76,7 +77,12 @@ def _command(checked: CheckedRun, options: VerifyOptions, flag: str) -> str:
     words += ["--base", options.base] if options.base else []
     words += [word for path in options.fresh for word in ("--fresh", path)]
     words += [word for pair in options.live.variables.items() for word in ("--env", "=".join(pair))]
-    words += ["--with-earlier"] * options.with_earlier
+    words += ["--with-earlier"] * options.with_earlier + ["--same-answers"] * options.same_answers
+    words += ["--allow-reads"] * options.live.allow_reads + ["--unconfined"] * options.unconfined
+    for name, result in options.live.stubs.items():
+        words += ["--stub-tool", f"{name}={json.dumps(result)}"]
+    words += [word for name in options.live.run_tools for word in ("--run-tool", name)]
+    words += [word for name in options.live.variables for word in ("--env", f"{name}=VALUE")]
     words += [flag, *(["--", *options.command] if options.command else [])]
     return visible(f"  agent-replay verify {shlex.join(words)}")
 

@@ -18,9 +18,11 @@ from ...model.kinds import Kind
 from ...model.requests import AnswerSource, Details, HttpDetails
 from ...model.verdict import Divergence, DivergenceReason
 from ...record.redaction import ForeignError
+from ...wire import attributes as names
 from ...wire import spool
 from ...wire.file_changes import FileVerb
 from ...wire.handover import Handover
+from ...wire.lossless_json import dumps
 from ..answers import MatchedCall, ParkedCall, RecordedAnswer
 from ..overlay import Overlay
 from ..plan import Plan
@@ -102,6 +104,7 @@ class NodeHelper:
             "traceId": replay.top.trace_id,
             "recordedRoot": replay.plan.recorded_root,
             "environment": replay.handover.variables() | (rules.variables if rules else {}),
+            "listsSources": bool(rules),
             "watch": asdict(rules.watch) if rules and rules.watch else None,
         }
 
@@ -262,6 +265,14 @@ class NodeHelper:
         self._run.learn_secret(name, value)
 
     # Probes.
+
+    def imported(self, sources: list[dict[str, Any]]) -> None:
+        """Copy the files that the agent has loaded, since an edit may have added one to the recording's."""
+        recorder = self._replay.top.recorder
+        for each in sources:
+            text = recorder.redactor.source(each["text"] or "", "javascript")
+            source = {"path": each["path"], "text": text}
+            recorder.log.instant(names.DataKind.SOURCE, recorder.scope_id, {names.SOURCE: dumps(source)})
 
     def watching(self) -> None:
         self._replay.report.add(ReportEvent.WATCHED)

@@ -89,7 +89,7 @@ def test_run_and_verify_alert_with_no_collector(project, hook, world):
     project.cli("run", "--capture", "agent.py", code=1)
     eventually(lambda: len(bodies(world)) == 2)  # the retry outlives the command
     project.edit("agent.py", "'b'", "'a'")
-    project.cli("verify", "last")
+    project.cli("verify", "last", "--accept")
     eventually(lambda: len(world.requests) == 5)
     failed, retried, verified = bodies(world)
     assert failed == retried and failed["data"]["error_type"] == "KeyError"

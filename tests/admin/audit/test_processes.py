@@ -110,7 +110,7 @@ def test_a_verification_has_a_row(project, log, problems):
     project.write("agent.py", "import json\nprint(json.loads('null')[0])\n")
     run = project.record("agent.py", code=1)
     project.edit("agent.py", "[0]", "")
-    project.cli("verify", run["id"], env={"AGENT_REPLAY_ACTOR": "developer"})
+    project.cli("verify", run["id"], "--accept", env={"AGENT_REPLAY_ACTOR": "developer"})
     [row] = log("verification")
     assert (row["trace_id"], row["actor"], row["detail"][:6]) == (run["trace_id"], "developer", "passed")
     assert problems() == ""

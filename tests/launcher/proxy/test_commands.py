@@ -28,12 +28,12 @@ def test_a_failure_is_verified_and_forked(project, world, monkeypatch):
     run = project.record("--proxy", "--", "sh", "ask.sh", code=7)
 
     project.write("lucky", "")
-    assert "no changed code ran" in project.json("verify", "last", code=3)[0]["summary"]
+    assert "Nobody has accepted" in project.json("verify", "last", code=3)[0]["summary"]
     (project.dir / "lucky").unlink()
     project.edit("ask.sh", "exit 7", "true")
     [verdict] = project.json("verify", run["id"], "--accept-cleared")
     assert (verdict["verdict"], verdict["red"]) == ("cleared", "recorded")
-    assert "may only be hidden" in verdict["summary"]
+    assert "only the agent's requests" in str(verdict["notes"])
 
     project.cli("fork", run["id"], "--at", 1, "--model", "gpt-4o")
     assert world.requests[-1].body["model"] == "gpt-4o" and '"gpt-4o"' not in project.read("answer.json")
@@ -53,7 +53,7 @@ def test_ignoring_a_failed_call_is_no_fix(project, world):
     project.write("ask.sh", ASK, "grep -q Hello answer.json\n")
     project.record("--proxy", "sh", "ask.sh", code=1)
     project.edit("ask.sh", "Hello answer.json", "Hello answer.json || true")
-    assert "still fails" in project.json("verify", "last", code=3)[0]["summary"]
+    assert project.json("verify", "last", code=3)[0]["only_catches"]
 
 
 def test_a_signal_reaches_the_command_and_ends_its_replay_too(project):

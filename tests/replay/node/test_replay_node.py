@@ -120,7 +120,7 @@ def test_a_captured_job_is_started_though_no_client_comes(project, world):
     project.write("jobs.cjs", "module.exports = ['a', 'b'];")
     project.shell("node", "server.cjs", "work")
     project.edit("server.cjs", ".items.length", ".items?.length ?? 0")
-    assert project.json("verify", "last", "--", "node", "server.cjs")[0]["verdict"] == "passed"
+    assert project.json("verify", "last", "--accept", "--", "node", "server.cjs")[0]["verdict"] == "passed"
 
 
 def test_the_vercel_sdks_own_telemetry_replays_with_no_tool_run(project, packages):

@@ -76,7 +76,7 @@ def test_concurrent_calls_are_runs_that_replay_and_verify_alone(project, world, 
         assert (run["steps"][1]["input"], run["release"], run["gaps"]) == ({"name": name}, "7", [])
     failed = runs["moons"]["id"]
     project.edit("worker.mjs", "report.findings.length", "report.findings?.length")
-    [verdict] = project.json("verify", failed)
+    [verdict] = project.json("verify", failed, "--accept")
     assert (verdict["red"], verdict["verdict"]) == ("proved", "passed")
 
 

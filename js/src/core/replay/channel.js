@@ -43,6 +43,8 @@ class Channel {
   onJob = () => {};
   /** True if each effect is sent with the user's frames, because a failure is being watched. */
   sendsStacks = false;
+  /** Set if the loaded files are sent at the end of a run. @type {import("../sources.js").Sources | null} */
+  sources = null;
   #scratch;
   #asks;
   #replies;

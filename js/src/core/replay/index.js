@@ -6,6 +6,7 @@ const { syncBuiltinESMExports } = require("node:module");
 const { describe } = require("../record/context.js");
 const { exemptNames } = require("../redact/harmless.js");
 const { withoutHooks, shared } = require("../session.js");
+const { Sources } = require("../sources.js");
 const { Channel, stop } = require("./channel.js");
 const { guardConnections, guardProcesses, guardWorkers } = require("./guard.js");
 const { Jobs } = require("./jobs.js");
@@ -41,7 +42,7 @@ function start(handover) {
  */
 function connect(handover, scratch) {
   const channel = new Channel(scratch);
-  const { traceId, recordedRoot, environment, watch } = channel.ask("process", {
+  const { traceId, recordedRoot, environment, watch, listsSources } = channel.ask("process", {
     handover,
     pid: process.pid,
     environment: process.env,
@@ -72,6 +73,7 @@ function connect(handover, scratch) {
   isolate(scratch, refuse, (given) => channel.ask("files", given));
   if (watch) watchFailure(channel, watch);
   channel.sendsStacks = Boolean(watch);
+  if (listsSources) channel.sources = new Sources();
 
   return processReplayer;
 }

@@ -183,6 +183,8 @@ class Replayer extends Session {
     if (!this.#run && exitingRun instanceof Replayer && exitingRun.#run) exitingRun.end(error, { exitCode });
     for (const finish of [...this.state.unfinished]) finish();
     this.ended = true;
+    const sources = withoutHooks(() => this.channel.sources?.findNew());
+    if (sources?.length) this.channel.tell("imported", { sources });
     const ending = {
       error: withoutHooks(() => describeThrown(error)),
       printed: this.state.printed,

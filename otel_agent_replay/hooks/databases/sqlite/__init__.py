@@ -22,6 +22,7 @@ __all__ = ["database_path", "install"]
 
 def _connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     from .connection import Connection
+    from .database import database_of
     from .subclasses import with_hooks
 
     factory = with_hooks(argument(args, kwargs, 5, "factory", Connection), Connection)
@@ -32,16 +33,19 @@ def _connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if statement_scope() and not is_left_alone():
         return factory(*args, **kwargs)  # as `connect` does, but the overlay is not asked for a copy
     with within(None):
-        if file := database_path(args, kwargs):
-            _restore_snapshot(scope, file)
-        return wrapped(*args, **kwargs)
+        file = database_path(args, kwargs)
+        has_snapshot = bool(file and _restore_snapshot(scope, file))
+        connection = wrapped(*args, **kwargs)
+    if file and (database := database_of(connection)):
+        database.is_file, database.is_new = True, scope.session.captures_writes and not has_snapshot
+    return connection
 
 
-def _restore_snapshot(scope: Scope, file: str) -> None:
-    """If the recording holds a copy of the whole database, write that into the overlay."""
+def _restore_snapshot(scope: Scope, file: str) -> bool:
+    """Write the recording's copy of the whole database into the overlay. Return False if it never saw one."""
     session, key = scope.session, paths.key(scope, file)
     if (recorded := session.recorded_read(scope, ReadKind.DATABASE, key)) is MISSING:
-        return
+        return False
     session.record_read(scope, ReadKind.DATABASE, key, recorded)
     if "signature" in recorded and (session.has_written(file) or recorded["signature"] != _signature(file)):
         session.refuse(
@@ -54,6 +58,7 @@ def _restore_snapshot(scope: Scope, file: str) -> None:
         for suffix, content in ("", unpack_bytes(recorded["content"])), ("-wal", b""), ("-journal", b""):
             with open(file + suffix, "wb") as copy:
                 copy.write(content)
+    return True
 
 
 def _signature(file: str) -> list[int]:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from ....model.requests import QueryRequest
 from ...patches import argument, with_argument
-from ...session import Scope, within
+from ...session import Scope, current, within
 from .scope import is_left_alone, statement_scope
 from .statements import SQLITE_ERRORS, Statement
 from .subclasses import RealConnection
@@ -30,6 +30,8 @@ class Database:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
         self.is_hidden = is_left_alone()
+        # These are set only where the recording has no statements. A new file is one that it never opened.
+        self.is_file = self.is_new = False
         self.is_stand_in = False  # a replay has opened an empty database in its place
         self.detect_types = argument(args, kwargs, 2, "detect_types", 0)
         self.attributes: dict[str, Any] = {}
@@ -47,7 +49,13 @@ def database_of(connection: Any) -> Database | None:
 def scope_of(connection: Any) -> Scope | None:
     """Return the scope in which this connection's next statement is an effect, if it is one."""
     database = database_of(connection)
-    return None if database is None or database.is_hidden else statement_scope()
+    if database is None or database.is_hidden:
+        return None
+    # On a copy of the file, `verify` would see neither what is written nor what was read in the recording.
+    scope = current() if database.is_file else None
+    if scope and scope.session.captures_writes and (database.is_new or scope.tool):
+        return scope
+    return statement_scope()
 
 
 def make_real(connection: Any) -> None:
