@@ -94,13 +94,20 @@ class RefreshCheck:
 
     def reaches_bug(self, result: AttemptResult, verdict: Verdict, answers: Continuation) -> bool:
         """True if the old code fails on these answers, or cannot be run but the attempt went by the bug."""
+        run, report = self._context.target.run, result.report
         if (old_files := self._context.code.old_files) is not None:
             rules = replace(self._rules, supplied=old_files, fresh=set(), variables={}, watch=None)
             plan = replace(self._plan, policy=replace(rules, continuations=[answers]))
             old, kind = self._attempt(without_calls(plan, replaced_calls(result)))
-            if not (old.report.divergences or old.report.timeout):
+            # Another error shows nothing: the old code may only lack a tool that was added since.
+            error = old.error()
+            is_other_error = error and not (
+                run.error
+                and error.type == run.error.type
+                and old.is_same_text(run.error.message, error.message)
+            )
+            if not (old.report.divergences or old.report.timeout or is_other_error):
                 return kind == VerdictKind.FAILED
-        run, report = self._context.target.run, result.report
         last = run.steps[((run.error and run.error.step) or len(run.steps)) - 1]
         if any(self._plan.steps.get(span_id) == last.step for span_id in report.claimed):
             return True

@@ -162,7 +162,8 @@ def test_a_run_shows_its_fixes_and_forks_and_how_to_replay_it(site, visit):
     name = site.crash["id"]
     page = visit(f"{site.url}/runs/{name}#tab=fixes", permissions=["clipboard-read", "clipboard-write"])
     expect(page.locator(".d-attempt .badge")).to_have_text(["failed", "passed"])
-    expect(page.locator(".d-attempt").last.locator(".added")).to_contain_text(FIX)
+    expect(page.locator(".d-attempt").last.locator(".added").last).to_contain_text(FIX)
+    expect(page.locator(".d-acceptance h2")).to_contain_text("Accepted by")
 
     page.get_by_role("tab", name="Replay (1)").click()
     expect(page.get_by_role("tabpanel")).to_contain_text("reproduced")

@@ -52,6 +52,13 @@ def test_an_accepted_outcome_passes_and_any_other_diverges(project, fixed):
     project.offline("audit", "verify")
 
 
+def test_accepted_draws_outlive_a_change_of_style(project, fixed):
+    project.edit("total.py", TOTAL_FIX, f"{TOTAL_FIX}, uuid.uuid4()")
+    verify(project, fixed, "--accept")
+    project.write("total.py", "import uuid\ndef receipt():\n    return uuid.uuid4()\nprint(1, receipt())\n")
+    verify(project, fixed)
+
+
 def test_many_bundles_are_accepted_in_their_files(project, fixed, tmp_path):
     for name in "one", "two":
         project.offline("export", fixed, "-o", f"{name}.bundle")

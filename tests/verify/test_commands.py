@@ -28,14 +28,15 @@ def test_a_folder_of_bundles_with_reports(project):
     assert [each["verdict"] for each in project.json("verify", *flags, code=1)] == [
         "passed",
         "failed",
-        "passed",
+        "cleared",
     ]
     cases = list(ElementTree.parse(project.dir / "junit.xml").iter("testcase"))
-    assert [case.find("failure") is not None for case in cases] == [False, True, False]
+    assert [case.find("failure") is not None for case in cases] == [False, True, True]
+    assert "+ stdout" in cases[2].find("failure").text
     assert "'<b>'" in cases[1].find("system-out").text and "**failed**" in project.read("summary.md")
 
     shutil.rmtree(project.dir / "runs/more")
-    assert "2 runs: 2 passed" in project.offline("verify", *flags).stderr
+    assert "2 runs: 2 passed" in project.offline("verify", "--accept", *flags).stderr
     project.write("runs/cut.bundle", "")
     said = project.refuses("verify", *flags)
     assert "2 passed, 1 not verified" in said and "cut.bundle is empty" in said

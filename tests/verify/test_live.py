@@ -28,7 +28,7 @@ def test_a_fix_is_finished_live_once_and_then_checked_offline(project, world, fi
     assert "--live" in offline["divergence"]["advice"]
     stopped = live(project, fixed["id"], code=3)
     assert "--stub-tool mail=" in stopped["divergence"]["advice"] and world.received("/outbox") == []
-    finished = live(project, fixed["id"], *STUB)
+    finished = live(project, fixed["id"], "--accept", *STUB)
     assert [request.headers["authorization"] for request in world.requests] == [f"Bearer {API_KEY}"] * 2
     assert finished["cost_usd"] > 0 and API_KEY.encode() not in project.stored_bytes()
     [again] = project.json("verify", fixed["id"])
@@ -49,7 +49,7 @@ def test_a_fix_is_finished_live_once_and_then_checked_offline(project, world, fi
 
 
 def test_an_allowed_tool_runs_for_real_once(project, world, fixed):
-    assert live(project, fixed["id"], "--allow-tool", "mail")["verdict"] == "passed"
+    assert live(project, fixed["id"], "--accept", "--allow-tool", "mail")["verdict"] == "passed"
     assert project.json("verify", fixed["id"])[0]["verdict"] == "passed"
     assert (project.read("sent.log"), project.read("child.log"), len(world.received("/outbox"))) == (
         "Your total\n",
@@ -65,8 +65,8 @@ def test_samples_a_ceiling_and_a_missing_key(project, world, fixed):
     world.failures = [401]
     assert "refused the live call" in project.cli("verify", fixed["id"], "--live", code=2).stderr
     world.failures = [400]
-    sampled = live(project, fixed["id"], *STUB, "--samples", 3, code=1)
-    assert (sampled["verdict"], sampled["samples"], sampled["passes"]) == ("failed", 3, 2)
+    sampled = live(project, fixed["id"], "--accept", *STUB, "--samples", 3, code=1)
+    assert (sampled["verdict"], sampled["samples"], sampled["passes"]) == ("failed", 3, 0)
     assert project.json("verify", fixed["id"], code=1)[0]["verdict"] == "failed"
 
 
@@ -90,7 +90,8 @@ def test_a_bundle_is_updated_only_when_asked_and_names_no_address_for_a_key(proj
     other = World()
     other.turns = world.turns
     try:
-        live(project, "shop.bundle", *STUB, *COMMAND, env=unset | {"OPENAI_BASE_URL": f"{other.url}/v1"})
+        elsewhere = unset | {"OPENAI_BASE_URL": f"{other.url}/v1"}
+        live(project, "shop.bundle", *STUB, *COMMAND, env=elsewhere, code=3)
     finally:
         other.close()
     assert (len(other.requests), world.requests, (project.dir / "shop.bundle").read_bytes()) == (
@@ -98,9 +99,8 @@ def test_a_bundle_is_updated_only_when_asked_and_names_no_address_for_a_key(proj
         [],
         before,
     )
-    project.offline("verify", "shop.bundle", *COMMAND, env=laptop)
-    project.offline("verify", "shop.bundle", *COMMAND, env=ci, code=3)
-    project.offline("verify", "shop.bundle", "--live", "--update", *COMMAND, env=laptop)
+    project.offline("verify", "shop.bundle", "--accept", *COMMAND, env=ci, code=3)
+    project.offline("verify", "shop.bundle", "--accept", *COMMAND, env=laptop)
     project.offline("verify", "shop.bundle", *COMMAND, env=ci)
     project.offline("import", "shop.bundle", env=laptop)
     assert "not run unasked" in project.refuses("verify", fixed["id"], env=laptop)
@@ -116,9 +116,6 @@ def test_expectations_and_live_steps_reach_a_collector(project, fixed):
         project.cli("import", "shop.bundle", env=remote)
         project.cli("expect", fixed["id"], "--output", "^Done", env=remote)
         assert project.json("ls", env=remote)[0]["expectations"] == ["the output matches /^Done/"]
-        live(project, fixed["id"], *STUB, *COMMAND, env=remote)
-        assert (
-            "meets every expectation"
-            in project.json("verify", fixed["id"], *COMMAND, env=remote)[0]["summary"]
-        )
+        live(project, fixed["id"], *STUB, *COMMAND, env=remote, code=3)
+        project.json("verify", fixed["id"], "--accept", *COMMAND, env=remote)
         assert len(project.json("history", fixed["id"], env=remote)) == 2
