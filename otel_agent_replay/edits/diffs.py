@@ -14,6 +14,7 @@ _TIMESTAMP = re.compile(r"\s(?:\d{4}-\d\d-\d\d|\w{3} \w{3} +\d+) \d\d:\d\d:\d\d.
 _EPOCH = re.compile(r"\s(?:1970-01-01|1969-12-31) \d\d:[0-4][05]:00(?:\.0+)? [-+]\d{4}$")
 _MOVE = re.compile(r"(rename|copy) (from|to) (.+)")
 _LINK_OR_SUBMODULE = re.compile(r"(?:new file mode|deleted file mode|new mode|index \S+) 1[26]0000$")
+ESCAPE = "\x1b"  # begins a terminal's colour code
 _ENDS_HUNK = ("@@", "diff ", "```", "~~~", "Index: ", "Only in ", "Binary files ", "*** ")
 
 
@@ -56,8 +57,11 @@ def split_lines(text: str) -> list[str]:
 
 
 def parse(diff: str) -> list[FileDiff]:
-    """Return the changes to each file. Raises for a binary file, symbolic link or submodule."""
+    """Return the changes to each file. Raises for colours, a binary file, symbolic link or submodule."""
     lines = split_lines(diff if diff.endswith("\n") else diff + "\n")
+    # A file's own text may hold escape codes, but in a diff those come after the line's sign.
+    if coloured := next((number for number, line in enumerate(lines, 1) if line[0] == ESCAPE), None):
+        raise colours_error(f"line {coloured}")
     first = next((line for line in lines if line.startswith(("diff ", "--- ", "@@"))), "")
     if first.endswith("\r\n"):  # the patch file itself was converted to CRLF
         lines = [line.removesuffix("\n").removesuffix("\r") + "\n" for line in lines]
@@ -93,6 +97,13 @@ def parse(diff: str) -> list[FileDiff]:
             _read_header(line, files[-1])
         index += 1
     return files
+
+
+def colours_error(where: str) -> AgentReplayError:
+    """Refuse a coloured patch. Removing the codes could also remove some that belong to a file's text."""
+    return AgentReplayError(
+        f"The patch has a terminal's colours in it, at {where}. Make it again with `git diff --no-color`."
+    )
 
 
 def _read_header(line: str, file: FileDiff) -> None:

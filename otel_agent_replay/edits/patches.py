@@ -7,7 +7,7 @@ import sys
 
 from ..config.limits import MIB, PATCH_BYTES
 from ..errors import AgentReplayError
-from .diffs import FileDiff, Hunk, MoveKind, parse, split_lines
+from .diffs import ESCAPE, FileDiff, Hunk, MoveKind, colours_error, parse, split_lines
 
 _ENCODING_BY_BOM = {
     codecs.BOM_UTF8: "utf-8",
@@ -133,6 +133,8 @@ class _PatchedTree:
             return  # only the file's mode changes
         if not (file.old or file.new):
             raise AgentReplayError(f"The patch has a change that names no file. {_REMAKE_HINT}")
+        if ESCAPE in f"{file.old}{file.new}":  # git would have quoted one that is part of the name
+            raise colours_error("a file's name")
         if file.move and file.old and file.new:
             source, target = self._path(file.old), self._path(file.new)
         else:
@@ -265,6 +267,8 @@ def _locate_hunk(hunk: Hunk, keys: list[str], positions: dict[str, list[int]], d
     # Search by the hunk's rarest line, which leaves the fewest positions to compare.
     rarest = min(range(len(wanted)), key=lambda index: len(positions.get(wanted[index], ())))
     if wanted[rarest] not in positions:
+        if ESCAPE in wanted[rarest] and not any(ESCAPE in key for key in positions):
+            raise colours_error(repr(wanted[rarest][:200]))
         raise AgentReplayError(
             f"{label} expects a line that is not there: {wanted[rarest][:200]!r}. {_REMAKE_HINT}"
         )
