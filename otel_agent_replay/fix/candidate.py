@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from .. import config
 from ..edits.patches import format_diff, git_prefix
 from ..export.regression import is_exported_test
+from ..model.verdict import Verdict, VerdictKind
 from ..redact.placeholders import PLACEHOLDER
 from ..wire import bundle
 
@@ -23,6 +24,21 @@ class Candidate:
 
     changes: Changes
     notes: list[str] = field(default_factory=list)
+
+
+def objection(verdict: Verdict) -> str | None:
+    """Return why a candidate with this verdict is no fix, as a clause, or None if it is one."""
+    if verdict.verdict == VerdictKind.PASSED:
+        return None
+    if verdict.verdict != VerdictKind.CLEARED:
+        return f"it {verdict.verdict}"
+    if verdict.only_catches:
+        return "it only catches the error"
+    if verdict.drops_work:
+        return "it leaves out work that the recorded run did"
+    if verdict.red is None and not verdict.may_accept:
+        return "it stops short of the end of a run that went well"
+    return None
 
 
 def read_file(path: str) -> bytes | None:

@@ -59,6 +59,10 @@ class CommandFixer:
         if agent_command:
             check = ["agent-replay", "verify", self._bundle, "--", *agent_command]
             instructions += f"\nTo check your change: {shown.redactor.text(shlex.join(check))}"
+            instructions += (
+                "\nYou are done at `passed`, or at `cleared` if the error is not just caught and no work is "
+                "left out. Do not use --accept."
+            )
         self._prompt_sections = [prompt.TASK, instructions, failure]
 
     def propose(self) -> Candidate:

@@ -52,7 +52,7 @@ class ModelFixer:
 
     def add_feedback(self, verdict: Verdict, patch: str) -> None:
         self._turns.append(
-            f"That did not pass:\n\n{prompt.describe_verdict(verdict, self._shown)}\n\n"
+            f"That is not a fix yet:\n\n{prompt.describe_verdict(verdict, self._shown)}\n\n"
             f"It was not kept, so today's source is as first shown. {_REPLY_FORMAT}"
         )
 

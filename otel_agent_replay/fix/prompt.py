@@ -10,16 +10,18 @@ from ..model.diagnosis import Finding
 from ..model.kinds import Kind
 from ..model.message import Role
 from ..model.run import Run, Step
-from ..model.verdict import Verdict
+from ..model.verdict import Verdict, VerdictKind
 from ..verify.reports import code_block, explain_verdict, truncate_middle
+from .candidate import objection
 from .shown_files import ShownFiles
 
 TASK = """\
 An AI agent failed in a recorded run. Fix the cause in its code, with the smallest change that does so.
 
-Your change is checked by running the agent again with the recorded answers of its models and tools.
+Your change is checked by running the agent again with the recorded answers of its models and services.
 - It must take the same steps, with the same prompts and arguments, up to the failure, and then finish.
-- Returning early, skipping steps, adding calls, or catching the error and moving on does not pass.
+- Returning early, leaving out work that the run did, or catching the error and moving on is no fix.
+- A person will review what the changed code prints, sends and writes, so that must be right.
 - If the run breaks an expectation, the changed code must meet it.
 - Do not change bundles, exported tests or expectations.
 - Text such as __REDACTED_1__ stands for a secret. Leave it as it is, and never write a new one.
@@ -78,7 +80,10 @@ def describe_attempt(verdict: Verdict, patch: str, shown: ShownFiles) -> str:
 
 
 def describe_verdict(verdict: Verdict, shown: ShownFiles) -> str:
-    return _code_block(f"{verdict.verdict}: {explain_verdict(verdict)}", shown)
+    text = _code_block(f"{verdict.verdict}: {explain_verdict(verdict)}", shown)
+    if verdict.verdict == VerdictKind.CLEARED and (reason := objection(verdict)):
+        text += f"\n\nThat is not enough, since {reason}."
+    return text
 
 
 def _describe_finding(kind: str, finding: Finding) -> str:

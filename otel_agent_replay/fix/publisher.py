@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from ..edits.git import Git
 from ..edits.patches import apply_patch
@@ -15,7 +15,7 @@ from ..edits.sources import SOURCE_SUFFIXES
 from ..errors import AgentReplayError
 from ..model.terms import Term
 from ..wire.http import key_from_environment, post_json, url_from_environment
-from .candidate import as_text, read_file
+from .candidate import Changes, as_text, read_file
 
 _CI_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
 _IMPORT = re.compile(r"""(?m)^[ \t+]*(?:from|import) .*|\b(?:from|import|require) ?\(? ?["'`]\..*""")
@@ -58,8 +58,8 @@ class Publisher:
                 f"Push them first: git push {remote} HEAD:{self._base}"
             )
 
-    def publish(self, patch: str, run_id: str, title: str, text: str) -> str:
-        """Commit and push the patch, open the request, and return its URL."""
+    def publish(self, patch: str, test_files: Changes, run_id: str, title: str, text: str) -> str:
+        """Commit and push the patch with its regression test, open the request, and return its URL."""
         changes = apply_patch(patch, self._folder)
         self._check_committed(list(changes), patch)
         objects = os.path.join(self._git.folder, self._git("rev-parse", "--git-path", "objects"))
@@ -74,13 +74,13 @@ class Publisher:
                 GIT_OBJECT_DIRECTORY=os.path.join(scratch, "objects"),
                 **self._identity(),
             )
-            commit = self._commit(git, changes, f"{title}\n\nReplay-Id: {run_id}\n")
+            commit = self._commit(git, changes | test_files, f"{title}\n\nReplay-Id: {run_id}\n")
             branch = f"agent-replay/fix-{run_id}-{commit[:7]}"
             # Push to the URL, because a push to the remote's name would add a tracking branch.
             git("push", "--no-follow-tags", "--", self._url, f"{commit}:refs/heads/{branch}")
         return self._forge.open_request(branch, base=self._base, title=title, text=text)
 
-    def _commit(self, git: Git, changes: dict[str, bytes | None], message: str) -> str:
+    def _commit(self, git: Git, changes: Changes, message: str) -> str:
         """Create a commit of the changes on top of HEAD, and return its id."""
         no_split_index = ("-c", "core.splitIndex=false")  # a split index writes into the repository
         git(*no_split_index, "read-tree", self._head)
@@ -201,8 +201,13 @@ def forge_of(remote: str) -> Forge:
     kind = next((kind for kind in kinds if key_from_environment(*_TOKEN_VARIABLES[kind])), kinds[0])
     if not (token := key_from_environment(*_TOKEN_VARIABLES[kind])):
         raise AgentReplayError(f"--pr needs a token for {kind}. Set {_TOKEN_VARIABLES[kind][0]}.")
+    api = url_from_environment(_API_VARIABLES[kind], _PUBLIC_APIS[kind])
     path = (match[3] if match else remote).strip("/").removesuffix(".git")
     if kind == ForgeKind.GITHUB or not match:
         path = "/".join(path.split("/")[-2:])
+    elif remote.lower().startswith(("http://", "https://")):
+        # A GitLab that is served under a path has it in its web addresses, but not in those for SSH.
+        root = urlsplit(api).path.rstrip("/").removesuffix("/api/v4")
+        path = f"/{path}".removeprefix(f"{root}/").lstrip("/")
     project = (not match and os.environ.get(_PROJECT_VARIABLES[kind])) or path
-    return Forge(kind, url_from_environment(_API_VARIABLES[kind], _PUBLIC_APIS[kind]), project, token)
+    return Forge(kind, api, project, token)

@@ -7,7 +7,7 @@ from ..backend.loader import is_file
 from ..errors import AgentReplayError
 from ..model.terms import Term
 from ..verify import run_annotations
-from ..wire.annotations import AnnotationKind
+from ..wire.annotations import AnnotationKind, acceptances
 from ..wire.files import save_file
 from .candidate import read_file
 
@@ -17,6 +17,7 @@ class _RunInput(Term):
 
     SPANS = "The run"
     EXPECTATIONS = "What is expected of the run"
+    ACCEPTANCE = "The run's accepted outcome"
     CONTINUATION = "The run's stored continuation"
 
 
@@ -41,6 +42,8 @@ class VerdictInputs:
             changed = [name for name in changed if name != _RunInput.CONTINUATION]
         if changed:
             undone = " It was put back." if restore and self._restore(changed) else ""
+            if not undone and _RunInput.ACCEPTANCE in changed:  # a stored acceptance cannot be taken back
+                undone = " `agent-replay history` shows what was accepted, and --accept replaces it."
             raise AgentReplayError(
                 f"{changed[0]} changed while a candidate was being made, so that candidate does not count."
                 f"{undone} A coding agent must change only its own copy of the project."
@@ -56,6 +59,7 @@ class VerdictInputs:
             state[_RunInput.EXPECTATIONS] = run_annotations.annotation_contents(
                 target.annotations, AnnotationKind.EXPECTATIONS
             )[:1]
+            state[_RunInput.ACCEPTANCE] = [span.span_id for span in acceptances(target.annotations)]
             state[_RunInput.CONTINUATION] = run_annotations.annotation_contents(
                 target.annotations, AnnotationKind.CONTINUATION
             )

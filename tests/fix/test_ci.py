@@ -1,6 +1,7 @@
 """Exported tests, and the shell steps of the GitHub action and the GitLab template."""
 
 import re
+import shlex
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -30,6 +31,8 @@ def test_an_exported_test_goes_from_red_to_green_anywhere(project, crash, mend, 
     assert "cleared" in pytest(code=1)
     pytest("--agent-replay-accept-cleared", code=0)
     project.shell("sh", "-c", f"cp agent.py {moved}; cd {moved}; {mend}")
+    assert "+ stdout: " in pytest(code=1)
+    pytest("--agent-replay-accept", code=0)
     assert "1 passed" in pytest(code=0)
     assert not project.home.exists() and project.world.requests == []
 
@@ -75,6 +78,9 @@ def test_the_action_captures_and_then_gates(project, crash, mend, tmp_path):
     run(main, 1, verify=f"{bundle}\n")
     assert "shut" in (tmp_path / "summary").read_text()
     project.shell("sh", "-c", mend)
+    run(main, 3, verify=str(bundle))
+    assert "+ stdout: " in (tmp_path / "summary").read_text()
+    project.offline("verify", bundle, "--accept", "--", *shlex.split(COMMAND))
     outputs = run(main, 0, verify=outputs["folder"])
     assert ElementTree.parse(Path(outputs["folder"], "junit.xml")).getroot().get("tests") == "1"
     assert not (project.dir / "spliced").exists()
@@ -94,6 +100,7 @@ def test_the_gitlab_template_captures_and_then_gates(project, crash, mend):
     [kept] = run(".agent-replay-capture", 1, REPLAY_VERIFY="set for the whole pipeline")["paths"]
     [bundle] = (project.dir / kept).glob("*.bundle")
     project.shell("sh", "-c", mend)
+    project.offline("verify", bundle, "--accept", "--", *shlex.split(COMMAND))
     report = run(".agent-replay-verify", 0, REPLAY_VERIFY=str(bundle))["reports"]["junit"]
     assert ElementTree.parse(project.dir / report).getroot().get("failures") == "0"
     assert not (project.dir / "spliced").exists()

@@ -5,11 +5,15 @@ import os
 import shlex
 import sys
 import tempfile
+from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...edits.sources import SOURCE_SUFFIXES
 from ...errors import AgentReplayError
+from ...fix.candidate import as_bytes, objection
 from ...model.verdict import VerdictKind
+from ...verify.options import VerifyOptions
 from ...view.text import count
 from ...wire.terminal import visible
 from ..render.gate_view import render
@@ -21,11 +25,12 @@ if TYPE_CHECKING:
     from ...fix.job import FixAttempt, FixJob
 
 _EPILOG = """\
-Exits as `verify` does for the best candidate. Your files and git state are never changed.
+Stops at the first candidate that ends the failure, without only catching the error or dropping recorded work.
+Exits as `verify` does for it: 3 until its outcome is accepted. Your files and git state are never changed.
 
 Examples:
   agent-replay fix last --model gpt-4.1 -o fix.patch
-  agent-replay fix last --with 'my-coding-agent --prompt-file "$AGENT_REPLAY_FAILURE"' --pr
+  agent-replay fix last --with 'my-coding-agent --prompt-file "$AGENT_REPLAY_FAILURE"' --pr --accept-cleared
   agent-replay fix crash.bundle --model claude-sonnet-4-5 --live -- python agent.py"""
 
 
@@ -40,7 +45,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     fixer.add_argument("--with", dest="fixer", metavar="COMMAND", help=with_help)
     parser.add_argument("--attempts", type=int, default=3, metavar="N", help="at most N (default: 3)")
     parser.add_argument("-o", "--output", metavar="PATCH", help="write the patch here, and not to stdout")
-    parser.add_argument("--pr", action="store_true", help="open a pull or merge request once the gate opens")
+    pr_help = "open a request with the patch and its test, if it passes or --accept-cleared is given"
+    parser.add_argument("--pr", action="store_true", help=pr_help)
     add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print each attempt's verdict and patch as JSON")
 
@@ -59,33 +65,22 @@ def run(arguments: argparse.Namespace) -> int:
         confirm,
     )
     baseline = job.verify_baseline()
-    results = [baseline] if baseline.verdict.verdict == VerdictKind.PASSED else []
+    results = [baseline] if baseline.is_fix else []
     try:
         if results:
-            _print_status(
-                f"agent-replay: today's code already passes {job.run.id}, so there is nothing to fix. "
-                "If the run is wrong, say what should hold with `agent-replay expect`."
-            )
-            return 0
+            _report_nothing_to_fix(job, baseline, arguments)
+            return exit_code([baseline.verdict], arguments.accept_cleared)
         _print_status(
             f"agent-replay: {job.run.id} with today's code: {baseline.verdict.verdict}. "
             f"{baseline.verdict.summary}"
         )
-        attempts = job.attempts(baseline.verdict)
-        try:
+        with closing(job.attempts(baseline.verdict)) as attempts:
             for number in range(1, arguments.attempts + 1):
                 _print_status(f"\nagent-replay: attempt {number} of {arguments.attempts}")
                 results.append(attempt := next(attempts))
-                if attempt.patch:
-                    _print_status(attempt.redacted_patch)
-                    print(render(attempt.checked, options), file=sys.stderr)
-                else:
-                    _print_status(attempt.verdict.summary)
-                if not exit_code([attempt.verdict], arguments.accept_cleared):
-                    _deliver(job, attempt, arguments)
-                    return 0
-        finally:
-            attempts.close()
+                _print_attempt(attempt, options)
+                if attempt.is_fix:
+                    return _deliver(job, attempt, arguments)
         return _report_no_fix(job, results, arguments)
     finally:
         alerts.send_waiting()
@@ -110,39 +105,91 @@ def _check_arguments(arguments: argparse.Namespace) -> None:
             raise AgentReplayError(f"-o takes the patch, which would replace {path}. Try -o fix.patch.")
 
 
-def _deliver(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace) -> None:
-    """Write the accepted patch to the -o file or to stdout, and open a pull request if asked to."""
+def _print_attempt(attempt: "FixAttempt", options: VerifyOptions) -> None:
+    if not attempt.patch:
+        _print_status(attempt.verdict.summary)
+        return
+    _print_status(attempt.redacted_patch)
+    # The commands that `verify` would suggest are left out, since they would lack the patch.
+    verdict = replace(attempt.verdict, may_accept=False)
+    print(render(replace(attempt.checked, verdict=verdict, suggests_live=False), options), file=sys.stderr)
+
+
+def _report_nothing_to_fix(job: "FixJob", baseline: "FixAttempt", arguments: argparse.Namespace) -> None:
+    if baseline.verdict.verdict == VerdictKind.PASSED:
+        _print_status(
+            f"agent-replay: today's code already passes {job.run.id}, so there is nothing to fix. "
+            "If the run is wrong, say what should hold with `agent-replay expect`."
+        )
+        return
+    print(render(baseline.checked, options_from(arguments)), file=sys.stderr)
+    _print_status(
+        "\nagent-replay: today's code does not fail, so there is nothing to fix. "
+        "If what it does is wrong, say what should hold with `agent-replay expect`."
+    )
+
+
+def _deliver(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace) -> int:
+    """Write the patch to the -o file or to stdout, open a request if one is due, and return an exit code."""
     from ...wire.files import save_file
 
-    patch = attempt.patch.encode(errors="surrogateescape")
-    if arguments.output not in (None, "-"):
-        save_file(arguments.output, [patch])
-        _print_status(f"\nWrote the patch. Next: git apply {shlex.quote(arguments.output)}")
+    patch, path = as_bytes(attempt.patch), None if arguments.output == "-" else arguments.output
+    if path:
+        save_file(path, [patch])
+        _print_status(f"\nWrote the patch. Next: git apply {shlex.quote(path)}")
     elif not arguments.json:
         sys.stdout.buffer.write(patch)
         sys.stdout.flush()
-    if arguments.pr:
-        _print_status(f"Opened {job.publish(attempt, accept_cleared=arguments.accept_cleared)}")
+    code = exit_code([attempt.verdict], arguments.accept_cleared)
+    if arguments.pr and not code:
+        _print_status(f"Opened {job.publish(attempt)}")
+    elif attempt.verdict.verdict == VerdictKind.CLEARED:
+        if arguments.pr:
+            _print_status(
+                "No request was opened, since nobody has accepted this outcome. "
+                "Add --accept-cleared to have it reviewed in the request."
+            )
+        _print_status(f"Once the patch is applied, {_next_step(job, attempt, arguments)}")
+    return code
 
 
 def _report_no_fix(job: "FixJob", results: "list[FixAttempt]", arguments: argparse.Namespace) -> int:
-    """Report that no patch passed, suggest the next command, and return the exit code."""
+    """Report that no candidate is a fix, suggest the next command, and return the exit code."""
     pr_note = " No request was opened." if arguments.pr else ""
-    _print_status(f"\nagent-replay: no patch passed in {count(len(results), 'attempt')}.{pr_note}")
+    _print_status(f"\nagent-replay: no fix was found in {count(len(results), 'attempt')}.{pr_note}")
     cleared = [attempt for attempt in results if attempt.verdict.verdict == VerdictKind.CLEARED]
-    name = arguments.run if os.path.isfile(arguments.run) else job.run.id
     if not cleared:
-        _print_status(f"Next: agent-replay history {shlex.quote(name)}")
+        _print_status(f"Next: agent-replay history {shlex.quote(_run_name(job, arguments))}")
         return 1
+    attempt = cleared[-1]
     with tempfile.NamedTemporaryFile(prefix=f"{job.run.id}-", suffix=".patch", delete=False) as file:
-        file.write(cleared[-1].patch.encode(errors="surrogateescape"))
-    agent = ["--", *arguments.after_dashes] if arguments.after_dashes else []
-    verify_command = shlex.join(["agent-replay", "verify", name, "--patch", file.name, "--live", *agent])
+        file.write(as_bytes(attempt.patch))
     _print_status(
-        "One patch cleared the failure, but the recording cannot show that the rest of the run is correct. "
-        f"Review it, then verify it with live calls:\n  {verify_command}"
+        f"One patch ends the failure, but {objection(attempt.verdict)}. Read {file.name}, and "
+        + _next_step(job, attempt, arguments, "--patch", file.name)
     )
-    return exit_code([cleared[-1].verdict], False)
+    return exit_code([attempt.verdict], accept_cleared=False)  # 0 would say that a patch was delivered
+
+
+def _next_step(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace, *flags: str) -> str:
+    """Return the end of a sentence, and the `verify` command that takes a `cleared` patch towards green."""
+    if attempt.verdict.may_accept:
+        advice, flags = "accept what it does if that is right", (*flags, "--accept")
+    elif attempt.checked.suggests_live:
+        advice, flags = "see the rest of the run with the real model", (*flags, "--live")
+    else:
+        advice = "see what it needs to finish"
+    options = options_from(arguments)
+    words = ["agent-replay", "verify", _run_name(job, arguments), *flags]
+    words += ["--base", options.base] if options.base else []
+    words += job.redacted_flags(options.folder)
+    words += ["--allow-reads"] * options.live.allow_reads + ["--unconfined"] * options.unconfined
+    words += ["--", *map(job.redact, options.command)] if options.command else []
+    return f"{advice}:\n  {shlex.join(words)}"
+
+
+def _run_name(job: "FixJob", arguments: argparse.Namespace) -> str:
+    return str(arguments.run) if os.path.isfile(arguments.run) else job.run.id
 
 
 def _print_status(text: str) -> None:
