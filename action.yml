@@ -12,7 +12,7 @@ inputs:
     description: Bundles or folders of them to verify, one a line. Without it, the agent is run and captured.
     default: ""
   options:
-    description: More flags for `agent-replay verify` or `agent-replay run`, such as --accept-cleared.
+    description: More flags for `agent-replay verify` or `agent-replay run`, such as --same-answers.
     default: ""
   working-directory:
     description: Where the command runs, and what paths are relative to.
@@ -71,7 +71,7 @@ runs:
 
     - name: Keep the bundles or reports
       if: always() && inputs.artifact != '' && steps.main.outputs.folder != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.main.outputs.folder }}

@@ -119,7 +119,10 @@ def verify_on_fleet(
                 checked = (
                     results[name] if isinstance(results, dict) else CheckedRun(name, problem=str(results))
                 )
-                yield from ((index, replace(checked, name=names[index])) for index in indexes_by_name[name])
+                for index in indexes_by_name[name]:
+                    # An offer is accepted by its run's name, and by then `last` could mean another run.
+                    is_pinned = checked.offer and entries[index]
+                    yield index, replace(checked, name=name if is_pinned else names[index])
 
 
 def verify_part(request: VerifyRequest, store: Store, part: Part) -> dict[str, CheckedRun]:

@@ -219,7 +219,7 @@ def test_verify_gives_the_same_verdicts_and_outlives_a_worker(
     here = project.json("verify", "--agent", store.run("last")["agent"], code=1)
     assert [(each["trace_id"], each["verdict"]) for each in here] == [
         (runs[1], "failed"),
-        (runs[0], "passed"),
+        (runs[0], "cleared"),
     ]
     for run in runs:
         first, second = ((each.verdict, each.red, each.summary, each.diff) for each in attempts(run))
@@ -247,7 +247,15 @@ def test_a_run_from_elsewhere_needs_a_command_and_the_same_code(
     said = cli("verify", "last", *flag, *command, code=2)
     assert f"Its code in {theirs} differs from this command's, in agent.py." in said
     shutil.copy(theirs / "agent.py", project.dir)
-    assert json.loads(cli("verify", "last", "--json", *flag, *command))[0]["verdict"] == "passed"
+
+    # The command keeps an acceptance, so it lands in this checkout's bundle and not in the worker's.
+    unaccepted = (theirs / "run.bundle").read_bytes()
+    said = cli("verify", "last", "run.bundle", "--accept", *flag, *command)
+    assert "2 passed" in said and "+ stdout: " in said
+    assert (theirs / "run.bundle").read_bytes() == unaccepted != (project.dir / "run.bundle").read_bytes()
+    shutil.copy(project.dir / "run.bundle", theirs)
+    verdicts = json.loads(cli("verify", "last", "run.bundle", "--json", *flag, *command))
+    assert [each["verdict"] for each in verdicts] == ["passed", "passed"]
 
 
 def moved_away(folder, **fields):

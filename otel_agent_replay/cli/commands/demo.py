@@ -11,15 +11,15 @@ import tempfile
 from pathlib import Path
 
 from ... import config
-from ...edits.patches import format_diff
 from ...errors import AgentReplayError
 from ...view.text import count
 from ..demo import refund_agent, stand_in_model
 from ..render.output import paint
 
 _AGENT = "refund_agent.py"
-_BUG = 'order["coupon"]["value"]  # the bug: not every order has a coupon'
-_FIX = '(order["coupon"]["value"] if order["coupon"] else 0)'
+_BUG = 'order["paid"] - order["coupon"]["value"]  # the bug: not every order has a coupon'
+_FIX = 'order["paid"] - (order["coupon"]["value"] if order["coupon"] else 0)'
+_SLIP = 'order["paid"] * 100 - (order["coupon"]["value"] if order["coupon"] else 0)'
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -63,38 +63,28 @@ def run(arguments: argparse.Namespace) -> int:
     columns = "step, kind, name, input_tokens, error.type as error"
     _run_cli(folder, "sql", f"select {columns} from steps\n    where trace_id = '{trace_id}' order by step")
 
-    _print_heading("4. Gate on it. The code still has the bug, so the gate is shut.")
+    _print_heading("4. The run is now a test, and it fails.")
     _run_cli(folder, "verify", name, exit_code=1)
 
-    _print_heading("5. Write a fix, as fix.patch.")
-    source = (folder / _AGENT).read_text()
-    patch = format_diff(_AGENT, source, source.replace(_BUG, _FIX))
-    (folder / "fix.patch").write_text(patch)
-    print("\n".join(f"   {line}" for line in patch.splitlines() if line.startswith(("- ", "+ "))))
-
-    _print_heading(
-        "6. Verify it. The crash ended the recording, so --live asks the stand-in for the rest, once."
-    )
+    _print_heading("5. Fix the bug, and see what the code does instead.")
+    _edit(folder / _AGENT, _BUG, _FIX)
+    print("   The crash ended the recording, so --live asks the stand-in for the rest, once.")
     with stand_in_model.serving() as url:
-        _run_cli(
-            folder,
-            "verify",
-            name,
-            "--patch",
-            "fix.patch",
-            "--live",
-            OPENAI_BASE_URL=url,
-            no_proxy="127.0.0.1",
-        )
+        _run_cli(folder, "verify", name, "--live", exit_code=3, OPENAI_BASE_URL=url, no_proxy="127.0.0.1")
 
-    _print_heading("7. From now on the gate is offline, and green for this fix.")
-    _run_cli(folder, "verify", name, "--patch", "fix.patch")
+    _print_heading("6. That is right, so accept it, as you would a snapshot. The test is green, offline.")
+    _run_cli(folder, "verify", name, "--accept")
 
-    _print_heading("The run is in your store. Try:")
+    _print_heading("7. A later edit refunds a hundred times too much. Nothing crashes, but the test sees it.")
+    _edit(folder / _AGENT, _FIX, _SLIP)
+    _run_cli(folder, "verify", name, exit_code=1)
+
+    shutil.copyfile(refund_agent.__file__, folder / _AGENT)
+    _print_heading("The run is in your store, and the agent has its first bug back. Try:")
     suggestions = {
         f"show {name}": "read it step by step",
         f"replay {name} --run-tool refund --pdb": "debug the crash where it happens",
-        f"history {name}": "see the attempts to fix it",
+        f"history {name}": "see each attempt, and who accepted the fix",
         "run your_agent.py": "record an agent of your own",
     }
     if config.server():
@@ -102,6 +92,11 @@ def run(arguments: argparse.Namespace) -> int:
     for command, purpose in suggestions.items():
         print(f"   {_program_name()} {command:<{max(map(len, suggestions))}}  # {purpose}")
     return 0
+
+
+def _edit(path: Path, old: str, new: str) -> None:
+    path.write_text(path.read_text().replace(old, new))
+    print(f"   - amount = {old}\n   + amount = {new}")
 
 
 def _print_heading(text: str) -> None:
@@ -130,6 +125,7 @@ def _run_cli(folder: Path, *arguments: str, exit_code: int = 0, quiet: bool = Fa
         [sys.executable, "-m", "otel_agent_replay", *arguments],
         cwd=folder,
         env=os.environ | variables | {"AGENT_REPLAY_HOME": config.home(), "AGENT_REPLAY_SERVER": ""},
+        stdin=subprocess.DEVNULL,  # at a terminal, `verify` would ask whether to accept
         stdout=subprocess.PIPE if quiet else None,
         text=True,
     )

@@ -26,7 +26,9 @@ def email_customer(text: str) -> str:
 def refund(order_id: str) -> str:
     order = ORDERS[order_id]
     amount = order["paid"] - order["coupon"]["value"]  # the bug: not every order has a coupon
-    return f"refunded {amount}"
+    with open("payments.csv", "a") as payments:
+        payments.write(f"{order_id},{amount}\n")
+    return "refunded"
 
 
 TOOLS: dict[str, Any] = {tool.__name__: tool for tool in (look_up_order, email_customer, refund)}

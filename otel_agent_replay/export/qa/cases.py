@@ -152,7 +152,7 @@ def _fix_case(incident: Incident) -> TestCase:
         TestPriority.CRITICAL if run.status == Status.FAILED else TestPriority.HIGH,
         f"The old code must fail on {run.id}, and the new code must not. "
         f"The verdict decides. {incident.if_cleared}",
-        [*_replay_preconditions(incident), "the agent's code has the fix"],
+        [*_replay_preconditions(incident), "the agent's code has the fix, and its outcome is accepted"],
         [
             *(TestAction(f"run {each}", ["it exits with 0"]) for each in preparing),
             TestAction(f"run {verifying}", then),

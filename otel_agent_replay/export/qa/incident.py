@@ -123,11 +123,10 @@ class Incident:
 
     @property
     def if_cleared(self) -> str:
-        """The advice for a fix that gets the verdict `cleared`."""
-        flags = exact("--live --update" if self.name.endswith(".bundle") else "--live")
+        """The advice for a fix whose outcome nobody has accepted yet."""
         return (
-            f"If it is {exact(VerdictKind.CLEARED)}, the recording cannot show that the rest of the run "
-            f"is correct: add {flags} once."
+            f"A first fix is {exact(VerdictKind.CLEARED)}, with a diff of what the code now does. If that "
+            f"is right, add {exact('--accept')} once, and {exact('--live')} too if the verdict asks for it."
         )
 
     @cached_property
