@@ -82,7 +82,6 @@ def _command(checked: CheckedRun, options: VerifyOptions, flag: str) -> str:
     for name, result in options.live.stubs.items():
         words += ["--stub-tool", f"{name}={json.dumps(result)}"]
     words += [word for name in options.live.run_tools for word in ("--run-tool", name)]
-    words += [word for name in options.live.variables for word in ("--env", f"{name}=VALUE")]
     words += [flag, *(["--", *options.command] if options.command else [])]
     return visible(f"  agent-replay verify {shlex.join(words)}")
 
