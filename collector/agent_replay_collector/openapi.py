@@ -177,7 +177,15 @@ def _schemas() -> dict[str, Schema]:
     }
     return {
         "Run": _object(run),
-        "RunWithSteps": _object(run | {"steps": _list(_reference("Step"))}),
+        "RunWithSteps": _object(
+            run
+            | {"request": text, "queries": _list(_reference("RunQuery")), "steps": _list(_reference("Step"))}
+        ),
+        "RunQuery": _object(
+            dict.fromkeys(("query", "step", "after"), number)
+            | dict.fromkeys(("kind", "system", "operation", "statement", "error", "call_site"), text)
+            | {"parameters": {}, "result": {}, "latency_ms": _COLUMN_SCHEMAS[tables.REAL]}
+        ),
         "Step": _object({name: _COLUMN_SCHEMAS[kind] for name, kind in tables.STEP.items()}),
         "Failure": _object({"type": text, "message": text, "step": number, "traceback": text}),
         "Finding": _object(

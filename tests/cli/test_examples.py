@@ -34,6 +34,7 @@ NOT_RUN = {
     r"s3://|postgresql://|^export AWS_": "It needs S3 and Postgres, which tests/store/cluster starts",
     r"^dask |--scheduler": "It needs Dask's processes, which tests/fleet starts",
     r"\bs3\('": "It needs ClickHouse",
+    r" -- (celery|rq) ": "It needs a broker, which the tests of task queues start",
     r"completion fish": "It needs fish",
     r"^agent-replay demo": "tests/attempts/test_replay.py runs it",
     r"^MCP_SERVER=": "tests/export/qa/test_mcp_checks.py runs such a file, against real servers",

@@ -48,7 +48,11 @@ def test_labels_are_stored_listed_and_grouped_here_and_on_a_collector(cli, proje
     (project.dir / "runs.otlp").write_bytes(otlp_protobuf.encode([each for run in runs for each in run]))
     cli("import", "runs.otlp")
     [listed], shown = cli.json("ls", "--label", "spin"), cli.json("show", "last")
-    assert shown.pop("steps") and listed == shown and shown["labels"][0]["label"] == "spin"
+    assert (
+        shown.pop("steps")
+        and listed | {"request": None, "queries": []} == shown
+        and shown["labels"][0]["label"] == "spin"
+    )
     assert "spin" in cli("ls").out.splitlines()[1] and "spin at step" in cli("show", "last").out
     rows = cli.json("sql", f"from labels where trace_id = '{shown['trace_id']}' and kind = 'label'")
     assert rows == [{"trace_id": shown["trace_id"], "kind": "label", "rank": 1} | shown["labels"][0]]
