@@ -39,6 +39,8 @@ CLAUDE_CODE = """
     answer("m1", type="tool_use", id="t2", name="Bash", input={"command": "ls"})
     ask(subtype="hook_callback", callback_id="hook_0", input={"tool_name": "Bash"})
     result("t2", "a.txt")
+    send(type="system", subtype="task_started", task_id="a", task_type="local_agent", description="", uuid="u")
+    send(type="system", subtype="task_updated", task_id="a", patch={"status": "completed"})
     answer("m2", type="text", text=(said := os.urandom(4).hex()))
     totals = {"duration_ms": 1, "duration_api_ms": 1, "num_turns": 2, "usage": {"output_tokens": 70}}
     send(type="result", subtype="success", is_error=False, result=said, **totals)
@@ -101,3 +103,9 @@ def test_a_conversation_replays_without_claude_code(project):
     assert "cannot go live" in project.refuses("fork", run["id"], "--at", "5", "--system", "Be brief")
     project.edit("agent.py", "PermissionResultAllow", "PermissionResultDeny")
     assert "deny" in str(project.diverges(run))
+
+    project.edit("agent.py", "PermissionResultDeny", "PermissionResultAllow")
+    project.write("claude", f"#!{sys.executable} -I\n", CLAUDE_CODE.replace('"completed"', '"running"'))
+    (project.dir / "claude").chmod(0o755)
+    (gap,) = project.record("agent.py")["gaps"]
+    assert "closed while a sub-agent was at work" in gap

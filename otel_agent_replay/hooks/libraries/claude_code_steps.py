@@ -23,6 +23,9 @@ from ..session import Call, Scope
 _PROTOCOL = AnthropicMessages()
 _HEAD = {"status": 200, "reason": "OK", "version": "HTTP/1.1", "headers": []}
 _NO_MODEL = "<synthetic>"  # the model of a message that Claude Code wrote itself
+# As the SDK's own `Query` tells which sub-agents are at work.
+_AGENT_TASKS = ("local_agent", "local_workflow")
+_ENDED = ("completed", "failed", "stopped", "killed")
 
 
 @dataclass(slots=True)
@@ -56,6 +59,7 @@ class ClaudeCodeSteps:
         self._settings = {"system": system_prompt} if isinstance(system_prompt, str) else {}
         self._threads = {"": _Thread(real_clock.time_ns())}  # by the tool call that started it
         self.tool_uses: dict[str, ToolUse] = {}
+        self._busy_tasks: set[str] = set()
 
     def read(self, message: JsonObject) -> None:
         """Take in a message from Claude Code, or a prompt that was sent to it."""
@@ -78,6 +82,8 @@ class ClaudeCodeSteps:
                 self._read_request(as_object(as_object(message.get("request")).get("message")))
             case "result":
                 self._end_turn(thread, message)
+            case "system":
+                self._read_task(message)
 
     def close(self) -> None:
         for thread in self._threads.values():
@@ -85,6 +91,18 @@ class ClaudeCodeSteps:
         for use in self.tool_uses.values():
             if not use.name_in_server:  # it was still running, or had not started
                 self._report_tool(use, {})
+        if self._busy_tasks:
+            self._scope.session.gap(
+                "Claude Code was closed while a sub-agent was at work, so calls that it had not yet reported "
+                "have no step. Read messages until each task has ended to record them all."
+            )
+
+    def _read_task(self, message: JsonObject) -> None:
+        task, subtype = as_text(message.get("task_id")), message.get("subtype")
+        if subtype == "task_started" and message.get("task_type") in _AGENT_TASKS:
+            self._busy_tasks.add(task)
+        elif subtype == "task_notification" or as_object(message.get("patch")).get("status") in _ENDED:
+            self._busy_tasks.discard(task)
 
     def _read_answer(self, thread: _Thread, answer: JsonObject, error: str) -> None:
         if thread.call is None or answer.get("id") != thread.reply.get("id"):

@@ -26,7 +26,7 @@ from ..patches import hide_our_frames
 from ..session import RunState, Scope, ToolFrame, current, within
 from .log_records import is_log_record
 
-_MAX_WRITES = 100_000
+_MAX_WRITES = 150_000  # with its flushes
 
 # Set only while a tool's output is printed again, when the call stack says nothing about what the text is.
 _is_repeating_a_log = ContextVar[bool]("agent_replay_repeating_a_log")
@@ -38,6 +38,24 @@ class _Aside(str):
     """Text that a tool printed and that a replay is not held to: a log record, or a prompt."""
 
     __slots__ = ()
+
+
+class _Bytes(str):
+    """Text that a tool wrote to `sys.stdout.buffer`, where it overtakes what the text stream still holds."""
+
+    __slots__ = ()
+
+
+class _Flush(str):
+    """An empty text that marks where a tool flushed stdout."""
+
+    __slots__ = ()
+
+
+_ROUTES: dict[type, list[str]] = {
+    _Bytes: ["bytes"],
+    _Flush: ["flush"],
+}  # the end of an entry of `printed_parts`
 
 
 def log_tool_output(tool: ToolFrame | None, prompt: str) -> None:
@@ -56,20 +74,32 @@ def take_printed(tool: ToolFrame) -> dict[str, Any]:
     """Return the members of a tool's outcome that hold what it has printed since this was last called."""
     writes, tool.printed = tool.printed, []
     members: dict[str, Any] = {"printed": "".join(writes)}
-    if _Aside in map(type, writes):
-        groups = groupby(writes, lambda text: type(text) is _Aside)
-        members["printed_parts"] = [["".join(texts), is_aside] for is_aside, texts in groups]
+    kinds = set(map(type, writes))
+    if _Bytes not in kinds and _Flush in kinds:  # only bytes make the place of each flush matter
+        writes = [text for text in writes if type(text) is not _Flush]
+        members["flushed"] = True
+    if not kinds.isdisjoint((_Aside, _Bytes)):
+        members["printed_parts"] = [
+            ["".join(texts), kind is _Aside, *_ROUTES.get(kind, ())] for kind, texts in groupby(writes, type)
+        ]
     return members
 
 
 def print_again(members: Mapping[str, Any]) -> None:
     """Print what `take_printed` returned, for a tool that is answered and not run."""
-    for text, is_aside in members.get("printed_parts") or [(members.get("printed", ""), False)]:
+    for text, is_aside, *route in members.get("printed_parts") or [(members.get("printed", ""), False)]:
         token = _is_repeating_a_log.set(is_aside)
         try:
-            sys.stdout.write(text)
+            if route == _ROUTES[_Flush]:
+                sys.stdout.flush()
+            elif route == _ROUTES[_Bytes] and type(sys.stdout) is TextIOWrapper:
+                sys.stdout.buffer.write(text.encode())
+            else:
+                sys.stdout.write(text)
         finally:
             _is_repeating_a_log.reset(token)
+    if members.get("flushed"):
+        sys.stdout.flush()
 
 
 def printed_tail(state: RunState) -> str:
@@ -146,6 +176,8 @@ def _mark_flushes(stream: TextIOWrapper) -> None:
     original = stream.flush
 
     def flush() -> None:
+        if (scope := current()) and scope.tool:
+            _add_to_tools(scope.tool, _Flush())
         try:
             return original()
         except BaseException as error:
@@ -177,7 +209,7 @@ def _watch_bytes(buffer: Any) -> None:
                 is_aside = _is_repeating_a_log.get(is_log_record(caller))
                 # Any other has given the tool this text already.
                 if type(sys.stdout) is TextIOWrapper or not _is_watched(sys.stdout):
-                    _add_to_tools(scope.tool, _Aside(text) if is_aside else text)
+                    _add_to_tools(scope.tool, _Aside(text) if is_aside else _Bytes(text))
                 if text and not is_aside:
                     _add_to_output(scope, text)
         return written
