@@ -20,6 +20,7 @@ _LOG_LINE = re.compile(
     r"\b(?:DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL)\b|^\W?[\d/T ,-]*\d\d:\d\d:\d\d|^\{\"level\":"
 )
 _NUMBER = re.compile(r"\d+")
+_REDRAW = re.compile(r"\r(?!\n)")
 
 
 class OutputDifference(NamedTuple):
@@ -47,6 +48,31 @@ class OutputComparison:
             old = _output_in(recorded)
             return self._compare(old, new, self._lines(old["text"]), self._lines(new["text"]))
         return self._compare_with_printed(str(recorded.get(names.PRINTED, "")), actual, new)
+
+    def notes(self, recorded: Mapping[str, Any], actual: Mapping[str, Any]) -> list[str]:
+        """For two outputs that have no `difference`, say in what a reader would still see them differ."""
+        if names.OUTPUT not in recorded:
+            return []
+        old, new, notes = _output_in(recorded), _output_in(actual), []
+        if has_placeholder(new["text"]) and lowest_placeholder(new["text"]) < self.first_placeholder:
+            notes.append("It printed a placeholder where the recorded run printed a value that was redacted.")
+        if self.is_interrupted or any(each.get("is_cut") or each.get("starts_late") for each in (old, new)):
+            return notes
+        if old.get("is_mixed") or new.get("is_mixed"):
+            old_lines, new_lines = self._lines(old["text"]), self._lines(new["text"])
+            if any(
+                _unmatched(old_lines, _with_secrets_matched(old_lines, new_lines, self.first_placeholder))
+            ):
+                notes.append(
+                    "It printed the recorded characters, but in other lines, as when threads or tasks print "
+                    "at once. Their order was not compared."
+                )
+        is_on_terminal = old.get("is_terminal") or new.get("is_terminal")  # where no earlier state is left
+        if not is_on_terminal and len(_REDRAW.findall(old["text"])) != len(_REDRAW.findall(new["text"])):
+            notes.append(
+                "It drew a spinner or a progress bar another number of times. Only its last state counts."
+            )
+        return notes
 
     def _lines(self, text: str) -> list[Line]:
         return comparable_lines(text, self.folders)

@@ -42,6 +42,7 @@ class AttemptResult:
         self.spec, self.plan, self.report = spec, spec.plan, report
         self.exit = ended  # of the last command
         self.notes = list(report.notes)
+        self._output_notes: list[str] = []  # filled by `_output_difference`
         self._target = target = spec.target
         # A hosted run is judged without the rest of its process.
         self._traces = self.plan.hosted if target.is_hosted else [self.plan.host, *self.plan.hosted]
@@ -216,6 +217,7 @@ class AttemptResult:
         if divergence := self.divergence():
             return self.explained(divergence)
         if self._output_difference is None:
+            self.notes += dict.fromkeys(self._output_notes)
             return None
         trace_id, difference = self._output_difference
         if not self.has_same_code:
@@ -267,6 +269,7 @@ class AttemptResult:
                     continue
                 if difference := comparison.difference(scope.attributes, ending.output):
                     return scope.trace_id, difference
+                self._output_notes += comparison.notes(scope.attributes, ending.output)
         return None
 
     def _ending_divergence(self, path: str, recorded: Any, actual: Any) -> Divergence:

@@ -67,6 +67,24 @@ def test_what_may_differ_in_an_exact_replay(recorded, actual):
 
 
 @pytest.mark.parametrize(
+    ("recorded", "actual", "members", "expected"),
+    [
+        ("key __REDACTED_1__\n", "key __REDACTED_1__\n", {}, "printed a placeholder"),
+        ("key __REDACTED_1__\n", "key __REDACTED_5__\n", {}, None),
+        ("ab\ncd\n", "ac\nbd\n", {"is_mixed": True}, "in other lines"),
+        ("ab\ncd\n", "cd\nab\n", {"is_mixed": True}, None),
+        ("\r|\r/\rdone\n", "\r|\rdone\n", {}, "spinner"),
+        ("\r|\r/\rdone\n", "\r|\rdone\n", {"is_terminal": True}, None),
+    ],
+)
+def test_a_difference_that_is_allowed_but_visible_gets_a_note(recorded, actual, members, expected):
+    comparison = OutputComparison([], True, False, 5, [])
+    pair = attributes(recorded, **members), attributes(actual, **members)
+    assert comparison.difference(*pair) is None
+    assert [expected in note for note in comparison.notes(*pair)] == ([True] if expected else [])
+
+
+@pytest.mark.parametrize(
     ("recorded", "actual"),
     [
         ("['tea']\n", "[]\n"),
@@ -160,7 +178,8 @@ def test_logs_secrets_threads_a_terminal_and_a_move_are_no_divergence(project, m
     project.offline("replay", "last", "--run-tool", "look")
     project.offline("export", "last", "--format", "bundle", "-o", "run.bundle")
     project.dir = shutil.move(project.dir, project.dir.with_name("moved"))
-    assert project.json("replay", "run.bundle", "--", "python", "agent.py")["notes"] == []
+    (note,) = project.json("replay", "run.bundle", "--", "python", "agent.py")["notes"]
+    assert "printed a placeholder" in note  # for the key
 
 
 @pytest.mark.parametrize(
