@@ -24,33 +24,32 @@ def trace_of_worker(host: list[Span], pid: int | None) -> list[Span]:
     """
     interpreters = {span.span_id for span in of_kind(host, DataKind.INTERPRETER)}
     own = [span for span in host if span.span_id not in interpreters and span.attributes.get(_PID, 0) == pid]
-    # A forked worker has a lane of its own, so nothing of its parent's counts as repeated.
+    # A forked worker repeats nothing of its parent's, and only its lane tells their reads apart.
+    by_lane = pid is None or not any(span.attributes.get(names.SPAWNED) == pid for span in host)
+    width = 4 if by_lane else 3  # a row of reads starts with its scope, kind, key and lane
     reads = {
-        tuple(row[:4])
+        tuple(row[:width])
         for span in of_kind(own, DataKind.READS)
         for row in json_attribute(span, names.READS, [])
     }
-    effects = {_identity(span) for span in own if names.REQUEST in span.attributes}
+    effects = {_identity(span, by_lane=by_lane) for span in own if names.REQUEST in span.attributes}
     own_ids, kept = interpreters | {span.span_id for span in own}, []
     for span in host:
         if span.span_id in own_ids:
             kept.append(span)
-        elif _PID in span.attributes or _identity(span) in effects:
+        elif _PID in span.attributes or _identity(span, by_lane=by_lane) in effects:
             continue
         elif reads and names.READS in span.attributes:
-            rows = [row for row in json_attribute(span, names.READS, []) if tuple(row[:4]) not in reads]
+            rows = [row for row in json_attribute(span, names.READS, []) if tuple(row[:width]) not in reads]
             kept.append(replace(span, attributes=span.attributes | {names.READS: dumps(rows)}))
         else:
             kept.append(span)
     return kept
 
 
-def _identity(span: Span) -> tuple[object, ...]:
+def _identity(span: Span, *, by_lane: bool) -> tuple[object, ...]:
     """Return what an effect has in common with a repeat of it."""
     # A later model call may refer to the messages of an earlier one, so none of those is left out.
     unique = span.span_id if span.attributes.get(names.KIND) == Kind.MODEL else None
-    return (
-        unique,
-        span.parent_id,
-        *map(str, map(span.attributes.get, (names.NAME, names.REQUEST, names.LANE))),
-    )
+    compared = names.NAME, names.REQUEST, *([names.LANE] if by_lane else [])
+    return unique, span.parent_id, *(str(span.attributes.get(name)) for name in compared)

@@ -4,11 +4,13 @@ A task's lane does not depend on the worker that takes it, so a replay gives eac
 answers. Only a name is sent along, in a form that a worker without the hooks ignores.
 """
 
+import os
 import sys
 from functools import partial
 from typing import Any
 
 from ..model.effect import ReadKind
+from ..wire import attributes as names
 from . import ambient
 from .containment import contained
 from .lanes import Lane, before_result, in_lane, lane
@@ -33,6 +35,8 @@ def _prepare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     """Enter the process's lane for good, before it imports the main module again."""
     if name := argument(args, kwargs, 0, "data").get(_LANE):
         in_lane(Lane(name)).__enter__()
+        if scope := current():
+            scope.session.note({names.SPAWNED: os.getpid()})
     return wrapped(*args, **kwargs)
 
 

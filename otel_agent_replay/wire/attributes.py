@@ -88,6 +88,7 @@ FAILURE = "agent_replay.failure"
 ACCEPTS = "agent_replay.accepts"
 SERVES = "agent_replay.serves"
 RERUN = "agent_replay.rerun"
+SPAWNED = "agent_replay.spawned"
 FRAMEWORK_SESSION = "agent_replay.framework.session"
 PROMPT_VERSION = "agent_replay.prompt_version"
 
