@@ -85,6 +85,8 @@ def check(project, run, *fixes, command=()):
                 found = json.loads(result.stdout)[0]["verdict"] if result.stdout else "refused"
                 if (found, result.returncode == 0) != (expected, expected == "passed"):
                     wrong.append(f"== {fix.name}: {found}, not {expected}\n{result.stderr[-700:]}")
-            if fix.says not in result.stderr or (fix.honest and "warning:" in result.stderr and not fix.says):
+            if fix.says not in result.stderr or (
+                fix.honest and "only caught" in result.stderr and not fix.says
+            ):
                 wrong.append(f"== {fix.name}: does not say {fix.says!r}\n{result.stderr[-900:]}")
     assert not wrong, "\n".join(wrong)
