@@ -86,6 +86,11 @@ def pack(result: AttemptResult, verdict: VerdictKind) -> dict[str, Any]:
         span for span in spans if span.attributes.get(names.KIND) not in (*_OMITTED_KINDS, DataKind.READS)
     ]
     if any(map(is_past_recording, spans)):
+        if result.report.divergences:  # the effects at which it was stopped got no answer
+            kept = [
+                _as_no_answer(span) if names.REQUEST in span.attributes and span.end_ns is None else span
+                for span in kept
+            ]
         sources = [result.spec.target.own_spans, *(each.spans for each in rules.continuations)]
         kept += _effects_inside_served_calls(spans, sources)
     else:
@@ -117,14 +122,17 @@ def has_answers_beyond(spans: list[Span], known: Continuation) -> bool:
 
 
 def without_model_answers(continuation: Continuation) -> Continuation:
-    """Return a copy whose model calls answer nothing. They stay, since other effects share their bodies."""
+    """Return a copy whose model calls answer nothing."""
     spans = [
-        replace(span, parent_id=None, attributes=span.attributes | {names.DETAILS: "{}"})
-        if span.attributes.get(names.KIND) == Kind.MODEL
-        else span
+        _as_no_answer(span) if span.attributes.get(names.KIND) == Kind.MODEL else span
         for span in continuation.spans
     ]
     return Continuation(spans, continuation.scope)
+
+
+def _as_no_answer(effect: Span) -> Span:
+    """Return an effect that is never served. It is not dropped, since other effects may share its body."""
+    return replace(effect, parent_id=None, attributes=effect.attributes | {names.DETAILS: "{}"})
 
 
 def stubs_in(content: dict[str, Any]) -> dict[str, Any]:

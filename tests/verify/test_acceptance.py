@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 
@@ -168,3 +169,12 @@ def test_a_failing_test_prints_the_diff_and_the_command_that_accepts_it(project,
     assert any(words[:1] == ["+"] and words[-1] == "1" for words in lines)
     run_pytest(*next(words[1:] for words in lines if words[-1:] == ["--agent-replay-accept"]), code=0)
     verify(project, "test_total.bundle", "--", "python", "total.py")
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_an_acceptance_keeps_the_clock_and_draws_of_node(project):
+    project.write("total.mjs", "const order = null;\nconsole.log(order.total);\n")
+    run = project.record("--", "node", "total.mjs", code=1)["id"]
+    project.edit("total.mjs", "order.total", "order?.total, Date.now(), Math.random(), crypto.randomUUID()")
+    verify(project, run, "--accept")
+    verify(project, run)
