@@ -214,7 +214,7 @@ def test_verify_gives_the_same_verdicts_and_outlives_a_worker(
     said = cli("verify", "--failed", "--since", "1h", "--junit", "junit.xml", *flag, code=1)
 
     assert "Verifying: 2 parts on 2 workers." in said and "[2/2] " in said and "2 runs: " in said
-    assert 'failures="1"' in project.read("junit.xml")
+    assert 'failures="2"' in project.read("junit.xml")
     eventually(lambda: not any(map(command_of, orphans)))
     here = project.json("verify", "--agent", store.run("last")["agent"], code=1)
     assert [(each["trace_id"], each["verdict"]) for each in here] == [
@@ -232,9 +232,9 @@ def test_a_run_from_elsewhere_needs_a_command_and_the_same_code(
 ):
     project.write("agent.py", AGENT)
     project.record("agent.py", "A", code=1, env={"AGENT_REPLAY_HOME": str(tmp_path / "store")})
-    cli("export", "last", "-o", "run.bundle")
+    cli("export", "last", "-o", str(project.dir / "run.bundle"))
     monkeypatch.setenv("AGENT_REPLAY_HOME", str(tmp_path / "team"))
-    cli("import", "run.bundle")
+    cli("import", str(project.dir / "run.bundle"))
     monkeypatch.chdir(project.dir)
     flag, command = fleet(), ("--", sys.executable, "agent.py", "A")
     assert "its command is not run unasked" in cli("verify", "last", *flag, code=2)
