@@ -39,7 +39,7 @@ def test_the_third_turn_replays_in_another_folder_with_no_server(project, world,
             assert "reproduced" in project.offline("replay", run["id"], "--", *server[:2]).stderr.lower()
             project.edit("service.py", "datetime.now()", "datetime.now().astimezone()")
             cleared = project.offline("verify", run["id"], "--", *server[:2], code=3)
-            assert "+ response" in cleared.stderr
+            assert "+ result: 200" in cleared.stderr
             project.offline("verify", run["id"], "--accept", "--", *server[:2])
             project.edit("service.py", "// 60", "// 60 + 60")
             assert "60 minutes" in project.offline("verify", run["id"], "--", *server[:2], code=1).stderr

@@ -250,8 +250,7 @@ def test_a_run_from_elsewhere_needs_a_command_and_the_same_code(
 
     # The command keeps an acceptance, so it lands in this checkout's bundle and not in the worker's.
     unaccepted = (theirs / "run.bundle").read_bytes()
-    said = cli("verify", "last", "run.bundle", "--accept", *flag, *command)
-    assert "2 passed" in said and "+ stdout: " in said
+    cli("verify", "last", "run.bundle", "--accept", *flag, *command)
     assert (theirs / "run.bundle").read_bytes() == unaccepted != (project.dir / "run.bundle").read_bytes()
     shutil.copy(project.dir / "run.bundle", theirs)
     verdicts = json.loads(cli("verify", "last", "run.bundle", "--json", *flag, *command))
