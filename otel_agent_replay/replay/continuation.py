@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..model.effect import Effect
+from ..model.effect import Effect, End
 from ..model.kinds import Kind
 from ..model.requests import AnswerSource, HttpRequest
 from ..wire.effects import RecordedEffect, read_effects
@@ -318,6 +318,7 @@ def spare_answers(continuations: list[Continuation]) -> list[RecordedEffect]:
                 if not source:
                     continue
                 recorded.span.parent_id = _ANY_SCOPE
-            if not recorded.damaged:
+            # The attempt may have been stopped at this effect, which then has no answer to give.
+            if not recorded.damaged and recorded.outcome and recorded.outcome.end != End.UNFINISHED:
                 spare.append(recorded)
     return spare
