@@ -33,7 +33,7 @@ def job(project):
     ("old", "new", "reason"),
     [
         ("at=start", "at=boot", "Only model calls can go live."),
-        ("at=job", "at=work", "Only model calls can go live."),
+        ("at=job", "at=work", "Add --allow-reads"),
         ("warm up", "wake up", "not its process's start-up"),
     ],
 )
@@ -42,7 +42,7 @@ def test_a_change_that_cannot_go_live_is_not_told_to(project, job, old, new, rea
     for flags in [], ["--live"]:  # which makes no call either
         result = project.offline("verify", job, "--json", *flags, code=1)
         advice = json.loads(result.stdout)[0]["divergence"]["advice"]
-        assert "record the run again" in advice and reason in advice
+        assert reason in advice and ("record the run again" in advice or "--allow-reads" in reason)
         assert "--live" not in result.stderr
 
 
