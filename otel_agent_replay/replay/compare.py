@@ -14,6 +14,8 @@ _MESSAGES_DEPTH = 2
 
 # In a line of a Python traceback, the folder that a library is installed in.
 _LIBRARY_FOLDER = re.compile(r'(File \\?")[^"\n]*/(?:(?:site|dist)-packages|python3\.\d+)/')
+# The end of Python's default `repr`, as in `<Item object at 0x7f3a2c001d90>`. No two runs share it.
+_OBJECT_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{9,16}(?=>)")
 
 _Lists = tuple[list[Any], list[Any]]
 
@@ -103,6 +105,10 @@ class Comparer:
         if "Traceback (most recent call last)" in recorded:  # as a log handler writes to a table
             recorded, actual = (_LIBRARY_FOLDER.sub(r"\1", text) for text in (recorded, actual))
             if matches(recorded, actual):
+                return True
+        if " at 0x" in recorded:
+            recorded, actual = (_OBJECT_ADDRESS.sub("", text) for text in (recorded, actual))
+            if recorded == actual or matches(recorded, actual):
                 return True
         if moved is None or moved.recorded not in recorded:
             return False

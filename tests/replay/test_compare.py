@@ -31,6 +31,13 @@ def test_a_placeholder_is_bound_only_by_a_whole_match():
     assert comparer.difference([placeholder], ["third"])
 
 
+def test_the_address_in_a_default_repr_is_not_compared():
+    difference = Comparer(Bindings()).difference
+    assert not difference("[<a.Item object at 0x7ff11b768090>]", "[<a.Item object at 0x104e8d810>]")
+    assert difference("<a.Item object at 0x7ff11b768090>", "<a.Cart object at 0x7ff11b768090>")
+    assert difference("crashed at 0x7ff11b768090", "crashed at 0x7f388638d810")
+
+
 def test_a_moved_project_matches():
     comparer = Comparer(Bindings(), MovedRoot("/old", "/new"))
     assert not comparer.difference({"/old/a": "see /old/b"}, {"/new/a": "see /new/b"})
