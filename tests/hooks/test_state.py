@@ -9,6 +9,42 @@ def obedient_model(world):
     obey(world)
 
 
+def test_a_tool_that_leaves_a_task_or_a_future_runs_again(project):
+    run = project.round_trip(
+        """
+        import asyncio, concurrent.futures, subprocess, uuid
+        from otel_agent_replay import tool
+
+        tasks, futures = [], []
+        pool = concurrent.futures.ThreadPoolExecutor()
+
+        def work():
+            return subprocess.check_output("echo $$; echo ran >> log.txt", shell=True), uuid.uuid4()
+
+        async def work_later():
+            await asyncio.sleep(0.01)
+            return work()
+
+        @tool
+        async def start_task():
+            tasks.append(asyncio.create_task(work_later()))
+
+        @tool
+        def submit():
+            futures.append(pool.submit(work))
+
+        async def main():
+            await start_task()
+            print(await tasks[0])
+            submit()
+            print(futures[0].result())
+
+        asyncio.run(main())
+        """
+    )
+    assert run["gaps"] == []
+
+
 def test_changes_inside_the_process_are_made_again(project):
     project.write(
         "shelf.py",

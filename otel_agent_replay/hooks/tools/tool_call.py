@@ -30,6 +30,8 @@ _SHAPES = {
 # LangGraph raises these through a tool to pause it. Their content differs in every run, so a replay runs the
 # tool.
 _INTERRUPT_CLASSES = ("GraphBubbleUp", "GraphInterrupt")
+# A tool that leaves one of these behind has started work that the agent may wait for, so a replay runs it too.
+_FUTURE_CLASSES = frozenset({"_asyncio.Task", "_asyncio.Future", "concurrent.futures._base.Future"})
 
 
 @dataclass(slots=True, kw_only=True)
@@ -322,7 +324,7 @@ class _ToolExecution:
             changes, unrecordable = self.snapshot.changes(aliases) if self.snapshot else ([], [])
         except TooLargeError:
             changes, unrecordable = [], ["very large value"]
-        if unrecordable and self._invocation.is_dispatched:
+        if unrecordable and (self._invocation.is_dispatched or _FUTURE_CLASSES.intersection(unrecordable)):
             self._mark_for_rerun()
         elif unrecordable:
             self._session.gap(
