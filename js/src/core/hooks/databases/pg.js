@@ -91,7 +91,11 @@ function describe(client, config) {
 function connectionOf({ host, port, user, database, password, ssl, connectionParameters }) {
   const secure = ssl?.rejectUnauthorized === false ? "require" : "verify-full";
   const given = { host, port, user, dbname: database, options: connectionParameters?.options };
-  return { ...given, password: typeof password === "string" ? password : null, sslmode: ssl ? secure : "disable" };
+  return {
+    ...given,
+    password: typeof password === "string" ? password : null,
+    sslmode: ssl ? secure : "disable",
+  };
 }
 
 /** Ties the query that was just queued to its submission. @param {any} client @param {Submission} submission */
