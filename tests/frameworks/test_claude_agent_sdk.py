@@ -105,7 +105,8 @@ def test_a_conversation_replays_without_claude_code(project):
     assert "deny" in str(project.diverges(run))
 
     project.edit("agent.py", "PermissionResultDeny", "PermissionResultAllow")
-    project.write("claude", f"#!{sys.executable} -I\n", CLAUDE_CODE.replace('"completed"', '"running"'))
+    busy = CLAUDE_CODE.replace('"completed"}', '"running"}, tool_use_id="t9", usage={"tool_uses": 2}')
+    project.write("claude", f"#!{sys.executable} -I\n", busy)
     (project.dir / "claude").chmod(0o755)
-    (gap,) = project.record("agent.py")["gaps"]
-    assert "closed while a sub-agent was at work" in gap
+    gaps = " ".join(project.record("agent.py")["gaps"])
+    assert "that it did not report" in gaps and "closed while a sub-agent was at work" in gaps

@@ -49,6 +49,8 @@ class _Thread:
     call: Call | None = None  # the latest model call, whose blocks arrive as separate messages
     reply: JsonObject = field(default_factory=dict)
     output_tokens: int = 0  # of the finished calls of this turn
+    tools_seen: int = 0  # tool calls in its messages
+    tools_counted: int = 0  # tool calls by the count in Claude Code's reports on its progress
 
 
 class ClaudeCodeSteps:
@@ -64,7 +66,7 @@ class ClaudeCodeSteps:
     def read(self, message: JsonObject) -> None:
         """Take in a message from Claude Code, or a prompt that was sent to it."""
         parent, inner = as_text(message.get("parent_tool_use_id")), as_object(message.get("message"))
-        thread = self._threads.get(parent) or self._threads.setdefault(parent, _Thread(real_clock.time_ns()))
+        thread = self._thread(parent)
         match message.get("type"):
             case "assistant" if inner.get("model") != _NO_MODEL or message.get("error"):
                 self._read_answer(thread, inner, as_text(message.get("error")))
@@ -91,14 +93,25 @@ class ClaudeCodeSteps:
         for use in self.tool_uses.values():
             if not use.name_in_server:  # it was still running, or had not started
                 self._report_tool(use, {})
+        if any(thread.tools_counted > thread.tools_seen for thread in self._threads.values()):
+            self._scope.session.gap(
+                "Claude Code counted tool calls of a sub-agent that it did not report, as it does for the "
+                "sub-agent of a sub-agent. They have no step, and a replay does not make them."
+            )
         if self._busy_tasks:
             self._scope.session.gap(
                 "Claude Code was closed while a sub-agent was at work, so calls that it had not yet reported "
                 "have no step. Read messages until each task has ended to record them all."
             )
 
+    def _thread(self, parent: str) -> _Thread:
+        return self._threads.get(parent) or self._threads.setdefault(parent, _Thread(real_clock.time_ns()))
+
     def _read_task(self, message: JsonObject) -> None:
         task, subtype = as_text(message.get("task_id")), message.get("subtype")
+        parent, count = as_text(message.get("tool_use_id")), as_object(message.get("usage")).get("tool_uses")
+        if parent and count:
+            self._thread(parent).tools_counted = as_count(count) or 0
         if subtype == "task_started" and message.get("task_type") in _AGENT_TASKS:
             self._busy_tasks.add(task)
         elif subtype == "task_notification" or as_object(message.get("patch")).get("status") in _ENDED:
@@ -126,6 +139,7 @@ class ClaudeCodeSteps:
                 name, arguments = as_text(block.get("name")), as_object(block.get("input"))
                 use = ToolUse(as_text(block.get("id")), name, arguments, real_clock.time_ns())
                 self.tool_uses.setdefault(use.id, use)
+                thread.tools_seen += 1
 
     def _read_request(self, rpc: JsonObject) -> None:
         """Note a call that goes to an MCP server in this process. A hook may have changed its arguments."""
