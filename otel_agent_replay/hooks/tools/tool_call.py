@@ -30,7 +30,7 @@ _SHAPES = {
 # LangGraph raises these through a tool to pause it. Their content differs in every run, so a replay runs the
 # tool.
 _INTERRUPT_CLASSES = ("GraphBubbleUp", "GraphInterrupt")
-# A tool that leaves one of these behind has started work that the agent may wait for, so a replay runs it too.
+# A tool that leaves one of these behind has started work that the agent may wait for. A replay runs it too.
 _FUTURE_CLASSES = frozenset({"_asyncio.Task", "_asyncio.Future", "concurrent.futures._base.Future"})
 
 
