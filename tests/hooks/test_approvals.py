@@ -41,7 +41,7 @@ def test_questions_at_the_terminal(project, world):
 
         tools = [{"type": "function", "function": {"name": "Extract"}}]
         messages = [{"role": "user", "content": '[["Extract", {}]]'}]
-        client.chat.completions.create(model="m", messages=messages, tools=tools)
+        client.chat.completions.create(model="m", messages=messages, tools=tools, tool_choice="required")
         print(input("You: "))
 
         def at_the_end(site):
