@@ -157,7 +157,7 @@ def test_one_change_among_many_containers_is_repeated(edit):
     changes, unrecordable = snapshot.changes(Aliases())
     assert not unrecordable and not too_large
     decoder = snapshot_of(replayed, set()).linked_decoder(Decoder(trusted=True))
-    state.apply(state.prepare(json.loads(json.dumps(changes)), decoder))
+    state.apply(state.prepare(json.loads(json.dumps(changes)), decoder, {}))
     assert contents(replayed) == contents(recorded)
     assert all(replayed["by_number"][n] is row for n, row in enumerate(replayed["rows"])) == all(
         recorded["by_number"][n] is row for n, row in enumerate(recorded["rows"])
