@@ -318,7 +318,9 @@ def spare_answers(continuations: list[Continuation]) -> list[RecordedEffect]:
                 if not source:
                     continue
                 recorded.span.parent_id = _ANY_SCOPE
-            # The attempt may have been stopped at this effect, which then has no answer to give.
-            if not recorded.damaged and recorded.outcome and recorded.outcome.end != End.UNFINISHED:
+            # The attempt may have been stopped at this effect, which then has no answer to give. A response
+            # whose body the agent never read is unfinished too, but it has begun.
+            outcome = recorded.outcome
+            if not recorded.damaged and outcome and (outcome.times or outcome.end != End.UNFINISHED):
                 spare.append(recorded)
     return spare

@@ -108,7 +108,7 @@ def test_two_projects_are_verified_at_once(project):
         fixed, broken = threads.map(lambda run: verify(run, options, print, lambda _: False), runs.values())
 
     assert (fixed.verdict.verdict, fixed.verdict.red, broken.verdict.verdict) == (
-        "passed",
+        "cleared",
         "proved",
         "failed",
     )

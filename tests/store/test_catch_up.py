@@ -25,8 +25,11 @@ def segments(home):
     return {path.stem for path in (home / "segments/spans").iterdir()} - {"empty"}
 
 
+FROM_SPANS = {"steps", "request", "queries", "mcp_servers"}
+
+
 def test_every_field_of_the_run_model_has_a_column():
-    assert set(tables.RUN) == {field.name for field in fields(Run)} - {"steps", "mcp_servers"}
+    assert set(tables.RUN) == {field.name for field in fields(Run)} - FROM_SPANS
     assert set(tables.STEP) == {field.name for field in fields(Step)}
 
 
@@ -41,6 +44,7 @@ def test_sql_and_show_agree(record, store):
     record().chat("hi", "ok").tool("search", {"q": 1}, [2]).chat("more", "ok").chat("hi", "bye").end("no")
     shown = store.run("last")
     steps = shown.pop("steps")
+    assert (shown.pop("request"), shown.pop("queries")) == (None, [])
     assert store.runs() == [shown]
     rows = store.sql("select * exclude (trace_id, started_at) from steps order by step")
     assert rows == [{key: value for key, value in step.items() if key != "started_at"} for step in steps]
