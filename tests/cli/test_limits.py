@@ -73,7 +73,7 @@ def test_a_small_file(project, limit, content, command, refusal):
 def test_what_is_given_about_a_run(project):
     project.write("agent.py", "print(1)\n")
     project.record("agent.py")
-    patch = "--- a/agent.py\n+++ b/agent.py\n@@ -1 +1 @@\n-print(1)\n+print(2)\n"
+    patch = "--- a/agent.py\n+++ b/agent.py\n@@ -1 +1 @@\n-print(1)\n+print(2 - 1)\n"
     capped(project, 300, "audit", "export", "-o", "log.jsonl")
     key = capped(project, 300, "audit", "key").stdout.strip()
     *rows, last = project.read("log.jsonl").splitlines(keepends=True)
