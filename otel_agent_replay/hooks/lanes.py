@@ -11,7 +11,7 @@ import os
 import threading
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ..model.effect import Site
@@ -103,6 +103,15 @@ def _submit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return wrapped(work, *args[1:], **kwargs)
 
 
+def _add_done_callback(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Give a future's callback a lane, since it runs on whichever thread happens to finish the future."""
+    scope = current()
+    # asyncio's own callbacks only hand the result to an event loop.
+    if scope is None or not args or getattr(args[0], "__module__", None) == "asyncio.futures":
+        return wrapped(*args, **kwargs)
+    return wrapped(_bind_to_lane(args[0], scope, wrapped), *args[1:], **kwargs)
+
+
 def _start_thread(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Wrap `Thread.start`, to shadow the thread's `run` method with one that runs in a lane."""
     scope = current()
@@ -140,6 +149,7 @@ def _before_fork() -> None:
 def install() -> None:
     os.register_at_fork(before=_before_fork, after_in_child=lambda: _lane.set(_forked_lane))
     patch(ThreadPoolExecutor, "submit", _submit)
+    patch(Future, "add_done_callback", _add_done_callback)
     patch(threading.Thread, "start", _start_thread)
     patch(asyncio.BaseEventLoop, "create_task", _create_task)
     on_import("uvloop", lambda uvloop: patch(uvloop.Loop, "create_task", _create_task))

@@ -74,3 +74,24 @@ def test_a_librarys_reads_come_back_in_another_environment_and_plumbing_is_left_
     replay = project.cli("replay", "last", "--", "python", "agent.py", env=laptop)
     assert replay.stdout == recorded
     assert "stamps" not in replay.stderr
+
+
+def test_a_futures_callback_gets_its_own_draws_whichever_finishes_first(project):
+    project.write(
+        "agent.py",
+        """
+        import os, threading, uuid
+        from concurrent.futures import ThreadPoolExecutor
+
+        ids, gates, done = {}, [threading.Event(), threading.Event()], threading.Semaphore(0)
+        with ThreadPoolExecutor(2) as pool:
+            for number, gate in enumerate(gates):
+                pool.submit(gate.wait).add_done_callback(lambda _, n=number: (ids.update({n: uuid.uuid4()}), done.release()))
+            for gate in gates:  # in this order
+                gate.set(), done.acquire()
+        print(sorted(ids.items()))
+        """,
+    )
+    run = project.record("agent.py")
+    project.edit("agent.py", "gates:  # in this order", "gates[::-1]:")
+    project.reproduces(run)
