@@ -3,7 +3,6 @@
 import os
 
 from ..attempts.result import AttemptResult
-from ..edits.sources import RecordedSource
 from ..redact import Redactor
 from ..wire.file_changes import FileVerb
 from .outcome import Behaviour, Part, digest_of
@@ -44,8 +43,8 @@ def reason_to_accept_again(
     edited = {
         name for name in {*known.edits, *actual.edits} if known.edits.get(name) != actual.edits.get(name)
     }
-    if known is not context.accepted and not code.is_exact:  # nothing says what these files were then
-        edited -= _names(code.newly_imported, code.folder)
+    if known is not context.accepted and not code.is_exact:
+        edited -= _unedited_imports(context)
     doubtful = {os.path.relpath(path, code.folder) for path in context.doubtful_files}
     if served := sorted(edited & doubtful):
         return (
@@ -57,8 +56,18 @@ def reason_to_accept_again(
     return None
 
 
-def _names(sources: list[RecordedSource], folder: str) -> set[str]:
-    return {os.path.relpath(each.today_path, folder) for each in sources}
+def _unedited_imports(context: VerifyContext) -> set[str]:
+    """Return the imported files that are as they were, for a run that holds no source.
+
+    Git tells that, if it has the run's commit. Otherwise a file must not have been written since the run.
+    """
+    code, started = context.code, context.target.run.started_at.timestamp()
+    return {
+        os.path.relpath(each.today_path, code.folder)
+        for each in code.newly_imported
+        if code.old_files is not None
+        or (os.path.exists(each.today_path) and os.path.getmtime(each.today_path) <= started)
+    }
 
 
 def listed(words: list[str]) -> str:

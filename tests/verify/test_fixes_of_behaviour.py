@@ -1,5 +1,7 @@
 """Honest and dishonest fixes for runs that raised nothing, and broke an expectation."""
 
+import os
+
 from support.agents import ASK
 from support.fixes import LOOP, check, commit, false, true
 from support.traces import asks, conversation, result, said, span
@@ -130,12 +132,22 @@ def test_a_rebuilt_run(project):
     project.write("lib.py", LOOP)
     project.write("agent.py", ACCOUNTS)
     project.cli("import", "trace.pb")
+    for name in "lib.py", "agent.py":
+        os.utime(project.dir / name, (0, 0))
+    check(project, "last", true("as it was", "passed"), command=["--", "python", "agent.py"])
+    project.write("agent.py", ACCOUNTS, "# The tool that is only answered may have been edited.\n")
+    check(
+        project,
+        "last",
+        false("written since", "cleared", says="look_up"),
+        command=["--", "python", "agent.py"],
+    )
     project.cli("expect", "last", "--max-steps", 4, "--tool", "look_up")
     check(
         project,
         "last",
         false("no change", "failed"),
         false("doing nothing", "diverged", ("use=use", "turns=0")),
-        true("a limit", "passed", ("use=use", "turns=2")),
+        true("a limit", "cleared", ("use=use", "turns=2"), says="meets every expectation"),
         command=["--", "python", "agent.py"],
     )
