@@ -2,10 +2,12 @@
 
 import asyncio
 import sys
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from ..handshakes import OfflineSocket, replayed_scope
+from ..handshakes import Handshake, OfflineSocket, replayed_scope
 from ..patches import argument, patch
 from ..session import current, within
 from .smtp_dialogue import Dialogue
@@ -28,6 +30,18 @@ def _response(reply: Any) -> Any:
     return sys.modules["aiosmtplib"].SMTPResponse(*reply)
 
 
+async def _record_handshake(handshake: Handshake, perform: Callable[[], Awaitable[Any]]) -> Any:
+    """Make a handshake for real, and record the server's reply as part of it."""
+    token = _is_connecting.set(True)
+    try:
+        with handshake.attempt():
+            response = await perform()
+    finally:
+        _is_connecting.reset(token)
+    handshake.keep({"reply": [response.code, response.message]})
+    return response
+
+
 async def _create_connection(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Record connecting and the server's greeting as one step."""
     handshake = Dialogue(_address(client)).handshake()
@@ -38,13 +52,7 @@ async def _create_connection(wrapped: Any, client: Any, args: tuple[Any, ...], k
         client.protocol = sys.modules["aiosmtplib.protocol"].SMTPProtocol(loop=asyncio.get_running_loop())
         client.protocol.connection_made(client.transport)
     else:
-        token = _is_connecting.set(True)
-        try:
-            with handshake.attempt():
-                response = await wrapped(*args, **kwargs)
-        finally:
-            _is_connecting.reset(token)
-        handshake.keep({"reply": [response.code, response.message]})
+        response = await _record_handshake(handshake, partial(wrapped, *args, **kwargs))
     Dialogue.of(client.protocol, _address(client), is_new=True)
     return response
 
@@ -85,13 +93,7 @@ async def _start_tls(wrapped: Any, protocol: Any, args: tuple[Any, ...], kwargs:
         response = _response((await handshake.async_replay())["reply"])
         protocol.transport.is_encrypted = True
     else:
-        token = _is_connecting.set(True)
-        try:
-            with handshake.attempt():
-                response = await wrapped(*args, **kwargs)
-        finally:
-            _is_connecting.reset(token)
-        handshake.keep({"reply": [response.code, response.message]})
+        response = await _record_handshake(handshake, partial(wrapped, *args, **kwargs))
     dialogue.is_encrypted = True
     return response
 
