@@ -24,7 +24,7 @@ _LABEL_ATTRIBUTES = {
     "prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version"),
     "git_commit": ("vcs.ref.head.revision",),
 }
-_LABEL_KEYS = frozenset(key for keys in _LABEL_ATTRIBUTES.values() for key in keys)
+_LABEL_KEYS = [key for keys in _LABEL_ATTRIBUTES.values() for key in keys]
 _REMOTE_CALL_ATTRIBUTES = (
     "http.request.method",
     "http.method",
@@ -232,7 +232,7 @@ def _set_labels(run: Run, spans: list[Span], parsed_spans: list[ParsedSpan]) -> 
     values: dict[str, Any] = {}
     for span in spans:
         for source in span.attributes, span.resource:
-            for key in _LABEL_KEYS.intersection(source):
+            for key in filter(source.__contains__, _LABEL_KEYS):
                 values.setdefault(key, source[key])
     for member, keys in _LABEL_ATTRIBUTES.items():
         setattr(

@@ -100,9 +100,10 @@ class _WaitingRequests:
             by_id = any(part["id"] in ids for part in asked)
             return 2 * by_id + (wanted == [(part["name"], part["arguments"]) for part in asked])
 
-        with_id = dict.fromkeys(self._by_id[key] for key in ids if self._by_id.get(key) in waiting)
-        best = max([*islice(reversed(waiting), _MAX_CANDIDATES), *with_id], key=match_score, default=None)
-        if best is None or not (match_score(best) or (not calls and len(waiting) == 1)):
+        with_id = [self._by_id[key] for key in ids if self._by_id.get(key) in waiting]
+        scores = {each: match_score(each) for each in dict.fromkeys([*islice(reversed(waiting), _MAX_CANDIDATES), *with_id])}
+        best = max(scores, key=scores.__getitem__, default=None)
+        if best is None or not (scores[best] or (not calls and len(waiting) == 1)):
             return None
         return waiting.pop(best)
 
