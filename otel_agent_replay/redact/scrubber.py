@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import compress, count, repeat
+from itertools import chain, compress, count, repeat
 from typing import NamedTuple
 
+from .cached_redactor import CachedRedactor
 from .deltas import is_stream
 from .fields import RULE
 from .finder import SecretFinder
@@ -27,6 +28,7 @@ _MESSAGE, _DELTA = '{"role"', '"delta"'
 _MAX_DEPTH = 4
 _decode = json.JSONDecoder().raw_decode
 _MAX_CACHED = 100_000
+_MAX_REDACTORS, _MAX_REDACTED_BYTES = 64, 16_000_000
 # Small enough that a placeholder reveals little of its secret, and large enough that two seldom collide.
 _NUMBERS = 1_000_000
 
@@ -52,6 +54,14 @@ class _CutSpan(NamedTuple):
     cuts: dict[int, list[str]]  # the parts of each conversation, by its index
 
 
+class _Source(NamedTuple):
+    """A text from which a span's redactor may learn a secret."""
+
+    name: str  # empty unless the name is what makes it secret
+    text: str
+    field: SecretField | None
+
+
 class Scrubber:
     """Redacts one span's texts at a time.
 
@@ -68,6 +78,7 @@ class Scrubber:
         # These caches hold hashes, because the texts themselves would fill memory.
         self._clean_by_hash: dict[int, bool] = {}
         self._clean_messages: set[int] = set()
+        self._redactors: dict[int, CachedRedactor] = {}  # by the hash of their sources
 
     def texts(self, named: list[NamedText]) -> ScrubbedTexts | None:
         """Redact one span's texts. Return None if they hold no secret."""
@@ -110,24 +121,79 @@ class Scrubber:
         suspect.update(compress(count(), map(is_secret_name, span.names)))
         if not suspect and not fields:
             return None
-        redactor = Redactor.with_numbering(self._patterns, self._number)
-        for at in (*fields, *sorted(suspect)):  # the text that names a secret may come last
-            self._redacted(redactor, *named[at], fields.get(at))
-        texts = [self._redacted(redactor, *each, fields.get(at)) for at, each in enumerate(named)]
-        return ScrubbedTexts(texts, sorted(redactor.rules)) if redactor.rules else None
+        sources = [
+            source
+            for at in (*fields, *sorted(suspect))
+            for source in self._sources(*named[at], fields.get(at), span.cuts.get(at))
+        ]
+        cached = self._redactor_for(sources)
+        with cached.lock:
+            if not cached.is_current():
+                cached = self._new_redactor(sources)
+            cached.redactor.rules = set()
+            texts = [
+                self._redacted(cached, name, text, fields.get(at), span.cuts.get(at))
+                for at, (name, text) in enumerate(named)
+            ]
+            return ScrubbedTexts(texts, sorted(cached.redactor.rules)) if cached.redactor.rules else None
 
-    def _redacted(self, redactor: Redactor, name: str, text: str, field: SecretField | None) -> str:
+    def _sources(
+        self, name: str, text: str, field: SecretField | None, parts: list[str] | None
+    ) -> list[_Source]:
+        """Return what may give a secret away in a suspect attribute: all of it, or some of its messages."""
+        if field or is_secret_name(name):
+            return [_Source(name, text, field)]
+        if not (parts and self._are_messages(parts)):
+            return [_Source("", text, None)]
+        messages = (_MESSAGE + part for part in parts[1:] if hash(part) not in self._clean_messages)
+        return [_Source("", each, None) for each in (parts[0], *messages) if not self._is_clean_piece(each)]
+
+    def _redactor_for(self, sources: list[_Source]) -> CachedRedactor:
+        """Return a redactor that knows the secrets of exactly these sources, and reuse a recent one."""
+        recent = self._redactors
+        if (
+            len(recent) > _MAX_REDACTORS
+            or sum(each.size for each in [*recent.values()]) > _MAX_REDACTED_BYTES
+        ):
+            recent.clear()
+        key = hash(tuple(sources))
+        if (cached := recent.get(key)) is None:
+            cached = recent[key] = self._new_redactor(sources)
+        return cached
+
+    def _new_redactor(self, sources: list[_Source]) -> CachedRedactor:
+        """Learn every secret before any text is changed, since the text that names one may come last."""
+        redactor = Redactor.with_numbering(self._patterns, self._number)
+        for name, text, field in sources:
+            if field:
+                redactor.member(field, text)
+            elif not isinstance(text, Digits):
+                redactor.field(name, text)
+        return CachedRedactor(redactor, self._is_clean_piece)
+
+    def _redacted(
+        self, cached: CachedRedactor, name: str, text: str, field: SecretField | None, parts: list[str] | None
+    ) -> str:
         if field:
-            return redactor.member(field, text)
+            return cached.redactor.member(field, text)
         if isinstance(text, Digits):
             return text
         if is_secret_name(name):
-            return redactor.field(name, text)
-        return "".join(
-            piece
-            if self._is_clean(piece.rstrip(", ]")) and not redactor.recognises(piece)
-            else redactor.text(piece)
-            for piece in _split_keeping_openings(text)
+            return cached.redactor.field(name, text)
+        if not (parts and self._are_messages(parts)):
+            return text if (redacted := cached.text(text)) is None else redacted
+        pieces: list[str] = []
+        for opening, part in zip(chain([""], repeat(_MESSAGE)), parts, strict=False):
+            pieces += (opening, part) if (redacted := cached.text(part, opening)) is None else (redacted,)
+        return "".join(pieces)
+
+    def _is_clean_piece(self, piece: str) -> bool:
+        return self._is_clean(_trimmed(piece))
+
+    def _are_messages(self, parts: list[str]) -> bool:
+        """False if the parts are a stream's events, which split secrets and so must be read as one text."""
+        return _DELTA not in parts[0] and not any(
+            _DELTA in part for part in parts[1:] if hash(part) not in self._clean_messages
         )
 
     def _is_clean(self, text: str, depth: int = 0, parts: list[str] | None = None) -> bool:
@@ -148,10 +214,10 @@ class Scrubber:
         if any(_DELTA in part for part in (first, *unchecked)):
             return None
         for part in unchecked:
-            if not self._is_clean_whole(_MESSAGE + part.rstrip(", ]"), depth):
+            if not self._is_clean_whole(_MESSAGE + _trimmed(part), depth):
                 return False
             self._clean_messages.add(hash(part))
-        return self._is_clean_whole(first.rstrip(", ]"), depth)
+        return self._is_clean_whole(_trimmed(first), depth)
 
     def _is_clean_whole(self, text: str, depth: int) -> bool:
         cached = self._clean_by_hash.get
@@ -212,7 +278,7 @@ def _cut(named: list[NamedText]) -> _CutSpan:
     wholes, cuts = list(texts), {}
     for at in compress(count(), map(str.startswith, texts, repeat(("[", "{")))):
         if len(parts := _split_messages(texts[at])) > 1:
-            wholes[at], cuts[at] = parts[0].rstrip(", ]"), parts
+            wholes[at], cuts[at] = _trimmed(parts[0]), parts
     return _CutSpan(names, wholes, cuts)
 
 
@@ -221,12 +287,9 @@ def _split_messages(text: str) -> list[str]:
     return text.split(_MESSAGE) if text.startswith(("[", "{")) and "\n" not in text else [text]
 
 
-def _split_keeping_openings(text: str) -> list[str]:
-    """Like `_split_messages`, but keep the openings. A stream stays whole, as its events split secrets."""
-    first, *rest = _split_messages(text)
-    if not rest or _DELTA in text:
-        return [text]
-    return [*filter(None, [first]), *(_MESSAGE + part for part in rest)]
+def _trimmed(part: str) -> str:
+    """Drop what follows a message in its list, so that the message is the same text wherever it stands."""
+    return message if (message := part.rstrip(", ]")).endswith("}") else part
 
 
 def _strings_in(text: str) -> list[str] | None:

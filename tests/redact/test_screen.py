@@ -181,6 +181,34 @@ def test_a_text_that_was_clean_loses_a_secret_that_is_named_later():
     assert SECRET not in screened.texts([said, ("api_key", SECRET)]).texts[0]
 
 
+def conversation_spans(rng, turns):
+    """Yield the spans of a history that grows, and now and then forgets its start."""
+    history = []
+    for _ in range(turns):
+        said = rng.choice([generated(rng), f"It was {SECRET}.", f"api_key={SECRET}", "Hello", "Goodbye"])
+        history = [*history[rng.random() < 0.3 :], {"role": "user", "content": said}]
+        flat = [(f"messages.{at}.content", each["content"]) for at, each in enumerate(history)]
+        yield [("input.value", json.dumps({"messages": history, "model": "m"})), *flat[rng.randrange(3) :]]
+
+
+def test_a_span_is_redacted_alike_whatever_spans_came_before():
+    rng, shared, changed = random.Random(0), Scrubber([], b"salt", screen), 0
+    for span in (span for _ in range(30) for span in conversation_spans(rng, 12)):
+        result = shared.texts(span)
+        assert result == Scrubber([], b"salt", screen).texts(span), span
+        if any(text == f"api_key={SECRET}" for _, text in span):
+            assert SECRET not in "".join(result.texts)
+            changed += 1
+    assert changed > 100
+
+
+@pytest.mark.parametrize("before", [[], [[{"role": "user", "content": "Hello"}]]])
+def test_a_list_of_pairs_at_the_end_of_an_attribute_loses_its_secret(before):
+    pairs = [["passwd", SECRET]]
+    text = json.dumps([*before, pairs] if before else pairs)
+    assert SECRET not in Scrubber([], b"salt", screen).texts([("headers", text)]).texts[0]
+
+
 def test_a_number_is_secret_only_under_a_secret_label():
     named = [("llm.token_count.prompt", Digits(481516)), ("card.pin", Digits(2342))]
     count, pin = Scrubber([], b"salt", screen).texts(named).texts
