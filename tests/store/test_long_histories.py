@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from otel_agent_replay.model.span import Event, Span
 from otel_agent_replay.store.maintenance import compaction, store_copy
 from otel_agent_replay.store.segments import parquet, pieced_rows
-from otel_agent_replay.store.segments.pieced_text import MIN_PIECED_LENGTH, PiecePool, cut
+from otel_agent_replay.store.segments.pieced_text import MIN_PIECED_LENGTH, Cutter, PiecePool
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.store.writes.intake import store_spans
 
@@ -55,9 +55,14 @@ def found_rows(rows):
     return [[attributes, [event["attributes"] for event in events]] for attributes, events in rows]
 
 
-@given(st.lists(st.sampled_from(['"', "\\", "role", "é" * 200, "🙂" * 300, "x" * 30, "\0"]), max_size=40))
-def test_pieces_are_whole_characters_and_join_again(words):
-    assert "".join(piece.decode() for piece in cut("".join(words).encode())) == "".join(words)
+WORDS = st.lists(st.sampled_from(['"', "\\", "role", "é" * 200, "🙂" * 300, "x" * 30, "\0"]), max_size=40)
+
+
+@given(WORDS, WORDS, WORDS)
+def test_pieces_are_whole_characters_and_join_again_whatever_was_cut_before(first, second, third):
+    cutter = Cutter()
+    for words in first, first + second, third + first + second, first + third, first[:-1], second:
+        assert "".join(piece.decode() for piece in cutter.cut("".join(words).encode())) == "".join(words)
 
 
 def test_pieced_attributes_read_as_plain_ones():

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ...config.limits import MIB
 from . import tables
-from .pieced_text import MIN_PIECED_LENGTH, cut
+from .pieced_text import MIN_PIECED_LENGTH, Cutter
 
 Table = Any  # a pyarrow.Table
 
@@ -53,6 +53,7 @@ class PieceEncoder:
         self._parts: list[Table] = []
         self._pool_trace_id: str | None = None
         self._numbers: dict[bytes, int] = {}
+        self._cutter = Cutter()
         self._bytes = self._most_bytes = self._most_pieces = 0
 
     def _is_full(self) -> bool:
@@ -77,7 +78,8 @@ class PieceEncoder:
     def _add_pieces(self, row: dict[str, Any], trace_id: str, column: str, text: bytes) -> None:
         if trace_id != self._pool_trace_id:
             self._pool_trace_id, self._numbers, self._pool = trace_id, {}, self._pool + 1
-        pieces, numbers = cut(text), self._numbers
+            self._cutter = Cutter()
+        pieces, numbers = self._cutter.cut(text), self._numbers
         new = [piece for piece in dict.fromkeys(pieces) if piece not in numbers]
         numbers.update((piece, number) for number, piece in enumerate(new, len(numbers) + 1))
         row["piece_pool"], row[column] = self._pool, list(map(numbers.__getitem__, pieces))

@@ -16,31 +16,56 @@ MIN_PIECED_LENGTH = 64 * 1024
 
 # The start of a long JSON string, up to its next quote. Leaving out that quote's backslashes makes an image
 # the same piece however deeply its JSON is nested in other strings.
-_LONG_STRING = re.compile(rb'("[^"]{255,}[^"\\])')
+_LONG_STRING = re.compile(rb'"[^"]{255,}[^"\\]')
 # Short messages have no long string, so a long stretch of them is cut at a word that each one has.
 _MESSAGE_WORD = b"role"
 _MAX_UNCUT_LENGTH = 1024
 _MIN_AVERAGE_LENGTH = 24  # shorter pieces would take more room to list than to repeat
 
 
-def cut(text: bytes) -> list[bytes]:
-    """Cut UTF-8 into pieces, between characters. Any text joins again exactly, whether or not it is JSON.
+class Cutter:
+    """Cuts UTF-8 into pieces, between characters, and keeps one copy of each piece.
 
-    The cuts depend only on the text near them, so a message gives the same pieces wherever it stands.
+    Any text joins again exactly, whether or not it is JSON. A history repeats its pieces in the same order,
+    so the piece that followed last time is tried first, which spares searching and hashing it again.
     """
-    pieces = []
-    for index, stretch in enumerate(_LONG_STRING.split(text)):
-        is_long_string = index % 2
-        if (
-            is_long_string
-            or len(stretch) <= _MAX_UNCUT_LENGTH
-            or len(stretch) < stretch.count(_MESSAGE_WORD) * _MIN_AVERAGE_LENGTH
-        ):
-            pieces.append(stretch)
-        else:
-            first, *others = stretch.split(_MESSAGE_WORD)
-            pieces += [first, *(_MESSAGE_WORD + other for other in others)]
-    return pieces
+
+    def __init__(self) -> None:
+        self._pieces: dict[bytes, bytes] = {}
+        self._following: dict[bytes, list[bytes]] = {}  # by a long string, the pieces up to the next one
+
+    def cut(self, text: bytes) -> list[bytes]:
+        pieces: list[bytes] = []
+        at, last = 0, b""
+        while at < len(text):
+            expected, end = self._following.get(last, ()), at
+            for piece in expected:
+                if not text.startswith(piece, end):
+                    end = at
+                    break
+                end += len(piece)
+            if end == at:
+                found = _LONG_STRING.search(text, at)
+                end = found.end() if found else len(text)
+                new = (
+                    [*_cut_at_messages(text[at : found.start()]), found[0]]
+                    if found
+                    else _cut_at_messages(text[at:])
+                )
+                expected = list(map(self._pieces.setdefault, new, new))
+                if found:
+                    self._following[last] = expected
+            pieces += expected
+            at, last = end, expected[-1]
+        return pieces
+
+
+def _cut_at_messages(stretch: bytes) -> list[bytes]:
+    """Cut a stretch of text that has no long string."""
+    if len(stretch) <= _MAX_UNCUT_LENGTH or len(stretch) < stretch.count(_MESSAGE_WORD) * _MIN_AVERAGE_LENGTH:
+        return [stretch]
+    first, *others = stretch.split(_MESSAGE_WORD)
+    return [first, *(_MESSAGE_WORD + other for other in others)]
 
 
 @dataclass(slots=True, frozen=True)
@@ -60,12 +85,11 @@ class PiecePool:
     """Keeps one copy of each piece and string that it is given."""
 
     def __init__(self) -> None:
-        self._pieces: dict[bytes, bytes] = {}
+        self._cutter = Cutter()
         self._strings: dict[str, str] = {}
 
     def text(self, text: bytes) -> PiecedText:
-        pieces = cut(text)
-        return PiecedText(tuple(map(self._pieces.setdefault, pieces, pieces)))
+        return PiecedText(tuple(self._cutter.cut(text)))
 
     def share(self, span: Span) -> Span:
         """Make a span share its content with the earlier ones, in place, and return it."""
