@@ -78,7 +78,7 @@ def labels_of(span: Span, settings: dict[str, Any] | None = None) -> list[Label]
     for attributes in span.attributes, span.resource:
         for attribute in filter(_classify, attributes):
             labels += _read(attribute, attributes[attribute])
-    for field in _REQUEST_FIELDS if settings else ():
+    for field in _REQUEST_FIELDS:
         if settings and field in settings:
             labels += _read(field, settings[field])
     return labels

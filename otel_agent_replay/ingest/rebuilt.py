@@ -12,19 +12,12 @@ from . import advice, billing, dialects
 from .dialects.parsed_span import ContentLoss, MissingEnd, ParsedSpan, SpanCategory, failure_of, maybe_json
 from .duplicate_calls import TOKEN_FIELDS, SpanTree, merge_duplicate_calls
 from .labels import labels_of, user_and_session
+from .recorded import RUN_LABELS
 from .steps import CONTROL_FLOW_EXCEPTIONS, sum_known
 from .tool_calls import ToolCallRequest, match_tool_calls, tool_call_requests
 
-# For each member of `Run`, the attributes that can supply it, in order of preference.
-_LABEL_ATTRIBUTES = {
-    "session_id": ("session.id", "gen_ai.conversation.id"),
-    "user_id": ("user.id", "enduser.id"),
-    "release": ("service.version",),
-    "environment": ("deployment.environment.name", "deployment.environment"),
-    "prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version"),
-    "git_commit": ("vcs.ref.head.revision",),
-}
-_LABEL_KEYS = [key for keys in _LABEL_ATTRIBUTES.values() for key in keys]
+_RUN_LABELS = RUN_LABELS | {"prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version")}
+_LABEL_KEYS = [key for keys in _RUN_LABELS.values() for key in keys]
 _REMOTE_CALL_ATTRIBUTES = (
     "http.request.method",
     "http.method",
@@ -234,7 +227,7 @@ def _set_labels(run: Run, spans: list[Span], parsed_spans: list[ParsedSpan]) -> 
         for source in span.attributes, span.resource:
             for key in filter(source.__contains__, _LABEL_KEYS):
                 values.setdefault(key, source[key])
-    for member, keys in _LABEL_ATTRIBUTES.items():
+    for member, keys in _RUN_LABELS.items():
         setattr(
             run, member, next((str(values[key]) for key in keys if values.get(key) not in (None, "")), None)
         )

@@ -33,7 +33,7 @@ from .queries import queries_of
 from .steps import exception_of, make_steps, sum_known
 
 # For each member of `Run`, the attributes that can supply it, in order of preference.
-_LABEL_ATTRIBUTES = {
+RUN_LABELS: dict[str, tuple[str, ...]] = {
     "session_id": ("session.id", "gen_ai.conversation.id"),
     "user_id": ("user.id", "enduser.id"),
     "release": ("service.version",),
@@ -172,7 +172,7 @@ def _set_labels(run: Run, root: Span, notes: list[Span], effects: list[RecordedE
     """
     sources = [note.attributes for note in reversed(notes)] + [root.attributes, root.resource]
     sources += [recorded.span.attributes for recorded in effects if recorded.effect.kind == Kind.MODEL]
-    for member, keys in _LABEL_ATTRIBUTES.items():
+    for member, keys in RUN_LABELS.items():
         value = next((source[key] for source in sources for key in keys if key in source), None)
         setattr(run, member, None if value is None else str(value))
     if run.session_id is None:
