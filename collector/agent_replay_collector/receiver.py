@@ -16,7 +16,7 @@ from otel_agent_replay.backend.redaction import scrub_request, scrubber_for
 from otel_agent_replay.store.errors import Unavailable
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.writes import inbox
-from otel_agent_replay.wire.annotations import ACCEPTANCE_NAME, EXPERIMENT_NAME
+from otel_agent_replay.wire import annotations
 from otel_agent_replay.wire.otlp import json_codec as otlp_json
 from otel_agent_replay.wire.otlp import logs as otlp_logs
 from otel_agent_replay.wire.otlp import parts as otlp_parts
@@ -37,8 +37,8 @@ _WARNING_INTERVAL_SECONDS = 10
 
 # The spans that only an admin may send, since they decide what passes, and how a refusal names them.
 _NEEDS_ADMIN = {
-    ACCEPTANCE_NAME: "an acceptance, which needs an admin token",
-    EXPERIMENT_NAME: "an experiment, which needs an admin token",
+    f"agent_replay.{kind}": f"an annotation ({kind}), which needs an admin token"
+    for kind in annotations.KINDS
 }
 
 AdminCheck = Callable[[], bool]
