@@ -109,7 +109,7 @@ def _read_messages(parsed: ParsedSpan, attributes: Attributes, cache: ParseCache
         first = as_object(messages[0]) if messages else {}
         if system and not (first.get("role") == Role.SYSTEM and first.get("parts") == system):
             messages = [{"role": Role.SYSTEM, "parts": system}, *messages]
-        parsed.input = cache.history(NAME, messages, _turn)
+        parsed.input = cache.history(NAME, messages, turn)
     answers = parsed.parse(attributes.get("gen_ai.output.messages"))
     if isinstance(answers, list):
         reasons = as_list(attributes.get("gen_ai.response.finish_reasons"))
@@ -127,7 +127,8 @@ def _read_messages(parsed: ParsedSpan, attributes: Attributes, cache: ParseCache
         parsed.tools = cache.tools(tools, lambda: tool_definitions(maybe_json(tools))) or None
 
 
-def _turn(message: Any) -> list[Message]:
+def turn(message: Any) -> list[Message]:
+    """Convert one item of `gen_ai.input.messages`."""
     if not isinstance(message, dict):
         return []
     role = message.get("role")

@@ -38,7 +38,7 @@ def stitching_lock(
         return
     if link_pairs.cannot_pair(new | old):
         with store.locked(LOCK, shared=True):
-            if link_pairs.cannot_pair(chain(*_stored_near(store, new | old).values())):
+            if link_pairs.cannot_pair(chain(new, *_stored_near(store, new | old).values())):
                 yield
                 return
     with store.locked(LOCK):
