@@ -26,7 +26,7 @@ from otel_agent_replay.store.audit.rows import AuditRow, time_text
 from otel_agent_replay.store.layout import Layout
 from otel_agent_replay.store.maintenance import compaction
 from otel_agent_replay.store.store import Store
-from otel_agent_replay.store.writes import writer
+from otel_agent_replay.store.writes import inbox, writer
 
 RUNS, ROUNDS = 64, 15
 
@@ -37,7 +37,7 @@ class NoAuditor:
     def __init__(self, *_):
         pass
 
-    see = append = __init__
+    observe = append = __init__
 
 
 async def receive(home, requests):
@@ -58,6 +58,7 @@ def ingest(requests, audited):
         received = time.process_time()
         with current_store(home) as store:
             done = time.process_time()
+            assert inbox.is_empty(store.layout), "Some spans were not stored."
             compaction.compact(store)
         return done - started, done - received, megabytes(Path(home)) - empty
 
