@@ -25,6 +25,7 @@ from ..model.requests import QueryResult, QuerySource
 
 _VERSION, _SSL_REQUEST = 3 << 16, 80877103
 _OK, _CLEARTEXT, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12  # steps of a sign-in
+_MAX_ITERATIONS = 1_000_000  # of SCRAM's hash, for which Postgres asks 4,096 by default
 _VARIABLES = {
     "host": "PGHOST",
     "port": "PGPORT",
@@ -52,7 +53,7 @@ def read(source: QuerySource) -> QueryResult:
                 server.query(Request(system="", statement=statement), QuerySource())
                 server.check_is_read_only()
             return server.query(cast(Request, source["request"]), source)
-    except OSError as error:
+    except (OSError, ValueError, LookupError, struct.error) as error:  # the rest are for a garbled answer
         raise AgentReplayError(
             f"The read from Postgres at {options.get('host', 'its socket')} failed ({error}). "
             "Check that the server is up, and its address and password."
@@ -204,9 +205,9 @@ class _Scram:
 
     def proof(self, challenge: bytes) -> bytes:
         fields = {part[:1]: part[2:] for part in challenge.split(b",")}
-        salted = hashlib.pbkdf2_hmac(
-            "sha256", self._password, base64.b64decode(fields[b"s"]), int(fields[b"i"])
-        )
+        if not 0 < (iterations := int(fields[b"i"])) <= _MAX_ITERATIONS:
+            raise ConnectionError(f"the server asks for {iterations} rounds of hashing")
+        salted = hashlib.pbkdf2_hmac("sha256", self._password, base64.b64decode(fields[b"s"]), iterations)
         final = b"c=biws,r=" + fields[b"r"]
         conversation = b",".join([self.first, challenge, final])
         self._signature = hmac.digest(hmac.digest(salted, b"Server Key", "sha256"), conversation, "sha256")
