@@ -151,6 +151,7 @@ class EntryKind(OpenTerm):
 
     ASGI = "asgi"
     WSGI = "wsgi"
+    TORNADO = "tornado"
     FUNCTION = "function"  # `capture()` as a decorator
     BLOCK = "block"  # `capture()` as a context manager
     WEBSOCKET = "websocket"  # a conversation with an ASGI app

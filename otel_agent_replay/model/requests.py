@@ -174,6 +174,7 @@ class Details(TypedDict, total=False):
     """The details that an effect of any kind can have."""
 
     live: AnswerSource
+    lender: str  # the replay id of the stored run that its answer was borrowed from
     traced: dict[str, Any]  # in a rebuilt run, what the trace says of its outcome
     inferred: bool  # in a rebuilt run, True if no span reports it and it was worked out from the messages
 

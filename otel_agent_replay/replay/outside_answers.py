@@ -11,7 +11,7 @@ from .broker_client import Lookup, LookupKind
 from .context import ReplayContext
 from .continuation import is_write
 from .policy import AttemptRules
-from .report import OutsideAnswerSource, ReportEvent
+from .report import ReportEvent
 
 # A loop that waits for one of these answers to change would never end.
 _MAX_ANSWERS = 2000
@@ -107,7 +107,6 @@ class OutsideAnswers:
         if not effect.background:
             # Only its name is used, since the rest of a request may hold a secret.
             phrase = effect.kind.traits.phrase.replace("{}", effect.name)
-            self._context.report.add(ReportEvent.OUTSIDE_ANSWER, OutsideAnswerSource(source, phrase))
             self._context.note(f"{phrase[0].upper()}{phrase[1:]} {what_happened}.")
 
 

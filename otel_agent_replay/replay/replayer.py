@@ -168,7 +168,6 @@ class Replayer(Session):
 
             found = compare(without_instructions(recorded), without_instructions(effect), commit=commit)
             if commit and not found:
-                self.context.report.add(ReportEvent.SAME_ANSWERS)
                 self.context.note(_SAME_ANSWERS_NOTE)
             return found
 
@@ -510,6 +509,8 @@ class Replayer(Session):
         if found.source != AnswerSource.INVENTED or not (effect.background or self.has_steps_left()):
             self._leave_recording()
         effect.details["live"] = found.source
+        if found.lender:
+            effect.details["lender"] = found.lender
         call = MatchedCall(self, self._blank_match(effect), self.recorder.begin(scope, effect, start_ns))
         if found.lender and not effect.background:
             self.context.report.add(ReportEvent.BORROWED, [self._reported_call(scope, effect), found.lender])
@@ -954,6 +955,10 @@ class Replayer(Session):
 
     def entries(self, kind: EntryKind) -> Iterator[RunEntry]:
         return self._process.hosted_runs.entries(kind)
+
+    def next_entry(self) -> RunEntry | None:
+        hosted_runs = self._process.hosted_runs
+        return hosted_runs.entry_of(spans) if (spans := hosted_runs.peek()) else None
 
     def register_job(self, name: str, start: Callable[[], None]) -> None:
         self._process.hosted_runs.job_starters[name] = start

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from ..hooks.session import within
 from ..model.effect import EntryKind, Site
-from ..model.requests import AnswerSource
 from ..model.terms import Term
 from ..model.verdict import Divergence
 from ..record import span_log
@@ -36,12 +35,10 @@ class ReportEvent(Term):
     SERVED = "served"
     ENDED = "ended"
     FAILURE = "failure"
-    LEFT_RECORDING = "free"
+    LEFT_RECORDING = "left recording"
     ALLOWED = "allowed"
     UNRUNNABLE = "unrunnable"
     NOT_EXERCISED = "not exercised"
-    SAME_ANSWERS = "same answers"
-    OUTSIDE_ANSWER = "outside answer"
     WANTED_READ = "wanted read"
     STACK = "stack"
     TOOL_FUNCTIONS = "functions"
@@ -79,13 +76,6 @@ class Unrunnable(NamedTuple):
     name: str
     why: str  # a phrase to follow "since"
     is_recorded: bool  # the old code can show whether an edit is to blame
-
-
-class OutsideAnswerSource(NamedTuple):
-    """An answer that was borrowed from another run, invented, or read for real."""
-
-    source: AnswerSource
-    effect: str  # a phrase that names it
 
 
 class ReportedCall(NamedTuple):
@@ -145,13 +135,9 @@ class AttemptReport:
     allowed: set[str] = field(default_factory=set)  # the recorded tool calls that ran for real
     has_run_for_real: bool = False  # any tool did, recorded or not
     unrunnable: list[Unrunnable] = field(default_factory=list)
-    outside_answers: list[OutsideAnswerSource] = field(default_factory=list)
     wanted_read: bool = False  # it needed a read that `--allow-reads` would have made
-    needed_same_answers: bool = False  # a model call matched only without its instructions and tools
     not_exercised: dict[str, str] = field(default_factory=dict)  # a tool or child -> why, to follow "since"
-    stopped_at: list[Site] = field(
-        default_factory=list
-    )  # the user's frames at the first stop, innermost first
+    stopped_at: list[Site] = field(default_factory=list)  # the user's frames at the stop, innermost first
 
     # What a `FailureWatch` saw.
     reached_failure: bool = False  # the line ran
@@ -203,14 +189,10 @@ class AttemptReport:
                 self.allowed |= {data} if data else set()
             case ReportEvent.UNRUNNABLE:
                 self.unrunnable.append(Unrunnable(*data))
-            case ReportEvent.OUTSIDE_ANSWER:
-                self.outside_answers.append(OutsideAnswerSource(AnswerSource(data[0]), data[1]))
             case ReportEvent.WANTED_READ:
                 self.wanted_read = True
             case ReportEvent.NOT_EXERCISED:
                 self.not_exercised.setdefault(*data)
-            case ReportEvent.SAME_ANSWERS:
-                self.needed_same_answers = True
             case ReportEvent.STACK:
                 self.stopped_at = self.stopped_at or [Site(*frame) for frame in data]
             case ReportEvent.TOOL_FUNCTIONS if self.tool_functions is None:

@@ -5,9 +5,10 @@ Each is one more span in the run's trace, so it is stored and exported with the 
 
 import json
 import time
+from collections.abc import Iterable
 from typing import Any
 
-from ..model.span import Span
+from ..model.span import Span, SpanKind
 from ..model.terms import Term
 from . import attributes as names
 from .lossless_json import dumps
@@ -29,6 +30,7 @@ class AnnotationKind(Term):
 
 
 KINDS = tuple(AnnotationKind)
+NAMES = frozenset(f"agent_replay.{kind}" for kind in KINDS)
 ACCEPTANCE_NAME = f"agent_replay.{AnnotationKind.ACCEPTANCE}"
 EXPERIMENT_NAME = f"agent_replay.{AnnotationKind.EXPERIMENT}"
 
@@ -37,17 +39,23 @@ def is_annotation(span: Span) -> bool:
     return span.attributes.get(names.KIND) in KINDS
 
 
-def acceptances(spans: list[Span]) -> list[Span]:
-    """Return the acceptances among the spans, oldest first.
+def of_kind(spans: Iterable[Span], kind: AnnotationKind) -> list[Span]:
+    """Return the annotations of one kind, oldest first.
 
-    A collector takes a span of this name only from an admin, so a span of any other name is not one.
+    A collector takes a span with an annotation's name only from an admin, so no other span counts as one.
     """
+    name = f"agent_replay.{kind}"
     found = (
         span
         for span in spans
-        if span.name == ACCEPTANCE_NAME and span.attributes.get(names.KIND) == AnnotationKind.ACCEPTANCE
+        if span.name == name and span.attributes.get(names.KIND) == kind and span.kind != SpanKind.LOG
     )
     return sorted(found, key=lambda span: (span.start_ns, span.span_id))
+
+
+def acceptances(spans: Iterable[Span]) -> list[Span]:
+    """Return the acceptances among the spans, oldest first."""
+    return of_kind(spans, AnnotationKind.ACCEPTANCE)
 
 
 def make(kind: AnnotationKind, trace_id: str, span_id: str, content: dict[str, Any]) -> Span:
@@ -72,9 +80,8 @@ def contents(spans: list[Span], kind: AnnotationKind) -> list[dict[str, Any]]:
     Raises `ValueError` for one that cannot be read, because ignoring it could let `verify` pass a run that
     should fail.
     """
-    matching = [span for span in spans if span.attributes.get(names.KIND) == kind]
     parsed = []
-    for span in sorted(matching, key=lambda span: (span.start_ns, span.span_id), reverse=True):
+    for span in reversed(of_kind(spans, kind)):
         content = json.loads(str(span.attributes.get(names.ANNOTATION)))
         if not isinstance(content, dict) or content.get("version") != VERSION:
             raise ValueError("it is damaged, or from a newer release")

@@ -85,8 +85,9 @@ class Descriptor:
 class SpoolWriter:
     """Appends records to one file, which it opens on first use. Any method may raise `OSError`."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, *, is_local: bool = False) -> None:
+        """A new file that `is_local` is never sent to a collector."""
+        self.path, self._is_local = path, is_local
         self._file = Descriptor()
         self._has_spills = False
 
@@ -150,7 +151,7 @@ class SpoolWriter:
     def _open(self, writer: WriterProcess | None = None) -> Descriptor:
         """Open and lock the file, and write a header, which names the `writer` if one is given."""
         self._prepare()
-        ship = _new_shipping_name() if is_shipping() else None
+        ship = _new_shipping_name() if is_shipping() and not self._is_local else None
         self._header, self._has_spills = _framed(self._codec.header(ship=ship, writer=writer)), False
         while True:
             fd = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
