@@ -18,7 +18,7 @@ from ..model.verdict import Divergence
 from ..redact.placeholders import ANY_PLACEHOLDER, count_placeholders, has_placeholder
 from ..replay.report import AttemptReport
 from ..wire import attributes as names
-from ..wire.effects import json_attribute, of_kind
+from ..wire.effects import read_rows
 from .spec import AttemptSpec
 
 _OUR_PACKAGES = ("otel-agent-replay", "otel-agent-replay-recorder")
@@ -154,8 +154,7 @@ def _was_given_a_placeholder(spec: AttemptSpec) -> bool:
     requests = [str(span.attributes.get(names.REQUEST)) for span in spans]
     return any(
         kind != ReadKind.VARIABLE or not any(found[0] in request for request in requests)
-        for span in of_kind(spans, names.DataKind.READS)
-        for _, kind, _, _, values in json_attribute(span, names.READS, [])
+        for _, kind, _, _, values in read_rows(spans)
         for found in ANY_PLACEHOLDER.finditer(str(values))
     )
 

@@ -15,8 +15,7 @@ from ..model.kinds import Kind
 from ..model.run import Fidelity, is_logged
 from ..record.resource import git_commit
 from ..wire import attributes as names
-from ..wire.attributes import DataKind
-from ..wire.effects import json_attribute, of_kind
+from ..wire.effects import of_kind, read_rows
 from .target import ReplayTarget
 
 # Reads that are counted, by the first word of their kind, so that `bits 14` falls under `bits`.
@@ -151,16 +150,15 @@ def _count_queries(target: ReplayTarget) -> dict[str, int]:
 def _summarise_reads(target: ReplayTarget) -> dict[str, Any]:
     counts = dict.fromkeys(_COUNTED_READS, 0)
     named: dict[str, set[str]] = {group: set() for group in _NAMED_READS.values()}
-    for span in of_kind(target.spans_with_host, DataKind.READS):
-        for _, kind, key, _, values in json_attribute(span, names.READS, []):
-            is_our_setting = kind == ReadKind.VARIABLE and key.startswith("AGENT_REPLAY_")
-            is_connection_state = kind == ReadKind.DATABASE and key.startswith(":")
-            was_found = any(value and not (isinstance(value, dict) and "errno" in value) for value in values)
-            if kind in _NAMED_READS and was_found and not (is_our_setting or is_connection_state):
-                named[_NAMED_READS[kind]].add(key)
-            for group, first_words in _COUNTED_READS.items():
-                if kind.partition(" ")[0] in first_words:
-                    counts[group] += len(values)
+    for _, kind, key, _, values in read_rows(target.spans_with_host):
+        is_our_setting = kind == ReadKind.VARIABLE and key.startswith("AGENT_REPLAY_")
+        is_connection_state = kind == ReadKind.DATABASE and key.startswith(":")
+        was_found = any(value and not (isinstance(value, dict) and "errno" in value) for value in values)
+        if kind in _NAMED_READS and was_found and not (is_our_setting or is_connection_state):
+            named[_NAMED_READS[kind]].add(key)
+        for group, first_words in _COUNTED_READS.items():
+            if kind.partition(" ")[0] in first_words:
+                counts[group] += len(values)
     return {**counts, **{group: sorted(keys) for group, keys in named.items()}}
 
 

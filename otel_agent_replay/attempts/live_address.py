@@ -11,7 +11,7 @@ from ..providers.registry import is_provider
 from ..redact.placeholders import PLACEHOLDER
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
-from ..wire.effects import json_attribute, of_kind
+from ..wire.effects import of_kind, read_rows
 from .launch import STAND_IN_KEY
 from .spec import AttemptSpec
 
@@ -32,10 +32,9 @@ class LiveAddresser:
         """`sources` are the texts of today's source files."""
         self._spec, self._sources = spec, sources
         reads = of_kind(spec.target.spans_with_host, DataKind.READS)
-        rows = [row for span in reads for row in json_attribute(span, names.READS, [])]
         self._recorded_variables = {
             name: values[0]
-            for _, kind, name, _, values in rows
+            for _, kind, name, _, values in read_rows(reads)
             if kind == ReadKind.VARIABLE and isinstance(values[0], str)
         }
         # Each variable that held a secret, with the placeholder that stands for the secret.

@@ -22,8 +22,7 @@ from ..redact.placeholders import ANY_PLACEHOLDER
 from ..replay.broker_client import LOOKUP_PIPE, Lookup, LookupKind, LookupResult
 from ..replay.compare import Comparer
 from ..replay.rebuilt.comparison import arguments_difference
-from ..wire import attributes as names
-from ..wire.effects import RecordedEffect, json_attribute, of_kind, read_effects
+from ..wire.effects import RecordedEffect, read_effects, read_rows
 from . import pipe_service
 from .spec import AttemptSpec
 from .target import target_of
@@ -189,8 +188,7 @@ def _with_redacted_arguments(spans: list[Span], effects: list[RecordedEffect]) -
     """
     keys = {
         found[0]
-        for span in of_kind(spans, names.DataKind.READS)
-        for _, kind, _, _, values in json_attribute(span, names.READS, [])
+        for _, kind, _, _, values in read_rows(spans)
         if kind == ReadKind.VARIABLE
         for found in ANY_PLACEHOLDER.finditer(str(values))
     }

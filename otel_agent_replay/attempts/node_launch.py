@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from ..replay import landlock, seccomp
+from ..replay import landlock, private_folders, seccomp
 from ..replay.native_code import Marker
 from ..replay.node.channel import ANNOUNCE_PIPE, FOLDER
 from ..replay.overlay import Overlay
@@ -82,7 +82,7 @@ class NodeLaunch:
         if self._plan.lets_tools_run:
             return
         temporary_folder = self._overlay.temporary_folder
-        tsx_cache = os.path.join(temporary_folder, f"tsx-{os.geteuid()}")
+        tsx_cache = private_folders.tsx_cache(temporary_folder)
         with suppress(OSError):
             os.mkdir(tsx_cache, 0o700)  # Landlock can allow only a folder that exists
         # Under a wrapper, the launcher stops each connection itself, so that it can say whose it was.

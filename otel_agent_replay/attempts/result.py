@@ -17,7 +17,7 @@ from ..model.run import Failure, replay_id
 from ..model.span import Span
 from ..model.verdict import Divergence, DivergenceReason
 from ..redact import Bindings, has_placeholder
-from ..redact.placeholders import lowest_placeholder, without_claims
+from ..redact.placeholders import PLACEHOLDER, lowest_placeholder, without_claims
 from ..replay.report import AttemptReport
 from ..wire import attributes as names
 from ..wire import spool
@@ -29,7 +29,6 @@ from .spec import AttemptSpec
 
 UNEXPLAINED_500 = "HTTP 500"  # the error type of a request that answered 500 with no exception on record
 _MEMORY_ADDRESS = re.compile(r"\b0x[0-9a-f]{6,}\b")
-_PLACEHOLDER = re.compile(r"__REDACTED_(?:TEXT_)?(\d+)__")
 _NOTE_CHARACTERS = 80
 
 EffectFilter = Callable[[str, str | None], bool]
@@ -208,7 +207,7 @@ class AttemptResult:
         if lowest_placeholder(actual) >= self.plan.first_placeholder and Bindings().matches(actual, recorded):
             return True
         # The attempt numbers its placeholders afresh, so each is treated as an unknown secret.
-        actual = _PLACEHOLDER.sub(r"secret\1", without_claims(actual))
+        actual = PLACEHOLDER.sub(r"secret\1", without_claims(actual))
         moved = recorded.replace(self.plan.recorded_root, self._target.folder(self.spec.folder))
         return any(Bindings().matches(text, actual) for text in (recorded, moved))
 

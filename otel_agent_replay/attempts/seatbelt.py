@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 
+from ..replay.private_folders import tsx_cache
+
 # A later rule overrides an earlier one. The links are those that `Overlay.adopt` makes.
 _PROFILE = """(version 1)
 (allow default)
@@ -35,8 +37,7 @@ def sandboxed(
     command: list[str], environment: Mapping[str, str], *, scratch: str, spool: str, temporary: str
 ) -> list[str]:
     """Return a command that runs `command` under the profile."""
-    tsx_cache = os.path.join(temporary, f"tsx-{os.geteuid()}")
-    folders = {"SCRATCH": scratch, "SPOOL": spool, "TEMPORARY": temporary, "TSX": tsx_cache}
+    folders = {"SCRATCH": scratch, "SPOOL": spool, "TEMPORARY": temporary, "TSX": tsx_cache(temporary)}
     parameters = [
         word for name, path in folders.items() for word in ("-D", f"{name}={os.path.realpath(path)}")
     ]

@@ -63,7 +63,7 @@ class AttemptSupervisor:
         self._scratch, self._is_wrapped = os.path.realpath(setup.scratch), is_wrapped
         self._report = ReportFile(setup.scratch)
         self._temporary = os.path.realpath(setup.plan.temporary_folder)
-        tsx_cache = os.path.join(self._temporary, f"tsx-{os.geteuid()}")
+        tsx_cache = private_folders.tsx_cache(self._temporary)
         self._writable = [self._scratch, os.path.realpath(spool.folder(setup.home)), tsx_cache]
         self._outputs = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in (1, 2, setup.stderr)]
         self._tries: dict[str, list[float]] = {}  # when each stopped action was tried

@@ -10,9 +10,8 @@ from ..model.kinds import Kind
 from ..model.requests import ProcessRequest
 from ..model.span import Span
 from ..providers.loose_json import as_list, as_object
-from ..wire import attributes as names
 from ..wire.attributes import DataKind
-from ..wire.effects import RecordedEffect, json_attribute, of_kind, read_effects
+from ..wire.effects import RecordedEffect, of_kind, read_effects, read_rows
 from ..wire.values import plain
 from .target import ReplayTarget
 from .tool_names import may_change
@@ -133,12 +132,11 @@ def tools_in(spans: list[Span]) -> ToolFacts:
     tools.hints = _read_only_hints(effects)
     with_effects = {item.span.parent_id for item in effects}
     with_writes = [item.span.parent_id for item in effects if item.effect.changes_world]
-    for span in of_kind(spans, DataKind.READS):
-        for scope, kind, *_ in json_attribute(span, names.READS, []):
-            if kind in _IMPURE_READS:
-                with_effects.add(scope)
-            if kind == ReadKind.WRITE:
-                with_writes.append(scope)
+    for scope, kind, *_ in read_rows(spans):
+        if kind in _IMPURE_READS:
+            with_effects.add(scope)
+        if kind == ReadKind.WRITE:
+            with_writes.append(scope)
     # A tool counts as pure only if all its calls were. What an MCP tool or a traced one did is unknown.
     impure = {
         item.effect.name

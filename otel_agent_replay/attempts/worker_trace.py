@@ -10,7 +10,7 @@ from ..model.kinds import Kind
 from ..model.span import Span
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
-from ..wire.effects import json_attribute, of_kind
+from ..wire.effects import json_attribute, of_kind, read_rows
 from ..wire.lossless_json import dumps
 
 _PID = "process.pid"  # on the spans that a worker wrote, and on every interpreter's
@@ -27,11 +27,7 @@ def trace_of_worker(host: list[Span], pid: int | None) -> list[Span]:
     # A forked worker repeats nothing of its parent's, and only its lane tells their reads apart.
     by_lane = pid is None or not any(span.attributes.get(names.SPAWNED) == pid for span in host)
     width = 4 if by_lane else 3  # a row of reads starts with its scope, kind, key and lane
-    reads = {
-        tuple(row[:width])
-        for span in of_kind(own, DataKind.READS)
-        for row in json_attribute(span, names.READS, [])
-    }
+    reads = {tuple(row[:width]) for row in read_rows(own)}
     effects = {_identity(span, by_lane=by_lane) for span in own if names.REQUEST in span.attributes}
     own_ids, kept = interpreters | {span.span_id for span in own}, []
     for span in host:

@@ -92,11 +92,7 @@ class Pair:
     fingerprint: str | None = None  # of the code and the checks that gave this outcome
 
     def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
-        if self.first_difference:
-            # These only shape a replay's message, and are no part of the stored form.
-            del data["first_difference"]["kind"], data["first_difference"]["queries"]
-        return data
+        return asdict(self) | {"first_difference": self.first_difference and self.first_difference.to_json()}
 
     @classmethod
     def from_json(cls, data: Any, path: str = "run") -> Self:

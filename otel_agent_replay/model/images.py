@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .base64_text import decode_base64
+
 # How each format's signature begins in base64.
 _MIME_TYPES = {
     "iVBO": "image/png",
@@ -81,4 +83,4 @@ def replace_images(text: str, replacement: Callable[[Image, str], str]) -> str:
 def _decoded(spelling: str) -> Image:
     digits = _NOT_BASE64.sub("", spelling)
     digits = digits[:-1] if len(digits) % 4 == 1 else digits  # one digit alone holds no byte
-    return Image(_MIME_TYPES[digits[:4]], base64.b64decode(digits.replace("-", "+").replace("_", "/") + "=="))
+    return Image(_MIME_TYPES[digits[:4]], decode_base64(digits))

@@ -37,7 +37,7 @@ class ToolRequest(TypedDict):
 
 class McpRequest(TypedDict):
     method: str
-    params: NotRequired[Any]
+    params: NotRequired[Any]  # without `_meta` and `clientInfo`; for `connect`, the `server`
     url: NotRequired[str]  # `mcp:SERVER`, for a transport that broke
 
 
@@ -110,7 +110,7 @@ class QueryResult(TypedDict, total=False):
 
 
 class SocketRequest(TypedDict):
-    protocol: str  # `websocket`, or `bytes` for one that is not known
+    protocol: str  # such as `websocket` or `smtp`, or `bytes` for one that is not known
     address: str
     sent: NotRequired[Any]  # absent if the other side speaks first
     url: NotRequired[str]  # `websocket:client`, for a message that a server waits for
@@ -118,7 +118,7 @@ class SocketRequest(TypedDict):
 
 class RpcRequest(TypedDict):
     method: str  # such as `/shop.Orders/Get`
-    messages: list[Any]
+    messages: list[Any]  # empty if they are streamed: the outcome then has each as `messages[N]`
 
 
 class MailRequest(TypedDict):

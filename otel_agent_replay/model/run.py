@@ -250,9 +250,7 @@ class Run:
     steps: list[Step] = field(default_factory=list)
     # The rest, like the steps, is known only for a run that is read from its spans.
     request: str | None = None  # the method and path of the web request that it served
-    unanswered: list[Message] = field(
-        default_factory=list
-    )  # what a person wrote after a log's last model call
+    unanswered: list[Message] = field(default_factory=list)  # written after a log's last model call
     blame: "Blame | None" = None  # the newest finding of `blame`
     queries: list[RunQuery] = field(default_factory=list)
     mcp_servers: list[McpConnection] = field(default_factory=list)

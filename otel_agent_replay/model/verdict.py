@@ -59,6 +59,10 @@ class Divergence:
         known["kind"] = Kind(data["kind"]) if data.get("kind") else None
         return cls(**known)
 
+    def to_json(self) -> dict[str, Any]:
+        """Return the stored form, which lacks the members that only shape a replay's message."""
+        return {name: value for name, value in asdict(self).items() if name not in ("kind", "queries")}
+
 
 @dataclass(slots=True)
 class Verdict:
@@ -89,8 +93,4 @@ class Verdict:
     cost_usd: float | None = None  # of live calls
 
     def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
-        if self.divergence:
-            # These only shape the message, and are no part of the stored form.
-            del data["divergence"]["kind"], data["divergence"]["queries"]
-        return data
+        return asdict(self) | {"divergence": self.divergence and self.divergence.to_json()}

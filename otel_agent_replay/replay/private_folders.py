@@ -26,6 +26,11 @@ def substitute(scratch: str) -> str:
     return os.path.join(scratch, "tmp")
 
 
+def tsx_cache(temporary_folder: str) -> str:
+    """Return the folder in which tsx keeps compiled TypeScript. A confined replay may write there."""
+    return os.path.join(temporary_folder, f"tsx-{os.geteuid()}")
+
+
 def is_private(scratch: str, folder: str) -> bool:
     """True if this process sees the attempt's own copy of a temporary folder."""
     try:

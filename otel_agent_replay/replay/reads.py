@@ -14,7 +14,7 @@ from ..model.effect import ReadKind
 from ..model.span import Span
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
-from ..wire.effects import json_attribute, of_kind
+from ..wire.effects import json_attribute, of_kind, read_rows
 from ..wire.file_contents import FileContents
 from .moved_files import MovedFiles
 
@@ -98,14 +98,13 @@ class RecordedReads:
         self._later_keys: list[_QueueKey] = []  # call stacks that only a longer run read under, in order
         self._contents = FileContents()
         self._clocks: dict[ReadKind, tuple[float, int]] = {}  # the last value served, and when it was served
-        for span in of_kind(spans, DataKind.READS):
-            for scope, stored_kind, key, lane, values in json_attribute(span, names.READS, []):
-                kind = ReadKind(stored_kind)
-                self._queues[scope, kind, key].setdefault(lane, deque()).extend(values)
-                if kind in CLOCK_READS:
-                    self._clocks.setdefault(kind, (values[0], monotonic_ns()))
-                elif kind in _READS_WITH_CONTENT:
-                    self._contents.add(values)
+        for scope, stored_kind, key, lane, values in read_rows(spans):
+            kind = ReadKind(stored_kind)
+            self._queues[scope, kind, key].setdefault(lane, deque()).extend(values)
+            if kind in CLOCK_READS:
+                self._clocks.setdefault(kind, (values[0], monotonic_ns()))
+            elif kind in _READS_WITH_CONTENT:
+                self._contents.add(values)
         if roots := of_kind(spans, DataKind.RUN):
             self._clocks.setdefault(ReadKind.TIME, (roots[0].start_ns, monotonic_ns()))
 

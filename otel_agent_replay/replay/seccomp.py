@@ -8,6 +8,8 @@ import struct
 import sys
 from typing import NamedTuple
 
+from . import linux
+
 
 class _Machine(NamedTuple):
     """An audit architecture, and its numbers for the system calls."""
@@ -26,7 +28,7 @@ _MACHINES = {
 _IO_URING_SETUP = 425  # a ring makes its calls out of the filter's sight
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_SET, _RETURN = 0x20, 0x15, 0x45, 0x06
 _TRAP, _FAIL, _ALLOW = 0x00030000, 0x00050000, 0x7FFF0000
-_PR_SET_NO_NEW_PRIVS, _PR_SET_SECCOMP, _MODE_FILTER = 38, 22, 2
+_PR_SET_SECCOMP, _MODE_FILTER = 22, 2
 # A filter cannot follow pointers, so it tells an address's family by its length.
 _IPV4_BYTES, _IPV6_BYTES, _NETLINK_BYTES = 16, 28, 12
 # The longest address of an abstract socket, which the stand-in for Postgres has. libpq passes its true
@@ -86,19 +88,18 @@ def trap_internet_connections() -> bool:
     )
     code = ctypes.create_string_buffer(b"".join(program))
     header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
-    prctl, zero = ctypes.CDLL(None).prctl, ctypes.c_ulong(0)
-    if prctl(_PR_SET_NO_NEW_PRIVS, ctypes.c_ulong(1), zero, zero, zero):
+    try:
+        linux.forbid_new_privileges()
+        linux.call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, header, 0, 0)
+    except OSError:
         return False
-    return not prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_MODE_FILTER), header, zero, zero)
+    return True
 
 
 def connect_vetted(fd: int, path: str | bytes) -> None:
     """Connect to a Unix socket of the replay's own, in the one way that the filter lets through."""
     address = struct.pack("H", socket.AF_UNIX) + os.fsencode(path)
-    number, length, mark = _MACHINES[os.uname().machine].connect, len(address), _VETTED_CONNECT
-    syscall, long = ctypes.CDLL(None, use_errno=True).syscall, ctypes.c_long
-    if syscall(long(number), long(fd), address, long(length), long(mark)):
-        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    linux.call("syscall", _MACHINES[os.uname().machine].connect, fd, address, len(address), _VETTED_CONNECT)
 
 
 def _argument(index: int) -> _Instruction:

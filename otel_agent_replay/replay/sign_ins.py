@@ -9,7 +9,7 @@ from ..model.effect import ReadKind
 from ..model.kinds import Kind
 from ..wire import attributes as names
 from ..wire.attributes import DataKind
-from ..wire.effects import json_attribute, of_kind
+from ..wire.effects import json_attribute, of_kind, read_rows
 from .plan import Plan
 
 # What a request's URL tells of a sign-in that took place before the recording began.
@@ -24,8 +24,7 @@ class RecordedSignIns:
         spans = [span for trace in (plan.host, *plan.hosted) for span in trace]
         self._settings: dict[str, Settings] = {
             key: values[-1]
-            for span in of_kind(plan.host, DataKind.READS)
-            for _, kind, key, _, values in json_attribute(span, names.READS, [])
+            for _, kind, key, _, values in read_rows(plan.host)
             if kind == ReadKind.SIGN_IN and values and isinstance(values[-1], dict)
         }
         urls = " ".join(str(span.attributes.get("url.full", "")) for span in spans)

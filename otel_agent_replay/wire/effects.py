@@ -1,6 +1,7 @@
 """Reads effects and their outcomes back from the spans that hold them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, cast
@@ -34,6 +35,12 @@ def json_attribute(span: Span, name: str, default: Any = None) -> Any:
     """Parse an attribute that holds JSON text. Return `default` if the span lacks it."""
     text = span.attributes.get(name)
     return default if text is None else json.loads(text)
+
+
+def read_rows(spans: list[Span]) -> Iterator[list[Any]]:
+    """Yield what the agent read from its surroundings, as rows of scope, kind, key, lane and values."""
+    for span in of_kind(spans, names.DataKind.READS):
+        yield from json_attribute(span, names.READS, [])
 
 
 def read_effects(spans: list[Span]) -> list[RecordedEffect]:

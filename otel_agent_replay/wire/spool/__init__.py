@@ -10,7 +10,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from ... import config
 from ...errors import AgentReplayError
 from .. import attributes as names
 from ..attributes import DataKind
-from ..files import make_private_folder
+from ..files import make_private_folder, remove
 from ..own_errors import raise_if_thrown_in, suppress_own
 from .lines import HEADER_BYTES, LineCodec, SpanRecord, SpoolRecord, WriterProcess
 from .liveness import has_live_writer
@@ -107,8 +107,7 @@ class SpoolWriter:
 
     def erase(self) -> None:
         """Delete the file and its tentative mark, and close it."""
-        with suppress(FileNotFoundError):
-            os.unlink(self.path)
+        remove(self.path)
         self.keep()
         self.close()
 
@@ -201,8 +200,7 @@ def shipping_name(path: str) -> str | None:
 
 def keep(path: str) -> None:
     """Make a tentative run permanent."""
-    with suppress(FileNotFoundError):
-        os.unlink(path + _TENTATIVE_SUFFIX)
+    remove(path + _TENTATIVE_SUFFIX)
 
 
 def is_tentative(path: str) -> bool:
@@ -227,8 +225,7 @@ class SpoolFile(NamedTuple):
 
     def remove(self) -> None:
         """Delete a final file, once its spans are safe elsewhere."""
-        with suppress(FileNotFoundError):
-            os.unlink(self.path)
+        remove(self.path)
         keep(self.path)
 
 

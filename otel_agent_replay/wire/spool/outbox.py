@@ -13,7 +13,7 @@ from typing import Any
 from ...config.limits import MIB
 from ...model.span import Attributes, Span
 from .. import attributes as names
-from .. import store_key
+from .. import files, store_key
 from ..attributes import DataKind
 from . import reader as spool_reader
 from .lines import LineCodec
@@ -76,8 +76,7 @@ def _home_and_name(path: str) -> tuple[str, str]:
 
 def forget(path: str) -> None:
     """Delete a file's saved progress."""
-    with suppress(FileNotFoundError):
-        os.unlink(path + SUFFIX)
+    files.remove(path + SUFFIX)
 
 
 def next_shipment(path: str, before: ShipmentProgress, size: int, *, live: bool, one_trace: bool) -> Shipment:

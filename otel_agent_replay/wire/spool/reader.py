@@ -69,7 +69,7 @@ def first_span(path: str) -> Span | None:
 def apply_record(
     record: SpoolRecord, spans: SpansById, resources: dict[str, Attributes], spills: Spills
 ) -> None:
-    """Add one record to the spans and resources read so far. Raises one of `DAMAGE` if it is damaged."""
+    """Add one record to the spans and resources read so far. A damaged one raises one of `DAMAGE_ERRORS`."""
     if "spool" in record:
         return
     if "resource" in record:

@@ -138,9 +138,7 @@ class Encoder:
             return self._encode_all(value)
         if cls is dict:
             items = list(value.items())
-            if all(
-                type(key) is str and key != "$" and not _BETWEEN_SURROGATES.search(key) for key, _ in items
-            ):
+            if all(_is_plain_key(key) for key, _ in items):
                 return {key: self.encode(item) for key, item in items}
             return {"$": "dict", "items": [self._encode_pair(key, item) for key, item in items]}
         if cls in (tuple, set, frozenset):
@@ -207,7 +205,7 @@ class Encoder:
 
     def _encode_pair(self, key: Any, item: Any) -> Any:
         """Encode a dictionary item. A string key stays a key, so redaction can tell a secret by its name."""
-        if type(key) is str and key != "$" and not _BETWEEN_SURROGATES.search(key):
+        if _is_plain_key(key):
             return {key: self.encode(item)}
         return self._encode_all((key, item))
 
@@ -218,6 +216,11 @@ class Encoder:
         """Return the tag for a value whose content is not stored, and note its class."""
         self.opaque.append(f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins."))
         return {"$": "opaque", "class": class_name(cls)}
+
+
+def _is_plain_key(key: Any) -> bool:
+    """True if a dictionary's key can be the name of a member in JSON."""
+    return type(key) is str and key != "$" and not _BETWEEN_SURROGATES.search(key)
 
 
 def _type_expression(cls: Any) -> Any:

@@ -39,9 +39,7 @@ CODECS: dict[str, ScalarCodec] = {
     "float": ScalarCodec(repr, float),
     "complex": ScalarCodec(repr, complex),
     "bytes": ScalarCodec(pack_bytes, unpack_bytes),
-    "bytearray": ScalarCodec(
-        lambda data: pack_bytes(bytes(data)), lambda data: bytearray(unpack_bytes(data))
-    ),
+    "bytearray": ScalarCodec(pack_bytes, lambda data: bytearray(unpack_bytes(data))),
     "range": ScalarCodec(lambda value: [value.start, value.stop, value.step], lambda data: range(*data)),
     "datetime": ScalarCodec(_moment_to_json, lambda data: _moment_from_json(dt.datetime, data)),
     "time": ScalarCodec(_moment_to_json, lambda data: _moment_from_json(dt.time, data)),
