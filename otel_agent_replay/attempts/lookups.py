@@ -143,7 +143,13 @@ class Lookups:
         self._check(host := urlsplit(url).netloc.rpartition("@")[2], [url, headers])
         try:
             response = http.send(
-                url, None, headers, method=method, timeout=REAL_READ_SECONDS, max_bytes=BODY_BYTES + 1
+                url,
+                None,
+                headers,
+                method=method,
+                timeout=REAL_READ_SECONDS,
+                deadline=REAL_READ_SECONDS,
+                max_bytes=BODY_BYTES + 1,
             )
         except http.NoHttpResponse as error:
             raise AgentReplayError(

@@ -11,6 +11,7 @@ import os
 import socket
 import ssl
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, cast
@@ -26,6 +27,10 @@ from ..model.requests import QueryResult, QuerySource
 _VERSION, _SSL_REQUEST = 3 << 16, 80877103
 _OK, _CLEARTEXT, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12  # steps of a sign-in
 _MAX_ITERATIONS = 1_000_000  # of SCRAM's hash, for which Postgres asks 4,096 by default
+_MAX_RECEIVED_BYTES = (
+    4 * QUERY_ANSWER_BYTES
+)  # of all messages, which may be notices or an error as well as rows
+_TOO_LARGE = f"A query gave more than {QUERY_ANSWER_BYTES // MIB} MiB. Fetch less."
 _VARIABLES = {
     "host": "PGHOST",
     "port": "PGPORT",
@@ -90,9 +95,15 @@ class _Server:
     def __init__(self, connection: socket.socket) -> None:
         self._connection, self._stream = connection, MessageStream(from_client=False)
         self._status = b""
+        self._deadline, self._bytes_left = time.monotonic() + REAL_READ_SECONDS, _MAX_RECEIVED_BYTES
 
     def _until_ready(self) -> Iterator[tuple[bytes, bytes]]:
         while data := self._connection.recv(1 << 16):
+            self._bytes_left -= len(data)
+            if self._bytes_left < 0:
+                raise AgentReplayError(_TOO_LARGE)
+            if time.monotonic() > self._deadline:
+                raise TimeoutError("timed out")
             for kind, body in self._stream.feed(data):
                 if kind == b"Z":
                     self._status = body
@@ -156,7 +167,7 @@ class _Server:
         for kind, body in self._until_ready():
             _take(builder, kind, Body(body))
             if builder.is_full or kind == OVERSIZED:
-                raise AgentReplayError(f"A query gave more than {QUERY_ANSWER_BYTES // MIB} MiB. Fetch less.")
+                raise AgentReplayError(_TOO_LARGE)
         return builder.result
 
 

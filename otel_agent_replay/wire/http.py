@@ -14,7 +14,14 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPResponse, HTTPSConnection
+from http.client import (
+    HTTPConnection,
+    HTTPException,
+    HTTPMessage,
+    HTTPResponse,
+    HTTPSConnection,
+    IncompleteRead,
+)
 from typing import Any
 from urllib.error import URLError
 from urllib.parse import urlsplit
@@ -92,8 +99,8 @@ def send(
     The method defaults to POST if there is a body, and otherwise to GET. `tls` replaces the system's
     certificate authorities.
 
-    `timeout` limits each wait for the network, in seconds. `deadline` limits the total time until the
-    response's headers have arrived, which stops a server that sends them a byte at a time.
+    `timeout` limits each wait for the network, in seconds. `deadline` limits the total time, which stops
+    a server that answers a byte at a time.
 
     At most `max_bytes` of the body are read, and the rest is dropped. If the status is not a success,
     `max_error_bytes` takes its place.
@@ -114,6 +121,10 @@ def send(
             limit = max_error_bytes if is_error and max_error_bytes is not None else max_bytes
             # Even `read(0)` would wait for the first chunk of a chunked body.
             content = b"" if limit == 0 else response.read(limit)
+            if limit != 0 and handler.is_aborted:  # which looks like the end of a body that has no length
+                raise TimeoutError
+            if limit and response.length and len(content) < limit:  # `read` checks this only with no limit
+                raise IncompleteRead(content, response.length)
             return HttpResponse(response.status, response.reason, response.headers, content)
     except (OSError, HTTPException, ValueError) as error:
         cause = _unwrap(error)
@@ -140,24 +151,32 @@ class _ConnectionHandler(AbstractHTTPHandler):
         super().__init__()
         self.is_aborted = False
         self._tls = tls
-        self._connection: HTTPConnection | None = None
+        self._connection: Any = None
+        self._body_socket: socket.socket | None = None  # urllib takes it off the connection after the headers
 
     def http_open(self, request: Request) -> HTTPResponse:
         def connect(host: str, **options: Any) -> HTTPConnection:
+            connection: HTTPConnection
             if request.type == "https":
-                self._connection = HTTPSConnection(host, context=self._tls, **options)
+                connection = HTTPSConnection(host, context=self._tls, **options)
             else:
-                self._connection = HTTPConnection(host, **options)
-            return self._connection
+                connection = HTTPConnection(host, **options)
+            self._connection = connection
+            self._connection.response_class = self._response
+            return connection
 
         return self.do_open(connect, request)
 
     https_open = http_open
 
+    def _response(self, connected: socket.socket, **options: Any) -> HTTPResponse:
+        self._body_socket = connected
+        return HTTPResponse(connected, **options)
+
     def abort(self) -> None:
         """Shut the connection down, which wakes the thread that is waiting on it."""
         self.is_aborted = True
-        if self._connection and (connected := self._connection.sock):
+        if self._connection and (connected := self._connection.sock or self._body_socket):
             with suppress(OSError):
                 # `SSLSocket.shutdown` would also discard the TLS state, which the other thread is using.
                 socket.socket.shutdown(connected, socket.SHUT_RDWR)

@@ -126,9 +126,10 @@ def test_a_body_that_is_not_wanted_is_not_waited_for(serve):
     assert http.send(server.url, timeout=5, max_bytes=0).status == 200
 
 
-def test_a_body_that_is_cut_short_is_no_response(serve):
+@pytest.mark.parametrize("max_bytes", [None, 100])
+def test_a_body_that_is_cut_short_is_no_response(serve, max_bytes):
     with pytest.raises(NoHttpResponse, match="IncompleteRead"):
-        http.send(serve(response(200, b"abcdef")[:-1]).url, timeout=30)
+        http.send(serve(response(200, b"abcdef")[:-1]).url, timeout=30, max_bytes=max_bytes)
 
 
 def test_a_silent_server_times_out(serve):
@@ -137,8 +138,9 @@ def test_a_silent_server_times_out(serve):
     assert raised.value.timed_out
 
 
-def test_the_deadline_stops_a_server_that_answers_a_byte_at_a_time(serve):
-    server, started = serve(*[b"H"] * 2000, pause=0.02), time.monotonic()
+@pytest.mark.parametrize("start", [b"", b"HTTP/1.1 200 OK\r\n\r\n"], ids=["headers", "body"])
+def test_the_deadline_stops_a_server_that_answers_a_byte_at_a_time(serve, start):
+    server, started = serve(start, *[b"H"] * 2000, pause=0.02), time.monotonic()
     with pytest.raises(NoHttpResponse) as raised:
         http.send(server.url, timeout=30, deadline=0.2)
     assert raised.value.timed_out and time.monotonic() - started < 20
