@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import dropwhile
 from typing import NamedTuple
 
+from .. import config
 from ..edits.sources import SOURCE_SUFFIXES
 from ..errors import AgentReplayError
 from ..launcher.record import with_interpreter
@@ -26,6 +27,11 @@ from .target import ReplayTarget
 # One word of Python's command line: options with no value, then perhaps one that takes a value.
 _PYTHON_OPTIONS = re.compile(r"-(?P<flags>[^-cmWX]*)(?:(?P<option>[cmWX])(?P<value>.*))?", re.DOTALL)
 _PROGRAMS_WITHOUT_HOOKS = ("bun", "deno", "java", "go", "ruby", "dotnet", "docker")
+# A replay needs no token that may write, so it sends at most its verdict, and none of the user's own files.
+_NOT_STORED_NOTE = (
+    "This replay is not stored, since a collector is never sent one. To `show` or `diff` a replay, export "
+    "the run as a bundle, and replay that without AGENT_REPLAY_SERVER."
+)
 
 
 def replay(
@@ -44,6 +50,8 @@ def replay(
         warn(sentence)
     verdict = replay_verdict(run_with_best_guess(spec, lambda result: not result.divergence(), warn))
     verdict.notes[:0] = warnings
+    if config.server():
+        verdict.notes.append(_NOT_STORED_NOTE)
     return verdict
 
 

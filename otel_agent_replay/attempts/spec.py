@@ -1,7 +1,6 @@
 """Describes an attempt: which runs it replays, how they are started, and where its output goes."""
 
 import os
-import shlex
 import signal
 import tempfile
 import threading
@@ -12,7 +11,6 @@ from itertools import pairwise
 
 from .. import config
 from ..config import settings
-from ..edits.git import Git
 from ..edits.sources import changed_definitions_in, sources
 from ..errors import AgentReplayError
 from ..ingest.recorded import describe_related_loss
@@ -24,6 +22,7 @@ from ..wire import attributes as names
 from ..wire import encryption
 from ..wire.attributes import DataKind
 from ..wire.effects import of_kind, read_effects
+from .checkouts import refuse_other_checkout
 from .processes import Streams
 from .target import ReplayTarget
 
@@ -56,34 +55,8 @@ class ReplayOptions:
         here = os.path.realpath(self.folder)
         folder = here if self.command else os.path.realpath(target.folder(here))
         if folder != here:
-            _refuse_other_checkout(target, here, folder)
+            refuse_other_checkout(target, here, folder)
         return folder
-
-
-def _refuse_other_checkout(target: ReplayTarget, here: str, recorded: str) -> None:
-    """Raise if the user is in another clone, worktree or copy, whose code they would believe to be tested."""
-    if _is_other_clone(target, here, recorded) or _is_copy(target, here, recorded):
-        command = shlex.join(target.runtime.portable_command(target.context))
-        raise AgentReplayError(
-            f"{target.run.id} was recorded in {recorded}, and this is another checkout of that project. "
-            f"To run the code that is here, end the command with: -- {command}\n"
-            "To run the code that is there, go to that folder."
-        )
-
-
-def _is_other_clone(target: ReplayTarget, here: str, recorded: str) -> bool:
-    if not (target.run.git_commit and Git(here).commit(target.run.git_commit)):
-        return False
-    return len({Git(folder).maybe("rev-parse", "--show-toplevel") for folder in (here, recorded)}) > 1
-
-
-def _is_copy(target: ReplayTarget, here: str, recorded: str) -> bool:
-    """True if most of the project's recorded source files have a separate file of the same name in `here`."""
-    originals = {os.path.realpath(each.today_path) for each in sources(target.host, recorded)}
-    others = [
-        each for each in sources(target.host, here) if os.path.realpath(each.today_path) not in originals
-    ]
-    return sum(each.today is not None for each in others) > len(others) / 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,6 +6,11 @@ import sys
 import pytest
 from support.project import BIN, eventually, free_port, http
 
+from otel_agent_replay.attempts.spec import ReplayOptions
+from otel_agent_replay.attempts.target import target_of
+from otel_agent_replay.backend.selection import open_backend
+from otel_agent_replay.errors import AgentReplayError
+
 SETTINGS = """
     import os, pathlib, time, uuid
     BOOT = f"{uuid.uuid4()} {os.environ['FLAVOUR']} {(pathlib.Path(__file__).parent / 'motto.txt').read_text()}"
@@ -106,3 +111,33 @@ def test_an_edit_in_a_copy_of_the_project_is_never_passed_unseen(project, copy):
     assert "-- python agent.py" in verify("copy", code=2).stderr
     assert "+ stdout: new" in verify("copy", "--", "python", "agent.py", code=1).stderr
     assert "passed" in verify("elsewhere", code=0).stderr
+
+
+def test_a_folder_is_a_copy_only_if_its_files_are_versions_of_the_recorded_ones(project):
+    steps = "".join(f"total += {number}\n" for number in range(8))
+    project.write("agent.py", f"import json\nimport sys\ntotal = 0\n{steps}print(total)\n")
+    target = target_of(
+        open_backend(str(project.home)).find_run(project.record("agent.py")["trace_id"]), "run"
+    )
+    (other := project.dir.parent / "other").mkdir()
+
+    def folder_for(source):
+        (other / "agent.py").write_text(source)
+        return ReplayOptions(folder=str(other)).project_folder(target)
+
+    assert folder_for("import json\nimport sys\nname = input()\nprint(name)\n") == str(project.dir)
+    with pytest.raises(AgentReplayError, match="another checkout"):
+        folder_for(project.read("agent.py").replace("+=", "-=", 6))
+    project.write("agent.py", rewritten := steps.replace("total", "count"))
+    with pytest.raises(AgentReplayError, match="another checkout"):
+        folder_for(rewritten + "print('fixed')\n")
+
+
+def test_a_replay_says_so_if_it_is_not_stored(project):
+    project.write("agent.py", "print('hello')")
+    project.record("agent.py")
+    project.cli("export", "last", "-o", "run.bundle")
+    command = "replay", "run.bundle", "--", "python", "agent.py"
+    assert project.json(*command)["notes"] == []
+    [note] = project.json(*command, env={"AGENT_REPLAY_SERVER": project.world.url})["notes"]
+    assert "not stored" in note
