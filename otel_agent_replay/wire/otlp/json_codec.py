@@ -4,7 +4,6 @@ Protobuf's own JSON parser is not used, because it reads hex ids as base64, refu
 lone surrogate, and is several times slower.
 """
 
-import base64
 import json
 import re
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
 from ...config.limits import OTLP_JSON_DEPTH
+from ...model.base64_text import decode_base64
 from ..lossless_json import escape_surrogates
 from .signals import OtlpSignal
 
@@ -229,8 +229,7 @@ def _as_text(value: Any) -> str:
 
 
 def _as_bytes(value: Any) -> bytes:
-    """Decode standard or URL-safe base64, with or without padding."""
-    return base64.b64decode(_as_text(value).rstrip("=").replace("-", "+").replace("_", "/") + "==")
+    return decode_base64(_as_text(value))
 
 
 def _as_list(value: Any) -> list[Any]:
