@@ -10,6 +10,7 @@ from ...model.run import LogEnding, RunSource, Step, StepOutcome
 from ...providers import parts
 from ...providers.anthropic_messages import hour_cache_writes
 from ...providers.loose_json import JsonObject, as_object, as_text
+from .claude_code_history import CONVERSATION_TYPES, CopiedHistory
 from .edits import diff_from_hunks
 from .messages import content_text, media_in
 from .numbers import as_amount, as_count
@@ -24,7 +25,6 @@ _BOOKKEEPING_KEYS = {
     "file-history-snapshot": "messageId",
     "queue-operation": "sessionId",
 }
-_SESSION_FILE = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl")
 _SUBAGENT_TOOLS = ("Task", "Agent")
 _INTERRUPTED = "[Request interrupted by user"
 # A user message that starts like this was written by Claude Code, and not by a person.
@@ -88,13 +88,11 @@ class _ClaudeCodeReader:
         self._retries: dict[int, int] = {}  # API errors since the last answer, by the `id` of the thread
         self._compactions: dict[int, Step] = {}  # awaiting their summary, by the `id` of the thread
         self._file_thread: AgentThread | None = None  # set while reading a sub-agent's own file
-        named = _SESSION_FILE.fullmatch(os.path.basename(source.path))
-        self._own_id = named[1] if named else None  # known if the file has the name that Claude Code gave it
-        self._has_log: dict[str, bool] = {}  # by the id of another session
+        self._copied = CopiedHistory(source.path)
 
     def read_record(self, record: JsonObject) -> None:
         kind, session = record.get("type"), self.session
-        if kind not in ("assistant", "user", "system"):
+        if kind not in CONVERSATION_TYPES:
             if isinstance(parent := record.get("parentUuid"), str) and parent in self._thread_by_uuid:
                 self._thread_by_uuid[as_text(record.get("uuid"))] = self._thread_by_uuid[parent]
             return
@@ -105,7 +103,8 @@ class _ClaudeCodeReader:
             self._file_thread = session.main if record.get("isSidechain") and record.get("agentId") else None
         if record.get("forkedFrom"):  # a branch starts with a copy of its parent's history
             return
-        if self._own_id and not self._file_thread and self._is_resumed_history(record):
+        if self._copied.own_id and not self._file_thread and self._copied.holds(record):
+            session.run.session_id = self._copied.own_id
             return
         session.set_time(record.get("timestamp"))
         thread = self._file_thread or (
@@ -190,20 +189,6 @@ class _ClaudeCodeReader:
             return step
         earlier = (candidate for candidate in reversed(self.session.steps) if candidate.parent is None)
         return next((candidate for candidate in earlier if candidate.started_at <= self.session.now), None)
-
-    def _is_resumed_history(self, record: JsonObject) -> bool:
-        """True if the record was copied from a session whose own log, beside this one, counts it."""
-        other = as_text(record.get("sessionId"))
-        if other == self._own_id:
-            return False
-        if other not in self._has_log:
-            name, folder = f"{other}.jsonl", os.path.dirname(self.session.source.path)
-            self._has_log[other] = bool(_SESSION_FILE.fullmatch(name)) and os.path.isfile(
-                os.path.join(folder, name)
-            )
-        if self._has_log[other]:
-            self.session.run.session_id = self._own_id
-        return self._has_log[other]
 
     def _is_new(self, record: JsonObject) -> bool:
         """True the first time that a record is passed, going by its `uuid`."""

@@ -1,8 +1,13 @@
 """What a Claude Code log counts and costs."""
 
 import json
+import math
+import time
+from datetime import UTC, datetime
 
 import pytest
+
+from otel_agent_replay.ingest.logs import claude_code_history
 
 FIRST, SECOND = (f"{digit * 8}-0000-4000-8000-000000000000" for digit in "12")
 
@@ -21,6 +26,55 @@ def test_a_branched_or_resumed_session_counts_only_its_own_calls(cli, home, copy
     (home / f"{SECOND}.jsonl").write_text(copy + answer(SECOND, 2) * own_calls)
     runs = cli("import", f"{FIRST}.jsonl", f"{SECOND}.jsonl", "--json")
     assert sum(run["input_tokens"] or 0 for run in runs) == 1000 + 1000 * own_calls
+
+
+def tokens_by_session(cli):
+    return {run["session_id"]: run["input_tokens"] for run in cli("ls", "--json")}
+
+
+@pytest.mark.parametrize(("parent", "fork"), [(FIRST, SECOND), (SECOND, FIRST)])
+@pytest.mark.parametrize("later_calls", [[], [2]])
+def test_a_fork_with_no_mark_counts_only_its_own_calls(cli, home, parent, fork, later_calls):
+    (home / f"{fork}.jsonl").write_text(answer(fork, 1) + answer(fork, 3))
+    (home / f"{parent}.jsonl").write_text("".join(answer(parent, number) for number in [1, *later_calls]))
+    cli("import", f"{fork}.jsonl", f"{parent}.jsonl")
+    assert tokens_by_session(cli) == {parent: 1000 + 1000 * len(later_calls), fork: 1000}
+
+
+def test_the_fork_of_a_compacted_session_counts_only_its_own_calls(cli, home):
+    def since_compaction(session):
+        summary = {"type": "user", "message": {"content": "So far"}, "isCompactSummary": True}
+        return answer(session, 2, **summary) + answer(session, 3)
+
+    (home / f"{SECOND}.jsonl").write_text(answer(SECOND, 1) + since_compaction(SECOND))
+    (home / f"{FIRST}.jsonl").write_text(since_compaction(FIRST) + answer(FIRST, 4))
+    cli("import", f"{FIRST}.jsonl", f"{SECOND}.jsonl")
+    assert tokens_by_session(cli) == {SECOND: 2000, FIRST: 1000}
+
+
+def test_a_session_that_goes_on_after_its_fork_keeps_its_calls(cli, home):
+    def append(session, *numbers):
+        with (home / f"{session}.jsonl").open("a") as file:
+            for number in numbers:
+                times.setdefault(number, datetime.now(UTC).isoformat())
+                file.write(answer(session, number, timestamp=times[number]))
+        time.sleep(0.02)  # a file's times advance in ticks
+        cli("import", f"{session}.jsonl")
+
+    times = {}
+    if claude_code_history._creation_time(str(home)) == math.inf:
+        pytest.skip("this file system does not say when a file was created")
+    append(SECOND, 1)
+    append(FIRST, 1, 2)
+    append(SECOND, 3)
+    assert tokens_by_session(cli) == {SECOND: 2000, FIRST: 1000}
+
+
+def test_sessions_that_only_share_a_message_id_keep_their_calls(cli, home):
+    (home / f"{FIRST}.jsonl").write_text(answer(FIRST, 1))
+    (home / f"{SECOND}.jsonl").write_text(answer(SECOND, 1, timestamp="2026-01-02T00:00:00Z"))
+    cli("import", f"{FIRST}.jsonl", f"{SECOND}.jsonl")
+    assert tokens_by_session(cli) == {FIRST: 1000, SECOND: 1000}
 
 
 def test_a_resumed_session_counts_the_history_that_no_other_log_has(cli, home):
