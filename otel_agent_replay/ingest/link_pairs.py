@@ -55,8 +55,24 @@ _Index = tuple[str, int, int | None]
 
 
 def cannot_pair(links: Iterable[TraceLink]) -> bool:
-    """True if no two of these links can pair, because all their traces have a span around their calls."""
-    return all(link.role in (ROOTED_CALL, LABEL) for link in links)
+    """True if no two of these links can pair, which is so for most traces with a span around their calls."""
+    calls = []
+    for link in links:
+        if link.role == ROOTED_CALL:
+            calls.append(link)
+        elif link.role != LABEL:
+            return False
+    return all(len(set(map(frozenset, layers.values()))) == 1 for layers in _reporting_layers(calls).values())
+
+
+def _reporting_layers(calls: list[TraceLink]) -> dict[tuple[int, int], dict[str, set[int]]]:
+    """Return the layers that report a response in each trace, by key and by the response's unique id."""
+    layers: dict[tuple[int, int], dict[str, set[int]]] = {}
+    for call in calls:
+        if call.ids_hash < 0:
+            traces = layers.setdefault((call.key, call.ids_hash), {})
+            traces.setdefault(call.trace_id, set()).add(call.primary_hash)
+    return layers
 
 
 def pairing_window(link: TraceLink) -> tuple[int, int]:
@@ -215,15 +231,25 @@ def _sought_under(successor: TraceLink) -> list[list[_Index]]:
 def _pair_duplicates(links: list[TraceLink], agree: _Agreement) -> list[_Pair]:
     """Pair the reports that different layers made of one call, unless either has a choice of traces."""
     starts, candidates = [link.start_ns for link in links], set()
-    for rootless in (link for link in links if link.role == ROOTLESS_CALL):
-        index = bisect_left(starts, rootless.start_ns)
-        stop = min(index + _MAX_NEIGHBOURS, bisect_right(starts, rootless.end_ns))
+    layers = _reporting_layers(links)
+
+    def is_same_response(this: TraceLink, that: TraceLink) -> bool:
+        # Two rooted traces may each be a whole run, so only a unique response id joins them. If one layer
+        # has it in both, they are two calls that a cache answered.
+        traces = layers[this.key, this.ids_hash]
+        return this.ids_hash == that.ids_hash and traces[this.trace_id].isdisjoint(traces[that.trace_id])
+
+    for call in (link for link in links if link.role == ROOTLESS_CALL or link.ids_hash < 0):
+        index = bisect_left(starts, call.start_ns)
+        stop = min(index + _MAX_NEIGHBOURS, bisect_right(starts, call.end_ns))
         for other in links[max(index - _MAX_NEIGHBOURS, 0) : stop]:
-            if other.primary_hash == rootless.primary_hash or other.end_ns < rootless.start_ns:
+            if other.primary_hash == call.primary_hash or other.end_ns < call.start_ns:
                 continue
-            facts = (rootless.secondary_hash, other.secondary_hash), (rootless.ids_hash, other.ids_hash)
-            if not any(a and b and a != b for a, b in facts) and agree(rootless, other):
-                candidates.add((min(rootless, other), max(rootless, other)))
+            if call.role == ROOTED_CALL and not (other.role == ROOTED_CALL and is_same_response(call, other)):
+                continue
+            facts = (call.secondary_hash, other.secondary_hash), (call.ids_hash, other.ids_hash)
+            if not any(a and b and abs(a) != abs(b) for a, b in facts) and agree(call, other):
+                candidates.add((min(call, other), max(call, other)))
 
     def claim(link: TraceLink, partner: TraceLink) -> tuple[TraceLink, int]:
         # A call can pair once with each rootless layer, but with only one rooted call in all. So two rooted

@@ -141,6 +141,8 @@ def _duplicate_links(parsed: ParsedSpan, is_rootless: bool) -> list[TraceLink]:
         keys.append(_hash(process, newest_input, parsed.error is None, parsed.output_tokens))
     role, layer = ROOTLESS_CALL if is_rootless else ROOTED_CALL, _hash(span.scope_name)
     response = _hash(parsed.response_id) if parsed.response_id else 0
+    if is_unique:
+        response = -response
     return [
         TraceLink(key, span.trace_id, role, span.start_ns, parsed.end_ns, layer, newest_input, response)
         for key in keys

@@ -13,6 +13,8 @@ from otel_agent_replay.store.store import Store
 from otel_agent_replay.store.writes import linked_traces
 from otel_agent_replay.store.writes.intake import store_spans
 
+UNIQUE_ID = "msg_01" + "x" * 22
+
 
 def dialogue(question="Where is it?", ids=("c1", "c2"), found="Oslo", system="Be brief"):
     return [
@@ -169,10 +171,36 @@ def test_writers_share_their_turn_unless_a_trace_could_pair(tmp_path, monkeypatc
         assert len(store.catalog.latest(9)) == 3
 
 
-@pytest.mark.parametrize(("response_id", "runs"), [("msg_01" + "x" * 22, 1), ("chatcmpl-417", 2)])
+@pytest.mark.parametrize(("response_id", "runs"), [(UNIQUE_ID, 1), ("chatcmpl-417", 2)])
 def test_a_unique_response_id_joins_layers_that_describe_the_process_differently(stored, response_id, runs):
     root, turn = span("agent", 0, 3), ([said("user", "Hi")], said("assistant", "Hello"), response_id)
     own, other = chat(1, 2, *turn, parent=root), chat(1.1, 1.9, *turn, scope="sdk")
     other.resource = {"service.name": "another provider"}
     for batches in ([root, own], [other]), ([other], [root, own]):
         assert [run["model_calls"] for run in stored(*batches).runs()] == [1] * runs
+
+
+def rooted_report(response_id, *scopes):
+    root, turn = span("request", 0, 3), ([said("user", "Hi")], said("assistant", "Hello"), response_id)
+    return [root, *(chat(1, 2, *turn, parent=root, scope=scope) for scope in scopes)]
+
+
+def test_a_response_that_two_rooted_traces_report_counts_once(stored):
+    app, gateway = (rooted_report(UNIQUE_ID, scope) for scope in ("app", "gateway"))
+    for batches in (app, gateway), (gateway, app), (app + gateway,):
+        assert [(run["model_calls"], run["status"]) for run in stored(*batches).runs()] == [(1, "ok")]
+
+
+@pytest.mark.parametrize(
+    "reports",
+    [
+        [(None, "app"), (None, "gateway")],
+        [("chatcmpl-1", "app"), ("chatcmpl-1", "gateway")],
+        [(UNIQUE_ID, "app"), (UNIQUE_ID + "y", "gateway")],
+        [(UNIQUE_ID, "app"), (UNIQUE_ID, "app")],
+        [(UNIQUE_ID, "app", "sdk"), (UNIQUE_ID, "app", "sdk")],
+        [(UNIQUE_ID, "app"), (UNIQUE_ID, "app"), (UNIQUE_ID, "gateway")],
+    ],
+)
+def test_rooted_traces_stay_apart_unless_a_response_shows_them_to_be_one(reports):
+    assert len(grouped(*(rooted_report(*report) for report in reports))) == len(reports)
