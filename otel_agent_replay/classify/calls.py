@@ -57,9 +57,7 @@ class CallFacts:
         self.turn = turn  # how many times the user had spoken before it
         self.key = (step.name, arguments_hash(step.input))  # equal for calls of one tool with equal arguments
         self.error = _error_text(step)
-        self.files = step.files or (
-            _edited_files(step) if is_edit_tool(step.name) else None
-        )  # the files that it edits
+        self.files = step.files or (_edited_files(step) if is_edit_tool(step.name) else None)
         may_check = infer or step.kind == _VERIFICATION or _is_check_tool(step.name)
         self.check = _check_outcome(step, self.error) if may_check else None  # the result, if it is a check
 

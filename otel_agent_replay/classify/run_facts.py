@@ -160,9 +160,7 @@ class RunFacts:
 
     @cached_property
     def ended_well(self) -> bool:
-        """True if a passing check or the log's own ending, and not just the agent, says that the work was
-        done.
-        """
+        """True if a passing check or the log's own ending shows that the work was done."""
         if self.run.status == Status.FAILED:
             return False
         if self.checks:

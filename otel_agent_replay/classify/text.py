@@ -97,10 +97,7 @@ def message_text(messages: Any) -> str:
 
 
 def structured(value: Any) -> Any:
-    """Parse a result that is JSON text, which is all that traces and logs keep.
-
-    Return any other unchanged.
-    """
+    """Parse a result that is JSON text, as in traces and logs, and return any other unchanged."""
     if isinstance(value, str) and len(value) < 100_000 and value.startswith(("{", "[", "null")):
         try:
             return json.loads(value)

@@ -45,9 +45,8 @@ def detect(facts: RunFacts) -> Iterator[Finding]:
     if facts.ended_well and any(check.check == StepOutcome.FAILED for check in facts.checks):
         return  # whatever was changed, it repaired the failure
     asked = "\n".join([goal, *(turn.text for turn in facts.turns)])
-    topics = _topics(
-        _FILE_NAME.sub(lambda found: found[0].rpartition(".")[0], asked)
-    )  # without file extensions
+    without_extensions = _FILE_NAME.sub(lambda found: found[0].rpartition(".")[0], asked)
+    topics = _topics(without_extensions)
     named_files = _FILE_NAME.findall(goal)
     files = list(dict.fromkeys(name for edit in edits for name in edit.files or ()))
     if not named_files and (len(topics) < 2 or len(files) < facts.thresholds.drift_files):

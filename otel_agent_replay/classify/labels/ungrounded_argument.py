@@ -56,9 +56,7 @@ def _identifiers(call: CallFacts) -> Iterator[tuple[str, str]]:
 
 
 def _is_grounded(facts: RunFacts, call: CallFacts, value: str) -> bool:
-    """True if the value appears in the context, part of the context is unknown, or the model did not choose
-    it.
-    """
+    """True if the value is in the context, or may be in an unknown part of it, or is not the model's."""
     earlier = facts.run.steps[: call.step.step - 1]
     model_call = next((step for step in reversed(earlier) if step.kind == Kind.MODEL), None)
     if model_call is None or value not in text_of(model_call.output) or not facts.turns:

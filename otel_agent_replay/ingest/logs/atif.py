@@ -56,9 +56,7 @@ class _TrajectoryReader:
 
     def __init__(self, session: LogSession, thread: AgentThread, file: LogSource, depth: int) -> None:
         self._session, self._thread, self._file, self._depth = session, thread, file, depth
-        self._embedded: dict[
-            str, JsonObject
-        ] = {}  # the embedded sub-agents' trajectories that are not read yet
+        self._embedded: dict[str, JsonObject] = {}  # sub-agents' trajectories that are not read yet
         self._tools: list[ToolDefinition] | None = None
 
     def read(self, document: JsonObject | None) -> None:
