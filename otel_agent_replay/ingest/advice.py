@@ -45,6 +45,8 @@ def describe_loss(loss: ContentLoss, parsed: ParsedSpan, steps: str) -> str:
     if loss == ContentLoss.TRUNCATED:
         return f"Attribute values of {steps} were cut short. {own or _how_to_keep_whole(span)}"
     if loss == ContentLoss.OMITTED:
+        if own:
+            return f"The SDK left a part of the messages out of {steps}. {own} {_RECORD}"
         return f"The SDK left a value that is not JSON, such as an image, out of {steps}. {_RECORD}"
     if loss == ContentLoss.OTHER_PROCESS:
         return f"The agent ran in a program of its own, which a trace cannot replay. {_RECORD}"

@@ -15,6 +15,8 @@ CASES = {
     "responses-stream": ["openai_responses", "--stream"],
     "anthropic": ["anthropic_messages", "--fail-shipping"],
     "anthropic-stream": ["anthropic_messages", "--stream"],
+    "gemini": ["gemini_content"],
+    "bedrock": ["bedrock_converse"],
     "langchain": ["langgraph_agent", "--fail-shipping"],
     "model-error": ["openai_chat", "--model", "retired"],
     "hidden": ["openai_chat", "--hide"],
@@ -37,21 +39,18 @@ def serve_model(world):
 
     def answer(handler):
         path, body = handler.received.path, handler.received.body
-        protocol = next(
-            protocol
-            for protocol in map(providers.by_name, ("openai.chat", "openai.responses", "anthropic.messages"))
-            if protocol.recognises(path, body)
-        )
+        protocol = providers.detect(path, body)
+        model = protocol.parse_request(path, body).model
         turn = sum(call_id in handler.received.raw for call_id in (b"call_1", b"call_2"))
         reply = providers.ModelReply(
             [parts.answer(TURNS[turn], "stop")],
             id=f"reply_{turn}",
-            model=f"{body['model']}-2026-01-01",
+            model=f"{model}-2026-01-01",
             input_tokens=INPUT_TOKENS,
             cached_tokens=CACHED_TOKENS,
             output_tokens=OUTPUT_TOKENS,
         )
-        if body["model"] == "retired":
+        if model == "retired":
             response = writers.fail(protocol.name, 404, "No such model")
         else:
             response = writers.respond(protocol.name, path, body, reply)
@@ -59,6 +58,8 @@ def serve_model(world):
 
     for path in "chat/completions", "responses", "messages":
         world.routes[f"/v1/{path}"] = answer
+    for path in "/v1/models/mock-model:generateContent", "/model/mock-model/converse":
+        world.routes[path] = answer
 
 
 def tracing_variables(sdk, url, token):

@@ -7,13 +7,13 @@ and the response in Gemini's form whichever model was called.
 import re
 from typing import Any
 
-from ... import providers
 from ...model.message import Message, Part, PartType
 from ...model.run import Failure
 from ...model.span import Span
 from ...providers import parts
-from ...providers.loose_json import as_count, as_object, as_text, objects
-from . import genai
+from ...providers.gemini import Gemini
+from ...providers.loose_json import as_count, as_object, as_text
+from . import genai, payloads
 from .parsed_span import ContentLoss, Dialect, ParseCache, ParsedSpan, SpanCategory, maybe_json
 
 NAME = "adk"
@@ -22,7 +22,6 @@ _PREFIX = "gcp.vertex.agent."
 _REQUEST, _RESPONSE = f"{_PREFIX}llm_request", f"{_PREFIX}llm_response"
 _NO_CONTENT = "{}"
 _NOT_SERIALIZABLE = "<not serializable>"
-_SETTINGS = ("temperature", "top_p", "top_k", "seed", "max_output_tokens", "stop_sequences")
 # Where the model gave a tool call no id, the trace has the tool's name and the part's position.
 _MADE_UP_ID = re.compile(r"(.+)_\d{1,4}")
 
@@ -53,19 +52,13 @@ def _read(span: Span, logs: list[Span], cache: ParseCache) -> ParsedSpan | None:
 
 
 def _read_call_llm(parsed: ParsedSpan, cache: ParseCache) -> None:
-    attributes, gemini = parsed.span.attributes, providers.by_name("gemini")
-    assert gemini is not None
+    attributes = parsed.span.attributes
     parsed.provider = None  # the span names the kit, and not the model's provider
     if request := as_object(parsed.parse(attributes[_REQUEST])):
-        config = as_object(request.get("config"))
-        body = {"contents": request.get("contents"), "systemInstruction": config.get("system_instruction")}
-        parsed.input = cache.history(NAME, gemini.history(body), gemini.messages)
-        parsed.settings = {name: config[name] for name in _SETTINGS if name in config}
-        tools = {"tools": objects(config.get("tools"))}
-        parsed.tools = cache.tools(tools, lambda: gemini.parse_request("", tools).tools) or None
+        payloads.read_gemini_request(parsed, request, cache)
     response = as_object(parsed.parse(attributes.get(_RESPONSE)))
     if "content" in response:
-        answer = [part for message in gemini.messages(response["content"]) for part in message["parts"]]
+        answer = [part for message in Gemini().messages(response["content"]) for part in message["parts"]]
         parsed.output = [parts.answer(answer, response.get("finish_reason"))]
     if parsed.cached_tokens is None:  # earlier versions have this count only in the response
         parsed.cached_tokens = as_count(

@@ -7,10 +7,10 @@ matched to calls across the whole trace.
 from bisect import bisect_left
 from typing import Any
 
-from ... import providers
 from ...model.run import Failure
 from ...model.span import Attributes, Span, SpanKind
 from ...providers import parts
+from ...providers.anthropic_messages import AnthropicMessages
 from ...providers.loose_json import as_object, as_text
 from . import genai
 from .parsed_span import (
@@ -113,8 +113,7 @@ def _read_call(parsed: ParsedSpan, cache: ParseCache) -> None:
     parsed.error = _failure(parsed.span, "APIError")
     parsed.losses.add(ContentLoss.OTHER_PROCESS)
 
-    protocol = providers.by_name("anthropic.messages")
-    assert protocol is not None
+    protocol = AnthropicMessages()
     response = index.responses.get(parsed.response_id, {})
     request = index.requests.get(first_text(response, "request_body_id"), {})
     if body := as_object(parsed.parse(request.get("body"))):

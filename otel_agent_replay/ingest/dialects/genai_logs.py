@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ... import providers
 from ...model.message import Role
 from ...model.span import Span
 from ...providers import parts
 from ...providers.loose_json import as_count, as_object, as_text, objects
+from ...providers.openai_chat import OpenAIChat
 from . import genai
 from .parsed_span import ContentLoss, ParseCache, ParsedSpan, SpanCategory, maybe_json
 
@@ -17,8 +17,7 @@ ROLES = {f"gen_ai.{role}.message": role for role in (*Role, "developer")}
 
 def read(span: Span, events: list[tuple[str, Any]], cache: ParseCache) -> ParsedSpan:
     """Parse a model call. `events` holds the name and body of each of its events, in order."""
-    parsed, chat = ParsedSpan(SpanCategory.MODEL, span, NAME), providers.by_name("openai.chat")
-    assert chat is not None
+    parsed, chat = ParsedSpan(SpanCategory.MODEL, span, NAME), OpenAIChat()
     genai.describe_call(parsed, span.attributes)
     items, choices = [], []
     for name, body in events:

@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from ...model.message import Role
 from ...model.span import Span
-from ...providers.loose_json import as_object, as_text
+from ...providers.loose_json import JsonObject, as_object, as_text
 from . import genai, payloads
 from .parsed_span import (
     LANGSMITH_SCOPE,
@@ -72,12 +73,17 @@ def _read_call(parsed: ParsedSpan, cache: ParseCache) -> None:
         for name in ("temperature", "max_tokens")
         if (attribute := f"{_METADATA}ls_{name}") in attributes
     }
-    payloads.read_request(parsed, payloads.content(parsed, _INPUTS), cache)
+    inputs = payloads.content(parsed, _INPUTS)
+    payloads.read_request(parsed, inputs, cache)
+    if parsed.provider == "google" and parsed.input and "messages" in as_object(inputs):
+        _read_wrapped_gemini(parsed, inputs, cache)
     payloads.read_tools(parsed, attributes.get("gen_ai.tool.definitions"), cache)
     # The `gen_ai.usage.*` attributes lack the cache, so they come last.
     parsed.input_tokens = None
     outputs = payloads.content(parsed, _OUTPUTS)
     response = _returned(outputs or None)
+    if as_object(response).keys() == {"content", "usage_metadata"} and response["content"]:
+        response = response | {"role": Role.ASSISTANT}  # the text of a stream from Gemini
     payloads.read_response(
         parsed, response, attributes[_OUTPUTS] if response and response is outputs else json.dumps(response)
     )
@@ -85,6 +91,15 @@ def _read_call(parsed: ParsedSpan, cache: ParseCache) -> None:
     payloads.read_usage(parsed, attributes.get(f"{_METADATA}usage_metadata"))
     if parsed.input_tokens is None:
         parsed.input_tokens = first_count(attributes, "gen_ai.usage.input_tokens")
+
+
+def _read_wrapped_gemini(parsed: ParsedSpan, inputs: JsonObject, cache: ParseCache) -> None:
+    """Complete a request of `wrap_gemini`, which rewrites the messages and loses their calls and results."""
+    part_types = [{part["type"] for part in message["parts"]} for message in parsed.input]
+    if any(not types or "function_response" in types for types in part_types):
+        parsed.losses.add(ContentLoss.OMITTED)
+    payloads.read_gemini_config(parsed, inputs, cache)
+    parsed.is_wire = False
 
 
 DIALECT = Dialect(
@@ -97,5 +112,6 @@ DIALECT = Dialect(
             "Unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS, and leave hide_inputs and hide_outputs "
             "out of the LangSmith client."
         ),
+        ContentLoss.OMITTED: "LangSmith's wrap_gemini does that with tool calls and their results.",
     },
 )

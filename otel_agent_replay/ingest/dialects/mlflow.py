@@ -33,7 +33,7 @@ def _value(parsed: ParsedSpan, attribute: str) -> Any:
 
 def _read(span: Span, logs: list[Span], cache: ParseCache) -> ParsedSpan | None:
     kind = _KINDS.get(_text(span, _TYPE))
-    if kind is None:
+    if kind is None or span.name.endswith(".count_tokens"):  # which it takes for a call of Gemini
         return None
     parsed = ParsedSpan(kind, span, NAME, span.name)
     if kind == SpanCategory.MODEL:

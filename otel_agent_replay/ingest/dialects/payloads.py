@@ -3,14 +3,20 @@
 Those may have a provider's shape, LangChain's, or a mixture of the two, so each message is read by its shape.
 """
 
+import json
 import re
 from typing import Any
 
-from ... import providers
 from ...model.message import Message, PartType, Role
 from ...providers import parts
+from ...providers.anthropic_messages import AnthropicMessages
+from ...providers.bedrock_converse import BedrockConverse
+from ...providers.gemini import Gemini
 from ...providers.loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, without
-from . import genai, openinference
+from ...providers.openai_chat import OpenAIChat
+from ...providers.openai_responses import OpenAIResponses
+from ...providers.protocol import WireProtocol
+from . import gemini_payloads, genai, openinference
 from .parsed_span import (
     ContentLoss,
     ParseCache,
@@ -21,9 +27,10 @@ from .parsed_span import (
     maybe_json,
 )
 
-_CHAT, _RESPONSES, _ANTHROPIC = "openai.chat", "openai.responses", "anthropic.messages"
+_CHAT, _RESPONSES, _ANTHROPIC = OpenAIChat(), OpenAIResponses(), AnthropicMessages()
+_GEMINI, _CONVERSE = Gemini(), BedrockConverse()
 # The content blocks that only one protocol has.
-_PROTOCOL_BY_BLOCK = {
+_PROTOCOL_BY_BLOCK: dict[str, WireProtocol] = {
     **dict.fromkeys(("input_text", "output_text", "input_image", "input_file"), _RESPONSES),
     **dict.fromkeys(("tool_use", "tool_result", "thinking", "image", "document"), _ANTHROPIC),
 }
@@ -36,7 +43,17 @@ _ROLES = {
 }
 # LangChain repeats these blocks in a message's `tool_calls`.
 _REPEATED_BLOCKS = ("tool_call", "tool_call_chunk", "function_call")
-_NOT_SETTINGS = ("model", "messages", "input", "instructions", "system", "tools", "functions")
+_NOT_SETTINGS = (
+    "model",
+    "modelId",
+    "messages",
+    "input",
+    "instructions",
+    "system",
+    "tools",
+    "functions",
+    "toolConfig",
+)
 # The client's own options, which are not sent in the body and may hold credentials.
 _CLIENT_OPTIONS = ("extra_headers", "extra_query", "timeout")
 
@@ -72,6 +89,14 @@ def is_masked(value: Any) -> bool:
 def read_request(parsed: ParsedSpan, request: Any, cache: ParseCache) -> None:
     """Fill in the input from a request's body, its list of messages or its prompt."""
     body = request if isinstance(request, dict) else {"messages": request}
+    if body.get("args") == [] and isinstance(body.get("kwargs"), dict):  # a decorated function's arguments
+        body = body["kwargs"]
+    parsed.name = first_text(body, "modelId", "model") or parsed.name
+    if "contents" in body and not is_masked(body["contents"]):
+        read_gemini_request(parsed, body, cache)
+        return
+    if "modelId" in body:  # Bedrock's InvokeModel wraps the request of the model's own API
+        body = as_object(maybe_json(body.get("body"))) or body
     items = body.get("messages", body.get("input", body.get("prompt")))
     if isinstance(items, list) and len(items) == 1 and isinstance(items[0], list):
         items = items[0]  # LangChain passes a batch of one conversation
@@ -86,10 +111,29 @@ def read_request(parsed: ParsedSpan, request: Any, cache: ParseCache) -> None:
     parsed.input = cache.history(__name__, items, _messages)
     if items and is_masked(_fields(items[-1]).get("content")):
         parsed.losses.add(ContentLoss.NOT_CAPTURED)
-    if model := first_text(body, "model"):
-        parsed.name, parsed.is_wire = model, True
-        parsed.settings = without(body, *_NOT_SETTINGS, *_CLIENT_OPTIONS)
+    if first_text(body, "modelId", "model"):
+        parsed.is_wire, parsed.settings = True, without(body, *_NOT_SETTINGS, *_CLIENT_OPTIONS)
+    if "toolConfig" in body:
+        parsed.tools = (
+            cache.tools(body["toolConfig"], lambda: _CONVERSE.parse_request("", body).tools) or None
+        )
     read_tools(parsed, body.get("tools") or body.get("functions"), cache)
+
+
+def read_gemini_request(parsed: ParsedSpan, arguments: JsonObject, cache: ParseCache) -> None:
+    """Fill in the input, settings and tools from the arguments of `generate_content` in Google's SDK."""
+    contents = gemini_payloads.contents(arguments.get("contents"))
+    parsed.input = cache.history(_GEMINI.name, contents, _GEMINI.messages)
+    read_gemini_config(parsed, arguments, cache)
+
+
+def read_gemini_config(parsed: ParsedSpan, arguments: JsonObject, cache: ParseCache) -> None:
+    """Fill in the settings and tools, and put the system prompt before the input that was read."""
+    config = as_object(arguments.get("config"))
+    body = gemini_payloads.config_fields(config)
+    system = [message for item in _GEMINI.history(body) for message in _GEMINI.messages(item)]
+    parsed.input, parsed.settings = system + parsed.input, gemini_payloads.settings(config)
+    parsed.tools = cache.tools(body["tools"], lambda: _GEMINI.parse_request("", body).tools) or None
 
 
 def read_tools(parsed: ParsedSpan, tools: Any, cache: ParseCache) -> None:
@@ -103,7 +147,15 @@ def read_response(parsed: ParsedSpan, response: Any, text: Any, *, may_be_text: 
     `text` is the response as it was written. With `may_be_text`, JSON of no known shape is the model's own.
     """
     body = as_object(response)
-    if _is_wire_response(body) and isinstance(text, str):
+    if "ResponseMetadata" in body and isinstance(body.get("body"), dict):  # Bedrock's InvokeModel
+        body, text = body["body"], json.dumps(body["body"])
+    if any("content" in candidate for candidate in objects(body.get("candidates"))):
+        _read_reply(parsed, _GEMINI, gemini_payloads.response_body(body))
+        if len(as_list(body.get("automatic_function_calling_history"))) > 1:
+            parsed.losses.add(ContentLoss.FOLDED)
+    elif "stopReason" in body and "message" in as_object(body.get("output")):
+        _read_reply(parsed, _CONVERSE, body)
+    elif _is_wire_response(body) and isinstance(text, str):
         openinference.read_response(parsed, body, text)
         if any(is_masked(part.get("content")) for answer in parsed.output or () for part in answer["parts"]):
             parsed.losses.add(ContentLoss.NOT_CAPTURED)
@@ -117,6 +169,14 @@ def read_response(parsed: ParsedSpan, response: Any, text: Any, *, may_be_text: 
         parsed.output = [parts.answer(parts.text(response if isinstance(response, str) else text), None)]
     elif response is not None:
         parsed.losses.add(ContentLoss.UNREADABLE)
+
+
+def _read_reply(parsed: ParsedSpan, protocol: WireProtocol, body: JsonObject) -> None:
+    reply = protocol.parse_reply(json.dumps(body).encode(), "application/json")
+    parsed.output, parsed.response_id = reply.messages or None, reply.id
+    parsed.response_model = reply.model or parsed.response_model
+    parsed.input_tokens, parsed.output_tokens = reply.input_tokens, reply.output_tokens
+    parsed.cached_tokens, parsed.cache_write_tokens = reply.cached_tokens, reply.cache_write_tokens
 
 
 def _is_wire_response(body: JsonObject) -> bool:
@@ -138,7 +198,7 @@ def _answer_items(response: Any) -> list[JsonObject]:
         return [{"role": Role.ASSISTANT, "content": items}]  # only the content blocks of a message
     if any(kind.endswith("_call") and "id" in item for kind, item in zip(kinds, items, strict=True)):
         return items
-    messages = [item for item in items if _fields(item).get("role") == Role.ASSISTANT]
+    messages = [item for item in items if _fields(item).get("role") in (Role.ASSISTANT, "model")]
     # Several plain messages are alternative choices.
     return items if messages and "message" in kinds else messages[:1]
 
@@ -169,17 +229,21 @@ def _fields(item: JsonObject) -> JsonObject:
 
 def _messages(item: JsonObject) -> list[Message]:
     fields = _fields(item)
+    if "parts" in fields and "content" not in fields:
+        is_genai = any("type" in part for part in objects(fields["parts"]))  # as in a Langfuse download
+        return genai.turn(fields) if is_genai else _GEMINI.messages(gemini_payloads.content(fields))
     if "role" not in fields:
-        return _read_as(_RESPONSES, fields)
+        return _RESPONSES.messages(fields)
     if fields["role"] == Role.TOOL:
-        return _read_as(_CHAT, fields)
+        return _CHAT.messages(fields)
     if isinstance(blocks := fields.get("content"), list):
+        if blocks and all(isinstance(block, dict) and "type" not in block for block in blocks):
+            return _CONVERSE.messages(fields)
         blocks = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
         blocks = [block for block in objects(blocks) if block.get("type") not in _REPEATED_BLOCKS]
     protocols = (_PROTOCOL_BY_BLOCK.get(as_text(block.get("type"))) for block in objects(blocks))
-    messages = _read_as(
-        next(filter(None, protocols), _CHAT), without(fields, "tool_calls") | {"content": blocks}
-    )
+    protocol = next(filter(None, protocols), _CHAT)
+    messages = protocol.messages(without(fields, "tool_calls") | {"content": blocks})
     if calls := objects(fields.get("tool_calls")) + objects(fields.get("invalid_tool_calls")):
         own = [
             part for message in messages for part in message["parts"] if part["type"] != PartType.TOOL_CALL
@@ -190,12 +254,6 @@ def _messages(item: JsonObject) -> list[Message]:
             own.append(parts.tool_call(call.get("id"), inner.get("name"), arguments))
         return parts.turn(fields["role"], own)
     return messages
-
-
-def _read_as(protocol_name: str, item: JsonObject) -> list[Message]:
-    protocol = providers.by_name(protocol_name)
-    assert protocol is not None
-    return protocol.messages(item)
 
 
 def read_usage(parsed: ParsedSpan, usage: Any) -> None:
@@ -215,7 +273,8 @@ def read_usage(parsed: ParsedSpan, usage: Any) -> None:
     more_output = sum(count for name, count in beside.items() if name.startswith("output_"))
     if (total := first_count(usage, "total", "total_tokens")) is not None:
         unexplained = max(total - (given_input or 0) - (given_output or 0), 0)
-        more_output = min(more_output, unexplained)
+        reasoning = first_count(as_object(usage.get("output_token_details")), "reasoning")  # Gemini's
+        more_output = min(more_output or reasoning or 0, unexplained)
         more_input = min(more_input, unexplained - more_output)
     parsed.input_tokens = None if given_input is None else given_input + more_input
     parsed.output_tokens = None if given_output is None else given_output + more_output

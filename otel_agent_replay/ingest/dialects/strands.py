@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ... import providers
 from ...model.message import Message, Part, PartType, Role
 from ...model.span import Span
 from ...providers import parts
+from ...providers.bedrock_converse import BedrockConverse
 from ...providers.loose_json import as_list, as_text, objects
 from . import genai, genai_logs
 from .parsed_span import ContentLoss, Dialect, MissingEnd, ParseCache, ParsedSpan, SpanCategory
@@ -94,9 +94,7 @@ def _read_tool(parsed: ParsedSpan, attributes: dict[str, Any]) -> None:
 
 def _converse_messages(role: str, blocks: Any) -> list[Message]:
     """Convert content blocks, which have the form of Bedrock's Converse API for every provider."""
-    converse = providers.by_name("bedrock.converse")
-    assert converse is not None
-    return converse.messages({"role": role, "content": blocks})
+    return BedrockConverse().messages({"role": role, "content": blocks})
 
 
 def _plain_result(blocks: Any) -> Any:

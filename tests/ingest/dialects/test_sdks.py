@@ -11,12 +11,13 @@ from support.traces import span
 from otel_agent_replay.ingest.assemble import assemble
 from otel_agent_replay.wire.otlp import protobuf
 
-# MLflow does not trace Anthropic's `messages.stream`.
+# MLflow does not trace Anthropic's `messages.stream`, and LangSmith loses the tool calls that go to Gemini.
+PARTIAL = [("mlflow", "anthropic-stream"), ("langsmith", "gemini")]
 WHOLE = [
     (sdk, case)
     for sdk in SDKS
     for case in CASES
-    if case not in ("hidden", "model-error") and (sdk, case) != ("mlflow", "anthropic-stream")
+    if case not in ("hidden", "model-error") and (sdk, case) not in PARTIAL
 ]
 QUICK = [("langfuse", "chat"), ("mlflow", "responses-stream"), ("langsmith", "anthropic")]
 REPLAYED = [
@@ -168,6 +169,55 @@ def test_a_streamed_answer_stays_the_text_that_it_was(text):
 def test_langfuses_parts_of_a_count_are_added_once(usage):
     run = generation(usage_details=usage)
     assert (run.input_tokens, run.cached_tokens, run.output_tokens) == (100, 60, 10)
+
+
+def test_a_history_that_langsmith_kept_only_in_part_is_counted_and_does_not_replay():
+    run = assemble(captured("langsmith", "gemini"))
+    assert (run.fidelity, run.input_tokens) == ("view-only", 3 * sdk_traces.INPUT_TOKENS)
+    assert [step.output[0]["parts"] for step in run.steps if step.kind == "model"] == TURNS
+    assert "steps 3 and 6" in run.gaps[0] and "wrap_gemini" in run.gaps[0]
+
+
+def test_the_text_and_the_reasoning_tokens_of_a_gemini_stream_are_read_from_langsmith():
+    usage = {
+        "input_tokens": 9,
+        "output_tokens": 2,
+        "total_tokens": 16,
+        "output_token_details": {"reasoning": 5},
+    }
+    content = {"prompt": {"messages": QUESTION}, "completion": {"content": "Noon", "usage_metadata": usage}}
+    attributes = {f"gen_ai.{name}": json.dumps(each) for name, each in content.items()}
+    run = assemble([span("ask", 0, 1, attributes | {"langsmith.span.kind": "llm"})])
+    assert (run.fidelity, run.output_tokens, run.steps[0].output[0]["parts"][0]["content"]) == (
+        "rebuilt",
+        7,
+        "Noon",
+    )
+
+
+@pytest.mark.parametrize(
+    ("asked", "answered"),
+    [
+        ({"contents": "When?"}, {"candidates": [{"content": {"parts": [{"text": "Noon"}]}}]}),
+        ([{"role": "user", "parts": [{"text": "When?"}]}], {"role": "model", "parts": [{"text": "Noon"}]}),
+        (
+            [{"role": "user", "content": [{"text": "When?"}]}],
+            {"role": "assistant", "content": [{"text": "Noon"}]},
+        ),
+        ([{"role": "user", "parts": [{"type": "text", "content": "When?"}]}], "Noon"),
+        (
+            {"modelId": "claude", "body": json.dumps({"messages": [{"role": "user", "content": "When?"}]})},
+            {
+                "ResponseMetadata": {},
+                "body": {"content": [{"type": "text", "text": "Noon"}], "stop_reason": "end_turn"},
+            },
+        ),
+    ],
+)
+def test_messages_are_read_in_the_shapes_of_gemini_bedrock_and_the_conventions(asked, answered):
+    [step] = generation(input=asked, output=answered).steps
+    assert step.input == [{"role": "user", "parts": [{"type": "text", "content": "When?"}]}]
+    assert step.output[0]["parts"] == [{"type": "text", "content": "Noon"}]
 
 
 def test_what_a_traceable_function_returns_is_an_answer_only_in_a_known_shape():

@@ -23,6 +23,11 @@ def load(trace_tool):
     return agent
 
 
+def with_keywords_traced(ask, decorate):
+    """Return `ask`, with the SDK's decorator around the request and not the client."""
+    return lambda client, **request: decorate(lambda **request: ask(client, **request))(**request)
+
+
 def with_langfuse():
     from langfuse import Langfuse, observe, propagate_attributes
 
@@ -58,6 +63,8 @@ def with_langfuse():
                 return reply
 
         agent.ask = reported_ask
+    elif agent_name in ("gemini_content", "bedrock_converse"):
+        agent.ask = with_keywords_traced(agent.ask, observe(as_type="generation"))
     else:
         importlib.import_module("langfuse.openai")
     with propagate_attributes(user_id=USER, session_id=SESSION):
@@ -92,7 +99,14 @@ def with_langsmith():
     from opentelemetry import trace
 
     agent = load(traceable(run_type="tool"))
-    for name, wrap in ("OpenAI", wrappers.wrap_openai), ("Anthropic", wrappers.wrap_anthropic):
+    if agent_name == "bedrock_converse":
+        agent.ask = with_keywords_traced(agent.ask, traceable(run_type="llm"))
+    wraps = {
+        "OpenAI": wrappers.wrap_openai,
+        "Anthropic": wrappers.wrap_anthropic,
+        "Client": wrappers.wrap_gemini,
+    }
+    for name, wrap in wraps.items():
         if client := getattr(agent, name, None):
             setattr(agent, name, lambda client=client, wrap=wrap, **options: wrap(client(**options)))
 

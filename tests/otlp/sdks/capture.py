@@ -1,6 +1,6 @@
 """Captures what a tracing SDK exports for the support agent: `capture.py SDK PYTHON [CASE...]`.
 
-PYTHON is an interpreter that has the SDK, `openai`, `anthropic`, `langchain` and `langchain-openai`.
+PYTHON is an interpreter that has the SDK and the packages that the cases' agents import.
 """
 
 import gzip
@@ -44,6 +44,9 @@ def capture(sdk, python, case):
         "PYTHONPYCACHEPREFIX": str(Path(tempfile.gettempdir(), "capture-bytecode")),
         "OPENAI_BASE_URL": f"{world.url}/v1",
         "ANTHROPIC_BASE_URL": world.url,
+        "GOOGLE_GEMINI_BASE_URL": world.url,
+        "AWS_ENDPOINT_URL": world.url,
+        "AWS_EC2_METADATA_DISABLED": "true",
     } | tracing_variables(sdk, world.url, "unused")
     with tempfile.TemporaryDirectory() as folder:
         command = [python, AGENTS / "traced.py", sdk, *CASES[case]]
