@@ -3,7 +3,9 @@
 
 const { readFileSync } = require("node:fs");
 const { exemptNames } = require("../src/core/redact/harmless.js");
-const { Redactor, isSecretName, personalPatterns } = require("../src/core/redact/index.js");
+const { Redactor } = require("../src/core/redact/index.js");
+const { isSecretName } = require("../src/core/redact/names.js");
+const { personalPatterns } = require("../src/core/redact/user_patterns.js");
 
 /** `~~` keeps secret scanners from taking the cases for leaks. @param {string} text */
 const parse = (text) => JSON.parse(text.replaceAll("~~", ""));

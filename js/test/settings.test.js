@@ -74,7 +74,7 @@ test("a setting that protects data is obeyed or refused, and never skipped", (t)
     ["key = 'hush'", /does not hold a key/],
     [`key = '${KEY}'\nkey_file = 'k'`, /both set/],
     ["key_file = 'missing'", /cannot be read \(no such file or directory\)/],
-    ["server = 'localhost:4318'", /is no address/],
+    ["server = 'localhost:4318'", /is not an address/],
     ["server = 'http://me:hush@localhost'", /cannot hold a user/],
   ]) {
     assert.throws(

@@ -5,6 +5,7 @@ const { inspect, types } = require("node:util");
 
 const CAPTURE = require("node:path").join(__dirname, "..", "sdk", "capture.js");
 const MAX_CAUSES = 10;
+const MAX_LINKED_ERRORS = 100;
 const OUR_FRAMES = 16;
 /** A stack frame that Node 20 adds to callbacks once AsyncLocalStorage is in use. */
 const TRAMPOLINE = ".callbackTrampoline (node:internal/async_hooks:";
@@ -82,6 +83,16 @@ function describeError(thrown) {
   for (; isError(link) && stacks.length < MAX_CAUSES; link = link.cause)
     stacks.push(stackOf(link).replace(/^Error\b/, () => typeOf(/** @type {Error} */ (link))));
   return { type: typeOf(thrown), message: String(thrown.message), stacktrace: stacks.join("\nCaused by: ") };
+}
+
+/** Returns a thrown value, and then its causes and the errors that it groups, nearest first. @param {any} thrown */
+function withCauses(thrown) {
+  const links = [thrown];
+  for (const link of links) {
+    const causes = [link?.cause, ...(Array.isArray(link?.errors) ? link.errors : [])].filter(Boolean);
+    links.push(...causes.slice(0, MAX_LINKED_ERRORS - links.length));
+  }
+  return links;
 }
 
 /**
@@ -213,5 +224,6 @@ module.exports = {
   rebuildError,
   rethrow,
   stackOf,
+  withCauses,
   withDeeperStack,
 };

@@ -116,7 +116,7 @@ class Call {
 
   /**
    * Reports one item of a stream: a tagged value, or a Buffer that the caller no longer uses.
-   * @param {any} _item A Buffer that is the session's to keep, or a tagged value.
+   * @param {any} _item
    */
   chunk(_item) {}
 

@@ -269,7 +269,6 @@ module.exports = {
   NotRebuildableError,
   TooLargeError,
   decode,
-  describeError,
   encode,
   encodeError,
   pack,

@@ -4,7 +4,8 @@
 const { AgentReplayError, causeOf } = require("../core/config/errors.js");
 const { Settings } = require("../core/config/index.js");
 const { MIB, SPOOL_BYTES } = require("../core/config/limits.js");
-const variables = require("../core/hooks/ambient/variables.js");
+const { remember } = require("../core/hooks/ambient/held_variables.js");
+const { isRecordable, isSdkVariable } = require("../core/hooks/ambient/variables.js");
 const { install, installEarly } = require("../core/hooks/install.js");
 const { newTraceId } = require("../core/record/ids_and_time.js");
 const { agentName } = require("../core/record/context.js");
@@ -86,7 +87,8 @@ function start() {
   };
   const listener = {
     onSource: rememberVariables,
-    onLoss: (/** @type {string} */ cause) => warn(`A run could not be written to ${spool.home} (${cause}).`),
+    onLoss: (/** @type {string} */ cause) =>
+      warn(`A run could not be written to ${spool.home} (${cause}). Check its free space and permissions.`),
     onExit: () => report(shipper?.flushSync()),
   };
   const { recorder } = new Process(handover, {
@@ -119,9 +121,7 @@ function rememberVariables(source, session) {
     [...source.matchAll(VARIABLE_NAMES)].flatMap((found) => found.slice(1).join(" ").split(/\W+/)),
   );
   for (const [name, value] of Object.entries(process.env)) {
-    if (variables.isRecordable(name) && (named.has(name) || variables.isSdkVariable(name))) {
-      variables.remember({ session }, name, value);
-    }
+    if (isRecordable(name) && (named.has(name) || isSdkVariable(name))) remember({ session }, name, value);
   }
 }
 

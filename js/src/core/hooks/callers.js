@@ -4,7 +4,7 @@
 const fs = require("node:fs");
 const { findSourceMap } = require("node:module");
 const path = require("node:path");
-const { crc32 } = require("../redact/eventstream.js");
+const { crc32 } = require("../crc32.js");
 const { withoutHooks } = require("../session.js");
 const { fileOf } = require("../sources.js");
 
@@ -204,7 +204,7 @@ function lineKey(frame, root) {
   const place = `${file}:${frame.getPosition()}`;
   let key = lineKeys.get(place);
   if (key === undefined) {
-    const hash = crc32(Buffer.from((linesOf(file)[lineOf(frame) - 1] ?? "").trim()));
+    const hash = crc32((linesOf(file)[lineOf(frame) - 1] ?? "").trim());
     key = `${relative(file, root)}\t${functionOf(frame)}\t${hash.toString(16).padStart(8, "0")}`;
     lineKeys.set(place, key);
   }

@@ -2,9 +2,8 @@
 // Keeps what a run writes to stdout in bounded memory: its end as text, and all of it as digests. It follows
 // Python's wire/output.py and hooks/output_log.py, which describe the form.
 
-const zlib = require("node:zlib");
 const { PRINTED_CHARACTERS } = require("../config/limits.js");
-const { crc32: slowCrc32 } = require("../redact/eventstream.js");
+const { crc32 } = require("../crc32.js");
 const { PLACEHOLDERS } = require("../redact/findings.js");
 
 /** @typedef {{redact: (text: string) => string, folders: string[]}} Masks What is hidden from a digest. */
@@ -89,10 +88,7 @@ class Digester {
     const data = Buffer.from(`${lines.join("\n")}\n`);
     this.#inOrder.update(data);
     this.#lines += lines.length;
-    for (const line of lines) {
-      const checksum = zlib.crc32 ? zlib.crc32(line) : slowCrc32(Buffer.from(line));
-      this.#anyOrder = (this.#anyOrder + checksum) % 2 ** 48;
-    }
+    for (const line of lines) this.#anyOrder = (this.#anyOrder + crc32(line)) % 2 ** 48;
     let [characters, weight] = [0, 0];
     for (let at = 0; at < data.length; at++) {
       if (data[at] > 32) {

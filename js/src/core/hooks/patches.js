@@ -45,4 +45,18 @@ function onFirstUse(owner, name, prepare) {
   Object.defineProperty(owner, name, { ...descriptor, get: lazy });
 }
 
-module.exports = { onFirstUse, patch };
+/**
+ * Calls `hook` with each CommonJS module that has loaded, and with each one that loads from now on.
+ * @param {(loaded: NodeJS.Module) => void} hook
+ */
+function onEachModule(hook) {
+  for (const loaded of Object.values(require.cache)) if (loaded?.loaded) hook(loaded);
+  // `load` is the private method that runs a module's file.
+  patch(require("node:module").prototype, "load", (load, loaded, args) => {
+    const result = load.apply(loaded, args);
+    hook(loaded);
+    return result;
+  });
+}
+
+module.exports = { onEachModule, onFirstUse, patch };

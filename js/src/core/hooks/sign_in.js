@@ -4,9 +4,8 @@
 
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { ChildProcess } = require("node:child_process");
-const Module = require("node:module");
 const { MISSING, contained, current, processSession, within } = require("../session.js");
-const { patch } = require("./patches.js");
+const { onEachModule, patch } = require("./patches.js");
 
 const STAND_IN = "agent-replay-sign-in";
 const VARIABLE = "AGENT_REPLAY_SESSION";
@@ -155,13 +154,9 @@ function install() {
     );
     return spawn.call(child, { ...options, envPairs });
   });
-  for (const loaded of Object.values(require.cache)) if (loaded?.loaded) hookModule(loaded);
-  // `load` is the private method that runs a module's file.
-  patch(Module.prototype, "load", (load, loaded, args) => {
-    const result = load.apply(loaded, args);
+  onEachModule((loaded) => {
     const session = processSession();
     if (session) contained(session, "hooking a sign-in", () => hookModule(loaded));
-    return result;
   });
 }
 

@@ -4,7 +4,7 @@
 
 const { PRINTED_CHARACTERS } = require("../config/limits.js");
 const { contained, current, withoutHooks } = require("../session.js");
-const { originOf, stack } = require("./callers.js");
+const { callingPackage } = require("./callers.js");
 const { onFirstUse, patch } = require("./patches.js");
 
 /**
@@ -17,27 +17,17 @@ const MAX_WRITES = 100_000;
 const MAY_BE_LOGGED = /\d\d:\d\d|"time"|\b(?:trace|debug|info|warn|warning|error|get|post)\b/i;
 const LOGGER =
   /^(?:winston|pino|bunyan|log4js|loglevel|tslog|consola|signale|roarr|morgan|debug)(?:-|$)|^@(?:opentelemetry|logtape)\/|logger/;
-const MAX_FRAMES = 12;
 
 let isRepeatingALog = false;
 /** The process's stdout, once something has used it. @type {NodeJS.WriteStream | undefined} */
 let watched;
-
-/** True if a logging library is writing. One that calls the agent's code is not taken for its author. */
-function isLogRecord() {
-  const origins = stack(MAX_FRAMES).map(originOf);
-  const writer = origins.find(
-    ({ kind, owner }) => kind === "user" || (owner && owner !== "otel-agent-replay"),
-  );
-  return LOGGER.test(writer?.owner ?? "");
-}
 
 /** @param {unknown} data */
 function recordOutput(data) {
   const scope = current();
   if (!scope || !(typeof data === "string" || data instanceof Uint8Array) || !data.length) return;
   const text = typeof data === "string" ? data : Buffer.from(data).toString();
-  const isAside = isRepeatingALog || (MAY_BE_LOGGED.test(text) && isLogRecord());
+  const isAside = isRepeatingALog || (MAY_BE_LOGGED.test(text) && LOGGER.test(callingPackage()));
   for (let tool = scope.tool; tool; tool = tool.outer) {
     if (tool.printed.length < MAX_WRITES) tool.printed.push([text, isAside]);
   }

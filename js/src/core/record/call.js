@@ -63,9 +63,13 @@ class RecordedCall extends Call {
     outcome.times.push(this.#microseconds());
     if (outcome.isLost) {
       const most = MAX_CHUNKS.toLocaleString("en-US");
-      this.#recorder.gap(`A stream of more than ${most} pieces passed through unrecorded.`, {
-        blocksReplay: true,
-      });
+      this.#recorder.gap(
+        `A stream of more than ${most} pieces passed through unrecorded. ` +
+          "Read it inside a tool() function that returns only what the agent needs.",
+        {
+          blocksReplay: true,
+        },
+      );
     }
   }
 

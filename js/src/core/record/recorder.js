@@ -8,7 +8,7 @@ const { notice } = require("../hooks/ambient/held_variables.js");
 const { endOf } = require("../hooks/output_log.js");
 const { finishOutput } = require("../hooks/stdout_log.js");
 const { reportUnseenTools } = require("../hooks/tools/missed_tools.js");
-const { describeError, hideOurFrames } = require("../errors.js");
+const { describeError, hideOurFrames, withCauses } = require("../errors.js");
 const { Call, Session, contained } = require("../session.js");
 const { appTraceNotes } = require("./app_trace.js");
 const { RecordedCall } = require("./call.js");
@@ -28,7 +28,6 @@ const CLIENT_KINDS = ["model", "http", "query"];
 /** Python names the thread or task that made a read. Node has only one. */
 const NO_LANE = "";
 const MAX_NOTES = 1000;
-const MAX_CAUSES = 100;
 const STRICT_EXIT_CODE = 70;
 
 /** Writes a run's effects, reads and notes as spans. No method throws: a failure becomes a gap in the run. */
@@ -327,13 +326,7 @@ class Recorder extends Session {
    * @param {any} error
    */
   #findThrower(error) {
-    const waiting = [error];
-    for (const link of waiting) {
-      if (this.#thrownBy.has(link)) return this.#thrownBy.get(link);
-      const causes = [link?.cause, ...(Array.isArray(link?.errors) ? link.errors : [])].filter(Boolean);
-      waiting.push(...causes.slice(0, MAX_CAUSES - waiting.length));
-    }
-    return null;
+    return this.#thrownBy.get(withCauses(error).find((link) => this.#thrownBy.has(link)));
   }
 }
 

@@ -1,16 +1,18 @@
 "use strict";
 // Applies redaction to each kind of data that the recorder writes.
 
-const { describeError, pack } = require("../values.js");
+const { describeError } = require("../errors.js");
+const { pack } = require("../values.js");
+const names = require("./names.js");
 
 /** @typedef {import("../redact/index.js").Redactor} Redactor */
 /** @typedef {import("../session.js").Attributes} Attributes */
 
 /** The kinds of read whose values are numbers or random bytes, and need no redaction. */
-const NO_TEXT = /^(time|monotonic|perf_counter|random|bits|bytes|seed|uuid|stat|lstat)( |$)/;
+const NO_TEXT = /^(time|monotonic|perf_counter|random|integer|bytes|uuid)( |$)/;
 const ALWAYS_JSON = "gen_ai.tool.call.result";
 /** The attributes that stay arrays of strings. Any other array is stored as JSON text. */
-const STRING_LISTS = ["gen_ai.response.finish_reasons", "agent_replay.rerun"];
+const STRING_LISTS = ["gen_ai.response.finish_reasons", names.RERUN];
 
 /**
  * Redacts JSON data. Its top level may also hold raw bytes, and `headers` as name and value pairs.

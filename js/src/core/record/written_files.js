@@ -6,12 +6,12 @@ const { createHash } = require("node:crypto");
 const fs = require("node:fs");
 const path = require("node:path");
 const { DIGESTED_BYTES, WHOLE_BYTES, WRITTEN_FILES } = require("../config/limits.js");
+const { crc32 } = require("../crc32.js");
 const { isEnvFile } = require("../redact/env_files.js");
-const { crc32 } = require("../redact/eventstream.js");
+const { PLACEHOLDERS } = require("../redact/findings.js");
 
 const SMALL_BYTES = 64 * 1024;
 const MAX_TOOLS = 20;
-const PLACEHOLDER = /__REDACTED_(?:TEXT_)?[0-9]{1,18}__|(?<![0-9])9090909[0-9]{7}(?![0-9])/g;
 
 /**
  * A change that a hook has seen. `offset` is where an append starts, and `isOpen` means that more may follow.
@@ -235,7 +235,7 @@ class WrittenFiles {
    * @param {Buffer} data
    */
   #masked(data) {
-    let text = this.#redactor.data(data).toString("latin1").replace(PLACEHOLDER, "<secret>");
+    let text = this.#redactor.data(data).toString("latin1").replace(PLACEHOLDERS, "<secret>");
     const folder = Buffer.from(this.#root).toString("latin1");
     if (folder.length > 1 && text.includes(folder))
       text = text.replace(new RegExp(`${folder.replace(/[^\w/]/g, "\\$&")}(?![\\w-])`, "g"), "<folder>");

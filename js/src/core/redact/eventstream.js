@@ -1,19 +1,9 @@
 "use strict";
 // The binary framing of AWS event streams, in which Bedrock streams its answers.
 
-const PRELUDE = 12; // the frame's length, its headers' length, and a CRC of those two
-const CRC_TABLE = Uint32Array.from({ length: 256 }, (_, byte) => {
-  let crc = byte;
-  for (let bit = 0; bit < 8; bit++) crc = crc & 1 ? 0xedb88320 ^ (crc >>> 1) : crc >>> 1;
-  return crc;
-});
+const { crc32 } = require("../crc32.js");
 
-/** Computes a CRC-32, or goes on with one. `zlib.crc32` needs Node 20.15. @param {Uint8Array} data */
-function crc32(data, soFar = 0) {
-  let crc = ~soFar;
-  for (const byte of data) crc = CRC_TABLE[(crc ^ byte) & 255] ^ (crc >>> 8);
-  return ~crc >>> 0;
-}
+const PRELUDE = 12; // the frame's length, its headers' length, and a CRC of those two
 
 /** @param {Buffer} data */
 function startsFrame(data, at = 0) {
@@ -71,4 +61,4 @@ function rewrap(payload, event) {
   return Buffer.from(JSON.stringify({ ...JSON.parse(payload.toString()), bytes: event.toString("base64") }));
 }
 
-module.exports = { crc32, encodeFrame, frames, rewrap, startsFrame, unwrap };
+module.exports = { encodeFrame, frames, rewrap, startsFrame, unwrap };

@@ -2,11 +2,11 @@
 // Removes secrets from everything that a recording holds. Its results match Python's `redact` package.
 
 const { bodyEdits, editedBody, editedText, rechunked } = require("./bodies.js");
-const { patternsIn, personalPatterns, searchFor } = require("./user_patterns.js");
+const { searchFor } = require("./user_patterns.js");
 const { isStream } = require("./deltas.js");
 const { findInField } = require("./fields.js");
 const { Finder } = require("./finder.js");
-const { NUMBER, TYPED, asDigits, hasPlaceholder } = require("./findings.js");
+const { NUMBER, TYPED, asDigits } = require("./findings.js");
 const { isSecretName } = require("./names.js");
 const { listedPair, notePasswordFields, secretFields } = require("./pairs.js");
 const { decodedObject } = require("./spellings.js");
@@ -19,9 +19,8 @@ const { Vault } = require("./vault.js");
  * @typedef {import("./pairs.js").SecretField} SecretField
  * @typedef {Record<string, string | undefined>} Environment
  * @typedef {object} Options
- * @property {string[]} [patterns] In Python's syntax. The default is those that `env` configures.
+ * @property {string[]} [patterns] In Python's syntax.
  * @property {Environment} [env] The values of its secret-named variables are removed wherever they appear.
- * @property {number} [firstNumber] The number of the first placeholder.
  */
 
 const [SHORT_TEXT, MAX_CACHED] = [200, 1000];
@@ -48,8 +47,8 @@ class Redactor {
   #finder;
 
   /** @param {Options} options @param {Redactor} [parent] */
-  constructor({ env = {}, patterns = patternsIn(env), firstNumber = 1 } = {}, parent = undefined) {
-    let number = firstNumber;
+  constructor({ env = {}, patterns = [] } = {}, parent = undefined) {
+    let number = 1;
     this.#searches = parent ? parent.#searches : patterns.map(searchFor);
     this.#vault = parent ? parent.#vault.child() : new Vault(() => number++);
     this.#finder = new Finder(this.#vault, this.#searches);
@@ -286,4 +285,4 @@ function stringsOf(value, known = { numbers: [], references: new Set() }) {
   return { strings, fields };
 }
 
-module.exports = { Redactor, hasPlaceholder, isSecretName, patternsIn, personalPatterns, stringsOf };
+module.exports = { Redactor, stringsOf };

@@ -46,15 +46,6 @@ function personalPatterns(setting) {
 }
 
 /**
- * Returns the patterns that the environment variables configure.
- * @param {Record<string, string | undefined>} env
- */
-function patternsIn(env) {
-  const own = (env.AGENT_REPLAY_REDACT ?? "").split(/\r\n?|\n/).filter((line) => line.trim());
-  return [...own, ...personalPatterns(env.AGENT_REPLAY_REDACT_PERSONAL ?? "")];
-}
-
-/**
  * Compiles a configured pattern. Throws if it is unusable, because the recording would then keep what it
  * should remove.
  * @param {string} source @returns {Search}
@@ -85,4 +76,4 @@ function searchFor(source) {
       : [];
 }
 
-module.exports = { patternsIn, personalPatterns, searchFor };
+module.exports = { personalPatterns, searchFor };

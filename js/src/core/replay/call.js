@@ -3,12 +3,12 @@
 // recording.
 
 const { clearTimeout, setTimeout } = require("node:timers");
+const { describeError, withCauses } = require("../errors.js");
 const { Call, withoutHooks, within } = require("../session.js");
-const { describeError, encodeError } = require("../values.js");
+const { encodeError } = require("../values.js");
 const { packed, unpacked } = require("./channel.js");
 const { lifted } = require("./guard.js");
 
-const MAX_CAUSES = 100;
 /** @type {Map<unknown, number>} */
 const thrownIds = new Map();
 
@@ -19,15 +19,11 @@ const thrownIds = new Map();
 function describeThrown(error) {
   if (error === undefined) return null;
   if (!thrownIds.has(error)) thrownIds.set(error, thrownIds.size);
-  const links = [error];
-  for (const link of links) {
-    const causes = [link?.cause, ...(Array.isArray(link?.errors) ? link.errors : [])];
-    if (links.length < MAX_CAUSES) links.push(...causes.filter(Boolean));
-  }
+  const [, ...causes] = withCauses(error);
   const { type, message, stacktrace } = describeError(error);
   return {
     id: thrownIds.get(error),
-    causes: links.slice(1).flatMap((link) => thrownIds.get(link) ?? []),
+    causes: causes.flatMap((link) => thrownIds.get(link) ?? []),
     described: { "exception.type": type, "exception.message": message, "exception.stacktrace": stacktrace },
     tagged: encodeError(error),
   };

@@ -104,7 +104,8 @@ class Channel {
       if (!size)
         stop(
           this.#scratch,
-          "The replay's helper process for Node ended early, so the replay has no verdict.",
+          "The replay's helper process for Node ended early, so the replay has no verdict. " +
+            "Run it again, and please report it if this repeats.",
         );
       parts.push(Buffer.from(this.#buffer.subarray(0, size)));
     } while (parts[parts.length - 1].at(-1) !== 10);

@@ -4,6 +4,7 @@
 
 const { realpathSync } = require("node:fs");
 const { pathToFileURL } = require("node:url");
+const { describeError } = require("../errors.js");
 const { withoutHooks } = require("../session.js");
 
 const MAX_ERRORS = 5000;
@@ -14,7 +15,6 @@ const MAX_ERRORS = 5000;
  */
 function watchFailure(channel, { file, line }) {
   const session = new (require("node:inspector").Session)();
-  const { describeError } = require("../values.js");
   /** @type {unknown} */
   let caught;
   let count = 0;

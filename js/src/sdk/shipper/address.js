@@ -16,7 +16,7 @@ function configuredServer(settings) {
   }
   if (!isAddress(given)) {
     throw new AgentReplayError(
-      `${settings.origin("server")} is no address. Set it to the collector's, such as http://localhost:4318.`,
+      `${settings.origin("server")} is not an address. Set it to the collector's, such as http://localhost:4318.`,
     );
   }
   if (/[^ -~]/.test(token)) {

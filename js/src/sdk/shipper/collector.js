@@ -111,7 +111,10 @@ class Collector {
       throw new NotSent(`${url} is overloaded or down (HTTP ${status})`);
     const response = status === 200 && type?.includes("protobuf") ? parseResponse(body) : null;
     if (!response) {
-      throw new NotSent(`${url} does not answer as a collector does (HTTP ${status})`);
+      throw new NotSent(
+        `${url} does not answer as a collector does (HTTP ${status}). ` +
+          "Check that AGENT_REPLAY_SERVER is the collector's HTTP address",
+      );
     }
     const { rejectedSpans, errorMessage } = response.partialSuccess ?? {};
     if (Number(rejectedSpans))

@@ -13,7 +13,7 @@ const { withoutHooks, within } = require("../../core/session.js");
 
 /**
  * The result of a flush: why runs are still waiting, and the ids of those that did not fit in the spool.
- * @typedef {{problem?: string, dropped?: string[]}} Outcome Why something still waits, and what did not fit.
+ * @typedef {{problem?: string, dropped?: string[]}} Outcome
  */
 
 const MAIN = path.join(__dirname, "main.js");

@@ -60,7 +60,7 @@ function isWriting(flags) {
 }
 
 /**
- * Returns the change that a call of a node:fs function makes, if it is one that a package's is noted for.
+ * Returns the change that a library's call of a node:fs function makes, or null if that kind is not tracked.
  * @param {string} name @param {any[]} args @returns {import("../../record/written_files.js").FileEvent | null}
  */
 function changeOf(name, [first, second, third]) {

@@ -202,4 +202,4 @@ function install() {
   patch(Worker.prototype, "postMessage", withCloneableArgument);
 }
 
-module.exports = { cloneable, install, isRecordable, remember, isSdkVariable };
+module.exports = { cloneable, install, isRecordable, isSdkVariable };

@@ -1,9 +1,8 @@
 "use strict";
 // Hooks each database driver as it loads. They are CommonJS, so an `import` of one comes through here too.
 
-const Module = require("node:module");
 const { contained, processSession, shared, withoutHooks } = require("../../session.js");
-const { patch } = require("../patches.js");
+const { onEachModule } = require("../patches.js");
 
 const DRIVER_FILE = /\/node_modules\/(pg\/lib\/client|pg-pool\/index|ioredis\/built\/index)\.js$/;
 /** @type {Record<string, (loaded: NodeJS.Module) => void>} */
@@ -13,10 +12,10 @@ const HOOKS = {
   "ioredis/built/index": (loaded) => require("./ioredis.js").hook(loaded),
 };
 
-/** @param {NodeJS.Module | undefined} loaded */
+/** @param {NodeJS.Module} loaded */
 function hookIfDriver(loaded) {
-  const file = DRIVER_FILE.exec(loaded?.filename ?? "")?.[1];
-  if (!loaded || !file) return;
+  const file = DRIVER_FILE.exec(loaded.filename)?.[1];
+  if (!file) return;
   const hook = () => {
     HOOKS[file](loaded);
     shared.drivers ??= new Set();
@@ -34,12 +33,7 @@ function hookIfDriver(loaded) {
 }
 
 function install() {
-  for (const loaded of Object.values(require.cache)) if (loaded?.loaded) hookIfDriver(loaded);
-  patch(Module.prototype, "load", (load, self, args) => {
-    const result = load.apply(self, args);
-    hookIfDriver(self);
-    return result;
-  });
+  onEachModule(hookIfDriver);
 }
 
 module.exports = { install };

@@ -201,4 +201,4 @@ function install() {
   }
 }
 
-module.exports = { install };
+module.exports = { install, pairsOf };

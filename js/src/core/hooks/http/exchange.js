@@ -125,7 +125,7 @@ class Exchange {
 
   /**
    * Gives up recording the response. `problem` completes the sentence "The response ...".
-   * @param {string} problem What the response does that cannot be recorded.
+   * @param {string} problem
    */
   giveUp(problem) {
     if (!this.#lost && this.call.spanId) this.#gap(`response ${problem}`);

@@ -8,6 +8,7 @@ const { END, HEAD } = require("../../session.js");
 const { decode } = require("../../values.js");
 const { patch } = require("../patches.js");
 const { wasInterrupted } = require("../playback.js");
+const { pairsOf } = require("./client.js");
 const { codingOf, compress } = require("./codings.js");
 
 /** Discards what the request writes, and plays the recorded response as HTTP/1 bytes. */
@@ -118,9 +119,8 @@ class ReplaySocket extends Duplex {
     this.#stopped.signal.addEventListener("abort", () => real.res?.complete || real.destroy());
     real.on("error", (/** @type {Error} */ error) => this.destroy(error));
     real.on("response", async (/** @type {import("node:http").IncomingMessage} */ response) => {
-      const { httpVersion, statusCode, statusMessage, rawHeaders: raw } = response;
-      const headers = raw.flatMap((name, at) => (at % 2 ? [] : [[name, raw[at + 1]]]));
-      this.#sendHead(`HTTP/${httpVersion} ${statusCode} ${statusMessage}`, headers);
+      const { httpVersion, statusCode, statusMessage, rawHeaders } = response;
+      this.#sendHead(`HTTP/${httpVersion} ${statusCode} ${statusMessage}`, pairsOf(rawHeaders));
       try {
         for await (const chunk of response) await this.#send(chunk);
       } catch {

@@ -1,6 +1,6 @@
 "use strict";
-// Reaches into agent frameworks as they load. The functions that run their tools and queries are private or are frozen ES
-// exports, so a statement that wraps each is appended to its file. No line or column moves.
+// Reaches into agent frameworks as they load. The functions that run their tools and queries are private
+// or are frozen ES exports, so a statement that wraps each is appended to its file. No line or column moves.
 
 const fs = require("node:fs");
 const Module = require("node:module");

@@ -1,7 +1,7 @@
 "use strict";
 // Adds a gap when a model's tool was run by code that the hooks cannot see.
 
-const { remember } = require("../ambient/variables.js");
+const { remember } = require("../ambient/held_variables.js");
 
 /** Recorded like an environment variable, in a run whose hooks started too late to see the AI SDK's tools. */
 const MISSED_AI_SDK = "AGENT_REPLAY_MISSED_AI_SDK";

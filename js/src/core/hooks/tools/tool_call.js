@@ -94,7 +94,8 @@ class ToolCall {
     } catch (error) {
       if (!(error instanceof TooLargeError)) throw error;
       this.#session.gap(
-        `The arguments of ${this.#invocation.name} were too large to record, so a replay cannot match them.`,
+        `The arguments of ${this.#invocation.name} were too large to record, so a replay cannot match them. ` +
+          "Pass a path or an id in place of the data.",
       );
       return { $: "opaque", class: "arguments" };
     }

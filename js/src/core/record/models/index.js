@@ -61,7 +61,7 @@ const FINISH_REASONS = invert({
 /**
  * Inverts a table of space-separated words, so that each word maps to its row's name.
  * @param {Record<string, string>} table
- * @returns {Map<string, string>} Each word of a row, and the row's name.
+ * @returns {Map<string, string>}
  */
 function invert(table) {
   return new Map(Object.entries(table).flatMap(([name, row]) => row.split(" ").map((word) => [word, name])));
