@@ -106,7 +106,9 @@ def catch_up_or_raise(
     )
     before = store.catalog.snapshot() if quick else None
     has_inbox_files = not inbox.is_empty(store.layout)  # each listing of a bucket is a request
-    blocked = _retry_held_back(store, remind=wait) if has_inbox_files else set()
+    blocked: set[str] = set()
+    if has_inbox_files:
+        blocked = _retry_held_back(store, remind=wait, is_erasing=bool(pending_erasures))
     if _waiting_spool_files(store, quick=quick) or store.catalog.still_recording():
         with files.locked(store.layout.lock("spool")):
             _ingest_spool(store, blocked, growing, quick=quick)
@@ -143,12 +145,12 @@ def catch_up_or_raise(
         _compact_if_due(store)
 
 
-def _retry_held_back(store: Store, *, remind: bool) -> set[str]:
+def _retry_held_back(store: Store, *, remind: bool, is_erasing: bool) -> set[str]:
     """Store what was held back if its obstacle may be gone. Return the traces that are still blocked."""
     if not held_back.sizes(store.layout):
         return set()
     with store.locked("held"):
-        held_back.retry_unread(store.layout, remind=remind)
+        held_back.retry_unread(store.layout, remind=remind, at_once=is_erasing)
         if due := held_back.due(store, held_back.files(store.layout)):
             from ..store.writes.intake import retry_held
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...backend.catch_up import catch_up_or_raise, current_store
 from ...backend.errors import ProtectedRun, UnfinishedErasure
 from ...config import limits
-from ...errors import AgentReplayError
+from ...errors import AgentReplayError, warn
 from ...model.run import moment, replay_id
 from ...store.audit.expiry import expire
 from ...store.audit.user_actions import erase_traces
@@ -17,7 +17,7 @@ from ...store.maintenance import ages, file_erasure, ledger
 from ...store.maintenance.erasure_groups import ErasureGroups
 from ...store.maintenance.unfinished_steps import log_overdue_steps
 from ...store.store import Store
-from ...store.writes import manifest
+from ...store.writes import held_back, manifest
 from ...wire import experiments
 from .policy import RetentionPolicy, cutoff
 from .reports import DeletionReport, ErasedRun, ErasureReport, KeptRuns, PruneReport
@@ -36,14 +36,14 @@ class _ExpiredTraces(NamedTuple):
 def delete_run(home: str, name: str) -> DeletionReport:
     """Erase a run and the traces that go with it. Raises `ProtectedRun` if any is held or being recorded."""
     with store_for_run(home, name) as store:
-        log_overdue_steps(
-            store, [require_run(store, name).trace_id]
-        )  # the audit log gets its unfinished steps first
+        # The audit log gets the run's unfinished steps first.
+        log_overdue_steps(store, [require_run(store, name).trace_id])
         with file_erasure.exclusive_lock(store):
             trace_id = require_run(store, name).trace_id
             to_erase, report = store.with_retries(lambda: _plan_deletion(store, trace_id))
             erase_traces(store, to_erase, "delete")
         _remove_erased_bytes(store)
+        _name_remaining_copies(store, to_erase)
     return report
 
 
@@ -60,6 +60,7 @@ def prune_expired(
             erase_traces(store, () if dry_run else to_erase, "prune")
         if store.writable and not dry_run:
             _remove_erased_bytes(store)
+            _name_remaining_copies(store, to_erase)
             file_erasure.expire_leftovers(store, cutoff(time.time_ns(), policy.days))
             expire(store)
     return report
@@ -138,8 +139,10 @@ def _plan_pruning(store: Store, policy: RetentionPolicy, *, dry_run: bool) -> tu
     groups = _erasure_groups(store)
     expired, maybe_running = _find_expired(store, policy, now_ns)
     live = {entry.trace_id for entry in store.catalog.still_recording()}
-    held = groups.family(groups.held) if expired else set()
-    to_erase = groups.erasable(expired - held - maybe_running, live | groups.held.keys())
+    held = groups.held_family() if expired else set()
+    # A held run's fork does not expire, so neither can a run that it borrowed an answer from.
+    pinned = live | groups.held.keys() | store.catalog.borrowers_among(held)
+    to_erase = groups.erasable(expired - held - maybe_running, pinned)
     to_erase |= _unneeded_hosts(store, groups, to_erase)
     kept = KeptRuns()
     for trace_id in expired - to_erase:
@@ -232,3 +235,20 @@ def _remove_erased_bytes(store: Store) -> None:
                 "The runs are no longer listed, but some of their bytes are still on disk. "
                 f"The next command erases those, once this is fixed: {error}"
             ) from None
+
+
+def _name_remaining_copies(store: Store, erased: set[str]) -> None:
+    """Warn of the places that may still hold erased content, but that also hold other runs' only data."""
+    if not erased:
+        return
+    for path in held_back.unreadable_requests(store.layout):
+        warn(
+            f"{path} could not be opened, so it may still hold spans of what was erased. They are dropped "
+            "once it can be read. Check its permissions, upgrade if a newer release wrote it, or delete it."
+        )
+    for lender in sorted(map(replay_id, erased)):
+        for entry in store.catalog.borrowers_from(lender):
+            warn(
+                f"{replay_id(entry.trace_id)} keeps an answer that `verify` borrowed from {lender}. "
+                f"To erase that too: agent-replay delete {replay_id(entry.trace_id)}"
+            )

@@ -63,6 +63,7 @@ class TraceRecords(NamedTuple):
     entry: CatalogEntry
     names: list[str]  # by which users can find its run
     ties: Sequence[TieRow]
+    lenders: Collection[str] = ()  # the replay ids of the runs that it has borrowed answers from
 
 
 class MergedSegment(NamedTuple):
@@ -129,6 +130,15 @@ class Catalog:
     def derived_from(self, origin: str) -> list[CatalogEntry]:
         """Return the replays and forks of a trace."""
         return self._entries_where("origin = ?", origin)
+
+    def borrowers_from(self, lender: str) -> list[CatalogEntry]:
+        """Return the traces that hold an answer which was borrowed from the run with this replay id."""
+        return self._entries_where("trace_id IN (SELECT trace_id FROM loans WHERE lender = ?)", lender)
+
+    def borrowers_among(self, trace_ids: Collection[str]) -> set[str]:
+        """Return those of the traces that hold a borrowed answer."""
+        query = "SELECT trace_id FROM loans WHERE trace_id IN ({})"
+        return {trace_id for (trace_id,) in self._db.rows_for(query, trace_ids)}
 
     def started_before(self, moment_ns: int) -> list[CatalogEntry]:
         """Return the traces that started before a time.
@@ -232,7 +242,7 @@ class Catalog:
         """
         entries = [
             entry._replace(origin=_truncate_id(entry.origin), host=_truncate_id(entry.host))
-            for entry, _, _ in traces
+            for entry, *_ in traces
         ]
         names = {(_truncate_id(name), trace.entry.trace_id) for trace in traces for name in trace.names}
         replaced = {entry.trace_id: sources[entry.trace_id] for entry in entries if entry.trace_id in sources}
@@ -244,6 +254,8 @@ class Catalog:
                 raise Conflict
             self._db.change_each("INSERT INTO names VALUES (?, ?)", sorted(names))
             self._add_ties(tie for trace in traces for tie in trace.ties)
+            loans = [(trace.entry.trace_id, lender) for trace in traces for lender in trace.lenders]
+            self._db.change_each("INSERT INTO loans VALUES (?, ?)", loans)
             self._retire_unused(sources.values())
             before_commit()
 
@@ -314,7 +326,7 @@ class Catalog:
         delete = "DELETE FROM traces WHERE trace_id = ? AND segment = ?"
         if self._db.change_each(delete, segment_by_trace.items()) < len(segment_by_trace):
             raise Conflict
-        for table in ["names"] if keep_ties else ["names", "ties"]:
+        for table in ["names", "loans"] if keep_ties else ["names", "loans", "ties"]:
             self._db.change_each(
                 f"DELETE FROM {table} WHERE trace_id = ?", [(trace_id,) for trace_id in segment_by_trace]
             )

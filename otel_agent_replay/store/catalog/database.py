@@ -75,6 +75,10 @@ MIGRATIONS = [
         "CREATE INDEX segments_by_state ON segments (state, bytes)",
         "CREATE INDEX mixed_segments ON segments (name) WHERE name LIKE '%-mixed-%'",
     ],
+    [
+        "CREATE TABLE loans (trace_id TEXT NOT NULL, lender TEXT NOT NULL, PRIMARY KEY (trace_id, lender))",
+        "CREATE INDEX loans_by_lender ON loans (lender)",
+    ],
 ]
 
 BUSY_SECONDS = 60

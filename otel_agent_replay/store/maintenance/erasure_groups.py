@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 from ...model.effect import EntryKind
+from ...model.run import replay_id
 from ...wire import attributes as names
 from ...wire import experiments
 from ...wire.attributes import DataKind
@@ -23,7 +24,8 @@ class ErasureGroups:
         self._store, self._catalog = store, store.catalog
         self.entry = cache(store.catalog.entry)
         self.hosted_by = cache(store.catalog.hosted_by)
-        self._dependents = cache(self._read_dependents)
+        self._own_traces = cache(self._read_own_traces)
+        self._borrowers = cache(lambda trace_id: store.catalog.borrowers_from(replay_id(trace_id)))
         self._is_block = cache(self._read_is_block)
         self._pairs_by_sample = cache(self._read_pairs_by_sample)
         self.held: dict[str, str] = {}
@@ -40,6 +42,10 @@ class ErasureGroups:
     def family(self, trace_ids: Iterable[str]) -> set[str]:
         """Return these traces and all that repeat their content, such as replays and stitched traces."""
         return _reachable(trace_ids, self._dependents)
+
+    def held_family(self) -> set[str]:
+        """Return the traces that holds keep from expiring. Borrowing from a held run protects nothing."""
+        return _reachable(self.held, self._own_traces)
 
     def erasable(self, expired: set[str], pinned: Collection[str]) -> set[str]:
         """Return the families of the expired traces, leaving out any that a remaining run needs.
@@ -93,8 +99,12 @@ class ErasureGroups:
         """Return the traces of the processes that served these runs."""
         return {entry.host for entry in map(self.entry, trace_ids) if entry and entry.host}
 
-    def _read_dependents(self, trace_id: str) -> list[str]:
+    def _dependents(self, trace_id: str) -> list[str]:
         """Return the traces that must be erased with this one, without following them further."""
+        return self._own_traces(trace_id) + _ids(each for each in self._borrowers(trace_id) if each.origin)
+
+    def _read_own_traces(self, trace_id: str) -> list[str]:
+        """Return the dependents that are part of this trace's run, or were made from it."""
         dependents = _ids([*self._catalog.stitched_to(trace_id), *self._catalog.derived_from(trace_id)])
         entry = self.entry(trace_id)
         if entry and entry.run:

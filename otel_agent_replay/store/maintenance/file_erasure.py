@@ -5,6 +5,7 @@ step here can be repeated, so the next process finishes an erasure that was inte
 """
 
 import os
+import re
 import shutil
 import time
 from contextlib import AbstractContextManager, suppress
@@ -16,12 +17,14 @@ from ...wire.home import journal_folder
 from ...wire.spool import outbox
 from ..alerts.deliveries import Deliveries
 from ..objects.local import ListedObject, Objects
+from ..segments.periods import DAY_NS
 from ..store import Store
 from ..writes import manifest
 from . import ledger
 from .work_parts import run_sequentially
 
 _ABANDONED_SECONDS = 5
+_TRACE_ID = re.compile("[0-9a-f]{32}")
 
 
 def exclusive_lock(store: Store) -> AbstractContextManager[bool]:
@@ -59,23 +62,28 @@ def purge_files(store: Store, pending: list[str], *, wait: bool) -> None:
         )
 
 
-def expire_leftovers(store: Store, unreadable_before_ns: int | None) -> None:
+def expire_leftovers(store: Store, damaged_before_ns: int | None) -> None:
     """Delete the old ties of erased traces, and damaged inbox files from before the given time."""
-    store.catalog.tombstones.expire_ties(time.time_ns() - limits.ERASED_TIES_DAYS * 86_400 * 10**9)
-    if unreadable_before_ns:
+    store.catalog.tombstones.expire_ties(time.time_ns() - limits.ERASED_TIES_DAYS * DAY_NS)
+    if damaged_before_ns:
         store.layout.objects.remove(
             file.path
             for file in store.layout.objects.listing(store.layout.inbox)
-            if file.path.endswith(".damaged") and file.changed_ns < unreadable_before_ns
+            if file.path.endswith(".damaged") and file.changed_ns < damaged_before_ns
         )
 
 
 def _clear_side_files(store: Store, erased: set[str]) -> None:
-    """Delete the spool, proof and journal files of erased traces, and any whose trace cannot be told."""
+    """Delete the inbox, spool, proof and journal files of erased traces, and any that are damaged."""
     layout, local = store.layout, Objects()
-    layout.objects.remove(file.path for file in layout.objects.listing(layout.inbox) if _is_unreadable(file))
+    # A tail or a held file has its trace in its name, so it is found even if it cannot be opened.
+    layout.objects.remove(
+        file.path
+        for file in layout.objects.listing(layout.inbox)
+        if _is_damaged(file) or not erased.isdisjoint(_TRACE_ID.findall(os.path.basename(file.path)))
+    )
     for file in local.listing(spool.folder(layout.home)):
-        if _is_unreadable(file):
+        if _is_damaged(file):
             files.remove(file.path)
         elif os.path.basename(file.path).partition(".")[0] in erased:
             files.remove(file.path)
@@ -90,7 +98,7 @@ def _clear_side_files(store: Store, erased: set[str]) -> None:
                 shutil.rmtree(journal_folder(layout.home, trace_id))
 
 
-def _is_unreadable(file: ListedObject) -> bool:
+def _is_damaged(file: ListedObject) -> bool:
     """True for a damaged file or an abandoned half-written one, which could hold any trace's spans."""
     is_stale = file.changed_ns < time.time_ns() - _ABANDONED_SECONDS * 10**9
     return file.path.endswith(".damaged") or (file.path.endswith(files.PARTIAL) and is_stale)

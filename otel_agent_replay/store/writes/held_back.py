@@ -137,16 +137,33 @@ def hold_unread(layout: Layout, request: inbox.InboxRequest) -> None:
             layout.objects.move(request.path, f"{request.path}.{time.time_ns():016x}.unread")
 
 
-def retry_unread(layout: Layout, *, remind: bool) -> None:
-    """Put the requests that have been held for a while back into the inbox. `remind` warns of others."""
+def retry_unread(layout: Layout, *, remind: bool, at_once: bool) -> None:
+    """Put the requests that have been held for a while, or `at_once` all of them, back into the inbox.
+
+    `remind` warns of the others.
+    """
     for path in sizes(layout):
         if not (name := _UNREAD_NAME.fullmatch(path)):
             continue
-        if _is_long_ago(int(name["time"], 16)):
+        if at_once or _is_long_ago(int(name["time"], 16)):
             with suppress(FileNotFoundError):
                 layout.objects.move(path, name["path"])
         elif remind:
             warn(f"{path} could not be read. Check its permissions, or upgrade if a newer release wrote it.")
+
+
+def unreadable_requests(layout: Layout) -> list[str]:
+    """Return the paths of the requests that cannot be opened, whether or not they have left the backlog."""
+    paths = []
+    for request in inbox.waiting(layout):
+        try:
+            inbox.read(layout, request)
+        except FileNotFoundError:  # it has been stored, or has just been renamed and is listed below
+            continue
+        except (TooNew, OSError, ValueError):
+            paths.append(request.path)
+    unread = filter(None, map(_UNREAD_NAME.fullmatch, sizes(layout)))
+    return paths + [name[0] for name in unread if not name["path"].endswith((".tail", ".held"))]
 
 
 def sizes(layout: Layout, *, urgent: bool = False) -> dict[str, int]:
