@@ -94,10 +94,7 @@ class ApiReader:
 
         async def answer() -> bytes:
             await self._wait_for_catch_up()
-            body = await self._queries.answer(query, is_costly=is_costly)
-            if (warnings := request_warnings.so_far()) and body.startswith(b"{"):
-                return body[:-1] + f',"warnings":{json.dumps(warnings)}}}'.encode()
-            return body
+            return _with_warnings_field(await self._queries.answer(query, is_costly=is_costly))
 
         answer_task, disconnect_task = (
             asyncio.create_task(answer()),
@@ -145,7 +142,15 @@ async def _wait_for_disconnect(request: Request) -> None:
 
 async def json_from_thread(work: Callable[[], object]) -> Response:
     """Run blocking work on a thread, and respond with its result as JSON."""
-    return Response(json_text(await asyncio.to_thread(work)), media_type=JSON)
+    body = json_text(await asyncio.to_thread(work)).encode()
+    return Response(_with_warnings_field(body), media_type=JSON)
+
+
+def _with_warnings_field(body: bytes) -> bytes:
+    """Add the request's warnings, if it has any, to an encoded JSON object."""
+    if (warnings := request_warnings.so_far()) and body.startswith(b"{"):
+        return body[:-1] + f',"warnings":{json.dumps(warnings)}}}'.encode()
+    return body
 
 
 def with_error_responses(handler: Handler) -> Handler:
