@@ -131,10 +131,7 @@ def _to_api_error(error: Exception) -> ApiError:
 def _run_sql(store: Store, request: dict[str, Any], connect: engine.Connect) -> list[bytes]:
     """Answer a SQL query."""
     parameters = from_cell(json.loads(request["parameters"])) or None
-    try:
-        result = engine.query(store, lambda _: request["query"], parameters, connect, _encode_rows)
-    except engine.BadQuery as error:
-        raise engine.sql_error(error) from None
+    result = engine.user_query(store, request["query"], parameters, connect, _encode_rows)
     rows: list[Any] = result.rows
     return [f'{{"columns":{json.dumps(result.columns)},"rows":['.encode(), *rows, b"]}"]
 

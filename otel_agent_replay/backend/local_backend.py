@@ -62,10 +62,7 @@ class LocalBackend(ExperimentStore):
         from ..store.query import engine
 
         with current_store(self.home, rationed=True) as store:
-            try:
-                return engine.query(store, lambda _: sql, parameters)
-            except engine.BadQuery as error:
-                raise engine.sql_error(error) from None
+            return engine.user_query(store, sql, parameters)
 
     def ids_to_complete(self, limit: int) -> list[str]:
         if Layout(self.home).cluster:

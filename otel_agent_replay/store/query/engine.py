@@ -19,8 +19,7 @@ from ..layout import Layout
 from ..segments import tables
 from ..store import Store
 from . import views
-from .results import Parameters as Parameters
-from .results import QueryResult as QueryResult
+from .results import Parameters, QueryResult
 
 Connect = Callable[
     [Store, CatalogSnapshot], AbstractContextManager[tuple[duckdb.DuckDBPyConnection, views.Source]]
@@ -91,6 +90,20 @@ def query(
                 raise
 
     return store.with_retries(attempt)
+
+
+def user_query(
+    store: Store,
+    sql: str,
+    parameters: Parameters = None,
+    connect: Connect | None = None,
+    collect: Callable[[Iterator[list[Any]]], list[Any]] = list,
+) -> QueryResult:
+    """Run a user's own SQL over the views, as `query` does. If it is refused, the error lists the views."""
+    try:
+        return query(store, lambda _: sql, parameters, connect, collect)
+    except BadQuery as error:
+        raise sql_error(error) from None
 
 
 def sql_error(error: BadQuery) -> AgentReplayError:
