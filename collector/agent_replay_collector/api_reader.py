@@ -13,6 +13,7 @@ from otel_agent_replay.admin.local_backend import LocalAdminBackend
 from otel_agent_replay.backend import loader
 from otel_agent_replay.backend.catch_up import catch_up
 from otel_agent_replay.backend.collector_client import WARNINGS_HEADER
+from otel_agent_replay.backend.errors import NoSuchRun
 from otel_agent_replay.backend.loaded_run import LoadedRun
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.model.run import Run
@@ -73,15 +74,7 @@ class ApiReader:
         if run_names.is_name(name) and (loaded := self.backend.find_run(name)):
             access_log.note_run_loaded(loaded.trace_id)
             return loaded
-        if name.strip().lower() == "last":
-            raise ApiError(
-                ErrorCode.NO_SUCH_RUN,
-                "There is no run on the collector yet. Record one: agent-replay run agent.py",
-            )
-        raise ApiError(
-            ErrorCode.NO_SUCH_RUN,
-            f"There is no run {name[:100]!r} on the collector. `agent-replay ls --all` lists the runs.",
-        )
+        raise ApiError.from_error(NoSuchRun.named(name, "on the collector"))
 
     def run(self, name: str) -> Run:
         """Return a stored run, assembled and labelled."""

@@ -6,11 +6,12 @@ import time
 from typing import NamedTuple
 
 from otel_agent_replay.admin.local_backend import LocalAdminBackend
-from otel_agent_replay.admin.retention.policy import DAY_NS, RetentionPolicy, cutoff
+from otel_agent_replay.admin.retention.policy import RetentionPolicy, cutoff
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.store.audit.expiry import expire
 from otel_agent_replay.store.maintenance import file_erasure
 from otel_agent_replay.store.maintenance.unfinished_steps import log_overdue_steps
+from otel_agent_replay.store.segments.periods import DAY_NS
 from otel_agent_replay.store.store import Store
 from otel_agent_replay.store.writes import manifest
 from otel_agent_replay.view.text import count

@@ -113,7 +113,7 @@ class Queries:
         ours, theirs = socket.socketpair()
         with theirs:
             threading.Thread(
-                target=serve_store, args=[self._layout.home, ours], name="lender", daemon=True
+                target=serve_store, args=[self._layout.home, ours], name="store-proxy", daemon=True
             ).start()
             yield [theirs.fileno()]
 

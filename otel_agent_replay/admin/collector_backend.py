@@ -72,7 +72,7 @@ class CollectorAdminBackend(CollectorBackend):
 
 def _run_route(name: str) -> str:
     if not run_names.is_name(name):
-        raise NoSuchRun(f"{name[:100]!r} is not a run's id. `agent-replay ls --all` lists the runs.")
+        raise NoSuchRun.named(name, "on the collector")
     return f"runs/{quote(name.strip(), safe='')}"
 
 

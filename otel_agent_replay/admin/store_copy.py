@@ -27,7 +27,7 @@ _MAX_TRIES = 3
 _STORE_FILES = (
     *("holds.json", "erased.txt", "tokens.required", "webhooks.active", "redaction.salt", MACHINE_ID_FILE),
     *("spool", "inbox", "segments", "locks", "proofs", "catalog.sqlite", "manifest.jsonl", "traces."),
-    *("discovered.json", store_key.MARKER),
+    *("discovered.json", "journal", store_key.MARKER),
 )
 
 

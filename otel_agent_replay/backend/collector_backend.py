@@ -21,9 +21,9 @@ from ..wire.manifests import arrival
 from ..wire.spool import reader as spool_reader
 from .collector_client import CollectorClient
 from .errors import NoSuchRun
-from .experiment_store import ExperimentStore
 from .import_batches import ImportResult, SizedSpans
 from .loaded_run import LoadedRun
+from .protocol import Backend
 
 if TYPE_CHECKING:
     from ..store.query.search import Conditions
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _FLUSH_SECONDS = 10
 
 
-class CollectorBackend(ExperimentStore):
+class CollectorBackend(Backend):
     """A `Backend` on the collector that AGENT_REPLAY_SERVER names.
 
     Reading needs a `read` token, and the methods that add runs need `admin`. Those methods import the

@@ -41,6 +41,7 @@ QUERY_TOO_LONG = (
 _PROTOBUF = "application/x-protobuf"
 _TIMEOUT_SECONDS = 80  # covers a query's wait in the collector's queue, and then its own time limit
 _PAGE_SIZE = 1000
+_LOCAL_CONDITIONS = ("agent_part", "status", "signature", "traces", "after")  # the API has no such filters
 _RUN_FIELDS = {member.name for member in fields(Run)}
 _ERRORS_BY_CODE: dict[str, type[AgentReplayError]] = {"no_such_run": NoSuchRun, "protected": ProtectedRun}
 
@@ -71,6 +72,7 @@ class CollectorClient:
 
     def runs(self, conditions: "Conditions") -> list[Run]:
         """Return the matching runs, from as many pages as it takes."""
+        assert all(getattr(conditions, name) is None for name in _LOCAL_CONDITIONS), "Use `where` instead."
         filters = {
             "since": conditions.since and conditions.since.isoformat(),
             "until": conditions.until and conditions.until.isoformat(),

@@ -11,6 +11,13 @@ command_needs_admin = ContextVar("command_needs_admin", default=False)
 class NoSuchRun(AgentReplayError):
     """No stored run has the given name."""
 
+    @classmethod
+    def named(cls, name: str, where: str) -> "NoSuchRun":
+        """Return the error for a name that was looked up `where`, such as "on the collector"."""
+        if name.strip().lower() == "last":
+            return cls(f"There is no run {where} yet. Record one: agent-replay run agent.py")
+        return cls(f"There is no run {name[:200]!r} {where}. `agent-replay ls --all` lists the runs.")
+
 
 class ProtectedRun(AgentReplayError):
     """The run exists but cannot be erased at present, for example because it is held."""

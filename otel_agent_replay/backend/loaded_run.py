@@ -38,9 +38,7 @@ class LoadedRun:
         from ..ingest.assemble import is_own_format
 
         spans = bundle.traces[bundle.trace_id]
-        if not is_own_format(
-            spans
-        ):  # the bundle's other traces were stitched to this one, so they are part of it
+        if not is_own_format(spans):  # the bundle's other traces were stitched to this one
             spans = spans + [span for trace in bundle.traces.values() if trace is not spans for span in trace]
         return cls.among(bundle.traces, bundle.trace_id, spans)
 

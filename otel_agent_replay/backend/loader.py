@@ -28,12 +28,8 @@ def load(name: str, home: str | None = None) -> LoadedRun:
         return loaded
     if os.path.exists(name) and not (run_names.is_name(name) and os.path.isdir(name)):
         return _load_file(name)
-    location = open_backend(home).location
-    if name.strip().lower() == "last":
-        raise NoSuchRun(f"There is no run in {location} yet. Record one: agent-replay run agent.py")
-    raise NoSuchRun(
-        f"There is no run {name!r} in {location}, and no such file. `agent-replay ls --all` lists the runs."
-    )
+    nor_file = "" if name.strip().lower() == "last" else ", and no such file"
+    raise NoSuchRun.named(name, f"in {open_backend(home).location}{nor_file}")
 
 
 def load_to_replay(name: str) -> LoadedRun:

@@ -20,9 +20,9 @@ from ..store.writes import held_back
 from ..wire import annotations, files, spool, store_key
 from ..wire.spool.lines import SpanRecord
 from .catch_up import catch_up, current_store
-from .experiment_store import ExperimentStore
 from .fresh_run import read_from_spool
 from .loaded_run import LoadedRun
+from .protocol import Backend
 
 if TYPE_CHECKING:
     from ..store.query.results import Parameters, QueryResult
@@ -30,8 +30,10 @@ if TYPE_CHECKING:
     from .import_batches import ImportResult, SizedSpans
 
 
-class LocalBackend(ExperimentStore):
+class LocalBackend(Backend):
     """A `Backend` on the store in a folder, or on the shared store that the settings attach to it."""
+
+    home: str
 
     def __init__(self, home: str) -> None:
         self.home = home
@@ -71,7 +73,7 @@ class LocalBackend(ExperimentStore):
             return [replay_id(entry.trace_id) for entry in store.catalog.latest(limit)]
 
     def has_history(self, *, for_file: bool) -> bool:
-        return os.path.isdir(self.home)
+        return os.path.isdir(self.home) or Layout(self.home).cluster is not None
 
     def erased_among(self, trace_ids: list[str]) -> set[str]:
         with Store(self.home) as store:

@@ -19,11 +19,11 @@ class Backend(Protocol):
     """Reads and adds runs. `admin.backend.AdminBackend` extends it with retention and the audit log.
 
     A backend keeps nothing open between calls, so each call sees the latest runs and threads may share one.
+    Both backends inherit the methods for experiments, which are stored as spans and read with SQL.
     """
 
-    @property
-    def home(self) -> str | None:
-        """The local store's folder, or None for a collector."""
+    home: str | None
+    """The local store's folder, or None for a collector."""
 
     @property
     def location(self) -> str:
@@ -79,12 +79,21 @@ class Backend(Protocol):
 
         A pair replaces an earlier one of the same run.
         """
+        from .experiment_spans import experiment_spans
+
+        self.add_spans(experiment_spans(experiment))
 
     def find_experiment(self, name: str) -> "Experiment | None":
         """Return the experiment that an id, a prefix or `last` names, or None. Its pairs are worst first."""
+        from ..store.query.experiments import find_experiment
+
+        return find_experiment(self.query, name)
 
     def list_experiments(self) -> "list[Experiment]":
         """Return the experiments, newest first and without their pairs."""
+        from ..store.query.experiments import list_experiments
+
+        return list_experiments(self.query)
 
     def record_verdict(
         self, origin: Run, replay_trace_id: str, verdict: VerdictKind, *, for_file: bool

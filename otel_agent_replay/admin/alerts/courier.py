@@ -23,9 +23,8 @@ _RETRY_POLL_SECONDS = 0.5
 
 
 def main(home: str) -> None:
-    signal.pthread_sigmask(
-        signal.SIG_SETMASK, ()
-    )  # the thread that started this process may block all signals
+    # The thread that started this process may block all signals.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     sender, deadline = AlertSender(home), now_ms() + limits.ALERT_LINGER_SECONDS * 1000
     # Catch up on a thread, so that an alert is sent as soon as it is queued, and not after the maintenance.
     with ThreadPoolExecutor(1) as pool:

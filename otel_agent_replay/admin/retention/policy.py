@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ... import config
 from ...errors import AgentReplayError
+from ...store.segments.periods import DAY_NS
 
-DAY_NS = 86_400 * 10**9
 
 _DAYS_PER_UNIT = {"h": 1 / 24, "d": 1, "w": 7}
 

@@ -26,7 +26,7 @@ from .reports import RunHold
 def store_for_run(home: str, name: str) -> Iterator[Store]:
     """Open the store to change a run. Where there is none, raise `NoSuchRun` rather than create one."""
     if not (os.path.exists(home) or cluster_of(home)):
-        raise _no_such_run(name)
+        raise NoSuchRun.named(name, "in the store")
     with current_store(home, create=True) as store:
         yield store
 
@@ -35,7 +35,7 @@ def require_run(store: Store, name: str) -> CatalogEntry:
     """Return the catalog entry of the named run, or raise `NoSuchRun`."""
     if entry := run_names.is_name(name) and run_names.find(store.catalog, name):
         return entry
-    raise _no_such_run(name)
+    raise NoSuchRun.named(name, "in the store")
 
 
 def hold(home: str, name: str, reason: str | None) -> RunHold:
@@ -88,7 +88,3 @@ def _as_run_hold(store: Store, held: Hold) -> RunHold:
     entry = store.catalog.entry(held.trace_id)
     run_trace_id = (entry and entry.run) or held.trace_id
     return RunHold(run_trace_id, moment(held.since_ns), held.reason)
-
-
-def _no_such_run(name: str) -> NoSuchRun:
-    return NoSuchRun(f"There is no run {name[:100]!r} in the store. `agent-replay ls --all` lists the runs.")

@@ -125,9 +125,8 @@ class Bucket(Objects):
             except s3.exceptions.ClientError as error:
                 if error.response["Error"]["Code"] != "InvalidRange":
                     raise
-                response = s3.get_object(
-                    **_bucket_and_key(path)
-                )  # the object is empty, or shorter than the range
+                # The object is empty, or shorter than the range.
+                response = s3.get_object(**_bucket_and_key(path))
             start = response.get("ContentRange", "bytes 0-").removeprefix("bytes ").partition("-")[0]
             return int(start), response["Body"].read()
 

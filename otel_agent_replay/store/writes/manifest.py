@@ -85,10 +85,8 @@ def clear_uncommitted(store: Store) -> None:
 
 def refresh_views(layout: Layout) -> None:
     """Write `traces.duckdb` if it is missing, or was made for another path or other views."""
-    if (
-        "\\" in layout.home or escape_surrogates(layout.home) != layout.home
-    ):  # DuckDB cannot glob such a folder
-        return
+    if "\\" in layout.home or escape_surrogates(layout.home) != layout.home:
+        return  # DuckDB cannot glob such a folder
     if not views_are_current(layout):
         with files.locked(layout.lock(_PUBLISHER_LOCK)):
             if not views_are_current(layout):
