@@ -17,6 +17,7 @@ from ..store.catalog.catalog import CatalogEntry
 from ..store.errors import DamagedSegment, TooNew, Unavailable, Unreachable
 from ..store.maintenance import file_erasure, merge_plan
 from ..store.maintenance.unfinished_steps import log_overdue_steps
+from ..store.segments.trace_version import TraceVersion
 from ..store.store import Store
 from ..store.writes import held_back, inbox, manifest, read_allowance, tails
 from ..wire import files, spool
@@ -208,8 +209,6 @@ def _ingest_spool(store: Store, blocked: set[str], growing: _GrowingTraces, *, q
         and not os.path.exists(os.path.join(folder, os.path.basename(entry.spool_file or "")))
     ]
     if abandoned:  # their spool files were deleted, so they can gain no more spans
-        from ..store.writes.writer import TraceVersion
-
         _rewrite_unblocked(
             store, abandoned, lambda _, old: TraceVersion(old.spans, old.entry.trusted) if old else None
         )
