@@ -139,8 +139,8 @@ class LocalBackend(Backend):
 
 
 def append_to_spool(path: str, span: Span) -> None:
-    """Append a finished span that has no parent to a spool file."""
-    writer = spool.SpoolWriter(path)
+    """Append a finished span that has no parent to a spool file. A new file is never sent to a collector."""
+    writer = spool.SpoolWriter(path, is_local=True)
     record: SpanRecord = {
         "trace": span.trace_id,
         "span": span.span_id,

@@ -185,3 +185,28 @@ def test_a_collector_shows_what_is_held_back_and_takes_it_in_once_mended(home, s
 
 def scrape(collector):
     return http(f"{collector.url}/metrics")[1].decode().splitlines()
+
+
+@pytest.mark.parametrize("is_readable_again", [True, False])
+def test_an_erasure_empties_an_unread_request_or_names_it(
+    home, store, cli, caplog, monkeypatch, is_readable_again
+):
+    erased, other, layout = call("SECRET"), call("other"), Layout(str(home))
+    send(home, erased)
+    store.runs()
+    send(home, replace(erased, span_id="1" * 16), other)
+    tail = f"{layout.inbox}/{'0' * 16}-00-{erased.trace_id}-0.tail"
+    inbox.write(layout, tail, otlp_protobuf.encode([replace(erased, span_id="2" * 16)]))
+    with monkeypatch.context() as too_old:
+        too_old.setattr(inbox, "VERSION", 0)
+        with monkeypatch.context() as later:
+            later.setattr(held_back, "_RETRY_NS", 0)
+            store.runs()
+        assert len(held_back.sizes(layout)) == 2
+        if is_readable_again:
+            too_old.undo()
+        cli("delete", erased.trace_id)
+    left = [file.path for file in layout.objects.listing(layout.inbox)]
+    assert len(left) == caplog.text.count("may still hold") == (not is_readable_again)
+    assert all(f"{path} could not be opened" in caplog.text for path in left)
+    assert span_ids(store) == {other.span_id} and not layout.objects.listing(layout.inbox)

@@ -61,9 +61,7 @@ class AlertCollector:
         if self._alertable.isdisjoint(trace_ids):
             return
         if run.origin:
-            is_attempt = any(
-                span.attributes.get(names.KIND) == annotations.AnnotationKind.ATTEMPT for span in spans
-            )
+            is_attempt = bool(annotations.of_kind(spans, annotations.AnnotationKind.ATTEMPT))
             if is_attempt and run.ending in _VERIFY_VERDICTS and _TRACE_ID.fullmatch(str(run.origin)):
                 verdict = VerdictKind(run.ending)
                 self._attempts.append(_VerifyAttempt(run.trace_id, run.origin, verdict, summary))

@@ -95,6 +95,8 @@ def statements(source: Source, wanted: Iterable[str] = NAMES) -> list[str]:
     not_replay = f"trace_id NOT IN (SELECT trace_id FROM {source('runs')} WHERE origin IS NOT NULL)"
     folded_kinds = ", ".join(literal(kind) for kind in Kind if kind.traits.is_folded)
     model_columns = _quoted_columns(_MODEL_CALLS.split())
+    # Any sender can give a log record the name of an annotation, which only an admin may send.
+    real_spans = f"(SELECT * FROM {source('spans')} WHERE kind <> '{SpanKind.LOG}')"
     queries = {
         "runs": f"SELECT {_quoted_columns(tables.RUN)} FROM {kept_runs}",
         "steps": steps,
@@ -155,7 +157,7 @@ def statements(source: Source, wanted: Iterable[str] = NAMES) -> list[str]:
             FROM (
                 SELECT trace_id, start_ns,
                     try_cast(attributes::JSON->>'$."{names.ANNOTATION}"' AS JSON) AS said
-                FROM {source("spans")} WHERE name = 'agent_replay.attempt')""",
+                FROM {real_spans} WHERE name = 'agent_replay.attempt')""",
         "labels": f"""
             SELECT trace_id, kind, "rank", unnest(finding) FROM (
                 SELECT trace_id, 'label' AS kind, generate_subscripts(labels, 1) AS "rank",
@@ -168,9 +170,9 @@ def statements(source: Source, wanted: Iterable[str] = NAMES) -> list[str]:
                 count(*) FILTER (status = '{Status.FAILED}') AS failed,
                 count(*) FILTER (status = '{tables.DISCARDED}') AS discarded
             FROM {source("runs")} WHERE origin IS NULL GROUP BY 1, 2""",
-        "experiments": annotation_views.experiments(source("spans")),
-        "experiment_runs": annotation_views.experiment_runs(source("spans")),
-        "blames": annotation_views.blames(source("spans")),
+        "experiments": annotation_views.experiments(real_spans),
+        "experiment_runs": annotation_views.experiment_runs(real_spans),
+        "blames": annotation_views.blames(real_spans),
     }
     return [f"CREATE VIEW {name} AS {queries[name]}" for name in wanted]
 
