@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class LocalBackend(Backend):
     """A `Backend` on the store in a folder, or on the shared store that the settings attach to it."""
 
-    home: str
+    home = ""  # replaces the protocol's read-only property
 
     def __init__(self, home: str) -> None:
         self.home = home

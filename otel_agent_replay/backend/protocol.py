@@ -22,8 +22,9 @@ class Backend(Protocol):
     Both backends inherit the methods for experiments, which are stored as spans and read with SQL.
     """
 
-    home: str | None
-    """The local store's folder, or None for a collector."""
+    @property
+    def home(self) -> str | None:
+        """The local store's folder, or None for a collector."""
 
     @property
     def location(self) -> str:

@@ -8,7 +8,6 @@ from ... import config
 from ...errors import AgentReplayError
 from ...store.segments.periods import DAY_NS
 
-
 _DAYS_PER_UNIT = {"h": 1 / 24, "d": 1, "w": 7}
 
 
