@@ -67,8 +67,7 @@ def ending_facts(run: Run, other: Run) -> Facts:
     }
     if same_source:
         facts |= {"unanswered": _compact(run.unanswered, {}) or None, **_inner_calls(run).get(None, {})}
-    if (run.origin or other.origin) and (run.origin or run.trace_id) == (other.origin or other.trace_id):
-        facts |= output_facts(run, other, _answered_tools(run) | _answered_tools(other))
+    facts |= output_facts(run, other, _answered_tools(run) | _answered_tools(other))
     return _known(facts)
 
 

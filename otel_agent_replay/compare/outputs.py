@@ -1,4 +1,4 @@
-"""Selects what counts of a run's stdout and files, when it is compared with an attempt at it."""
+"""Selects what counts of a run's stdout and files in a comparison."""
 
 from typing import Any
 

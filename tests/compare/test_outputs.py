@@ -7,10 +7,11 @@ from otel_agent_replay.compare import compare
 from otel_agent_replay.model.run import RunOutput
 
 
-def pair(old, new):
+def pair(old, new, *, is_attempt=True):
     recorded = run_of(tool("save"))
     blank = RunOutput(stdout="", whole_stdout=None, files=[], is_concurrent=False)
-    attempt = replace(recorded, trace_id="b" * 32, origin=recorded.trace_id, output=blank | new)
+    origin = recorded.trace_id if is_attempt else None
+    attempt = replace(recorded, trace_id="b" * 32, origin=origin, output=blank | new)
     return replace(recorded, output=blank | old), attempt
 
 
@@ -27,8 +28,18 @@ def pair(old, new):
         ({"stdout": "ya\nb\n", "whole_stdout": 1}, {"stdout": "a\nb\n", "whole_stdout": 1}, True),
     ],
 )
-def test_stdout_counts_but_for_what_varies_in_an_exact_replay(old, new, is_same):
-    assert compare(*pair(old, new)).is_same == is_same
+@pytest.mark.parametrize("is_attempt", [True, False])
+def test_stdout_counts_but_for_what_varies_in_an_exact_replay(old, new, is_same, is_attempt):
+    assert compare(*pair(old, new, is_attempt=is_attempt)).is_same == is_same
+
+
+def test_two_recordings_may_print_other_ids_but_not_write_other_files():
+    ids = [{"stdout": f"Sent as msg_{number}\n"} for number in (17, 42)]
+    assert compare(*pair(*ids, is_attempt=False)).is_same
+    file = {"path": "a.txt", "change": "write", "any_order": "", "tools": ["save"]}
+    files = [{"files": [file | {"in_order": digest}]} for digest in ("0a0a0a0a", "1b1b1b1b")]
+    assert compare(*pair(files[0], files[0], is_attempt=False)).is_same
+    assert [change.path for change in compare(*pair(*files, is_attempt=False)).ending] == ["files.a.txt"]
 
 
 def test_a_file_of_an_answered_tool_does_not_count():
