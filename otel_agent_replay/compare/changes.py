@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..model.terms import Term
 from ..view.content import as_text, with_image_labels
-from ..view.text import one_line
+from ..view.text import one_line, shared_length
 from ..wire.lossy_json import json_text
 from .alignment import common, stretches
 from .masks import MAX_DEPTH
@@ -66,8 +66,8 @@ def canonical(value: Any) -> str:
 def word_diff(old: str, new: str) -> Words:
     """Compare two texts word by word, and shorten long segments with an ellipsis."""
     # Long identical ends are dropped before aligning, apart from some context next to the change.
-    head = _common_prefix_length(old, new)
-    tail = max(_common_prefix_length(old[head:][::-1], new[head:][::-1]) - 2 * _CONTEXT_CHARACTERS, 0)
+    head = shared_length(old, new)
+    tail = max(shared_length(old[head:][::-1], new[head:][::-1]) - 2 * _CONTEXT_CHARACTERS, 0)
     head, old, new = max(head - 2 * _CONTEXT_CHARACTERS, 0), old[: len(old) - tail], new[: len(new) - tail]
     is_cut = tail or max(len(old), len(new)) - head > _COMPARED_CHARACTERS
     a, b = (_WORD.findall(text[head : head + _COMPARED_CHARACTERS]) for text in (old, new))
@@ -104,15 +104,6 @@ def _without_lone_spaces(pairs: list[tuple[int, int]], tokens: list[str]) -> lis
         for i, j in pairs
         if not tokens[i].isspace() or (i - 1, j - 1) in known or (i + 1, j + 1) in known
     ]
-
-
-def _common_prefix_length(old: str, new: str) -> int:
-    """Return the length of the common prefix. A binary search over slices is faster than a Python loop."""
-    low, high = 0, min(len(old), len(new))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
-    return low
 
 
 def _as_texts(a: Any, b: Any) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from dataclasses import dataclass
 
 from ..attempts.runtimes import portable_word
@@ -53,7 +54,7 @@ def export_test(name: str, path: str, command: list[str], *, with_earlier: bool)
     if not command:
         raise AgentReplayError(
             f"{run.id} does not say how to start the agent with one command. Add one, as in:\n"
-            f"  agent-replay export {run.id} --format pytest -o test_agent.py -- python agent.py"
+            f"  agent-replay export {shlex.quote(name)} -o {shlex.quote(path)} -- python agent.py"
         )
     bundle_path = path.removesuffix(".py") + bundle.SUFFIX
     test = source_of_test(target, path, command, folder, ["--with-earlier"] * with_earlier)

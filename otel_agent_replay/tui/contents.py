@@ -10,11 +10,12 @@ from rich.text import Text
 from ..model.diagnosis import Finding
 from ..model.kinds import Kind
 from ..model.message import Message, PartType, Role
-from ..model.run import Failure, Status, Step, StepOutcome, replay_id
+from ..model.run import Failure, Status, Step, StepOutcome
 from ..view import blame, gist, queries
 from ..view.content import as_text, messages_in, part_text, parts_of, tool_signature, tools_of
+from ..view.run_facts import run_facts
 from ..view.step_facts import findings_to_show, step_facts
-from ..view.text import count, dollars, duration, local_time, one_line
+from ..view.text import count, duration, local_time, one_line
 from . import theme
 from .blocks import GAP, Block, BlockSyntax, Content, fields, heading
 from .opened_run import OpenedRun
@@ -150,12 +151,7 @@ def overview(opened: OpenedRun) -> Content:
             "Started": local_time(run.started_at),
             "Took": None if run.duration_ms is None else duration(run.duration_ms),
             "Command": shlex.join(map(str, run.command or [])),
-            "Replay of": run.origin and replay_id(run.origin),
-            "Calls": f"{run.model_calls:,} to models, {run.tool_calls:,} to tools",
-            "Tokens": gist.tokens(run),
-            "Cost": None if opened.pricing else gist.cost(run),
-            "Budget": None if run.budget_usd is None else dollars(run.budget_usd),
-            "Context": gist.context(run),
+            **run_facts(run, with_cost=not opened.pricing),
             "Source": f"{run.source}, {run.fidelity}",
             "Expected": "; ".join(run.expectations),
             "Redacted": ", ".join(run.redactions),

@@ -12,6 +12,7 @@ from ..compare import Change, Comparison, ComparisonRow, compare
 from ..compare.changes import SegmentKind
 from ..compare.comparison import RowState
 from ..view import gist
+from ..view.outline import next_position
 from ..view.text import one_line
 from ..wire.terminal import visible
 from . import contents, lines, theme
@@ -19,7 +20,7 @@ from .blocks import Block, Content, heading
 from .frame import BaseScreen
 from .opened_run import OpenedRun, open_whole
 from .run_screen import RunScreen
-from .widgets import CACHED_ROWS, Line, Pane, Rows, next_position
+from .widgets import CACHED_ROWS, Line, Pane, Rows
 
 _MARKS = {
     RowState.SAME: (" ", ""),

@@ -6,7 +6,8 @@ from ..model.run import Run, Status, StepOutcome
 from ..view import gist
 from ..view.blame import MARK
 from ..view.gist import ResultGist
-from ..view.text import count, dollars, duration, number, one_line
+from ..view.step_tree import MAX_INDENT
+from ..view.text import count, dollars, duration, number, one_line, percent
 from . import theme
 from .opened_run import OpenedRun
 
@@ -89,7 +90,7 @@ def step_name(opened: OpenedRun, step_number: int) -> Text:
     return theme.line(
         (MARK if is_blamed else "✗" if has_failed else "▲" if has_finding else " ", f"bold {theme.BAD}"),
         (f"{step_number:>{len(str(len(opened.run.steps))) + 1}} ", theme.DIM),
-        ("│ " * min(outline.place(step_number).depth, 6), theme.FAINT),
+        ("│ " * min(outline.place(step_number).depth, MAX_INDENT), theme.FAINT),
         (f"{mark} ", colour),
         (opened.redacted_line(step.name, 40), theme.BAD if has_failed else ""),
     )
@@ -116,7 +117,7 @@ def context_bar(opened: OpenedRun, step: int, width: int) -> Text:
         cells = 30 if is_wide else 10
         filled = min(max(round(fill * cells), 1 if fill > 0 else 0), cells)
         colour = theme.BAD if fill >= _RED_FILL else theme.WARN if fill >= _YELLOW_FILL else theme.GOOD
-        share = "<1%" if 0 < fill < 0.005 else f"{fill:.0%}"
+        share = percent(fill)
         gauge = theme.line(gauge, ("━" * filled, colour), ("─" * (cells - filled), theme.FAINT), f" {share}")
         gauge.append(f"  {number(tokens)} tokens" if is_wide and tokens is not None else "", theme.DIM)
     else:

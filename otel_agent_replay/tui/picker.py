@@ -31,11 +31,12 @@ def run_choices(compare_with: Run | None, text: str = "") -> list[RunChoice]:
     """Return the recent runs that contain `text`. Those related to `compare_with` come first, however old."""
     from ..backend.selection import open_backend
     from ..store.query.search import Conditions
+    from ..store.query.views import literal
 
     recent = partial(Conditions, limit=_MAX_LISTED_RUNS, grep=text or None)
     if compare_with is None:
         return [RunChoice(run) for run in open_backend().list_runs(recent())]
-    own, origin = _sql_string(compare_with.trace_id), _sql_string(compare_with.origin or "")
+    own, origin = literal(compare_with.trace_id), literal(compare_with.origin or "")
     related = open_backend().list_runs(
         recent(replays=True, where=f"trace_id = {origin} OR origin IN ({own}, {origin})")
     )
@@ -50,10 +51,6 @@ def run_choices(compare_with: Run | None, text: str = "") -> list[RunChoice]:
     for choice in found:
         unique.setdefault(choice.run.trace_id, choice)
     return [choice for trace_id, choice in unique.items() if trace_id != compare_with.trace_id]
-
-
-def _sql_string(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 class Picker(BaseScreen):

@@ -23,7 +23,7 @@ from .pane_screen import PaneScreen, search_pattern
 from .picker import Picker
 from .search import Search, Section
 from .timeline import TimelineScreen
-from .widgets import CACHED_ROWS, Line, Pane, Rows, next_position
+from .widgets import CACHED_ROWS, Line, Pane, Rows
 
 _WIDE = 120  # from this many columns, the list of steps is beside the panes rather than above them
 _TALL = 34  # from this many rows, the new messages and the diagnosis get panes of their own
@@ -148,7 +148,7 @@ class RunScreen(BaseScreen):
     def action_next(self, backwards: bool) -> None:
         if self._search:
             self.go(self._search.move(self.step, -1 if backwards else 1))
-        elif step := next_position(self.opened.outline.problems, self.step, backwards=backwards):
+        elif step := self.opened.outline.next_problem(self.step, backwards=backwards):
             self.go(step)
         else:
             self.say("No step has an error or a finding.")

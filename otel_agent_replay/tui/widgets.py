@@ -1,7 +1,6 @@
 """Line, list and pane widgets that draw only their visible rows, however much they hold."""
 
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from functools import lru_cache
 from typing import ClassVar
@@ -23,12 +22,6 @@ from .blocks import Block, Content, Hit, Layout, SliceRedactor, layout_rows, sty
 
 CACHED_ROWS = 512  # summarising one step can mean reading megabytes
 _SCROLL_MARGIN = 2  # rows kept visible above and below the cursor
-
-
-def next_position(positions: list[int], current: int, *, backwards: bool = False) -> int | None:
-    """Return the next of some sorted positions, wrapping around at either end, or None if there is none."""
-    index = bisect_left(positions, current) - 1 if backwards else bisect_right(positions, current)
-    return positions[index % len(positions)] if positions else None
 
 
 @lru_cache(CACHED_ROWS)

@@ -19,6 +19,7 @@ from .content import as_list, messages_in, parts_of
 from .queries import QueryGroup, groups_at, groups_by_step
 from .repeats import repeated_from
 from .step_tree import StepTree
+from .text import shared_length
 
 
 class Phase(Term):
@@ -76,9 +77,8 @@ class _CacheUsage:
         cached = min(max(cached, 0), sent)
         self.sent += sent
         self.cached += cached
-        new = (
-            sent - previously_sent if sent >= previously_sent else sent
-        )  # a context that shrank counts as wholly new
+        # The new tokens are the growth since the agent's previous call, or all of a context that shrank.
+        new = sent - previously_sent if sent >= previously_sent else sent
         self.useful += min(new, sent - cached)
 
     def rates(self) -> tuple[float | None, float | None]:
@@ -99,6 +99,12 @@ def marked_steps(run: Run) -> list[int]:
     """Return the step that `blame` found, and then the failing steps."""
     blamed = deciding_step(run.blame)
     return ([blamed] if blamed else []) + failing_steps(run)
+
+
+def next_position(positions: list[int], current: int, *, backwards: bool = False) -> int | None:
+    """Return the next of some sorted positions, wrapping around at either end, or None if there is none."""
+    index = bisect_left(positions, current) - 1 if backwards else bisect_right(positions, current)
+    return positions[index % len(positions)] if positions else None
 
 
 class RunOutline:
@@ -132,8 +138,7 @@ class RunOutline:
 
     def next_problem(self, number: int, *, backwards: bool = False) -> int | None:
         """Return the next step that has an error or a finding, wrapping around at either end."""
-        index = bisect_left(self.problems, number) - 1 if backwards else bisect_right(self.problems, number)
-        return self.problems[index % len(self.problems)] if self.problems else None
+        return next_position(self.problems, number, backwards=backwards)
 
     def findings(self, number: int) -> list[Finding]:
         """Return the labels of a step, followed by the root cause if it points at that step."""
@@ -187,7 +192,7 @@ class RunOutline:
         best, longest = None, -1
         for earlier in map(self.step, reversed(calls[max(index - candidates, 0) : index])):
             old = as_list(earlier.input)
-            if len(old) > longest and (shared := _common_prefix_length(old, as_list(step.input))) > longest:
+            if len(old) > longest and (shared := shared_length(old, as_list(step.input))) > longest:
                 best, longest = earlier, shared
         return best, longest
 
@@ -231,15 +236,6 @@ class RunOutline:
                 )
             )
         return places
-
-
-def _common_prefix_length(old: list[Message], new: list[Message]) -> int:
-    if new[: len(old)] == old:  # the usual case, which needs no loop in Python
-        return len(old)
-    pairs = enumerate(zip(old, new, strict=False))
-    return next(
-        (index for index, (one, other) in pairs if one is not other and one != other), min(len(old), len(new))
-    )
 
 
 def _without_reasoning(message: Message) -> tuple[object, object]:

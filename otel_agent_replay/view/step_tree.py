@@ -78,7 +78,7 @@ class StepTree:
 class Folds:
     """The steps that a reader sees, after folding some or following one sub-agent.
 
-    The page does the same in `tree.js`.
+    A page has no Python to ask at each click, so `tree.js` does the same. A test checks that the two agree.
     """
 
     def __init__(self, tree: StepTree) -> None:

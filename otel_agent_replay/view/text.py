@@ -1,5 +1,6 @@
 """Plain-text formatting, with no third-party import."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from ..wire.terminal import visible
@@ -70,7 +71,15 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}"
 
 
-def shared_length(a: str, b: str) -> int:
-    """Return how many characters two texts have in common at their start."""
-    differences = (at for at, (one, other) in enumerate(zip(a, b, strict=False)) if one != other)
-    return next(differences, min(len(a), len(b)))
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """Return how many items two texts, or two lists, have in common at their start.
+
+    It searches by comparing slices, which is much faster than a Python loop over the items.
+    """
+    low, high = 0, min(len(a), len(b))
+    if a[:high] == b[:high]:
+        return high
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if a[low:middle] == b[low:middle] else (low, middle - 1)
+    return low

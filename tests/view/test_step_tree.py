@@ -1,6 +1,11 @@
 """Steps stand under their own sub-agent in `show` and on the page, where they can be folded and followed."""
 
+import json
+import random
 import re
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -11,6 +16,7 @@ from support.viewed import model, run_of_steps, tool
 
 from otel_agent_replay.backend.loader import load_run
 from otel_agent_replay.cli.render.run_view import print_run
+from otel_agent_replay.export.html import assets
 from otel_agent_replay.export.html.document import run_document
 from otel_agent_replay.export.html.page import page as page_of
 from otel_agent_replay.view.step_tree import Folds, StepTree
@@ -64,6 +70,26 @@ def test_nesting_has_no_depth_limit():
     folds = Folds(StepTree(run_of_steps(*(answer(parent or None) for parent in range(10_000)))))
     assert folds.toggle_all(10_000) == 1 and folds.shown == [1]
     assert folds.reveal(10_000) == 9_999
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
+def test_the_page_and_the_player_fold_alike(run):
+    names = {
+        "toggle": "toggle",
+        "toggleAll": "toggle_all",
+        "toggleFollow": "toggle_follow",
+        "reveal": "reveal",
+    }
+    chance, folds, moves, expected = random.Random(1), Folds(StepTree(run)), [], []
+    for _ in range(500):
+        moves.append(move := (chance.choice(list(names)), chance.choice(ORDER)))
+        getattr(folds, names[move[0]])(move[1])
+        expected.append(folds.shown)
+    script = f"""{(Path(assets.__file__).parent / "tree.js").read_text()}
+        const folds = createFolds({json.dumps(run_document(run)["run"])});
+        const shown = {json.dumps(moves)}.map(([name, step]) => (folds[name](step), folds.shown));
+        console.log(JSON.stringify(shown));"""
+    assert json.loads(subprocess.check_output(["node", "-"], input=script.encode())) == expected
 
 
 def test_the_page_folds_and_follows_by_key(view):

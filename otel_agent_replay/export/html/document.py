@@ -8,12 +8,13 @@ from typing import Any
 
 from ...compare import Comparison, compare
 from ...compare.comparison import RowState
-from ...model.run import Run, is_logged, replay_id
+from ...model.run import Run, is_logged
 from ...store.segments.derive import label
 from ...view import blame, gist
 from ...view.outline import RunOutline
+from ...view.run_facts import run_facts
 from ...view.step_tree import MAIN_AGENT, StepTree
-from ...view.text import dollars, one_line
+from ...view.text import one_line
 from ...wire.terminal import visible
 from ..redaction import RedactedRuns, redacted
 from .content_pool import ContentPool
@@ -131,19 +132,7 @@ def _run_facts(run: Run) -> list[tuple[str, str]]:
             "Exit code": None if run.exit_code is None else str(run.exit_code),
             "Ending": run.ending,
             "Command": " ".join(run.command or ()),
-            "Replay of": run.origin and replay_id(run.origin),
-            "Host": run.host and replay_id(run.host),
-            "Session": run.session_id,
-            "User": run.user_id,
-            "Release": run.release,
-            "Environment": run.environment,
-            "Prompt": run.prompt_version,
-            "Commit": run.git_commit,
-            "Calls": f"{run.model_calls:,} to models, {run.tool_calls:,} to tools",
-            "Tokens": gist.tokens(run),
-            "Cost": gist.cost(run),
-            "Budget": None if run.budget_usd is None else dollars(run.budget_usd),
-            "Context": gist.context(run),
+            **run_facts(run),
             "Expected": "; ".join(run.expectations),
         }
     )

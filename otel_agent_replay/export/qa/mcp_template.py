@@ -206,8 +206,8 @@ def changes(old: Any, new: Any, path: str, *, names: bool = False) -> Iterator[s
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         if path.endswith((".required", ".enum", ".type")):
             old, new = (sorted(each, key=json.dumps) for each in (old, new))
-        for index, (before, previous_answer) in enumerate(zip(old, new, strict=True)):
-            yield from changes(before, previous_answer, f"{path}[{index}]")
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            yield from changes(before, after, f"{path}[{index}]")
     elif (json_type(old), old) != (json_type(new), new) and not (
         isinstance(old, str) and REDACTED.search(old)
     ):

@@ -9,24 +9,14 @@ from ...model.kinds import Kind
 from ...model.run import Run, Status
 from ...model.verdict import Verdict, VerdictKind
 from ...view import blame, gist
+from ...view.markdown import code_block
 from ...view.outline import marked_steps
 from ...view.text import count, duration
 from ...wire.terminal import visible
 from .cases import blocked_claim, findings_to_guard
 from .guardrails import guardrail
 from .incident import Incident, describe_step
-from .sentences import (
-    as_sentence,
-    backticks,
-    capitalised,
-    exact,
-    markdown,
-    named,
-    prose,
-    spoken,
-    value,
-    written,
-)
+from .sentences import as_sentence, capitalised, exact, markdown, named, prose, spoken, value, written
 
 _STEPS_BEFORE, _LAST_ATTEMPTS, _MAX_DENIALS = 5, 5, 10
 _TRACEBACK_SIZE, _TRACEBACK_LINES, _LINE_CHARACTERS = 50_000, 24, 300
@@ -181,8 +171,8 @@ def _criteria(incident: Incident) -> list[str]:
     criteria = []
     if incident.can_replay:
         *preparing, verifying = incident.fix_commands()
-        previous_answer = f"after {' and '.join(preparing)}, " if preparing else ""
-        criteria.append(f"{previous_answer}{verifying} gives {exact(VerdictKind.PASSED)}")
+        after = f"after {' and '.join(preparing)}, " if preparing else ""
+        criteria.append(f"{after}{verifying} gives {exact(VerdictKind.PASSED)}")
     for finding in findings_to_guard(incident):
         title, given, holds = guardrail(incident, finding)
         when = f"When {', and '.join(given)}:" if given else ""
@@ -225,5 +215,4 @@ def _bullets(items: list[str]) -> str:
 
 
 def _fenced(text: str, language: str) -> str:
-    fence = backticks(text, 3)
-    return f"{fence}{language}\n{visible(text)}\n{fence}"
+    return code_block(visible(text), language)

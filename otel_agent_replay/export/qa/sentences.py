@@ -88,12 +88,7 @@ def markdown(sentence: str) -> str:
     return written(sentence, _code_span, quotes=False)
 
 
-def backticks(text: str, least: int) -> str:
-    """Return a run of at least `least` backticks that is longer than any in the text."""
-    return "`" * max([least, *(len(row) + 1 for row in re.findall("`+", text))])
-
-
 def _code_span(text: str) -> str:
-    ticks = backticks(text, 1)
+    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     padding = " " if "`" in text else ""
     return ticks + padding + (text or '""') + padding + ticks

@@ -22,9 +22,8 @@ function axisOf(steps) {
 }
 
 /** Returns the step numbers of each agent, keyed by the step that started it, or 0 for the main agent. */
-function tracksOf(steps) {
-  const tracks = new Map([[0, []]]);
-  for (const step of steps) if (step.kind === "model" && step.depth) tracks.set(step.parent, []);
+function tracksOf({ steps, tree }) {
+  const tracks = new Map(Object.keys(tree?.names ?? [0]).map((agent) => [Number(agent), []]));
   steps.forEach((step, at) => tracks.get(step.parent ?? 0)?.push(at + 1));
   return tracks;
 }
@@ -68,7 +67,7 @@ function trackView(run, axis, owner, numbers, cursor) {
 
 function timelineTab(panel, run, cursor, signal) {
   const axis = axisOf(run.steps);
-  const agents = [...tracksOf(run.steps)];
+  const agents = [...tracksOf(run)];
   const tracks = agents.slice(0, 1 + MOST_SUBAGENT_TRACKS).map(([owner, numbers]) => trackView(run, axis, owner, numbers, cursor));
   const ruler = el("div", { class: "v-ruler" });
   const inSight = el("span");

@@ -1,4 +1,5 @@
-// Folds the steps of a run and follows one sub-agent, as `Folds` in view/step_tree.py does for the player.
+// Folds the steps of a run and follows one sub-agent. The tree comes as data from view/step_tree.py. Only the
+// reader's choices are kept here, as `Folds` keeps them for the player, and a test checks that the two agree.
 
 /** Creates the folding state of a run that has nested steps. `shown` lists the visible ones, in the tree's order. */
 function createFolds(run) {
