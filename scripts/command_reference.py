@@ -14,6 +14,7 @@ from otel_agent_replay.cli.commands import COMMANDS, SUMMARIES, parser_for
 
 PAGE = Path(__file__).parents[1] / "docs/reference/commands.md"
 MARKER = "<!-- scripts/command_reference.py writes the rest of this page from the help texts. -->\n"
+Group, Subcommands = argparse._ArgumentGroup, argparse._SubParsersAction
 
 
 def prose(text: str) -> str:
@@ -56,30 +57,64 @@ def epilog(text: str) -> Iterator[str]:
             yield prose(part.strip())
 
 
-def section(parser: argparse.ArgumentParser, summary: str) -> Iterator[str]:
+def table(actions: list[argparse.Action]) -> str:
+    return "\n".join(["| Argument | Meaning |", "|---|---|", *map(row, actions)])
+
+
+def shared_groups(parser: argparse.ArgumentParser) -> dict[str, Group]:
+    """Return the groups after argparse's own two, by title. Each holds flags that commands share."""
+    return {str(group.title): group for group in parser._action_groups[2:]}
+
+
+def group_link(title: str, group: Group, whole: Group) -> str:
+    """Return a link to a shared group. If a command takes only some of its flags, the link says which."""
+    link = f"the [{title}](#{title.replace(' ', '-')})"
+    own, every = ([f"`{each.option_strings[-1]}`" for each in it._group_actions] for it in (group, whole))
+    if not (lacking := [flag for flag in every if flag not in own]):
+        return link
+    word, flags = ("without", lacking) if len(lacking) < len(own) else ("only", own)
+    return f"{link} ({word} {', '.join(flags)})"
+
+
+def section(parser: argparse.ArgumentParser, summary: str, shared: dict[str, Group]) -> Iterator[str]:
     """Yield the paragraphs that describe a command, and then those of its actions, such as `token list`."""
     _, *names = parser.prog.split()
     actions = [each for each in parser._actions if each.dest != "help" and each.help != argparse.SUPPRESS]
+    groups = shared_groups(parser)
+    grouped = [each for group in groups.values() for each in group._group_actions]
     yield f"{'#' * (len(names) + 1)} {' '.join(names)}"
     yield prose(f"{summary[0].upper()}{summary[1:]}.")
     yield f"```text\n{synopsis(parser, actions)}\n```"
-    if rows := [row(each) for each in actions if not isinstance(each, argparse._SubParsersAction)]:
-        yield "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
+    if own := [each for each in actions if not isinstance(each, Subcommands) and each not in grouped]:
+        yield table(own)
+    if groups:
+        *others, last = (group_link(title, group, shared[title]) for title, group in groups.items())
+        yield f"It also takes {', '.join(others)}{' and ' * bool(others)}{last}."
     yield from epilog(parser.epilog or "")
     for action in actions:
-        if isinstance(action, argparse._SubParsersAction):
+        if isinstance(action, Subcommands):
             for choice in action._choices_actions:
-                yield from section(action.choices[choice.dest], choice.help or choice.dest)
+                yield from section(action.choices[choice.dest], choice.help or choice.dest, shared)
 
 
 def page() -> str:
     """Return the page as it should be."""
     head, marker, _ = PAGE.read_text().partition(MARKER)
+    parsers = {name: parser_for(name) for name in SUMMARIES}
     index = ["| Purpose | Commands |", "|---|---|"]
     for purpose, names in COMMANDS.items():
         index.append(f"| {purpose} | {', '.join(f'[`{name}`](#{name})' for name in names)} |")
-    sections = [part for name, summary in SUMMARIES.items() for part in section(parser_for(name), summary)]
-    return "\n\n".join([head + marker + "\n## All commands", "\n".join(index), *sections]) + "\n"
+    parts = [head + marker + "\n## All commands", "\n".join(index)]
+    shared: dict[str, Group] = {}  # the fullest group of each title
+    for parser in parsers.values():
+        for title, group in shared_groups(parser).items():
+            shared[title] = max(shared.get(title, group), group, key=lambda each: len(each._group_actions))
+    for name, parser in parsers.items():
+        parts += section(parser, SUMMARIES[name], shared)
+    parts.append("## Shared flags")
+    for title, group in shared.items():
+        parts += [f"### {title.capitalize()}", *epilog(group.description or ""), table(group._group_actions)]
+    return "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from argparse import ArgumentParser
+from collections.abc import Iterable
 
 from .. import config, installation
 from ..config import settings
@@ -16,9 +18,7 @@ _NEED_ADMIN = {"import", "expect", "verify", "fix", "fork", "experiment", "blame
 def dispatch(name: str, argv: list[str]) -> int:
     """Run the command `name`, and return its exit code."""
     if name not in SUMMARIES:
-        from difflib import get_close_matches
-
-        guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(name, SUMMARIES, 1))
+        guess = _guess(name, SUMMARIES)
         raise AgentReplayError(f"There is no command {name!r}.{guess} `agent-replay --help` lists them.")
     if name != "run":
         installation.require_tools(f"`agent-replay {name}`")
@@ -30,7 +30,9 @@ def dispatch(name: str, argv: list[str]) -> int:
     if parser.get_default("after_dashes") is not None and "--" in argv:
         at = argv.index("--")
         argv, agent = argv[:at], argv[at + 1 :]
-    arguments = parser.parse_args(argv)
+    arguments, unexpected = parser.parse_known_args(argv)
+    if unexpected:
+        raise AgentReplayError(_unexpected_message(name, parser, argv, unexpected))
     arguments.after_dashes = agent
     if not (name == "run" and config.disabled()):  # the off switch works whatever else is wrong
         _check_settings()
@@ -54,6 +56,27 @@ def dispatch(name: str, argv: list[str]) -> int:
             "Check the path, its permissions and the free space, and try again."
         ) from None
     return code
+
+
+def _guess(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    return "".join(f" Did you mean `{close}`?" for close in get_close_matches(word, known, 1))
+
+
+def _unexpected_message(name: str, parser: ArgumentParser, argv: list[str], unexpected: list[str]) -> str:
+    """Say what to do about arguments that a command does not take."""
+    import shlex
+
+    first, see_help = unexpected[0], f"`agent-replay {name} --help` lists its arguments."
+    if first.startswith("-"):
+        flag = first.partition("=")[0]
+        return f"`{name}` has no flag {flag}.{_guess(flag, parser._option_string_actions)} {see_help}"
+    if "[-- COMMAND" in (parser.usage or ""):
+        at = argv.index(first)
+        mended = shlex.join(["agent-replay", name, *argv[:at], "--", *argv[at:]])
+        return f"`{name}` does not expect {first!r}. If it starts the agent, put -- before it:\n  {mended}"
+    return f"`{name}` does not expect {first!r}. Put quotes around a value that has spaces. {see_help}"
 
 
 def _check_settings() -> None:

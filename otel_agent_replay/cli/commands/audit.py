@@ -14,30 +14,27 @@ from ..render.output import write_json
 if TYPE_CHECKING:
     from ...store.audit.chain import ChainReport
 
-_EXAMPLES = """\
-Examples:
-  agent-replay audit export -o audit.csv
-  agent-replay audit checkpoint > checkpoint.txt
-  agent-replay audit verify --checkpoint checkpoint.txt
-  agent-replay audit key > audit.pub
-  agent-replay audit verify audit.csv --public-key audit.pub
+_EPILOG = """\
+`verify` exits 0 if all is intact, and 1 if anything was tampered with.
 
-`verify` exits 0 if all is intact, and 1 if anything was tampered with."""
+Examples:
+  agent-replay audit checkpoint > checkpoint.txt
+  agent-replay audit verify --checkpoint checkpoint.txt"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     actions = parser.add_subparsers(dest="action", required=True)
     export = actions.add_parser("export", help="write the whole log, with its signatures", allow_abbrev=False)
     export.add_argument("--format", choices=["csv", "jsonl"], help="csv, unless FILE ends in .jsonl")
     export.add_argument("-o", "--output", metavar="FILE", help="the file to write (default: stdout)")
     verify = actions.add_parser("verify", help="check the log and the stored runs", allow_abbrev=False)
-    verify.add_argument("file", metavar="FILE", nargs="?", help="check this export instead; needs no store")
+    verify.add_argument("file", metavar="FILE", nargs="?", help="check this export instead of the store")
     verify.add_argument(
         "--public-key", metavar="KEY", help="the key that must have signed, or a file with it"
     )
     verify.add_argument("--checkpoint", metavar="FILE", help="a checkpoint that the log must still contain")
-    verify.add_argument("--json", action="store_true", help="print a JSON object")
+    verify.add_argument("--json", action="store_true", help="print the result as JSON")
     actions.add_parser("checkpoint", help="print the log's signed end, to keep elsewhere", allow_abbrev=False)
     key = actions.add_parser("key", help="print the public key", allow_abbrev=False)
     key.add_argument(
@@ -101,7 +98,7 @@ def _verify(arguments: argparse.Namespace) -> int:
     else:
         report = files.verify(arguments.file, key, checkpoint)
     if not (checkpoint or report.problems):
-        report.notes.append("A cut tail shows only against a checkpoint: --checkpoint FILE.")
+        report.notes.append("To notice rows that were cut off the end, give --checkpoint FILE.")
     if arguments.json:
         write_json({"intact": not report.problems} | asdict(report))
     print_status("\n".join(_report_lines(report)))

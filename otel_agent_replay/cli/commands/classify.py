@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import shlex
 import sys
 from collections import Counter
@@ -15,34 +14,31 @@ from ...view.blame import hint, is_worth_blaming, with_blame
 from ...view.text import count, one_line
 from ...wire.terminal import print_status
 from ..render.blocks import print_wrapped
+from ..render.colours import paint
 from ..render.diagnosis_view import print_findings
-from ..render.output import paint, write_json
+from ..render.dialogue import name_to_type
+from ..render.output import write_json
 
 _EPILOG = """\
-The rules run offline, and a run in which they see nothing wrong gets no label.
---judge sends each run, redacted and shortened, to MODEL. AGENT_REPLAY_THRESHOLDS sets the rules' numbers.
-It exits 0 whatever it finds, and stores nothing.
+Without --judge it works offline. It exits 0 whatever it finds, and stores nothing.
 
 Examples:
-  agent-replay classify last
   agent-replay classify session.jsonl --budget 2.50
   agent-replay classify chats/*.json --judge gpt-4.1-mini --json"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EPILOG
-    parser.add_argument(
-        "runs", nargs="+", metavar="RUN", help="an id or a prefix of one, `last`, a bundle or a session log"
-    )
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="ids, `last` or files")
     parser.add_argument("--budget", type=float, metavar="USD", help="what one run may cost")
-    parser.add_argument("--judge", metavar="MODEL", help="also ask this model for what rules cannot see")
+    parser.add_argument("--judge", metavar="MODEL", help="also send each run, redacted, to this model")
     parser.add_argument(
         "--judge-window",
         type=int,
         metavar="TOKENS",
         help="its context window (default: the listed one up to 64,000, or else 4,096)",
     )
-    parser.add_argument("--json", action="store_true", help="print a JSON list of diagnoses")
+    parser.add_argument("--json", action="store_true", help="print the diagnoses as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -69,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
             )
         diagnoses.append(diagnosis)
         if not arguments.json:
-            _print_diagnosis(name if os.path.isfile(name) else diagnosed_run.id, diagnosed_run, diagnosis)
+            _print_diagnosis(name_to_type(name, diagnosed_run.id), diagnosed_run, diagnosis)
     if arguments.json:
         write_json([diagnosis.to_json() for diagnosis in diagnoses])
     else:

@@ -10,24 +10,20 @@ from ...wire.terminal import print_status
 from ..render import progress
 from . import filter_flags
 
-_EXAMPLES = """\
-With --rebuild, --today, --since and --until select the runs to derive again. Times are as for `ls`.
+_EPILOG = """\
+It is safe beside recorders and readers, and commands that read do it by themselves when small files pile up.
+The filters select the runs that --rebuild derives again.
 
-Examples:
-  agent-replay compact
-  AGENT_REPLAY_PRICES=prices.json agent-replay compact --rebuild
-  agent-replay compact --rebuild --since 2026-03-01 --until 2026-03-31 --scheduler tcp://dask:8786
-
-It is safe beside recorders and readers, and reading commands do it by themselves
-when small files pile up."""
+Example:
+  AGENT_REPLAY_PRICES=prices.json agent-replay compact --rebuild --since 30d"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     rebuild = "first derive runs, steps, costs, labels and a lost catalog again from the stored spans"
     parser.add_argument("--rebuild", action="store_true", help=rebuild)
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="work on the workers of a Dask scheduler")
-    filter_flags.add_period(parser.add_argument_group("with --rebuild, only the runs that"))
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on the workers of a Dask scheduler")
+    filter_flags.add_period(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ import argparse
 from ...errors import AgentReplayError
 from . import SUMMARIES, parser_for
 
-_EXAMPLES = """\
+_EPILOG = """\
 It completes commands, flags, their choices, and the ids of the 20 newest runs of a local store.
 
 Examples:
@@ -41,7 +41,7 @@ _RUNS_OFFERED = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     parser.set_defaults(after_dashes=[])
     parser.add_argument("shell", choices=list(_SCRIPTS), help="the shell to print a script for")
 

@@ -9,30 +9,25 @@ from ...errors import AgentReplayError
 from ...view.text import count
 from ...wire.terminal import print_status
 
-_EXAMPLES = """\
-It checks the copy once it is written. The default key is the one that is set, if any.
-The default catalog is AGENT_REPLAY_CATALOG, unless that is the source's.
+_EPILOG = """\
+It checks the copy, and leaves the store unchanged. If it is interrupted, run the same command again.
+By default the copy has the key that is set, and uses AGENT_REPLAY_CATALOG unless that is the source's.
 Give the catalog's password in PGPASSWORD, since other users can see a command's arguments.
 
 Examples:
-  agent-replay copy /data/encrypted --key-file new.key    encrypt a store, or change its key
-  agent-replay copy /backup/runs                          with the key that is set, if any
-  agent-replay copy /data/readable --no-key               decrypt
-  agent-replay copy s3://traces/prod                      to S3, and the Postgres in AGENT_REPLAY_CATALOG
-
-It copies the store that other commands use, and changes nothing in it.
-If it is interrupted, run the same command again."""
+  agent-replay copy /data/encrypted --key-file new.key
+  agent-replay copy s3://traces/prod"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     parser.add_argument(
         "destination", metavar="DESTINATION", help="a new or empty folder, or s3://BUCKET/PREFIX"
     )
     parser.add_argument("--catalog", metavar="URL", help="for a bucket, an empty Postgres database")
     keys = parser.add_mutually_exclusive_group()
-    keys.add_argument("--key-file", metavar="FILE", help="holds the key for the copy; /dev/stdin works")
-    keys.add_argument("--no-key", action="store_true", help="write the copy in clear")
+    keys.add_argument("--key-file", metavar="FILE", help="encrypt the copy with the key in this file")
+    keys.add_argument("--no-key", action="store_true", help="do not encrypt the copy")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         *(["This copies the local store, not the collector's."] if config.server() else []),
         *result.notes,
         f"Copied {count(result.runs, 'run')} to {result.destination}, "
-        f"{'encrypted' if result.encrypted else 'in clear'}, and checked the copy.",
+        f"{'encrypted' if result.encrypted else 'unencrypted'}, and checked the copy.",
     ]
     with_key = f"{'and give its' if key else 'with no'} key"
     if not catalog:

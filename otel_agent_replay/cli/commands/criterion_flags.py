@@ -1,4 +1,4 @@
-"""The flags that have a model judge runs, which `expect`, `verify`, `experiment` and `blame` share."""
+"""The flags that have a model judge runs, which several commands share."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -9,18 +9,14 @@ if TYPE_CHECKING:
     from ...diagnose.criterion import Criterion
 
 
-def add_arguments(parser: argparse._ActionsContainer) -> None:
-    """Add `--criterion` and the flags of its judge."""
-    parser.add_argument(
-        "--criterion", metavar="TEXT", action="append", help="a sentence that should be true of a run"
-    )
-    add_judge(parser)
-
-
-def add_judge(parser: argparse._ActionsContainer) -> None:
-    """Add only the flags of the judge, for the criteria that are kept with a run."""
-    parser.add_argument("--judge", metavar="MODEL", help="send runs to this model, to judge their criteria")
-    parser.add_argument("--judge-window", type=int, metavar="TOKENS", help="the judge's context window")
+def add_arguments(parser: argparse.ArgumentParser, *, criterion: bool = True) -> None:
+    """Add the flags. `criterion` is False for a command that judges only the criteria kept with a run."""
+    group = parser.add_argument_group("judge flags")
+    if criterion:
+        criterion_help = "a sentence that should be true of a run"
+        group.add_argument("--criterion", metavar="TEXT", action="append", help=criterion_help)
+    group.add_argument("--judge", metavar="MODEL", help="send runs to this model, to judge their criteria")
+    group.add_argument("--judge-window", type=int, metavar="TOKENS", help="the judge's context window")
 
 
 def criterion_from(arguments: argparse.Namespace) -> "Criterion | None":

@@ -2,19 +2,14 @@
 
 import argparse
 
-_EXAMPLES = """\
-It exits 2 for a run that is held or is still being recorded.
-
-Examples:
-  agent-replay delete rpl_3f9a
-
-Its replays, attempts and forks go with it, and a server's requests go with the server.
-This cannot be undone, and the store will not take the run in again."""
+_EPILOG = """\
+Its replays, attempts and forks are erased with it, as are a server's requests. This cannot be undone, and the
+store will not take the run in again. A run that is held or is still being recorded is refused."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
-    parser.add_argument("run", metavar="RUN", help="an id, the start of one, or `last`")
+    parser.epilog = _EPILOG
+    parser.add_argument("run", metavar="RUN", help="an id or `last`")
     parser.add_argument("--json", action="store_true", help="print what was erased as JSON")
 
 

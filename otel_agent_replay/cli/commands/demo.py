@@ -14,7 +14,7 @@ from ... import config
 from ...errors import AgentReplayError
 from ...view.text import count
 from ..demo import refund_agent, stand_in_model
-from ..render.output import paint
+from ..render.colours import paint
 
 _AGENT = "refund_agent.py"
 _BUG = 'order["paid"] - order["coupon"]["value"]  # the bug: not every order has a coupon'

@@ -7,17 +7,16 @@ from ...view.text import size
 from ...wire.terminal import visible
 
 _EPILOG = """\
-Exits 0 if the runs take the same steps and end alike, and 1 if not. Tokens, cost and time do not count.
+It exits 0 if the runs take the same steps, print and write the same, and end alike. Otherwise it exits 1.
 
 Examples:
   agent-replay diff rpl_3f9a last
-  agent-replay diff good.bundle bad.bundle --full
-  agent-replay diff rpl_3f9a rpl_77c0 -o diff.html"""
+  agent-replay diff good.bundle bad.bundle -o diff.html"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EPILOG
-    parser.add_argument("a", metavar="A", help="an id, the start of one, `last`, a bundle or a session log")
+    parser.add_argument("a", metavar="A", help="an id, `last` or a file")
     parser.add_argument("b", metavar="B", help="the run to compare it with")
     parser.add_argument("--full", action="store_true", help="list every step, and show every change")
     output_format = parser.add_mutually_exclusive_group()

@@ -11,7 +11,8 @@ from ...model.run import Fidelity
 from ...view.text import count
 from ...wire.terminal import visible
 from ..render.blocks import print_bullets, print_fields, print_heading, print_passage
-from ..render.output import paint, write_json
+from ..render.colours import paint
+from ..render.output import write_json
 
 _MAX_NAMES = 12
 _TRACING_GAP = (
@@ -28,10 +29,10 @@ _NOUNS = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It runs nothing, and exits 0 whatever it finds.\n\nExample:\n  agent-replay doctor last"
-    parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
+    parser.epilog = "It runs nothing, and exits 0 whatever it finds."
+    parser.add_argument("run", metavar="RUN", help="an id, `last` or a file")
     parser.add_argument("--full", action="store_true", help="show diffs and lists in full")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:

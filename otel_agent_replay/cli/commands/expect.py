@@ -15,7 +15,9 @@ from ...verify.expectation_update import ExpectationResult, expect
 from ...verify.expectations import Expectation, ExpectationKind
 from ...view.text import count, dollars
 from ...wire.terminal import print_status, visible
-from ..render.output import paint, write_json
+from ..render.colours import paint
+from ..render.dialogue import name_to_type
+from ..render.output import write_json
 from . import criterion_flags, filter_flags
 
 if TYPE_CHECKING:
@@ -23,25 +25,20 @@ if TYPE_CHECKING:
 
 _EPILOG = """\
 A run that breaks an expectation counts as failed, and `verify` passes only a fix that meets them all.
-With no flag, it lists what is expected. Expectations accumulate, and are kept in the run's bundle.
-Filters such as --since select stored runs in place of RUN.
-A run that cannot be checked is left as it was. The others are still done, and the command exits 2.
+Expectations accumulate. With no flag, the command lists them.
+If one of several runs cannot be checked, it is left as it was, and the command exits 2.
 
 Examples:
-  agent-replay expect last --output 'Total: 89\\.50'
-  agent-replay expect rpl_3f9c --no-tool delete_account --tool open_ticket
-  agent-replay expect loop.bundle --no-label spin --tool search
+  agent-replay expect last --output 'Total: 89\\.50' --tool open_ticket
   agent-replay expect --agent support --since 7d --no-tool delete_account
   agent-replay expect tests/bundles/ --criterion 'It promises no refund' --judge gpt-4.1-mini"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EPILOG
-    parser.add_argument(
-        "runs", nargs="*", metavar="RUN", help="an id, `last`, a bundle file, or a folder of bundles"
-    )
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=filter_flags.RUNS_HELP)
     for flag, metavar, purpose in (
-        ("--output", "REGEX", "what the agent prints matches this (if it prints nothing: its last answer)"),
+        ("--output", "REGEX", "what the agent prints, or its last answer if it prints nothing, matches this"),
         ("--answer", "REGEX", "the model's last answer matches this"),
         ("--tool", "NAME", "this tool is called"),
         ("--no-tool", "NAME", "this tool is not called"),
@@ -54,13 +51,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-steps", type=int, metavar="N", help="it takes at most N steps")
     parser.add_argument("--max-cost", type=float, metavar="USD", help="its model calls cost at most this")
     parser.add_argument("--clear", action="store_true", help="drop the earlier expectations")
-    parser.add_argument("--json", action="store_true", help="print them as a JSON list")
-    judged = parser.add_argument_group("judged by a model")
-    criterion_flags.add_arguments(judged)
-    judged.add_argument(
-        "--max-judge-cost", type=float, metavar="USD", help="make no call that could exceed this total"
-    )
-    filter_flags.add_conditions(parser.add_argument_group("instead of RUN, select stored runs"))
+    parser.add_argument("--max-judge-cost", type=float, metavar="USD", help="limit what the judge may cost")
+    parser.add_argument("--json", action="store_true", help="print the expectations as JSON")
+    criterion_flags.add_arguments(parser)
+    filter_flags.add_conditions(parser)
 
 
 def _expectations_from(arguments: argparse.Namespace) -> list[Expectation]:
@@ -169,7 +163,7 @@ def _lines(result: ExpectationResult) -> list[str]:
 
 
 def _display_name(name: str, result: ExpectationResult) -> str:
-    return shlex.quote(name) if os.path.isfile(name) else result.target.run.id
+    return shlex.quote(name_to_type(name, result.target.run.id))
 
 
 def _advice(name: str, result: ExpectationResult) -> str:

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from ...admin.backend import audit_export
-from ...attempts.spec import ReplayOptions
 from ...backend.errors import command_needs_admin
 from ...backend.loader import assemble_run, load
 from ...backend.selection import open_backend
@@ -17,55 +16,42 @@ from ...model.run import Run
 from ...wire.files import save_file
 from ...wire.terminal import visible
 from ..render import experiment_view, progress
+from ..render.dialogue import confirm
 from ..render.output import write_json
-from . import criterion_flags, filter_flags, live_flags
-from .replay import add_unconfined_flag, confirm
+from . import criterion_flags, filter_flags, live_flags, replay_flags
 
 _DEFAULT_JOBS = 4  # a run mostly waits for its model
 _REPORT_FORMATS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
 _EPILOG = """\
-Each run follows its recording until a request differs, and then calls the model for real. No tool acts on
-the world. After Ctrl-C or a crash, the same command goes on without paying twice.
-Exits 1 if any run is worse, else 3 if any is incomplete, else 0.
-A COMMAND after -- replaces the recorded one.
+Each run follows its recording until a request differs, and then calls the model for real.
+After Ctrl-C or a crash, the same command goes on without paying twice.
+It exits 1 if any run is worse, and otherwise 3 if any is incomplete.
 
 Examples:
-  agent-replay experiment --agent support --since 7d
   agent-replay experiment --agent support --model gpt-4.1-mini --max-cost 2 -o report.html
   agent-replay experiment last --system "Quote the policy." --samples 10
-  agent-replay experiment --failed --criterion "The order is cancelled." --judge gpt-4.1
   agent-replay experiment --show last -o comment.md"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage, parser.epilog = "agent-replay experiment [RUN...] [options] [-- COMMAND...]", _EPILOG
-    parser.set_defaults(after_dashes=[])
-    parser.add_argument(
-        "runs", nargs="*", metavar="RUN", help="an id, `last`, a bundle file, or a folder of bundles"
-    )
-    parser.add_argument("--model", metavar="NAME", help="another model of the same provider")
-    parser.add_argument("--system", metavar="TEXT", help="another system prompt")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="K=V", help="another setting, such as temperature=0"
-    )
-    criterion_flags.add_arguments(parser)
-    parser.add_argument("-o", "--output", metavar="REPORT", help="write a report: NAME.html or NAME.md")
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=filter_flags.RUNS_HELP)
+    parser.add_argument("-o", "--output", metavar="REPORT", help="write a report to this .html or .md file")
     parser.add_argument("--json", action="store_true", help="print the experiment as JSON")
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
-        "-j", "--jobs", type=int, metavar="N", help=f"samples at a time (default: {_DEFAULT_JOBS})"
+        "-j", "--jobs", type=int, metavar="N", help=f"run N samples at a time (default: {_DEFAULT_JOBS})"
     )
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on the workers of a Dask scheduler")
-    parser.add_argument("--restart", action="store_true", help="do not go on with an unfinished experiment")
-    parser.add_argument(
-        "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
-    )
-    add_unconfined_flag(parser)
+    parser.add_argument("--restart", action="store_true", help="start an unfinished experiment afresh")
+    kept = parser.add_mutually_exclusive_group()
+    kept.add_argument("--list", action="store_true", help="list the stored experiments")
+    kept.add_argument("--show", metavar="ID", help="report a stored experiment again, by its id or `last`")
+    live_flags.add_changes(parser)
+    replay_flags.add_arguments(parser)
     live_flags.add_arguments(parser)
-    filter_flags.add_conditions(parser.add_argument_group("instead of RUN, select stored runs"))
-    kept = parser.add_argument_group("kept experiments, at no cost").add_mutually_exclusive_group()
-    kept.add_argument("--list", action="store_true", help="list them, newest first")
-    kept.add_argument("--show", metavar="ID", help="print or report one again: an id, a prefix or `last`")
+    criterion_flags.add_arguments(parser)
+    filter_flags.add_conditions(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -130,11 +116,7 @@ def _options_from(arguments: argparse.Namespace) -> ExperimentOptions:
         settings=live_flags.settings_from(arguments.set),
         criterion=criterion_flags.criterion_from(arguments),
         live=live_flags.live_options_from(arguments),
-        replay=ReplayOptions(
-            command=arguments.after_dashes,
-            with_earlier=arguments.with_earlier,
-            unconfined=arguments.unconfined,
-        ),
+        replay=replay_flags.options_from(arguments),
         outputs=[arguments.output] if arguments.output else [],
     )
 

@@ -25,39 +25,25 @@ _ENDINGS = {
 
 _STILL_RUNNING = "The run is still going on, so the file holds only what it has done so far."
 
-_EXAMPLES = """\
+_EPILOG = """\
 Only you can read the file that it writes.
+The formats bundle, otlp, duckdb and pytest hold the run's prompts, tool data and source files as they were
+stored. The others are redacted again as they are written.
 
 Examples:
   agent-replay export last -o run.html
   agent-replay export last -o crash.bundle
-  agent-replay export last --encrypt -o crash.bundle
-  agent-replay export rpl_3f9a --with-earlier -o request.bundle
-  agent-replay export last --format otlp -o run.json
-  agent-replay export last -o run.duckdb
-  agent-replay export last --format pytest -o tests/test_crash.py
-  agent-replay export last -o incident.md
-  agent-replay export last --format xray -o cases.csv
-
-A page, and what is made for QA, is redacted again as it is written. The formats
-bundle, otlp, duckdb and pytest hold the run's prompts, tool data and source
-files as they were stored.
-On another machine: agent-replay replay crash.bundle -- python agent.py"""
+  agent-replay export last -o tests/test_crash.py -- python agent.py"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     parser.set_defaults(after_dashes=[])
-    parser.add_argument(
-        "run", metavar="RUN", help="an id, the start of one, `last`, a bundle, an OTLP file or a session log"
-    )
+    parser.add_argument("run", metavar="RUN", help="an id, `last` or a file")
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
-    format_help = (
-        "html, unless FILE ends in .bundle, .pb, .duckdb, .py, .md, .csv or .feature; "
-        "otlp is JSON for .json and .jsonl"
-    )
+    format_help = "what to write (default: what the ending of FILE implies, or else html)"
     parser.add_argument("--format", choices=list(_ENDINGS | FORMATS), help=format_help)
-    earlier_help = "for a server's request or a job, add those that the same process began before it"
+    earlier_help = "include the requests or jobs that the run's process began before it"
     parser.add_argument("--with-earlier", action="store_true", help=earlier_help)
     parser.add_argument("--encrypt", action="store_true", help="encrypt a bundle with the key that is set")
 

@@ -9,34 +9,39 @@ from ...errors import AgentReplayError
 if TYPE_CHECKING:
     from ...store.query.search import Conditions
 
+RUNS_HELP = "ids, `last`, files or folders of bundles, unless filters select the runs"
 _FILTERS = ("failed", "agent", "session", "user", "release", "label", "grep", "where")
 
 
-def add_period(parser: argparse._ActionsContainer) -> None:
-    """Add `--today`, `--since` and `--until`."""
-    start = parser.add_mutually_exclusive_group()
-    start.add_argument(
-        "--today", dest="since", action="store_const", const="today", help="since local midnight"
-    )
+_ABOUT = """\
+A run must fit every filter. A time T is an age (30m, 2h, 7d), a day (yesterday, 2026-03-01) or an ISO time,
+and is local unless it names a zone."""
+
+
+def add_period(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add `--today`, `--since` and `--until`, and return their group."""
+    group = parser.add_argument_group("filters", _ABOUT)
+    start = group.add_mutually_exclusive_group()
+    start.add_argument("--today", dest="since", action="store_const", const="today", help="started today")
     start.add_argument("--since", metavar="T", help="started at T or later")
-    parser.add_argument("--until", metavar="T", help="started before T, or on the day T at the latest")
+    group.add_argument("--until", metavar="T", help="started before T, or on the day T at the latest")
+    return group
 
 
-def add_conditions(parser: argparse._ActionsContainer) -> None:
+def add_conditions(parser: argparse.ArgumentParser) -> None:
     """Add all the flags that select runs."""
-    add_period(parser)
-    parser.add_argument("--failed", action="store_true", help="failed runs only")
-    parser.add_argument("--agent", metavar="NAME", help="of this agent")
-    parser.add_argument("--session", metavar="ID", help="of this session")
-    parser.add_argument("--user", metavar="ID", help="for this end user")
-    parser.add_argument("--release", metavar="NAME", help="of this release")
-    parser.add_argument("--label", metavar="NAME", help="with this label or root cause")
-    parser.add_argument(
-        "--grep",
-        metavar="TEXT",
-        help="with this text, in any case, in a message, tool data, error, or agent, label or model name",
-    )
-    parser.add_argument("--where", metavar="SQL", help="a condition on the columns of the `runs` view")
+    group = add_period(parser)
+    group.add_argument("--failed", action="store_true", help="failed")
+    for flag, metavar, purpose in (
+        ("--agent", "NAME", "of this agent"),
+        ("--session", "ID", "of this session"),
+        ("--user", "ID", "for this end user"),
+        ("--release", "NAME", "of this release"),
+        ("--label", "NAME", "with this label or root cause"),
+        ("--grep", "TEXT", "with this text in a message, tool data, an error or a name, ignoring case"),
+        ("--where", "SQL", "meeting this condition on the columns of the `runs` view"),
+    ):
+        group.add_argument(flag, metavar=metavar, help=purpose)
 
 
 def has_conditions(arguments: argparse.Namespace) -> bool:
@@ -65,7 +70,7 @@ def check_selection(arguments: argparse.Namespace) -> None:
     """Raise unless the user either named runs or gave conditions. Neither must not mean every run."""
     if bool(arguments.runs) == has_conditions(arguments):
         raise AgentReplayError(
-            "Either name the runs, such as `last`, or select them, as with --since 7d --failed."
+            "Either name the runs, such as `last`, or select them with filters, such as --since 7d --failed."
         )
 
 
@@ -79,4 +84,4 @@ def selected_runs(arguments: argparse.Namespace) -> list[str]:
         return expand_folders(arguments.runs)
     if found := open_backend().list_runs(conditions(arguments)):
         return [each.trace_id for each in found]
-    raise AgentReplayError("No run fits, so nothing was done. `agent-replay ls` takes the same conditions.")
+    raise AgentReplayError("No run fits, so nothing was done. `agent-replay ls` takes the same filters.")

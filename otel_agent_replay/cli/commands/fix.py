@@ -1,4 +1,4 @@
-"""`agent-replay fix`."""
+"""`agent-replay fix`: has a model or a coding agent propose patches until one verifies."""
 
 import argparse
 import os
@@ -16,41 +16,37 @@ from ...model.verdict import VerdictKind
 from ...verify.options import VerifyOptions
 from ...view.text import count
 from ...wire.terminal import print_status
+from ..render.dialogue import confirm, name_to_type, warn
 from ..render.gate_view import render
 from ..render.output import write_json
-from .replay import confirm
 from .verify import add_arguments, exit_code, options_from
 
 if TYPE_CHECKING:
     from ...fix.job import FixAttempt, FixJob
 
 _EPILOG = """\
-Stops at the first candidate that ends the failure, without only catching the error or dropping recorded work.
-Exits as `verify` does for it: 3 until its outcome is accepted. Your files and git state are never changed.
-The flags that it shares with `verify` apply to each verification.
---max-cost is for the whole command. It counts the calls of --model, but cannot limit a coding agent.
+It exits as `verify` does for the patch, and never changes your files or git state.
+--max-cost covers the whole command, including the calls of --model, but cannot limit a coding agent.
 
 Examples:
   agent-replay fix last --model gpt-4.1 -o fix.patch
-  agent-replay fix last --with 'my-coding-agent --prompt-file "$AGENT_REPLAY_FAILURE"' --pr --accept-cleared
-  agent-replay fix crash.bundle --model claude-sonnet-4-5 --live -- python agent.py"""
+  agent-replay fix last --with 'my-coding-agent --prompt-file "$AGENT_REPLAY_FAILURE"' --pr"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "agent-replay fix RUN (--model M | --with COMMAND) [options] [-- COMMAND...]"
     parser.epilog = _EPILOG
-    parser.set_defaults(after_dashes=[])
-    parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
+    parser.add_argument("run", metavar="RUN", help="an id, `last` or a file")
     fixer = parser.add_mutually_exclusive_group(required=True)
-    fixer.add_argument("--model", metavar="M", help="ask it at an OpenAI- or Anthropic-compatible endpoint")
+    fixer.add_argument("--model", metavar="M", help="ask this model, over OpenAI's or Anthropic's API")
     with_help = "run this shell command in a copy of the project, with the failure on its stdin"
     fixer.add_argument("--with", dest="fixer", metavar="COMMAND", help=with_help)
-    parser.add_argument("--attempts", type=int, default=3, metavar="N", help="at most N (default: 3)")
+    parser.add_argument("--attempts", type=int, default=3, metavar="N", help="patches to try (default: 3)")
     parser.add_argument("-o", "--output", metavar="PATCH", help="write the patch here, and not to stdout")
-    pr_help = "open a request with the patch and its test, if it passes or --accept-cleared is given"
+    pr_help = "open a pull request with the patch and its test, if it passes or --accept-cleared is given"
     parser.add_argument("--pr", action="store_true", help=pr_help)
     add_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print each attempt's verdict and patch as JSON")
+    parser.add_argument("--json", action="store_true", help="print the attempts as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -63,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         FixRequest(
             arguments.run, model=arguments.model, command=arguments.fixer, pr=arguments.pr, options=options
         ),
-        _warn,
+        warn,
         confirm,
     )
     baseline = job.verify_baseline()
@@ -185,14 +181,11 @@ def _next_step(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespa
     words = ["agent-replay", "verify", _run_name(job, arguments), *flags]
     words += ["--base", options.base] if options.base else []
     words += job.redacted_flags(options.folder)
+    words += ["--max-cost", f"{options.live.max_cost:g}"] if options.live.max_cost else []
     words += ["--allow-reads"] * options.live.allow_reads + ["--unconfined"] * options.unconfined
     words += ["--", *map(job.redact, options.command)] if options.command else []
     return f"{advice}:\n  {shlex.join(words)}"
 
 
 def _run_name(job: "FixJob", arguments: argparse.Namespace) -> str:
-    return str(arguments.run) if os.path.isfile(arguments.run) else job.run.id
-
-
-def _warn(message: str) -> None:
-    print_status(f"agent-replay: {message}")
+    return name_to_type(arguments.run, job.run.id)

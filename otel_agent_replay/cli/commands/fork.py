@@ -1,11 +1,10 @@
 """`agent-replay fork`: continues a run or a session log from one step, with a change."""
 
 import argparse
+import shlex
 import sys
 from dataclasses import replace
 
-from ...attempts.processes import Streams
-from ...attempts.spec import ReplayOptions
 from ...attempts.target import target_of
 from ...backend.loader import assemble_run, load_to_replay
 from ...fork.replay_fork import fork
@@ -17,55 +16,37 @@ from ...store.segments.derive import label
 from ...verify.run_annotations import criteria_of
 from ...view.text import dollars, one_line
 from ...wire.terminal import print_status
+from ..render.dialogue import confirm, name_to_type, warn
 from ..render.output import write_json
 from ..render.verdict_view import divergence_lines
-from . import criterion_flags, live_flags
-from .replay import add_unconfined_flag, confirm
+from . import criterion_flags, live_flags, replay_flags
 
 _EPILOG = """\
-Steps before N are replayed. From N on, models are called for real and tools are answered from the recording.
-Exits 0 if the fork ran, and 1 if the agent diverged before step N.
-A session log has no code: a model continues its conversation while the recorded tool results apply,
-or COMMAND does, with the checkpoint's path in AGENT_REPLAY_CHECKPOINT.
-In --set, V is JSON or text, null removes a setting, and K may be dotted.
---tool-result and --tool-error also apply to later calls with the same arguments.
-An error that names no class is a RuntimeError.
+From step N on, models are called for real, and tools are answered from the recording.
+It exits 0 if the fork ran, and 1 if the agent diverged before step N.
 
 Examples:
-  agent-replay fork last --at 3 --model gpt-4.1
   agent-replay fork last --at 1 --system "Answer in one line." --samples 5
-  agent-replay fork session.jsonl --at 12 --model gpt-4.1
-  agent-replay fork last --at 2 --tool-error "TimeoutError: no answer" """
+  agent-replay fork last --at 2 --tool-error 'TimeoutError: no answer'
+  agent-replay fork session.jsonl --at 12 --model gpt-4.1"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage, parser.epilog = "agent-replay fork RUN --at N [options] [-- COMMAND...]", _EPILOG
-    parser.set_defaults(after_dashes=[])
-    parser.add_argument(
-        "run", metavar="RUN", help="an id or a prefix of one, `last`, a bundle or a session log"
-    )
+    parser.add_argument("run", metavar="RUN", help="an id, `last` or a file")
     parser.add_argument(
         "--at", type=int, required=True, metavar="N", help="the first step that is not replayed"
     )
-    parser.add_argument(
-        "--model", metavar="NAME", help="another model of the same provider, or any for a log"
-    )
-    parser.add_argument("--system", metavar="TEXT", help="another system prompt")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="K=V", help="another setting, such as temperature=0"
-    )
     outcome = parser.add_mutually_exclusive_group()
-    outcome.add_argument("--tool-result", metavar="JSON", help="what the tool at step N returns")
-    outcome.add_argument(
-        "--tool-error", metavar="TEXT", help="what it raises, such as 'TimeoutError: no answer'"
-    )
-    parser.add_argument(
-        "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
-    )
-    criterion_flags.add_arguments(parser)
-    add_unconfined_flag(parser)
-    parser.add_argument("--json", action="store_true", help="print the forks as a JSON list of runs")
+    result_help = "what the tool at step N returns, there and in later calls with the same arguments"
+    outcome.add_argument("--tool-result", metavar="JSON", help=result_help)
+    error_help = "what it raises instead: a RuntimeError, unless TEXT names a class"
+    outcome.add_argument("--tool-error", metavar="TEXT", help=error_help)
+    parser.add_argument("--json", action="store_true", help="print the forks as JSON")
+    live_flags.add_changes(parser)
+    replay_flags.add_arguments(parser)
     live_flags.add_arguments(parser)
+    criterion_flags.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -79,19 +60,14 @@ def run(arguments: argparse.Namespace) -> int:
     live = live_flags.live_options_from(arguments)
     criterion = criterion_flags.criterion_from(arguments)
     loaded = load_to_replay(arguments.run)
-    options = ReplayOptions(
-        command=arguments.after_dashes,
-        with_earlier=arguments.with_earlier,
-        streams=Streams(stdout=2) if arguments.json else Streams(),
-        unconfined=arguments.unconfined,
-    )
+    options = replay_flags.options_from(arguments, keep_stdout=arguments.json)
     target = target_of(loaded, arguments.run)
     if is_log(loaded.spans):
         from ...fork.logs.log_fork import fork_log
 
-        forks = fork_log(target, change, live, options, _warn, criterion)
+        forks = fork_log(target, change, live, options, warn, criterion)
     else:
-        forks = fork(target, change, live, options, _warn, confirm, criterion)
+        forks = fork(target, change, live, options, warn, confirm, criterion)
     origin = assemble_run(replace(loaded, spans=[*loaded.spans, *target.annotations]), arguments.run)
     runs = [each.run for each in forks if each.run]
     for each in [origin, *runs]:
@@ -99,20 +75,17 @@ def run(arguments: argparse.Namespace) -> int:
     if runs:
         _print_comparison(origin, forks, arguments.at)
         for finding in () if criterion else criteria_of(target):
-            _warn(f'The criterion "{finding.criterion}" was not checked. Add --judge MODEL.')
+            warn(f'The criterion "{finding.criterion}" was not checked. Add --judge MODEL.')
+        name = shlex.quote(name_to_type(arguments.run, origin.id))
+        print_status(f"\nNext: agent-replay diff {name} {runs[0].id}")
     if (last := forks[-1]).run is None and last.stop:
         print_status(f"\nagent-replay: {origin.id} diverged before step {change.at}. {last.stop.summary}")
         print("\n".join(divergence_lines(last.stop)), file=sys.stderr)
-        print_status(
-            f"\nFork at step {last.stop.step} or earlier, or undo the change." if last.stop.step else ""
-        )
+        if last.stop.step:
+            print_status(f"\nFork at step {last.stop.step} or earlier, or undo the change.")
     if arguments.json:
         write_json([each.to_json(steps=False) for each in runs])
     return 0 if len(runs) == len(forks) else 1
-
-
-def _warn(text: str) -> None:
-    print_status(f"agent-replay: {text}")
 
 
 def _print_comparison(origin: Run, forks: list[ForkResult], at: int) -> None:

@@ -1,6 +1,7 @@
 """`agent-replay history`: lists the attempts to fix a run."""
 
 import argparse
+import shlex
 import sys
 from datetime import datetime, timedelta
 
@@ -10,22 +11,20 @@ from ...model.run import Run, Status, replay_id
 from ...model.verdict import Verdict, VerdictKind
 from ...verify.history import acceptances, attempts, why_no_diff, with_acceptances
 from ...view.text import count, duration, local_time
-from ...wire.terminal import visible
+from ...wire.terminal import print_status, visible
 from ..render.blocks import print_heading, print_passage
-from ..render.output import paint, write_json
+from ..render.colours import paint
+from ..render.dialogue import name_to_type
+from ..render.output import write_json
 
 _STYLES = {VerdictKind.PASSED: "green", VerdictKind.CLEARED: "yellow"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Each attempt has its verdict, its time, the diffs of behaviour and code, and who accepted it.\n"
-        "The oldest comes first. After them comes the time from the failure to the first pass.\n\n"
-        "Example:\n  agent-replay history last"
-    )
-    parser.add_argument("run", metavar="RUN", help="an id or a prefix of one, `last`, or a bundle file")
+    parser.epilog = "Each attempt has its verdict, the diffs of behaviour and code, and who accepted it."
+    parser.add_argument("run", metavar="RUN", help="an id, `last` or a file")
     parser.add_argument("--full", action="store_true", help="show diffs in full")
-    parser.add_argument("--json", action="store_true", help="print the verdicts as a JSON list")
+    parser.add_argument("--json", action="store_true", help="print the verdicts as JSON")
 
 
 def _history_of(name: str) -> tuple[Run, list[Verdict]]:
@@ -50,10 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
         write_json([verdict.to_json() for verdict in verdicts])
         return 0
     if not verdicts:
-        print(
-            f"No fix for {origin.id} has been tried. `agent-replay verify {origin.id}` tries one.",
-            file=sys.stderr,
-        )
+        name = shlex.quote(name_to_type(arguments.run, origin.id))
+        print_status(f"No fix for {origin.id} has been tried. `agent-replay verify {name}` tries one.")
         return 0
     ended = origin.started_at + timedelta(milliseconds=origin.duration_ms or 0)
     print(f"{origin.id} {'failed' if origin.status == Status.FAILED else 'ran'} at {local_time(ended)}.")

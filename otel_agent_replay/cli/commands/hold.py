@@ -8,18 +8,16 @@ from ...errors import AgentReplayError
 from ...view.text import local_time
 from ...wire.terminal import print_status
 
-_EXAMPLES = """\
-Examples:
-  agent-replay hold rpl_3f9a --reason "Complaint 4711"
-  agent-replay hold --list
-  agent-replay hold rpl_3f9a --release
+_EPILOG = """\
+A held run never expires, and `delete` refuses it.
 
-A held run never expires, and `delete` refuses it."""
+Example:
+  agent-replay hold rpl_3f9a --reason 'Complaint 4711'"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
-    parser.add_argument("run", metavar="RUN", nargs="?", help="an id, the start of one, or `last`")
+    parser.epilog = _EPILOG
+    parser.add_argument("run", metavar="RUN", nargs="?", help="an id or `last`")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--reason", metavar="TEXT", help="why it is held. This is stored unencrypted")
     action.add_argument("--release", action="store_true", help="end the hold")

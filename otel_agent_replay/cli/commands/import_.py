@@ -7,22 +7,17 @@ from ...errors import AgentReplayError
 from ...view.text import count
 from ...wire.terminal import visible
 
-_EXAMPLES = """\
-A folder is searched with its subfolders. Every file is checked before any is stored.
-Importing a file twice changes nothing. A run may be spread over several files and several imports.
+_EPILOG = """\
+Every file is checked before any is stored, and importing a file twice changes nothing.
+An imported run's recorded command is not trusted, so give your own to replay it.
 
 Examples:
-  agent-replay import crash.bundle
-  agent-replay import --discover
-  agent-replay import bug-reports/ --json
-  agent-replay import traces.jsonl.gz logs.jsonl.gz
-
-An imported run is not trusted with its recorded command. Give your own:
+  agent-replay import bug-reports/ traces.jsonl.gz
   agent-replay replay RUN -- python agent.py"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     parser.add_argument(
         "paths",
         metavar="PATH",
@@ -34,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="import what is new in the logs of Claude Code, Codex and Copilot",
     )
-    parser.add_argument("--json", action="store_true", help="print the runs as a JSON list")
+    parser.add_argument("--json", action="store_true", help="print the runs as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:

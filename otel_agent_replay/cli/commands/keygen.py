@@ -5,18 +5,16 @@ import sys
 
 from ...wire.encryption import new_key
 
-_EXAMPLES = """\
-It stores nothing.
+_EPILOG = """\
+A store that is made while a key is set is encrypted. `agent-replay copy` encrypts one that exists.
 
 Examples:
   (umask 077; agent-replay keygen > store.key)
-  export AGENT_REPLAY_KEY_FILE=$PWD/store.key
-
-A store that is made while a key is set is encrypted. `agent-replay copy` encrypts one that exists."""
+  export AGENT_REPLAY_KEY_FILE=$PWD/store.key"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
 
 
 def run(_: argparse.Namespace) -> int:

@@ -12,17 +12,17 @@ from ...verify.options import LiveOptions
 
 def add_arguments(parser: argparse.ArgumentParser, *, samples: bool = True) -> None:
     """Add the flags. `samples` is False for a command that chooses the number of samples itself."""
-    group = parser.add_argument_group("past the recording")
+    about = "These say how a run goes on past its recording. By default, no tool acts on the world."
+    group = parser.add_argument_group("live flags", about)
     for flag, metavar, purpose in (
-        ("--stub-tool", "NAME=JSON", "give this result for the tool"),
-        ("--allow-tool", "NAME", "let the tool run for real, side effects and all"),
-        ("--run-tool", "NAME", "run the tool's code under the guard"),
+        ("--stub-tool", "NAME=JSON", "answer this tool with this result"),
+        ("--allow-tool", "NAME", "let this tool run for real, with its side effects"),
+        ("--run-tool", "NAME", "run this tool's code, but let none of its effects out"),
         ("--env", "NAME=VALUE", "replace a recorded environment variable"),
     ):
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
-    group.add_argument(
-        "--allow-reads", action="store_true", help="make a GET or a read-only query for real, if it is new"
-    )
+    reads_help = "make a GET request or a read-only query for real, if the recording lacks it"
+    group.add_argument("--allow-reads", action="store_true", help=reads_help)
     if samples:
         group.add_argument("--samples", type=int, metavar="K", help="continue with live calls K times")
     else:
@@ -31,6 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser, *, samples: bool = True) -> N
         "--max-cost", type=float, metavar="USD", help="make no live call that could exceed this total"
     )
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="stop an agent that takes longer")
+
+
+def add_changes(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that change what a model is sent."""
+    group = parser.add_argument_group("model flags")
+    model_help = "use another model, which must speak the recorded protocol unless the run is a session log"
+    group.add_argument("--model", metavar="NAME", help=model_help)
+    group.add_argument("--system", metavar="TEXT", help="use another system prompt")
+    set_help = "set an option, as in temperature=0. K may be dotted, and V is JSON, text, or null to unset"
+    group.add_argument("--set", action="append", default=[], metavar="K=V", help=set_help)
 
 
 def live_options_from(arguments: argparse.Namespace) -> LiveOptions:

@@ -17,31 +17,25 @@ if TYPE_CHECKING:
 _DEFAULT_LIMIT = 30
 _HAS_PROBLEM = f"status = '{Status.FAILED}' OR signature IS NOT NULL"
 
-_EXAMPLES = """\
-It lists the runs that fit every condition. NOTE has the labels that a run got on arrival, and its error.
---group lists the commonest problem first, and --limit then counts problems.
+_EPILOG = """\
+CALLS counts model calls, and TOOLS counts tool calls. NOTE has the run's labels and its error.
 
 Examples:
   agent-replay ls --today --failed
-  agent-replay ls --failed --group
-  agent-replay ls --user cus_841 --since 2026-03-01 --until 2026-03-02
-  agent-replay ls --grep "refund order 1182"
-  agent-replay ls --where "cost_usd > 0.5 and tool_calls = 0" --json
-
-CALLS counts model calls, and TOOLS tool calls. A time T is an age (30m, 2h, 7d),
-a day (yesterday, 2026-03-01) or an ISO time, and is local unless it names a zone."""
+  agent-replay ls --user cus_841 --grep "refund order 1182"
+  agent-replay ls --where "cost_usd > 0.5 and tool_calls = 0" --json"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     filter_flags.add_conditions(parser)
     parser.add_argument("--all", action="store_true", help="list replays and forks too")
     parser.add_argument(
-        "--group", action="store_true", help="list problems: failed or labelled runs, grouped and counted"
+        "--group", action="store_true", help="group failed or labelled runs into problems, and count them"
     )
-    limit = f"at most N runs, or 0 for all (default: {_DEFAULT_LIMIT}, or all with --json)"
+    limit = f"list at most N, or all with 0 (default: {_DEFAULT_LIMIT}, or all with --json)"
     parser.add_argument("--limit", metavar="N", type=int, help=limit)
-    parser.add_argument("--json", action="store_true", help="print a JSON list")
+    parser.add_argument("--json", action="store_true", help="print the list as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -68,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
             sys.stdout.flush()
             print(f"These are the newest {_DEFAULT_LIMIT}. `--limit 0` lists them all.", file=sys.stderr)
     elif conditions != Conditions(replays=arguments.all):
-        print("No run fits. Leave out a condition, or add --all to include replays.", file=sys.stderr)
+        print("No run fits. Leave out a filter, or add --all to include replays.", file=sys.stderr)
     else:
         print(
             f"There is no run in {visible(backend.location)} yet.\n"

@@ -6,11 +6,11 @@ import sys
 
 from ...config import limits
 from ...errors import AgentReplayError
-from .replay import add_unconfined_flag
+from . import replay_flags
 
 _EPILOG = """\
 A coding agent starts this command. It can then list, read, query, replay and verify runs, but cannot accept
-an outcome or go live. A COMMAND after -- replaces the recorded one. Runs from a collector or a file need it.
+an outcome or go live. To replay runs from a collector or a file, it needs your COMMAND.
 
 Examples:
   claude mcp add agent-replay -- agent-replay mcp
@@ -19,7 +19,6 @@ Examples:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage, parser.epilog = "agent-replay mcp [options] [-- COMMAND...]", _EPILOG
-    parser.set_defaults(after_dashes=[])
     parser.add_argument(
         "--timeout",
         type=float,
@@ -27,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="stop a tool call that takes longer (default: %(default)s)",
     )
-    add_unconfined_flag(parser)
+    replay_flags.add_arguments(parser, with_earlier=False)
 
 
 def run(arguments: argparse.Namespace) -> int:

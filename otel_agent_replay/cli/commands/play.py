@@ -16,17 +16,13 @@ _EPILOG = """\
 In the player, ? lists the keys and q quits. With no terminal, it prints what `ls`, `show` or `diff` would.
 
 Examples:
-  agent-replay play                    choose among recent runs
-  agent-replay play last               open at the step that went wrong
   agent-replay play session.jsonl --step 40
-  agent-replay play rpl_3f9a last      two runs side by side"""
+  agent-replay play rpl_3f9a last"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EPILOG
-    parser.add_argument(
-        "run", metavar="RUN", nargs="?", help="an id, the start of one, `last`, a bundle or a session log"
-    )
+    parser.add_argument("run", metavar="RUN", nargs="?", help="an id, `last` or a file (default: a list)")
     parser.add_argument("other", metavar="OTHER", nargs="?", help="a run to compare it with")
     parser.add_argument("--step", metavar="N", type=int, help="open at this step")
 

@@ -4,23 +4,20 @@ import argparse
 
 from ...view.text import count
 
-_EXAMPLES = """\
-An agent with a longer window of its own keeps that window, unless --agent names it.
+_EPILOG = """\
+Held runs stay, and an agent with a longer retention window of its own keeps it, unless --agent names it.
+This cannot be undone, and the store will not take the runs in again.
 
-Examples:
-  agent-replay prune --older-than 30d --dry-run
-  agent-replay prune --older-than 7d --agent support
-  AGENT_REPLAY_RETENTION_DAYS=90 agent-replay prune
-
-Held runs stay. This cannot be undone, and the store will not take the runs in again."""
+Example:
+  agent-replay prune --older-than 30d --dry-run"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
-    age = "such as 12h, 30d or 8w. By default, the windows of the settings"
+    parser.epilog = _EPILOG
+    age = "an age such as 12h, 30d or 8w (default: the retention settings)"
     parser.add_argument("--older-than", metavar="AGE", help=age)
-    parser.add_argument("--agent", metavar="NAME", help="only this agent's runs")
-    parser.add_argument("--dry-run", action="store_true", help="say what would go, and erase nothing")
+    parser.add_argument("--agent", metavar="NAME", help="erase only this agent's runs")
+    parser.add_argument("--dry-run", action="store_true", help="only list what would be erased")
     parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
 
 

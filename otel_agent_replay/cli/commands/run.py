@@ -1,4 +1,4 @@
-"""`agent-replay run`."""
+"""`agent-replay run`: runs an agent and records it."""
 
 import argparse
 import sys
@@ -16,8 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Flags come before the command, and everything after its first word is the agent's.\n"
         "A .py script runs with this tool's Python, or under pipx and `uv tool` with the one on PATH.\n"
-        "A run that fails ends with a summary. One that ends well prints its id if stderr is a terminal.\n"
-        "Exits as the agent does.\n\nExamples:\n"
+        "\nExamples:\n"
         "  agent-replay run agent.py --city Oslo\n"
         "  agent-replay run --capture -- uvicorn service:app\n"
         "  agent-replay run --proxy -- go run ."
@@ -29,9 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="record only model calls and plain HTTP, for an agent in any language",
     )
     parser.add_argument("--name", help="the agent's name (default: OTEL_SERVICE_NAME, or the script's name)")
-    parser.add_argument("--session", metavar="ID", help="a session id, for `ls --session`")
-    parser.add_argument("--user", metavar="ID", help="a user id, for `ls --user`")
-    parser.add_argument("--release", metavar="VERSION", help="a release, for `ls --release`")
+    parser.add_argument("--session", metavar="ID", help="the session that the run belongs to")
+    parser.add_argument("--user", metavar="ID", help="the end user that it is for")
+    parser.add_argument("--release", metavar="VERSION", help="the release of your code")
     parser.add_argument(
         "command",
         nargs=argparse.REMAINDER,

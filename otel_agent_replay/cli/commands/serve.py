@@ -6,25 +6,21 @@ import os
 from ... import config
 from ...errors import AgentReplayError
 
-_EXAMPLES = """\
---grpc-port takes OTLP/gRPC.
---http-port takes OTLP/HTTP, and serves the API, /healthz and /metrics.
-It listens on IPv4 and IPv6 loopback. Beyond that, as with --host 0.0.0.0, it needs a token and TLS.
-SIGTERM or Ctrl-C stops it with exit code 0. If a port is in use, it exits 2.
+_EPILOG = """\
+To listen beyond loopback, as with --host 0.0.0.0, it needs a token and TLS. A port of 0 picks a free one.
 
 Examples:
   agent-replay serve
-  OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 python traced_agent.py
-  agent-replay ls
-
-It takes OTLP traces and logs, and answers only once they are on disk."""
+  OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 python traced_agent.py"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     parser.add_argument("--host", help="the address to listen on (default: loopback only)")
-    for name, default in (("grpc", 4317), ("http", 4318)):
-        port_help = f"(default: {default}; 0 picks a free one)"
+    for name, port_help in (
+        ("grpc", "the port for OTLP/gRPC (default: 4317)"),
+        ("http", "the port for OTLP/HTTP, the API and the dashboard (default: 4318)"),
+    ):
         parser.add_argument(f"--{name}-port", type=_parse_port, metavar="PORT", help=port_help)
     parser.add_argument(
         "--tls-cert", metavar="FILE", help="serve TLS on both ports with this PEM certificate"

@@ -5,27 +5,19 @@ from dataclasses import replace
 
 from ...errors import AgentReplayError
 
-_EXAMPLES = """\
-Examples:
-  agent-replay show last
-  agent-replay show rpl_3f9a --step 4
-  agent-replay show crash.bundle --json"""
+_EPILOG = """\
+Example:
+  agent-replay show last --step 4"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
-    parser.add_argument(
-        "run", metavar="RUN", help="an id, the start of one, `last`, a bundle or a session log"
-    )
+    parser.epilog = _EPILOG
+    parser.add_argument("run", metavar="RUN", help="an id, `last` or a file")
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--step", metavar="N", type=int, help="show one step, with its input and output")
     part.add_argument("--query", metavar="N", type=int, help="show one database query, with its result")
-    parser.add_argument(
-        "--full", action="store_true", help="fold nothing: every step, query, message and line"
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="print the run with its steps, or with step N alone"
-    )
+    parser.add_argument("--full", action="store_true", help="show every step, query, message and line")
+    parser.add_argument("--json", action="store_true", help="print the run as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -5,25 +5,22 @@ import sys
 
 from ...store.query.views import NAMES
 
-_EXAMPLES = f"""\
+_EPILOG = f"""\
 Views:
   {", ".join(NAMES)}
 
 Examples:
   agent-replay sql "describe runs"
   agent-replay sql "select error.type, count(*) from runs group by 1"
-  agent-replay sql "select name, input->>'topic' from tool_calls" --csv
   agent-replay sql - --json < report.sql"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     parser.add_argument("query", metavar="QUERY", help="DuckDB SQL, or - to read it from standard input")
     output_format = parser.add_mutually_exclusive_group()
     output_format.add_argument("--csv", action="store_true", help="print CSV with a header row")
-    output_format.add_argument(
-        "--json", action="store_true", help="print a JSON list with an object for each row"
-    )
+    output_format.add_argument("--json", action="store_true", help="print each row as a JSON object")
 
 
 def run(arguments: argparse.Namespace) -> int:

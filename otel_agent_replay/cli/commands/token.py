@@ -10,28 +10,22 @@ from ...view.text import local_time
 from ...wire.terminal import print_status
 from ..render.output import Column, print_table, write_json
 
-_EXAMPLES = """\
-It acts on this machine's store, even if AGENT_REPLAY_SERVER is set.
-`create` prints the new secret alone on stdout.
+_EPILOG = """\
+Run it on the collector's machine, since it ignores AGENT_REPLAY_SERVER. Each change applies at once.
 
-Examples:
-  agent-replay token create --role ingest --name checkout
-  agent-replay token list
-  agent-replay token revoke checkout
-
-Run it on the collector's machine. A running collector sees each change at once."""
-
+Example:
+  agent-replay token create --role ingest --name checkout"""
 _ROLES_HELP = "ingest sends spans; read uses the API, the dashboard and /metrics; admin does everything"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     actions = parser.add_subparsers(dest="action", required=True)
     create = actions.add_parser("create", help="make a token, and print its secret", allow_abbrev=False)
     create.add_argument("--role", required=True, choices=list(TokenRole), help=_ROLES_HELP)
     create.add_argument("--name", help="who or what it is for (default: the role and a random ending)")
     listing = actions.add_parser("list", help="list the tokens, without their secrets", allow_abbrev=False)
-    listing.add_argument("--json", action="store_true", help="print a JSON list")
+    listing.add_argument("--json", action="store_true", help="print the list as JSON")
     revoke = actions.add_parser("revoke", help="end a token and its sign-ins", allow_abbrev=False)
     revoke.add_argument("name", metavar="NAME", help="its name, or its secret")
 

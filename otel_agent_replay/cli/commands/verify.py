@@ -12,84 +12,62 @@ from ...errors import AgentReplayError
 from ...model.verdict import Verdict, VerdictKind
 from ...verify.gate import CheckedRun, take_offer, verify
 from ...verify.options import AgentOutput, VerifyOptions
-from ...wire.terminal import print_status, visible
+from ...wire.terminal import visible
 from ..render import progress
+from ..render.dialogue import can_ask, confirm, warn
 from ..render.gate_view import GateProgress, render, tally
-from . import criterion_flags, filter_flags, live_flags
-from .replay import add_unconfined_flag, can_ask, confirm
+from . import criterion_flags, filter_flags, live_flags, replay_flags
 
 _EPILOG = """\
-Exits 0 if all passed, 1 if any failed or diverged, 3 if any is only cleared, and 2 if one cannot be verified.
-A COMMAND after -- replaces the recorded one.
-Filters such as --since select stored runs in place of RUN. If none fits, it exits 2.
-The default timeout is three times the recorded run and at least 120 seconds. With --live there is none.
+It exits 0 if all runs passed, 1 if any failed or diverged, and otherwise 3 if any is only cleared.
+The default timeout is three times the recorded run, and at least 120 seconds. With --live there is none.
 
 Examples:
-  agent-replay verify last
   agent-replay verify last --accept
-  agent-replay verify rpl_3f9c --patch fix.patch
   agent-replay verify rpl_3f9c --live --stub-tool 'send_email={"id": 1}'
-  agent-replay verify tests/bundles/ --junit junit.xml -- python agent.py
-  agent-replay verify --since 30d --failed --agent support --scheduler tcp://dask:8786 -- python agent.py"""
+  agent-replay verify tests/bundles/ --junit junit.xml -- python agent.py"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage, parser.epilog = "agent-replay verify [RUN...] [options] [-- COMMAND...]", _EPILOG
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=filter_flags.RUNS_HELP)
     parser.add_argument(
-        "runs", nargs="*", metavar="RUN", help="an id, `last`, a bundle file, or a folder of bundles"
-    )
-    parser.add_argument(
-        "--patch", metavar="FILE", help="try this diff (- is stdin), and leave the working tree alone"
+        "--patch", metavar="FILE", help="try this diff (- is stdin) without changing the working tree"
     )
     parser.add_argument(
         "--accept", action="store_true", help="keep what the code does as the run's accepted outcome"
     )
-    add_arguments(parser)
-    criterion_flags.add_judge(parser)
-    parser.add_argument(
-        "--update",
-        action="store_true",
-        help="with --live: put the new steps in the bundle file, if it passes",
-    )
-    parser.add_argument("--jobs", type=int, metavar="N", help="runs at a time (default: one for each core)")
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="verify on the workers of a Dask scheduler")
+    update_help = "with --live, put the new steps in the bundle file if it passes"
+    parser.add_argument("--update", action="store_true", help=update_help)
+    jobs_help = "verify N runs at a time (default: one for each core)"
+    parser.add_argument("--jobs", type=int, metavar="N", help=jobs_help)
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on the workers of a Dask scheduler")
     parser.add_argument("--junit", metavar="FILE", help="write JUnit XML")
     parser.add_argument("--summary", metavar="FILE", help="write a Markdown summary")
-    parser.add_argument("--json", action="store_true", help="print the verdicts as a JSON list")
-    filter_flags.add_conditions(parser.add_argument_group("instead of RUN, select stored runs"))
+    parser.add_argument("--json", action="store_true", help="print the verdicts as JSON")
+    add_arguments(parser)
+    criterion_flags.add_arguments(parser, criterion=False)
+    filter_flags.add_conditions(parser)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `verify` shares with `fix`."""
-    parser.set_defaults(after_dashes=[])
-    parser.add_argument("--base", metavar="REF", help="the git revision that has the bug")
-    parser.add_argument(
-        "--fresh",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="read today's version of this file or folder",
-    )
-    parser.add_argument(
-        "--live", action="store_true", help="call the real model where the recording has no answer"
-    )
-    parser.add_argument(
-        "--same-answers",
-        action="store_true",
-        help="serve the model's answers although its instructions or tools have changed",
-    )
-    parser.add_argument(
-        "--accept-cleared", action="store_true", help="exit 0 for a `cleared` verdict, and accept nothing"
-    )
-    parser.add_argument(
-        "--with-earlier", action="store_true", help="first replay the earlier requests or jobs of its process"
-    )
-    add_unconfined_flag(parser)
+    group = parser.add_argument_group("verification flags")
+    group.add_argument("--base", metavar="REF", help="the git revision that has the bug")
+    fresh_help = "read today's version of this file or folder"
+    group.add_argument("--fresh", action="append", default=[], metavar="PATH", help=fresh_help)
+    for flag, purpose in (
+        ("--live", "call the real model where the recording has no answer"),
+        ("--same-answers", "use the model's recorded answers although its instructions or tools changed"),
+        ("--accept-cleared", "exit 0 for a `cleared` verdict, without accepting its outcome"),
+    ):
+        group.add_argument(flag, action="store_true", help=purpose)
+    replay_flags.add_arguments(parser)
     live_flags.add_arguments(parser)
 
 
 def options_from(arguments: argparse.Namespace) -> VerifyOptions:
-    """Validate the shared flags and return them as options. `fix` has no --update or --json."""
+    """Validate the shared flags and return them as options. `fix` has no --update."""
     options = VerifyOptions(
         command=arguments.after_dashes,
         base=arguments.base,
@@ -99,7 +77,7 @@ def options_from(arguments: argparse.Namespace) -> VerifyOptions:
         same_answers=arguments.same_answers,
         with_earlier=arguments.with_earlier,
         live=live_flags.live_options_from(arguments),
-        output=AgentOutput.STDERR if getattr(arguments, "json", False) else AgentOutput.PASSED_THROUGH,
+        output=AgentOutput.STDERR if arguments.json else AgentOutput.PASSED_THROUGH,
         unconfined=arguments.unconfined,
     )
     for flag, given in ("--update", options.update), ("--samples", options.live.samples):
@@ -161,9 +139,9 @@ def _verify_one(name: str, options: VerifyOptions) -> CheckedRun:
     """Verify a single run in this process, and print its verdict."""
     warned = []
 
-    def warn(warning: str) -> None:
+    def note(warning: str) -> None:
         warned.append(warning)
-        print_status(f"agent-replay: {warning}")
+        warn(warning)
 
     asked = []
 
@@ -172,9 +150,9 @@ def _verify_one(name: str, options: VerifyOptions) -> CheckedRun:
         return _ask(checked, options, warned)
 
     try:
-        checked = verify(name, options, warn, confirm, reviewer=review if can_ask() else None)
+        checked = verify(name, options, note, confirm, reviewer=review if can_ask() else None)
     except AgentReplayError as error:
-        print_status(f"agent-replay: {error}")
+        warn(str(error))
         return CheckedRun(name, problem=str(error))
     if asked:
         _print_answer(checked)
@@ -193,7 +171,7 @@ def _ask(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[st
 
 def _print_answer(checked: CheckedRun) -> None:
     said = checked.verdict.summary if checked.verdict and checked.was_accepted else "Nothing was accepted."
-    print_status(f"agent-replay: {checked.problem or said}")
+    warn(checked.problem or said)
 
 
 def _print_verdict(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[str] = ()) -> None:

@@ -12,18 +12,13 @@ if TYPE_CHECKING:
     from ...admin.alerts.management import WebhookSummary
     from ...store.alerts.deliveries import Delivery
 
-_EXAMPLES = """\
-It acts on this machine's store, even if AGENT_REPLAY_SERVER is set.
-`add` shows a signing secret only once. `test` does not retry.
-`list` masks each URL, and shows the newest 20 pending and failed deliveries, or all with --json.
+_EPILOG = """\
+A webhook is told of each failed run and each finished verification. No prompt or message is sent.
+The command acts on this machine's store, even if AGENT_REPLAY_SERVER is set.
 
 Examples:
-  agent-replay webhook add https://example.com/hooks/agents
   agent-replay webhook add https://hooks.slack.com/services/T0/B0/KEY --format slack
-  agent-replay webhook add https://events.pagerduty.com/v2/enqueue --format pagerduty --routing-key KEY
-  agent-replay webhook test
-
-A webhook hears of each failed run and each finished verification. No prompt or message is sent."""
+  agent-replay webhook test"""
 
 _MAX_DELIVERIES_SHOWN = 20  # the table lists each webhook's newest pending and failed deliveries
 
@@ -53,13 +48,13 @@ class _WebhookJson(TypedDict):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EXAMPLES
+    parser.epilog = _EPILOG
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(name: str, summary: str) -> argparse.ArgumentParser:
         return actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    add = action("add", "add a receiver, and for JSON print its signing secret")
+    add = action("add", "add a webhook, and for JSON print its signing secret once")
     add.add_argument("url", metavar="URL", help="where alerts are posted")
     add.add_argument(
         "--format",
@@ -69,11 +64,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add.add_argument("--routing-key", metavar="KEY", help="PagerDuty's integration key, or - to read stdin")
     listing = action("list", "list the webhooks, with their pending and failed deliveries")
-    listing.add_argument("--json", action="store_true", help="print a JSON list")
-    action("remove", "remove one, with all that waits for it").add_argument(
+    listing.add_argument("--json", action="store_true", help="print the list as JSON")
+    action("remove", "remove a webhook and its pending deliveries").add_argument(
         "id", metavar="ID", help="an id from `webhook list`"
     )
-    action("test", "send a sample to one, or to all; exits 1 if any fails").add_argument(
+    action("test", "send a sample alert once, and exit 1 if it fails").add_argument(
         "id", nargs="?", metavar="ID", help="an id from `webhook list` (default: every webhook)"
     )
 

@@ -4,7 +4,8 @@ from ...model.blame import Blame
 from ...model.run import Run
 from ...view.blame import RATES_TITLE, RateRow, describe, rate_columns
 from .blocks import wrapped
-from .output import paint, width
+from .colours import paint
+from .output import width
 
 _INDENT = "  "
 _GAUGE_CELLS = 21

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from ...model.run import Failure
 from ...view.text import count
 from ...wire.terminal import visible
-from .output import Cell, StyledText, paint, width
+from .colours import paint
+from .output import Cell, StyledText, width
 
 _INDENT = "  "
 _FOLD_LINES = 40

@@ -4,7 +4,7 @@ from ...model.diagnosis import Finding, FindingSource
 from ...view.blame import DECIDING_STEP
 from ...view.text import one_line
 from .blocks import print_wrapped
-from .output import paint
+from .colours import paint
 
 
 def print_findings(labels: list[Finding], cause: Finding | None) -> None:

@@ -9,7 +9,8 @@ from ...view import gist
 from ...view.text import count, local_time, one_line
 from ...wire.terminal import visible
 from .blocks import print_heading
-from .output import Cell, Column, StyledText, has_colour, paint, print_table, width
+from .colours import has_colour, paint
+from .output import Cell, Column, StyledText, print_table, width
 
 # The sign and the style of each row.
 _MARKS = {

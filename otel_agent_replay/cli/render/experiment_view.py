@@ -11,7 +11,8 @@ from ...view import experiment as wording
 from ...view.text import count, dollars, local_time, one_line, shared_length
 from ...wire.terminal import visible
 from . import progress
-from .output import Column, paint, print_table
+from .colours import paint
+from .output import Column, print_table
 
 if TYPE_CHECKING:
     from ...experiment.selection import SelectedRun

@@ -1,7 +1,6 @@
 """Formats the verdicts of `verify` for the terminal."""
 
 import json
-import os
 import shlex
 import sys
 from collections import Counter
@@ -14,11 +13,13 @@ from ...verify.options import VerifyOptions
 from ...view.text import count, dollars, duration, one_line
 from ...wire.terminal import visible
 from . import progress
-from .verdict_view import divergence_lines, styled
+from .colours import paint_status
+from .dialogue import name_to_type
+from .verdict_view import divergence_lines
 
-_RED, _YELLOW = "1;31", "1;33"
-_COLOURS: dict[str, str] = {VerdictKind.PASSED: "1;32", VerdictKind.CLEARED: _YELLOW}
-_SIGN_COLOURS = {"-": "31", "+": "32"}
+_RED, _YELLOW = "bold red", "bold yellow"
+_COLOURS: dict[str, str] = {VerdictKind.PASSED: "bold green", VerdictKind.CLEARED: _YELLOW}
+_SIGN_COLOURS = {"-": "red", "+": "green"}
 
 
 def _outcome(checked: CheckedRun) -> str:
@@ -26,14 +27,13 @@ def _outcome(checked: CheckedRun) -> str:
 
 
 def _display_name(checked: CheckedRun) -> str:
-    if checked.verdict and not os.path.isfile(checked.name):
-        return replay_id(checked.verdict.trace_id)
-    return visible(checked.name)
+    verdict = checked.verdict
+    return visible(name_to_type(checked.name, replay_id(verdict.trace_id)) if verdict else checked.name)
 
 
 def render(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[str] = ()) -> str:
     """Return a run's verdict as text, with its notes and advice. `printed_notes` are not repeated."""
-    verdict, outcome = checked.verdict, styled(_outcome(checked), _COLOURS.get(_outcome(checked), _RED))
+    verdict, outcome = checked.verdict, paint_status(_outcome(checked), _COLOURS.get(_outcome(checked), _RED))
     if verdict is None:
         return f"\nagent-replay: {_display_name(checked)} {outcome}. {visible(checked.problem or '')}"
     divergence = verdict.divergence
@@ -45,9 +45,9 @@ def render(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[
     lines = [f"\nagent-replay: {_display_name(checked)} {outcome}{where}. {visible(verdict.summary)}"]
     lines += divergence_lines(divergence) if divergence else []
     if verdict.changes and verdict.verdict != VerdictKind.PASSED:
-        signed = (styled(visible(line), _SIGN_COLOURS.get(line[:1], "0")) for line in verdict.changes)
+        signed = (paint_status(visible(line), _SIGN_COLOURS.get(line[:1])) for line in verdict.changes)
         lines += ["", *(f"  {line}" for line in signed), ""]
-    lines += [f"  {styled('warning:', _YELLOW)} {visible(warning)}" for warning in verdict.warnings]
+    lines += [f"  {paint_status('warning:', _YELLOW)} {visible(warning)}" for warning in verdict.warnings]
     if checked.output is not None and verdict.error:  # otherwise the agent has just printed it
         lines += [f"  {visible(line)}" for line in verdict.error.splitlines()[-8:]]
     if verdict.red == RedProof.PROVED and verdict.verdict in _COLOURS:
@@ -71,8 +71,11 @@ def render(checked: CheckedRun, options: VerifyOptions, printed_notes: Sequence[
 
 
 def _command(checked: CheckedRun, options: VerifyOptions, flag: str) -> str:
-    """Return the command that verifies this run again with one more flag."""
-    words = [checked.name if os.path.isfile(checked.name) else _display_name(checked)]
+    """Return the command that verifies this run again with one more flag.
+
+    --allow-tool is left out, so that pasting the command repeats no side effect.
+    """
+    words = [_display_name(checked)]
     words += ["--patch", options.patch_path] if options.patch_path else []
     words += ["--judge", options.judge.judge] if options.judge else []
     words += ["--judge-window", str(options.judge.window)] if options.judge and options.judge.window else []
@@ -80,6 +83,7 @@ def _command(checked: CheckedRun, options: VerifyOptions, flag: str) -> str:
     words += [word for path in options.fresh for word in ("--fresh", path)]
     words += [word for pair in options.live.variables.items() for word in ("--env", "=".join(pair))]
     words += ["--max-cost", f"{options.live.max_cost:g}"] if options.live.max_cost else []
+    words += ["--timeout", f"{options.live.timeout:g}"] if options.live.timeout else []
     words += ["--with-earlier"] * options.with_earlier + ["--same-answers"] * options.same_answers
     words += ["--allow-reads"] * options.live.allow_reads + ["--unconfined"] * options.unconfined
     for name, result in options.live.stubs.items():
@@ -93,7 +97,9 @@ def _command(checked: CheckedRun, options: VerifyOptions, flag: str) -> str:
 def tally(results: list[CheckedRun]) -> str:
     """Return one line that counts the runs by verdict."""
     words = Counter(map(_outcome, results))
-    counted = (styled(f"{number} {word}", _COLOURS.get(word, _RED)) for word, number in words.most_common())
+    counted = (
+        paint_status(f"{number} {word}", _COLOURS.get(word, _RED)) for word, number in words.most_common()
+    )
     return f"\nagent-replay: {count(len(results), 'run')}: {', '.join(counted)}."
 
 
@@ -110,7 +116,7 @@ class GateProgress:
         word, took = _outcome(checked), duration(checked.verdict.duration_ms) if checked.verdict else ""
         counter = "" if progress.has_bar() else f"[{self._done}/{self._total}] "
         print(
-            f"{counter}{styled(word.ljust(12), _COLOURS.get(word, _RED))} "
+            f"{counter}{paint_status(word.ljust(12), _COLOURS.get(word, _RED))} "
             f"{one_line(_display_name(checked), 200)}  {took}",
             file=sys.stderr,
         )

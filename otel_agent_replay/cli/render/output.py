@@ -5,16 +5,15 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from os import environ
 from typing import Any
 
 from ...model.run import Status
 from ...view.text import one_line
 from ...wire.lossy_json import json_text
+from .colours import paint
 
 # Control characters that JSON allows unescaped, but that a terminal would act on.
 _TERMINAL_CONTROLS = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_ANSI_CODES = {"bold": 1, "dim": 2, "marked": 7, "red": 31, "green": 32, "yellow": 33}
 _STATUS_STYLES = {Status.OK: "green", Status.FAILED: "red", Status.RUNNING: "yellow"}
 _GAP = "  "
 _PIPED_WIDTH = 160
@@ -58,17 +57,6 @@ def write_json_parts(parts: Iterable[str]) -> None:
 def width() -> int:
     """Return the terminal's width, or a generous default if stdout is not a terminal."""
     return shutil.get_terminal_size((_PIPED_WIDTH, 0)).columns
-
-
-def has_colour() -> bool:
-    return sys.stdout.isatty() and not environ.get("NO_COLOR") and environ.get("TERM") != "dumb"
-
-
-def paint(text: str, style: str | None) -> str:
-    """Wrap text in ANSI codes if stdout shows colour. `style` can name several, as in "bold red"."""
-    if not style or not has_colour():
-        return text
-    return f"\x1b[{';'.join(str(_ANSI_CODES[name]) for name in style.split())}m{text}\x1b[0m"
 
 
 def status_cell(name: Status) -> StyledText:

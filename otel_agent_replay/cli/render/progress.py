@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 _BAR_CELLS = 30
 _LOGGED_LINES = 20  # without a terminal, a job reports its progress this many times at most
 
-_parts_bar: "Progress | None" = None  # the bar of `of_parts`, while it is on the screen
+_parts_bar: "Progress | None" = None  # the bar of `report_parts`, while it is on the screen
 
 
 def has_bar() -> bool:

@@ -1,21 +1,22 @@
 """Prints a run's summary and its table of steps."""
 
-import os
 import shlex
 from itertools import islice
 
 from ...model.kinds import Kind
-from ...model.run import Fidelity, Run, Status, is_logged, replay_id
+from ...model.run import Fidelity, Run, Status, is_logged
 from ...view.blame import MARK, deciding_step, is_worth_blaming
-from ...view.gist import Tone, context, cost, result, tokens
+from ...view.gist import Tone, result
 from ...view.outline import marked_steps
 from ...view.queries import QueryGroup, groups_by_step
+from ...view.run_facts import run_facts
 from ...view.step_tree import MAX_INDENT, StepTree
-from ...view.text import count, dollars, duration, local_time, number, one_line
+from ...view.text import count, duration, local_time, number, one_line
 from ...wire.terminal import visible
 from .blame_view import print_blame
 from .blocks import print_bullets, print_failure, print_fields, print_heading
 from .diagnosis_view import print_findings
+from .dialogue import name_to_type
 from .output import Cell, Column, StyledText, print_table, status_cell
 from .query_view import result_cell, statement_cell
 from .step_view import print_unanswered
@@ -42,19 +43,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
             ("Goal", run.goal and (run.goal if full else one_line(run.goal, 300))),
             ("Started", local_time(run.started_at) + took),
             ("Command", shlex.join(map(str, run.command or []))),
-            ("Replay of", run.origin and replay_id(run.origin)),
-            ("Host", run.host and replay_id(run.host)),
-            ("Session", run.session_id),
-            ("User", run.user_id),
-            ("Release", run.release),
-            ("Environment", run.environment),
-            ("Prompt", run.prompt_version),
-            ("Commit", run.git_commit),
-            ("Calls", f"{run.model_calls:,} to models, {run.tool_calls:,} to tools"),
-            ("Tokens", tokens(run)),
-            ("Cost", cost(run)),
-            ("Budget", None if run.budget_usd is None else dollars(run.budget_usd)),
-            ("Context", context(run)),
+            *run_facts(run).items(),
             ("Fidelity", run.fidelity),
             ("Expected", "; ".join(run.expectations)),
             ("Redacted", ", ".join(run.redactions)),
@@ -74,7 +63,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
     if run.gaps:
         print_heading("Gaps", "yellow")
         print_bullets(run.gaps)
-    _print_next_commands(run, visible(shlex.quote(name)) if os.path.isfile(name) else run.id)
+    _print_next_commands(run, visible(shlex.quote(name_to_type(name, run.id))))
 
 
 def _print_steps(run: Run, *, full: bool) -> None:

@@ -12,8 +12,9 @@ from ...view.step_facts import findings_to_show, step_facts
 from ...view.text import count, duration, local_time, one_line
 from .blame_view import print_blame
 from .blocks import print_failure, print_fields, print_heading, print_passage
+from .colours import paint
 from .diagnosis_view import print_findings
-from .output import paint, width
+from .output import width
 from .query_view import print_group
 
 _FIRST_MESSAGES = 2  # the instructions and the task

@@ -1,11 +1,8 @@
 """Formats the verdict of `replay`, and any divergence, for the terminal."""
 
 import json
-import os
 import re
 import shlex
-import sys
-from collections.abc import Sequence
 from itertools import zip_longest
 from textwrap import wrap
 from typing import Any
@@ -15,8 +12,9 @@ from ...model.requests import QueryRequest
 from ...model.run import replay_id
 from ...model.verdict import Divergence, DivergenceReason, Verdict
 from ...replay.compare import ABSENT
-from ...view.text import count, one_line
+from ...view.text import count, one_line, shared_length
 from ...wire.terminal import visible
+from .colours import paint_status
 
 _WIDTH = 110
 _CONTEXT_CHARACTERS = 40  # shown before the first difference in a long line
@@ -25,13 +23,6 @@ _MAX_QUERY_LINES = 12
 _COLUMN_GAP = " │ "
 _WORDS = re.compile(r"\w+|\W")
 _AT_THE_END = (DivergenceReason.ENDING, DivergenceReason.OUTPUT)
-_RED, _GREEN, _BOLD, _HIGHLIGHT = "31", "32", "1", "1;4"  # ANSI style codes
-
-
-def styled(text: str, style: str) -> str:
-    """Wrap text in an ANSI style, unless stderr is not a terminal or colour is turned off."""
-    plain = not sys.stderr.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return text if plain or not text else f"\x1b[{style}m{text}\x1b[0m"
 
 
 def render(verdict: Verdict, name: str, command: list[str], notes: list[str], *, has_pdb: bool = True) -> str:
@@ -41,12 +32,11 @@ def render(verdict: Verdict, name: str, command: list[str], notes: list[str], *,
     if divergence is None:
         matched = f"{count(verdict.steps, 'step')} matched, and it {visible(verdict.ending)}."
         return "\n".join(
-            [f"\nagent-replay: {styled('reproduced', f'{_BOLD};{_GREEN}')} {run}. {matched}", *remarks]
+            [f"\nagent-replay: {paint_status('reproduced', 'bold green')} {run}. {matched}", *remarks]
         )
     where = f" at step {divergence.step}" if divergence.step and divergence.reason not in _AT_THE_END else ""
     lines = [
-        f"\nagent-replay: {run} "
-        f"{styled('diverged' + where, f'{_BOLD};{_RED}')}. {visible(divergence.summary)}"
+        f"\nagent-replay: {run} {paint_status('diverged' + where, 'bold red')}. {visible(divergence.summary)}"
     ]
     lines += divergence_lines(divergence)
     return "\n".join(
@@ -69,10 +59,8 @@ def divergence_lines(divergence: Divergence) -> list[str]:
     if divergence.queries:
         lines += ["", *(f"  {line}" for line in _side_by_side(*divergence.queries))]
     if divergence.path:
-        lines += [
-            "",
-            f"  {visible(divergence.path)}  ({styled('- recorded', _RED)}, {styled('+ now', _GREEN)})",
-        ]
+        legend = f"{paint_status('- recorded', 'red')}, {paint_status('+ now', 'green')}"
+        lines += ["", f"  {visible(divergence.path)}  ({legend})"]
         lines += [f"    {line}" for line in diff(divergence.recorded, divergence.actual)]
     return lines
 
@@ -80,7 +68,7 @@ def divergence_lines(divergence: Divergence) -> list[str]:
 def _side_by_side(recorded: QueryRequest, actual: QueryRequest) -> list[str]:
     """Return two queries in two columns, each with its parameters under its statement."""
     width = (_WIDTH - len(_COLUMN_GAP)) // 2
-    lines = [styled("recorded".ljust(width), _RED) + _COLUMN_GAP + styled("now", _GREEN)]
+    lines = [paint_status("recorded".ljust(width), "red") + _COLUMN_GAP + paint_status("now", "green")]
     for texts in (
         (recorded["statement"], actual["statement"]),
         [
@@ -138,7 +126,7 @@ def diff(recorded: Any, actual: Any) -> list[str]:
 
     both_text = isinstance(recorded, str) and isinstance(actual, str)
     old, new = (_lines(value, as_text=both_text) for value in (recorded, actual))
-    shared = _common_prefix_length(old, new)
+    shared = shared_length(old, new)
     start = max(shared - 1, 0)
     old, new = old[start : start + 2000], new[start : start + 2000]
     lines = ["  …"] if start else []
@@ -149,17 +137,11 @@ def diff(recorded: Any, actual: Any) -> list[str]:
             if tag == "equal":
                 lines += [f"  {_clip(line, 0)}" for line in before]
                 continue
-            lines += [_changed_line("-", line, after[at : at + 1], _RED) for at, line in enumerate(before)]
-            lines += [_changed_line("+", line, before[at : at + 1], _GREEN) for at, line in enumerate(after)]
+            lines += [_changed_line("-", line, after[at : at + 1], "red") for at, line in enumerate(before)]
+            lines += [_changed_line("+", line, before[at : at + 1], "green") for at, line in enumerate(after)]
     return (
         lines if len(lines) <= _MAX_DIFF_LINES else [*lines[:_MAX_DIFF_LINES], "  … (--json has all of it)"]
     )
-
-
-def _common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
-    """The length of their common start."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
 def _lines(value: Any, *, as_text: bool) -> list[str]:
@@ -183,14 +165,13 @@ def _changed_line(sign: str, line: str, counterpart: list[str], colour: str) -> 
     `counterpart` holds the matching line from the other side, or is empty if there is none.
     """
     other = counterpart[0] if counterpart else ""
-    same = _common_prefix_length(line, other)
+    same = shared_length(line, other)
     start = max(same - _CONTEXT_CHARACTERS, 0) if max(len(line), len(other)) > _WIDTH else 0
     if counterpart and line.split() == other.split():  # only white space differs
-        return styled(f"{sign} {json.dumps(line[start : start + _WIDTH], ensure_ascii=True)}", colour)
+        return paint_status(f"{sign} {json.dumps(line[start : start + _WIDTH], ensure_ascii=True)}", colour)
     words, other_words = _WORDS.findall(_clip(line, start)), _WORDS.findall(_clip(other, start))
-    head = _common_prefix_length(words, other_words)
-    tail = len(words) - _common_prefix_length(words[head:][::-1], other_words[head:][::-1])
+    head = shared_length(words, other_words)
+    tail = len(words) - shared_length(words[head:][::-1], other_words[head:][::-1])
     before, middle, after = "".join(words[:head]), "".join(words[head:tail]), "".join(words[tail:])
-    return (
-        styled(f"{sign} {before}", colour) + styled(middle, f"{_HIGHLIGHT};{colour}") + styled(after, colour)
-    )
+    pieces = (f"{sign} {before}", colour), (middle, f"bold underline {colour}"), (after, colour)
+    return "".join(paint_status(*piece) for piece in pieces)
