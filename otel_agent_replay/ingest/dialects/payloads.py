@@ -12,7 +12,7 @@ from ...providers import parts
 from ...providers.anthropic_messages import AnthropicMessages
 from ...providers.bedrock_converse import BedrockConverse
 from ...providers.gemini import Gemini
-from ...providers.loose_json import JsonObject, as_count, as_list, as_object, as_text, objects, without
+from ...providers.loose_json import JsonObject, as_list, as_object, as_text, objects, without
 from ...providers.openai_chat import OpenAIChat
 from ...providers.openai_responses import OpenAIResponses
 from ...providers.protocol import WireProtocol
@@ -267,7 +267,7 @@ def read_usage(parsed: ParsedSpan, usage: Any) -> None:
     given_output = first_count(usage, "output", "output_tokens", "completion_tokens", "completionTokens")
     if parsed.input_tokens is not None or (given_input is None and given_output is None):
         return
-    counts = {name: count for name, value in usage.items() if (count := as_count(value)) is not None}
+    counts = {name: count for name in usage if (count := first_count(usage, name)) is not None}
     beside = without(counts, "input_tokens", "output_tokens")
     more_input = sum(count for name, count in beside.items() if name.startswith(("input_", "cache_")))
     more_output = sum(count for name, count in beside.items() if name.startswith("output_"))
@@ -286,5 +286,5 @@ def read_usage(parsed: ParsedSpan, usage: Any) -> None:
 
 def _largest(counts: JsonObject, *words: str) -> int | None:
     """Return the largest count with one of these words in its name, since one may be given twice."""
-    named = (as_count(count) for name, count in counts.items() if any(word in name for word in words))
+    named = (first_count(counts, name) for name in counts if any(word in name for word in words))
     return max((count for count in named if count is not None), default=None)

@@ -16,7 +16,7 @@ from ...providers.loose_json import JsonObject, as_list, as_object, as_text, obj
 from ...providers.openai_responses import OpenAIResponses
 from . import verifications
 from .messages import content_text, media_in
-from .numbers import as_count
+from .numbers import as_count, as_exit_code
 from .session import Actor, AgentThread, LogSession, short_failure
 from .source import LogSource
 
@@ -174,9 +174,9 @@ class _CodexReader:
             self._in_copied_history = self._in_copied_history and not self._is_own_turn(event)
         elif self._in_copied_history:
             return
-        elif kind == "exec_command_end" and type(event.get("exit_code")) is int:
+        elif kind == "exec_command_end" and (code := as_exit_code(event.get("exit_code"))) is not None:
             if event.get("call_id") in self._pending_calls:
-                self._exit_codes[event["call_id"]] = event["exit_code"]
+                self._exit_codes[event["call_id"]] = code
         elif kind == "turn_aborted" and self.thread is self.session.main:
             self.session.run.ending, self._current_response = LogEnding.USER_CANCELLED, None
         elif kind == "error":
@@ -188,7 +188,8 @@ class _CodexReader:
         """Give a response its usage. An event that repeats the previous total is ignored."""
         total, before = _counts(info.get("total_token_usage")), self._total_usage
         self._window = as_count(info.get("model_context_window")) or self._window
-        if not total or total == before:
+        # A count that is unreadable in one of two events does not make them differ.
+        if total.items() <= before.items() or (before and before.items() < total.items()):
             return
         self._total_usage = total
         usage = _counts(info.get("last_token_usage")) or {
@@ -284,11 +285,9 @@ class _CodexReader:
             and "metadata" in (wrapped := as_object(parse_json(text)))
             and "output" in wrapped
         ):
-            reported_code = as_object(wrapped["metadata"]).get("exit_code")
-            text, exit_code = (
-                content_text(wrapped["output"]),
-                reported_code if type(reported_code) is int else exit_code,
-            )
+            text = content_text(wrapped["output"])
+            if (code := as_exit_code(as_object(wrapped["metadata"]).get("exit_code"))) is not None:
+                exit_code = code
         script_failed = header.startswith("Script failed") or (
             not header and text.startswith("Script failed")
         )

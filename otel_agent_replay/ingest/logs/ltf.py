@@ -6,7 +6,7 @@ from typing import Any
 from ...model.kinds import Kind
 from ...model.run import Failure, LogEnding, RunSource, Status, Step, StepOutcome
 from ...providers.loose_json import JsonObject, as_list, as_object, as_text
-from .numbers import as_amount, as_count
+from .numbers import as_amount, as_count, as_exit_code
 from .session import LogSession, short_failure
 from .source import LogSource
 
@@ -108,7 +108,7 @@ def _add_action(
         action.get("type") or record["phase"],
         arguments,
     )
-    exit_code = check.get("exit_code") if type(check.get("exit_code")) is int else None
+    exit_code = as_exit_code(check.get("exit_code"))
     status = as_text(result.get("status"))
     output = as_text(check.get("output_summary") or result.get("detail")) or status
     error = short_failure("ToolError", output) if status in _FAILURE_STATUSES and not exit_code else None

@@ -12,6 +12,14 @@ def as_count(value: Any) -> int | None:
     return int(number) if number is not None and number.is_integer() else None
 
 
+def as_exit_code(value: Any) -> int | None:
+    """Return the value as an integer, which is negative for a signal, or None if it is not one."""
+    with suppress(ValueError, OverflowError):
+        if type(value) in (int, float, str) and float(value).is_integer():
+            return int(float(value))
+    return None
+
+
 def as_amount(value: Any) -> float | None:
     """Return the value as a non-negative number of a plausible size, or None if it is not one."""
     with suppress(ValueError, OverflowError):

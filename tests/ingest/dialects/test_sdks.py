@@ -161,6 +161,7 @@ def test_a_streamed_answer_stays_the_text_that_it_was(text):
     "usage",
     [
         {"input": 40, "input_cached_tokens": 60, "output": 7, "output_reasoning_tokens": 3, "total": 110},
+        {"input": "40", "input_cached_tokens": "60", "output": 7.0, "output_reasoning_tokens": 3.0},
         {"input": 100, "prompt_details.cache_read": 60, "output": 10, "total": 110},
         {"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 10},
         {"input": 40, "input_cache_read": 60, "input_priority": 40, "output": 10, "total": 110},

@@ -1,4 +1,4 @@
-"""What a Claude Code log counts and costs."""
+"""What a session log counts and costs."""
 
 import json
 import math
@@ -88,3 +88,20 @@ def test_an_hour_long_cache_write_keeps_its_price_in_the_store(cli, home):
     (home / "log.jsonl").write_text(answer(FIRST, 1, usage))
     cli("import", "log.jsonl")
     assert cli("sql", "select cost_usd from runs", "--json") == [{"cost_usd": 0.6}]
+
+
+@pytest.mark.parametrize("exit_code", [1, 1.0, "1", "-9"])
+def test_an_exit_code_fails_a_check_however_it_is_written(cli, home, exit_code):
+    record = {"loop_id": "a", "phase": "verify", "verification": {"command": "make", "exit_code": exit_code}}
+    (home / "loop.jsonl").write_text(json.dumps(record) + "\n")
+    assert [step["outcome"] for step in cli("show", "loop.jsonl", "--json")["steps"]] == ["failed"]
+
+
+@pytest.mark.parametrize("totals", [(900, None), (None, 900)])
+def test_a_repeated_codex_total_with_an_unreadable_count_adds_no_call(cli, home, totals):
+    usage = {"input_tokens": 900, "output_tokens": 10}
+    infos = [{"last_token_usage": usage, "total_token_usage": usage | {"input_tokens": n}} for n in totals]
+    events = [{"type": "event_msg", "payload": {"type": "token_count", "info": info}} for info in infos]
+    (home / "rollout.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    run = cli("show", "rollout.jsonl", "--json")
+    assert (run["model_calls"], run["input_tokens"]) == (1, 900)
