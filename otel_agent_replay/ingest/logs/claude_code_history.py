@@ -4,7 +4,6 @@ A branch marks its copies with `forkedFrom`, and a resumed session keeps the ear
 `--fork-session` leaves no mark, so its copies are found by comparing the log with those beside it.
 """
 
-import ctypes
 import math
 import os
 import re
@@ -146,7 +145,8 @@ def _creation_time(path: str) -> float:
     """Return when a file was created, or infinity if its file system does not say."""
     if sys.platform != "linux":
         return float(getattr(os.stat(path), "st_birthtime", math.inf))
-    # On Linux, `os.stat` does not give this time.
+    import ctypes  # on Linux, `os.stat` does not give this time
+
     statx, result = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(_STATX_BYTES)
     if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, result) != 0:
         return math.inf

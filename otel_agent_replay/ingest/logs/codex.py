@@ -192,10 +192,12 @@ class _CodexReader:
         if total.items() <= before.items() or (before and before.items() < total.items()):
             return
         self._total_usage = total
-        usage = _counts(info.get("last_token_usage")) or {
+        usage = as_object(info.get("last_token_usage")) or {
             key: total[key] - before.get(key, 0) for key in total
         }
-        if self._in_copied_history or not (usage.get("input_tokens") or usage.get("output_tokens")):
+        if self._in_copied_history or not (
+            as_count(usage.get("input_tokens")) or as_count(usage.get("output_tokens"))
+        ):
             return
         if self._current_response and not self._usage_first:
             step, self._current_response = self._current_response, None
@@ -294,7 +296,7 @@ class _CodexReader:
         status = (
             text.removeprefix("Script error:\n") if script_failed or (not header and exit_code != 0) else ""
         )
-        if _DENIED_BY_USER.match(status) or _DENIED_BY_POLICY.match(status):
+        if status and (_DENIED_BY_USER.match(status) or _DENIED_BY_POLICY.match(status)):
             self.session.add_refusal(
                 self.thread, step, text, Actor.USER if _DENIED_BY_USER.match(status) else Actor.POLICY
             )
@@ -303,10 +305,12 @@ class _CodexReader:
             step.outcome, exit_code = StepOutcome.CANCELLED, None
         failed = script_failed or _FAILED.match(status) or as_object(output).get("success") is False
         error = short_failure("ToolError", status or text) if failed and not exit_code else None
-        if (running := _RUNNING.search(header)) and step.kind == Kind.VERIFICATION:
+        if exit_code is None and step.kind == Kind.VERIFICATION and (running := _RUNNING.search(header)):
             self._running_checks[running[1]] = step
-        elif exit_code is not None and (
-            check := self._running_checks.pop(str(as_object(step.input).get("session_id")), None)
+        elif (
+            self._running_checks
+            and exit_code is not None
+            and (check := self._running_checks.pop(str(as_object(step.input).get("session_id")), None))
         ):
             # This call polled a check that was still running, and got its exit code.
             check.outcome = verifications.outcome(

@@ -32,7 +32,11 @@ def describe_edit(step: Step, diff: str | None) -> None:
             if (new := _first_string(change, _NEW_TEXT_ARGUMENTS)) is not None
         ]:
             step.files, step.diff = [path], f"--- {path}\n+++ {path}\n{diff or ''.join(hunks)}"
-    elif _PATCH_TOOL.search(step.name) and (patch := _patch_in(step.name, arguments)):
+    elif (
+        _PATCH_TOOL.search(step.name)
+        and _PATCH_BEGIN in str(arguments)
+        and (patch := _patch_in(step.name, arguments))
+    ):
         step.files, step.diff = (
             list(dict.fromkeys(map(str.strip, _PATCHED_FILE.findall(patch)))) or None,
             patch,
