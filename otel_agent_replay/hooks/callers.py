@@ -40,7 +40,7 @@ _HELPERS = frozenset(
 _STDLIB_FOLDER = os.path.dirname(os.__file__) + os.sep
 _MOCK_FILE = os.path.join(_STDLIB_FOLDER, "unittest", "mock.py")
 _SCRIPTS_FOLDER = sysconfig.get_path("scripts") + os.sep
-_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 _CACHE_SIZE = 8192
 # Keys by the two instructions that they stand for. Each keeps its code alive, so that no `id()` is reused.
@@ -73,7 +73,7 @@ def _owner(file: str) -> CodeOwner:
         return USER if file == "<stdin>" else LIBRARY
     if file == _MOCK_FILE:  # a mock may wrap the real function
         return HELPER
-    for marker in (*_PACKAGE_FOLDERS, _STDLIB_FOLDER):
+    for marker in (*PACKAGE_FOLDERS, _STDLIB_FOLDER):
         if marker in file:
             package = file.rpartition(marker)[2].partition(os.sep)[0].removesuffix(".py")
             return USER if package in own_packages else HELPER if package in _HELPERS else LIBRARY

@@ -18,7 +18,7 @@ from . import callers, playback
 from .containment import contained
 from .lanes import call_site
 from .patches import argument, on_import, patch
-from .session import Call, current, process_session, within
+from .session import Call, current, replay_session, within
 from .unrecorded_calls import is_infrastructure_call, warn_if_outside_tool
 
 HOST_LOOKUP_FUNCTIONS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
@@ -124,7 +124,7 @@ def _open_in_browser(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[s
 def install() -> None:
     """Install the hooks. A replay needs no warnings, because its guard stops those calls."""
     on_import("webbrowser", lambda module: patch(module, "open", _open_in_browser))
-    if (session := process_session()) and not session.is_live:
+    if replay_session():
         return
     _warn_on_call(socket.socket, "sendto", "socket.sendto")
     _warn_on_call(socket.socket, "sendmsg", "socket.sendmsg", _has_address)

@@ -20,7 +20,7 @@ from . import mcp_notifications, playback
 from .containment import contained
 from .lanes import call_site
 from .mcp_notifications import NotificationLog
-from .patches import argument, hide_our_frames, patch, with_argument
+from .patches import argument, async_hidden_call, hide_our_frames, patch, with_argument
 from .session import Call, Scope, current, within
 from .tools import discovery
 from .tools.state import is_data
@@ -314,15 +314,6 @@ def _string_members(items: Any, member: str) -> list[str]:
     return [text for text in found if isinstance(text, str)]
 
 
-async def _handle_server_message(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Hide the handling of a server's own request, such as for sampling, from the hooks.
-
-    It is part of the server's work, which a replay leaves out.
-    """
-    with within(None):
-        return await wrapped(*args, **kwargs)
-
-
 def install_session(module: Any) -> None:
     if _is_release_1():
         patch(module.ClientSession, "send_request", _send_typed_request)
@@ -330,8 +321,9 @@ def install_session(module: Any) -> None:
     else:
         mcp_notifications.install_in(module.ClientSession)
         callbacks = _CALLBACKS_OF_RELEASE_2
+    # A request from the server, such as for sampling, is part of its work, which a replay leaves out.
     for name in callbacks:
-        patch(module.ClientSession, name, _handle_server_message)
+        patch(module.ClientSession, name, async_hidden_call)
 
 
 def install_transport(module: Any) -> None:

@@ -139,6 +139,17 @@ def on_import(module: str, install: Callable[[Any], None]) -> None:
     wrapt.register_post_import_hook(guarded, module)
 
 
+def hidden_call(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A hook that hides all that a function does from the other hooks."""
+    with within(None):
+        return wrapped(*args, **kwargs)
+
+
+async def async_hidden_call(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with within(None):
+        return await wrapped(*args, **kwargs)
+
+
 def argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, default: Any = None) -> Any:
     """Return an argument that may have been passed at the position `at` or by the keyword `name`."""
     return args[at] if len(args) > at else kwargs.get(name, default)

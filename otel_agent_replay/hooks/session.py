@@ -283,6 +283,10 @@ class Session(ABC):
         """Yield the recorded requests or jobs that have not been begun yet."""
         return iter(())
 
+    def next_entry(self) -> RunEntry | None:
+        """Return the next recorded request or job, for a server that cannot stop when they run out."""
+        return None
+
     def register_job(self, name: str, start: Callable[[], None]) -> None:
         """Register a way to start a recorded job directly, in case the program never gets to it."""
         return
@@ -351,6 +355,11 @@ def is_hidden() -> bool:
 def process_session() -> Session | None:
     """Return the session of the process as a whole, or None if the hooks have not been started."""
     return _process_session
+
+
+def replay_session() -> Session | None:
+    """Return the session of the process if it is a replay, and otherwise None."""
+    return None if _process_session is None or _process_session.is_live else _process_session
 
 
 def set_process_session(session: Session, *, everywhere: bool = True) -> None:

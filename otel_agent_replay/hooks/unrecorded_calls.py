@@ -10,7 +10,7 @@ from . import callers
 from .http import telemetry
 from .lanes import call_site
 from .patches import patch
-from .session import Scope, current, process_session
+from .session import Scope, current, replay_session
 
 MOVE_INTO_TOOL_ADVICE = (
     "Move that call into a function marked with @otel_agent_replay.tool, and record again."
@@ -40,10 +40,9 @@ def refuse_in_replay(owner: Any, method: str, name: str) -> None:
     """
 
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        scope, session = current(), process_session()
-        if session and not session.is_live:
+        if session := replay_session():
             session.refuse(f"call {name}", MOVE_INTO_TOOL_ADVICE)
-        elif scope and not is_infrastructure_call():
+        elif (scope := current()) and not is_infrastructure_call():
             warn_if_outside_tool(scope, name)
         return wrapped(*args, **kwargs)
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from .. import config
 from ..hooks import callers, installed_agent, lanes, patches
-from ..hooks.ambient import variables
+from ..hooks.ambient import held_variables, variables
 from ..hooks.containment import contained
-from ..hooks.session import RunEntry, Scope, current, within
+from ..hooks.session import RunEntry, current, within
 from ..hooks.written_files import WrittenFiles
 from ..redact import Redactor
 from ..wire import attributes as names
@@ -221,7 +221,7 @@ class RecordedProcess:
         """
         for name, value in os.environ.items():
             if variables.is_recordable(name) and (name in quoted or variables.is_read_by_sdks(name)):
-                variables.record_variable(Scope(self.recorder), name, value)
+                held_variables.record_variable(self.recorder, name, value)
 
     def _exit(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Wrap `os._exit` to finish the recording first, unless strict mode is the one exiting."""

@@ -37,9 +37,7 @@ class ReadBuffer:
         if type(value) in (int, float):
             size = _NUMBER_BYTES
         else:
-            value = spill_buffers.buffered(
-                self._run, value
-            )  # content is held, and written, by its own buffer
+            value = spill_buffers.buffered(self._run, value)  # content is held by a buffer of its own
             size = spill_buffers.size_of(value)
         if (values := self._values.get(key)) is None:
             values = self._values[key] = []

@@ -15,7 +15,7 @@ from .. import callers, real_clock
 from ..builtin_hooks import BuiltinHook, patch_class_method
 from ..patches import argument, hide_our_frames, patch, restore_scope
 from ..real_clock import private_time
-from ..session import Scope, current, process_session
+from ..session import Scope, current, replay_session
 from . import mocks, reader_key, result_hook, settle
 
 _CLOCKS = ReadKind.TIME, ReadKind.MONOTONIC, ReadKind.PERF_COUNTER  # each value names its function in `time`
@@ -167,6 +167,6 @@ def install() -> None:
         mocks.hook(time, name, _default_time_hook)
     _patch_constructors()
     mocks.install()
-    if (session := process_session()) and not session.is_live:
+    if replay_session():
         patch(time, "sleep", lambda wrapped, _, args, kwargs: wrapped(*_shorten_sleep(args), **kwargs))
         patch(asyncio, "sleep", _async_sleep)

@@ -5,7 +5,6 @@ that it is used: the source names it, it is read by name, or it appears in a req
 A replay finds a variable wherever in the run it was recorded, so it can be recorded late.
 """
 
-import posix
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from ...redact.redactor import strings_of
 from ..containment import contained
 from ..session import MISSING, Call, Scope, Session, process_session, within
 from ..tools.stdout_log import printed_tail
+from .file_content import new_ref
 from .variable_mentions import SourceNames, has_word, shows
 
 # The list of names is recorded again whenever it grows, under the keys "1", "2" and so on.
@@ -69,7 +69,7 @@ class HeldVariables:
             return {"ref": known.ref}
         source_names.update()
         with within(None):
-            file = self._files[key, content] = _EnvFile(posix.urandom(6).hex(), env_files.entries(content))
+            file = self._files[key, content] = _EnvFile(new_ref(), env_files.entries(content))
         for entry in file.unused:
             self._session.learn_secret(entry.name, entry.value)
         self._keep(file, lambda entry: not entry.is_comment and self._is_used(entry.name))

@@ -5,13 +5,13 @@ have to come back in a replay. Plumbing reads the same things for deadlines, jit
 differently in a replay, or not at all, and is left on the real clock.
 """
 
-import os
 import re
 from types import FrameType
 from weakref import WeakKeyDictionary
 
 from ...config.limits import LIBRARY_READS_PER_FUNCTION, LIBRARY_READS_PER_RUN
 from ...wire.values.tracebacks import PACKAGE
+from ..callers import PACKAGE_FOLDERS
 from ..session import Session
 
 # Modules that are left alone, each with its submodules.
@@ -45,7 +45,6 @@ _PLUMBING_WORDS = frozenset(
 )
 _NOT_PLUMBING = ("agno.metrics", "strands.telemetry.metrics")  # these make part of an agent's result
 _STANDARD_MODULES = ("email.generator", "email.utils")  # they make a mail's boundary, date and id
-_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 _modules: dict[str, str] = {}  # by file: the name of its module, or "" if that is left alone
 _counts: WeakKeyDictionary[Session, dict[str, int]] = WeakKeyDictionary()  # by key, with the total under ""
@@ -74,7 +73,7 @@ def library_key(session: Session, frame: FrameType) -> str | None:
 
 
 def _is_recorded(module: str, file: str) -> bool:
-    if file.startswith(PACKAGE) or not any(folder in file for folder in _PACKAGE_FOLDERS):
+    if file.startswith(PACKAGE) or not any(folder in file for folder in PACKAGE_FOLDERS):
         return module in _STANDARD_MODULES
     if module in _NOT_PLUMBING:
         return True

@@ -43,11 +43,6 @@ def is_assigned(name: str) -> bool:
     return name in _assigned
 
 
-def record_variable(scope: Scope, name: str, value: str | None) -> None:
-    """Record the value that a variable started with, once for each run."""
-    held_variables.record_variable(scope.session, name, value)
-
-
 def _get(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, scope = args[0], current()
     if scope is None or environ is not os.environ or not is_recordable(name):
@@ -71,7 +66,7 @@ def _get(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if value == UNUSED and not scope.session.is_live:  # a recorded `.env` file has set it
         value = None
     if is_recorded:
-        record_variable(scope, name, value)
+        held_variables.record_variable(scope.session, name, value)
     # Before it sets a variable from a file, python-dotenv checks whether there is one.
     if value is not None and (is_recorded or name in _assigned):
         for held in held_variables.visible_to(scope.session):
@@ -95,7 +90,7 @@ def _change(wrapped: Any, environ: Any, args: tuple[Any, ...], kwargs: dict[str,
         before = environ.get(name) if before is MISSING else before
     is_deletion = len(args) == 1
     if before is None or (is_deletion and _listed.get(name) is not name):
-        record_variable(scope, name, before)
+        held_variables.record_variable(scope.session, name, before)
     elif is_deletion:  # `clear()`, as `mock.patch.dict` calls before it puts every variable back
         held_variables.held_by(scope.session).add_value(name, before)
     _assigned.add(name)

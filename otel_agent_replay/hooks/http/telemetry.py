@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from .. import callers
 from ..patches import on_import, patch
-from ..session import process_session, within
+from ..session import replay_session, within
 
 _USER_AGENTS = ("otel-otlp-exporter", "sentry.python", "logfire/")
 _LANGSMITH_UPLOAD_PATH = re.compile(r"/runs(/multipart|/batch|/[0-9a-f-]{36})?$")
@@ -57,8 +57,7 @@ def _install_grpc(module: Any) -> None:
     """Hook the OTLP gRPC exporter, whose uploads pass through no HTTP hook."""
 
     def export(wrapped: Any, exporter: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        session = process_session()
-        if session is not None and not session.is_live:
+        if replay_session():
             return exporter._result.SUCCESS  # the private `_result` is its signal's enum of export results
         with within(None):
             return wrapped(*args, **kwargs)

@@ -49,7 +49,7 @@ def _call(tool: Any, original: Any, function: Any, arguments: dict[str, Any]) ->
         function=function,
         reachable={"tool": tool},  # it counts its uses, for `max_usage_count`
         always_runs=_has_validators(tool.args_schema),
-        codec=dispatch.ResultCodec(lambda result: result, lambda data: data, _failure),
+        codec=dispatch.ResultCodec(failure=_failure),
     )
 
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..patches import patch
-from ..session import process_session, within
+from ..session import replay_session, within
 
 
 class _Exporter:
@@ -38,7 +38,7 @@ _SENDERS: dict[str, tuple[str, str, Callable[[], Any]]] = {
 def _send(
     stand_in: Callable[[], Any], wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    if (session := process_session()) and not session.is_live:
+    if replay_session():
         return stand_in()
     with within(None):
         return wrapped(*args, **kwargs)

@@ -8,8 +8,8 @@ from ...wire.own_errors import raise_if_thrown_in
 from ...wire.values import Decoder, Encoder, NotRebuildableError
 from .. import callers
 from ..containment import contained
-from ..patches import argument, patch, with_argument
-from ..session import MISSING, current, process_session, within
+from ..patches import argument, hidden_call, patch, with_argument
+from ..session import MISSING, current, replay_session, within
 from ..tools import dispatch
 from ..tools.dispatch import ToolCall
 
@@ -59,7 +59,7 @@ def install_tools(module: Any) -> None:
 
 
 def _new_cache(wrapped: Any, cache: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if (session := process_session()) and not session.is_live:
+    if replay_session():
         args, kwargs = with_argument(args, kwargs, 0, "enable_disk_cache", False)
     with within(None):
         wrapped(*args, **kwargs)
@@ -88,12 +88,7 @@ def _get(wrapped: Any, cache: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     return found
 
 
-def _hidden(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with within(None):
-        return wrapped(*args, **kwargs)
-
-
 def install_cache(module: Any) -> None:
     patch(module.Cache, "__init__", _new_cache)
     patch(module.Cache, "get", _get)
-    patch(module.Cache, "put", _hidden)
+    patch(module.Cache, "put", hidden_call)

@@ -10,18 +10,14 @@ from typing import Any
 from .. import downloads
 from ..containment import contained
 from ..patches import patch
-from ..session import process_session, within
+from ..session import process_session, replay_session, within
 
 _KEY = "LiteLLM's price map"
 
 
-def _is_replay() -> bool:
-    return bool((session := process_session()) and not session.is_live)
-
-
 def _download(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """In a replay, behave as if the download had been called off."""
-    return None if _is_replay() else wrapped(*args, **kwargs)
+    return None if replay_session() else wrapped(*args, **kwargs)
 
 
 def _install_map(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

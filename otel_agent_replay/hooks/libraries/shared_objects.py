@@ -11,24 +11,14 @@ from typing import Any
 from ..containment import contained
 from ..patches import patch
 from ..session import current
-from ..tools.tool_call import RunningTool
+from ..tools.tool_call import RunningTool, running_tools
 
 # By the `id()` of each object that was made inside a tool: the tools that were running then.
 _makers: dict[int, list[RunningTool]] = {}
 
 
-def _running_tools() -> list[RunningTool]:
-    """Return the tool whose code is running, followed by those around it."""
-    tools = []
-    tool = scope.tool if (scope := current()) else None
-    while isinstance(tool, RunningTool):
-        tools.append(tool)
-        tool = tool.outer
-    return tools
-
-
 def note_made(value: Any) -> None:
-    if (scope := current()) and (tools := _running_tools()):
+    if (scope := current()) and (tools := running_tools()):
         with contained(scope.session, "noting an object that a tool made"):
             weakref.finalize(value, _makers.pop, id(value), None).atexit = False
             _makers[id(value)] = tools
@@ -39,7 +29,7 @@ def note_changed(value: Any, captures: Callable[[RunningTool], bool] = lambda _:
     if (scope := current()) is None:
         return
     with contained(scope.session, "noting an object that a tool changed"):
-        running = {id(tool): tool for tool in _running_tools()}
+        running = {id(tool): tool for tool in running_tools()}
         makers = {id(tool): tool for tool in _makers.get(id(value), ())}
         for key, tool in (running | makers).items():
             if (key in running) != (key in makers) and not captures(tool):

@@ -6,7 +6,7 @@ Its tasks are hooked in `lanes`, and its servers in `servers.others`, beside tho
 from typing import Any
 
 from ..patches import argument, patch, with_argument
-from ..session import current, is_unguarded, process_session
+from ..session import current, is_unguarded, replay_session
 from ..sockets import lookups, transports
 from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, refuse_in_replay
 
@@ -15,7 +15,7 @@ _UNRECORDED_METHODS = ("create_datagram_endpoint", "subprocess_exec", "subproces
 
 def _guard(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Stop a replay at a connection that no hook has answered, since its guard cannot see uvloop connect."""
-    if (session := process_session()) and not (session.is_live or is_unguarded() or kwargs.get("sock")):
+    if (session := replay_session()) and not (is_unguarded() or kwargs.get("sock")):
         session.refuse("open a connection through uvloop", MOVE_INTO_TOOL_ADVICE)
     return wrapped(*args, **kwargs)
 

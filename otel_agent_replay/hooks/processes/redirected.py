@@ -17,9 +17,7 @@ class RedirectedFiles:
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._input: dict[str, bytes] = {}
-        self._outputs: dict[
-            str, tuple[_DuplicateDescriptor, int]
-        ] = {}  # each file, and where the output starts
+        self._outputs: dict[str, tuple[_DuplicateDescriptor, int]] = {}  # with where the output starts
         seen = set()
         for name in PIPES:
             with suppress_own(OSError, ValueError):

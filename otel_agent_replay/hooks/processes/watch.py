@@ -37,9 +37,7 @@ class PipeWatch:
         self._scope, self._call, self._files = scope, call, files
         self.session, self.answer = scope.session, call.answer
         self.pace = ProcessPace()  # what the agent has done so far
-        self.recorded = (
-            ProcessPace.from_outcome(call.answer.outcome.value) if call.answer else None
-        )  # in a replay
+        self.recorded = ProcessPace.from_outcome(call.answer.outcome.value) if call.answer else None
         self.is_communicating = False  # `communicate` is running, and has not reported what it transferred
         self.exit_is_ordered = False  # in a replay, the exit has already waited for its turn
         self._finished = self._has_closed_output = False

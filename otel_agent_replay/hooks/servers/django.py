@@ -6,7 +6,7 @@ from typing import Any
 from ...model.effect import ReadKind
 from ...wire.handover import Handover
 from ..ambient import read
-from ..patches import patch
+from ..patches import hidden_call, patch
 from ..session import current, within
 from . import debug_pages
 
@@ -28,11 +28,6 @@ def _run_with_reloader(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict
         return wrapped(*args, **kwargs)
 
 
-def _watch_files(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with within(None):
-        return wrapped(*args, **kwargs)
-
-
 def _debug_page(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if scope := current():
         debug_pages.add(scope.session)
@@ -41,7 +36,7 @@ def _debug_page(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def install_autoreload(module: Any) -> None:
     patch(module, "run_with_reloader", _run_with_reloader)
-    patch(module.BaseReloader, "run", _watch_files)
+    patch(module.BaseReloader, "run", hidden_call)
 
 
 def install_debug(module: Any) -> None:

@@ -8,7 +8,7 @@ from ...wire import attributes as names
 from .. import callers
 from ..containment import contained
 from ..patches import on_import, patch
-from ..session import current, process_session
+from ..session import current, replay_session
 
 CAPTURE_HANDLER_ADVICE = (
     "Decorate the function that its handler calls with @otel_agent_replay.capture(), and pass it plain "
@@ -69,7 +69,7 @@ def _create_server(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def install() -> None:
-    if (session := process_session()) and not session.is_live:
+    if replay_session():
         return
     patch(socket.socket, "listen", _listen)
     patch(socket.socket, "accept", _accept)

@@ -49,9 +49,7 @@ _remote: set[str] = set()
 _in_frameworks: set[str] = set()
 _trampolines: dict[_TrampolineKey, CodeType] = {}
 _dispatched: set[str] = set()  # the tools for which a dispatcher has been hooked
-_last_offer = (
-    threading.local()
-)  # `hooked` has the tools that got a new function at this thread's last request
+_last_offer = threading.local()  # `hooked`: the tools that got a new function at this thread's last request
 _tool_codes: dict[int, ToolCode] = {}  # by the `id()` of the original code
 
 

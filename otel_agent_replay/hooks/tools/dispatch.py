@@ -34,7 +34,7 @@ from . import containers, discovery
 from .invocation import Captured as Captured
 from .invocation import Invocation, is_framework_argument
 from .invocation import ResultCodec as ResultCodec
-from .tool_call import RunningTool, invoke
+from .tool_call import RunningTool, invoke, running_tools
 
 _MAX_WRAPPERS = 20
 
@@ -109,11 +109,10 @@ def run_again_on(cls: type, *methods: str) -> None:
     """
 
     def call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tool, is_needed = scope.tool if (scope := current()) else None, False
-        while isinstance(tool, RunningTool):
+        is_needed = False
+        for tool in running_tools():
             if is_needed := is_needed or any(each is instance for each in tool.invocation.uncaptured):
                 tool.mark_for_rerun()
-            tool = tool.outer
         return wrapped(*args, **kwargs)
 
     for method in methods:
@@ -126,10 +125,8 @@ def run_again() -> None:
 
     Call it when a tool does something to a framework that cannot be captured. Outside a tool it does nothing.
     """
-    tool = scope.tool if (scope := current()) else None
-    while isinstance(tool, RunningTool):
+    for tool in running_tools():
         tool.mark_for_rerun()
-        tool = tool.outer
 
 
 def hook(owner: Any, method: str, describe: Describe, *, in_every_recording: bool = False) -> None:

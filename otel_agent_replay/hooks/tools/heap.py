@@ -23,11 +23,8 @@ _LIBRARY_METHODS = ("_run", "_arun")
 _METHODS = (*_LIBRARY_METHODS, "run", "execute", "call", "invoke", "__call__")
 # The OpenAI Agents SDK reaches the user's function through these attributes and closure variables.
 _FRAMEWORK_FIELDS = ("on_invoke_tool", "_invoke_tool_impl", "the_func")
-_SCHEMA_MARKS = (
-    "__pydantic_fields__",
-    "__dataclass_fields__",
-    "__required_keys__",
-)  # the last, `TypedDict`'s
+# What a pydantic model, a data class and a `TypedDict` each have.
+_SCHEMA_MARKS = ("__pydantic_fields__", "__dataclass_fields__", "__required_keys__")
 
 
 def _objects_of_types(classes: set[type], generations: Iterable[int | None]) -> list[Any]:

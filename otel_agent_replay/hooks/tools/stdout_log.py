@@ -52,10 +52,8 @@ class _Flush(str):
     __slots__ = ()
 
 
-_ROUTES: dict[type, list[str]] = {
-    _Bytes: ["bytes"],
-    _Flush: ["flush"],
-}  # the end of an entry of `printed_parts`
+# What ends an entry of `printed_parts`, for each kind of text.
+_ROUTES: dict[type, list[str]] = {_Bytes: ["bytes"], _Flush: ["flush"]}
 
 
 def log_tool_output(tool: ToolFrame | None, prompt: str) -> None:

@@ -15,7 +15,7 @@ from .. import callers
 from ..containment import contained
 from ..lanes import call_site
 from ..patches import hide_our_frames
-from ..session import Call, Scope, ToolFrame
+from ..session import Call, Scope, ToolFrame, current
 from . import state
 from .invocation import Invocation, returns_of
 from .served_tool import ResultShape, ServedTool, result_attributes
@@ -49,6 +49,16 @@ class RunningTool(ToolFrame):
             return False
         self.has_reached_function = inner.name == self.name
         return self.has_reached_function
+
+
+def running_tools() -> list[RunningTool]:
+    """Return the tool whose code is running, followed by those around it."""
+    tools = []
+    tool = scope.tool if (scope := current()) else None
+    while isinstance(tool, RunningTool):
+        tools.append(tool)
+        tool = tool.outer
+    return tools
 
 
 def invoke(scope: Scope, invocation: Invocation) -> Any:
