@@ -168,6 +168,7 @@ class RunState:
     file_writers: dict[str, object] = field(default_factory=dict)
     recorded_setup: set[str] = field(default_factory=set)  # the requests of set-up queries that were answered
     recorded_variables: set[str] = field(default_factory=set)  # environment variables, by name
+    stdin_size: int = 0  # how much has been read from stdin
     oversized_state: set[str] = field(default_factory=set)  # variables too large for a state snapshot
     printed: list[str] = field(default_factory=list)  # the latest writes to stdout
     printed_size: int = 0
@@ -324,6 +325,7 @@ class ToolFrame:
     outer: "ToolFrame | None"  # the tool that called this one
     call_id: str | None  # the model's id for the call
     printed: list[str] = field(default_factory=list)
+    printed_size: int = 0  # of all that it printed, also of what was too much to keep
     library_calls: list[dict[str, Any]] = field(default_factory=list)  # see `tools.state.LibraryCall`
 
 

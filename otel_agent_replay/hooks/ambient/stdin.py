@@ -6,12 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
+from ...config.limits import BODY_BYTES, MIB
 from ...model.effect import ReadKind
 from ...redact import TYPED, is_secret_label
 from ...wire.lossless_json import pack_bytes, unpack_bytes
 from .. import callers
 from ..patches import hide_our_frames, on_import, patch
-from ..session import Scope, current
+from ..session import Scope, current, within
 from ..wrapt_copy import wrapt
 from . import read
 
@@ -59,17 +60,36 @@ def stored_line(scope: Scope, prompt: str, typed: str) -> str | dict[str, str]:
     return {"password": typed} if learn_if_secret(scope, prompt, typed) else typed
 
 
+def _fits(scope: Scope, size: int) -> bool:
+    """Count what a recording has read from stdin, and return False once that is too much to keep."""
+    state = scope.session.state
+    state.stdin_size += size
+    if state.stdin_size > BODY_BYTES and scope.tool is None:
+        scope.session.gap(
+            f"More than {BODY_BYTES // MIB} MiB was read from stdin, and the rest was not recorded. "
+            "Read it inside a @tool function that returns only what the agent needs."
+        )
+    return state.stdin_size <= BODY_BYTES
+
+
 def _read_stdin(produce: Callable[[], Any], empty: Any) -> Any:
     """Record or replay one read of stdin. Past the end of the recording, return `empty`, the end of input."""
     scope = current()
     if scope is None or in_debugger():
         return produce()
 
+    session = scope.session
+
     def fresh() -> Any:
-        data = produce() if scope.session.is_live or scope.session.reads_stdin else empty
+        data = real if session.is_live else produce() if session.reads_stdin else empty
         return {"bytes": pack_bytes(data)} if isinstance(data, bytes) else stored_line(scope, "", data)
 
     try:
+        if session.is_live:
+            with within(None):
+                real = produce()
+            if not _fits(scope, len(real or empty)):
+                return real
         value = read(scope, ReadKind.STDIN_BYTES if isinstance(empty, bytes) else ReadKind.STDIN, "", fresh)
     except BaseException as error:
         hide_our_frames(error)

@@ -11,7 +11,8 @@ from importlib import import_module
 from ...config.limits import BODY_BYTES
 
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}  # zlib's `wbits`, which also selects the header
-_SLICE_BYTES = 1024  # input bytes per call, which bounds the output of a decoder that has no limit of its own
+# The input bytes per call, for a decoder that has no limit of its own. Each can expand to about 32 MiB.
+_SLICE_BYTES = {"br": 32, "zstd": 1024}
 
 
 def decoder(coding: str) -> Callable[[bytes], bytes] | None:
@@ -33,7 +34,7 @@ def decoder(coding: str) -> Callable[[bytes], bytes] | None:
     for module, class_name, method in libraries.get(coding, ()):
         with suppress(ImportError):
             feed = getattr(getattr(import_module(module), class_name)(), method)
-            return _in_slices(feed().decompress if method == "decompressobj" else feed)
+            return _in_slices(feed().decompress if method == "decompressobj" else feed, _SLICE_BYTES[coding])
     return None
 
 
@@ -51,14 +52,15 @@ def encode(coding: str, chunks: list[bytes], *, complete: bool) -> list[bytes] |
     return encoded
 
 
-def _in_slices(feed: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
+def _in_slices(feed: Callable[[bytes], bytes], slice_bytes: int) -> Callable[[bytes], bytes]:
     """Wrap a decoder so that it stops once its output is past the size limit."""
 
     def sliced(data: bytes) -> bytes:
         plain = bytearray()
-        for at in range(0, len(data), _SLICE_BYTES):
-            if len(plain) <= BODY_BYTES:
-                plain += feed(data[at : at + _SLICE_BYTES])
+        for at in range(0, len(data), slice_bytes):
+            plain += feed(data[at : at + slice_bytes])
+            if len(plain) > BODY_BYTES:
+                break
         return bytes(plain)
 
     return sliced

@@ -18,7 +18,7 @@ from io import TextIOWrapper
 from itertools import groupby
 from typing import Any
 
-from ...config.limits import PRINTED_CHARACTERS
+from ...config.limits import BODY_BYTES, PRINTED_CHARACTERS
 from ...wire.own_errors import suppress_own
 from ..containment import contained
 from ..output_log import end_of
@@ -26,7 +26,7 @@ from ..patches import hide_our_frames
 from ..session import RunState, Scope, ToolFrame, current, within
 from .log_records import is_log_record
 
-_MAX_WRITES = 150_000  # with its flushes
+_WRITE_BYTES = 64  # an estimate of the memory that a write or a flush takes, besides its text
 
 # Set only while a tool's output is printed again, when the call stack says nothing about what the text is.
 _is_repeating_a_log = ContextVar[bool]("agent_replay_repeating_a_log")
@@ -63,9 +63,16 @@ def log_tool_output(tool: ToolFrame | None, prompt: str) -> None:
 
 def _add_to_tools(tool: ToolFrame | None, text: str) -> None:
     while tool is not None:
-        if len(tool.printed) < _MAX_WRITES:
+        tool.printed_size += len(text) + _WRITE_BYTES
+        if has_printed_too_much(tool):
+            tool.printed.clear()
+        else:
             tool.printed.append(text)
         tool = tool.outer
+
+
+def has_printed_too_much(tool: ToolFrame) -> bool:
+    return tool.printed_size > BODY_BYTES
 
 
 def take_printed(tool: ToolFrame) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from . import state
 from .invocation import Invocation, returns_of
 from .served_tool import ResultShape, ServedTool, result_attributes
 from .state import is_data
-from .stdout_log import take_printed, watch_stdout
+from .stdout_log import has_printed_too_much, take_printed, watch_stdout
 from .stubbed_tool import HasStub, StubbedTool
 
 _SHAPES = {
@@ -314,6 +314,12 @@ class _ToolExecution:
             if self._failure is not None:
                 value["failure"] = self._failure
             value |= self._encode_result_and_changes(result) | take_printed(self._frame)
+            if has_printed_too_much(self._frame):
+                name = self._invocation.name
+                self._session.gap(
+                    f"The tool {name} printed too much to record, so a replay does not print it again. "
+                    f"To have it printed, replay with --run-tool {name}."
+                )
             if self.snapshot and (reference := self.snapshot.reference(result)):
                 value["is"] = reference["at"]
             if error and any(base.__name__ in _INTERRUPT_CLASSES for base in type(error).__mro__):
