@@ -9,12 +9,15 @@ _RECORDED_KEYS = ("http_version", "method", "scheme", "path", "root_path", "clie
 def describe_connection(connection: dict[str, Any]) -> dict[str, Any]:
     """Return the JSON data from which `rebuild_connection` can make the connection again."""
     query = connection.get("query_string", b"").decode("latin-1")
-    return {name: connection.get(name) for name in _RECORDED_KEYS} | {
-        "target": connection.get("raw_path", b"").decode("latin-1") + (f"?{query}" if query else ""),
+    data = {name: connection.get(name) for name in _RECORDED_KEYS} | {
+        "target": (connection.get("raw_path") or b"").decode("latin-1") + (f"?{query}" if query else ""),
         "headers": [
             [name.decode("latin-1"), value.decode("latin-1")] for name, value in connection["headers"]
         ],
     }
+    if "extensions" in connection:  # an app may answer in another way if the server offers one
+        data["extensions"] = list(connection["extensions"] or ())
+    return data
 
 
 def rebuild_connection(
@@ -27,7 +30,7 @@ def rebuild_connection(
         (name, str(len(body)) if name == "content-length" and body else value)
         for name, value in data["headers"]
     ]
-    return {
+    connection = {
         name: tuple(data[name]) if isinstance(data[name], list) else data[name] for name in _RECORDED_KEYS
     } | {
         "type": kind,
@@ -37,3 +40,6 @@ def rebuild_connection(
         "headers": [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers],
         "state": dict(state),
     }
+    if "extensions" in data:
+        connection["extensions"] = {name: {} for name in data["extensions"]}
+    return connection

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from importlib.util import find_spec
 
 import pytest
 from support.agents import ASK
@@ -65,17 +66,28 @@ def is_listening(port):
         return True
 
 
-def test_websocket_conversations_replay_and_their_fixes_are_verified(project):
+OTHER_SERVERS = "hypercorn --bind 127.0.0.1:{}", "daphne -p {}", "granian --interface asgi --port {}"
+
+
+@pytest.mark.parametrize(
+    "server",
+    ["uvicorn --port {}", *(pytest.param(each, marks=pytest.mark.thorough) for each in OTHER_SERVERS)],
+    ids=lambda server: server.split()[0],
+)
+def test_websocket_conversations_replay_and_their_fixes_are_verified(project, server):
+    if not find_spec(package := server.split()[0]):
+        pytest.skip(f"{package} is not installed")
     client = pytest.importorskip("websockets.sync.client")
     from websockets import ConnectionClosed
 
     project.write("service.py", ASK, CHAT)
     port = free_port()
     with project.background(
-        "run", "--", "uvicorn", "service:app", "--port", port, until=lambda: is_listening(port)
+        "run", "--", *server.format(port).split(), "service:app", until=lambda: is_listening(port)
     ):
-        with client.connect(f"ws://127.0.0.1:{port}/endless") as chat:
-            chat.recv()
+        if package == "uvicorn":  # the others let an app go on sending once its client has left
+            with client.connect(f"ws://127.0.0.1:{port}/endless") as chat:
+                chat.recv()
         for last in "bye", "crash":
             with client.connect(f"ws://127.0.0.1:{port}/chat?user=ann") as chat, suppress(ConnectionClosed):
                 chat.send(b"\xff\x00")
@@ -86,8 +98,10 @@ def test_websocket_conversations_replay_and_their_fixes_are_verified(project):
             assert chat.recv() == "Anyone there?"
             chat.send("crash")
             chat.recv()
-    listening, crashed, good, _, host = runs = project.json("ls")
-    assert [run["status"] for run in runs] == ["failed", "failed", "ok", "ok", "ok"]
+    listening, crashed, good, *_, host = runs = project.json("ls")
+    assert [run["status"] for run in runs] == ["failed", "failed", "ok", "ok"] + ["ok"] * (
+        package == "uvicorn"
+    )
     assert not any(run["gaps"] for run in runs)
     assert project.offline("replay", good["id"]).stdout.count('"reply"') == 2
     project.offline("replay", host["id"])

@@ -157,7 +157,10 @@ QUART = """
 
 @pytest.mark.parametrize("source", [CATCHES, QUART], ids=["while it answers", "quart"])
 def test_an_exception_that_an_asgi_framework_turns_into_a_500_is_kept(project, monkeypatch, source):
-    project.write("quart/app.py", "class Quart:\n    async def handle_exception(self, error): return 500")
+    project.write(
+        "quart/app.py",
+        "class Quart:\n    run = print\n    async def handle_exception(self, error): return 500",
+    )
     monkeypatch.setitem(SERVERS, "catches", (source, SERVERS["uvicorn"][1]))
     serve(project, "catches", ["one"])
     [failed] = requests_of(project)

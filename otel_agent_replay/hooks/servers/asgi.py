@@ -1,4 +1,4 @@
-"""Hooks for ASGI apps that are served by uvicorn."""
+"""Records and replays the requests of an ASGI app. Each server has a file that applies this to its app."""
 
 import asyncio
 import sys
@@ -7,15 +7,16 @@ from typing import Any
 
 from ...model.effect import EntryKind
 from ...wire.lossless_json import unpack_bytes
+from ...wire.own_errors import suppress_own
 from ..asgi_connections import describe_connection, rebuild_connection
 from ..containment import contained
 from ..lanes import Lane, in_lane
-from ..patches import hide_our_frames, patch
-from ..session import RunEntry, Session, current, process_session, within
+from ..patches import hide_our_frames, patch, with_argument
+from ..session import RunEntry, Session, current, replay_session, within
 from . import ServerRequest, note_error, show_response, websocket
 
 
-class _RecordedAsgiApp:
+class RecordedAsgiApp:
     """Wraps the app, and gives each HTTP request a run of its own."""
 
     def __init__(self, app: Any) -> None:
@@ -99,59 +100,56 @@ async def _replay_request(app: Any, data: dict[str, Any], state: dict[str, Any])
     except Exception as error:
         hide_our_frames(error)
         traceback.print_exception(error)
-    show_response(
-        outgoing[0].get("status") if outgoing else 500, (message.get("body", b"") for message in outgoing)
-    )
+    status = next((message["status"] for message in outgoing if "status" in message), 500)
+    show_response(status, (message.get("body", b"") for message in outgoing))
 
 
-async def _replay(session: Session, server: Any) -> None:
-    """Do what uvicorn's `Server.serve` does, but with the recorded requests in place of a socket."""
-    config = server.config
-    if not config.loaded:
-        config.load()
-    server.lifespan = lifespan = config.lifespan_class(config)
-    await lifespan.startup()
-    if lifespan.should_exit:
-        return
-    server.started = True
+async def replay_requests(session: Session, app: RecordedAsgiApp, state: dict[str, Any]) -> None:
+    """Call the app with each recorded request. `state` is what its lifespan gave."""
     for entry in session.entries(EntryKind.ASGI):
         if entry.kind == EntryKind.WEBSOCKET:
-            await websocket.replay(config.loaded_app, entry, lifespan.state)
+            await websocket.replay(app, entry, state)
         elif entry.kind == EntryKind.GRADIO:
             from ..jobs.gradio import replay_event
 
             await replay_event(entry)
         else:
-            await _replay_request(config.loaded_app, entry.data, lifespan.state)
-    await lifespan.shutdown()
+            await _replay_request(app, entry.data, state)
 
 
-async def _serve(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    session = process_session()
-    if session is None or session.is_live:
-        return await wrapped(*args, **kwargs)
-    return await _replay(session, server)
+async def replay_with_lifespan(session: Session, app: RecordedAsgiApp) -> None:
+    """Start the app up, call it with each recorded request, and shut it down, as a server would."""
+    state: dict[str, Any] = {}
+    events, replies = asyncio.Queue[dict[str, Any]](), asyncio.Queue[dict[str, Any]]()
+
+    async def run_lifespan() -> None:
+        connection = {"type": "lifespan", "asgi": {"version": "3.0", "spec_version": "2.0"}, "state": state}
+        with suppress_own(Exception):  # an app that has no lifespan may raise
+            await app(connection, events.get, replies.put)
+        replies.put_nowait({"type": "ended"})
+
+    async def announce(event: str) -> bool:
+        """Tell the app of an event, wait for its reply, and return False if it failed."""
+        events.put_nowait({"type": event})
+        reply = await replies.get()
+        if has_failed := reply["type"] == f"{event}.failed":
+            print(reply.get("message", ""), file=sys.stderr)
+        return not has_failed
+
+    lifespan = asyncio.create_task(run_lifespan())
+    if await announce("lifespan.startup"):
+        await replay_requests(session, app, state)
+        if not lifespan.done():
+            await announce("lifespan.shutdown")
 
 
-def _configure(wrapped: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Keep a replay in one process, without a reloader or workers."""
-    wrapped(*args, **kwargs)
-    if (session := process_session()) and not session.is_live:
-        config.reload, config.workers = False, 1
-
-
-def _load(wrapped: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Wrap the app once uvicorn has imported it and added its own middleware."""
-    wrapped(*args, **kwargs)
-    if process_session():
-        config.loaded_app = _RecordedAsgiApp(config.loaded_app)
-
-
-def install(uvicorn: Any) -> None:
-    patch(uvicorn.Config, "__init__", _configure)
-    patch(uvicorn.Config, "load", _load)
-    patch(uvicorn.Server, "serve", _serve)
+def _run_quart(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Keep a replay from watching the source files for ever, as `Quart.run` does by default."""
+    if replay_session():
+        args, kwargs = with_argument(args, kwargs, 3, "use_reloader", False)
+    return wrapped(*args, **kwargs)
 
 
 def install_quart(module: Any) -> None:
     patch(module.Quart, "handle_exception", note_error)
+    patch(module.Quart, "run", _run_quart)

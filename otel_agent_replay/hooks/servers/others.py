@@ -15,7 +15,11 @@ CAPTURE_HANDLER_ADVICE = (
     "values, not the request. Or serve an ASGI app with uvicorn. Then record again."
 )
 SERVER_GAP = "The program is a server whose requests are not recorded"  # how that gap's sentence starts
-_HOOKED_SERVERS = ("uvicorn", "gunicorn", "waitress", "werkzeug", "wsgiref", "django.core.servers")
+# Tornado is not among these, since only some of its servers and handlers are recorded.
+_HOOKED_SERVERS = (
+    *("daphne", "gunicorn", "hypercorn.asyncio", "uvicorn"),
+    *("django.core.servers", "waitress", "werkzeug", "wsgiref"),
+)
 _INFRASTRUCTURE_MODULES = (
     "multiprocessing.connection",
     "multiprocessing.forkserver",
@@ -35,7 +39,7 @@ def is_unhooked_server() -> bool:
     )
 
 
-def _warn() -> None:
+def warn() -> None:
     """Note that the program serves requests that are not recorded, unless a tool is the server."""
     if (scope := current()) and scope.tool is None:
         scope.session.note({names.ACCEPTS: True})
@@ -43,6 +47,11 @@ def _warn() -> None:
             f"{SERVER_GAP}, so nothing makes them again and a replay stops if it waits for one. "
             f"{CAPTURE_HANDLER_ADVICE}"
         )
+
+
+def mark_recorded(listener: socket.socket) -> None:
+    """Note that a hook has taken on the requests of a socket that is already listening."""
+    _unknown_listeners.discard(listener)
 
 
 def _listen(wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -57,14 +66,14 @@ def _accept(wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str
     accepted = wrapped(*args, **kwargs)
     if listener in _unknown_listeners:
         _unknown_listeners.discard(listener)
-        _warn()
+        warn()
     return accepted
 
 
 def _create_server(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Warn as soon as a uvloop server starts, because uvloop accepts connections in C, out of sight."""
     if is_unhooked_server():
-        _warn()
+        warn()
     return wrapped(*args, **kwargs)
 
 

@@ -34,10 +34,8 @@ class _Conversation:
 
     def __init__(self, host: Session, connection: dict[str, Any], receive: Any, send: Any) -> None:
         self._receive, self._send, self._path = receive, send, connection["path"]
-        self._data = describe_connection(connection) | {
-            "subprotocols": list(connection.get("subprotocols", ())),
-            "extensions": list(connection.get("extensions") or ()),
-        }
+        self._data = describe_connection(connection)
+        self._data["subprotocols"] = list(connection.get("subprotocols", ()))
         entry = RunEntry(EntryKind.WEBSOCKET, f"WEBSOCKET {self._path}", self._data)
         self.request = ServerRequest(host.enter(entry, {}), self._data)
         self._sent_count = 0
@@ -142,10 +140,7 @@ async def converse(app: Any, connection: dict[str, Any], receive: Any, send: Any
 async def replay(app: Any, entry: RunEntry, state: dict[str, Any]) -> None:
     """Call the app with a recorded conversation, and print what it sends."""
     data, failure = entry.data, entry.data.get("failed_send")
-    connection: dict[str, Any] = rebuild_connection("websocket", data, state) | {
-        "subprotocols": data["subprotocols"],
-        "extensions": {name: {} for name in data["extensions"]},
-    }
+    connection = rebuild_connection("websocket", data, state) | {"subprotocols": data["subprotocols"]}
     del connection["method"]
     outgoing: list[dict[str, Any]] = []
 

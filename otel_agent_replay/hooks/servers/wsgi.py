@@ -1,10 +1,9 @@
-"""Hooks for WSGI apps under Werkzeug (`flask run`), gunicorn, waitress, `wsgiref` and Django's server."""
+"""Records and replays the requests of a WSGI app, and hooks Werkzeug, waitress, `wsgiref` and Django."""
 
 import io
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any
 
 from ...model.effect import EntryKind
@@ -12,7 +11,7 @@ from ...wire.lossless_json import unpack_bytes
 from ..containment import contained
 from ..lanes import Lane, in_lane
 from ..patches import Wrapper, argument, hide_our_frames, patch, with_argument
-from ..session import RunEntry, Session, current, process_session, within
+from ..session import RunEntry, Session, current, process_session, replay_session, within
 from ..wrapt_copy import wrapt
 from . import ServerRequest, note_error, show_response
 
@@ -128,6 +127,11 @@ def _call_app(app: Any, environ: dict[str, Any], start_response: Any) -> Any:
         hide_our_frames(error)
         request.end(error)
         raise
+    if type(chunks) is list:  # it is complete, and Granian sends only a real list in one piece
+        for chunk in chunks:
+            request.sent(chunk if isinstance(chunk, bytes) else b"")
+        request.end(None)
+        return chunks
     # A server recognises its own file wrapper by its class, in order to send the file directly.
     if isinstance(wrapper := environ.get("wsgi.file_wrapper"), type) and isinstance(chunks, wrapper):
         request.end(None)
@@ -135,7 +139,7 @@ def _call_app(app: Any, environ: dict[str, Any], start_response: Any) -> Any:
     return (_SizedWsgiResponse if hasattr(chunks, "__len__") else _WsgiResponse)(chunks, request, lane)
 
 
-def _wrap_app(app: Any) -> Any:
+def wrap_app(app: Any) -> Any:
     """Return a proxy for the app that gives each request a run of its own."""
 
     def call(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -192,24 +196,19 @@ def _replay_request(app: Any, data: dict[str, Any]) -> None:
     show_response(statuses[-1][:3], written)
 
 
-def _replay(session: Session, app: Any) -> None:
+def replay_requests(session: Session, app: Any) -> None:
+    """Call an app that `wrap_app` returned with each recorded request."""
     for entry in session.entries(EntryKind.WSGI):
         _replay_request(app, entry.data)
-
-
-def _replay_session() -> Session | None:
-    """Return the process's session if it is a replay."""
-    session = process_session()
-    return None if session is None or session.is_live else session
 
 
 def _serve_wrapper(position: int, name: str) -> Wrapper:
     """Return a wrapper for a function that serves an app, which it takes at `position` or as `name`."""
 
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        app = _wrap_app(argument(args, kwargs, position, name))
-        if session := _replay_session():
-            return _replay(session, app)
+        app = wrap_app(argument(args, kwargs, position, name))
+        if session := replay_session():
+            return replay_requests(session, app)
         args, kwargs = with_argument(args, kwargs, position, name, app)
         return wrapped(*args, **kwargs)
 
@@ -223,14 +222,14 @@ def _replaced_in_replay(replay: Callable[[Session, Any], None]) -> Wrapper:
     """
 
     def wrapper(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        session = _replay_session()
+        session = replay_session()
         return wrapped(*args, **kwargs) if session is None else replay(session, server)
 
     return wrapper
 
 
 def _get_app(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _wrap_app(wrapped(*args, **kwargs))
+    return wrap_app(wrapped(*args, **kwargs))
 
 
 def install_wsgiref(module: Any) -> None:
@@ -244,29 +243,9 @@ def install_wsgiref(module: Any) -> None:
             _replaced_in_replay(lambda _, self: setattr(self, "server_port", self.server_address[1])),
         )
     for name in "serve_forever", "handle_request":
-        patch(server, name, _replaced_in_replay(lambda session, self: _replay(session, self.get_app())))
-
-
-def _gunicorn_app(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    app = wrapped(*args, **kwargs)
-    return app if _is_asgi(server) else _wrap_app(app)
-
-
-def _is_asgi(server: Any) -> bool:
-    """True if gunicorn's worker class serves an app that is not WSGI."""
-    return any(word in server.cfg.worker_class_str.lower() for word in ("uvicorn", "asgi", "aiohttp"))
-
-
-def _replay_gunicorn(session: Session, server: Any) -> None:
-    if _is_asgi(server):
-        import_module("uvicorn").run(server.wsgi())
-    else:
-        _replay(session, server.wsgi())
-
-
-def install_gunicorn(module: Any) -> None:
-    patch(module.BaseApplication, "wsgi", _gunicorn_app)
-    patch(module.BaseApplication, "run", _replaced_in_replay(_replay_gunicorn))
+        patch(
+            server, name, _replaced_in_replay(lambda session, self: replay_requests(session, self.get_app()))
+        )
 
 
 def install_werkzeug(module: Any) -> None:

@@ -1,0 +1,131 @@
+"""Requests under Hypercorn, Daphne, Granian, Tornado and gunicorn's own ASGI worker."""
+
+from importlib.util import find_spec
+
+import pytest
+from hooks.test_servers import ASGI, FLASK, SERVERS, requests_of, serve
+from hooks.test_servers import test_each_request_is_a_run_that_replays_alone as check_requests
+from support.agents import ASK
+from support.project import eventually, free_port, http
+
+pytestmark = pytest.mark.thorough
+
+QUART = """
+    import quart
+    app = quart.Quart(__name__)
+
+    @app.before_serving
+    async def warm_up():
+        app.greeting = ask("warm up")
+
+    @app.post("/ask")
+    async def handle():
+        return answer((await quart.request.json)["question"], quart.request.headers["authorization"]) + app.greeting
+
+    if __name__ == "__main__":
+        app.run(port=int(sys.argv[1]))
+    """
+NO_LIFESPAN = ASGI.replace(" + request.state.greeting", "").replace("lifespan=lifespan", "")
+TORNADO = """
+    import asyncio, tornado.httpserver, tornado.web, tornado.websocket
+
+    class Ask(tornado.web.RequestHandler):
+        async def post(self):
+            question, token = json.loads(self.request.body)["question"], self.request.headers["authorization"]
+            self.write(await asyncio.to_thread(answer, question, token))
+            await self.flush()
+            self.finish(self.settings["greeting"] + self.request.remote_ip)
+
+    @tornado.web.stream_request_body
+    class Upload(tornado.web.RequestHandler):
+        body = b""
+
+        async def data_received(self, chunk):
+            self.body += chunk
+
+        def post(self):
+            self.finish(ask(self.body))
+
+    class Refuse(tornado.web.RequestHandler):
+        def get(self):
+            raise tornado.web.HTTPError(418, reason=ask("why").split()[0])
+
+    class Early(tornado.web.RequestHandler):
+        def initialize(self):
+            {}["early"]
+
+    class Talk(tornado.websocket.WebSocketHandler): ...
+
+    routes = [("/ask", Ask), ("/upload", Upload), ("/refuse", Refuse), ("/early", Early), ("/talk", Talk)]
+    app = tornado.web.Application(routes, greeting="", compress_response=True, serve_traceback=True)
+    """
+TORNADO_MAIN = """
+    async def main():
+        tornado.web.Application().listen(0, "127.0.0.1")
+        app.listen(int(sys.argv[1]), "127.0.0.1")
+        await asyncio.sleep(0)
+        app.settings["greeting"] = ask("warm up")
+        await asyncio.Event().wait()
+
+    asyncio.run(main())
+    """
+TORNADO_FORKS = """
+    server = tornado.httpserver.HTTPServer(app)
+    server.bind(int(sys.argv[1]), "127.0.0.1")
+    server.start(2)
+    tornado.ioloop.IOLoop.current().start()
+    """
+BIND = "service:app --bind 127.0.0.1:{port}"
+OTHERS = {  # each name starts with the package that it needs
+    "hypercorn": (ASGI, f"hypercorn {BIND}"),
+    "hypercorn wsgi": (FLASK, f"hypercorn {BIND} --workers 2"),
+    "quart": (QUART, "python service.py {port}"),
+    "daphne": (NO_LIFESPAN, "daphne -p {port} service:app"),
+    "granian": (ASGI, "granian --interface asgi --port {port} service:app"),
+    "granian wsgi": (FLASK, "granian --interface wsgi --port {port} service:app"),
+    "gunicorn asgi": (ASGI, f"gunicorn {BIND} --worker-class asgi"),
+    "tornado": (TORNADO + TORNADO_MAIN, "python service.py {port}"),
+    "tornado forks": (TORNADO + TORNADO_FORKS, "python service.py {port}"),
+}
+
+
+def require(package):
+    if not find_spec(package):
+        pytest.skip(f"{package} is not installed")
+
+
+@pytest.mark.parametrize("server", OTHERS)
+def test_each_request_is_a_run_that_replays_alone(project, monkeypatch, server):
+    require(server.split()[0])
+    monkeypatch.setitem(SERVERS, server, OTHERS[server])
+    check_requests(project, server)
+
+
+@pytest.mark.parametrize("server", ["hypercorn", "tornado"])
+def test_concurrent_requests_stay_apart_and_replay_with_their_host(project, monkeypatch, server):
+    require(server)
+    monkeypatch.setitem(SERVERS, server, OTHERS[server])
+    bodies = serve(project, server, [f"question {number}" for number in range(4)], at_once=4)
+    runs = requests_of(project)
+    assert [run["model_calls"] for run in runs] == [1] * 4
+    assert project.json("show", runs[0]["host"])["gaps"] == []
+    assert sorted(project.offline("replay", runs[0]["host"]).stdout.splitlines()) == sorted(bodies)
+
+
+def test_tornado_uploads_refusals_early_crashes_and_websockets(project):
+    require("tornado")
+    project.write("service.py", ASK, TORNADO + TORNADO_MAIN)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with project.background("run", "service.py", port, until=lambda: http(url)[0]):
+        uploaded = http(f"{url}/upload", b"x" * 100_000)[1].decode()
+        assert http(f"{url}/refuse")[0] == 418
+        assert http(f"{url}/talk")[0] == 400
+        assert http(f"{url}/early")[0] == 0
+        eventually(lambda: len(requests_of(project)) == 3)
+    upload, refusal, crash = requests_of(project)
+    assert (upload["status"], refusal["status"], crash["error"]["type"]) == ("ok", "ok", "KeyError")
+    assert project.offline("replay", upload["id"]).stdout == f"{uploaded}\n"
+    assert "HTTP 418" in project.offline("replay", refusal["id"]).stderr
+    assert "KeyError: 'early'" in project.offline("replay", crash["id"]).stderr
+    [gap] = project.json("show", upload["host"])["gaps"]
+    assert "requests are not recorded" in gap
