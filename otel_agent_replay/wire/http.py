@@ -122,7 +122,7 @@ def send(
             # Even `read(0)` would wait for the first chunk of a chunked body.
             content = b"" if limit == 0 else response.read(limit)
             if limit != 0 and handler.is_aborted:  # which looks like the end of a body that has no length
-                raise TimeoutError
+                raise TimeoutError("timed out")
             if limit and response.length and len(content) < limit:  # `read` checks this only with no limit
                 raise IncompleteRead(content, response.length)
             return HttpResponse(response.status, response.reason, response.headers, content)

@@ -143,7 +143,7 @@ def test_the_deadline_stops_a_server_that_answers_a_byte_at_a_time(serve, start)
     server, started = serve(start, *[b"H"] * 2000, pause=0.02), time.monotonic()
     with pytest.raises(NoHttpResponse) as raised:
         http.send(server.url, timeout=30, deadline=0.2)
-    assert raised.value.timed_out and time.monotonic() - started < 20
+    assert raised.value.timed_out and raised.value.detail and time.monotonic() - started < 20
 
 
 def test_a_failure_quotes_neither_the_request_nor_the_server(serve):
