@@ -91,6 +91,7 @@ class QuerySource(TypedDict, total=False):
     settings: list[str]  # the `SET` statements that the connection has had
     binary: bool  # the driver reads every column in binary, unless the request says otherwise
     describes: bool  # it asks only for the types of the parameters and columns
+    queued: list[tuple[str, bool]]  # for Redis's EXEC, each command since MULTI, and whether it writes
 
 
 class QueryError(TypedDict):

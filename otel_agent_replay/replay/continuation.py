@@ -187,7 +187,8 @@ class ContinuationPolicy:
         if not traits.needs_answer:
             return PerformGuarded(AnswerSource.OBSERVED)
         may_repeat = traits.is_repeatable and not (rules.is_unattended and is_write(effect))
-        if may_repeat and (identical := self._recording.last_identical(effect)):
+        identical = self._recording.last_identical(effect) if may_repeat else None
+        if identical and invented.fits(identical.outcome, effect):
             return ServeAnswer(AnswerSource.AGAIN, identical)
         return HaltAttempt()
 

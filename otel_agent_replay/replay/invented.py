@@ -25,6 +25,24 @@ _POSTGRES_SETTINGS = {
     "standard_conforming_strings": "on",
 }
 _REDIS_SAYS_OK = ("SET", "SETEX", "PSETEX", "MSET", "HMSET", "LSET", "LTRIM", "RENAME", "FLUSHDB", "FLUSHALL")
+_REDIS_OPENS = ("MULTI", "DISCARD", "WATCH", "UNWATCH")
+_MYSQL_GREETING = {
+    "protocol_version": 10,
+    "server_version": "8.0.0",
+    "server_thread_id": [1],
+    "server_capabilities": 0,
+    "server_status": 0,
+    "host_info": "",
+}
+_MONGODB_HELLO = {
+    "ok": 1.0,
+    "ismaster": True,
+    "msg": "isdbgrid",  # a router, which takes transactions whatever the client's options are
+    "minWireVersion": 0,
+    "maxWireVersion": 21,
+    "logicalSessionTimeoutMinutes": 30,
+}
+_MONGODB_SHARDED = 3  # PyMongo's number for that type of topology
 _SMTP_CODES = {"connect": 220, "STARTTLS": 220, "AUTH": 235, "QUIT": 221, "DATA": 354}
 _SMTP_FEATURES = "localhost\nSTARTTLS\nAUTH PLAIN LOGIN\n8BITMIME\nSMTPUTF8"
 
@@ -32,15 +50,26 @@ _SMTP_FEATURES = "localhost\nSTARTTLS\nAUTH PLAIN LOGIN\n8BITMIME\nSMTPUTF8"
 def only_prepares(effect: Effect) -> bool:
     """True if it opens a connection or steers a transaction, and so has no answer worth waiting for."""
     if effect.kind == Kind.SOCKET:
-        return effect.request_as(SocketRequest)["protocol"] == "smtp"
-    if (
-        effect.kind != Kind.QUERY
-        or (request := effect.request_as(QueryRequest))["system"] not in _SQL_SYSTEMS
-    ):
+        return effect.request_as(SocketRequest)["protocol"] == "smtp" or _greeting(effect) is not None
+    if effect.kind != Kind.QUERY:
         return False
+    request = effect.request_as(QueryRequest)
     statement = request["statement"]
+    if request["system"] == "redis":  # EXEC gives the replies of its commands, and a read's is not invented
+        queued = _queued(effect)
+        return statement in _REDIS_OPENS or (queued is not None and all(writes for _, writes in queued))
+    if request["system"] not in _SQL_SYSTEMS:
+        return False
     is_setting = bool(effect.details.get("setup") and effect.details.get("writes"))
     return is_setting or (sql_verb(statement) in _SESSION_VERBS and ";" not in statement.rstrip("; \n"))
+
+
+def fits(earlier: Outcome | None, effect: Effect) -> bool:
+    """False if an identical request's outcome cannot be reused, as that of an EXEC of more commands."""
+    if (queued := _queued(effect)) is None:
+        return True
+    replies = earlier.value.get("reply") if earlier and earlier.value else None
+    return isinstance(replies, list) and len(replies) == len(queued)
 
 
 def empty_success(effect: Effect, language: str) -> Outcome | None:
@@ -58,6 +87,8 @@ def empty_success(effect: Effect, language: str) -> Outcome | None:
         case Kind.MAIL:
             accepted = [[250, "OK"]] * (1 + len(effect.request_as(MailRequest)["recipients"]))
             value = {"replies": [*accepted, [_SMTP_CODES["DATA"], "OK"], [250, "OK"]]}
+        case Kind.SOCKET if greeting := _greeting(effect):
+            value = greeting
         case Kind.SOCKET if only_prepares(effect):
             verb = re.split(r"\W", str(effect.request.get("sent")))[0]
             value = {"reply": [_SMTP_CODES.get(verb, 250), _SMTP_FEATURES if verb == "EHLO" else "OK"]}
@@ -66,13 +97,40 @@ def empty_success(effect: Effect, language: str) -> Outcome | None:
     return None if value is None else Outcome(value)
 
 
+def _greeting(effect: Effect) -> dict[str, Any] | None:
+    """Return what a database's hook keeps of connecting, for a run that failed before it connected."""
+    request = effect.request_as(SocketRequest)
+    if not effect.details.get("setup"):
+        return None
+    if request["protocol"] == "mongodb":
+        host, _, port = request["address"].partition(",")[0].rpartition(":")
+        address = [host, int(port)] if port.isdecimal() else [port, 27017]
+        return {"type": _MONGODB_SHARDED, "set": None, "servers": [[address, _MONGODB_HELLO]]}
+    return _MYSQL_GREETING if request["protocol"] == "mysql" else None
+
+
+def _queued(effect: Effect) -> list[tuple[str, bool]] | None:
+    return (effect.source or {}).get("queued")
+
+
+def _redis_reply(command: str) -> tuple[str | int, str]:
+    """Return a command's reply, and RESP's character for its type."""
+    if command == "XADD":
+        return "1-0", "$"
+    return ("OK", "+") if command in (*_REDIS_SAYS_OK, *_REDIS_OPENS) else (1, ":")
+
+
 def _query_result(effect: Effect, *, is_node: bool) -> QueryResult | None:
     """A statement is said to have changed one row, since an ORM takes any other count for a conflict."""
     request = effect.request_as(QueryRequest)
     system, verb = request["system"], sql_verb(request["statement"])
     if system == "redis":
-        says_ok = verb in _REDIS_SAYS_OK
-        return QueryResult(reply="OK" if says_ok else 1, native={"types": "+" if says_ok else ":"})
+        if (queued := _queued(effect)) is None:
+            reply, types = _redis_reply(verb)
+            return QueryResult(reply=reply, native={"types": types})
+        replies = [_redis_reply(command) for command, _ in queued]
+        types = "*" + "".join(each for _, each in replies)
+        return QueryResult(reply=[each for each, _ in replies], native={"types": types})
     if system == "mongodb":
         return QueryResult(reply={"n": 1, "nModified": 1, "ok": 1.0})
     if system not in _SQL_SYSTEMS or verb == "COPY":

@@ -49,7 +49,7 @@ class OutsideAnswers:
             return None
         rules, prepares = self._rules, invented.only_prepares(effect)
         if rules.is_unattended and is_write(effect):
-            return None
+            may_borrow = False  # another run's answer would hide a new write
         if may_borrow and not prepares and (borrowed := self.borrow(effect)):
             return borrowed
         # Inside a tool, only a stub can say what a write would have led to.

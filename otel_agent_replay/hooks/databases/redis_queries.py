@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NotRequired
 
 from ...model.effect import Effect
 from ...model.kinds import Kind
-from ...model.requests import QueryError, QueryRequest, QueryResult
+from ...model.requests import QueryError, QueryRequest, QueryResult, QuerySource
 from .. import playback
 from ..session import Scope, process_session
 from .queries import Query
@@ -57,7 +57,7 @@ class Conversation:
         self.failed_attempts = 0  # to connect
         self.empty_polls = 0  # how often a subscriber has found no message, since the last one
         self._setup: list[tuple[Awaited, QueryResult]] = []
-        self._queued: list[Query] | None = None  # the commands since `MULTI`
+        self._queued: list[tuple[Command, Query]] | None = None  # the commands since `MULTI`
         host, port = getattr(connection, "host", None), getattr(connection, "port", None)
         self._address = f"{host}:{port}" if host else str(getattr(connection, "path", ""))
         self._database = int(connection.db or 0)
@@ -106,10 +106,10 @@ class Conversation:
                 continue
             query = self._begin(scope, command, is_setup=command.name in _DISCOVERY, start_ns=start_ns)
             if command.name in ("MULTI", "EXEC", "DISCARD"):
-                query.answers_for(self._queued or [])
+                query.answers_for([each for _, each in self._queued or ()])
                 self._queued = [] if command.name == "MULTI" else None
             elif self._queued is not None:
-                self._queued.append(query)
+                self._queued.append((command, query))
             if error is not None:
                 query.fail(error)
             elif self.subscription is None:
@@ -219,6 +219,9 @@ class Conversation:
         is_setup: bool = False,
         start_ns: int | None = None,
     ) -> Query:
+        source = None
+        if command.name == "EXEC" and self._queued is not None:
+            source = QuerySource(queued=[(each.name, each.writes) for each, _ in self._queued])
         return Query(
             scope,
             self._request(command),
@@ -227,6 +230,7 @@ class Conversation:
             is_setup=is_setup,
             attributes=self._attributes,
             start_ns=start_ns,
+            source=source,
         )
 
 
