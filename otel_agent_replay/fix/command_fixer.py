@@ -99,6 +99,7 @@ class CommandFixer:
         } | {
             "AGENT_REPLAY_HOME": os.path.join(self._work_folder, "store"),
             **config.without_cluster(),
+            config.server.variable: "",  # which also overrides the config file
             "AGENT_REPLAY_FAILURE": prompt_path,
             "GIT_CEILING_DIRECTORIES": os.path.realpath(self._work_folder),
         }

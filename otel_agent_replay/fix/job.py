@@ -18,6 +18,7 @@ from ..export.regression import command_of
 from ..llm.client import connect
 from ..model.verdict import Verdict, VerdictKind
 from ..store import temporary
+from ..store.audit.rows import time_text
 from ..verify.gate import CheckedRun, verify
 from ..verify.history import attempts
 from ..verify.options import AgentOutput, VerifyOptions
@@ -181,7 +182,8 @@ class FixJob:
         )
         verdict = verify(made.bundle, offline, lambda _: None, self._confirm).verdict
         assert verdict
-        if verdict.verdict != VerdictKind.PASSED and not (made.needs_cleared and objection(verdict) is None):
+        may_be_cleared = made.needs_cleared and verdict.verdict == VerdictKind.CLEARED
+        if verdict.verdict != VerdictKind.PASSED and not may_be_cleared:
             raise AgentReplayError(
                 "No request was opened, since the patch does not pass its own regression test offline. "
                 f"Apply it, and check it with `agent-replay verify`.\n{explain_verdict(verdict)}"
@@ -197,7 +199,7 @@ class FixJob:
                 inputs.check(restore=self._model is None)
             patch = patch_of(candidate, self._folder, self._name)
         except UnusableCandidate as reason:
-            now = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+            now = time_text(datetime.now(UTC))
             verdict = Verdict(
                 self.run.trace_id, VerdictKind.FAILED, summary=f"No usable candidate. {reason}", time=now
             )

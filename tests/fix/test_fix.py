@@ -66,7 +66,8 @@ def test_a_coding_agent_works_in_a_copy(project, crash, mend, tmp_path):
     project.write("env/pyvenv.cfg", "")
     project.write("node_modules/a.js", "")
     (project.dir / "link.py").symlink_to(project.dir / "agent.py")
-    agent = f"""cmp - "$AGENT_REPLAY_FAILURE" && ls > {tmp_path}/seen && python -m compileall -q agent.py || exit
+    agent = f"""[ "${{AGENT_REPLAY_SERVER-the config file decides}}" = "" ] || exit
+        cmp - "$AGENT_REPLAY_FAILURE" && ls > {tmp_path}/seen && python -m compileall -q agent.py || exit
         if grep -q "earlier attempt" "$AGENT_REPLAY_FAILURE"; then {mend}; else echo "# looked" >> link.py; fi"""
     before = project.files()
     verdicts = project.json("fix", crash, "--with", agent, "-o", tmp_path / "fix.patch", code=3)
@@ -77,9 +78,11 @@ def test_a_coding_agent_works_in_a_copy(project, crash, mend, tmp_path):
     assert patch.count("diff --git") == 1 and "or []" in patch and "looked" not in patch
 
     hide = "sed -i.bak 's/^main()/try: main()\\nexcept TypeError: pass/' agent.py"
-    once = "--attempts", 1, "-o", "no.patch", "--accept-cleared"
+    once = "--attempts", 1, "-o", "no.patch"
     hidden = project.offline("fix", crash, "--with", hide, *once, code=3, env={"TMPDIR": str(tmp_path)})
     assert "only catches the error" in hidden.stderr and project.files() == before
+    taken = project.offline("fix", crash, "--with", hide, *once, "--accept-cleared")
+    assert "only catches the error" in taken.stderr and "+except TypeError" in project.read("no.patch")
     assert "could not run" in project.refuses("fix", crash, "--with", "no-such-coding-agent")
 
 

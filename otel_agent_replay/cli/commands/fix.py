@@ -152,21 +152,26 @@ def _deliver(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace
 
 
 def _report_no_fix(job: "FixJob", results: "list[FixAttempt]", arguments: argparse.Namespace) -> int:
-    """Report that no candidate is a fix, suggest the next command, and return the exit code."""
-    pr_note = " No request was opened." if arguments.pr else ""
-    print_status(f"\nagent-replay: no fix was found in {count(len(results), 'attempt')}.{pr_note}")
+    """Report that no candidate is a fix, and return the exit code. `--accept-cleared` delivers the best."""
     cleared = [attempt for attempt in results if attempt.verdict.verdict == VerdictKind.CLEARED]
+    pr_note = " No request was opened." if arguments.pr and not (cleared and arguments.accept_cleared) else ""
+    print_status(f"\nagent-replay: no fix was found in {count(len(results), 'attempt')}.{pr_note}")
     if not cleared:
         print_status(f"Next: agent-replay history {shlex.quote(_run_name(job, arguments))}")
         return 1
     attempt = cleared[-1]
+    if arguments.accept_cleared:
+        _warn(
+            f"--accept-cleared takes a patch that ends the failure, but {objection(attempt.verdict)}."
+        )
+        return _deliver(job, attempt, arguments)
     with tempfile.NamedTemporaryFile(prefix=f"{job.run.id}-", suffix=".patch", delete=False) as file:
         file.write(as_bytes(attempt.patch))
     print_status(
         f"One patch ends the failure, but {objection(attempt.verdict)}. Read {file.name}, and "
         + _next_step(job, attempt, arguments, "--patch", file.name)
     )
-    return exit_code([attempt.verdict], accept_cleared=False)  # 0 would say that a patch was delivered
+    return exit_code([attempt.verdict], accept_cleared=False)
 
 
 def _next_step(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace, *flags: str) -> str:
