@@ -6,6 +6,7 @@ import tokenize
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from .. import config
 from ..attempts.result import AttemptResult
 from ..attempts.target import ReplayTarget
 from ..edits.git import Git
@@ -63,7 +64,7 @@ class CodeVersions:
             return ""
         from ..edits.patches import format_diff
 
-        redactor = Redactor()
+        redactor = Redactor(config.redaction_patterns())
         redactor.learn_environment(os.environ)
         changed = [*self.changed, *(self.newly_imported if self.is_exact else ())]
         texts = {

@@ -8,15 +8,16 @@ from typing import NamedTuple
 from ..attempts.result import UNEXPLAINED_500, AttemptResult
 from ..errors import AgentReplayError
 from ..model.kinds import Kind
-from ..model.run import Failure
 from ..model.verdict import Divergence, DivergenceReason, Verdict, VerdictKind
 from ..replay.policy import tool_advice
 from ..wire.attributes import DataKind
 from ..wire.effects import of_kind, read_effects
 from . import unverified
 from .clean_up import clean_up_queries
+from .continuations import is_past_recording
 from .criteria import CriteriaStanding
 from .expectations import Breach, ObservedRun, breaches
+from .failure_place import has_recorded_error
 from .outcome import Action, Behaviour, Part
 from .outcome_diff import compare
 from .preparation import VerifyContext
@@ -36,6 +37,13 @@ _RECORD_AGAIN = "If you meant this change, record the run again."
 _ONLY_MODELS_GO_LIVE = "Only model calls can go live."
 _ONLY_OWN_STEPS_GO_LIVE = "Only the run's own steps can go live, not its process's start-up or earlier runs."
 _TAKE_ALL_STEPS = "A fix has to take the recorded steps. Skipping them does not show that they work."
+_CANNOT_PROVE = (
+    "This run cannot prove a fix. Its trace does not show whether it failed before or after this point."
+)
+_SHOW_THE_FAILURE = (
+    "Name the git revision that has the bug with --base REF, so that it can be seen to fail.\n"
+    "Or record the failure with `agent-replay run`, which keeps what a trace lacks."
+)
 _MCP_NOTE = "MCP tools were answered from the recording, so a change to their server has no effect here."
 _NO_DIGESTS_NOTE = (
     "The recording lacks the content of the files that it wrote, and what a captured function returned, "
@@ -321,6 +329,9 @@ class Decision:
         if broken := [breach for breach in self._breaches if breach.step]:
             return _Ruling(VerdictKind.FAILED, " ".join(map(str, broken)))
         tool = report.halted_tool if report.halted else report.diverged_tool
+        if self._may_fail_later(stopped, tool):
+            stopped.advice = _SHOW_THE_FAILURE
+            return _Ruling(VerdictKind.DIVERGED, f"{stopped.summary} {_CANNOT_PROVE}", stopped)
         stopped.advice, self.suggests_live = self._advice(stopped, tool)
         if self._is_live and self._has_left_recording:
             summary = f"It continued with live calls, and then had to stop. {stopped.summary}"
@@ -335,6 +346,19 @@ class Decision:
             )
             return _Ruling(VerdictKind.CLEARED, summary, stopped)
         return _Ruling.diverged(stopped)
+
+    def _may_fail_later(self, stopped: Divergence, tool: str | None) -> bool:
+        """True if an attempt at a rebuilt run may have been stopped on its way to the recorded failure.
+
+        A trace holds only model calls and tool results, so the run may have made any other request too.
+        """
+        context, run = self._context, self._context.target.run
+        if not (self._result.plan.rebuilt and run.error) or context.is_failure_reproduced or self._skipped():
+            return False
+        model_calls = of_kind(self._result.spans(), Kind.MODEL)
+        if stopped.kind == Kind.MODEL or any(map(is_past_recording, model_calls)):
+            return False
+        return context.target.failed_at is None or tool == run.steps[(run.error.step or 0) - 1].name
 
     def _advice(self, stopped: Divergence, tool: str | None) -> tuple[str | None, bool]:
         """Return what the user can do about a stop, and whether that is just to add --live."""
@@ -385,23 +409,14 @@ class Decision:
         is_work = span_id in steps or span_id in self._action_spans
         return is_work and steps.get(span_id, 0) < self._context.first_optional_step
 
-    def _may_be_recorded_error(self, error: Failure) -> bool:
-        """True if this exception fits all that the recording shows of its own."""
-        result, recorded = self._result, self._context.target.run.error
-        if recorded is None:
-            return False
-        if recorded.type == UNEXPLAINED_500:
-            return True
-        # Other tracing that keeps no class calls every exception `Error`.
-        has_its_class = recorded.type == error.type or bool(result.plan.rebuilt and recorded.type == "Error")
-        return has_its_class and result.is_same_text(recorded.message, error.message)
-
     def _describe_failure(self) -> str | None:
         """Return a sentence that says how the attempt failed, or None if it did not fail."""
         result = self._result
         if error := result.error():
             changed = "fails in a new way" if self._context.crashed else "now fails"
-            how = "still fails" if self._may_be_recorded_error(error) else changed
+            recorded = self._context.target.run.error
+            is_unexplained = recorded is not None and recorded.type == UNEXPLAINED_500
+            how = "still fails" if is_unexplained or has_recorded_error(result) else changed
             return f"It {how}: {error.type}: {error.message}"
         if reasons := [each.reason for each in self._report.failures if each.trace_id == result.plan.target]:
             return f"It declares a failure: {reasons[0]}"

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
+from ..attempts.result import AttemptResult
 from ..attempts.runner import AttemptRunner
 from ..attempts.target import ReplayTarget
 from ..edits.tracebacks import TracebackFrame
@@ -12,7 +13,7 @@ from ..model.run import Failure
 from ..replay.policy import AttemptRules, FailureWatch
 from .code import CodeVersions
 
-_ALIKE = 0.6
+_ALIKE = 0.6  # the least similarity at which an edited line counts as the same line
 _MAX_COMPARED_LINES = 200
 
 
@@ -41,11 +42,12 @@ class FailurePlace:
 
 
 def _name(function: str) -> str:
-    """V8 names a function in a stack's text and in its frames in different ways."""
+    """Return a function's bare name. V8 spells it one way in a stack's text, and another in its frames."""
     return function.rpartition(".")[2].replace("<anonymous>", "")
 
 
 def find(target: ReplayTarget, code: CodeVersions) -> FailurePlace:
+    """Return where the recorded traceback's lines are in today's code."""
     place, numbers = FailurePlace(), {}
     for source in code.changed:
         before, today = source.recorded_today().split("\n"), (source.today or "").split("\n")
@@ -76,6 +78,16 @@ def _todays_numbers(before: list[str], today: list[str]) -> dict[int, tuple[int,
             score, best = max(scores, default=(0, 0))
             numbers[at + 1] = (1 - best, True) if score >= _ALIKE else (new_start + 1, False)
     return numbers
+
+
+def has_recorded_error(result: AttemptResult) -> bool:
+    """True if an attempt ended in an exception that fits all that the recording shows of its own."""
+    recorded, error = result.spec.target.run.error, result.error()
+    if not (recorded and error):
+        return False
+    # Other tracing that keeps no class calls every exception `Error`.
+    has_its_class = recorded.type == error.type or bool(result.plan.rebuilt and recorded.type == "Error")
+    return has_its_class and result.is_same_text(recorded.message, error.message)
 
 
 def recover_caught_error(runner: AttemptRunner, code: CodeVersions) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from .. import config
 from ..attempts import replay
@@ -20,6 +21,7 @@ from ..errors import AgentReplayError
 from ..model.run import moment
 from ..model.verdict import Verdict, VerdictKind
 from ..store import temporary
+from ..store.audit.rows import time_text
 from ..store.audit.user_actions import actor
 from ..wire import annotations, spool
 from . import acceptance, run_annotations
@@ -123,12 +125,15 @@ def _check(
     context = prepare(target, code, criteria, accepted=accepted.behaviour if accepted else None)
     planned = PlannedAttempt(runner, context, code, options, is_file=is_file(name))
     code.other_files = planned.files.texts | code.other_files
-    review = Review(runner, context, planned, options, accepted, is_file=is_file(name))
+    review = Review(runner, context, planned, options, accepted)
     sampler = AttemptSampler(runner, context, review.plan)
     red = RedCheck(runner, code, use_cache=options.keep, with_earlier=options.with_earlier)
     if context.failed:
         _prove_old_code_fails(red, code, planned, sampler)
     planned.policy.served |= red.served_tools
+    context.is_red_proved = red.is_proved
+    if not context.is_failure_reproduced:
+        planned.drop_stubs_of_suspects()
     planned.policy.live = goes_live = options.go_live and not red.blocks_passing
     if goes_live:
         sampler.take_live(code, live, budget)
@@ -147,7 +152,7 @@ def _check(
     verdict.notes[:0] = planned.notes
     verdict.diff = code.diff()
     verdict.knows_old_code = code.knows_old_code
-    verdict.time = _time_text(started_ns)
+    verdict.time = time_text(moment(started_ns))
     verdict.duration_ms = round((time.time_ns() - started_ns) / 1e6)
     checked = CheckedRun(name, target.run.agent, verdict, suggests_live=suggests_live)
     if review.is_accepted_already(worst):
@@ -188,22 +193,17 @@ def _accept_or_offer(
         verdict.notes += ["Nothing was accepted."] * (options.accept and not options.offer)
     elif options.offer:
         if options.accept or verdict.verdict != VerdictKind.PASSED:
-            checked.offer = review.acceptance_of(sample, _time_text(time.time_ns()))
+            checked.offer = review.acceptance_of(sample)
     elif options.accept or (reviewer and verdict.verdict != VerdictKind.PASSED and reviewer(checked)):
-        new = review.acceptance_of(sample, _time_text(time.time_ns()))
-        acceptance.save(checked.name, new, verdict, sample.result.spec.target)
+        acceptance.save(checked.name, review.acceptance_of(sample), verdict, sample.result.spec.target)
         checked.was_accepted = True
 
 
 def take_offer(checked: CheckedRun) -> None:
     """Accept the outcome of a verification that was made with `VerifyOptions.offer`."""
     assert checked.offer and checked.verdict
-    acceptance.save(checked.name, replace(checked.offer, time=_time_text(time.time_ns())), checked.verdict)
+    acceptance.save(checked.name, replace(checked.offer, time=time_text(datetime.now(UTC))), checked.verdict)
     checked.was_accepted, checked.offer = True, None
-
-
-def _time_text(time_ns: int) -> str:
-    return moment(time_ns).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _prove_old_code_fails(

@@ -165,7 +165,7 @@ def _lasting_files(result: AttemptResult, traces: list[list[Span]]) -> list[File
 
 
 def _recorded_traces(result: AttemptResult) -> list[list[Span]]:
-    """A request or job is judged alone, and a process with all of its own."""
+    """Return the traces to judge: a request or job alone, or a process with all its requests and jobs."""
     plan = result.plan
     if plan.is_for_host:
         return [plan.host, *plan.hosted]
@@ -269,9 +269,8 @@ class _Reader:
             key: str(span.attributes[key]) for key in (names.PRINTED, names.OUTPUT) if key in span.attributes
         }
         is_process = span.attributes[names.KIND] == DataKind.INTERPRETER
-        is_server = (
-            is_process and not name and bool(self._result.report.served)
-        )  # a replay starts it its own way
+        # A replay starts a server in its own way, so what that prints is not compared.
+        is_server = is_process and not name and bool(self._result.report.served)
         result = (error_text(exception_of(span)) if name else None) or _result_of(span)
         returned = (json_attribute(span, names.ENTRY, {}).get("result") or {}).get("returned")
         result, returned = (

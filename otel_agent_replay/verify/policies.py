@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..attempts import replay
 from ..attempts.runner import AttemptRunner
+from ..attempts.target import ReplayTarget
 from ..attempts.tool_facts import is_projects_child, tools_in
 from ..backend.selection import open_backend
 from ..model.verdict import VerdictKind
@@ -40,6 +41,7 @@ class PlannedAttempt:
                 "To use today's version, add the file to git or name it with --fresh."
             )
         is_exact = target.capabilities.has_exact_tools
+        self._suspects = _suspected_tools(target)
         self.policy = plan.policy = AttemptRules(
             supplied=code.patched,
             fresh=self.files.fresh,
@@ -48,7 +50,7 @@ class PlannedAttempt:
             allowed=live.allowed,
             live=options.go_live,
             interrupts=False,
-            runs_new_code=is_exact,
+            runs_new_code=is_exact or bool(self._suspects),
             captures_writes=is_exact,
             borrows=is_exact and options.keep and open_backend().has_history(for_file=is_file),
         )
@@ -59,13 +61,24 @@ class PlannedAttempt:
         if target.run.error and is_first_fix and not context.may_pass_by_expectations:
             self.policy.watch = context.place.watch(target.run.error)
         self.failing_tools = self._choose_code_to_run(context, code.folder)
-        stored = continuations.load(target, look_in_store=options.keep and is_file)
+        self.stored_continuations = stored = continuations.load(
+            target, look_in_store=options.keep and is_file
+        )
         # Sampling needs new answers, and so does a retry after a continuation that failed.
         needs_new_answers = options.go_live and (
             live.samples or (stored and stored[0].get("verdict") == VerdictKind.FAILED)
         )
         if stored and not needs_new_answers:
             self.policy.continuations = list(map(continuations.unpack, stored))
+
+    def drop_stubs_of_suspects(self) -> None:
+        """Stub no tool in which the run may have failed, since the stub could hide that it still does."""
+        stubs = self.policy.stubs
+        self.policy.stubs = {name: stub for name, stub in stubs.items() if name not in self._suspects}
+        self.notes += [
+            f"The stub for {name} was not used, since the run may have failed in that tool."
+            for name in sorted(self._suspects & stubs.keys())
+        ]
 
     def _choose_code_to_run(self, context: VerifyContext, folder: str) -> set[str]:
         """Mark the tools and children that run, and return the names of the tools in which the run failed."""
@@ -83,3 +96,10 @@ class PlannedAttempt:
             policy.served = unrecorded
         policy.run |= dict.fromkeys(failing, "the run failed in it")
         return failing_names
+
+
+def _suspected_tools(target: ReplayTarget) -> set[str]:
+    """Return the tools in which a rebuilt run may have failed: a model asked for them, and got no result."""
+    if not (target.rebuilt and target.run.error) or target.failed_at:
+        return set()
+    return {request.part["name"] for request in target.rebuilt.requests if request.step is None}

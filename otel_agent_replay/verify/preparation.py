@@ -24,6 +24,7 @@ class VerifyContext:
     recorded_breaches: list[Breach]  # the expectations that the recorded run breaks
     criteria: RunCriteria
     accepted: Behaviour | None = None
+    is_red_proved: bool = False  # the old code has been seen to fail as recorded
     # By path, today's text of the changed files that are served as recorded, and that may be prompts.
     doubtful_files: dict[str, str | None] = field(default_factory=dict)
 
@@ -35,6 +36,11 @@ class VerifyContext:
     def failed(self) -> bool:
         """True if the recorded run crashed or breaks an expectation or a criterion."""
         return self.crashed or bool(self.recorded_breaches) or self.criteria.are_broken
+
+    @property
+    def is_failure_reproduced(self) -> bool:
+        """True if the old code has been seen to fail, or a person has accepted an outcome in its place."""
+        return self.is_red_proved or self.accepted is not None
 
     @property
     def may_pass_by_expectations(self) -> bool:

@@ -13,6 +13,7 @@ from ..model.verdict import Divergence, DivergenceReason, RedProof, Verdict, Ver
 from ..replay.plan import Plan
 from ..wire import files, store_key
 from .code import CodeVersions
+from .failure_place import has_recorded_error
 
 _UNRECORDED_CAUSE = (
     "The failure depends on something that was not recorded. `agent-replay doctor` lists what was recorded."
@@ -95,7 +96,7 @@ class RedCheck:
         assert plan.policy is not None and self._code.old_files is not None
         policy = replace(plan.policy, supplied=self._code.old_files, watch=None, fresh=set(), variables={})
         policy = replace(policy, live=False, continuations=[], stubs={}, allowed=[], allow_reads=False)
-        policy.interrupts = True
+        policy.interrupts = not plan.rebuilt  # a trace may lack the call in which its run failed
         # First run the failing tools. If the failure does not come back, serve their recorded answers:
         # a tool may have failed for a reason that was not recorded, or may be unable to run here.
         for served in policy.served, policy.served | failing_tools:
@@ -123,5 +124,5 @@ def _mismatch(result: AttemptResult) -> str | None:
         return "It ran out of time."
     divergence = result.divergence()
     if divergence and divergence.reason == DivergenceReason.ENDING:
-        return f"It {result.ending()}."
+        return None if result.plan.rebuilt and has_recorded_error(result) else f"It {result.ending()}."
     return divergence.summary if divergence else None

@@ -20,6 +20,7 @@ from ..wire import attributes as names
 from ..wire.effects import of_kind
 from . import continuations, run_annotations
 from .decision import Decision
+from .failure_place import has_recorded_error
 from .preparation import VerifyContext
 
 _NO_SCOPE = "replaced"  # no effect is looked for under this span
@@ -100,12 +101,7 @@ class RefreshCheck:
             plan = replace(self._plan, policy=replace(rules, continuations=[answers]))
             old, kind = self._attempt(without_calls(plan, replaced_calls(result)))
             # Another error shows nothing: the old code may only lack a tool that was added since.
-            error = old.error()
-            is_other_error = error and not (
-                run.error
-                and error.type == run.error.type
-                and old.is_same_text(run.error.message, error.message)
-            )
+            is_other_error = old.error() and not has_recorded_error(old)
             if not (old.report.divergences or old.report.timeout or is_other_error):
                 return kind == VerdictKind.FAILED
         last = run.steps[((run.error and run.error.step) or len(run.steps)) - 1]

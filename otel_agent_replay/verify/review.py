@@ -1,5 +1,6 @@
 """Brings a run's acceptance into one verification, and makes the next acceptance from its attempt."""
 
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -7,6 +8,7 @@ from ..attempts.runner import AttemptRunner
 from ..errors import AgentReplayError
 from ..model.verdict import VerdictKind
 from ..replay.plan import Plan
+from ..store.audit.rows import time_text
 from ..store.audit.user_actions import actor
 from . import acceptance, continuations, failure_place, refresh
 from .acceptance import Acceptance
@@ -38,8 +40,6 @@ class Review:
         planned: PlannedAttempt,
         options: VerifyOptions,
         accepted: Acceptance | None,
-        *,
-        is_file: bool,
     ) -> None:
         """Add to `planned` the answers and stubs that earlier attempts were given."""
         self._runner, self._context, self._planned = runner, context, planned
@@ -49,10 +49,7 @@ class Review:
         self.has_lost_bug = False
         target, policy, live = context.target, planned.policy, options.live
         may_have_new_answers = options.go_live or bool(policy.continuations)
-        stored = (
-            continuations.load(target, look_in_store=options.keep and is_file) if may_have_new_answers else []
-        )
-        for content in [*stored, *([accepted.continuation] if accepted else [])][:1]:
+        for content in [*planned.stored_continuations, *([accepted.continuation] if accepted else [])][:1]:
             earlier = continuations.stubs_in(content)
             kept = earlier.keys() - {*live.allowed, *live.run_tools}
             policy.stubs = {name: earlier[name] for name in kept} | live.stubs
@@ -107,7 +104,7 @@ class Review:
             return False
         return not continuations.has_answers_beyond(sample.result.spans(), self._answers)
 
-    def acceptance_of(self, sample: JudgedAttempt, time: str) -> Acceptance:
+    def acceptance_of(self, sample: JudgedAttempt) -> Acceptance:
         replaced, earlier = refresh.replaced_calls(sample.result), self._accepted
         if not (replaced and self._context.failed):
             is_prompt_fix = False
@@ -117,7 +114,7 @@ class Review:
             is_prompt_fix = refresh.changes_prompt(self._context.target, sample.result.spans())
         return Acceptance(
             actor=actor(),
-            time=time,
+            time=time_text(datetime.now(UTC)),
             attempt=sample.result.trace_id,
             behaviour=sample.behaviour,
             changes=sample.verdict.changes,

@@ -48,11 +48,11 @@ def reason_to_accept_again(
     doubtful = {os.path.relpath(path, code.folder) for path in context.doubtful_files}
     if served := sorted(edited & doubtful):
         return (
-            f"{listed(served)} changed on disk, but was served as recorded. "
+            f"{_listed(served)} changed on disk, but was served as recorded. "
             f"To try today's version, add it to git or pass --fresh {served[0]}."
         )
     if edited and unexercised:
-        return f"{listed(sorted(edited))} changed, and {listed(list(unexercised))} could not be checked."
+        return f"{_listed(sorted(edited))} changed, and {_listed(list(unexercised))} could not be checked."
     return None
 
 
@@ -70,6 +70,6 @@ def _unedited_imports(context: VerifyContext) -> set[str]:
     }
 
 
-def listed(words: list[str]) -> str:
+def _listed(words: list[str]) -> str:
     more = len(words) - _MAX_NAMED
     return ", ".join(words[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
