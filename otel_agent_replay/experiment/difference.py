@@ -42,7 +42,9 @@ def difference_of(result: ForkResult, recorded: Run) -> Difference:
     # Other tracing does not show what a tool does, so any of its tools may write.
     may_write = [each for each in diff.removed if each.writes or result.attempt.plan.rebuilt]
     dropped = [
-        each.tool or each.name for each in may_write if not each.has_failed and each not in after.actions
+        each.tool or each.name
+        for each in may_write
+        if not (each.has_failed or each.span_id in result.replaced_writes or each in after.actions)
     ]
     dropped += [(each.get("tools") or [each["path"]])[0] for each in diff.unwritten_files]
     return Difference(

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from ..attempts.broker import Broker, HaltCause
 from ..attempts.result import AttemptResult
@@ -17,6 +19,7 @@ from ..wire import attributes as names
 from ..wire.effects import json_attribute, of_kind, read_effects
 from ..wire.lossless_json import unpack_bytes
 from ..wire.values import plain
+from .captured_writes import captured_writes
 from .result import AssumedRead, BorrowedAnswer, ForkResult, StopReason, WithheldWrite
 
 _BODY_CHARACTERS = 300
@@ -54,11 +57,17 @@ def fork_result(attempt: AttemptResult, broker: Broker, change: Fork, tools: Too
         result.assumed_reads = _assumed_reads(result.spans, tools, is_traced=bool(attempt.plan.rebuilt))
     if change.at is None:
         result.withheld[:0] = _withheld_files(result.spans, attempt.plan.temporary_folder)
-        if result.withheld and not result.stop:
-            result.stop = Divergence(DivergenceReason.UNANSWERED, result.withheld[0].described())
         result.first_difference = (
             report.first_difference or attempt.divergence() or attempt.different_output()
         )
+    if result.run and attempt.plan.policy and attempt.plan.policy.is_unattended:
+        result.replaced_writes, doubtful = captured_writes(attempt, tools)
+        if doubtful:
+            result.withheld.insert(
+                0, WithheldWrite(None, None, _with_body(doubtful.described(), doubtful.request))
+            )
+    if result.withheld and not result.stop:
+        result.stop = Divergence(DivergenceReason.UNANSWERED, result.withheld[0].described())
     if result.stop:
         result.stop_reason = _stop_reason(result, attempt, broker)
     return result
@@ -117,12 +126,16 @@ def _withheld_call(call: ReportedCall | None, tools: ToolFacts) -> list[Withheld
         return [WithheldWrite(call.tool, call.arguments, None)]
     if not (call and call.is_write):
         return []
-    if "json" in call.request:
-        body = json.dumps(call.request["json"], ensure_ascii=False)
+    return [WithheldWrite(call.tool, call.arguments, _with_body(call.phrase, call.request))]
+
+
+def _with_body(phrase: str, request: Mapping[str, Any]) -> str:
+    """Return the phrase that names a write, followed by the start of its body if it has one."""
+    if "json" in request:
+        body = json.dumps(request["json"], ensure_ascii=False)
     else:
-        body = unpack_bytes(call.request.get("body") or {}).decode(errors="replace")
-    shown = f" with the body {body[:_BODY_CHARACTERS]}" if body else ""
-    return [WithheldWrite(call.tool, call.arguments, call.phrase + shown)]
+        body = unpack_bytes(request.get("body") or {}).decode(errors="replace")
+    return f"{phrase} with the body {body[:_BODY_CHARACTERS]}" if body else phrase
 
 
 def _withheld_files(spans: list[Span], temporary_folder: str) -> list[WithheldWrite]:

@@ -80,6 +80,7 @@ class ForkResult:
     live_latency_ms: float = 0.0  # how long the provider took over the live and the reused calls
     borrowed: list[BorrowedAnswer] = field(default_factory=list)
     withheld: list[WithheldWrite] = field(default_factory=list)
+    replaced_writes: set[str] = field(default_factory=set)  # recorded writes, made with other content
     assumed_reads: list[AssumedRead] = field(default_factory=list)
     unjudged: str | None = None  # why its run's criteria could not be judged
     notes: list[str] = field(default_factory=list)

@@ -43,7 +43,8 @@ class ForkSampler:
     """A context manager whose `sample` may be called from many threads at once.
 
     The agent has no terminal, and its output is dropped. A tool call that the recording lacks runs under
-    the guard, another stored run answers its reads, and its first write stops the sample.
+    the guard, another stored run answers its reads, and its first write stops the sample. A write outside
+    any tool is captured, as under `verify`.
 
     If `is_attended`, as under `fork`, the agent has the streams in `options` and a person to ask, so only
     the main thread may take samples. The options alone then say how a new tool call is answered.
@@ -150,6 +151,7 @@ class ForkSampler:
             live=True,
             allow_reads=live.allow_reads,
             fork=change,
+            captures_writes=self.target.capabilities.has_exact_tools,
             is_unattended=not self._is_attended,
             borrows=not self._is_attended,
             writes=set() if self._is_attended else self._tools.possible_writes(),
