@@ -1,17 +1,16 @@
 """`blame`: checks that a run can be searched, searches it, and keeps the finding with it."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
-from .. import config
 from ..attempts import replay
 from ..attempts.budget import Budget
 from ..attempts.spec import ReplayOptions
 from ..attempts.target import ReplayTarget, find
 from ..backend.loader import assemble_run
 from ..diagnose.criterion import Criterion
+from ..diagnose.excerpt import outgoing_redactor
 from ..errors import AgentReplayError
 from ..fork.sample_group import SampleGroup
 from ..fork.sampler import ForkSampler
@@ -21,7 +20,6 @@ from ..model.experiment import Check
 from ..model.kinds import Kind
 from ..model.run import Run
 from ..model.verdict import DivergenceReason
-from ..redact.redactor import Redactor
 from ..replay.policy import Fork
 from ..verify import run_annotations
 from ..verify.assessment import Assessor
@@ -126,10 +124,8 @@ def _keep(blame: Blame, name: str, target: ReplayTarget) -> None:
     if blame.finding == BlameKind.INCONCLUSIVE and _has_firm_finding(target):
         blame.notes.append("The run keeps its earlier finding, which was conclusive.")
         return
-    redactor = Redactor(config.redaction_patterns())
-    redactor.learn_environment(os.environ)
     try:
-        run_annotations.save(name, target, AnnotationKind.BLAME, redactor.value(blame.to_json()))
+        run_annotations.save(name, target, AnnotationKind.BLAME, outgoing_redactor().value(blame.to_json()))
     except (AgentReplayError, OSError) as error:
         blame.notes.append(f"This finding is not kept with the run. {error}")
 

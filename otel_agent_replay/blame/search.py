@@ -21,6 +21,8 @@ _QUANTILES = (0.005, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.995)
 
 
 class Ending(Term):
+    """How one fork ended."""
+
     RECOVERED = "recovered"
     FAILED = "failed"
     STOPPED = "stopped"  # it could not be run to its end or judged, so it might have gone either way

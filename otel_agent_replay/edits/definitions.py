@@ -9,18 +9,16 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 
 from ..redact import Bindings
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _MUTATORS = ("add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "update")
 
 
-@lru_cache(maxsize=16)
-def parse_statements(text: str) -> list[ast.stmt]:
-    """Parse source into statements, or none if it is invalid. The result is cached: do not modify it."""
+def _parse_statements(text: str) -> list[ast.stmt]:
+    """Parse source into statements, or none if it is invalid."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text).body
@@ -72,18 +70,17 @@ class _Definitions:
         self._lines = text.split("\n")
         self.parts: dict[str, list[ast.stmt | ast.expr]] = {}
         self.functions: set[str] = set()
-        self._local_parts: list[
-            tuple[str, str, ast.expr | ast.stmt]
-        ] = []  # (name, scope, node), in functions
+        # The name, scope and node of each part that lies inside a function.
+        self._local_parts: list[tuple[str, str, ast.expr | ast.stmt]] = []
         with suppress(RecursionError):
-            self._visit(parse_statements(text), "", [])
+            self._visit(_parse_statements(text), "", [])
         self._add_local_sources()
 
     def source_lines(self, name: str) -> str:
         """Return a definition's source lines. This is a fast check: if they are equal, it is unchanged."""
         return "\n".join(
             f"{part.col_offset} {part.end_col_offset} "
-            + "\n".join(self._lines[first_line(part) - 1 : part.end_lineno])
+            + "\n".join(self._lines[_first_line(part) - 1 : part.end_lineno])
             for part in self.parts.get(name, ())
         )
 
@@ -101,7 +98,7 @@ class _Definitions:
         """Collect the definitions in a block. `conditions` are the `if` tests that enclose it."""
         is_local = "<locals>" in prefix
         for node in block:
-            if isinstance(node, FUNCTIONS):
+            if isinstance(node, _FUNCTIONS):
                 self.parts.setdefault(prefix + node.name, []).append(node)
                 self.functions.add(prefix + node.name)
                 called = prefix[:-1].rpartition(".")[2] if node.name == "__init__" else node.name
@@ -114,7 +111,7 @@ class _Definitions:
                     [*node.decorator_list, *node.bases, *fields]
                 )
                 self._visit(node.body, f"{prefix}{node.name}.", [])
-            elif inner := [name for name in BLOCKS if name in node._fields]:
+            elif inner := [name for name in _BLOCKS if name in node._fields]:
                 inner_conditions = [*conditions, node.test] if isinstance(node, ast.If) else conditions
                 for item in vars(node).get("items", ()):
                     self._add_calls(item, prefix)
@@ -134,7 +131,7 @@ class _Definitions:
         for call in ast.walk(node):
             if isinstance(call, ast.Call) and (call.args or call.keywords):
                 arguments = ast.copy_location(ast.Call(ast.Name("_"), call.args, call.keywords), call)
-                self._add(f"call {callee_name(call)}", prefix, [arguments])
+                self._add(f"call {_callee_name(call)}", prefix, [arguments])
 
     def _add_local_sources(self) -> None:
         """Extend each definition with the local variables that it reads, directly or indirectly."""
@@ -150,7 +147,7 @@ class _Definitions:
             self.parts[name] = [part for source in pending for part in direct_parts[source]]
 
 
-def callee_name(call: ast.Call) -> str:
+def _callee_name(call: ast.Call) -> str:
     """Return the name of the function or method that is called, or an empty string."""
     return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
 
@@ -195,7 +192,7 @@ def _import_of(name: str, node: ast.Import | ast.ImportFrom) -> str:
     return " ".join([str(getattr(node, "module", "")), *named])
 
 
-def first_line(node: ast.stmt | ast.expr) -> int:
+def _first_line(node: ast.stmt | ast.expr) -> int:
     """Return the line on which a node starts, counting its decorators."""
     decorators = vars(node).get("decorator_list")
     return min(node.lineno, decorators[0].lineno if decorators else node.lineno)

@@ -5,9 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-_FRAME = re.compile(
-    r'^[ |]*File "(.+)", line (\d+), in (.+)\n(?![ |]*File ")(?:[ |]* {4}(\S.*))?', re.MULTILINE
-)
+_FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+), in (.+)\n(?![ |]*File ")', re.MULTILINE)
 _WHILE_HANDLING = "During handling of the above exception"
 _CAUSED = "The above exception was the direct cause"
 
@@ -19,7 +17,6 @@ class TracebackFrame(NamedTuple):
     name: str  # the path relative to the project's folder
     line: int
     function: str
-    text: str
 
 
 def python_frames(traceback: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
@@ -29,20 +26,20 @@ def python_frames(traceback: str, locate: Callable[[str], str | None], folder: s
     """
     frames = []
     for part in reversed(traceback.rpartition(_WHILE_HANDLING)[2].split(_CAUSED)):
-        for file, line, function, text in _FRAME.findall(part):
+        for file, line, function in _FRAME.findall(part):
             if path := locate(file):
                 name = os.path.relpath(path, folder)
-                frames.append(TracebackFrame(path, name, int(line), function, text.strip()))
+                frames.append(TracebackFrame(path, name, int(line), function))
     return frames
 
 
 def javascript_frames(stack: str, locate: Callable[[str], str | None], folder: str) -> list[TracebackFrame]:
-    """Like `frames_in`, for a JavaScript stack. Stacks do not quote source lines, so `text` is empty."""
+    """Like `python_frames`, for a JavaScript stack."""
     from ..replay.node.probes import stack_frames
 
     frames = (frame for part in stack.split("\nCaused by: ") for frame in reversed([*stack_frames(part)]))
     return [
-        TracebackFrame(path, os.path.relpath(path, folder), line, function.rpartition(".")[2], "")
+        TracebackFrame(path, os.path.relpath(path, folder), line, function.rpartition(".")[2])
         for file, line, function in frames
         if (path := locate(file))
     ]

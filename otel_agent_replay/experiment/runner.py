@@ -15,6 +15,7 @@ from ..fleet.client import Fleet
 from ..fleet.jobs import digest
 from ..fork.sample_group import SampleGroup
 from ..model.experiment import Experiment, Pair
+from ..store.audit.rows import time_text
 from .fleet_trials import journal_name, try_on_fleet
 from .options import ExperimentOptions
 from .selection import SelectedRun
@@ -109,7 +110,7 @@ def _try_here(
 def _new(command: str, options: ExperimentOptions) -> Experiment:
     return Experiment(
         id=f"exp_{os.urandom(6).hex()}",
-        started_at=datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z"),
+        started_at=time_text(datetime.now(UTC)),
         model=options.model,
         system=options.system,
         settings=options.settings,

@@ -21,7 +21,7 @@ from .selection import SelectedRun
 from .sides import answer_before_stop, recorded_side, sampled_side
 
 # After one of these, the same command may get further, so what was paid for is kept.
-_PASSING_STOPS = (StopReason.BUDGET, StopReason.PROVIDER, StopReason.TIMEOUT)
+_TEMPORARY_STOPS = (StopReason.BUDGET, StopReason.PROVIDER, StopReason.TIMEOUT)
 
 
 class JobSlots(threading.Semaphore):
@@ -153,7 +153,7 @@ class _Trial:
         return Sample(judgement=Judgement(Outcome.INCOMPLETE, reason))
 
     def _judged(self, result: ForkResult) -> Sample:
-        if result.stop_reason in _PASSING_STOPS:
+        if result.stop_reason in _TEMPORARY_STOPS:
             self._is_cut_short = True
         reason = _stop_sentence(result)
         sample = Sample(

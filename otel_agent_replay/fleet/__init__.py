@@ -1,1 +1,1 @@
-"""Runs `compact` and `verify` on a Dask cluster, whose workers call the same functions as a local run."""
+"""Runs `compact`, `verify` and `experiment` on a Dask cluster, with the same functions as a local run."""

@@ -11,8 +11,8 @@ from functools import lru_cache
 
 from .. import config
 from ..config import limits
-from ..edits import javascript
 from ..edits.git import Git
+from ..edits.sources import SOURCE_SUFFIXES
 from ..errors import AgentReplayError
 from ..installation import installed
 from .jobs import digest
@@ -20,7 +20,6 @@ from .jobs import digest
 Listing = dict[str, str]
 """A hash for each file, by its path from the project's folder, and the commits that matter."""
 
-_SOURCE_SUFFIXES = (".py", *javascript.SUFFIXES)
 _GENERATED_FOLDERS = ("__pycache__", "node_modules", ".egg-info")
 _GENERATED_FILES = (".log", ".pyc", "nohup.out")
 _INSTALLERS = {"pip", "setuptools", "uv", "wheel"}
@@ -55,7 +54,7 @@ class ProjectFingerprint:
         head = git.commit("HEAD")
         # Source counts even if git ignores it, since it can be imported all the same.
         paths = tracked | {
-            path for path in _walk(root) if not head or path in untracked or path.endswith(_SOURCE_SUFFIXES)
+            path for path in _walk(root) if not head or path in untracked or path.endswith(SOURCE_SUFFIXES)
         }
         paths -= {os.path.normpath(os.path.join(local_folder, name)) for name in self.outputs}
         hashes = {os.path.relpath(path, root): hashed for path in paths if (hashed := hash_of(path))}

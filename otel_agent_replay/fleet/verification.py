@@ -14,6 +14,7 @@ from functools import partial
 from .. import config
 from ..admin import alerts
 from ..backend.catch_up import catch_up, current_store
+from ..diagnose.excerpt import outgoing_redactor
 from ..errors import AgentReplayError
 from ..store.audit.user_actions import actor
 from ..store.catalog.catalog import CatalogEntry
@@ -138,7 +139,7 @@ def verify_part(request: VerifyRequest, store: Store, part: Part) -> dict[str, C
         if (actual := source_digest(name)) != expected or name not in results:
             results[name] = CheckedRun(name, problem=source_mismatch_message(expected, actual))
     for checked in results.values():
-        checked.output = checked.output and without_secrets(checked.output)
+        checked.output = checked.output and outgoing_redactor().text(checked.output)
     return results
 
 

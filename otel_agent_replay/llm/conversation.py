@@ -176,20 +176,15 @@ def _text(parts: list[Part]) -> str:
 
 def _arguments(call: Part) -> JsonObject:
     arguments = call.get("arguments")
-    return (
-        arguments
-        if isinstance(arguments, dict)
-        else {}
-        if arguments is None
-        else {"input": arguments_text(call)}
-    )
+    if isinstance(arguments, dict):
+        return arguments
+    return {} if arguments is None else {"input": arguments_text(call)}
 
 
 def _result(part: Part) -> str:
     response = part.get("response")
-    if any(
-        "modality" in each for each in objects(response)
-    ):  # a log's result with an image is a list of parts
+    # A log's result with an image is a list of parts.
+    if any("modality" in each for each in objects(response)):
         return _text(cast(list[Part], objects(response)))
     return response if isinstance(response, str) else "" if response is None else dumps(response)
 

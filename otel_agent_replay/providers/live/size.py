@@ -102,10 +102,7 @@ def _add(size: RequestSize, value: Any) -> None:
 
 
 def _media_kind(block: JsonObject) -> MediaKind | None:
-    if as_object(block.get("source")).get("type") in (
-        "text",
-        "content",
-    ):  # a document of Anthropic's, as text
+    if as_object(block.get("source")).get("type") in ("text", "content"):  # Anthropic's text documents
         return None
     for key, member in block.items():
         if key in _GEMINI_MEDIA and isinstance(member, dict):
