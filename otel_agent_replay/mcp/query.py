@@ -47,11 +47,8 @@ def _query(sql: str) -> QueryResult:
     store.catalog.snapshot()  # let SQLite create its -wal and -shm files
     confinement.start_time_limit()
     confinement.confine()
-    try:
-        connect = partial(confinement.connect, time_zone=None)
-        return engine.query(store, lambda _: sql, connect=connect, collect=_first_rows)
-    except engine.BadQuery as error:
-        raise engine.sql_error(error) from None
+    connect = partial(confinement.connect, time_zone=None)
+    return engine.user_query(store, sql, connect=connect, collect=_first_rows)
 
 
 def _first_rows(rows: Iterator[list[Any]]) -> list[list[Any]]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from ..attempts.output import OutputComparison
 from ..model.kinds import Kind
+from ..view.text import shared_length
 from ..wire import attributes as names
 from ..wire.file_changes import FileChange
 from ..wire.output import comparable_lines
@@ -80,7 +81,7 @@ def _unmatched(
     old: list[_Item], new: list[_Item], *, in_order: bool = True
 ) -> tuple[list[_Item], list[_Item]]:
     """Return the items that only one side has. With `in_order`, one that has moved is on both lists."""
-    start = _shared_length(old, new)
+    start = shared_length(old, new)
     old, new = old[start:], new[start:]
     if in_order and max(len(old), len(new)) <= _MAX_ALIGNED:
         edits = [each for each in SequenceMatcher(None, old, new, False).get_opcodes() if each[0] != "equal"]
@@ -100,11 +101,6 @@ def _beyond(items: list[_Item], others: list[_Item]) -> list[_Item]:
         if left[item] < 0:
             extra.append(item)
     return extra
-
-
-def _shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
 def _action_line(action: Action) -> str:
@@ -218,7 +214,7 @@ def _one_side(sign: str, lines: list[str], others: list[str], label: str) -> lis
 
 def _clipped(line: str, counterpart: str) -> str:
     """Return one line that fits a screen, and that holds the first difference from its counterpart."""
-    same, head = _shared_length(line, counterpart), _WIDTH // 2
+    same, head = shared_length(line, counterpart), _WIDTH // 2
     if len(line) > _WIDTH and same > head + _CONTEXT_CHARACTERS:
         line = f"{line[:head]}…{line[same - _CONTEXT_CHARACTERS :]}"
     return (line if len(line) <= _WIDTH else line[:_WIDTH] + "…").replace("\n", "\\n")
