@@ -264,6 +264,10 @@ class NodeHelper:
     def learn_header(self, name: str, value: str) -> None:
         self._run.learn_secret(name, value)
 
+    def redact(self, text: str) -> str:
+        """Redact a long output, of which Node makes a digest."""
+        return self._run.recorder.redactor.text(text)
+
     # Probes.
 
     def imported(self, sources: list[dict[str, Any]]) -> None:
