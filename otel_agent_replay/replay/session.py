@@ -407,7 +407,8 @@ class ReplayProcess:
 def _user_code_has_finalizers() -> bool:
     """True if the user's modules hold an object that may still print or flush as it is collected."""
     members = [member for module in callers.user_modules() for member in list(vars(module).values())]
-    classes = {member if isinstance(member, type) else type(member) for member in members}
+    # `isinstance` would evaluate a lazy proxy, through its `__class__`.
+    classes = {member if issubclass(type(member), type) else type(member) for member in members}
     return any(
         hasattr(cls, "__del__") and (callers.is_user_class(cls) or cls.__module__ in ("builtins", "_io"))
         for cls in classes

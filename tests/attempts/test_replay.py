@@ -226,3 +226,17 @@ def test_what_is_printed_as_the_interpreter_shuts_down_comes_back(project):
         tell("hi")
     """
     assert project.round_trip(ASK, source)["stdout"].endswith("closed\n")
+
+
+def test_a_replay_evaluates_no_lazy_proxy_at_exit(project):
+    project.round_trip(
+        """
+        class Lazy:
+            @property
+            def __class__(self):
+                print("evaluated")
+                return Lazy
+
+        settings = Lazy()
+        """
+    )
