@@ -161,7 +161,7 @@ def _report_no_fix(job: "FixJob", results: "list[FixAttempt]", arguments: argpar
         return 1
     attempt = cleared[-1]
     if arguments.accept_cleared:
-        _warn(f"--accept-cleared takes a patch that ends the failure, but {objection(attempt.verdict)}.")
+        warn(f"--accept-cleared takes a patch that ends the failure, but {objection(attempt.verdict)}.")
         return _deliver(job, attempt, arguments)
     with tempfile.NamedTemporaryFile(prefix=f"{job.run.id}-", suffix=".patch", delete=False) as file:
         file.write(as_bytes(attempt.patch))
