@@ -35,6 +35,7 @@ _NOT_SHOWN = (
     "The old code could not be run against the model's new answers, so they may not lead to the bug. "
     "--base REF names the old code."
 )
+_OTHER_REQUESTS = "The old code does not follow the model's new answers, so only the recorded ones test it."
 
 
 def replaced_calls(result: AttemptResult) -> list[str]:
@@ -109,7 +110,10 @@ class RefreshCheck:
             return True
         if last.kind != Kind.MODEL or (report.watched_failure and not report.reached_failure):
             return False
-        verdict.warnings.append(_NOT_SHOWN)
+        if old_files is None:
+            verdict.warnings.append(_NOT_SHOWN)
+        else:
+            verdict.notes.append(_OTHER_REQUESTS)
         return True
 
     def is_fixed_in_code(self) -> bool:

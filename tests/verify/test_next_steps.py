@@ -1,7 +1,9 @@
 """A verdict says what is true, and its advice leads somewhere."""
 
+import pytest
 from support.fixes import LOOP, commit
 from support.traces import asks, conversation, said, span
+from support.world import call, say
 
 from otel_agent_replay.wire.otlp import protobuf as otlp_protobuf
 
@@ -69,3 +71,18 @@ def test_the_stored_diff_follows_the_users_redaction_patterns(project):
     project.write("agent.py", "print(1)  # for ACME-4711\n")
     [verdict] = project.json("verify", "last")
     assert "# for __REDACTED_" in verdict["diff"] and "4711" not in verdict["diff"]
+
+
+@pytest.mark.thorough
+def test_old_code_that_was_run_is_not_asked_for(project, world):
+    world.turns = [call("refund"), say("Refunded")]
+    project.write("lib.py", LOOP)
+    project.write(
+        "agent.py", "from lib import loop\ndef refund(): return 'done'\nprint(loop('Go', {'refund': refund}))"
+    )
+    project.record("agent.py")
+    project.cli("expect", "last", "--output", "Refused")
+    project.edit("agent.py", "'done'", "'not allowed'")
+    world.turns[-1] = say("Refused")
+    verdict = project.cli("verify", "last", "--live", "--accept").stderr
+    assert "only the recorded ones test it" in verdict and "--base" not in verdict
