@@ -91,8 +91,7 @@ def _apply_blame(run: Run, annotation_spans: list[Span]) -> None:
 
 
 def _newest(spans: list[Span], kind: annotations.AnnotationKind) -> Span | None:
-    matching = (span for span in spans if span.attributes.get(names.KIND) == kind)
-    return max(matching, key=lambda span: (span.start_ns, span.span_id), default=None)
+    return next(reversed(annotations.of_kind(spans, kind)), None)
 
 
 def _apply_expectations(run: Run, annotation_spans: list[Span]) -> None:

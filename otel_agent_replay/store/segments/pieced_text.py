@@ -38,7 +38,7 @@ class Cutter:
         pieces: list[bytes] = []
         at, last = 0, b""
         while at < len(text):
-            expected, end = self._following.get(last, ()), at
+            expected, end = self._following.get(last, []), at
             for piece in expected:
                 if not text.startswith(piece, end):
                     end = at
@@ -46,12 +46,8 @@ class Cutter:
                 end += len(piece)
             if end == at:
                 found = _LONG_STRING.search(text, at)
-                end = found.end() if found else len(text)
-                new = (
-                    [*_cut_at_messages(text[at : found.start()]), found[0]]
-                    if found
-                    else _cut_at_messages(text[at:])
-                )
+                start, end = found.span() if found else (len(text), len(text))
+                new = _cut_at_messages(text[at:start]) + ([found[0]] if found else [])
                 expected = list(map(self._pieces.setdefault, new, new))
                 if found:
                     self._following[last] = expected

@@ -15,9 +15,10 @@ from ..catalog.catalog import CatalogEntry, TraceRecords
 from ..errors import Conflict
 from ..layout import new_segment_name
 from ..segments import derive, parquet, periods, rows, tables
-from ..segments.trace_version import TraceVersion as TraceVersion
+from ..segments.trace_version import TraceVersion
 from ..store import Store, StoredTrace
 from . import manifest, tails
+from .borrowed_answers import lenders_of
 from .late_redaction import without_early_secrets
 
 Reviser = Callable[[str, StoredTrace | None], TraceVersion | None]
@@ -269,7 +270,8 @@ def _build_rows(
         names = (
             [trace_id, run_row["id"], *run_row["aliases"], *map(replay_id, version.members)] if run else []
         )
-        traces.append(TraceRecords(entry, [name.lower() for name in names if name], version.ties))
+        lowered = [name.lower() for name in names if name]
+        traces.append(TraceRecords(entry, lowered, version.ties, lenders_of(version.spans)))
     return content, traces
 
 
