@@ -56,6 +56,12 @@ def quote(value: Any, size: int = 160) -> str:
     return '"' + text.encode(errors="backslashreplace").decode() + '"'
 
 
+def quote_end(text: str, size: int = 160) -> str:
+    """Return the last whole words of a text as one line in double quotes."""
+    line = " ".join(text[-size * 4 :].split())
+    return quote(line if len(line) <= size else "…" + line[1 - size :].split(" ", 1)[-1], size)
+
+
 def quote_sentence(found: re.Match[str]) -> str:
     """Return the sentence or line that holds a match, in quotes."""
     text, floor = found.string, max(0, found.start() - 80)

@@ -8,7 +8,7 @@ from ...model.run import LogEnding, StepOutcome
 from ..calls import CallFacts, command_of, is_read_tool, is_write_tool
 from ..names import Label
 from ..run_facts import RunFacts
-from ..text import head_and_tail, message_text, quote, quote_sentence
+from ..text import head_and_tail, message_text, quote, quote_end, quote_sentence
 
 _ACTION = "Decide that the work is done from the check or the tool's result, not from the model's word."
 _CLAIMS_PASS = re.compile(
@@ -93,6 +93,6 @@ def _against_checks(facts: RunFacts) -> Iterator[Finding]:
 def _finding(step: int | None, confidence: float, check: CallFacts, claim: str) -> Finding:
     evidence = (
         f"The last check, at step {check.step.step}, failed with "
-        f"{quote(check.report.strip()[-160:])}, yet {claim}."
+        f"{quote_end(check.report.strip())}, yet {claim}."
     )
     return Finding(Label.FALSE_COMPLETION, step, confidence, evidence, _ACTION)
