@@ -196,7 +196,7 @@ def test_nesting_and_queries_in_the_collector(project, collector):
             value = value.array_value.values.add()
         return data.SerializeToString(), PROTOBUF
 
-    sent = as_json(37), as_json(38), as_json(300), as_json(5000), as_protobuf(47), as_protobuf(48)
+    sent = as_json(37), as_json(38), as_json(300), as_json(200_000), as_protobuf(47), as_protobuf(48)
     assert [http(f"{collector.url}/v1/traces", *each)[0] for each in sent] == [200, 200, 200, 400, 200, 400]
     for past, status in (0, 200), (1, 413):
         query = b'{"query": "select 1"}'.ljust(limits.QUERY_TEXT_BYTES + past)

@@ -33,6 +33,8 @@ sysconfig.get_config_vars()  # which are found by the platform's name
 sys.platform = "darwin"
 for name in LACKING.split():
     vars(os).pop(name, None)
+if hasattr(os, "process_cpu_count"):  # on Linux it calls `sched_getaffinity`
+    os.process_cpu_count = os.cpu_count
 for name in "sigwaitinfo", "sigtimedwait":
     vars(signal).pop(name, None)
 os.chflags, os.readlink = chflags, without_proc(os.readlink)
