@@ -57,7 +57,7 @@ class OutsideAnswers:
         if may_invent or (prepares and (rules.captures_writes or rules.allow_reads or rules.is_unattended)):
             outcome = invented.empty_success(effect, self._language)
             if outcome and may_invent:
-                self._report(AnswerSource.INVENTED, effect, "was not sent, and was given an invented success")
+                self._note(effect, "was not sent, and was given an invented success")
             return OutsideAnswer(AnswerSource.INVENTED, outcome) if outcome else None
         if not self._is_readable(effect):
             return None
@@ -72,7 +72,7 @@ class OutsideAnswers:
         result = broker_client.look_up(self._context.scratch, Lookup(LookupKind.STORED, _bare(effect)))
         if "outcome" not in result:
             return None
-        self._report(AnswerSource.BORROWED, effect, f"was answered from another run, {result['run']}")
+        self._note(effect, f"was answered from another run, {result['run']}")
         return OutsideAnswer(AnswerSource.BORROWED, result["outcome"], result["run"], result.get("traced"))
 
     def _is_readable(self, effect: Effect) -> bool:
@@ -100,10 +100,10 @@ class OutsideAnswers:
             outcome = result["outcome"]
             if effect.kind == Kind.QUERY and self._language == "node":
                 outcome.value = invented.for_node_postgres(outcome.value)
-        self._report(AnswerSource.READ, effect, "was made for real, since --allow-reads is given")
+        self._note(effect, "was made for real, since --allow-reads is given")
         return OutsideAnswer(AnswerSource.READ, outcome)
 
-    def _report(self, source: AnswerSource, effect: Effect, what_happened: str) -> None:
+    def _note(self, effect: Effect, what_happened: str) -> None:
         if not effect.background:
             # Only its name is used, since the rest of a request may hold a secret.
             phrase = effect.kind.traits.phrase.replace("{}", effect.name)
