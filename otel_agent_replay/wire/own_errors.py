@@ -5,9 +5,8 @@ agent's process that catches so wide a class must let it through, or the agent w
 """
 
 import contextlib
-import inspect
 import opcode
-from types import TracebackType
+from types import FunctionType, TracebackType
 
 _RAISE = opcode.opmap["RAISE_VARARGS"]
 _GREENLET_PACKAGES = ("gevent.", "eventlet.")
@@ -45,7 +44,7 @@ def _had_no_arguments(error: BaseException) -> bool:
     if isinstance(error, MemoryError | StopIteration):  # which C code raises in the same way
         return False
     initializer = type(error).__init__
-    if inspect.isfunction(initializer):  # it may make up a message
+    if isinstance(initializer, FunctionType):  # it may make up a message
         return initializer.__code__.co_argcount - len(initializer.__defaults__ or ()) <= 1
     # The exceptions of an extension, such as pydantic's, have a `__new__` of their own and may hide `args`.
     return not error.args and (type(error).__module__ == "builtins" or "__new__" not in vars(type(error)))
