@@ -175,6 +175,7 @@ def _check_not_cancelled(cancelled: threading.Event | None) -> None:
 
 def _check_took_place(spec: AttemptSpec, report: AttemptReport, ended: ChildExit) -> None:
     if report.fault:
+        _check_not_cancelled(spec.cancelled)  # the broker may have seen that first, and told the agent
         raise AgentReplayError(report.fault)
     if ended.received and not report.divergences:
         raise AgentReplayError(

@@ -8,17 +8,20 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support.agents import ASK
 from support.project import Project, eventually
 
-from otel_agent_replay.attempts.launch import run_attempt
+from otel_agent_replay.attempts.errors import AttemptCancelled
+from otel_agent_replay.attempts.launch import _check_took_place, run_attempt
 from otel_agent_replay.attempts.processes import Streams
 from otel_agent_replay.attempts.replay import commands_for, replay_verdict
 from otel_agent_replay.attempts.spec import ReplayOptions, make_spec
 from otel_agent_replay.attempts.target import find
 from otel_agent_replay.errors import AgentReplayError
+from otel_agent_replay.replay.report import AttemptReport
 from otel_agent_replay.verify.gate import verify
 from otel_agent_replay.verify.options import AgentOutput, VerifyOptions
 
@@ -158,3 +161,11 @@ def test_the_turns_of_a_conversation_are_replayed_in_one_process(project, capfd)
     assert capfd.readouterr().out == printed
     with pytest.raises(AgentReplayError, match="oldest first"):
         spec_of(second, first)
+
+
+def test_a_fault_in_a_cancelled_attempt_is_the_cancellation():
+    (cancelled := threading.Event()).set()
+    with pytest.raises(AttemptCancelled):
+        _check_took_place(
+            SimpleNamespace(cancelled=cancelled), AttemptReport(fault="It was cancelled."), None
+        )
