@@ -166,3 +166,12 @@ def test_a_read_token_is_enough_to_show_a_hold_and_a_failure_is_reported(
         monkeypatch.setenv("AGENT_REPLAY_TOKEN", secrets["ingest"])
         with pytest.raises(AgentReplayError, match="role"):
             open_backend().erased_among([run.trace_id])
+
+
+def test_an_erasures_warning_reaches_the_caller(backend, record, caplog):
+    lender, run = record(), record()
+    content = {"spans": [{"attributes": {"agent_replay.details": f'{{"lender":"{lender.id}"}}'}}]}
+    kept = annotations.make(annotations.AnnotationKind.CONTINUATION, run.trace_id, new_span_id(), content)
+    backend.add_spans([*spool_reader.read(lender.path), *spool_reader.read(run.path), kept])
+    backend.delete(lender.id)
+    assert f"{run.id} keeps an answer" in caplog.text
