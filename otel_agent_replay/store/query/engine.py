@@ -103,14 +103,9 @@ def user_query(
     try:
         return query(store, lambda _: sql, parameters, connect, collect)
     except BadQuery as error:
-        raise sql_error(error) from None
-
-
-def sql_error(error: BadQuery) -> AgentReplayError:
-    """Return the error to show a user whose own query was refused."""
-    return AgentReplayError(
-        f"{error}\nThe views are {', '.join(views.NAMES)}. The query `describe runs` lists columns."
-    )
+        raise AgentReplayError(
+            f"{error}\nThe views are {', '.join(views.NAMES)}. The query `describe runs` lists columns."
+        ) from None
 
 
 def write_views_file(layout: Layout) -> None:
