@@ -101,7 +101,8 @@ class _WaitingRequests:
             return 2 * by_id + (wanted == [(part["name"], part["arguments"]) for part in asked])
 
         with_id = [self._by_id[key] for key in ids if self._by_id.get(key) in waiting]
-        scores = {each: match_score(each) for each in dict.fromkeys([*islice(reversed(waiting), _MAX_CANDIDATES), *with_id])}
+        candidates = dict.fromkeys([*islice(reversed(waiting), _MAX_CANDIDATES), *with_id])
+        scores = {each: match_score(each) for each in candidates}
         best = max(scores, key=scores.__getitem__, default=None)
         if best is None or not (scores[best] or (not calls and len(waiting) == 1)):
             return None
