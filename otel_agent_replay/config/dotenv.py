@@ -18,7 +18,9 @@ def from_dotenv(name: str, folder: str = ".") -> str | None:
             lines = file.read().removeprefix(codecs.BOM_UTF8).splitlines()
     except OSError:
         return None
-    assignment = re.compile(rb"""(?:export )?%b ?= ?["']?([^\s"']+)""" % re.escape(os.fsencode(name)))
+    assignment = re.compile(
+        rb"""\s*(?:export\s+)?%b\s*=(?!\s+#)\s*["']?([^\s"']+)""" % re.escape(os.fsencode(name))
+    )
     for number, line in enumerate(lines, 1):
         if found := assignment.match(line):
             return decode_text(found[1], path, first_line=number)

@@ -32,6 +32,14 @@ def test_only_the_wanted_value_of_a_dotenv_file_must_decode(tmp_path):
         from_dotenv("B", str(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("line", "value"), [("  A=1", "1"), ("export\tA  =  '1'", "1"), ("A= # unset", None), ("# A=1", None)]
+)
+def test_a_dotenv_file_is_read_with_the_spacing_that_loaders_allow(tmp_path, line, value):
+    (tmp_path / ".env").write_text(f"{line}\n")
+    assert from_dotenv("A", str(tmp_path)) == value
+
+
 @pytest.mark.parametrize("content", [b"redact = ['Zo\xeb-1']", b"redact = ["])
 def test_with_a_config_file_that_cannot_be_read_the_agent_runs_and_nothing_is_recorded(project, content):
     (project.dir / "config.toml").write_bytes(content)
