@@ -1,5 +1,6 @@
 """Matches a recording's placeholders to the real secrets that a replay sends."""
 
+from collections import ChainMap
 from urllib.parse import unquote, unquote_plus
 
 from .placeholders import (
@@ -27,10 +28,12 @@ class Bindings:
 
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
+        self._taken: set[str] | None = None  # the same values, gathered when a match first needs them
 
     def bind(self, placeholder: str, value: str) -> None:
         if value and value != placeholder:
             self._values[as_text(without_claims(placeholder))] = value
+            self._taken = None
 
     def copy(self) -> "Bindings":
         duplicate = Bindings()
@@ -39,6 +42,7 @@ class Bindings:
 
     def update(self, other: "Bindings") -> None:
         self._values.update(other._values)
+        self._taken = None
 
     def restore(self, text: str) -> str:
         """Return the text with each bound placeholder replaced by its value."""
@@ -59,15 +63,15 @@ class Bindings:
         """True if the texts differ only where `recorded` has placeholders. A match binds those."""
         if recorded == actual:
             return True
-        recorded, actual = (
-            without_claims(recorded),
-            without_claims(actual),
-        )  # any token matches a JWT's stand-in
+        # Any token matches a JWT's stand-in.
+        recorded, actual = without_claims(recorded), without_claims(actual)
         slots = list(ANY_PLACEHOLDER.finditer(recorded))
         if not slots or not actual.startswith(recorded[: slots[0].start()]):
             return False
-        values = self._values.copy()
-        taken = set(values.values())
+        if (taken := self._taken) is None:
+            taken = self._taken = set(self._values.values())
+        new: dict[str, str] = {}  # bound only if the whole text matches
+        values, newly_taken = ChainMap(new, self._values), set[str]()
         at = slots[0].start()
         for slot, following in zip(slots, [*slots[1:], None], strict=True):
             name = as_text(slot[0])
@@ -84,15 +88,20 @@ class Bindings:
                 elif name in values:
                     if _decodings(value).isdisjoint(_decodings(values[name])):
                         return False
-                elif value in taken or not _could_be_secret(value, recorded, *slot.span()):
+                elif (
+                    value in taken
+                    or value in newly_taken
+                    or not _could_be_secret(value, recorded, *slot.span())
+                ):
                     return False
                 else:
-                    values[name] = value
-                    taken.add(value)
+                    new[name] = value
+                    newly_taken.add(value)
             at += len(value) + len(after)
         if at != len(actual):
             return False
-        self._values.update(values)
+        self._values.update(new)
+        taken |= newly_taken
         return True
 
 
