@@ -166,3 +166,16 @@ def test_what_cannot_be_kept_is_a_gap(project, postgres):
     assert run["stdout"] == "100\n"
     assert ["larger than" in run["gaps"][0], run["gaps"][1].startswith("LISTEN at agent.py")] == [True, True]
     assert "too large" in project.diverges(run)["summary"]
+
+
+def test_a_replay_ignores_what_this_machine_demands_of_a_server(project, postgres):
+    project.write("agent.py", START, 'print(psycopg.connect(URL).execute("select 2").fetchall())')
+    demands = {
+        "PGSSLROOTCERT": "system",
+        "PGREQUIREAUTH": "scram-sha-256",
+        "PGSSLNEGOTIATION": "direct",
+        "PGSSLCERTMODE": "require",
+        "PGREQUIREPEER": "nobody",
+        "PGMAXPROTOCOLVERSION": "latest",
+    }
+    project.reproduces(project.record("agent.py"), env=demands)

@@ -13,6 +13,12 @@ from .stand_in import StandIn
 _ADDRESS_BYTES = 109  # the one length of address that `replay/seccomp.py` lets native code connect to
 _FAMILY_BYTES = 2
 _ABSTRACT_SOCKETS_SINCE = 140000
+# By the release of libpq that added them, the parameters with values that the stand-in can meet.
+_PARAMETERS_BY_VERSION = {
+    160000: {"require_auth": "", "sslcertmode": "allow"},
+    170000: {"sslnegotiation": "postgres"},
+    180000: {"min_protocol_version": "3.0", "max_protocol_version": "3.0"},
+}
 
 
 def listen(stand_in: StandIn, session: Session, *, libpq_version: int) -> dict[str, str]:
@@ -42,7 +48,9 @@ def listen(stand_in: StandIn, session: Session, *, libpq_version: int) -> dict[s
     # Everything is spelled out that libpq would otherwise take from this machine's environment.
     address_parameters = {"host": host, "hostaddr": "", "port": port, "target_session_attrs": "any"}
     security = dict.fromkeys(("sslmode", "gssencmode", "channel_binding"), "disable")
-    return address_parameters | security | {"password": "none"}
+    for since, parameters in _PARAMETERS_BY_VERSION.items():
+        security |= parameters if libpq_version >= since else {}
+    return address_parameters | security | {"password": "none", "sslrootcert": "", "requirepeer": ""}
 
 
 def _serve(listener: _socket.socket, address: str, stand_in: StandIn) -> None:
