@@ -15,7 +15,11 @@ REMEMBERED_BYTES = 64 * MIB
 """The earlier requests that all the runs of one process remember, so as to store a conversation once."""
 
 WHOLE_BYTES = 1 * MIB
-"""A body, file or process output that is redacted in one piece."""
+"""A body, file or process output that is redacted in one piece.
+
+A request to a model stays whole at any size. So does a streamed reply that holds a secret or is not made of
+lines, and JSON with a very long secret or very many.
+"""
 
 REDACTION_OVERLAP_BYTES = 16 * 1024
 """What is searched on each side of a piece of larger content."""
@@ -27,10 +31,13 @@ DIGESTED_BYTES = 16 * MIB
 """What one run reads back from the files that it wrote, for their digests."""
 
 SQL_FUNCTION_CALLS = 1000
-"""The calls of the app's own SQL functions that are kept with one SQLite query."""
+"""The calls of the app's own SQL functions that are kept with one SQLite query.
+
+Together they also hold no more than `QUERY_ANSWER_BYTES`.
+"""
 
 QUERY_ANSWER_BYTES = 8 * MIB
-"""The result of one database query that is recorded."""
+"""The result of one database query, or the data of a `COPY` or of SQLite's `executemany`."""
 
 LENDING_RUNS = 50
 """The newest runs of an agent in which `verify` looks for an answer that a recording lacks."""
@@ -114,10 +121,13 @@ REQUEST_SECONDS = 30
 """The time that a request's body may take to arrive."""
 
 IN_FLIGHT_BYTES = 128 * MIB
-"""The bodies of all the requests that the collector has not answered yet."""
+"""The bodies of all the requests that the collector has not answered yet.
+
+The last 32 MiB are kept for requests of up to 4 MiB.
+"""
 
 INBOX_BYTES = 1024 * MIB
-"""Requests that the collector has saved but not yet assembled into runs."""
+"""Requests that the collector has saved but not yet assembled into runs. Each counts as at least 4 KiB."""
 
 DOCUMENT_BYTES = 512 * MIB
 """One JSON document or protobuf message in an OTLP file, after decompression."""
@@ -147,7 +157,7 @@ QUERY_RESULT_BYTES = 32 * MIB
 """The result of a query over the API, as JSON."""
 
 QUERIES_WAITING = 32
-"""Queries over the API that wait for their turn."""
+"""Queries over the API that wait for their turn, each for up to twice `QUERY_SECONDS`."""
 
 MCP_PAGE_CHARACTERS = 12_000
 """A run's content in one answer of the MCP server."""

@@ -102,8 +102,9 @@ class Query:
         """
         if size > QUERY_ANSWER_BYTES:
             self._session.gap(
-                f"A query's result was larger than {QUERY_ANSWER_BYTES // MIB} MiB, and was not recorded. "
-                "A replay stops there. Fetch less at a time, or move the query into a @tool function."
+                f"A query's result or data was larger than {QUERY_ANSWER_BYTES // MIB} MiB, and was not "
+                "recorded. A replay stops there. Pass less at a time, or move the query into a @tool "
+                "function."
             )
             self._call.finish(end=End.LOST)
             return

@@ -119,8 +119,10 @@ def _parse(data: bytearray, at: int, types: bytearray) -> tuple[Any, int]:
     line, at = data[at + 1 : end], end + 2
     types.append(kind)
     if kind in _STRINGS:
-        size = int(line)
-        return (None, at) if size < 0 else (stored_cell(bytes(data[at : at + size])), at + size + 2)
+        if (size := int(line)) < 0:
+            return None, at
+        is_kept = at + size <= QUERY_ANSWER_BYTES  # or else only the reply's end matters
+        return stored_cell(bytes(data[at : at + size])) if is_kept else "", at + size + 2
     if kind in _LISTS or kind == _MAP:
         size, items = int(line), []
         for _ in range(size * 2 if kind == _MAP else size):

@@ -12,6 +12,7 @@ from ...config.limits import BODY_BYTES
 
 _VARYING_HEADERS = frozenset({"date", "message-id", "resent-date", "resent-message-id", "dkim-signature"})
 _BOUNDARY = re.compile(r';\s*boundary=(?:"[^"]*"|[^;\s]*)', re.IGNORECASE)
+_CONTENT_LINK = re.compile(r"""(?<=cid:)[^\s"'<>()\[\]]*[^\s"'<>()\[\].,;:!?]""")
 _FOLD = re.compile(r"\r?\n(?=[ \t])")
 
 
@@ -24,7 +25,7 @@ def readable_message(content: bytes | str) -> dict[str, Any]:
 
 
 def _part(part: Message, ids: dict[str, str]) -> dict[str, Any]:
-    headers: dict[str, str] = {}
+    values: dict[str, list[str]] = {}
     for name, raw in part.raw_items():
         value = _header_text(raw)
         if name.lower() == "content-type":
@@ -32,14 +33,14 @@ def _part(part: Message, ids: dict[str, str]) -> dict[str, Any]:
         elif name.lower() == "content-id":
             value = ids.get(value.strip("<> "), value)
         if name.lower() not in _VARYING_HEADERS:
-            headers[name] = f"{headers[name]}\n{value}" if name in headers else value
+            values.setdefault(name, []).append(value)
+    headers = {name: "\n".join(each) for name, each in values.items()}
     payload: Any = part.get_payload() if part.is_multipart() else part.get_payload(decode=True)
     if isinstance(payload, list):
         return {"headers": headers, "parts": [_part(each, ids) for each in payload]}
     if (text := _text(payload, part.get_content_charset("utf-8"))) is None:
         return {"headers": headers, "size": len(payload), "sha256": hashlib.sha256(payload).hexdigest()}
-    for content_id, name in ids.items():
-        text = text.replace(f"cid:{content_id}", f"cid:{name}")
+    text = _CONTENT_LINK.sub(lambda link: ids.get(link[0], link[0]), text)
     return {"headers": headers, "body": text.replace("\r\n", "\n")}
 
 

@@ -34,10 +34,8 @@ def _hook(name: str, follow: Callable[..., Any] | None = None) -> None:
             sock, wire = found
             if follow and len(args) == 2 and getattr(sock, "_sslobj", None) is None:
                 return follow(sock, wire, lambda: original(*args, **kwargs), *args)
-            if callers.module_of(callers.caller()).startswith(
-                "gevent."
-            ):  # its sockets' `dup`, which is followed
-                pass
+            if callers.module_of(callers.caller()).startswith("gevent."):
+                pass  # this is its sockets' `dup`, which is followed
             elif isinstance(wire, LiveWire):
                 wire.connected(sock)
                 wire.connection.lose(f"was used through os.{name}")

@@ -21,8 +21,8 @@ class Framer:
     has_messages = False
     """True if each message that is sent begins a turn. Otherwise a turn's bytes gather until a reply."""
 
-    inflated_size = 0
-    """The bytes that the last call of `received` decompressed. They count towards the turn's limit."""
+    message_size = 0
+    """The bytes of the messages that the last call of `received` completed, after decompression."""
 
     @staticmethod
     def recognises(sent: bytearray) -> bool:

@@ -163,7 +163,7 @@ class Tap(Connection):
             if scope and (self._call is None or (has_moved and not self._origin.is_in(scope))):
                 self._note_reuse(scope)
                 self._start(Origin(scope))
-            self._received_size += max(len(data), self._framer.inflated_size) if data else 0
+            self._received_size += max(len(data), self._framer.message_size) if data else 0
             if self._received_size > SOCKET_TURN_BYTES:
                 raise UnreadableError(TOO_LARGE)
         except UnreadableError as problem:

@@ -24,6 +24,7 @@ _UPGRADE = re.compile(
 _ACCEPT_HEADER, _ACCEPT_SUFFIX = "sec-websocket-accept", "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _FINAL, _COMPRESSED, _MASKED = 0x80, 0x40, 0x80
 _LENGTH_WIDTHS = {126: 2, 127: 8}
+_MAX_HEAD_BYTES = 1 << 20
 _DEFLATE_TAIL = b"\0\0\xff\xff"  # which permessage-deflate strips from each message
 
 
@@ -41,13 +42,13 @@ class _FrameReader:
 
     def __init__(self) -> None:
         self.buffer = bytearray()
-        self.inflated_size = 0  # of the messages that `messages` last yielded
+        self.size = 0  # of the messages that `messages` last yielded
         self._start, self._parts = 0, bytearray()  # the first byte and the data of a message in fragments
         self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
 
     def messages(self) -> Iterator[tuple[int, bytes]]:
         """Yield the opcode and data of each message that the buffer completes."""
-        self.inflated_size = 0
+        self.size = 0
         while frame := self._take_frame():
             first, data = frame
             if (opcode := first & 0xF) >= _Opcode.CLOSE:  # control frames may come between fragments
@@ -57,16 +58,17 @@ class _FrameReader:
             self._parts += data
             if first & _FINAL:
                 data, self._parts = bytes(self._parts), bytearray()
-                yield self._start & 0xF, self._inflated(data) if self._start & _COMPRESSED else data
+                data = self._inflated(data) if self._start & _COMPRESSED else data
+                self.size += len(data)
+                if self.size > SOCKET_TURN_BYTES:
+                    raise UnreadableError(TOO_LARGE)
+                yield self._start & 0xF, data
 
     def _inflated(self, data: bytes) -> bytes:
         try:
             data = self._inflater.decompress(data + _DEFLATE_TAIL, SOCKET_TURN_BYTES + 1)
         except zlib.error:
             raise UnreadableError("uses a WebSocket extension that could not be read") from None
-        self.inflated_size += len(data)
-        if self.inflated_size > SOCKET_TURN_BYTES:
-            raise UnreadableError(TOO_LARGE)
         if self._inflater.eof:
             self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
         return data
@@ -141,6 +143,8 @@ class WebSocketFramer(Framer):
         buffer += data
         if self._is_open is None:
             if (end := buffer.find(b"\r\n\r\n")) < 0:
+                if len(buffer) > _MAX_HEAD_BYTES:
+                    raise UnreadableError("gave no answer to a WebSocket's handshake that could be read")
                 return items
             status, *lines = buffer[:end].decode("latin-1").split("\r\n")
             del buffer[: end + 4]
@@ -151,7 +155,7 @@ class WebSocketFramer(Framer):
         if self._is_open:
             messages = self._incoming.messages()
             items += [_stored(opcode, payload) for opcode, payload in messages if opcode <= _Opcode.CLOSE]
-            self.inflated_size = self._incoming.inflated_size
+            self.message_size = self._incoming.size
         elif buffer:  # the body of a refusal
             items.append({"bytes": stored_cell(bytes(buffer))})
             buffer.clear()

@@ -20,7 +20,7 @@ from ...containment import contained
 from ...session import Scope
 from ..queries import Query, sql_verb, sql_writes
 from ..secret_marks import mark_for
-from .values import Callback, capture, loaded, size_of, stored
+from .values import Callback, CallLog, capture, loaded, size_of, stored
 
 SQLITE_ERRORS = (_sqlite3.Error, _sqlite3.Warning)
 
@@ -112,7 +112,7 @@ class Statement:
     ) -> None:
         self._scope = scope
         self._rows: list[Any] = []
-        self._calls: list[Any] = []
+        self._log = CallLog()
         self._size = 0
         self._query: Query | None = Query(
             scope,
@@ -138,8 +138,8 @@ class Statement:
     def perform(self, action: Callable[[], Any], *, size: int = 0) -> Any:
         """Call SQLite. An error ends the effect."""
         self._size += size
-        outer = capture.is_raw, capture.calls
-        capture.is_raw, capture.calls = True, self._calls
+        outer = capture.is_raw, capture.log
+        capture.is_raw, capture.log = True, self._log
         try:
             return action()
         except SQLITE_ERRORS as error:
@@ -152,7 +152,7 @@ class Statement:
             self.finish()
             raise
         finally:
-            capture.is_raw, capture.calls = outer
+            capture.is_raw, capture.log = outer
 
     def executed(self, fetch_all: Callable[[], list[Any]]) -> None:
         """End the effect, or leave it open for the rows that the app will read."""
@@ -200,15 +200,15 @@ class Statement:
         with contained(session, "recording a query's result"):
             native = self.native | ({} if self.is_done else {"more": True})
             result = QueryResult(native=native)
-            if self.columns:
+            if self.columns and self._earlier_size <= QUERY_ANSWER_BYTES:
                 result["columns"], result["rows"] = self.columns, [list(map(stored, row)) for row in rows]
             if self.count >= 0:
                 result["count"] = self.count
             if error:
                 result["error"], native["codes"] = described(error)
             # Nothing says which column an argument came from, so none is kept where one may be secret.
-            if self._calls and not any(map(mark_for, re.findall(r"\w+", self._request["statement"]))):
-                native["calls"] = self._calls
+            if self._log.calls and not any(map(mark_for, re.findall(r"\w+", self._request["statement"]))):
+                native["calls"] = self._log.calls
             query.finish(result, size=self._earlier_size)
 
     # Replay.

@@ -20,11 +20,29 @@ _PLAIN = frozenset({int, str, type(None)})
 _PARAMETER_NAME = re.compile(r"[:@$?](\w+)")
 
 
+class CallLog:
+    """The calls of the app's functions in one query. Those past either limit are left out."""
+
+    __slots__ = ("_size", "calls")
+
+    def __init__(self) -> None:
+        self.calls: list[Any] = []
+        self._size = 0
+
+    def add(self, name: str, steps: list[tuple[Any, ...]], results: list[Any]) -> None:
+        """`results` holds what the function returned, or nothing if it raised."""
+        if len(self.calls) + len(steps) <= SQL_FUNCTION_CALLS:
+            self._size += sum(map(size_of, steps)) + size_of(results)
+            if self._size <= QUERY_ANSWER_BYTES:
+                result = stored(results[0]) if results else {"raised": True}
+                self.calls.append([name, [list(map(stored, step)) for step in steps], result])
+
+
 class Capture(threading.local):
     """What this thread's SQLite is being asked for at the moment."""
 
     is_raw = False  # converters and text factories hand over what they are given
-    calls: list[Any] | None = None  # gathers the calls of the app's functions
+    log: CallLog | None = None
 
 
 capture = Capture()
@@ -152,11 +170,13 @@ class Batch:
 
     def __next__(self) -> Any:
         self.is_exhausted = True  # also if the app's generator raises
-        bound = bind(self._statement, next(self._rows))
-        self.is_exhausted = False
-        self.count, self.size = self.count + 1, self.size + bound.size
-        if self.size <= QUERY_ANSWER_BYTES:
-            self.stored.append(bound.stored)
+        row = next(self._rows)
+        self.is_exhausted, self.count = False, self.count + 1
+        if self.size > QUERY_ANSWER_BYTES:
+            return row
+        bound = bind(self._statement, row)
+        self.size += bound.size
+        self.stored.append(bound.stored)
         return bound.values
 
 
@@ -181,16 +201,15 @@ class Callback:
 
     def noted(self, steps: list[tuple[Any, ...]], run: Callable[[], Any]) -> Any:
         """Run a call, and keep its arguments and result."""
-        calls, was_raw, result = capture.calls, capture.is_raw, {"raised": True}
+        log, was_raw, results = capture.log, capture.is_raw, []
         capture.is_raw = False
         try:
-            value = run()
-            result = stored(value)
-            return value
+            results.append(run())
+            return results[0]
         finally:
             capture.is_raw = was_raw
-            if calls is not None and len(calls) + len(steps) <= SQL_FUNCTION_CALLS:
-                calls.append([self._name, [list(map(stored, step)) for step in steps], result])
+            if log:
+                log.add(self._name, steps, results)
 
     def repeat(self, steps: list[list[Any]]) -> Any:
         """Make a recorded call again, and return its stored result."""
@@ -210,11 +229,13 @@ class _Aggregate:
 
     def __init__(self, callback: Callback, instance: Any) -> None:
         self._callback, self._instance = callback, instance
-        self._steps: list[tuple[Any, ...]] = []
+        self._steps: list[tuple[Any, ...]] = []  # once these are past a limit, so is the call
+        self._size = 0
 
     def step(self, *arguments: Any) -> None:
-        if len(self._steps) <= SQL_FUNCTION_CALLS:
+        if len(self._steps) <= SQL_FUNCTION_CALLS and self._size <= QUERY_ANSWER_BYTES:
             self._steps.append(arguments)
+            self._size += size_of(arguments)
         self._instance.step(*arguments)
 
     def finalize(self) -> Any:
