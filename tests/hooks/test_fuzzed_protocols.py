@@ -24,10 +24,14 @@ from otel_agent_replay.config.limits import SOCKET_TURN_BYTES
 from otel_agent_replay.errors import AgentReplayError
 from otel_agent_replay.hooks.databases import pymongo_documents, pymysql_packets, redis_wire
 from otel_agent_replay.hooks.databases.cells import raw_cell, stored_cell
+from otel_agent_replay.hooks.databases.copy_secrets import marked_copy
 from otel_agent_replay.hooks.databases.postgres import cells
 from otel_agent_replay.hooks.databases.postgres.messages import COLUMN_TYPE, MessageStream, message
 from otel_agent_replay.hooks.databases.postgres.results import tagged
 from otel_agent_replay.hooks.databases.postgres.stand_in import Reply, StandIn
+from otel_agent_replay.hooks.databases.secret_marks import Marker, unmarked
+from otel_agent_replay.hooks.databases.sql_secrets import copy_layout
+from otel_agent_replay.hooks.libraries.smtp_dialogue import Dialogue
 from otel_agent_replay.hooks.libraries.smtp_message import readable_message
 from otel_agent_replay.hooks.sockets.framers import UnreadableError
 from otel_agent_replay.hooks.sockets.websocket import WebSocketFramer
@@ -128,6 +132,29 @@ def postgres_results(rng):
         through_json(server.query({"statement": "SELECT 1"}, {}))
 
 
+def postgres_start_up(rng):
+    """Whatever the first message holds, the stand-in lets the driver in, with the recorded settings."""
+    stand_in = StandIn({"settings": {"TimeZone": "UTC"}, "pid": 7}, lambda statement: None)
+    data = message(b"", changed(b"\0\3\0\0user\0me\0database\0shop\0\0", rng))
+    cut = rng.randrange(len(data) + 1)
+    answer = stand_in.receive(data[:cut]) + stand_in.receive(data[cut:])
+    assert [kind for kind, _ in MessageStream(from_client=False).feed(answer)] == [b"R", b"K", b"S", b"Z"]
+
+
+COPIES = {
+    b"COPY u (a, password) FROM STDIN (DELIMITER '|', NULL 'none')": b"ada|a\\|b\nbo|none\n",
+    b"COPY (SELECT a, token t) TO STDOUT CSV HEADER QUOTE '\"' ESCAPE E'\\\\'": b'a,token\n"a,\\"","{}"\n',
+    b"COPY u (a, otp) FROM STDIN BINARY": b"PGCOPY\n\xff\r\n\0" + bytes(8) + b"\0\2" + cells.sized(b"ab") * 2,
+}
+
+
+def postgres_copies(rng):
+    sql, data = rng.choice(list(COPIES.items()))
+    layout = copy_layout(rng.choice([sql, changed(sql, rng)]).decode(errors="surrogateescape"))
+    [marked] = marked_copy([stored_cell(changed(data, rng))], layout, Marker(is_request=False))
+    assert isinstance(raw_cell(unmarked(through_json(marked))), bytes)
+
+
 def redis_commands(rng):
     data = changed(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$2\r\nvv\r\nPING\r\n*2\r\n$4\r\nAUTH\r\n$1\r\nx\r\n", rng)
     with suppress(*MALFORMED):
@@ -203,6 +230,22 @@ def mails(rng):
     through_json(readable_message(changed(MAIL, rng)))
 
 
+SMTP = [
+    *((b"EHLO me\r\n", 250), (b"AUTH PLAIN c2VjcmV0\r\n", 535), (b"AUTH LOGIN\r\n", 334), (b"c2VjcmV0\r\n", 235)),
+    *((b"MAIL FROM:<a@b> SIZE=1\r\n", 250), (b"RCPT TO:<c@d>\r\n", 250), (b"DATA\r\n", 354), (b"c2VjcmV0\r\n.\r\n", 250)),
+]  # fmt: skip
+
+
+def smtp_dialogues(rng):
+    """A credential or a mail's text never becomes the name of a step, whatever went on before it."""
+    dialogue = Dialogue("mail:25")
+    for line, code in SMTP:
+        is_private = b"c2VjcmV0" in line
+        dialogue.sent(line if is_private else changed(line, rng))
+        assert "c2vjcmv0" not in json.dumps(dialogue.handshake()._request).lower()
+        dialogue.received((code, changed(b"OK", rng).decode(errors="surrogateescape")))
+
+
 DEFLATED = zlib.compress(b"hello" * 9, wbits=-zlib.MAX_WBITS)
 FRAMES = (
     b"\x01\x02ab\x89\x00\x80\x81maskc\x82\x7e\0\1x"
@@ -229,6 +272,7 @@ def websockets(rng):
 TARGETS = [
     *(stored_cells, postgres_cells, postgres_messages, redis_commands, redis_replies, mysql_results),
     *(postgres_results, mongodb_commands, mongodb_replies, mails, websockets),
+    *(postgres_start_up, postgres_copies, smtp_dialogues),
 ]
 
 
@@ -250,9 +294,20 @@ def test_compressed_websocket_messages_count_at_their_whole_size():
     deflated = zlib.compress(b"a" * (SOCKET_TURN_BYTES // 2), wbits=-zlib.MAX_WBITS)
     frame, framer = b"\xc1\x7e" + len(deflated).to_bytes(2) + deflated, WebSocketFramer()
     framer.received(b"HTTP/1.1 101 OK\r\n\r\n" + frame)
-    assert framer.inflated_size == SOCKET_TURN_BYTES // 2
+    assert framer.message_size == SOCKET_TURN_BYTES // 2
     with pytest.raises(UnreadableError, match="in one turn"):
         framer.received(frame * 3)
+
+
+def test_a_websocket_message_counts_at_its_whole_size_when_it_comes_in_pieces():
+    framer = WebSocketFramer()
+    framer.received(b"HTTP/1.1 101 OK\r\n\r\n\x81\x7e\xff\xff" + b"a" * 65534)
+    assert framer.received(b"a") and framer.message_size == 65535
+
+
+def test_an_endless_answer_to_a_websocket_handshake_is_given_up():
+    with pytest.raises(UnreadableError, match="handshake"):
+        WebSocketFramer().received(b"a" * 2**21)
 
 
 def test_a_header_in_a_malformed_charset_is_kept_as_it_is():

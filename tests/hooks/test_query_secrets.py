@@ -6,6 +6,7 @@ import uuid
 
 import msgpack
 import pytest
+from django.core.signing import TimestampSigner
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -182,3 +183,51 @@ def test_any_statement_can_be_read(words, system):
 
 def test_a_large_statement_is_not_stored_twice():
     assert _shortened("insert into t values " + "('abc def'), " * 1000) == "insert into t values …"
+
+
+def binary_copy(*cells):
+    row = b"".join(b"\xff" * 4 if cell is None else len(cell).to_bytes(4) + cell for cell in cells)
+    return b"PGCOPY\n\xff\r\n\0" + bytes(8) + len(cells).to_bytes(2) + row + b"\xff\xff"
+
+
+@pytest.mark.parametrize(
+    ("sql", "data"),
+    [
+        ("COPY u (a, password) FROM STDIN", b"ada\t%b\nb\\\to\t\\N\n"),
+        ("copy s.u (a, password) from stdin with delimiter as '|' null as ''", b"ada|x\\|%b\r\nbo|"),
+        ("COPY u (a, api_key) FROM STDIN (FORMAT 'csv', DELIMITER E'\\t')", b'"ada\t\n""x"""\t"%b"\n'),
+        ("COPY u (a, credentials) FROM STDIN CSV", b'ada,"{""kind"": ""%b""}"\n'),
+        ("COPY u (a, secret) FROM STDIN CSV QUOTE '~' ESCAPE '\\'", b"~ada\\~,~,%b\n"),
+        ("COPY u FROM STDIN (FORMAT csv, HEADER)", b'a,"password"\nada,%b\n'),
+        ("COPY (SELECT f(a, b), lower(u.token) AS t FROM u) TO STDOUT", b"ada\t%b\n"),
+        ("COPY u (a, b, password) FROM STDIN BINARY", binary_copy(b"ada", None, SECRET.encode())),
+    ],
+)
+def test_a_copy_loses_its_secret_columns_in_both_directions(sql, data):
+    data = data.replace(b"%b", SECRET.encode())
+    sent = QuerySecrets(request("postgresql", "COPY DATA", {"data": stored_cell(data), "of": sql})).request
+    recorded = stored(sent)
+    assert SECRET not in json.dumps(recorded) and "ada" in json.dumps(recorded)
+    assert Comparer(Bindings()).difference(recorded, json.loads(json.dumps(sent))) is None
+
+    result = {"rows": [[stored_cell(data)]], "native": {"copy": "out"}}
+    assert raw_cell(unmarked(QuerySecrets(request("postgresql", sql)).marked(result))["rows"][0][0]) == data
+    replayed = raw_cell(served(request("postgresql", sql), **result)["rows"][0][0])
+    assert b"ada" in replayed and b"__REDACTED_" in replayed
+    if "BINARY" in sql:
+        assert replayed == binary_copy(b"ada", None, b"__REDACTED_1__")
+
+
+@pytest.mark.parametrize("padding", ["", "compressible " * 20])
+def test_a_django_session_is_searched_and_can_still_be_decoded(padding):
+    def signed(**session):
+        return TimestampSigner(key="k", fallback_keys=[]).sign_object(session, compress=True)
+
+    query, session = request("sqlite", "select 1"), signed(note=padding, password=SECRET)
+    update = request("sqlite", 'UPDATE "django_session" SET "session_data" = ?', [session])
+    assert "__REDACTED_" in json.dumps(stored(QuerySecrets(update).request))
+    plain = signed(note=padding)
+    result = served(query, columns=["session_data"], rows=[[session], [plain], [".AAAA:1:" + "a" * 43], [7]])
+    [[redacted], *others] = result["rows"]
+    assert redacted.split(":")[0] == signed(note=padding, password="__REDACTED_1__").split(":")[0]
+    assert others == [[plain], [".AAAA:1:" + "a" * 43], [7]]

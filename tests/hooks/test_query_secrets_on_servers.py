@@ -20,6 +20,30 @@ PROGRAMS = {
             except psycopg.errors.UniqueViolation as error:
                 print(error.diag.message_detail.startswith("Key (password)"))
         """,
+    "postgres copy": """
+        import asyncio, io, os, asyncpg, psycopg, psycopg2
+        URL, TABLE = os.environ["DATABASE_URL"], "create temp table users (name text, password text)"
+        with psycopg.connect(URL) as db:
+            db.execute(TABLE)
+            with db.cursor().copy("copy users from stdin") as copy:
+                copy.write_row(["ada", NEW])
+            db.execute("insert into users select 'bo', 'h0rse' || '-battery'")
+            with db.cursor().copy("copy users to stdout (format binary)") as copy:
+                copy.set_types(["text", "text"])
+                print([name for name, _ in copy.rows()])
+        db = psycopg2.connect(URL).cursor()
+        db.execute(TABLE)
+        db.copy_from(io.StringIO(f"{CODE}x|ada\\n"), "users", sep="|", columns=["password", "name"])
+        db.execute("insert into users select 'bo', 'h0rse' || '-battery'")
+        db.copy_expert("copy (select * from users) to stdout csv header", file := io.StringIO())
+        print(len(file.getvalue().split(",")))
+        async def main():
+            db = await asyncpg.connect(URL)
+            await db.execute(TABLE)
+            await db.copy_records_to_table("users", records=[("ada", "7b9f3c1e" + "-52aa")])
+            await db.close()
+        asyncio.run(main())
+        """,
     "redis": """
         import os, redis
         for protocol in 2, 3:
@@ -51,7 +75,7 @@ PROGRAMS = {
 @pytest.mark.thorough
 @pytest.mark.parametrize("server", PROGRAMS)
 def test_secrets_are_removed_and_the_run_replays(project, request, server):
-    request.getfixturevalue(server)
+    request.getfixturevalue(server.split()[0])
     project.write("agent.py", 'NEW, CODE = "Tr0ub" + "4dor", 482900 + 13\n', PROGRAMS[server])
     run = project.record("agent.py")
     project.reproduces(run)

@@ -41,6 +41,7 @@ SITE = """
         if "password" in request.POST:
             auth.login(request, auth.authenticate(username="bo", password=request.POST["password"]))
         request.session["seen"] = request.session.get("seen", 0) + 1
+        request.session.setdefault("google", {"refresh_token": "r3fr" + "e5h" * 9})
         request.session.save()
         kind, site = ContentType.objects.get_for_model(User), Site.objects.get_current()
         print(request.user.username, kind.id, site.domain, connection.features.supports_json_field)
@@ -92,6 +93,8 @@ def test_a_django_user_stays_signed_in(project):
         project.offline("export", run, "--format", "otlp", "-o", "run.json")
         for secret in PASSWORD, csrf, session.partition("=")[2], production["SECRET_KEY"], "md5$":
             assert secret not in project.read("run.json")
+        assert "refresh_token" in project.read("run.json")  # so the session is stored decoded
+        assert "r3fre5h" not in project.read("run.json") and ".eJ" not in project.read("run.json")
     project.edit("web.py", '"seen", 0) + 1', '"seen", 0) + 2')
     assert project.json("replay", runs[0], env=laptop, code=1)["verdict"] == "diverged"
 

@@ -60,6 +60,10 @@ def _raw(stored: Any) -> bytes:
         return msgpack_form.build(stored["msgpack"], _raw)
     if "pickle" in stored:
         return pickle_form.build(stored["pickle"], _raw)
+    if "parts" in stored:
+        return b"".join(map(_raw, stored["parts"]))
+    if "sized" in stored:
+        return len(raw := _raw(stored["sized"])).to_bytes(4) + raw
     if "runs" in stored:
         return "".join(map(_fitted, stored["runs"], stored["sizes"])).encode("latin-1", "replace")
     return unpack_bytes(stored)

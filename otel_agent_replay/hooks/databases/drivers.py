@@ -65,9 +65,8 @@ class _InertConnection:
 
 def note_early_connections(module: Any, connection_class: type, is_closed: Callable[[Any], bool]) -> None:
     """Add a gap if a driver has connections from before its hooks, which those cannot take over."""
-    if getattr(
-        module.__spec__, "_initializing", False
-    ):  # importlib's mark on a module that is being imported
+    # importlib puts this mark on a module that is being imported.
+    if getattr(module.__spec__, "_initializing", False):
         return
     with within(None):
         connections = [each for each in gc.get_objects() if issubclass(type(each), connection_class)]

@@ -26,14 +26,21 @@ from . import connection_setup
 from .drivers import hook_connect, was_unrecorded
 from .postgres import cells, results
 from .postgres.link import Link, Statement, without_connection
-from .postgres.results import ERROR_FIELDS, SETTINGS, VALUE_SETTINGS, described, native, text
+from .postgres.results import (
+    ERROR_FIELDS,
+    SETTINGS,
+    TRANSACTION_STATUS,
+    VALUE_SETTINGS,
+    described,
+    native,
+    text,
+)
 
 _NAME = "psycopg.connect"
 _LINK = "_agent_replay_link"
 _CONNECT_OPTIONS = ("autocommit", "prepare_threshold", "context", "row_factory", "cursor_factory")
-# libpq's numbers for the status of a result, and for that of a transaction.
+# libpq's numbers for the status of a result, and of a connection.
 _TUPLES_OK, _COPY_OUT, _COPY_IN, _FATAL_ERROR, _PIPELINE_SYNC, _PIPELINE_ABORTED = 2, 3, 4, 7, 10, 11
-_TRANSACTION_STATUS = {0: "I", 2: "T", 3: "E"}
 _CONNECTION_BAD = 1
 _VALUE_SETTINGS = [name.encode() for name in VALUE_SETTINGS]
 _FLUSH_SECONDS = 5
@@ -109,7 +116,7 @@ class _Link(Link):
             native(statement.result)["closed"] = True
             self.complete(statement, None, None)
             return
-        status = None if pgconn.pipeline_status else _TRANSACTION_STATUS.get(pgconn.transaction_status)
+        status = None if pgconn.pipeline_status else TRANSACTION_STATUS.get(pgconn.transaction_status)
         settings = _value_settings(tuple(map(pgconn.parameter_status, _VALUE_SETTINGS)))
         self.complete(statement, status, settings)
 
@@ -263,9 +270,8 @@ async def _async_attempts(wrapped: Any, _: Any, args: _Args, kwargs: _Keywords) 
 
 def _cancel(wrapped: Any, connection: Any, args: _Args, kwargs: _Keywords) -> Any:
     """Wrap a method that opens a second connection to cancel a statement. A stand-in has answered that."""
-    link = _links.get(
-        id(args[0] if isinstance(connection, type) else connection.pgconn)
-    )  # 3.1 passes it to a class method
+    pgconn = args[0] if isinstance(connection, type) else connection.pgconn  # 3.1 has a class method
+    link = _links.get(id(pgconn))
     return None if link and link.stand_in else wrapped(*args, **kwargs)
 
 

@@ -21,10 +21,9 @@ from ..session import process_session, within
 from . import connection_setup
 from .drivers import hook_connect, note_early_connections, was_unrecorded
 from .postgres.link import Link, Statement, without_connection
-from .postgres.results import ERROR_FIELDS, SETTINGS, VALUE_SETTINGS, described, text
+from .postgres.results import ERROR_FIELDS, SETTINGS, TRANSACTION_STATUS, VALUE_SETTINGS, described, text
 
 _NAME = "psycopg2.connect"
-_TRANSACTION_STATUS = {0: "I", 2: "T", 3: "E"}  # by libpq's number
 _COLUMN_FUNCTIONS = ("PQftable", "PQftablecol", "PQftype", "PQfsize", "PQfmod", "PQfformat")
 
 _links: "weakref.WeakKeyDictionary[Any, Link]" = weakref.WeakKeyDictionary()  # by connection
@@ -100,7 +99,7 @@ def _end(connection: Any, statement: Statement, error: BaseException | None) -> 
         elif error is not None:
             statement.error = without_connection(error)
         if not connection.closed:
-            status = _TRANSACTION_STATUS.get(connection.get_transaction_status())
+            status = TRANSACTION_STATUS.get(connection.get_transaction_status())
             link.complete(statement, status, _settings(connection, VALUE_SETTINGS))
     if link.stand_in:
         link.stand_in.replies.clear()  # if psycopg2 refused to send it
@@ -283,7 +282,7 @@ def _copy_statement(table: Any, direction: str, args: tuple[Any, ...], kwargs: d
     columns = argument(args, kwargs, 3 if direction.startswith("FROM") else 2, "columns")
     listed = f" ({', '.join(map(str, columns))})" if isinstance(columns, list | tuple) else ""
     separator, null = argument(args, kwargs, 0, "sep", "\t"), argument(args, kwargs, 1, "null", "\\N")
-    return f"COPY {table}{listed} {direction} WITH DELIMITER AS {separator!r} NULL AS {null!r}".encode()
+    return f"COPY {table}{listed} {direction} WITH DELIMITER AS '{separator}' NULL AS '{null}'".encode()
 
 
 def _move(cursor: Any, command: str, method: str, *args: Any) -> Any:

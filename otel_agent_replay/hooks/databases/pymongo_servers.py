@@ -261,10 +261,6 @@ def replacements() -> list[tuple[Any, str, Wrapper]]:
             (resolver._SrvResolver, "get_options", _async_look_up if is_async else _look_up),
             (monitor.MonitorBase, "open", _start_monitor),
             (executor, "_run", _async_hidden if is_async else _hidden),  # every background thread or task
-            (
-                settings.TopologySettings,
-                "__init__",
-                _hidden,
-            ),  # it makes an ObjectId, which is not the agent's
+            (settings.TopologySettings, "__init__", _hidden),  # it makes an ObjectId that is not the agent's
         ]
     return found

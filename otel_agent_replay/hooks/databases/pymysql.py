@@ -11,7 +11,7 @@ from collections import deque
 from typing import Any
 
 from ...model.effect import ReadKind
-from ...model.requests import ConnectionRequest, QueryRequest
+from ...model.requests import QueryRequest
 from .. import callers, playback, real_clock
 from ..ambient import settle
 from ..containment import contained
@@ -281,12 +281,6 @@ def _thread_id(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, An
     return settle(scope, ReadKind.LIBRARY_UUID, "pymysql.thread_id", number) if scope else number
 
 
-def _has_recorded_queries(*_: object) -> bool:
-    """False for a recording that holds only the fact that a connection was opened."""
-    request, scope = ConnectionRequest(driver="pymysql.connect"), current()
-    return not (scope and scope.session.next_recorded(scope, lambda each: each.request == request))
-
-
 def install(module: Any) -> None:
     owner = module.connections.Connection
     if not all(hasattr(owner, name) for name in _INTERNALS):
@@ -298,4 +292,5 @@ def install(module: Any) -> None:
     patch(owner, "_force_close", _force_close)
     patch(owner, "thread_id", _thread_id)
     if (host := process_session()) and not host.is_live:
-        drivers.hook_connect(module, "connect", "pymysql.connect", unless=_has_recorded_queries)
+        name = "pymysql.connect"
+        drivers.hook_connect(module, "connect", name, unless=lambda *_: not drivers.was_unrecorded(name))

@@ -6,8 +6,15 @@ from typing import Any
 
 from ...model.requests import QueryRequest, QueryResult
 from .cells import stored_cell
+from .copy_secrets import marked_copy
 from .secret_marks import Mark, Marker, mark_for
-from .sql_secrets import column_mark, sql_secrets
+from .sql_secrets import column_mark, copy_layout, sql_secrets
+
+COPY_DATA = "COPY DATA"
+"""The statement of the effect that ends a `COPY ... FROM STDIN`.
+
+Its parameters hold the `data` that was sent, and the `COPY` that this is `of`, which is not stored again.
+"""
 
 _KEY_VALUE_SYSTEMS = ("redis", "valkey")
 _DOCUMENT_SYSTEMS = ("mongodb",)
@@ -22,23 +29,8 @@ _TAKE_VALUES = dict.fromkeys(["SET", "SETNX", "GETSET", "APPEND"], slice(1, 2)) 
 # Those that take names and values in turn, with the index of the first name.
 _TAKE_PAIRS = {"MSET": 0, "MSETNX": 0, "HSET": 1, "HMSET": 1, "HSETNX": 1, "CONFIG": 1, "CONFIG SET": 0}
 _GIVE_VALUES = frozenset(
-    [
-        "GET",
-        "GETDEL",
-        "GETEX",
-        "GETSET",
-        "GETRANGE",
-        "SET",
-        "JSON.GET",
-        "HVALS",
-        "LRANGE",
-        "LINDEX",
-        "LPOP",
-        "RPOP",
-        "SMEMBERS",
-        "SPOP",
-        "SRANDMEMBER",
-    ]
+    {"GET", "GETDEL", "GETEX", "GETSET", "GETRANGE", "SET", "JSON.GET", "HVALS"}
+    | {"LRANGE", "LINDEX", "LPOP", "RPOP", "SMEMBERS", "SPOP", "SRANDMEMBER"}
 )
 _GIVE_PAIRS = frozenset(["HGETALL", "HSCAN", "XRANGE", "XREVRANGE", "XREAD", "XREADGROUP", "CONFIG"])
 # How Postgres, MySQL and MongoDB quote the value that broke a constraint.
@@ -64,6 +56,10 @@ class QuerySecrets:
         self._aliases: dict[str, Mark] = {}
         if request["system"] in _KEY_VALUE_SYSTEMS:
             self._mark_arguments()
+        elif request["statement"] == COPY_DATA and "parameters" in request:
+            parameters = self.request["parameters"] = request["parameters"].copy()
+            layout = copy_layout(parameters.pop("of"))
+            [parameters["data"]] = marked_copy([parameters["data"]], layout, self._marker)
         elif request["system"] not in _DOCUMENT_SYSTEMS:
             self._mark_sql()
         elif "parameters" in request:
@@ -79,6 +75,9 @@ class QuerySecrets:
         marks = [column_mark(name) or self._aliases.get(name.lower()) for name in result.get("columns", ())]
         if any(marks) and "rows" in result:
             result["rows"] = [list(map(marker.value, row, marks)) for row in result["rows"]]
+        if result.get("native", {}).get("copy") == "out":
+            pieces, layout = [piece for [piece] in result["rows"]], copy_layout(self._original["statement"])
+            result["rows"] = [[piece] for piece in marked_copy(pieces, layout, marker)]
         if earlier := result.get("native", {}).get("earlier"):  # of a request with several statements
             result["native"] = result["native"] | {"earlier": list(map(self.marked, earlier))}
         return result

@@ -14,6 +14,7 @@ from ...redact import has_placeholder, is_secret_label, is_secret_name
 from ...redact.harmless import is_exempt, is_often_ordinary
 from ...redact.placeholders import as_digits, highest_placeholder
 from ...redact.vault import is_wordy
+from . import signed_form
 from .cells import raw_cell, stored_cell
 
 
@@ -23,6 +24,7 @@ class Mark(Term):
     SECRET = "$secret"
     TOKEN = "$token"  # plain words under it are removed there, but not from other text
     PIN = "$pin"  # only digits are secret
+    SIGNED = "$signed"  # a Django session, which is no secret itself, and is decoded for redaction to search
 
 
 class _Type(Term):
@@ -82,6 +84,8 @@ class Marker:
             return value
         if isinstance(value, list):
             return [self.value(item, mark) for item in value]
+        if mark is Mark.SIGNED:
+            return {mark: parts} if isinstance(value, str) and (parts := signed_form.parse(value)) else value
         if type(value) is int:
             return self._number(str(value), mark, _Type.INTEGER) or value
         if isinstance(value, str) and not _CONTROL.search(value, 1):
@@ -95,6 +99,10 @@ class Marker:
         if "pickle" in value:
             return self._generated_parts(value, mark, every=str(value).count("{'text': ") == 1)
         return {key: item if key in _NOT_DATA else self.value(item, mark) for key, item in value.items()}
+
+    def whole(self, text: str, mark: Mark) -> Any:
+        """Mark a text as one value, whatever it holds."""
+        return text if mark is Mark.SIGNED else self._typed(text, mark)
 
     def fields(self, value: Any) -> Any:
         """Mark whatever lies under a secret's name, at any depth of a document."""
@@ -207,6 +215,8 @@ def unmarked(value: Any) -> Any:
     mark = next((each for each in _MARKS if each in value), None)
     if mark is None:
         return {key: unmarked(item) for key, item in value.items()}
+    if mark is Mark.SIGNED:
+        return signed_form.build(value[mark])
     text, size = str(value[mark]), value.get("size", 0)
     number = highest_placeholder(text)  # 0 if redaction spared it, or if today's run has shown the secret
     match value.get("as"):

@@ -18,34 +18,12 @@ _TOKEN = r"""--[^\n]*|/\*.*?(?:\*/|$)
     |(?P<sign>::\s*\w+(?:\[\])?|->>?|[<>!:=]+|\S)"""
 _MYSQL_STRINGS = rf"""[XxNn]?{_ESCAPED}|"(?:[^"\\]++|""|\\.)*+\""""
 _STRINGS = rf"[Ee]{_ESCAPED}|[XxNn]?{_STRING}"
-_HINTS = (*KEYWORDS, *LABEL_KEYWORDS, "identified", "'\\x", "x'")
+_SESSION_COLUMN = "session_data"  # of Django's table of sessions
+_HINTS = (*KEYWORDS, *LABEL_KEYWORDS, _SESSION_COLUMN, "identified", "'\\x", "x'")
 _COMPARISONS = frozenset({"=", "==", "<>", "!=", ":=", "=>", "like", "ilike", "glob", "in", "is", "to"})
 _CLAUSES = frozenset(
-    [
-        "and",
-        "or",
-        "where",
-        "from",
-        "select",
-        "order",
-        "group",
-        "having",
-        "limit",
-        "offset",
-        "returning",
-        "on",
-        "when",
-        "then",
-        "else",
-        "end",
-        "union",
-        "join",
-        "values",
-        "set",
-        "for",
-        "valid",
-        ";",
-    ]
+    {"and", "or", "where", "from", "select", "order", "group", "having", "limit", "offset", "returning", "on"}
+    | {"when", "then", "else", "end", "union", "join", "values", "set", "for", "valid", ";"}
 )
 _HEX_LITERAL = re.compile(r"(?:[Ee]?'\\\\?x|[Xx]')((?:[\dA-Fa-f]{2}){6,})'")
 _MAX_CACHED = 4096  # characters of a statement
@@ -71,7 +49,7 @@ class _Token(NamedTuple):
     @property
     def mark(self) -> Mark | None:
         """The mark for a value under this name."""
-        return mark_for(self.text.strip("\"`'")) if self.kind in (_Kind.NAME, _Kind.STRING) else None
+        return _name_mark(self.text.strip("\"`'")) if self.kind in (_Kind.NAME, _Kind.STRING) else None
 
 
 class Literal(NamedTuple):
@@ -90,6 +68,17 @@ class SqlSecrets(NamedTuple):
     aliases: dict[str, Mark]  # the result columns that are a secret column under another name
 
 
+class CopyLayout(NamedTuple):
+    """The columns and options of a `COPY`."""
+
+    marks: tuple[Mark | None, ...]  # of its columns, as far as they are known
+    has_header: bool
+    delimiter: bytes
+    null: bytes
+    quote: bytes  # empty unless it is CSV
+    escape: bytes
+
+
 def sql_secrets(statement: str, system: str) -> SqlSecrets:
     read = _read if len(statement) > _MAX_CACHED else _read_cached
     return read(statement, system in ("mysql", "mariadb"), len(_tables))
@@ -99,10 +88,19 @@ def sql_secrets(statement: str, system: str) -> SqlSecrets:
 def column_mark(name: str) -> Mark | None:
     """Return the mark for a result's column, which SQLite and MySQL may name after its expression."""
     if "(" not in name and "|" not in name:
-        return mark_for(name)
+        return _name_mark(name)
     if re.match(r"(?i)\s*(?:count|length|exists|sum|avg|typeof)\b", name):
         return None
     return next(filter(None, map(mark_for, re.findall(r"\w+", name))), None)
+
+
+def _name_mark(name: str) -> Mark | None:
+    return Mark.SIGNED if name == _SESSION_COLUMN else mark_for(name)
+
+
+def copy_layout(sql: str) -> CopyLayout:
+    """Return how the last `COPY` in the SQL writes its rows."""
+    return _Reader(_tokens(sql, is_mysql=False), {}).read_copy()
 
 
 def without_literals(statement: str) -> str:
@@ -115,17 +113,21 @@ def _pattern(*, is_mysql: bool) -> re.Pattern[str]:
     return re.compile(_TOKEN.format(strings=_MYSQL_STRINGS if is_mysql else _STRINGS), re.VERBOSE | re.DOTALL)
 
 
+def _tokens(statement: str, *, is_mysql: bool) -> list[_Token]:
+    return [
+        _Token(_Kind[each.lastgroup.upper()], each[0], each[0].lower(), each.start())
+        for each in _pattern(is_mysql=is_mysql).finditer(statement)
+        if each.lastgroup
+    ]
+
+
 def _read(statement: str, is_mysql: bool, _: int) -> SqlSecrets:
     """The last argument keeps the cache from answering once more tables are known."""
     found = SqlSecrets(statement, [], {}, {})
     lowered = statement.lower()
     if not any(hint in lowered for hint in (*_HINTS, *_tables)):
         return found
-    tokens = [
-        _Token(_Kind[each.lastgroup.upper()], each[0], each[0].lower(), each.start())
-        for each in _pattern(is_mysql=is_mysql).finditer(statement)
-        if each.lastgroup
-    ]
+    tokens = _tokens(statement, is_mysql=is_mysql)
     marks = _Reader(tokens, found.aliases).read()
     pieces, copied = [], 0
     positions: dict[object, int] = {}
@@ -184,6 +186,41 @@ class _Reader:
             elif (token.kind is _Kind.NAME or self._word(at - 1) in ("->", "->>")) and (mark := token.mark):
                 self._column(at, mark)
         return self._marks
+
+    def read_copy(self) -> CopyLayout:
+        words = [token.word for token in self._tokens]
+        at = max((at + 1 for at, word in enumerate(words) if word == "copy"), default=0)
+        if self._word(at) == "(":
+            marks, at = self._selected(at + 1), self._columns(at)[1]
+        else:
+            table, at = self._table(at)
+            marks, at = self._columns(at) if self._word(at) == "(" else (_tables.get(table, ()), at)
+        options: dict[str, bytes] = {}  # each word, with the string that follows it
+        while (word := self._word(at)) not in (";", "where"):
+            at += 2 if self._word(at + 1) == "as" else 1
+            is_string = self._word(at) != ";" and self._tokens[at].kind is _Kind.STRING
+            value = _decoded(self._tokens[at].text, is_mysql=False) if is_string else self._word(at)
+            options[word.strip("'")] = value.encode(errors="replace")
+        is_csv = "csv" in options
+        quote = options.get("quote", b'"')[:1] if is_csv else b""
+        return CopyLayout(
+            marks,
+            has_header=options.get("header", b"off") not in (b"off", b"false", b"0"),
+            delimiter=options.get("delimiter", b"")[:1] or (b"," if is_csv else b"\t"),
+            null=options.get("null", b"" if is_csv else b"\\N"),
+            quote=quote,
+            escape=options.get("escape", b"")[:1] or quote,
+        )
+
+    def _selected(self, at: int) -> tuple[Mark | None, ...]:
+        """Return the marks of the columns of the SELECT that starts here, up to any `*`."""
+        marks: list[Mark | None] = []
+        while self._word(at) in ("select", ","):
+            start, at = at + 1, self._expression(at + 1, None)
+            if self._word(at - 1) == "*":
+                break
+            marks.append(next(filter(None, (token.mark for token in self._tokens[start:at])), None))
+        return tuple(marks)
 
     def _word(self, at: int) -> str:
         """Return a token in lower case. Past either end there is `;`."""

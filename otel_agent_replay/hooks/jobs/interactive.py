@@ -20,9 +20,8 @@ _STREAMLIT_GAP = (
 )
 _CELL_GAP = f"A cell depends on what earlier cells left in memory, and no command runs it again. {_ADVICE}"
 
-_streamlit_host: Session | None = (
-    None  # set once a server has started, which Streamlit's `AppTest` never does
-)
+# This is set once a server has started, which Streamlit's `AppTest` never does.
+_streamlit_host: Session | None = None
 
 
 def _unreplayable(action: str, gap: str) -> Wrapper:

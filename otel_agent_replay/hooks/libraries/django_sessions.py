@@ -5,7 +5,6 @@ cookie. Redaction removes all three, so the recording holds what Django derived 
 that is a credential, and the session's own row holds the same digests.
 """
 
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -36,9 +35,10 @@ def _signature(wrapped: Any, signer: Any, args: tuple[Any, ...], kwargs: dict[st
     salt = str(signer.salt)
     if not salt.startswith(_STORED_SESSION_SALT) or salt.startswith(f"{_STORED_SESSION_SALT}backends."):
         return wrapped(*args, **kwargs)
-    # Other content gets today's signature, so that a changed session still diverges.
-    content = hashlib.sha256(ascii(argument(args, kwargs, 0, "value")).encode()).hexdigest()[:16]
-    return _digest(f"django session {content}", lambda: wrapped(*args, **kwargs))
+    # Redaction may change the session's content, so only its time identifies it. A changed session diverges
+    # where it is stored.
+    signed_at = str(argument(args, kwargs, 0, "value")).rpartition(":")[2]
+    return _digest(f"django session {signed_at}", lambda: wrapped(*args, **kwargs))
 
 
 def _user_hash(wrapped: Any, user: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

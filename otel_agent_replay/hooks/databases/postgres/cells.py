@@ -117,6 +117,7 @@ _HEX = _prefixed(
     lambda digits: stored_cell(bytes.fromhex(digits.decode())),
     lambda value: (raw_cell(value) or b"").hex().encode(),
 )
+# By the id of an array's type, the id of its elements' type.
 _ELEMENT_TYPES = {
     1000: 16,
     1001: 17,

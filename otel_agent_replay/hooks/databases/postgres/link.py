@@ -24,12 +24,10 @@ from ...unrecorded_calls import MOVE_INTO_TOOL_ADVICE, warn_if_outside_tool
 from ..cells import stored_cell
 from ..connection_setup import is_setup
 from ..queries import Query, sql_verb, sql_writes
+from ..query_secrets import COPY_DATA
 from .results import SYSTEM, Native, Request, ResultBuilder, failure, native, tagged, text
 from .stand_in import Reply, StandIn
 from .transactions import Control, Transaction, is_control
-
-COPY_DATA = "COPY DATA"
-"""The statement of the effect whose parameter is all that a `COPY ... FROM STDIN` sent."""
 
 _CONTROL_VERBS = frozenset({"BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT", "SAVEPOINT", "RELEASE"})
 _CURSOR_VERBS = frozenset({"DECLARE", "DESCRIBE", "FETCH", "MOVE", "CLOSE"})
@@ -116,6 +114,7 @@ class Link:
         self._first_settings: dict[str, str] = {}
         self._attempt = Statement()
         self._copied, self._copied_size = bytearray(), 0
+        self._last_sql = ""
 
     @classmethod
     def to(cls, host: Session, parameters: Mapping[str, Any]) -> Self:
@@ -199,7 +198,7 @@ class Link:
 
     def begin(self, sql: str, parameters: Any = None, **more: Any) -> Statement:
         """Start the effect of a statement that is about to be sent. `more` are members of its `Request`."""
-        statement, scope = Statement(), current()
+        statement, scope, self._last_sql = Statement(), current(), sql
         with contained(scope.session if scope else self.host, "describing a query"):
             request = Request(system=SYSTEM, statement=sql)
             if parameters:
@@ -359,9 +358,8 @@ class Link:
         data, size = self._copied, self._copied_size
         self._copied, self._copied_size = bytearray(), 0
         is_kept = size == len(data)
-        statement = self.begin(
-            COPY_DATA, {"data": stored_cell(bytes(data)) if is_kept else None, "abandoned": is_abandoned}
-        )
+        stored = stored_cell(bytes(data)) if is_kept else None
+        statement = self.begin(COPY_DATA, {"data": stored, "abandoned": is_abandoned, "of": self._last_sql})
         if not is_kept:
             statement.size = size
         return statement

@@ -19,6 +19,9 @@ SETTINGS = (
 """The settings that a server reports by itself. The first five say how values are written."""
 VALUE_SETTINGS = SETTINGS[:5]
 
+TRANSACTION_STATUS = {0: "I", 2: "T", 3: "E"}
+"""The protocol's letter for each of libpq's numbers: no transaction, an open one, or a failed one."""
+
 ERROR_FIELDS = {
     "S": "severity",
     "V": "severity_nonlocalized",

@@ -58,9 +58,7 @@ class WireTap:
         # Gathers the answer to a COPY's data. That may come before the data has ended, or never.
         self._copy = Statement()
         self._pending: deque[_Pending] = deque()
-        self._unfinished: list[
-            Statement
-        ] = []  # they have their answers, and wait for the transaction's state
+        self._unfinished: list[Statement] = []  # answered, and waiting for the transaction's state
 
     def description(self, name: str) -> QueryResult | None:
         """Return what the server said of a prepared statement."""

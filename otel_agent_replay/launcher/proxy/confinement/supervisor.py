@@ -125,11 +125,7 @@ class Supervisor:
 
     def _decide_signal(self, target: int, number: int) -> int:
         """`target` is a process, or the negative of a group. 0 is the caller's group, and -1 is everyone."""
-        if not number or not target:
-            return _ALLOW
-        try:
-            os.kill(target, 0)
-        except OSError:  # the same error awaits the caller
+        if not number or not target or not _exists(target):  # the kernel then gives the caller its error
             return _ALLOW
         for pid in os.getpid(), *process_tree.descendants(os.getpid()):
             with suppress(OSError):
