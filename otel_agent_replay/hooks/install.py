@@ -166,6 +166,8 @@ LIBRARY_HOOKS = {
     "django.core.handlers.exception": "servers.wsgi:install_django",
     "django.utils.autoreload": "servers.django:install_autoreload",
     "django.views.debug": "servers.django:install_debug",
+    "falcon.app": "servers.wsgi:install_falcon",
+    "falcon.asgi.app": "servers.wsgi:install_falcon",
     "flask.app": "servers.wsgi:install_flask",
     "granian.server.common": "servers.granian:install",
     "gunicorn.app.base": "servers.gunicorn:install",

@@ -1,9 +1,9 @@
-"""Requests under Hypercorn, Daphne, Granian, Tornado and gunicorn's own ASGI worker."""
+"""Requests under Hypercorn, Daphne, Granian, Tornado and gunicorn's own ASGI worker, and to Falcon."""
 
 from importlib.util import find_spec
 
 import pytest
-from hooks.test_servers import ASGI, FLASK, SERVERS, requests_of, serve
+from hooks.test_servers import ASGI, CATCHES, FLASK, SERVERS, requests_of, serve
 from hooks.test_servers import test_each_request_is_a_run_that_replays_alone as check_requests
 from support.agents import ASK
 from support.project import eventually, free_port, http
@@ -75,6 +75,20 @@ TORNADO_FORKS = """
     server.start(2)
     tornado.ioloop.IOLoop.current().start()
     """
+FALCON = """
+    import falcon, falcon.asgi
+
+    class Ask:
+        def on_post(self, request, response):
+            response.text = answer(request.get_media()["question"], request.auth)
+
+    class AsyncAsk:
+        async def on_post(self, request, response):
+            response.text = answer((await request.get_media())["question"], request.auth)
+
+    app, async_app = falcon.App(), falcon.asgi.App()
+    app.add_route("/ask", Ask()), async_app.add_route("/ask", AsyncAsk())
+    """
 BIND = "service:app --bind 127.0.0.1:{port}"
 OTHERS = {  # each name starts with the package that it needs
     "hypercorn": (ASGI, f"hypercorn {BIND}"),
@@ -84,6 +98,8 @@ OTHERS = {  # each name starts with the package that it needs
     "granian": (ASGI, "granian --interface asgi --port {port} service:app"),
     "granian wsgi": (FLASK, "granian --interface wsgi --port {port} service:app"),
     "gunicorn asgi": (ASGI, f"gunicorn {BIND} --worker-class asgi"),
+    "falcon": (FALCON, f"gunicorn {BIND}"),
+    "falcon asgi": (FALCON, "uvicorn service:async_app --port {port}"),
     "tornado": (TORNADO + TORNADO_MAIN, "python service.py {port}"),
     "tornado forks": (TORNADO + TORNADO_FORKS, "python service.py {port}"),
 }
@@ -110,6 +126,16 @@ def test_concurrent_requests_stay_apart_and_replay_with_their_host(project, monk
     assert [run["model_calls"] for run in runs] == [1] * 4
     assert project.json("show", runs[0]["host"])["gaps"] == []
     assert sorted(project.offline("replay", runs[0]["host"]).stdout.splitlines()) == sorted(bodies)
+
+
+@pytest.mark.parametrize(("status", "error"), [(500, "KeyError"), (200, None)])
+def test_a_logged_exception_is_the_cause_of_a_later_500(project, monkeypatch, status, error):
+    source = CATCHES.replace("return await respond(500)", "import logging; logging.exception('Oops')")
+    monkeypatch.setitem(SERVERS, "logs", (source.replace("(200)", f"({status})"), SERVERS["uvicorn"][1]))
+    serve(project, "logs", ["one"])
+    [run] = requests_of(project)
+    assert (run["error"] or {}).get("type") == error
+    assert "reproduced" in project.offline("replay", run["id"]).stderr
 
 
 def test_tornado_uploads_refusals_early_crashes_and_websockets(project):

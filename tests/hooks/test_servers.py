@@ -157,6 +157,7 @@ QUART = """
 
 @pytest.mark.parametrize("source", [CATCHES, QUART], ids=["while it answers", "quart"])
 def test_an_exception_that_an_asgi_framework_turns_into_a_500_is_kept(project, monkeypatch, source):
+    project.write("quart/__init__.py", "")  # so that it also shadows an installed Quart
     project.write(
         "quart/app.py",
         "class Quart:\n    run = print\n    async def handle_exception(self, error): return 500",

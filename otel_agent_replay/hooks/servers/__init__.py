@@ -3,14 +3,17 @@
 A replay calls the app directly with the recorded request, and opens no port.
 """
 
+import logging
 import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from ...config.limits import BODY_BYTES, MIB
 from ...wire.lossless_json import pack_bytes
 from ..containment import contained
+from ..patches import patch
 from ..session import Scope, Session, current
 
 _MAX_RESPONSE_BYTES = MIB
@@ -21,6 +24,9 @@ debug_pages: WeakSet[Session] = WeakSet()
 Such a page shows the time, the environment and local variables, and is never the same twice.
 """
 
+# For each open request, the last exception that was logged as an error in it.
+_logged_errors: WeakKeyDictionary[Session, BaseException | None] = WeakKeyDictionary()
+
 
 class ServerRequest:
     """Gathers the body of one request and its response, as the app reads and writes them."""
@@ -30,6 +36,8 @@ class ServerRequest:
         self._received, self._sent = session.buffer(), session.buffer()
         self.status: int | None = None
         data["body"] = self._received.growing()  # the run's entry shares the buffer, and so grows with it
+        _logged_errors[session] = None
+        _watch_logging()
 
     def received(self, data: bytes) -> None:
         if self._received.size + len(data) <= BODY_BYTES:
@@ -47,10 +55,32 @@ class ServerRequest:
         """End the request's run, with the exception that the app raised or its framework caught."""
         session = self.scope.session
         with contained(session, "ending a request"):
+            logged = _logged_errors.pop(session, None)
+            if self.status == 500 and is_crash(logged):  # a middleware has caught it, and answered later
+                session.state.error = session.state.error or logged
             is_debug_page = session.state.error is not None and session in debug_pages
             body = b"" if is_debug_page else self._sent.value()  # a recorder packs its own buffer
             result = {"status": self.status, "body": pack_bytes(body) if isinstance(body, bytes) else body}
             session.end(error or session.state.error, result)
+
+
+def is_crash(error: BaseException | None) -> bool:
+    """True for an exception, unless it has the status code 500, and so is the app's own way to answer."""
+    return isinstance(error, Exception) and getattr(error, "status_code", None) != 500
+
+
+@cache
+def _watch_logging() -> None:
+    def make_record(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        record = wrapped(*args, **kwargs)
+        if record.exc_info and (scope := current()) and scope.session in _logged_errors:
+            with contained(scope.session, "noting a request's exception"):
+                # A replay does not run a tool, and so would not log what one did.
+                if record.levelno >= logging.ERROR and scope.tool is None:
+                    _logged_errors[scope.session] = record.exc_info[1]
+        return record
+
+    patch(logging.Logger, "makeRecord", make_record)
 
 
 def note_error(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

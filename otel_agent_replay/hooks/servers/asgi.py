@@ -13,7 +13,7 @@ from ..containment import contained
 from ..lanes import Lane, in_lane
 from ..patches import hide_our_frames, patch, with_argument
 from ..session import RunEntry, Session, current, replay_session, within
-from . import ServerRequest, note_error, show_response, websocket
+from . import ServerRequest, is_crash, note_error, show_response, websocket
 
 
 class RecordedAsgiApp:
@@ -66,13 +66,10 @@ class RecordedAsgiApp:
 
 
 def _note_handled_error(session: Session) -> None:
-    """Keep the exception that a framework answers with a 500 and does not raise again, as Litestar does.
-
-    An exception with a status code is the app's own way to give that answer, and no crash.
-    """
+    """Keep the exception that a framework answers with a 500 and does not raise again, as Litestar does."""
     error = sys.exception()
     with contained(session, "noting a request's exception"):
-        if isinstance(error, Exception) and getattr(error, "status_code", None) != 500:
+        if is_crash(error):
             session.state.error = error
 
 

@@ -260,5 +260,10 @@ def install_flask(module: Any) -> None:
     patch(module.Flask, "handle_exception", note_error)
 
 
+def install_falcon(module: Any) -> None:
+    """Hook the private handler of unexpected exceptions, which Falcon's ASGI app has too."""
+    patch(module.App, "_python_error_handler", note_error)
+
+
 def install_django(module: Any) -> None:
     patch(module, "handle_uncaught_exception", note_error)
