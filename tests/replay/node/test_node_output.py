@@ -23,6 +23,12 @@ def test_logs_durations_and_secrets_in_a_long_output_are_no_divergence(project):
     project.offline("replay", project.record("node", "agent.mjs")["id"])
 
 
+def test_personal_data_in_a_long_output_is_no_divergence(project):
+    project.env["AGENT_REPLAY_REDACT_PERSONAL"] = "email"
+    project.write("agent.mjs", START, "console.log('Write to help@example.com');\n", FILLER)
+    project.offline("replay", project.record("node", "agent.mjs")["id"])
+
+
 @pytest.mark.parametrize("rest", ["", FILLER], ids=["short", "long"])
 def test_other_output_diverges_unless_the_code_was_edited(project, rest):
     project.write("agent.mjs", START, "console.log(process.pid);\n", rest)

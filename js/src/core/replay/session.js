@@ -50,11 +50,7 @@ class Replayer extends Session {
 
   masks() {
     /** @param {string} text */
-    const redact = (text) => {
-      // The helper redacts all else, so the redactor is loaded only for a long output.
-      const { Redactor } = require("../redact/index.js");
-      return new Redactor({ env: process.env, patterns: [] }).text(text);
-    };
+    const redact = (text) => this.channel.ask("redact", { scope: this.#describeScope(), text });
     return { redact, folders: [this.root, this.#link.recordedRoot] };
   }
 
