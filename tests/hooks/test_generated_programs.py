@@ -21,6 +21,7 @@ PRELUDE = """
     from otel_agent_replay import tool
 
     warnings.simplefilter("always")
+    warnings.filterwarnings("ignore", "unclosed database")  # it comes whenever garbage happens to be collected
     logging.basicConfig(format="%(filename)s:%(lineno)d %(funcName)s %(message)s")
     variable = contextvars.ContextVar("variable", default="unset")
 
