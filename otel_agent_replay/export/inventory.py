@@ -79,10 +79,10 @@ class _Inventory:
             self.entries[str(entry["name"])] += 1
         if statement := next(filter(None, map(attributes.get, _QUERY_ATTRIBUTES)), None):
             self.queries[" ".join(without_literals(str(statement)).split())] += 1
+        elif host := _host_of(span):
+            self.hosts[host] += 1
         output = json_attribute(span, names.OUTPUT, {}).get("text", "")
         self.printed_bytes += max(_text_bytes(attributes.get(names.PRINTED, "")), _text_bytes(output))
-        if host := _host_of(span):
-            self.hosts[host] += 1
 
     def add_traced_steps(self, spans: list[Span]) -> None:
         """Add the steps of third-party tracing or of a session log, whose spans do not name their kind."""

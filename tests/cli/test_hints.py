@@ -1,5 +1,8 @@
 """A mistake on the command line, and each suggested command, leads to something that works."""
 
+import re
+from pathlib import Path
+
 import pytest
 from support.subagents import subagent_log
 
@@ -37,6 +40,12 @@ def test_a_run_that_is_only_in_a_file_is_suggested_by_its_path(tmp_path, capsys)
     subagent_log(tmp_path / "my log.jsonl")
     assert main(["history", "my log.jsonl"]) == 0
     assert "agent-replay verify 'my log.jsonl'" in capsys.readouterr().err
+
+
+def test_an_imported_run_is_suggested_with_a_command(capsys):
+    assert main(["import", str(Path(__file__).parents[1] / "frozen/v1/run.bundle")]) == 0
+    assert main(["show", "last"]) == 0
+    assert re.search(r"agent-replay replay rpl_\w+ -- COMMAND\n", capsys.readouterr().out)
 
 
 def test_the_command_that_accepts_keeps_the_limits_and_repeats_no_side_effect():

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
+from ... import config
 from ...errors import AgentReplayError
 from ...model.diagnosis import Diagnosis
 from ...model.run import Run
@@ -87,7 +88,8 @@ def _print_diagnosis(name: str, run: Run, diagnosis: Diagnosis) -> None:
     for note in diagnosis.notes:
         print_wrapped(f"note: {note}")
     if is_worth_blaming(run):
-        print_wrapped(hint(run.id if name == run.id else f"{shlex.quote(name)} -- COMMAND"))
+        needs_command = name != run.id or config.server()  # a file's or a collector's command is not trusted
+        print_wrapped(hint(shlex.quote(name) + (" -- COMMAND" if needs_command else "")))
 
 
 def _summary(names: list[str], diagnoses: list[Diagnosis], *, judged: bool) -> str:

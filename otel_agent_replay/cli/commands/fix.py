@@ -144,8 +144,8 @@ def _deliver(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace
     elif attempt.verdict.verdict == VerdictKind.CLEARED:
         if arguments.pr:
             print_status(
-                "No request was opened, since nobody has accepted this outcome. "
-                "Add --accept-cleared to have it reviewed in the request."
+                "No pull request was opened, since nobody has accepted this outcome. "
+                "Add --accept-cleared to have it reviewed there."
             )
         print_status(f"Once the patch is applied, {_next_step(job, attempt, arguments)}")
     return code
@@ -154,7 +154,9 @@ def _deliver(job: "FixJob", attempt: "FixAttempt", arguments: argparse.Namespace
 def _report_no_fix(job: "FixJob", results: "list[FixAttempt]", arguments: argparse.Namespace) -> int:
     """Report that no candidate is a fix, and return the exit code. `--accept-cleared` delivers the best."""
     cleared = [attempt for attempt in results if attempt.verdict.verdict == VerdictKind.CLEARED]
-    pr_note = " No request was opened." if arguments.pr and not (cleared and arguments.accept_cleared) else ""
+    pr_note = (
+        " No pull request was opened." if arguments.pr and not (cleared and arguments.accept_cleared) else ""
+    )
     print_status(f"\nagent-replay: no fix was found in {count(len(results), 'attempt')}.{pr_note}")
     if not cleared:
         print_status(f"Next: agent-replay history {shlex.quote(_run_name(job, arguments))}")

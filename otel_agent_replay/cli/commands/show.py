@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ...backend.loader import load_run
+    from ...backend.loader import assemble_run, load
     from ...store.segments.derive import label
     from ...view.run_json import json_parts
     from ..render.output import write_json_parts
@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
     from ..render.run_view import print_run
     from ..render.step_view import print_step
 
-    shown = load_run(arguments.run)
+    loaded = load(arguments.run)
+    shown = assemble_run(loaded, arguments.run)
     label(shown)
     steps = [step for step in shown.steps if arguments.step in (None, step.step)]
     if arguments.step is not None and not steps:
@@ -51,9 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.step is not None:
         print_step(shown, steps[0], full=arguments.full)
     else:
-        print_run(
-            shown, arguments.run, full=arguments.full, held=_describe_hold(arguments.run, shown.trace_id)
-        )
+        held = _describe_hold(arguments.run, shown.trace_id)
+        print_run(shown, arguments.run, full=arguments.full, held=held, is_trusted=loaded.trusted)
     return 0
 
 

@@ -27,8 +27,11 @@ _AGENT_COLUMN, _AGENT_WIDTH = 3, 40
 _TONE_STYLES = {Tone.GOOD: "green", Tone.BAD: "red", Tone.WARN: "yellow"}
 
 
-def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> None:
-    """Print everything about a run. `name` is the id or path that the user gave for it."""
+def print_run(run: Run, name: str, *, full: bool, held: str | None = None, is_trusted: bool = False) -> None:
+    """Print everything about a run. `name` is the id or path that the user gave for it.
+
+    Only a run that `is_trusted` can be replayed with its recorded command.
+    """
     outcome = status_cell(run.status)
     ending = "" if run.exit_code is None else f", exit code {run.exit_code}"
     took = "" if run.duration_ms is None else f", took {duration(run.duration_ms)}"
@@ -63,7 +66,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None) -> No
     if run.gaps:
         print_heading("Gaps", "yellow")
         print_bullets(run.gaps)
-    _print_next_commands(run, visible(shlex.quote(name_to_type(name, run.id))))
+    _print_next_commands(run, visible(shlex.quote(name_to_type(name, run.id))), is_trusted=is_trusted)
 
 
 def _print_steps(run: Run, *, full: bool) -> None:
@@ -142,7 +145,7 @@ def _query_rows(groups: list[QueryGroup], *, depth: int, full: bool) -> list[lis
     return rows
 
 
-def _print_next_commands(run: Run, name: str) -> None:
+def _print_next_commands(run: Run, name: str, *, is_trusted: bool) -> None:
     """Print the commands that the user is likely to run next."""
     commands = []
     if run.steps:
@@ -157,7 +160,7 @@ def _print_next_commands(run: Run, name: str) -> None:
         query = next((each for each in run.queries if each["error"]), run.queries[-1])
         commands.append(f"agent-replay show {name} --query {query['query']}")
     if run.fidelity != Fidelity.VIEW_ONLY and run.status != Status.RUNNING and not run.origin:
-        tail = "" if name == run.id and run.fidelity == Fidelity.EXACT else " -- COMMAND"
+        tail = "" if is_trusted and run.fidelity == Fidelity.EXACT else " -- COMMAND"
         commands.append(f"agent-replay replay {name}{tail}")
         commands += [f"agent-replay verify {name}{tail}"] if run.status == Status.FAILED else []
         commands += [f"agent-replay blame {name}{tail}"] if is_worth_blaming(run) else []
