@@ -74,7 +74,11 @@ async def _read_response(wrapped: Any, protocol: Any, args: tuple[Any, ...], kwa
         return await wrapped(*args, **kwargs)
     dialogue = Dialogue.of(protocol, "")
     if replayed_scope():
-        return _response(await dialogue.async_replay())
+        try:
+            return _response(await dialogue.async_replay())
+        except sys.modules["aiosmtplib"].SMTPResponseException:
+            protocol.transport.close()  # as the protocol does after a reply that it cannot parse
+            raise
     try:
         with within(None):
             response = await wrapped(*args, **kwargs)
