@@ -6,6 +6,7 @@ import re
 from urllib.parse import quote, quote_plus
 
 from ..config.redaction import PATTERNS
+from ..model.base64_text import decode_base64
 
 _MIN_BASE64 = 8
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
@@ -41,7 +42,7 @@ def base64_cores(value: str) -> list[str]:
 def decoded_object(part: str) -> str:
     """Return the JSON object that a part of a JWT encodes, as text, or else an empty string."""
     try:
-        text = binascii.a2b_base64(part.replace("-", "+").replace("_", "/") + "==").decode(errors="replace")
+        text = decode_base64(part).decode(errors="replace")
     except ValueError:
         return ""
     return text if text.startswith("{") and text.rstrip().endswith("}") else ""

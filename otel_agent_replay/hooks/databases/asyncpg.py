@@ -13,7 +13,7 @@ from ...model.requests import QueryResult
 from .. import playback
 from ..containment import contained
 from ..patches import argument, hide_our_frames, patch
-from ..session import current, process_session, within
+from ..session import Scope, current, process_session, replay_session, within
 from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, refuse_in_replay
 from . import connection_setup
 from .drivers import hook_connect, note_early_connections, was_unrecorded
@@ -41,10 +41,12 @@ class _TappedTransport:
         return getattr(self._transport, name)
 
     def write(self, data: Any) -> None:
+        self._owner.scope = current()
         self._owner.show(WireTap.sent, data)
         self._transport.write(data)
 
     def writelines(self, buffers: list[Any]) -> None:
+        self._owner.scope = current()
         for data in buffers:
             self._owner.show(WireTap.sent, data)
         self._transport.writelines(buffers)
@@ -85,6 +87,9 @@ class _Tapped:
     """The methods that go on top of asyncpg's protocol."""
 
     tap: WireTap | None = None
+    # That of the last code to use the connection. The app's listeners run in it, as they do in a replay. The
+    # transport would call them in the context in which it was made, which is hidden from the hooks.
+    scope: Scope | None = None
 
     def connection_made(self, transport: Any) -> None:
         if self.tap is None and (host := process_session()):
@@ -92,8 +97,14 @@ class _Tapped:
         super().connection_made(_TappedTransport(transport, self))  # type: ignore[misc]
 
     def data_received(self, data: bytes) -> None:
-        self.show(WireTap.received, data)
-        super().data_received(data)  # type: ignore[misc]
+        with within(self.scope):
+            self.show(WireTap.received, data)
+            super().data_received(data)  # type: ignore[misc]
+
+    def connection_lost(self, error: Exception | None) -> None:
+        scope, self.scope = self.scope, None
+        with within(scope):
+            super().connection_lost(error)  # type: ignore[misc]
 
     def show(self, method: Callable[[WireTap, Any], None], data: Any) -> None:
         if tap := self.tap:
@@ -187,6 +198,7 @@ async def _connect(wrapped: Any, _: Any, args: _Args, kwargs: _Keywords) -> Any:
         is_signal = type(error).__name__ == "_NextHostSignal"  # it stands for its cause
         link.connection_failed(error.__cause__ if is_signal and error.__cause__ else error)
         raise
+    connection._protocol.scope = current()
     if tap := connection._protocol.tap:
         tap.link = link
         with contained(host, "describing a connection"):
@@ -250,10 +262,6 @@ def _take_from_pool(wrapped: Any, holder: Any, args: _Args, kwargs: _Keywords) -
     return wrapped(*args, **kwargs)
 
 
-def _is_replay() -> bool:
-    return bool((host := process_session()) and not host.is_live)
-
-
 def _is_hooked() -> bool:
     return issubclass(getattr(sys.modules.get("asyncpg.protocol"), "Protocol", object), _Tapped)
 
@@ -281,7 +289,7 @@ def _hook_protocol() -> None:
 def install(module: Any) -> None:
     note_early_connections(module, module.Connection, module.Connection.is_closed)
     _hook_protocol()
-    if _is_hooked() and _is_replay():
+    if _is_hooked() and replay_session():
         patch(module.Connection, "_check_open", _check_open)
     connection_setup.mark(getattr(module, "Connection", None), "_introspect_types", "_introspect_type")
     hook_connect(module, "connect", _CONNECT, unless=lambda *_: _is_hooked() and not was_unrecorded(_CONNECT))
@@ -299,7 +307,7 @@ def install_pool(module: Any) -> None:
     # leaves the pool empty, and stops at `_acquire`, through which every query takes a connection.
     hook_connect(pool, "_initialize", _POOL, unless=lambda *_: _is_hooked() and not was_unrecorded(_POOL))
     if _is_hooked():
-        if _is_replay():
+        if replay_session():
             patch(pool, "_acquire", _acquire)
             patch(module.PoolConnectionHolder, "acquire", _take_from_pool)
         connection_setup.mark(pool, "_get_new_connection")  # it calls `init`

@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 
 from ..containment import contained
 from ..handshakes import Handshake, OfflineSocket, replayed_scope
-from ..patches import Wrapper
-from ..session import process_session, within
+from ..patches import Wrapper, async_hidden_call, hidden_call
+from ..session import process_session
 
 _PROTOCOL = "mongodb"
 # The members of a `hello` reply, by the attribute of a `ServerDescription` that holds each.
@@ -229,16 +229,6 @@ def _start_monitor(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str
         wrapped(*args, **kwargs)
 
 
-def _hidden(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with within(None):
-        return wrapped(*args, **kwargs)
-
-
-async def _async_hidden(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with within(None):
-        return await wrapped(*args, **kwargs)
-
-
 def replacements() -> list[tuple[Any, str, Wrapper]]:
     """Return each internal function that is to be hooked, as its owner, its name and its hook."""
     found: list[tuple[Any, str, Wrapper]] = []
@@ -260,7 +250,7 @@ def replacements() -> list[tuple[Any, str, Wrapper]]:
             (resolver._SrvResolver, "get_hosts", _async_look_up if is_async else _look_up),
             (resolver._SrvResolver, "get_options", _async_look_up if is_async else _look_up),
             (monitor.MonitorBase, "open", _start_monitor),
-            (executor, "_run", _async_hidden if is_async else _hidden),  # every background thread or task
-            (settings.TopologySettings, "__init__", _hidden),  # it makes an ObjectId that is not the agent's
+            (executor, "_run", async_hidden_call if is_async else hidden_call),  # each background thread
+            (settings.TopologySettings, "__init__", hidden_call),  # its ObjectId is not the agent's
         ]
     return found

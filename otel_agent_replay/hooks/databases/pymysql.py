@@ -17,7 +17,7 @@ from ..ambient import settle
 from ..containment import contained
 from ..handshakes import Handshake, OfflineSocket, replayed_scope
 from ..patches import argument, patch
-from ..session import END, Scope, current, process_session
+from ..session import END, Scope, current, replay_session
 from . import drivers
 from .pymysql_packets import EMPTY_RESULT, MORE_RESULTS, ResultReader, framed, packets_of
 from .queries import Query
@@ -291,6 +291,6 @@ def install(module: Any) -> None:
     patch(owner, "_read_packet", _read_packet)
     patch(owner, "_force_close", _force_close)
     patch(owner, "thread_id", _thread_id)
-    if (host := process_session()) and not host.is_live:
+    if replay_session():
         name = "pymysql.connect"
         drivers.hook_connect(module, "connect", name, unless=lambda *_: not drivers.was_unrecorded(name))

@@ -48,6 +48,7 @@ _LEAF = re.compile(r'"((?:[^"\\]++|\\.)*+)"(\s*:)?|(?<=[{,])([^\s"{}\[\],]++)(?=
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
 # The members of stored forms that have no room for a placeholder. Those with a dot are MongoDB's types.
 _NOT_DATA = ("code", "converter", "$raw", "$ext", "$.objectId", "$.date", "$.extended")
+_NESTED = (dict, list)
 _MIN_GENERATED = 8
 _MAX_NUMBER = 10**15
 # Redaction searches later text for each secret number in turn, so only so many of a result's are remembered.
@@ -106,14 +107,17 @@ class Marker:
 
     def fields(self, value: Any) -> Any:
         """Mark whatever lies under a secret's name, at any depth of a document."""
-        if isinstance(value, list):
-            return [self.fields(item) if isinstance(item, dict | list) else item for item in value]
-        if not isinstance(value, dict):
+        if type(value) is list:
+            return [self.fields(item) if type(item) in _NESTED else item for item in value]
+        if type(value) is not dict:
             return value
-        return {
-            key: self.value(item, mark) if (mark := mark_for(key)) else self.fields(item)
-            for key, item in value.items()
-        }
+        marked = value.copy()
+        for key, item in value.items():
+            if mark := mark_for(key):
+                marked[key] = self.value(item, mark)
+            elif type(item) in _NESTED:
+                marked[key] = self.fields(item)
+        return marked
 
     def _text(self, text: str, mark: Mark) -> Any:
         if mark is not Mark.PIN and _DOCUMENT.fullmatch(text):

@@ -9,6 +9,8 @@ import re
 import zlib
 from typing import TypedDict
 
+from ...model.base64_text import decode_base64
+
 _SIGNED = re.compile(r"(\.?)([\w-]+)(:[^\W_]+:[\w-]{27,})", re.ASCII)
 _MAX_RATIO = 100  # of the sizes after and before decompression
 
@@ -23,7 +25,7 @@ def parse(text: str) -> SignedJson | None:
     if not (found := _SIGNED.fullmatch(text)):
         return None
     try:
-        data = base64.urlsafe_b64decode(found[2] + "==")
+        data = decode_base64(found[2])
         if found[1]:
             inflater = zlib.decompressobj()
             data = inflater.decompress(data, _MAX_RATIO * len(data))

@@ -21,6 +21,7 @@ from ..session import (
     current,
     is_unguarded,
     process_session,
+    replay_session,
     set_process_session,
     within,
 )
@@ -38,8 +39,7 @@ def job_host() -> Session | None:
 
 def is_replay() -> bool:
     """True if there is no broker to talk to."""
-    session = process_session()
-    return session is not None and not session.is_live and not is_unguarded()
+    return replay_session() is not None and not is_unguarded()
 
 
 def main_loop(replay: Callable[[Session, Any], Any]) -> Wrapper:

@@ -46,11 +46,11 @@ EVERYTHING = """
                     await db.execute("select 1 / 0")
             except asyncpg.DivisionByZeroError:
                 print(db.is_in_transaction(), await db.fetchval("select count(*) from t"))
+        await db.execute("do $$ begin raise notice 'hello'; end $$")
         print(await db.copy_records_to_table("t", records=[(10, "é"), (11, None)]))
         await attempt(db.copy_to_table("t", source=io.BytesIO(b"10,again\\n"), format="csv"))
         await attempt(db.copy_to_table("nowhere", source=io.BytesIO(b"1\\n")))
         print(await db.copy_from_query("select * from t", output=(file := io.BytesIO())), file.getvalue())
-        await db.execute("do $$ begin raise notice 'hello'; end $$")
         await attempt(db.fetch("select pg_sleep(30)", timeout=0.3))
         await attempt(asyncio.wait_for(db.fetch("select pg_sleep(30)"), 0.3))
         await attempt(db.fetch("select pg_terminate_backend(pg_backend_pid())"))
