@@ -21,6 +21,8 @@ _PIECE = re.compile(
     r'"([{\[].*?[}\]…]|.+?)"([.,:]?)(?= [^\W\d_]|$|(?<=:) ")'
     r"|`([^`]+)`([.,:;]?)(?= |$)|(\S+?)([.,:;]?)(?= |$)"
 )
+# The first or last word of several in brackets or quotes. One word in brackets can be an emoticon in Jira.
+_AT_A_BRACKET = re.compile(r"([(“])([^()“”]+)|([^()“”]*[\w%])([)”])")
 _HARMLESS = re.compile(r"(?![a-f]{7})[^\W\d_]+(?:['’-][^\W\d_]+)*|\d{1,3}(?:[,.]\d{1,3})*%?|→")
 
 
@@ -57,7 +59,10 @@ def prose(text: str) -> str:
             return (exact(quoted) if quoted[0] in "{[" else _SPOKEN + quoted + _END) + after_quote
         if code:
             return exact(code) + after_code
-        return str((word if _HARMLESS.fullmatch(word) else exact(word)) + after_word)
+        opening = closing = ""
+        if edge := _AT_A_BRACKET.fullmatch(word):
+            opening, word, closing = edge[1] or "", edge[2] or edge[3], edge[4] or ""
+        return f"{opening}{word if _HARMLESS.fullmatch(word) else exact(word)}{closing}{after_word}"
 
     return _PIECE.sub(marked, one_line(text, _MAX_PROSE_CHARACTERS))
 
