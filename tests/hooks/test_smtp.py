@@ -118,6 +118,21 @@ def test_each_mail_is_a_step_that_a_replay_does_not_send(project, mailbox):
     assert (divergence["step"], divergence["actual"]) == (1, "Your order is lost\n")
 
 
+def test_a_change_to_a_mail_that_is_written_by_hand_diverges(project, mailbox):
+    run = project.round_trip(
+        MAIL,
+        r"""
+        with smtplib.SMTP("127.0.0.1", PLAIN) as client:
+            client.helo(), client.mail("bot@example.com"), client.rcpt("cy@example.com"), client.docmd("DATA")
+            client.send("Subject: late\r\n\r\n"), client.send(b"Sorry\r\n.\r\n")
+            print(client.getreply())
+        """,
+    )
+    project.edit("agent.py", "Subject: late", "Subject: lost")
+    project.diverges(run)
+    assert len(mailbox.received) == 1
+
+
 def test_a_job_replays_alone_though_an_earlier_one_signed_in(project, mailbox):
     project.write(
         "agent.py",

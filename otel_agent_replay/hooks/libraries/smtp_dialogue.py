@@ -4,6 +4,7 @@ A mail is one effect, whose outcome is the server's replies from MAIL to the end
 is a `Handshake`. Of a sign-in, only the mechanism and the replies are kept.
 """
 
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ class Dialogue:
     def __init__(self, address: str) -> None:
         self.address, self.is_encrypted = address, False
         self.sender, self.recipients = "", list[str]()  # from MAIL and RCPT commands
-        self._step, self._code = "connect", 0
+        self._step, self._code, self._checksum = "connect", 0, 0
         self._is_about_mail = False  # the last command belongs to the mail in progress
         self._mail: Call | None = None
         self._replies: list[Reply] = []
@@ -63,8 +64,9 @@ class Dialogue:
             self._step += ", continued"
             return
         if self._code == _START_INPUT:
-            self._step = "message"
+            self._step = "message" if self.is_in_mail else self._raw_message_step(data)
             return
+        self._checksum = 0
         line = (data if isinstance(data, str) else bytes(data).decode(errors="replace")).strip()
         verb, _, rest = line.partition(" ")
         verb = verb.upper()
@@ -79,6 +81,13 @@ class Dialogue:
         elif verb == "AUTH":
             rest = rest.partition(" ")[0]
         self._step = verb if verb in _GREETINGS else f"{verb} {rest}".strip()
+
+    def _raw_message_step(self, data: bytes | bytearray | str) -> str:
+        """Name a message that the agent writes to the connection itself by a checksum of all its pieces."""
+        self._checksum = zlib.crc32(
+            data.encode(errors="replace") if isinstance(data, str) else data, self._checksum
+        )
+        return f"message {self._checksum:08x}"
 
     def received(self, reply: Reply) -> None:
         """Record a real reply."""
