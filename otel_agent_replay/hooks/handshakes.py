@@ -86,14 +86,21 @@ class Handshake:
                 scope.session.begin(scope, self._failure(scope), self._start_ns).finish(refusal, error=error)
 
     @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Hide the real step from the other hooks, and record any error that it raises."""
+    def attempt(self, *, precedes_query: bool = False) -> Iterator[None]:
+        """Hide the real step from the other hooks, and record whether it raises an error.
+
+        A success is recorded, as optional, so that a replay does not give this attempt the error of the next.
+        That is needless if it `precedes_query`, since the query then stands between the two.
+        """
         try:
             with within(None):
                 yield
         except BaseException as error:
             self.fail(error)
             raise
+        if not precedes_query:
+            self._is_optional = True
+            self.fail()
 
     def replay(self) -> Any:
         """Raise the recorded error, or return the recorded refusal or value."""

@@ -133,6 +133,17 @@ def test_a_change_to_a_mail_that_is_written_by_hand_diverges(project, mailbox):
     assert len(mailbox.received) == 1
 
 
+def test_a_connection_that_opened_does_not_get_the_error_of_the_next(project, mailbox):
+    run = project.round_trip(
+        MAIL,
+        """
+        for timeout in 30, 0:  # which smtplib refuses
+            attempt(lambda: smtplib.SMTP("127.0.0.1", PLAIN, timeout=timeout).close())
+        """,
+    )
+    assert run["stdout"].startswith("None\nValueError")
+
+
 def test_a_job_replays_alone_though_an_earlier_one_signed_in(project, mailbox):
     project.write(
         "agent.py",

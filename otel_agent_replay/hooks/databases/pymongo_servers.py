@@ -101,7 +101,7 @@ def _restore_servers(topology: Any, selection: Handshake) -> None:
 def _select_servers(wrapped: Any, topology: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     selection = _selection(topology)
     if not replayed_scope():
-        with selection.attempt():
+        with selection.attempt(precedes_query=True):
             servers = wrapped(*args, **kwargs)
         _keep_servers(topology, selection)
         return servers
@@ -120,7 +120,7 @@ async def _async_select_servers(
 ) -> Any:
     selection = _selection(topology)
     if not replayed_scope():
-        with selection.attempt():
+        with selection.attempt(precedes_query=True):
             servers = await wrapped(*args, **kwargs)
         _keep_servers(topology, selection)
         return servers
