@@ -283,7 +283,8 @@ class RecordedProcess:
 
 def is_multiprocessing_helper() -> bool:
     """True if `multiprocessing` started this process, which it does with `-c "from multiprocessing..."`."""
-    return any(word.startswith("from multiprocessing.") for word in sys.orig_argv)
+    starts = ("from multiprocessing.", "import sys; from multiprocessing.")  # a fork server's, since 3.14
+    return any(word.startswith(starts) for word in sys.orig_argv)
 
 
 class _ExitWatcher:
