@@ -71,6 +71,7 @@ class AttemptRules:
     is_unattended: bool = False
     writes: set[str] = field(default_factory=set)  # spans of tools whose answer may be served only once
     continuations: list[Continuation] = field(default_factory=list)
+    replaced_calls: list[str] = field(default_factory=list)  # model spans that accepted answers stand in for
     interrupts: bool = True  # an effect past the last step triggers the signal that ended the recording
 
 

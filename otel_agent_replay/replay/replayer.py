@@ -718,6 +718,10 @@ class Replayer(Session):
         """Return the divergence for an effect that has no match in the recording."""
         expected = self.matcher.expected(self.scope_id_of(scope), effect, lane().name)
         site = str(effect.site) if effect.site else None
+        rules = self.context.plan.policy
+        is_replaced = expected and rules and expected.recorded.span.span_id in rules.replaced_calls
+        if (is_replaced or not expected) and (since_kept := self._changed_since_kept(scope, effect)):
+            return since_kept
         if expected and expected.difference and expected.difference.path != ("name",):
             changed = self._changed(expected.recorded, expected.difference, site)
             if effect.kind == Kind.QUERY:
@@ -727,8 +731,6 @@ class Replayer(Session):
                 )
                 changed.step = changed.step or self._next_step()
             return changed
-        if not expected and (since_kept := self._changed_since_kept(scope, effect)):
-            return since_kept
         tool, actual = _enclosing_tool(scope), effect.described()
         recorded = expected.recorded.effect.described() if expected else None
         if expected:
@@ -757,7 +759,7 @@ class Replayer(Session):
         if not (kept and kept.difference):
             return None
         changed = self._changed(kept.recorded, kept.difference, str(effect.site) if effect.site else None)
-        changed.summary = "A model call past the recording differs from the one whose answer was kept."
+        changed.summary = "A model call differs from the one whose answer was kept."
         return changed
 
     def _changed(self, recorded: RecordedEffect, difference: Difference, site: str | None) -> Divergence:

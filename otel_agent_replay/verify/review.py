@@ -57,6 +57,7 @@ class Review:
         if accepted and self._answers:
             answers = continuations.without_model_answers(self._answers) if live.samples else self._answers
             policy.continuations.insert(0, answers)
+            policy.replaced_calls = accepted.replaced_calls
             if accepted.is_prompt_fix and options.same_answers:  # or it would pass with the fix undone
                 policy.same_answers = False
                 planned.notes.append(_PROMPT_FIX_NOTE)

@@ -15,3 +15,14 @@ def test_a_changed_request_past_the_recording_shows_both_values(project, questio
     found = verdict["divergence"]
     assert (found["recorded"], found["actual"]) == (question, "another")
     assert "content" in found["path"] and "--live" in found["advice"]
+
+
+@pytest.mark.thorough
+def test_a_second_change_is_shown_against_the_accepted_request(project):
+    project.write("agent.py", ASK, 'ask("first")')
+    run = project.record("agent.py")["id"]
+    project.edit("agent.py", '"first"', '"second"')
+    project.cli("verify", run, "--live", "--accept")
+    project.edit("agent.py", '"second"', '"third"')
+    found = project.json("verify", run, code=1)[0]["divergence"]
+    assert (found["recorded"], found["actual"]) == ("second", "third") and "--live" in found["advice"]
