@@ -160,7 +160,8 @@ class LogSource:
             data += line
             if len(data) > limits.DOCUMENT_BYTES:
                 raise self._too_large("document")
-        text = self._decode(data.rstrip(_BLANK), 1)
+        data = data.rstrip(_BLANK)  # the original is freed before decoding makes two more copies
+        text = self._decode(data, 1)
         del data
         index, counted, self.line = 0, 0, 1
         while (index := cast(re.Match[str], _SPACE.match(text, index)).end()) < len(text):
