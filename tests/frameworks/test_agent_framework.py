@@ -99,6 +99,7 @@ def test_approvals_and_hand_offs_are_steps(project):
             print([event.type for event in await workflow.run('[["handoff_to_b", {}]]')])
         asyncio.run(main())
         """,
+        gaps=1,  # b is given the same script, so it asks for a hand-off that it does not have
     )
     assert tool_names(run) == ["pay", "handoff_to_b"]
     assert [step["name"] for step in steps_of(run, "approval")] == ["pay", "pay"]
