@@ -11,7 +11,7 @@ from ..backend.catch_up import catch_up_or_raise
 from ..errors import AgentReplayError
 from ..store import temporary
 from ..store.catalog.catalog import EMBEDDED_MACHINE
-from ..store.errors import DamagedSegment
+from ..store.errors import DamagedSegment, EncryptionMismatch
 from ..store.layout import Layout, override_cluster
 from ..store.maintenance import store_copy
 from ..store.store import MACHINE_ID_FILE, Store, machine_number
@@ -129,6 +129,8 @@ def _try_copy(source: Layout, destination: Layout, machines: tuple[int, int], re
         for request in inbox_requests:
             try:
                 inbox.put(destination, request.signal, inbox.read(source, request))
+            except EncryptionMismatch as error:
+                result.notes.append(f"A request was left out. {error}")
             except ValueError as error:
                 result.notes.append(f"{request.path} is damaged ({error}), and was left out.")
     except (DamagedSegment, FileNotFoundError):

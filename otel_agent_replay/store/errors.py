@@ -47,3 +47,13 @@ class TooNew(AgentReplayError):
             f"{path} was written by a newer release (format {version}). Upgrade otel-agent-replay to read it."
         )
         self.path = path
+
+
+class EncryptionMismatch(AgentReplayError):
+    """An inbox file is encrypted and its store is not, or the reverse. The file itself may be intact."""
+
+    def __init__(self, path: str, *, is_encrypted: bool) -> None:
+        states = (
+            "is encrypted, but the store is not" if is_encrypted else "is not encrypted, but the store is"
+        )
+        super().__init__(f"{path} {states}. Move it to the inbox of the store that it was written for.")

@@ -210,3 +210,17 @@ def test_an_erasure_empties_an_unread_request_or_names_it(
     assert len(left) == caplog.text.count("may still hold") == (not is_readable_again)
     assert all(f"{path} could not be opened" in caplog.text for path in left)
     assert span_ids(store) == {other.span_id} and not layout.objects.listing(layout.inbox)
+
+
+def test_a_request_of_an_encrypted_store_outlives_an_erasure_in_a_plain_one(home, store, cli, caplog):
+    erased, layout = call("erased"), Layout(str(home))
+    send(home, erased)
+    store.runs()
+    send(home, call("other"))
+    [request] = inbox.waiting(layout)
+    content = bytearray(layout.objects.content(request.path))
+    content[11] = 2  # the version that marks it as encrypted
+    put(home, request.path, bytes(content))
+    cli("delete", erased.trace_id)
+    assert layout.objects.content(request.path) == content
+    assert "is encrypted, but the store is not" in caplog.text and "may still hold" in caplog.text

@@ -17,7 +17,7 @@ from ... import config
 from ...errors import AgentReplayError, warn
 from ...model.span import Span
 from ...wire.otlp.signals import OtlpSignal
-from ..errors import DamagedSegment, TooNew
+from ..errors import DamagedSegment, EncryptionMismatch, TooNew
 from ..layout import Layout, new_segment_name, segment_of
 from ..store import Store
 from . import inbox
@@ -160,7 +160,7 @@ def unreadable_requests(layout: Layout) -> list[str]:
             inbox.read(layout, request)
         except FileNotFoundError:  # it has been stored, or has just been renamed and is listed below
             continue
-        except (TooNew, OSError, ValueError):
+        except (TooNew, EncryptionMismatch, OSError, ValueError):
             paths.append(request.path)
     unread = filter(None, map(_UNREAD_NAME.fullmatch, sizes(layout)))
     return paths + [name[0] for name in unread if not name["path"].endswith((".tail", ".held"))]

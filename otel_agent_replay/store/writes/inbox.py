@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...wire.encryption import Cipher
 from ...wire.otlp.signals import OtlpSignal
 from ...wire.store_key import key_of
-from ..errors import TooNew
+from ..errors import EncryptionMismatch, TooNew
 from ..layout import Layout, new_segment_name
 
 VERSION = 2
@@ -47,8 +47,10 @@ def read(layout: Layout, request: InboxRequest) -> bytes:
     if (version := _HEADER.unpack_from(content)[1]) > VERSION:
         raise TooNew(request.path, version)
     cipher = _cipher(layout, request.path)
+    if version < _PLAIN_VERSION:
+        raise ValueError("it is not an inbox file")
     if version != (_ENCRYPTED_VERSION if cipher else _PLAIN_VERSION):
-        raise ValueError("it is not encrypted as the store is")
+        raise EncryptionMismatch(request.path, is_encrypted=not cipher)
     return cipher.open(content[_HEADER.size :]) if cipher else content[_HEADER.size :]
 
 

@@ -14,7 +14,7 @@ from ...wire.otlp import logs as otlp_logs
 from ...wire.otlp import protobuf as otlp_protobuf
 from ...wire.otlp.signals import OtlpSignal
 from ..alerts.alert_events import strip_import_marks
-from ..errors import TooNew
+from ..errors import EncryptionMismatch, TooNew
 from ..layout import Layout
 from ..segments.pieced_text import PiecePool
 from ..store import Store
@@ -215,7 +215,7 @@ def _decode(layout: Layout, request: inbox.InboxRequest) -> list[Span] | None:
         return decode(inbox.read(layout, request))[0]
     except FileNotFoundError:  # another process has stored it
         return None
-    except (TooNew, OSError) as error:
+    except (TooNew, EncryptionMismatch, OSError) as error:
         warn(f"A request is left out until it can be read. {error}")
         held_back.hold_unread(layout, request)
     except (DecodeError, ValueError, RecursionError) as error:
