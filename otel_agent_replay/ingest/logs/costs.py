@@ -16,8 +16,18 @@ def price_session(run: Run, totals: dict[str, ModelUsage]) -> None:
         metered = [step for step in run.steps if step.input_tokens is not None or step.cost_usd is not None]
         prices.price_steps([step for step in metered if step.cost_usd is None])
         costs = [step.cost_usd for step in metered]
+        if metered and (unmetered := sum(map(_is_unmetered, run.steps))):
+            run.gaps.append(
+                f"The log gives no cost or input tokens for {unmetered:,} model call(s), "
+                "so the run's totals may be too low."
+            )
     if run.cost_usd is None and costs and None not in costs:
         run.cost_usd = round(math.fsum(filter(None, costs)), 12)
+
+
+def _is_unmetered(step: Step) -> bool:
+    """True for a model call that was answered, but cannot be priced."""
+    return step.kind == Kind.MODEL and not step.error and step.input_tokens is None and step.cost_usd is None
 
 
 def _cost_of_total(run: Run, model: str, usage: ModelUsage) -> float | None:

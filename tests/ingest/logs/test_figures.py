@@ -105,3 +105,12 @@ def test_a_repeated_codex_total_with_an_unreadable_count_adds_no_call(cli, home,
     (home / "rollout.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
     run = cli("show", "rollout.jsonl", "--json")
     assert (run["model_calls"], run["input_tokens"]) == (1, 900)
+
+
+@pytest.mark.parametrize("metrics, is_low", [({"cost_usd": "n/a"}, True), ({"cost_usd": 0}, False)])
+def test_a_call_that_cannot_be_priced_is_a_gap(cli, home, metrics, is_low):
+    steps = [{"source": "agent", "message": "Yes.", "metrics": each} for each in ({"cost_usd": 0.5}, metrics)]
+    (home / "run.json").write_text(json.dumps({"schema_version": "ATIF-v1.4", "steps": steps}))
+    for [run] in [cli("show", "run.json", "--json")], cli("import", "run.json", "--json"):
+        assert run["cost_usd"] == 0.5
+        assert any("1 model call(s), so the run's totals" in gap for gap in run["gaps"]) == is_low
