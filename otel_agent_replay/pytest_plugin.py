@@ -72,10 +72,10 @@ class ReplayVerifier:
             # pytest's summary shows only the first line, which would be whatever the agent logged first.
             verdicts = [line for line in said.splitlines()[1:] if line.startswith(f"agent-replay: {path} ")]
             headline = [line.removeprefix(f"agent-replay: {path} ") for line in verdicts[-1:]]
-            pytest.fail("\n\n".join([*headline, said, self._advice(process.stdout, options)]), pytrace=False)
+            pytest.fail("\n\n".join([*headline, said, self._advice(process.stdout)]), pytrace=False)
         print(process.stderr, end="", file=sys.stderr)
 
-    def _advice(self, output: str, options: Sequence[str]) -> str:
+    def _advice(self, output: str) -> str:
         """Return the next step for a test that failed, given what `verify --json` printed."""
         import json
         import shlex
@@ -88,8 +88,8 @@ class ReplayVerifier:
             flags = dict.fromkeys(f"--agent-replay-{flag[2:]}" for flag in [*self._flags, "--accept"])
             return f"To accept it from pytest:\n  {shlex.join(['pytest', self._test_name, *flags])}"
         if verdict["verdict"] == "failed":
-            is_loose = "--same-answers" in options
-            return 'If the fix lies in the prompt, take "--same-answers" out of this test.' * is_loose
+            hides_change = any("With --same-answers" in note for note in verdict["notes"])
+            return 'If the changed prompt is the fix, take "--same-answers" out of this test.' * hides_change
         refresh = ["pytest", self._test_name, "--agent-replay-live", "--agent-replay-accept"]
         return (
             'In a test, give a flag of `verify` as options=["--FLAG"]. '

@@ -178,6 +178,16 @@ def test_a_failing_test_prints_the_diff_and_the_command_that_accepts_it(project,
     verify(project, "test_total.bundle", "--", "python", "total.py")
 
 
+@pytest.mark.thorough
+def test_a_failing_test_doubts_the_same_answers_only_if_the_prompt_changed(project):
+    project.offline("export", record_shop(project, None)["id"], "-o", "test_shop.py")
+    command = "python", "-m", "pytest", "-p", "agent_replay", "test_shop.py"
+    for prompt in "Run a shop.", "Never add up.":
+        project.edit("shop.py", "Run a shop.", prompt)
+        said = project.shell(*command, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, code=1).stdout
+        assert "still fails" in said and ("out of this test" in said) == (prompt != "Run a shop.")
+
+
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 def test_an_acceptance_keeps_the_clock_and_draws_of_node(project):
     project.write("total.mjs", "const order = null;\nconsole.log(order.total);\n")
