@@ -27,9 +27,7 @@ from ..model.requests import QueryResult, QuerySource
 _VERSION, _SSL_REQUEST = 3 << 16, 80877103
 _OK, _CLEARTEXT, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12  # steps of a sign-in
 _MAX_ITERATIONS = 1_000_000  # of SCRAM's hash, for which Postgres asks 4,096 by default
-_MAX_RECEIVED_BYTES = (
-    4 * QUERY_ANSWER_BYTES
-)  # of all messages, which may be notices or an error as well as rows
+_MAX_RECEIVED_BYTES = 4 * QUERY_ANSWER_BYTES  # of all messages: rows, notices and errors
 _TOO_LARGE = f"A query gave more than {QUERY_ANSWER_BYTES // MIB} MiB. Fetch less."
 _VARIABLES = {
     "host": "PGHOST",

@@ -174,7 +174,7 @@ def _chosen_commands(
     if not target.capabilities.has_command:
         raise AgentReplayError(
             f"{target.run.id} was rebuilt from tracing, which does not say how to start the agent. "
-            f"Give the command, as in:\n  agent-replay {verb} {target.run.id} -- python agent.py"
+            f"Give the command, as in:\n  agent-replay {verb} {target.name_to_type} -- python agent.py"
         )
     processes = [_recorded_command(target, span, options.folder) for span in target.interpreters]
     if not target.loaded.trusted:

@@ -1,11 +1,12 @@
 """Loads a run that is to be replayed or examined, with the recorded processes that it needs."""
 
 import os
+import shlex
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..backend.loaded_run import LoadedRun
-from ..backend.loader import load_to_replay
+from ..backend.loader import is_file, load_to_replay
 from ..errors import AgentReplayError
 from ..ingest.assemble import assemble, is_log, is_own_format
 from ..launcher import proxy
@@ -40,6 +41,12 @@ class ReplayTarget:
     interpreters: list[Span]  # the processes that a replay starts
     rebuilt: "RebuiltRun | None" = None
     annotations: list[Span] = field(default_factory=list)  # added after the run, such as expectations
+    path: str | None = None  # of the file that it was read from
+
+    @property
+    def name_to_type(self) -> str:
+        """What a suggested command calls the run. The store may not have one that was read from a file."""
+        return shlex.quote(self.path) if self.path else self.run.id
 
     @property
     def runtime(self) -> Runtime:
@@ -147,7 +154,7 @@ def target_of(loaded: LoadedRun, name: str) -> ReplayTarget:
         raise AgentReplayError(
             f"{name} is damaged ({str(error)[:300]}). Export the run again from where it was recorded."
         ) from error
-    target.annotations = annotations
+    target.annotations, target.path = annotations, name if is_file(name) else None
     return target
 
 

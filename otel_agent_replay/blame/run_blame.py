@@ -47,14 +47,19 @@ def blame_run(
     if not any(step.kind == Kind.MODEL for step in run.steps):
         raise AgentReplayError(
             f"{run.id} called no model, so every fork of it would do the same. "
-            f"`agent-replay classify {run.id}` says where it failed."
+            f"`agent-replay classify {target.name_to_type}` says where it failed."
         )
-    say(announcement(run, options.limits, has_judge=bool(options.criterion)))
+    confirm = cache(confirm)  # the agent is started in several ways, and one answer does for all
+    replay.commands_for(target, options.replay, confirm, "blame")
+    cost = announcement(run, options.limits, has_judge=bool(options.criterion))
+    if options.criterion:  # otherwise the checks, which may refuse the run, are free
+        say(cost)
     budget = Budget(options.limits.max_cost)
     assessor = Assessor(target, options.criterion, budget)
-    broken = _broken_checks(run, assessor)
-    confirm = cache(confirm)  # the agent is started in two ways, and one answer does for both
+    broken = _broken_checks(target, assessor)
     _check_reproduces(target, options, assessor, say, confirm)
+    if not options.criterion:
+        say(cost)
     with (
         SampleGroup(budget, journal=f"blame {run.trace_id}") as group,
         ForkSampler(target, options.live, options.replay, group, confirm=confirm, verb="blame") as sampler,
@@ -71,14 +76,15 @@ def blame_run(
     return blame, run
 
 
-def _broken_checks(run: Run, assessor: Assessor) -> list[Check]:
+def _broken_checks(target: ReplayTarget, assessor: Assessor) -> list[Check]:
     """Return the checks that the recording breaks. Raise if there are none."""
     if broken := [check for check in assessor.recorded_checks() if not check.holds]:
         return broken
+    run, name = target.run, target.name_to_type
     advice = (
         "Its criteria are checked only with --judge MODEL."
         if assessor.unasked_criteria
-        else f"Say what it got wrong, with `agent-replay expect {run.id}` or --criterion TEXT --judge MODEL."
+        else f"Say what it got wrong, with `agent-replay expect {name}` or --criterion TEXT --judge MODEL."
     )
     raise AgentReplayError(f"{run.id} breaks none of its checks, so there is no failure to blame. {advice}")
 
@@ -104,7 +110,7 @@ def _check_reproduces(
         except AgentReplayError as error:  # a changed request was refused for want of a key or a price
             raise AgentReplayError(
                 f"Today's code no longer follows the recording of {target.run.id}, or cannot be run. "
-                f"`agent-replay replay {target.run.id}` shows why."
+                f"`agent-replay replay {target.name_to_type}` shows why."
             ) from error
     difference = result.first_difference or result.stop
     if not result.stop and all(check.holds for check in assessor.checks(result.spans)):
@@ -115,7 +121,7 @@ def _check_reproduces(
         return
     raise AgentReplayError(
         f"Today's code {problem}\nBlame needs the code that failed: go back to it, or record the failure "
-        f"again. To try the change itself: agent-replay experiment {target.run.id}"
+        f"again. To try the change itself: agent-replay experiment {target.name_to_type}"
     )
 
 

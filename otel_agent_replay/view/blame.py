@@ -67,7 +67,8 @@ def deciding_step(blame: Blame | None) -> int | None:
     return blame.step if blame and blame.finding == BlameKind.STEP else None
 
 
-def describe(blame: Blame, run: Run) -> BlameText:
+def describe(blame: Blame, run: Run, name: str | None = None) -> BlameText:
+    """Word a finding. `name` is what a suggested command calls the run, if that is not its id."""
     headline, step = _HEADLINES[blame.finding].format(step=blame.step), deciding_step(blame)
     model = one_line(run.steps[step - 1].name, 40) if step and step <= len(run.steps) else "The model"
     return BlameText(
@@ -76,7 +77,7 @@ def describe(blame: Blame, run: Run) -> BlameText:
         step=step,
         actions=[(who, one_line(action, _TEXT_WIDTH)) for who, action in _actions(blame, model)],
         rates=[_rate_row(estimate, blame) for estimate in blame.estimates],
-        notes=[one_line(note, _TEXT_WIDTH) for note in _notes(blame, run)],
+        notes=[one_line(note, _TEXT_WIDTH) for note in _notes(blame, name or run.id)],
     )
 
 
@@ -157,14 +158,13 @@ def _rate_row(estimate: StepEstimate, blame: Blame) -> RateRow:
     )
 
 
-def _notes(blame: Blame, run: Run) -> list[str]:
+def _notes(blame: Blame, name: str) -> list[str]:
     notes = list(blame.notes)
     if blame.judge:
         criterion = f"“{blame.criterion}”" if blame.criterion else "the run's criteria"
         notes.insert(0, f"Recoveries are model-labelled: {blame.judge} judged each fork by {criterion}.")
     if fork := next((each.trace_id for each in blame.alternatives if each.trace_id), None):
-        notes.append(
-            f"To compare it with a fork that recovered: `agent-replay diff {run.id} {replay_id(fork)}`"
-        )
+        command = f"agent-replay diff {name} {replay_id(fork)}"
+        notes.append(f"To compare it with a fork that recovered: `{command}`")
     cost = "at an unknown cost" if blame.cost_usd is None else f"for {dollars(blame.cost_usd)}"
     return [*notes, f"It took {count(blame.model_calls, 'live model call')}, {cost}."]

@@ -79,6 +79,8 @@ def test_the_deciding_step_is_printed_and_kept(project, world, lost):
     assert rates[3]["successes"] == rates[3]["samples"] > 1 and rates[5]["successes"] == 0
     [alternative] = kept["alternatives"]
     assert store.run(alternative["trace_id"])["origin"] == lost["trace_id"]
+    project.cli("export", lost["id"], "-o", "lost.bundle")
+    assert "diff lost.bundle rpl_" in " ".join(project.cli("show", "lost.bundle").stdout.split())
 
     assert blame(project, lost["id"], "--max-forks", 1)["finding"] == "inconclusive"
     assert open_store(project.home).run(lost["id"])["blame"] == kept
@@ -175,3 +177,13 @@ def test_there_must_be_a_failure_and_a_model_call(project, lost):
     assert "no failure to blame" in project.refuses("blame", lost["id"])
     project.write("crash.py", "1 / 0")
     assert "called no model" in project.refuses("blame", project.record("crash.py", code=1)["id"])
+
+
+def test_suggested_commands_work_for_a_run_from_a_bundle(project, lost, tmp_path):
+    project.cli("export", lost["id"], "-o", "lost.bundle")
+    elsewhere = {"AGENT_REPLAY_HOME": str(tmp_path / "elsewhere")}
+    refused = project.cli("blame", "lost.bundle", env=elsewhere, code=2).stderr
+    assert "-- python agent.py" in refused and "usually takes" not in refused
+    project.cli("import", "lost.bundle", env=elsewhere)
+    for env, needs_command in (elsewhere, True), ({}, False):
+        assert ("COMMAND" in project.cli("classify", lost["id"], env=env).stdout) == needs_command

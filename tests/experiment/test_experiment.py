@@ -130,6 +130,11 @@ def test_a_run_that_is_not_trusted_is_incomplete_and_the_others_go_on(project, d
     report = project.json("experiment", "foreign.bundle", *desk.ids(), "last", code=3)
     assert [pair["outcome"] for pair in report["runs"]] == ["incomplete", "same"]
     assert "-- python agent.py ticket" in report["runs"][0]["summary"]
+    desk.new = {"ticket": [say("Other")]}
+    tried = project.cli(
+        "experiment", "foreign.bundle", "--system", "Hurry.", "--", "python", "agent.py", "ticket"
+    )
+    assert "agent-replay diff foreign.bundle rpl_" in tried.stdout
 
 
 def test_the_budget_holds_across_threads_and_a_higher_one_pays_only_for_the_rest(desk):

@@ -145,7 +145,7 @@ def experiments(rng, folder):
     markdown_report(experiment)
     html_report(experiment, lambda trace_id: None)
     with redirect_stdout(StringIO()):
-        print_experiment(experiment)
+        print_experiment(experiment, {})
 
 
 @cache

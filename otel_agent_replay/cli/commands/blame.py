@@ -53,5 +53,5 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         write_json(blame.to_json())
     else:
-        print("\n" + "\n".join(blame_lines(blame, blamed_run)))
+        print("\n" + "\n".join(blame_lines(blame, blamed_run, arguments.run)))
     return 0

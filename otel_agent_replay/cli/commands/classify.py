@@ -7,10 +7,10 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
-from ... import config
+from ...backend.loader import load
 from ...errors import AgentReplayError
 from ...model.diagnosis import Diagnosis
-from ...model.run import Run
+from ...model.run import Fidelity, Run
 from ...view.blame import hint, is_worth_blaming, with_blame
 from ...view.text import count, one_line
 from ...wire.terminal import print_status
@@ -88,8 +88,8 @@ def _print_diagnosis(name: str, run: Run, diagnosis: Diagnosis) -> None:
     for note in diagnosis.notes:
         print_wrapped(f"note: {note}")
     if is_worth_blaming(run):
-        needs_command = name != run.id or config.server()  # a file's or a collector's command is not trusted
-        print_wrapped(hint(shlex.quote(name) + (" -- COMMAND" if needs_command else "")))
+        has_own_command = name == run.id and run.fidelity == Fidelity.EXACT and load(run.trace_id).trusted
+        print_wrapped(hint(shlex.quote(name) + ("" if has_own_command else " -- COMMAND")))
 
 
 def _summary(names: list[str], diagnoses: list[Diagnosis], *, judged: bool) -> str:

@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         write_json(experiment.to_json())
         progress.say(experiment_view.tally_line(experiment))
     else:
-        experiment_view.print_experiment(experiment)
+        experiment_view.print_experiment(experiment, files)
     if arguments.output:
         _write_report(experiment, arguments.output, files)
     counts = experiment.counts()

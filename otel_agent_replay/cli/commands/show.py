@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.query is not None:
         print_query(shown, queries[0], full=arguments.full)
     elif arguments.step is not None:
-        print_step(shown, steps[0], full=arguments.full)
+        print_step(shown, steps[0], full=arguments.full, name=arguments.run)
     else:
         held = _describe_hold(arguments.run, shown.trace_id)
         print_run(shown, arguments.run, full=arguments.full, held=held, is_trusted=loaded.trusted)

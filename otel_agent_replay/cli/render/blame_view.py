@@ -1,19 +1,25 @@
 """Formats the finding of `blame` for a terminal."""
 
+import shlex
+
 from ...model.blame import Blame
 from ...model.run import Run
 from ...view.blame import RATES_TITLE, RateRow, describe, rate_columns
 from .blocks import wrapped
 from .colours import paint
+from .dialogue import name_to_type
 from .output import width
 
 _INDENT = "  "
 _GAUGE_CELLS = 21
 
 
-def blame_lines(blame: Blame, run: Run) -> list[str]:
-    """Return the finding, what was done at the blamed step, and the recovery rate of each step tried."""
-    text = describe(blame, run)
+def blame_lines(blame: Blame, run: Run, name: str = "") -> list[str]:
+    """Return the finding, what was done at the blamed step, and the recovery rate of each step tried.
+
+    `name` is the id or path that the user gave for the run.
+    """
+    text = describe(blame, run, shlex.quote(name_to_type(name, run.id)))
     lines = [paint(text.headline, "bold red" if text.step else "bold yellow"), *_paragraph(text.summary)]
     if text.actions:
         lines.append("")
@@ -24,9 +30,9 @@ def blame_lines(blame: Blame, run: Run) -> list[str]:
     return [*lines, "", *(paint(line, "dim") for note in text.notes for line in _paragraph(note))]
 
 
-def print_blame(run: Run) -> None:
+def print_blame(run: Run, name: str) -> None:
     if run.blame:
-        print("\n" + "\n".join(blame_lines(run.blame, run)))
+        print("\n" + "\n".join(blame_lines(run.blame, run, name)))
 
 
 def _paragraph(text: str, depth: int = 1) -> list[str]:

@@ -1,5 +1,6 @@
 """Formats an experiment for the terminal: its progress, its pairs worst first, and its totals."""
 
+import shlex
 import sys
 from collections import Counter
 from datetime import datetime
@@ -12,6 +13,7 @@ from ...view.text import count, dollars, local_time, one_line, shared_length
 from ...wire.terminal import visible
 from . import progress
 from .colours import paint
+from .dialogue import name_to_type
 from .output import Column, print_table
 
 if TYPE_CHECKING:
@@ -64,11 +66,12 @@ class ExperimentProgress:
         return f"{cost}.{judge}" + (f" The limit is ${self._max_cost:g}." if self._max_cost else "")
 
 
-def print_experiment(experiment: Experiment) -> None:
+def print_experiment(experiment: Experiment, names: dict[str, str]) -> None:
+    """Print the pairs and the totals. `names` has the name that loads a run, by its trace id, if known."""
     same = [pair for pair in experiment.pairs if pair.outcome == Outcome.SAME]
     for pair in experiment.worst_first():
         if pair.outcome != Outcome.SAME:
-            print("\n".join(_pair_lines(pair)), end="\n\n")
+            print("\n".join(_pair_lines(pair, names.get(pair.trace_id, ""))), end="\n\n")
     for pair in same[:_MAX_SAME]:
         print(f"{_heading(pair)}  {one_line(pair.summary, _WIDTH)}")
     if same[_MAX_SAME:]:
@@ -118,7 +121,7 @@ def _heading(pair: Pair) -> str:
     return f"{outcome}  {visible(pair.id)}  {one_line(pair.agent or '', 60)}"
 
 
-def _pair_lines(pair: Pair) -> list[str]:
+def _pair_lines(pair: Pair, name: str) -> list[str]:
     lines = [visible(line) for line in pair.summary.split("\n")]
     if pair.rate:
         lines.append(f"{wording.rate_line(pair.rate)}.")
@@ -133,7 +136,8 @@ def _pair_lines(pair: Pair) -> list[str]:
         lines += [f"{wording.WITHHELD_TITLE}:", *(f"  {one_line(each, _WIDTH)}" for each in pair.withheld)]
     lines += [f"note: {one_line(note, 2 * _WIDTH)}" for note in pair.notes]
     if pair.after and pair.after.trace_id:
-        lines.append(paint(f"agent-replay diff {visible(pair.id)} {replay_id(pair.after.trace_id)}", "dim"))
+        command = ["agent-replay", "diff", name_to_type(name, pair.id), replay_id(pair.after.trace_id)]
+        lines.append(paint(visible(shlex.join(command)), "dim"))
     return [_heading(pair), *(f"  {line}" for line in lines)]
 
 

@@ -59,7 +59,7 @@ def print_run(run: Run, name: str, *, full: bool, held: str | None = None, is_tr
     if run.error:
         print_heading("Error" if run.error.step is None else f"Error at step {run.error.step}", "red")
         print_failure(run.error, full=full)
-    print_blame(run)
+    print_blame(run, name)
     if run.labels or run.root_cause:
         print_heading("Diagnosis", "red")
         print_findings(run.labels, run.root_cause)

@@ -21,7 +21,8 @@ _FIRST_MESSAGES = 2  # the instructions and the task
 _LAST_MESSAGES = 10
 
 
-def print_step(run: Run, step: Step, *, full: bool) -> None:
+def print_step(run: Run, step: Step, *, full: bool, name: str = "") -> None:
+    """Print one step. `name` is the id or path that the user gave for the run."""
     outline = RunOutline(run)
     took = "" if step.latency_ms is None else f", took {duration(step.latency_ms)}"
     if is_unfinished(step):
@@ -64,7 +65,7 @@ def print_step(run: Run, step: Step, *, full: bool) -> None:
     for group in outline.query_groups(step.step):
         print_group(group, full=full)
     if step.step == deciding_step(run.blame):
-        print_blame(run)
+        print_blame(run, name)
     labels = [finding for finding in run.labels if finding.step == step.step]
     cause = run.root_cause if run.root_cause in findings_to_show(outline, step.step) else None
     if labels or cause:

@@ -201,9 +201,7 @@ def _replay(incident: Incident) -> list[str]:
         f" Put the agent's own command for {exact('python agent.py')}." if incident.start_is_example else ""
     )
     if not (example or incident.start):
-        example = (
-            f" If the run was recorded elsewhere, add {exact('--')} and the agent's command."
-        )
+        example = f" If the run was recorded elsewhere, add {exact('--')} and the agent's command."
     blocks = [f"Offline, with no API key.{example}", _fenced(written(incident.command("replay")), "sh")]
     if incident.went_wrong:
         blocks += ["To check a fix:", _fenced(written("\n".join(incident.fix_commands())), "sh")]
