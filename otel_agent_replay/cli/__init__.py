@@ -42,6 +42,8 @@ def main(argv: list[str] | None = None) -> int:
         if (error.name or "").startswith(MODULE_NAME):
             raise
         return _refuse(broken_dependency(error))
+    except MemoryError:
+        return _refuse(AgentReplayError(f"`{name}` ran out of memory. Run it where it may use more."))
     except KeyboardInterrupt:
         return 130
 

@@ -18,6 +18,7 @@ from support.logs import Claude, text_of
 from support.project import http
 
 from otel_agent_replay import open_store
+from otel_agent_replay.cli import main
 from otel_agent_replay.config import limits
 from otel_agent_replay.config.limits import MIB
 from otel_agent_replay.wire import bundle
@@ -261,3 +262,9 @@ def test_values_are_counted_at_any_depth_but_not_within_texts(monkeypatch):
     for expected in False, True:
         assert otlp_parts.holds_too_much(data.SerializeToString(), TracesData.DESCRIPTOR) == expected
         event.attributes.add().value.array_value.MergeFromString(b"\x0a\x00" * 40)
+
+
+def test_a_command_that_runs_out_of_memory_says_so(monkeypatch, capsys):
+    monkeypatch.setattr("otel_agent_replay.cli.dispatch.dispatch", lambda *_: bytes(2**62))
+    assert main(["replay", "last"]) == 2  # 1 would mean that it diverged
+    assert "ran out of memory" in capsys.readouterr().err
