@@ -6,7 +6,10 @@
 MIB = 1024 * 1024
 
 BODY_BYTES = 64 * MIB
-"""A request, response, file or process output that is recorded, after decompression."""
+"""A request, response, file or process output that is recorded, after decompression.
+
+It also applies to an SQL statement, and to its parameters together.
+"""
 
 HELD_BYTES = 8 * MIB
 """The content that all the runs of one process hold in memory before they write it to the spool."""

@@ -73,10 +73,7 @@ class _Link(Link):
         parameters = None
         with contained(self.host, "describing a query"):
             values = zip(query.params or (), query.types, query.formats or (), strict=False)
-            parameters = [
-                None if raw is None else cells.to_json(bytes(raw), type_id, is_binary=bool(form))
-                for raw, type_id, form in values
-            ]
+            parameters = cells.stored_parameters(list(values))
         if cursor.format if binary is None else binary:
             return self.begin(text(query.query), parameters, binary=True)
         return self.begin(text(query.query), parameters) if parameters else self.begin_merged(query.query)

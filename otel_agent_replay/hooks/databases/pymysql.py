@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from typing import Any
 
+from ...config.limits import BODY_BYTES
 from ...model.effect import ReadKind
 from ...model.requests import QueryRequest
 from .. import callers, playback, real_clock
@@ -20,7 +21,7 @@ from ..patches import argument, patch
 from ..session import END, Scope, current, replay_session
 from . import drivers
 from .pymysql_packets import EMPTY_RESULT, MORE_RESULTS, ResultReader, framed, packets_of
-from .queries import Query
+from .queries import TOO_LONG, Query
 
 _SYSTEM = "mysql"
 _STATE = "_agent_replay_state"
@@ -201,6 +202,7 @@ def _is_setup(scope: Scope, state: _State, command: int, statement: str) -> bool
 def _begin(scope: Scope, connection: Any, command: int, sql: Any, start_ns: int) -> None:
     state = _state(connection)
     with contained(scope.session, "describing a query"):
+        sql = TOO_LONG if len(sql) > BODY_BYTES else sql
         text = sql if isinstance(sql, str) else bytes(sql).decode(connection.encoding, "surrogateescape")
         prefix = {_QUERY: "", _USE_DATABASE: "USE ", _PING: "PING"}.get(command, f"COMMAND {command} ")
         statement = prefix + (_DJANGO_SAVEPOINT.sub("`savepoint`", text) if text.endswith("`") else text)

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from ...config.limits import MIB, QUERY_ANSWER_BYTES
+from ...config.limits import BODY_BYTES, MIB, QUERY_ANSWER_BYTES
 from ...model.effect import Effect, End
 from ...model.kinds import Kind
 from ...model.requests import QueryDetails, QueryRequest, QueryResult, QuerySource
@@ -21,6 +21,12 @@ _MAX_QUERY_TEXT = 1000  # characters of `db.query.text`
 _FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*|/\*.*?\*/)*+(\w+)", re.DOTALL)
 _READING_VERBS = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "DESCRIBE", "EXPLAIN", "FETCH"})
 _WRITING_WORD = re.compile(r"\b(?:insert|(?<!for )update|delete|merge|into)\b", re.IGNORECASE)
+
+TOO_LARGE: Any = {"too_large": True}
+"""A hook passes this object in place of parameters past `BODY_BYTES`, so that it need not copy them."""
+
+TOO_LONG = "…"
+"""Takes the place of a statement past `BODY_BYTES`. Its start could end within a secret."""
 
 
 class Query:
@@ -46,6 +52,11 @@ class Query:
         """
         self._call, self._setup_key = Call(), ""
         self._secrets: QuerySecrets | None = None
+        if len(request["statement"]) > BODY_BYTES:
+            request = QueryRequest(system=request["system"], statement=TOO_LONG)
+        self._is_too_large = request["statement"] == TOO_LONG or request.get("parameters") is TOO_LARGE
+        if self._is_too_large:
+            source = None  # what is left of the request must not be sent to a server
         if is_setup and (host := process_session()):
             scope, self._setup_key = Scope(host), repr(request)
         self._session = session = scope.session
@@ -100,13 +111,11 @@ class Query:
         `size` is the bytes of the answer. Past `QUERY_ANSWER_BYTES` it is not kept, so a hook may stop
         gathering it there.
         """
+        if self._is_too_large:
+            self._lose("statement or parameters were", BODY_BYTES)
+            return
         if size > QUERY_ANSWER_BYTES:
-            self._session.gap(
-                f"A query's result or data was larger than {QUERY_ANSWER_BYTES // MIB} MiB, and was not "
-                "recorded. A replay stops there. Pass less at a time, or move the query into a @tool "
-                "function."
-            )
-            self._call.finish(end=End.LOST)
+            self._lose("result or data was", QUERY_ANSWER_BYTES)
             return
         attributes: dict[str, Any] = {}
         if "rows" in result:
@@ -128,7 +137,17 @@ class Query:
 
     def fail(self, error: BaseException) -> None:
         """Report that no answer came: the connection broke, or the caller stopped waiting."""
-        self._call.finish(error=error)
+        if self._is_too_large:  # a replay could not tell whether it sends the same
+            self.finish(QueryResult())
+        else:
+            self._call.finish(error=error)
+
+    def _lose(self, what: str, limit: int) -> None:
+        self._session.gap(
+            f"A query's {what} larger than {limit // MIB} MiB, so it was not recorded. A replay stops "
+            "there. Pass less at a time, or move the query into a @tool function."
+        )
+        self._call.finish(end=End.LOST)
 
 
 def sql_verb(statement: str) -> str:

@@ -14,7 +14,9 @@ from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from ....config.limits import BODY_BYTES
 from ..cells import raw_cell, stored_cell
+from ..queries import TOO_LARGE
 
 _BYTEA = 17
 _EPOCH = datetime(2000, 1, 1)
@@ -178,6 +180,16 @@ def to_json(raw: bytes | None, type_id: int, *, is_binary: bool) -> Any:
         return None if raw is None else _codec(type_id, is_binary=is_binary).read(raw)
     except _UNFIT:
         return {"raw": stored_cell(raw)}
+
+
+def stored_parameters(typed: list[tuple[Any, int, int]]) -> Any:
+    """Return parameters as they are stored. Each is a buffer or None, its type's id, and its format."""
+    if sum(len(raw) for raw, _, _ in typed if raw) > BODY_BYTES:
+        return TOO_LARGE
+    return [
+        None if raw is None else to_json(bytes(raw), type_id, is_binary=bool(form))
+        for raw, type_id, form in typed
+    ]
 
 
 def row_reader(columns: list[tuple[int, bool]]) -> Callable[[Sequence[bytes | None]], list[Any]]:

@@ -23,7 +23,7 @@ from ...session import Call, Scope, ServedOutcome, Session, current
 from ...unrecorded_calls import MOVE_INTO_TOOL_ADVICE, warn_if_outside_tool
 from ..cells import stored_cell
 from ..connection_setup import is_setup
-from ..queries import Query, sql_verb, sql_writes
+from ..queries import TOO_LONG, Query, sql_verb, sql_writes
 from ..query_secrets import COPY_DATA
 from .results import SYSTEM, Native, Request, ResultBuilder, failure, native, tagged, text
 from .stand_in import Reply, StandIn
@@ -214,6 +214,8 @@ class Link:
 
         Those that are bytes are taken out again, since redaction could not search them in hex.
         """
+        if len(sql) > limits.BODY_BYTES:
+            return self.begin(TOO_LONG)
         found: list[Any] = []
 
         def take_out(literal: re.Match[bytes]) -> bytes:

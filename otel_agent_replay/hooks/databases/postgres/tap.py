@@ -108,7 +108,7 @@ class WireTap:
         portal, prepared = body.string(), self._prepared[body.string()]
         formats, values = body.integers(2), body.cells()
         typed = zip(values, prepared.parameter_types, _for_each(formats, len(values)), strict=True)
-        parameters = [cells.to_json(raw, type_id, is_binary=bool(form)) for raw, type_id, form in typed]
+        parameters = cells.stored_parameters(list(typed))
         self._portals[portal] = _Portal(prepared, parameters, body.integers(2))
 
     def _execute(self, body: Body) -> None:

@@ -11,10 +11,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ....config.limits import QUERY_ANSWER_BYTES, SQL_FUNCTION_CALLS
+from ....config.limits import BODY_BYTES, QUERY_ANSWER_BYTES, SQL_FUNCTION_CALLS
 from ....wire.own_errors import raise_if_thrown_in
 from ... import callers
 from ..cells import raw_cell, stored_cell
+from ..queries import TOO_LARGE
 
 _PLAIN = frozenset({int, str, type(None)})
 _PARAMETER_NAME = re.compile(r"[:@$?](\w+)")
@@ -114,7 +115,10 @@ def size_of(values: Any) -> int:
     size = 0
     for value in values:
         data = value.data if type(value) is _Unconverted else value
-        size += len(data) if isinstance(data, str | bytes) else 8
+        if isinstance(data, str | bytes | bytearray):
+            size += len(data)
+        else:
+            size += data.nbytes if type(data) is memoryview else 8
     return size
 
 
@@ -134,14 +138,13 @@ def bind(statement: str, parameters: Any) -> Bound:
             for name in dict.fromkeys(_PARAMETER_NAME.findall(statement)):
                 if name in parameters or hasattr(parameters, "__missing__"):
                     named[name] = _adapted(parameters[name])
-            return Bound(
-                {**parameters, **named},
-                {name: stored(value) for name, value in named.items()},
-                size_of(named.values()),
-            )
+            size = size_of(named.values())
+            kept = TOO_LARGE if size > BODY_BYTES else {name: stored(value) for name, value in named.items()}
+            return Bound({**parameters, **named}, kept, size)
         if isinstance(parameters, tuple | list | _sqlite3.Row) or not hasattr(parameters, "keys"):
             listed = [_adapted(parameters[at]) for at in range(len(parameters))]
-            return Bound(listed, list(map(stored, listed)), size_of(listed))
+            size = size_of(listed)
+            return Bound(listed, TOO_LARGE if size > BODY_BYTES else list(map(stored, listed)), size)
     except Exception as error:  # SQLite meets the same fault, and reports it in its own way
         raise_if_thrown_in(error)
     return Bound(parameters, {"unsupported": type(parameters).__name__}, 0)
