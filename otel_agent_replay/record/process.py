@@ -233,6 +233,7 @@ class RecordedProcess:
         with within(None):
             self.recorder.state.written_files.flush()
         self.finish()
+        self._exit_watcher.release_main_frame()
 
     def finish(self, exit_code: int | None = None) -> None:
         """End the recording, then call `after_exit`. It is safe to call this more than once."""
@@ -324,6 +325,10 @@ class _ExitWatcher:
             top = sys._current_frames().get(threading.main_thread().ident or 0)
             frames = [frame for frame in callers.stack(top) if callers.module_of(frame) == "__main__"]
             self._main_frame = frames[-1] if top and frames else None
+
+    def release_main_frame(self) -> None:
+        """Let go of the script's variables, or their finalizers would run after Python has shut down."""
+        self._main_frame, self._watching = None, False
 
     def exit_code(self) -> int | None:
         """Return the exit code, or None after `raise SystemExit(...)`, whose code cannot be seen."""

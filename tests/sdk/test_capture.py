@@ -57,6 +57,24 @@ def test_a_block_is_recorded_with_its_labels_and_replayed(project):
     assert len(project.json("ls", "--all")) == 2
 
 
+def test_the_scripts_variables_are_finalized_as_without_a_recording(project):
+    project.write(
+        "agent.py",
+        """
+        from otel_agent_replay import capture, tool
+        class Farewell:
+            def __del__(self): print("bye")
+        farewell, unclosed = Farewell(), open(__file__)
+        @tool
+        def look(): pass
+        @capture
+        def job(): look()
+        job()
+        """,
+    )
+    assert project.shell("python", "agent.py").stdout == "bye\n"
+
+
 def test_concurrent_async_captures_are_isolated(project, world):
     world.jitter = 0.1
     project.write(
