@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from ..config import settings
+from ..config import redaction_patterns, settings
 from ..errors import AgentReplayError
 from ..redact import Redactor
 from . import jobs
@@ -50,8 +50,8 @@ def work(part: bytes, job: jobs.FleetJob, task: bytes) -> bytes | str:
 
 
 def without_secrets(text: str) -> str:
-    """Redact text, including the secrets in this process's environment."""
-    redactor = Redactor()
+    """Redact text, including the user's patterns and the secrets in this process's environment."""
+    redactor = Redactor(redaction_patterns())
     redactor.learn_environment(os.environ)
     return redactor.text(text)
 
