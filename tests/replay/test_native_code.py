@@ -44,7 +44,7 @@ TEMPORARY = """
 
     with tempfile.TemporaryFile(), tempfile.NamedTemporaryFile() as file, multiprocessing.Lock():
         tell(file.name, native_write(file.name))
-    with tempfile.TemporaryDirectory() as folder, multiprocessing.Manager() as manager:
+    with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("fork").Manager() as manager:
         home = os.getcwd()
         os.chdir(folder)
         tell(os.getcwd(), os.path.realpath("."), native_write(folder + "/a"), dict(manager.dict(a=1)))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..patches import argument, patch, with_argument
-from ..session import Scope, current, within
+from ..session import Scope, current, is_hidden, within
 from ..unrecorded_calls import MOVE_INTO_TOOL_ADVICE, is_infrastructure_call
 from . import blocking
 from .certificates import RecordedTls, as_tuples, facts_of
@@ -98,10 +98,13 @@ for _name in (
 class TappedProtocol(asyncio.Protocol):
     """What the real transport has in place of the agent's protocol."""
 
-    def __init__(self, outer: TappedTransport) -> None:
-        self._outer = outer
+    def __init__(self, outer: TappedTransport, scope: Scope | None = None) -> None:
+        self._outer, self._scope = outer, scope
 
     def connection_made(self, transport: Any) -> None:
+        # Python 3.15 runs a transport's callbacks in a context that it copied before it made the protocol.
+        if self._scope and is_hidden():
+            within(self._scope).__enter__()
         self._outer.inner = transport
         self._outer.opened()
         self._outer.protocol.connection_made(self._outer)
@@ -282,7 +285,7 @@ async def _create_connection(
         # that it has then, so the scope is put back for the rest of the call.
         within(scope).__enter__()
         outer.protocol = factory()
-        return TappedProtocol(outer)
+        return TappedProtocol(outer, scope)
 
     args, kwargs = with_argument(args, kwargs, 0, "protocol_factory", make_protocol)
     try:
