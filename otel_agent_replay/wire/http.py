@@ -148,7 +148,7 @@ class _ConnectionHandler(AbstractHTTPHandler):
     http_request = https_request = AbstractHTTPHandler.do_request_
 
     def __init__(self, tls: ssl.SSLContext | None) -> None:
-        super().__init__()
+        super().__init__(debuglevel=0)  # if the app has set a level for all, that would print our token
         self.is_aborted = False
         self._tls = tls
         self._connection: Any = None

@@ -132,6 +132,12 @@ def test_a_body_that_is_cut_short_is_no_response(serve, max_bytes):
         http.send(serve(response(200, b"abcdef")[:-1]).url, timeout=30, max_bytes=max_bytes)
 
 
+def test_an_app_that_debugs_its_own_requests_does_not_print_ours(serve, monkeypatch, capsys):
+    monkeypatch.setattr("http.client.HTTPConnection.debuglevel", 1)  # which urllib obeys from Python 3.12 on
+    assert http.send(serve(response(200, b"ok")).url, timeout=30).status == 200
+    assert capsys.readouterr().out == ""
+
+
 def test_a_silent_server_times_out(serve):
     with pytest.raises(NoHttpResponse) as raised:
         http.send(serve(b"", pause=60).url, timeout=0.1)
