@@ -9,12 +9,15 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from .. import config
+from ..config import personal
 from ..edits.sources import sources
 from ..ingest.assemble import assemble
 from ..model.effect import ReadKind
 from ..model.kinds import Kind
 from ..model.message import PartType
-from ..model.verdict import Divergence
+from ..model.verdict import Divergence, DivergenceReason
+from ..redact.findings import OWN_PATTERN
 from ..redact.placeholders import ANY_PLACEHOLDER, count_placeholders, has_placeholder
 from ..replay.report import AttemptReport
 from ..wire import attributes as names
@@ -118,11 +121,22 @@ def _observed_causes(
         )
     if target.is_hosted and len(spec.plan.hosted) < target.ordinal:
         yield "state that its process kept from earlier requests or jobs. Add --with-earlier."
+    if divergence.reason == DivergenceReason.OUTPUT and not divergence.path and _has_other_patterns(spec):
+        yield (
+            "other redaction patterns. The start of a long output is compared by a checksum of its redacted "
+            "text. Set AGENT_REPLAY_REDACT and AGENT_REPLAY_REDACT_PERSONAL as they were in the recording."
+        )
     if has_other_screen:
         yield (
             "another terminal. Stdout was a terminal on one side only, or had another width. "
             "Replay it with stdout as it was when it was recorded."
         )
+
+
+def _has_other_patterns(spec: AttemptSpec) -> bool:
+    """True if the user's patterns took effect in the recording and none is set now, or the reverse."""
+    rules = {OWN_PATTERN, *(kind.rule for kind in personal.BY_PATTERN.values())}
+    return rules.isdisjoint(spec.target.run.redactions) == bool(config.redaction_patterns())
 
 
 def _possible_causes(spec: AttemptSpec, report: AttemptReport) -> Iterator[str]:

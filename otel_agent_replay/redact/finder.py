@@ -11,7 +11,7 @@ from ..config.redaction import PATTERNS
 from .assignments import Language, find_assigned, find_assigned_in_source, scan
 from .deltas import find_in_deltas, fragment_starts, is_stream
 from .fields import find_in_field
-from .findings import NUMBER, SecretMatch, merge_overlaps
+from .findings import NUMBER, OWN_PATTERN, SecretMatch, merge_overlaps
 from .literals import StringLiteral, decode, in_document, is_document, literals, opens_as_document
 from .members import find_members, has_label
 from .names import is_secret_name
@@ -196,7 +196,7 @@ def _matches(pattern: re.Pattern[str], text: str, start: int, end: int) -> Itera
     for found in pattern.finditer(text, start, end):
         group = 1 if pattern.groups and found[1] is not None else 0
         if found[group]:
-            yield SecretMatch(*found.span(group), found[group], "your pattern", contextual=group > 0)
+            yield SecretMatch(*found.span(group), found[group], OWN_PATTERN, contextual=group > 0)
 
 
 def _is_model_token(literal: StringLiteral, document: str, streamed: bool) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # The rules whose secrets the vault treats in a way of their own.
 PAIR, NUMBER, TYPED = "secret-named pair", "secret-named number", "typed at a prompt"
+OWN_PATTERN = "your pattern"  # the rule for whatever one of the user's patterns finds
 
 
 class SecretMatch(NamedTuple):

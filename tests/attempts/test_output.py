@@ -200,6 +200,24 @@ def test_other_output_is_our_gap_and_after_an_edit_a_note(project, line, cause):
     assert "Its output differs" in project.json("replay", run["id"])["notes"][0]
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("command", "source"),
+    [
+        ("python", "print('CUST-' + str(1234)); print('filler\\n' * 100_000)"),
+        ("node", "console.log('CUST-' + 1234); console.log('filler\\n'.repeat(100_000))"),
+    ],
+)
+def test_a_long_output_that_differs_by_a_pattern_says_so(project, command, source):
+    if not shutil.which(command):
+        pytest.skip(f"{command} is not installed")
+    script, patterns = f"agent.{'js' if command == 'node' else 'py'}", {"AGENT_REPLAY_REDACT": r"CUST-\d+"}
+    project.write(script, source)
+    run = project.record("--", command, script, env=patterns)
+    project.offline("replay", run["id"], env=patterns)
+    assert "Likely cause: other redaction patterns" in project.offline("replay", run["id"], code=1).stderr
+
+
 def test_a_request_that_differs_with_unchanged_code_names_the_tool_that_was_not_found(project, world):
     world.turns = [call("look_up"), say("done")]
     project.write(
