@@ -97,6 +97,7 @@ const WRAP_IN_TOOL = "Move that call into a function wrapped by tool(), and reco
  * @property {ToolFrame | null} outer
  * @property {string | null} callId
  * @property {[string, boolean][]} printed
+ * @property {number} printedSize Of all that it printed, also of what was too much to keep.
  * @property {() => void} [runAgain] Has a replay run this call, in place of answering it.
  * @property {boolean} [hasCalledModel]
  */

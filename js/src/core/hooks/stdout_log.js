@@ -2,7 +2,7 @@
 // Records what a run and its tools print, so that a replay prints the same without running the tools, and can
 // be held to it.
 
-const { PRINTED_CHARACTERS } = require("../config/limits.js");
+const { BODY_BYTES, PRINTED_CHARACTERS } = require("../config/limits.js");
 const { contained, current, withoutHooks } = require("../session.js");
 const { callingPackage } = require("./callers.js");
 const { onFirstUse, patch } = require("./patches.js");
@@ -12,7 +12,8 @@ const { onFirstUse, patch } = require("./patches.js");
  * @typedef {[text: string, isAside: boolean]} PrintedPart
  */
 
-const MAX_WRITES = 100_000;
+/** An estimate of the memory that a write takes, besides its text. */
+const WRITE_BYTES = 64;
 /** A stack is slow to capture, so only text with a time or a level is looked into. */
 const MAY_BE_LOGGED = /\d\d:\d\d|"time"|\b(?:trace|debug|info|warn|warning|error|get|post)\b/i;
 const LOGGER =
@@ -22,6 +23,9 @@ let isRepeatingALog = false;
 /** The process's stdout, once something has used it. @type {NodeJS.WriteStream | undefined} */
 let watched;
 
+/** @param {{printedSize: number}} tool */
+const hasPrintedTooMuch = (tool) => tool.printedSize > BODY_BYTES;
+
 /** @param {unknown} data */
 function recordOutput(data) {
   const scope = current();
@@ -29,7 +33,9 @@ function recordOutput(data) {
   const text = typeof data === "string" ? data : Buffer.from(data).toString();
   const isAside = isRepeatingALog || (MAY_BE_LOGGED.test(text) && LOGGER.test(callingPackage()));
   for (let tool = scope.tool; tool; tool = tool.outer) {
-    if (tool.printed.length < MAX_WRITES) tool.printed.push([text, isAside]);
+    tool.printedSize += text.length + WRITE_BYTES;
+    if (hasPrintedTooMuch(tool)) tool.printed.length = 0;
+    else tool.printed.push([text, isAside]);
   }
   const { session } = scope;
   const { state } = session;
@@ -83,4 +89,4 @@ function install() {
   });
 }
 
-module.exports = { finishOutput, install, printAgain, printedMembers };
+module.exports = { finishOutput, hasPrintedTooMuch, install, printAgain, printedMembers };

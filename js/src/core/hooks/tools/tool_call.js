@@ -6,7 +6,7 @@ const { hideOurFrames, rethrow } = require("../../errors.js");
 const { Call, contained, processSession, within } = require("../../session.js");
 const { Encoder, NotRebuildableError, TooLargeError, plain } = require("../../values.js");
 const callers = require("../callers.js");
-const { printedMembers } = require("../stdout_log.js");
+const { hasPrintedTooMuch, printedMembers } = require("../stdout_log.js");
 const { ServedTool } = require("./served_tool.js");
 const { outerVariableChanged } = require("./function_source.js");
 const { isLibraryFunction } = require("./closures.js");
@@ -82,6 +82,7 @@ class ToolCall {
         outer: scope.tool ?? null,
         callId,
         printed: [],
+        printedSize: 0,
         runAgain: () => this.#runAgain(),
         hasCalledModel: false,
       },
@@ -205,7 +206,15 @@ class ToolCall {
   }
 
   #printed() {
-    return printedMembers(this.#toolScope.tool.printed.splice(0));
+    const { tool } = this.#toolScope;
+    if (hasPrintedTooMuch(tool)) {
+      const { name } = this.#invocation;
+      this.#session.gap(
+        `The tool ${name} printed too much to record, so a replay does not print it again. ` +
+          `To have it printed, replay with --run-tool ${name}.`,
+      );
+    }
+    return printedMembers(tool.printed.splice(0));
   }
 
   /** @param {unknown} value */
