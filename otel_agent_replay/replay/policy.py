@@ -67,7 +67,7 @@ class AttemptRules:
     live: bool = False  # model calls and approvals may happen for real
     fork: Fork | None = None
     # Nobody is there to approve or to give a stub. A new tool call runs under the guard, and a new write
-    # halts the attempt, whatever another run or an earlier call got for it.
+    # never gets another run's or an earlier call's answer: it is captured, or it halts the attempt.
     is_unattended: bool = False
     writes: set[str] = field(default_factory=set)  # spans of tools whose answer may be served only once
     continuations: list[Continuation] = field(default_factory=list)

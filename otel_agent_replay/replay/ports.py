@@ -51,6 +51,10 @@ class PortGuard:
         peers.watchers.append(self._add_peer)
         # uvloop listens through libuv, and never calls `socket.listen`.
         on_import("uvloop", lambda module: patch(module.Loop, "create_server", self._listen))
+        on_import(
+            "granian.server.common",
+            lambda module: patch(module.AbstractServer, "_init_shared_socket", self._open_granian_socket),
+        )
 
     def _bind(self, wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         address = args[0] if len(args) == 1 else None
@@ -75,6 +79,13 @@ class PortGuard:
             self._is_watching = True
             self._watch_for_idling()
         return wrapped(*args, **kwargs)
+
+    def _open_granian_socket(
+        self, wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Granian binds and listens in Rust. A server whose requests are recorded does not come here."""
+        server.bind_addr, server.bind_port, server.bind_uds = _LOOPBACK[socket.AF_INET], 0, None
+        return self._listen(wrapped, server, args, kwargs)
 
     def _accept(self, wrapped: Any, listener: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         accepted = wrapped(*args, **kwargs)

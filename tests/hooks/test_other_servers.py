@@ -1,5 +1,6 @@
 """Requests under Hypercorn, Daphne, Granian, Tornado and gunicorn's own ASGI worker, and to Falcon."""
 
+import socket
 from importlib.util import find_spec
 
 import pytest
@@ -89,6 +90,37 @@ FALCON = """
     app, async_app = falcon.App(), falcon.asgi.App()
     app.add_route("/ask", Ask()), async_app.add_route("/ask", AsyncAsk())
     """
+CUSTOM_WORKER = """
+    from uvicorn.workers import UvicornWorker
+
+    class Tuned(UvicornWorker): ...
+
+    class AsgiTuned(UvicornWorker): ...
+    """
+UNRECORDED = """
+    import asyncio, otel_agent_replay
+
+    job = otel_agent_replay.capture()(lambda path: tell(path))
+
+    async def app(scope, receive, send):
+        if scope["type"] == "http":
+            if scope["path"] == "/job":
+                job("/job")
+            await send({"type": "http.response.start", "status": 200, "headers": []})
+            await send({"type": "http.response.body", "body": ask("plain").encode()})
+        else:
+            for _ in "startup", "shutdown":
+                await send({"type": (await receive())["type"] + ".complete"})
+
+    async def rsgi(scope, protocol):
+        if scope.path == "/job":
+            job("/job")
+        protocol.response_str(200, [], ask("plain"))
+
+    if __name__ == "__main__":
+        from granian.server.embed import Server
+        asyncio.run(Server(app, port=int(sys.argv[1]), interface="asginl").serve())
+    """
 BIND = "service:app --bind 127.0.0.1:{port}"
 OTHERS = {  # each name starts with the package that it needs
     "hypercorn": (ASGI, f"hypercorn {BIND}"),
@@ -102,6 +134,11 @@ OTHERS = {  # each name starts with the package that it needs
     "falcon asgi": (FALCON, "uvicorn service:async_app --port {port}"),
     "tornado": (TORNADO + TORNADO_MAIN, "python service.py {port}"),
     "tornado forks": (TORNADO + TORNADO_FORKS, "python service.py {port}"),
+}
+UNRECORDED_SERVERS = {
+    "granian embedded": "python service.py {port}",
+    "granian rsgi": "granian --interface rsgi --port {port} service:rsgi",
+    "hypercorn trio": f"hypercorn {BIND} --worker-class trio",
 }
 
 
@@ -155,3 +192,29 @@ def test_tornado_uploads_refusals_early_crashes_and_websockets(project):
     assert "KeyError: 'early'" in project.offline("replay", crash["id"]).stderr
     [gap] = project.json("show", upload["host"])["gaps"]
     assert "requests are not recorded" in gap
+
+
+@pytest.mark.parametrize("worker", ["Tuned", "AsgiTuned"])
+def test_a_subclass_of_the_uvicorn_worker_gives_one_run_for_each_request(project, monkeypatch, worker):
+    project.write("workers.py", CUSTOM_WORKER)
+    monkeypatch.setitem(SERVERS, "custom", (ASGI, f"gunicorn {BIND} --worker-class workers.{worker}"))
+    [body] = serve(project, "custom", ["one"])
+    [run] = requests_of(project)
+    assert project.offline("replay", run["id"]).stdout == f"{body}\n"
+
+
+@pytest.mark.parametrize("server", UNRECORDED_SERVERS)
+def test_a_server_that_is_not_recorded_is_announced_keeps_off_its_port_and_does_not_hang(project, server):
+    require(server.split()[0])
+    if "trio" in server:
+        require("trio")
+    project.write("service.py", ASK, UNRECORDED)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    words = UNRECORDED_SERVERS[server].format(port=port).split()
+    with project.background("run", "--", *words, until=lambda: http(url)[0] == 200):
+        http(f"{url}/job")
+    [job] = requests_of(project)
+    assert any("requests are not recorded" in gap for gap in project.json("show", job["host"])["gaps"])
+    with socket.create_server(("127.0.0.1", port)):
+        assert "wait for a connection" in project.offline("replay", job["host"], code=1).stderr
+        assert "('/job',)" in project.offline("replay", job["id"]).stdout

@@ -10,7 +10,13 @@ from . import asgi, others, wsgi
 
 
 def _has_worker(server: Any, *words: str) -> bool:
-    return any(word in server.cfg.worker_class_str.lower() for word in words)
+    """True if one of the words is in the name of the worker class, or of a class that it derives from."""
+    worker = server.cfg.settings["worker_class"].get()
+    names = [server.cfg.worker_class_str]
+    if not isinstance(worker, str) or "." in worker:  # otherwise it is a short name for one of gunicorn's own
+        bases = import_module("gunicorn.util").load_class(worker).__mro__
+        names += [f"{base.__module__}.{base.__name__}" for base in bases]
+    return any(word in name.lower() for word in words for name in names)
 
 
 def _load_app(wrapped: Any, server: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

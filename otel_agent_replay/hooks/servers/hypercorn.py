@@ -22,9 +22,12 @@ async def _serve(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _run(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run a replay's one worker in this process, with no socket and no reloader."""
+    """Run a replay's one worker in this process, with no reloader. Only Trio's needs a socket."""
+    if not replay_session():
+        return wrapped(*args, **kwargs)
     config = argument(args, kwargs, 0, "config")
-    if not replay_session() or config.worker_class not in ("asyncio", "uvloop"):
+    if config.worker_class not in ("asyncio", "uvloop"):
+        config.workers, config.use_reloader = 0, False
         return wrapped(*args, **kwargs)
     getattr(import_module("hypercorn.asyncio.run"), f"{config.worker_class}_worker")(config)
     return 0
