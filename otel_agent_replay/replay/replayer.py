@@ -995,6 +995,8 @@ class Replayer(Session):
     def fault(self, doing: str, error: Exception) -> None:
         """End the replay. Unlike a recording, it must not carry on, as it could reach a live service."""
         self.recorder.fault(doing, error)
+        if isinstance(error, MemoryError):
+            self._process.stop(f"The replay ran out of memory while {doing}. Run it where it can have more.")
         self._process.stop(FAULT_MESSAGE.format(doing, repr(error)))
 
     def learn_secret(self, name: str, value: str) -> None:
