@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .base64_text import decode_base64
+from ..base64_text import decode_base64
 
 # How each format's signature begins in base64.
 _MIME_TYPES = {

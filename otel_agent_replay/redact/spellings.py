@@ -5,8 +5,8 @@ import json
 import re
 from urllib.parse import quote, quote_plus
 
+from ..base64_text import decode_base64
 from ..config.redaction import PATTERNS
-from ..model.base64_text import decode_base64
 
 _MIN_BASE64 = 8
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)

@@ -9,7 +9,7 @@ import re
 import zlib
 from typing import TypedDict
 
-from ...model.base64_text import decode_base64
+from ...base64_text import decode_base64
 
 _SIGNED = re.compile(r"(\.?)([\w-]+)(:[^\W_]+:[\w-]{27,})", re.ASCII)
 _MAX_RATIO = 100  # of the sizes after and before decompression

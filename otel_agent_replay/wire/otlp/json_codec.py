@@ -16,8 +16,8 @@ from google.protobuf.descriptor import FieldDescriptor
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
+from ...base64_text import decode_base64
 from ...config.limits import OTLP_JSON_DEPTH
-from ...model.base64_text import decode_base64
 from ..lossless_json import escape_surrogates
 from .signals import OtlpSignal
 
